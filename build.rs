@@ -1,0 +1,34 @@
+//! Records the source revision, so that a result names the code that made it.
+
+use std::process::Command;
+
+fn git(args: &[&str]) -> Option<String> {
+    let output = Command::new("git").args(args).output().ok()?;
+    let text = String::from_utf8(output.stdout).ok()?;
+    output.status.success().then(|| text.trim().to_owned())
+}
+
+fn checkout_revision() -> Option<String> {
+    // An unpacked crate may lie inside somebody else's repository.
+    if !git(&["rev-parse", "--show-prefix"])?.is_empty() {
+        return None;
+    }
+    let history = git(&["rev-parse", "--git-path", "logs/HEAD"])?;
+    if std::path::Path::new(&history).exists() {
+        println!("cargo::rerun-if-changed={history}");
+    }
+    git(&["describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"])
+}
+
+fn packaged_revision() -> Option<String> {
+    let info = std::fs::read_to_string(".cargo_vcs_info.json").ok()?;
+    let commit = info.split_once("\"sha1\"")?.1.split('"').nth(1)?;
+    Some(commit.get(..12)?.to_owned())
+}
+
+fn main() {
+    println!("cargo::rerun-if-changed=src");
+    if let Some(revision) = packaged_revision().or_else(checkout_revision) {
+        println!("cargo::rustc-env=BENCH_REVISION={revision}");
+    }
+}

@@ -1,0 +1,32 @@
+//! An engine that does nothing, so that the harness's own cost can be measured.
+//! Only the worker protocol reaches it: it can never be a case in a result.
+
+use super::{Backend, Description};
+use anyhow::{Result, bail};
+
+pub const NAME: &str = "idle";
+
+struct Idle(u32);
+
+pub fn load() -> (Box<dyn Backend>, Description) {
+    (Box::new(Idle(0)), Description { device: "none".to_owned(), ..Description::default() })
+}
+
+impl Backend for Idle {
+    fn reset(&mut self, _masked_ids: &[u32]) -> Result<()> {
+        Ok(())
+    }
+
+    fn feed(&mut self, ids: &[u32]) -> Result<()> {
+        self.0 = std::hint::black_box(ids).last().copied().unwrap_or(self.0);
+        Ok(())
+    }
+
+    fn pick(&mut self) -> Result<u32> {
+        Ok(self.0)
+    }
+
+    fn logits(&mut self) -> Result<Vec<f32>> {
+        bail!("the idle engine has no logits")
+    }
+}

@@ -1,0 +1,174 @@
+//! One entry of `models.toml`, and the header and tensors that it implies.
+
+use super::Variant;
+use super::recipe::Recipe;
+use crate::engine::arch;
+use crate::engine::blueprint::Blueprint;
+use crate::gguf::{Metadata, TensorInfo, Value};
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Family {
+    #[serde(skip)]
+    pub name: String,
+    pub title: Option<String>,
+    pub licence: Option<String>,
+    pub architecture: Option<String>,
+    pub vocabulary: Option<usize>,
+    /// Names, without `blk.N.`, of the tensors that the architecture can do without.
+    #[serde(default)]
+    pub optional_tensors: Vec<String>,
+    /// GGUF keys, without the architecture's prefix.
+    #[serde(default)]
+    pub metadata: BTreeMap<String, Value>,
+    #[serde(default)]
+    pub files: BTreeMap<Variant, PublishedFile>,
+    pub convert: Option<Conversion>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PublishedFile {
+    pub repo: String,
+    pub file: String,
+    pub bytes: Option<u64>,
+    #[serde(default)]
+    pub importance_matrix: bool,
+    /// The 16-bit file is BF16.
+    #[serde(default)]
+    pub bfloat: bool,
+}
+
+/// A safetensors repository, for the variants that have no published file.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Conversion {
+    pub repo: String,
+    pub bytes: Option<u64>,
+    pub pre_tokenizer: String,
+}
+
+/// All of a model's file but its vocabulary and weights.
+pub struct Layout {
+    pub metadata: Metadata,
+    pub tensors: Vec<TensorInfo>,
+    pub blueprint: Blueprint,
+}
+
+impl Layout {
+    pub fn tensor_bytes(&self) -> u64 {
+        self.tensors.iter().map(|tensor| tensor.bytes() as u64).sum()
+    }
+}
+
+impl Family {
+    pub fn model_name(&self, variant: Variant) -> String {
+        format!("{}-{}", self.name, variant.suffix())
+    }
+
+    pub fn layout(&self, variant: Variant) -> Result<Layout> {
+        let (architecture, vocabulary) = self.architecture.as_deref().zip(self.vocabulary).with_context(|| {
+            format!("the catalog gives no shapes for {}; add its architecture, vocabulary and metadata", self.name)
+        })?;
+        ensure!(
+            (300..=1_000_000).contains(&vocabulary),
+            "the vocabulary of {} must be from 300 to 1000000; mend the catalog",
+            self.name
+        );
+        let mut metadata = Metadata::default();
+        metadata.set("general.architecture", architecture);
+        metadata.set("general.name", self.title.as_deref().unwrap_or(&self.name));
+        metadata.set("general.file_type", variant.file_type());
+        metadata.set("general.quantization_version", 2);
+        for (key, value) in &self.metadata {
+            metadata.set(format!("{architecture}.{key}"), value.clone());
+        }
+        let listed = |name: &str| {
+            let in_layer = name.strip_prefix("blk.").and_then(|rest| rest.split_once('.'));
+            self.optional_tensors
+                .iter()
+                .any(|optional| optional == in_layer.map_or(name, |(_, rest)| rest))
+        };
+        let (blueprint, weights) = arch::describe(&metadata, vocabulary, &listed)
+            .with_context(|| format!("the catalog's entry for {} is not usable", self.name))?;
+        let file = self.files.get(&variant);
+        let recipe = Recipe {
+            variant,
+            importance_matrix: file.is_some_and(|file| file.importance_matrix),
+            bfloat: file.is_some_and(|file| file.bfloat),
+        };
+        Ok(Layout { metadata, tensors: recipe.assign_types(&weights), blueprint })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::catalog::{Catalog, Variant};
+    use crate::gguf::TensorType;
+
+    fn layout(family: &str, variant: Variant) -> super::Layout {
+        Catalog::load(&[]).unwrap().families[family].layout(variant).unwrap()
+    }
+
+    #[test]
+    fn counts_are_those_of_the_published_models() {
+        let expected = [
+            ("lfm2.5", 1_170_340_608, 148, 728_509_440),
+            ("qwen3-0.6b", 596_049_920, 310, 390_753_280),
+            ("qwen3-1.7b", 1_720_574_976, 310, 1_101_457_408),
+            ("qwen3-4b", 4_022_468_096, 398, 2_491_323_904),
+            ("llama3.2-1b", 1_235_814_432, 147, 799_862_912),
+            ("llama3.2-3b", 3_212_749_888, 255, 2_011_539_712),
+            ("gemma3-1b", 999_885_952, 340, 799_525_120),
+            ("gemma3-270m", 268_098_176, 236, 246_587_904),
+            ("qwen2.5-0.5b", 630_167_424, 291, 485_452_288),
+            ("qwen2.5-1.5b", 1_777_088_000, 339, 1_111_370_240),
+            ("smollm2-135m", 134_515_008, 272, 103_668_480),
+            ("smollm2-360m", 361_821_120, 290, 268_803_840),
+        ];
+        assert_eq!(Catalog::load(&[]).unwrap().families.len(), expected.len());
+        for (family, parameters, tensors, q4km_bytes) in expected {
+            let layout = layout(family, Variant::Q4KM);
+            let counted: usize = layout.tensors.iter().map(|tensor| tensor.elements()).sum();
+            assert_eq!(
+                (counted, layout.tensors.len(), layout.tensor_bytes()),
+                (parameters, tensors, q4km_bytes),
+                "{family}"
+            );
+        }
+    }
+
+    #[test]
+    fn each_published_file_is_its_layout_plus_the_familys_one_header() {
+        for family in Catalog::load(&[]).unwrap().families.values() {
+            let sizes =
+                family.files.iter().filter_map(|(variant, file)| Some((*variant, file.bytes?)));
+            let headers: Vec<u64> = sizes
+                .map(|(variant, bytes)| bytes - family.layout(variant).unwrap().tensor_bytes())
+                .collect();
+            let alike = |header: &u64| {
+                header.abs_diff(headers[0]) < 50_000 && (1_000_000..9_000_000).contains(header)
+            };
+            assert!(headers.iter().all(alike), "{}: {headers:?}", family.name);
+        }
+    }
+
+    #[test]
+    fn narrow_rows_fall_back_as_in_llama_cpp() {
+        let tensors = layout("gemma3-1b", Variant::Q4KM).tensors;
+        let kinds = [
+            TensorType::F32,
+            TensorType::Q5_0,
+            TensorType::Q8_0,
+            TensorType::Q4_K,
+            TensorType::Q6_K,
+        ];
+        assert_eq!(
+            kinds.map(|kind| tensors.iter().filter(|tensor| tensor.kind == kind).count()),
+            [157, 117, 14, 39, 13]
+        );
+    }
+}

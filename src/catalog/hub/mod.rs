@@ -1,0 +1,182 @@
+//! Files on Hugging Face, kept in its usual cache and checked against its hashes.
+
+#[cfg(feature = "download")]
+mod mirror;
+#[cfg(feature = "download")]
+mod transfer;
+
+use super::cache::variable;
+use crate::support::{files, hash, terminal};
+use anyhow::{Context, Result, bail, ensure};
+use sha1::{Digest, Sha1};
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
+
+const WITHOUT_DOWNLOAD: &str = "--synthetic times a catalog model's shapes with no download";
+
+#[derive(Clone)]
+pub struct HubFile {
+    repo: String,
+    file: String,
+    /// The catalog's figure, for announcements only.
+    pub bytes: Option<u64>,
+}
+
+pub struct Download {
+    pub path: PathBuf,
+    pub sha256: String,
+    pub revision: Option<String>,
+}
+
+fn home() -> Result<PathBuf> {
+    let caches = || {
+        variable("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .or_else(|| Some(dirs::home_dir()?.join(".cache")))
+    };
+    let home =
+        variable("HF_HOME").map(PathBuf::from).or_else(|| Some(caches()?.join("huggingface")));
+    home.context("there is no home folder for downloads; set HF_HOME")
+}
+
+fn cache_folder() -> Result<PathBuf> {
+    let folder = variable("HF_HUB_CACHE")
+        .map_or_else(|| home().map(|home| home.join("hub")), |folder| Ok(folder.into()))?;
+    Ok(std::path::absolute(folder)?)
+}
+
+fn is_offline() -> bool {
+    variable("HF_HUB_OFFLINE")
+        .is_some_and(|value| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str()))
+}
+
+impl HubFile {
+    pub fn new(repo: &str, file: &str, bytes: Option<u64>) -> Result<Self> {
+        // These become both a URL and a path in the cache.
+        let plain = |part: &str| {
+            !matches!(part, "" | "." | "..")
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+()@=".contains(c))
+        };
+        ensure!(
+            repo.split('/').count() == 2 && repo.split('/').chain(file.split('/')).all(plain),
+            "\"{repo}/{file}\" does not name a file on Hugging Face; write hf:owner/repo/file.gguf"
+        );
+        Ok(Self { repo: repo.to_owned(), file: file.to_owned(), bytes })
+    }
+
+    /// Reads `owner/repo/file`.
+    pub fn parse(address: &str) -> Result<Self> {
+        match address.splitn(3, '/').collect::<Vec<_>>()[..] {
+            [owner, repo, file] => Self::new(&format!("{owner}/{repo}"), file, None),
+            _ => bail!("hf:{address} names no file; write hf:owner/repo/file.gguf"),
+        }
+    }
+
+    pub fn origin(&self, revision: Option<&str>) -> String {
+        format!("hf:{self}{}", revision.map_or(String::new(), |revision| format!("@{revision}")))
+    }
+
+    fn folder_name(&self) -> String {
+        format!("models--{}", self.repo.replace('/', "--"))
+    }
+
+    fn repo_folder(&self) -> Result<PathBuf> {
+        Ok(cache_folder()?.join(self.folder_name()))
+    }
+
+    /// The newest revision that was fetched, or else any earlier one that has the file.
+    fn cached_revision(&self) -> Result<Option<(String, PathBuf)>> {
+        let folder = self.repo_folder()?;
+        let newest = fs::read_to_string(folder.join("refs/main"))
+            .ok()
+            .map(|commit| commit.trim().to_owned());
+        let others = fs::read_dir(folder.join("snapshots"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| files::name_of(&entry.path()));
+        let with_path = |commit: String| {
+            let path = folder.join("snapshots").join(&commit).join(&self.file);
+            path.is_file().then_some((commit, path))
+        };
+        Ok(newest.into_iter().chain(others).find_map(with_path))
+    }
+
+    pub fn cached(&self) -> Result<Option<PathBuf>> {
+        Ok(self.cached_revision()?.map(|(_, path)| path))
+    }
+
+    pub fn fetch(&self) -> Result<Download> {
+        match self.checked(None) {
+            Ok(Some(download)) => return Ok(download),
+            Ok(None) => {}
+            Err(damage) => terminal::warn(format!("{damage:#}")),
+        }
+        ensure!(
+            !is_offline(),
+            "{self} is not cached, and HF_HUB_OFFLINE is set; unset it, or run `bench pull` while online; {WITHOUT_DOWNLOAD}"
+        );
+        let hub_bytes = self.download()?;
+        let download = self.checked(hub_bytes).with_context(|| {
+            format!("the download is bad; try again, or check HF_ENDPOINT; {WITHOUT_DOWNLOAD}")
+        })?;
+        download.with_context(|| format!("{self} did not arrive in the cache; try again"))
+    }
+
+    /// The cached file, if there is one. One that differs from the hub's is deleted.
+    fn checked(&self, hub_bytes: Option<u64>) -> Result<Option<Download>> {
+        let Some((revision, path)) = self.cached_revision()? else { return Ok(None) };
+        let blob = path.canonicalize()?;
+        let (bytes, sha256) = (blob.metadata()?.len(), hash::sha256_file(&blob)?);
+        let fault = match (hub_bytes, matches_own_name(&blob, bytes, &sha256)?) {
+            (Some(hub_bytes), _) if hub_bytes != bytes => {
+                format!("has the size {bytes}, where the hub gives {hub_bytes}")
+            }
+            (_, Some(false)) => "does not match the hub's hash (checksum)".to_owned(),
+            (_, matches) => {
+                if matches.is_none() && hub_bytes.is_some() {
+                    terminal::warn(format!(
+                        "the hub gave no hash for {self}, so only its size was checked"
+                    ));
+                }
+                return Ok(Some(Download { path, sha256, revision: Some(revision) }));
+            }
+        };
+        fs::remove_file(&blob)?;
+        if path.is_symlink() {
+            fs::remove_file(&path)?;
+        }
+        bail!("{self} {fault}, and was deleted")
+    }
+
+    #[cfg(feature = "download")]
+    fn download(&self) -> Result<Option<u64>> {
+        transfer::download(self)
+    }
+
+    #[cfg(not(feature = "download"))]
+    fn download(&self) -> Result<Option<u64>> {
+        bail!(
+            "this build cannot download {self}; give a file's path, or build with the feature `download`; {WITHOUT_DOWNLOAD}"
+        )
+    }
+}
+
+/// The cache names each blob by the hub's hash: SHA-256 for large files, git's SHA-1 for the rest.
+fn matches_own_name(blob: &Path, bytes: u64, sha256: &str) -> Result<Option<bool>> {
+    let name = files::name_of(blob).to_lowercase();
+    Ok(match name.len() {
+        _ if !name.bytes().all(|digit| digit.is_ascii_hexdigit()) => None,
+        64 => Some(name == sha256),
+        40 => {
+            Some(name == hash::digest_file(Sha1::new_with_prefix(format!("blob {bytes}\0")), blob)?)
+        }
+        _ => None,
+    })
+}
+
+impl fmt::Display for HubFile {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}/{}", self.repo, self.file)
+    }
+}

@@ -1,0 +1,180 @@
+//! Downloads through hf-hub, adding a time limit, retries and messages that say what to do.
+
+use super::{HubFile, WITHOUT_DOWNLOAD, cache_folder, home, mirror};
+use crate::catalog::cache::{self, variable};
+use crate::support::{terminal, text, units};
+use anyhow::{Context, Result, anyhow, bail};
+use hf_hub::Cache;
+use hf_hub::api::Progress;
+use hf_hub::api::sync::{ApiBuilder, ApiError, ApiRepo};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::{fs, path::PathBuf, time::Duration};
+
+const TRIES: usize = 4;
+const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
+
+enum Event {
+    Size(u64),
+    Received(u64),
+    Done(Result<(), ApiError>),
+}
+
+struct Reporter(Sender<Event>);
+
+impl Progress for Reporter {
+    fn init(&mut self, size: usize, _: &str) {
+        self.0.send(Event::Size(size as u64)).ok();
+    }
+
+    fn update(&mut self, size: usize) {
+        self.0.send(Event::Received(size as u64)).ok();
+    }
+
+    fn finish(&mut self) {}
+}
+
+fn token() -> Result<Option<String>> {
+    let saved_token = || {
+        fs::read_to_string(
+            variable("HF_TOKEN_PATH")
+                .map(PathBuf::from)
+                .or_else(|| Some(home().ok()?.join("token")))?,
+        )
+        .ok()
+    };
+    let token = variable("HF_TOKEN").or_else(saved_token).map(|token| token.trim().to_owned());
+    // The HTTP client would repeat a malformed header, token included, in its error.
+    anyhow::ensure!(
+        token.iter().flat_map(|token| token.bytes()).all(|byte| byte.is_ascii_graphic()),
+        "the Hugging Face token holds spaces or other odd characters; check HF_TOKEN"
+    );
+    Ok(token.filter(|token| !token.is_empty()))
+}
+
+fn client(file: &HubFile) -> Result<ApiRepo> {
+    let mut builder = ApiBuilder::from_cache(Cache::new(cache_folder()?)).with_token(token()?);
+    if let Some(endpoint) = variable("HF_ENDPOINT") {
+        builder = builder.with_endpoint(endpoint.trim_end_matches('/').to_owned());
+    }
+    Ok(builder.build()?.model(file.repo.clone()))
+}
+
+/// Gives the hub's size for the file, or `None` if another process fetched it meanwhile.
+pub fn download(file: &HubFile) -> Result<Option<u64>> {
+    let lock_path = cache_folder()?.join(".locks").join(file.folder_name());
+    let _lock = cache::lock(&lock_path).context(
+        "cannot write to the Hugging Face cache; set HF_HOME to a folder that you can write",
+    )?;
+    if file.cached()?.is_some() {
+        return Ok(None);
+    }
+    let mut hub_bytes = None;
+    for tries_left in (0..TRIES).rev() {
+        let Err(error) = attempt(file, &mut hub_bytes)? else { break };
+        match (&error, status_of(&error)) {
+            (ApiError::InvalidResume, _) | (_, Some(416)) if tries_left > 0 => {
+                discard_overlong_parts(file, hub_bytes)?
+            }
+            // hf-hub keeps what has arrived, and the next attempt asks for the rest.
+            (ApiError::IoError(_), _) if tries_left > 0 => {
+                terminal::warn(format!("the download was cut ({error}); resuming"))
+            }
+            _ => return Err(explain(file, &error)),
+        }
+    }
+    Ok(hub_bytes)
+}
+
+/// hf-hub waits for ever on a silent server, so it runs on a thread that can be left behind.
+fn attempt(file: &HubFile, hub_bytes: &mut Option<u64>) -> Result<Result<(), ApiError>> {
+    let silence = variable("HF_HUB_DOWNLOAD_TIMEOUT")
+        .and_then(|seconds| units::parse_duration(&seconds).ok())
+        .unwrap_or(DEFAULT_SILENCE);
+    let (sender, events) = mpsc::channel();
+    let (client, token, cache, wanted) =
+        (client(file)?, token()?, Cache::new(cache_folder()?), file.clone());
+    std::thread::spawn(move || {
+        let reporter = || Reporter(sender.clone());
+        let outcome = match client.download_with_progress(&wanted.file, reporter()) {
+            Err(ApiError::MissingHeader(_)) => mirror::download(
+                &wanted,
+                &client.url(&wanted.file),
+                token.as_deref(),
+                &cache,
+                reporter(),
+            ),
+            outcome => outcome.map(drop),
+        };
+        sender.send(Event::Done(outcome)).ok();
+    });
+    let bar = terminal::progress_bar("{bar:30} {bytes} of {total_bytes}, {eta} left");
+    loop {
+        match events.recv_timeout(silence) {
+            Ok(Event::Size(bytes)) => {
+                if hub_bytes.replace(bytes).is_none() {
+                    terminal::note(format!("Downloading {file} ({})", units::bytes(bytes)));
+                }
+                bar.set_length(bytes);
+            }
+            Ok(Event::Received(bytes)) => bar.inc(bytes),
+            Ok(Event::Done(outcome)) => return Ok(outcome),
+            Err(RecvTimeoutError::Timeout) => bail!(
+                "the hub sent nothing of {file} for {silence:?}; run the command again to resume; {WITHOUT_DOWNLOAD}"
+            ),
+            Err(RecvTimeoutError::Disconnected) => {
+                bail!("the hub's answer for {file} made no sense; check HF_ENDPOINT")
+            }
+        }
+    }
+}
+
+fn discard_overlong_parts(file: &HubFile, hub_bytes: Option<u64>) -> Result<()> {
+    for entry in fs::read_dir(file.repo_folder()?.join("blobs"))? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "part")
+            && Some(path.metadata()?.len()) >= hub_bytes
+        {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}
+
+fn status_of(error: &ApiError) -> Option<u16> {
+    let ApiError::RequestError(error) = error else { return None };
+    let ureq::Error::Status(status, _) = **error else { return None };
+    Some(status)
+}
+
+fn explain(file: &HubFile, error: &ApiError) -> anyhow::Error {
+    let repo = &file.repo;
+    let cause = match status_of(error) {
+        Some(status @ (401 | 403)) => format!(
+            "the hub refused (HTTP {status}). {repo} may be gated, private, misspelt or blocked on this network: accept its licence on the hub, and set HF_TOKEN"
+        ),
+        Some(404) => match gguf_files(file) {
+            Some(names) if names.is_empty() => format!(
+                "it is not found (HTTP 404), and {repo} has no GGUF files; choose a repository that has"
+            ),
+            Some(names) => format!(
+                "it is not found (HTTP 404). Choose one of these with --model hf:{repo}/FILE: {}",
+                names.join(", ")
+            ),
+            None => format!("it is not found (HTTP 404), and neither is {repo}; check the name"),
+        },
+        Some(status) => format!("the hub answered HTTP {status}; try again later"),
+        None => format!(
+            "{}; check the network, HF_ENDPOINT and free disk space, then run the command again to resume",
+            text::excerpt(&error.to_string())
+        ),
+    };
+    anyhow!("cannot download {file}: {cause}; {WITHOUT_DOWNLOAD}")
+}
+
+fn gguf_files(file: &HubFile) -> Option<Vec<String>> {
+    let answer = client(file).ok()?.info_request().timeout(DEFAULT_SILENCE).call().ok()?;
+    let listing: serde_json::Value = answer.into_json().ok()?;
+    let names =
+        listing["siblings"].as_array()?.iter().filter_map(|sibling| sibling["rfilename"].as_str());
+    Some(names.filter(|name| name.to_lowercase().ends_with(".gguf")).map(str::to_owned).collect())
+}

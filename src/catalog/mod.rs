@@ -1,0 +1,148 @@
+//! Which models there are, and how each becomes a file on this machine.
+
+mod cache;
+mod convert;
+mod family;
+mod hub;
+mod model;
+mod recipe;
+pub mod synthetic;
+
+pub use family::Family;
+pub use model::{Fetched, Model};
+pub use recipe::Variant;
+
+use crate::support::{files, text};
+use anyhow::{Context, Result, bail, ensure};
+use hub::HubFile;
+use model::Source;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub const DEFAULT_MODEL: &str = "smollm2-135m-4bit";
+
+const BUILT_IN: &str = include_str!("../../models.toml");
+const FORMAT: u32 = 1;
+const MAX_CATALOG_BYTES: u64 = 2_000_000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CatalogFile {
+    format: Option<u32>,
+    #[serde(default)]
+    family: BTreeMap<String, Family>,
+}
+
+pub struct Catalog {
+    families: BTreeMap<String, Family>,
+}
+
+impl Catalog {
+    /// The built-in families, then the user's, which replace any of the same name.
+    pub fn load(extra: &[PathBuf]) -> Result<Self> {
+        let mut catalog = Self { families: BTreeMap::new() };
+        catalog.add(BUILT_IN)?;
+        for path in extra {
+            let source = text::read(path, MAX_CATALOG_BYTES)?;
+            catalog.add(&source).with_context(|| {
+                format!("cannot use the catalog {}; docs/models.md has the format", path.display())
+            })?;
+        }
+        Ok(catalog)
+    }
+
+    /// One family of a few megabytes for each architecture.
+    #[cfg(test)]
+    pub fn tiny() -> Result<Self> {
+        let mut catalog = Self { families: BTreeMap::new() };
+        catalog.add(include_str!("tiny.toml"))?;
+        Ok(catalog)
+    }
+
+    fn add(&mut self, source: &str) -> Result<()> {
+        let file: CatalogFile = toml::from_str(source)?;
+        let format = file.format.unwrap_or(FORMAT);
+        ensure!(format <= FORMAT, "it has format {format}, which needs a newer bench");
+        for (name, mut family) in file.family {
+            let plain = |c: char| c.is_ascii_alphanumeric() || ".-_".contains(c);
+            ensure!(
+                !name.is_empty() && name.chars().all(plain),
+                "the family name \"{name}\" may hold only letters, digits, dots, dashes and underscores"
+            );
+            family.name = name.to_lowercase();
+            self.families.insert(family.name.clone(), family);
+        }
+        Ok(())
+    }
+
+    /// Every family in every variant, published or not.
+    pub fn entries(&self) -> impl Iterator<Item = (&Family, Variant)> {
+        self.families.values().flat_map(|family| Variant::ALL.map(|variant| (family, variant)))
+    }
+
+    /// Reads `--model`: a catalog name, `hf:owner/repo/file.gguf`, or a path. Nothing is fetched.
+    pub fn resolve(&self, typed: &str, synthetic: bool) -> Result<Model> {
+        let wanted = typed.trim().to_lowercase();
+        if let Some((family, variant)) =
+            self.entries().find(|(family, variant)| family.model_name(*variant) == wanted)
+        {
+            return Model::of(family, variant, synthetic);
+        }
+        let path = Path::new(typed);
+        let model = if let Some(address) = typed.strip_prefix("hf:") {
+            Model {
+                name: typed.to_owned(),
+                source: Source::Hub(HubFile::parse(address)?),
+                entry: None,
+            }
+        } else if path.exists() {
+            Model { name: files::name_of(path), source: Source::File(path.to_owned()), entry: None }
+        } else if typed.contains("://") {
+            bail!(
+                "--model takes no URL; for a file on Hugging Face, write hf:owner/repo/file.gguf"
+            );
+        } else if typed.contains('/') || wanted.ends_with(".gguf") {
+            bail!(
+                "the model file {typed} does not exist; check the path, or write hf:owner/repo/file.gguf for a file on Hugging Face"
+            );
+        } else {
+            let names = self.entries().map(|(family, variant)| family.model_name(variant));
+            let hint = text::nearest(&wanted, names)
+                .map_or(String::new(), |name| format!(" did you mean {name}?"));
+            bail!(
+                "unknown model \"{}\";{hint} `bench models` lists the names",
+                text::excerpt(typed)
+            );
+        };
+        ensure!(
+            !synthetic,
+            "--synthetic needs a name from `bench models`, and {typed} is a file; leave out one of the two"
+        );
+        Ok(model)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(typed: &str) -> String {
+        Catalog::load(&[]).unwrap().resolve(typed, false).err().unwrap().to_string()
+    }
+
+    #[test]
+    fn names_match_in_any_case_and_mistakes_get_the_nearest() {
+        let catalog = Catalog::load(&[]).unwrap();
+        assert_eq!(catalog.resolve("LFM2.5-4Bit", false).unwrap().name, "lfm2.5-4bit");
+        assert!(refusal("lfm25-4bit").contains("did you mean lfm2.5-4bit?"));
+        assert!(refusal("qwen3-0.6b").contains("did you mean qwen3-0.6b-"));
+        assert!(!refusal("zzz").contains("did you mean"));
+    }
+
+    #[test]
+    fn an_unpublished_variant_is_synthetic_only_on_request() {
+        assert!(refusal("gemma3-1b-6bit").contains("--synthetic"));
+        assert!(Catalog::load(&[]).unwrap().resolve("gemma3-1b-6bit", true).is_ok());
+    }
+}

@@ -1,0 +1,164 @@
+//! A model that the user named, and the way to its file.
+
+use super::family::{Conversion, Layout};
+use super::hub::HubFile;
+use super::{Family, Variant, cache, convert, synthetic};
+use crate::gguf::Gguf;
+use crate::results::{self, Weights};
+use crate::support::{hash, terminal};
+use anyhow::{Context, Result, bail};
+use std::path::PathBuf;
+
+pub enum Source {
+    Hub(HubFile),
+    Converted(Conversion),
+    Synthetic,
+    File(PathBuf),
+}
+
+pub struct Model {
+    pub name: String,
+    pub(super) source: Source,
+    pub(super) entry: Option<(Family, Variant)>,
+}
+
+/// A model's file on this machine.
+pub struct Fetched {
+    pub path: PathBuf,
+    pub file: Gguf,
+    pub record: results::Model,
+}
+
+impl Model {
+    pub fn of(family: &Family, variant: Variant, synthetic: bool) -> Result<Self> {
+        let name = family.model_name(variant);
+        let source = match (family.files.get(&variant), &family.convert) {
+            _ if synthetic => Source::Synthetic,
+            (Some(file), _) => Source::Hub(HubFile::new(&file.repo, &file.file, file.bytes)?),
+            (None, Some(conversion)) => Source::Converted(conversion.clone()),
+            (None, None) => bail!(
+                "no published file is known for {name}; pass --synthetic to time its shapes with random weights, or choose from `bench models`"
+            ),
+        };
+        Ok(Self { name, source, entry: Some((family.clone(), variant)) })
+    }
+
+    /// What the catalog says the file will hold.
+    pub fn layout(&self) -> Result<Layout> {
+        let (family, variant) = self.entry.as_ref().context("the model is not from a catalog")?;
+        family.layout(*variant)
+    }
+
+    pub fn weights(&self) -> Weights {
+        match self.source {
+            Source::Hub(_) => Weights::Published,
+            Source::Converted(_) => Weights::Converted,
+            Source::Synthetic => Weights::Synthetic,
+            Source::File(_) => Weights::File,
+        }
+    }
+
+    /// Where the file is, if it is here already.
+    pub fn local_path(&self) -> Result<Option<PathBuf>> {
+        Ok(match &self.source {
+            Source::Hub(file) => file.cached()?,
+            Source::File(path) => Some(path.clone()),
+            _ => Some(self.made_path()?).filter(|path| path.exists()),
+        })
+    }
+
+    /// The user's own file, which `bench` only ever reads.
+    pub fn own_path(&self) -> Option<&PathBuf> {
+        match &self.source {
+            Source::File(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    fn made_path(&self) -> Result<PathBuf> {
+        let (kind, maker) = match &self.source {
+            Source::Converted(from) => {
+                ("converted", format!("{} {} {}", convert::VERSION, from.repo, from.pre_tokenizer))
+            }
+            _ => ("synthetic", synthetic::VERSION.to_string()),
+        };
+        cache::model_path(&format!("{}-{kind}", self.name), &maker, &self.layout()?)
+    }
+
+    /// The size of the file, as far as it is known without fetching it.
+    pub fn expected_bytes(&self) -> Option<u64> {
+        let published = if let Source::Hub(file) = &self.source { file.bytes } else { None };
+        let on_disk = || Some(self.local_path().ok()??.metadata().ok()?.len());
+        on_disk().or(published).or_else(|| Some(self.layout().ok()?.tensor_bytes()))
+    }
+
+    /// What fetching would download: a name for it, and its size if that is known.
+    pub fn download(&self) -> Result<Option<(String, Option<u64>)>> {
+        let (file, bytes) = match &self.source {
+            _ if self.local_path()?.is_some() => return Ok(None),
+            Source::Hub(file) => (file.clone(), self.expected_bytes()),
+            Source::Converted(from) => (convert::weights_file(from)?, from.bytes),
+            Source::Synthetic | Source::File(_) => return Ok(None),
+        };
+        Ok(file.cached()?.is_none().then(|| (file.to_string(), bytes)))
+    }
+
+    /// Downloads, converts or writes the file as needed, then opens and hashes it.
+    pub fn fetch(&self) -> Result<Fetched> {
+        let (path, sha256, origin) = match &self.source {
+            Source::Hub(file) => {
+                let download = file.fetch()?;
+                (
+                    download.path,
+                    Some(download.sha256),
+                    Some(file.origin(download.revision.as_deref())),
+                )
+            }
+            Source::File(path) => (path.clone(), None, None),
+            _ => (self.make()?, None, None),
+        };
+        let file = Gguf::open(&path)?;
+        let text =
+            |key| file.metadata.0.get(key).and_then(|value| value.as_text()).map(str::to_owned);
+        let parameters = file.parameters();
+        let record = results::Model {
+            name: self.name.clone(),
+            // The mark travels in the file, so a copy is still known for what it is.
+            weights: if synthetic::is_marked(&file.metadata) {
+                Weights::Synthetic
+            } else {
+                self.weights()
+            },
+            sha256: Some(sha256.map_or_else(|| hash::sha256_file(&path), Ok)?),
+            bytes: Some(file.bytes),
+            bits_per_weight: (parameters > 0)
+                .then(|| 8.0 * file.tensor_bytes() as f64 / parameters as f64),
+            parameters: Some(parameters),
+            tensors: Some(file.tensors.len()),
+            architecture: text("general.architecture"),
+            origin: origin.or_else(|| text(convert::ORIGIN_KEY)),
+        };
+        Ok(Fetched { path: std::path::absolute(path)?, file, record })
+    }
+
+    fn make(&self) -> Result<PathBuf> {
+        let path = self.made_path()?;
+        if path.exists() && Gguf::open(&path).is_err() {
+            terminal::warn(format!("the cached {} is damaged, and is made again", self.name));
+            std::fs::remove_file(&path)?;
+        }
+        match &self.source {
+            _ if path.exists() => {}
+            Source::Converted(from) => {
+                let checkpoint = convert::Checkpoint::fetch(from)?;
+                terminal::note(format!("Converting {} (once)", self.name));
+                cache::make_once(&path, |out| checkpoint.write(out, self.layout()?))?;
+            }
+            _ => {
+                terminal::note(format!("Writing synthetic weights for {} (once)", self.name));
+                cache::make_once(&path, |out| synthetic::write(out, self.layout()?))?;
+            }
+        }
+        Ok(path)
+    }
+}

@@ -1,0 +1,100 @@
+//! Which type llama.cpp's quantizer gives each tensor. "4-bit" files are always a mix.
+
+use crate::engine::blueprint::Weight;
+use crate::gguf::{TensorInfo, TensorType};
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub enum Variant {
+    #[serde(rename = "4bit")]
+    Q4_0,
+    #[serde(rename = "q4km")]
+    Q4KM,
+    #[serde(rename = "6bit")]
+    Q6K,
+    #[serde(rename = "8bit")]
+    Q8_0,
+    #[serde(rename = "f16")]
+    F16,
+}
+
+impl Variant {
+    pub const ALL: [Self; 5] = [Self::Q4_0, Self::Q4KM, Self::Q6K, Self::Q8_0, Self::F16];
+
+    pub fn suffix(self) -> &'static str {
+        ["4bit", "q4km", "6bit", "8bit", "f16"][self as usize]
+    }
+
+    /// llama.cpp's number for the recipe.
+    pub fn file_type(self) -> usize {
+        [2, 15, 18, 7, 1][self as usize]
+    }
+}
+
+pub struct Recipe {
+    pub variant: Variant,
+    pub importance_matrix: bool,
+    pub bfloat: bool,
+}
+
+impl Recipe {
+    pub fn assign_types(&self, weights: &[Weight]) -> Vec<TensorInfo> {
+        let untied = weights.iter().any(|weight| weight.name == "output.weight");
+        let output_name = if untied { "output.weight" } else { "token_embd.weight" };
+        let tensor = |Weight { name, dims }: &Weight| {
+            // Where this tensor stands among those with the same ending, and how many they are.
+            let place = |ending: &str| {
+                let peers: Vec<_> =
+                    weights.iter().filter(|peer| peer.name.ends_with(ending)).collect();
+                peers.iter().position(|peer| peer.name == *name).map(|index| (index, peers.len()))
+            };
+            let kind = if dims.len() == 1 || name.ends_with("conv.weight") {
+                TensorType::F32
+            } else {
+                fitting(
+                    self.matrix_type(
+                        name == output_name,
+                        place("attn_v.weight"),
+                        place("ffn_down.weight"),
+                    ),
+                    dims[0],
+                )
+            };
+            TensorInfo { name: name.clone(), dims: dims.clone(), kind, offset: 0 }
+        };
+        weights.iter().map(tensor).collect()
+    }
+
+    fn matrix_type(
+        &self,
+        is_output: bool,
+        value: Option<(usize, usize)>,
+        down: Option<(usize, usize)>,
+    ) -> TensorType {
+        let early = |(index, count): (usize, usize)| index < count / 8;
+        let boosted = |place @ (index, count)| {
+            early(place) || index >= 7 * count / 8 || (index - count / 8) % 3 == 2
+        };
+        match self.variant {
+            Variant::F16 if self.bfloat => TensorType::BF16,
+            Variant::F16 => TensorType::F16,
+            Variant::Q8_0 => TensorType::Q8_0,
+            Variant::Q6K => TensorType::Q6_K,
+            _ if is_output => TensorType::Q6_K,
+            Variant::Q4_0 if self.importance_matrix && down.is_some_and(early) => TensorType::Q4_1,
+            Variant::Q4_0 => TensorType::Q4_0,
+            Variant::Q4KM if value.or(down).is_some_and(boosted) => TensorType::Q6_K,
+            Variant::Q4KM => TensorType::Q4_K,
+        }
+    }
+}
+
+/// The type itself, or its stand-in where a row is not a whole number of blocks.
+pub fn fitting(kind: TensorType, row_length: usize) -> TensorType {
+    match kind {
+        _ if row_length.is_multiple_of(kind.block_values) => kind,
+        TensorType::Q4_K => fitting(TensorType::Q5_0, row_length),
+        TensorType::Q6_K => fitting(TensorType::Q8_0, row_length),
+        _ => TensorType::F16,
+    }
+}

@@ -1,0 +1,111 @@
+//! Files with a real model's shapes and tensor types, and seeded random weights.
+
+use super::family::Layout;
+use crate::gguf::{
+    self, Metadata, TensorInfo, TensorType, TokenKind, Value, Vocabulary, byte_alphabet,
+};
+use anyhow::{Context, Result, ensure};
+use candle_core::quantized::QTensor;
+use candle_core::{Device, Tensor};
+use rand::{Rng, RngCore, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use std::io::Write;
+
+/// Raise this when the same layout would give another file.
+pub const VERSION: u32 = 1;
+
+const MARK_KEY: &str = "bench.synthetic";
+const MAX_BYTES: u64 = 64_000_000_000;
+/// Matrices are drawn from this many really quantized values, which takes seconds, not minutes.
+const POOL_VALUES: usize = 1 << 16;
+const CHAT_TEMPLATE: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
+pub fn is_marked(metadata: &Metadata) -> bool {
+    metadata.0.contains_key(MARK_KEY)
+}
+
+pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
+    ensure!(
+        layout.tensor_bytes() <= MAX_BYTES,
+        "the model would be over the limit of 64 GB; check the catalog's shapes"
+    );
+    let Layout { mut metadata, tensors, blueprint } = layout;
+    metadata.set(MARK_KEY, Value::Bool(true));
+    let title = metadata.required("general.name", Value::as_text)?;
+    metadata.set("general.name", Value::Text(format!("{title} (synthetic weights)")));
+    store_stand_in_tokenizer(&mut metadata, blueprint.vocabulary());
+
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(VERSION.into());
+    gguf::write(out, &metadata, &tensors, |tensor| {
+        let length = tensor.dims[0];
+        let values: Vec<f32> = match tensor.name.as_str() {
+            _ if tensor.dims.len() > 1 => return matrix(tensor, &mut random),
+            // Rises from 1 to 32, as Llama 3's does.
+            "rope_freqs.weight" => (0..length)
+                .map(|pair| (1.0 + 124.0 * (pair as f32 / length as f32 - 0.25)).clamp(1.0, 32.0))
+                .collect(),
+            // Without mixed signs, a model with tied embeddings only repeats its input.
+            name if name == blueprint.output_norm.weight.name => {
+                (0..length).map(|_| if random.random() { 4.0 } else { -4.0 }).collect()
+            }
+            name if name.ends_with(".bias") => {
+                (0..length).map(|_| random.random_range(-0.3..0.3)).collect()
+            }
+            _ => (0..length).map(|_| random.random_range(0.8..1.2)).collect(),
+        };
+        quantize(values, tensor.kind)
+    })
+}
+
+fn quantize(values: Vec<f32>, kind: TensorType) -> Result<Vec<u8>> {
+    let dtype = kind.candle.context("candle cannot write this type")?;
+    Ok(QTensor::quantize(&Tensor::new(values, &Device::Cpu)?, dtype)?.data()?.into_owned())
+}
+
+/// Values have a spread of `1 / sqrt(row length)`, which keeps activations near 1.
+fn matrix(tensor: &TensorInfo, random: &mut Xoshiro256PlusPlus) -> Result<Vec<u8>> {
+    let bound = (3.0 / tensor.dims[0] as f32).sqrt();
+    let pool_values = tensor.elements().next_multiple_of(256).min(POOL_VALUES);
+    let pool = quantize(
+        (0..pool_values).map(|_| random.random_range(-bound..bound)).collect(),
+        tensor.kind,
+    )?;
+    let pieces: Vec<&[u8]> =
+        pool.chunks(tensor.kind.bytes_for(tensor.kind.block_values.max(16))).collect();
+    let bytes = tensor.bytes();
+    let mut data = Vec::with_capacity(bytes + pieces[0].len());
+    while data.len() < bytes {
+        data.extend(pieces[random.next_u32() as usize % pieces.len()]);
+    }
+    data.truncate(bytes);
+    Ok(data)
+}
+
+/// A byte-level BPE of `size` tokens: three markers, every byte, then ever longer runs of letters.
+pub fn store_stand_in_tokenizer(metadata: &mut Metadata, size: usize) {
+    let mut vocabulary = Vocabulary::default();
+    for marker in ["<|endoftext|>", "<|im_start|>", "<|im_end|>"] {
+        vocabulary.push(marker, TokenKind::Control);
+    }
+    let alphabet = byte_alphabet();
+    alphabet.iter().for_each(|byte| vocabulary.push(*byte, TokenKind::Normal));
+
+    let mut stems: std::collections::VecDeque<String> =
+        [alphabet[usize::from(b' ')]].into_iter().chain('a'..='z').map(String::from).collect();
+    let mut merges = Vec::new();
+    while let Some(stem) = stems.pop_front() {
+        for letter in ('a'..='z').take(size - vocabulary.texts.len()) {
+            merges.push(Value::Text(format!("{stem} {letter}")));
+            vocabulary.push(format!("{stem}{letter}"), TokenKind::Normal);
+            stems.push_back(format!("{stem}{letter}"));
+        }
+    }
+    vocabulary.store(metadata);
+    metadata.set("tokenizer.ggml.merges", Value::List(merges));
+    metadata.set("tokenizer.ggml.model", "gpt2");
+    metadata.set("tokenizer.ggml.pre", "gpt-2");
+    metadata.set("tokenizer.ggml.bos_token_id", 1);
+    metadata.set("tokenizer.ggml.eos_token_id", 2);
+    metadata.set("tokenizer.ggml.add_bos_token", Value::Bool(false));
+    metadata.set("tokenizer.chat_template", CHAT_TEMPLATE);
+}

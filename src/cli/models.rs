@@ -1,0 +1,75 @@
+//! `bench models`
+
+use super::Exit;
+use crate::catalog::{Catalog, Model};
+use crate::plan::CatalogOptions;
+use crate::report::Table;
+use crate::results::{self, Weights};
+use crate::support::{terminal, units};
+use anyhow::Result;
+use serde::Serialize;
+
+const EXAMPLES: &str = "\
+Examples:
+  bench models
+  bench models --synthetic
+  bench models --catalog mine.toml --json";
+
+/// List the catalog's models, with their sizes and licences, and which are cached
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Options {
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    catalog: CatalogOptions,
+}
+
+#[derive(Serialize)]
+struct Listing {
+    name: String,
+    title: Option<String>,
+    licence: Option<String>,
+    weights: Weights,
+    bytes: Option<u64>,
+    cached: bool,
+}
+
+pub fn execute(options: &Options) -> Result<Exit> {
+    let catalog = Catalog::load(&options.catalog.catalog)?;
+    let mut listings = Vec::new();
+    for (family, variant) in catalog.entries() {
+        let Ok(model) = Model::of(family, variant, options.catalog.synthetic) else { continue };
+        listings.push(Listing {
+            title: family.title.clone(),
+            licence: family.licence.clone(),
+            weights: model.weights(),
+            bytes: model.expected_bytes(),
+            cached: model.local_path().is_ok_and(|path| path.is_some()),
+            name: model.name,
+        });
+    }
+    terminal::print(if options.json {
+        results::to_json(&serde_json::json!({ "models": listings }))?
+    } else {
+        table(listings)
+    })?;
+    Ok(Exit::Fine)
+}
+
+fn table(listings: Vec<Listing>) -> String {
+    let mut table = Table::new(["name", "model", ">size", "weights", "licence", "cached"]);
+    for listing in listings {
+        table.row([
+            listing.name,
+            listing.title.unwrap_or_default(),
+            listing.bytes.map(units::bytes).unwrap_or_default(),
+            format!("{:?}", listing.weights).to_lowercase(),
+            listing.licence.unwrap_or_default(),
+            if listing.cached { "yes" } else { "no" }.to_owned(),
+        ]);
+    }
+    table.text()
+}

@@ -1,0 +1,73 @@
+//! macOS.
+
+use super::Memory;
+use std::mem::MaybeUninit;
+use std::time::Duration;
+
+/// The peak of resident memory lasts as long as the process, so each case needs its own.
+pub const PEAK_RESETS: bool = false;
+pub const KEEP_AWAKE: (&str, &[&str]) = ("caffeinate", &["-i"]);
+
+pub fn usable_cores() -> usize {
+    let count = |name: &std::ffi::CStr| {
+        let (mut value, mut size) = (0i32, size_of::<i32>());
+        // SAFETY: the name ends in NUL, and `size` is the room at `value`.
+        let status = unsafe {
+            libc::sysctlbyname(
+                name.as_ptr(),
+                (&raw mut value).cast(),
+                &mut size,
+                std::ptr::null_mut(),
+                0,
+            )
+        };
+        (status == 0 && value > 0).then_some(value as usize)
+    };
+    // Level 0 is the performance cores of Apple silicon.
+    count(c"hw.perflevel0.physicalcpu").or_else(|| count(c"hw.physicalcpu")).unwrap_or(1)
+}
+
+pub fn memory_allowance_bytes() -> Option<u64> {
+    None
+}
+
+fn usage(pid: u32) -> Option<libc::rusage_info_v4> {
+    let mut usage = MaybeUninit::<libc::rusage_info_v4>::zeroed();
+    // SAFETY: the buffer is the structure that the flavour names, and all zeros is a valid one.
+    unsafe {
+        (libc::proc_pid_rusage(pid as i32, libc::RUSAGE_INFO_V4, usage.as_mut_ptr().cast()) == 0)
+            .then(|| usage.assume_init())
+    }
+}
+
+pub fn reset_peak_memory(_pid: u32) {}
+
+/// Of another process, macOS gives the footprint's peak but only the present resident size.
+pub fn peak_memory(pid: u32) -> Memory {
+    let own_peak = || {
+        let mut own = MaybeUninit::<libc::rusage>::zeroed();
+        // SAFETY: the buffer is a `rusage`, and all zeros is a valid one. macOS counts it in bytes.
+        unsafe {
+            (libc::getrusage(libc::RUSAGE_SELF, own.as_mut_ptr()) == 0)
+                .then(|| own.assume_init().ru_maxrss as u64)
+        }
+    };
+    let usage = usage(pid);
+    Memory {
+        peak_memory_bytes: if pid == std::process::id() {
+            own_peak()
+        } else {
+            usage.map(|usage| usage.ri_resident_size)
+        },
+        peak_footprint_bytes: usage.map(|usage| usage.ri_lifetime_max_phys_footprint),
+        gpu_memory_bytes: None,
+    }
+}
+
+/// Only good for seeing whether it grows: Apple silicon counts in ticks, not nanoseconds.
+pub fn cpu_time(pid: u32) -> Option<Duration> {
+    usage(pid).map(|usage| Duration::from_nanos(usage.ri_user_time + usage.ri_system_time))
+}
+
+/// macOS has no such link. A worker there ends when its stdin closes.
+pub fn end_with_parent(_command: &mut std::process::Command) {}

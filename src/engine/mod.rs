@@ -1,0 +1,165 @@
+//! The built-in engine: our own model code on candle. It knows nothing of benchmarks.
+
+pub mod arch;
+pub mod blueprint;
+mod portable;
+pub mod profile;
+#[cfg(test)]
+mod tests;
+mod weights;
+
+pub use portable::Picker;
+
+use crate::gguf::Gguf;
+use anyhow::{Result, bail, ensure};
+use blueprint::Blueprint;
+use candle_core::Device;
+use profile::{Profiler, Step};
+
+pub const NOT_FINITE: &str = "the model produced a logit that is not finite (NaN or infinity), so its timing would mean nothing; check the file, or try another backend";
+
+/// A prompt goes in this many tokens at a time, which bounds the scratch memory.
+const CHUNK_TOKENS: usize = 512;
+
+/// Tokens that go through the model together.
+#[derive(Clone, Copy)]
+struct Chunk<'a> {
+    ids: &'a [u32],
+    /// Of the first token. Position 0 starts from empty state.
+    position: usize,
+    /// For the last token. Only the last chunk of a prompt needs them.
+    wants_logits: bool,
+}
+
+/// A blueprint, built by one code path. The engine has checked ids and positions.
+trait Model {
+    fn set_mask(&mut self, masked_ids: &[u32]) -> Result<()>;
+    fn forward(&mut self, chunk: Chunk, profiler: &mut Profiler) -> Result<()>;
+    fn pick(&mut self) -> Result<u32>;
+    fn logits(&mut self) -> Result<Vec<f32>>;
+}
+
+/// Which form of the operations runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kernels {
+    Portable,
+}
+
+impl Kernels {
+    /// Those that work on this machine's CPU, or its GPU, best first.
+    pub fn available(_device: &str) -> Vec<Self> {
+        vec![Self::Portable]
+    }
+
+    /// Reads `--kernels`.
+    pub fn choose(name: &str, device: &str) -> Result<Self> {
+        let available = Self::available(device);
+        match available.iter().find(|kernels| name == "auto" || kernels.name() == name) {
+            Some(kernels) => Ok(*kernels),
+            None => {
+                let names: Vec<_> = available.iter().map(|kernels| kernels.name()).collect();
+                bail!(
+                    "the kernels \"{name}\" cannot run on this machine's {device}; give --kernels one of auto, {}",
+                    names.join(", ")
+                )
+            }
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Portable => "portable",
+        }
+    }
+
+    /// The types of activations in matrix products, and of the cache.
+    pub fn number_types(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Portable => ("f32", "f32"),
+        }
+    }
+}
+
+pub struct Engine {
+    model: Box<dyn Model>,
+    vocabulary: usize,
+    context: usize,
+    position: usize,
+    chunk_tokens: usize,
+    pub profiler: Profiler,
+}
+
+impl Engine {
+    pub fn load(file: &Gguf, device: &Device, kernels: Kernels, context: usize) -> Result<Self> {
+        Self::build(file, &arch::check(file)?, device, kernels, context)
+    }
+
+    fn build(
+        file: &Gguf,
+        blueprint: &Blueprint,
+        device: &Device,
+        kernels: Kernels,
+        context: usize,
+    ) -> Result<Self> {
+        let model: Box<dyn Model> = match kernels {
+            Kernels::Portable => {
+                Box::new(portable::Portable::load(file, blueprint, context, device)?)
+            }
+        };
+        let vocabulary = blueprint.vocabulary();
+        Ok(Self {
+            model,
+            vocabulary,
+            context,
+            position: 0,
+            chunk_tokens: CHUNK_TOKENS,
+            profiler: Profiler::default(),
+        })
+    }
+
+    /// Forgets every token. Until the next reset, `masked_ids` are never picked.
+    pub fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
+        self.position = 0;
+        self.model.set_mask(masked_ids)
+    }
+
+    /// On a GPU this only queues the work.
+    pub fn feed(&mut self, ids: &[u32]) -> Result<()> {
+        let end = self.position + ids.len();
+        ensure!(
+            end <= self.context,
+            "{end} tokens do not fit the context of {}; raise --context",
+            self.context
+        );
+        if let Some(id) = ids.iter().find(|id| **id as usize >= self.vocabulary) {
+            bail!(
+                "token {id} is beyond the model's {} embeddings; convert the model again",
+                self.vocabulary
+            );
+        }
+        for ids in ids.chunks(self.chunk_tokens) {
+            let chunk = Chunk {
+                ids,
+                position: self.position,
+                wants_logits: self.position + ids.len() == end,
+            };
+            self.model.forward(chunk, &mut self.profiler)?;
+            self.position += ids.len();
+        }
+        Ok(())
+    }
+
+    /// The best token to follow those fed, once the device is done.
+    pub fn pick(&mut self) -> Result<u32> {
+        ensure!(self.position > 0, "no token has been fed");
+        let id = self.model.pick()?;
+        self.profiler.lap(Step::Output, 0)?;
+        Ok(id)
+    }
+
+    /// For the token to follow those fed, without the mask.
+    pub fn logits(&mut self) -> Result<Vec<f32>> {
+        ensure!(self.position > 0, "no token has been fed");
+        self.model.logits()
+    }
+}

@@ -1,0 +1,38 @@
+//! The gated feed-forward.
+
+use super::layers::{Linear, Loader};
+use super::{Operation, Pass};
+use crate::engine::blueprint::{self, Activation};
+use crate::engine::profile::Step;
+use anyhow::Result;
+use candle_core::Tensor;
+
+pub struct FeedForward {
+    gate: Linear,
+    up: Linear,
+    down: Linear,
+    activation: Activation,
+}
+
+impl FeedForward {
+    pub fn load(plan: &blueprint::FeedForward, loader: &Loader) -> Result<Self> {
+        Ok(Self {
+            gate: loader.linear(&plan.gate, Step::Gate)?,
+            up: loader.linear(&plan.up, Step::Up)?,
+            down: loader.linear(&plan.down, Step::Down)?,
+            activation: plan.activation,
+        })
+    }
+}
+
+impl Operation for FeedForward {
+    fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor> {
+        let (gate, up) = (self.gate.forward(input, pass)?, self.up.forward(input, pass)?);
+        let hidden = match self.activation {
+            Activation::Silu => gate.silu()? * up,
+            Activation::Gelu => gate.gelu()? * up,
+        }?;
+        pass.profiler.lap(Step::Activation, 0)?;
+        self.down.forward(&hidden, pass)
+    }
+}

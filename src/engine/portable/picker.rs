@@ -1,0 +1,56 @@
+//! The greedy choice, made on the device.
+
+use crate::engine::NOT_FINITE;
+use anyhow::{Result, bail};
+use candle_core::{DType, Device, Tensor};
+
+pub struct Picker {
+    /// Minus infinity at the masked ids, zero elsewhere.
+    penalties: Tensor,
+}
+
+impl Picker {
+    pub fn new(masked_ids: &[u32], vocabulary: usize, device: &Device) -> Result<Self> {
+        let mut penalties = vec![0f32; vocabulary];
+        for id in masked_ids {
+            if let Some(penalty) = penalties.get_mut(*id as usize) {
+                *penalty = f32::NEG_INFINITY;
+            }
+        }
+        Ok(Self { penalties: Tensor::new(penalties, device)? })
+    }
+
+    pub fn vocabulary(&self) -> usize {
+        self.penalties.elem_count()
+    }
+
+    /// Waits for the device once. The sum is finite only if every logit is, and an id is exact in f32.
+    pub fn pick(&self, logits: &Tensor) -> Result<u32> {
+        let best = (logits + &self.penalties)?.argmax_keepdim(0)?.to_dtype(DType::F32)?;
+        match Tensor::cat(&[best, logits.sum_keepdim(0)?], 0)?.to_vec1::<f32>()?[..] {
+            [id, sum] if sum.is_finite() => Ok(id as u32),
+            _ => bail!(NOT_FINITE),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pick(logits: [f32; 3]) -> Result<u32> {
+        Picker::new(&[1], 3, &Device::Cpu)?.pick(&Tensor::new(&logits, &Device::Cpu)?)
+    }
+
+    #[test]
+    fn a_masked_favourite_gives_way() {
+        assert_eq!(pick([0.0, 9.0, 1.0]).unwrap(), 2);
+    }
+
+    #[test]
+    fn any_logit_that_is_not_finite_fails() {
+        for bad in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            assert!(pick([0.0, bad, 1.0]).is_err() && pick([0.0, 1.0, bad]).is_err());
+        }
+    }
+}

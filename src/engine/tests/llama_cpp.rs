@@ -1,0 +1,161 @@
+//! Each architecture against llama.cpp on the same file.
+
+use super::*;
+use blueprint::{Activation, Operation};
+use serde_json::json;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+/// The error is under 0.005 when all is right, and over 0.04 with any planted fault.
+const TOLERANCE: f32 = 0.015;
+/// The last ones lie beyond Gemma's window, and all but the first go in as decode steps.
+const LENGTHS: std::ops::Range<usize> = 595..600;
+
+struct Server(Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+/// llama.cpp's 40 likeliest tokens after each prefix, with their log-probabilities.
+fn reference(model: &std::path::Path, ids: &[u32]) -> Vec<Vec<(usize, f32)>> {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let mut command = Command::new("llama-server");
+    command.arg("-m").arg(model).args([
+        "--host",
+        "127.0.0.1",
+        "--port",
+        &port.to_string(),
+        "-c",
+        "1024",
+        "-np",
+        "1",
+        "-t",
+        "1",
+        "-fa",
+        "off",
+    ]);
+    let _server = Server(
+        command
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .expect("llama-server is on PATH"),
+    );
+    let is_ready = |_| {
+        std::thread::sleep(Duration::from_millis(100));
+        ureq::get(&format!("http://127.0.0.1:{port}/health")).call().is_ok()
+    };
+    assert!((0..600).any(is_ready), "llama-server did not load the model");
+
+    let likeliest = |length: usize| {
+        // The bias keeps it from picking half a character, for which it reports nothing.
+        let request = json!({"prompt": ids[..length], "n_predict": 1, "n_probs": 40, "temperature": 0, "logit_bias": [[500, 100]]});
+        let reply: serde_json::Value = ureq::post(&format!("http://127.0.0.1:{port}/completion"))
+            .send_json(request)
+            .unwrap()
+            .into_json()
+            .unwrap();
+        let tokens =
+            reply["completion_probabilities"][0]["top_logprobs"].as_array().unwrap().iter();
+        tokens
+            .map(|token| {
+                (token["id"].as_u64().unwrap() as usize, token["logprob"].as_f64().unwrap() as f32)
+            })
+            .collect()
+    };
+    LENGTHS.map(likeliest).collect()
+}
+
+fn error(
+    file: &Gguf,
+    blueprint: &Blueprint,
+    kernels: Kernels,
+    ids: &[u32],
+    reference: &[Vec<(usize, f32)>],
+) -> f32 {
+    let mut engine = Engine::build(file, blueprint, &Device::Cpu, kernels, CONTEXT).unwrap();
+    let step = |(length, likeliest): (usize, &Vec<(usize, f32)>)| {
+        engine.feed(&ids[engine.position..length]).unwrap();
+        let logits = engine.logits().unwrap();
+        let log_sum = logits.iter().map(|logit| logit.exp()).sum::<f32>().ln();
+        let (ours, theirs): (Vec<_>, Vec<_>) =
+            likeliest.iter().map(|(id, logprob)| (logits[*id] - log_sum, *logprob)).unzip();
+        distance(&ours, &theirs)
+    };
+    LENGTHS.zip(reference).map(step).sum::<f32>() / reference.len() as f32
+}
+
+fn check(architecture: &str, faults: &[fn(&mut Operation)]) {
+    let ids = prompt(LENGTHS.end, 0);
+    // llama.cpp and we each round activations to 8 bits for quantized weights, in our own ways.
+    for (variant, tolerance, faults) in
+        [(Variant::F16, TOLERANCE, faults), (Variant::Q4KM, 12.0 * TOLERANCE, &[])]
+    {
+        let (path, file) = tiny_model(architecture, variant, |_| {});
+        let (reference, blueprint) = (reference(path.path(), &ids), arch::check(&file).unwrap());
+        for kernels in Kernels::available("cpu") {
+            let error = error(&file, &blueprint, kernels, &ids, &reference);
+            println!("{architecture} {variant:?} {kernels:?}: {error}");
+            assert!(error < tolerance);
+        }
+        for (number, fault) in faults.iter().enumerate() {
+            let mut faulty = blueprint.clone();
+            faulty.blocks.iter_mut().for_each(|block| fault(&mut block.operation));
+            let error = error(&file, &faulty, Kernels::Portable, &ids, &reference);
+            println!("{architecture} with planted fault {number}: {error}");
+            assert!(error > tolerance);
+        }
+    }
+}
+
+macro_rules! fault {
+    ($kind:ident, |$plan:ident| $change:expr) => {
+        |operation| {
+            if let Operation::$kind($plan) = operation {
+                $change;
+            }
+        }
+    };
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn llama_agrees() {
+    check("llama", &[fault!(Attention, |plan| plan.rope.divisors = None)]);
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn qwen2_agrees() {
+    check("qwen2", &[fault!(Attention, |plan| plan.value.bias = None)]);
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn qwen3_agrees() {
+    check("qwen3", &[fault!(Attention, |plan| plan.head_norms = None)]);
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn lfm2_agrees() {
+    check("lfm2", &[fault!(Attention, |plan| plan.rope.pairing = blueprint::Pairing::Neighbours)]);
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn gemma3_agrees() {
+    check(
+        "gemma3",
+        &[
+            fault!(FeedForward, |plan| plan.activation = Activation::Silu),
+            fault!(Attention, |plan| plan.window = None),
+            fault!(Attention, |plan| plan.window = plan.window.map(|window| window + 1)),
+            fault!(Attention, |plan| plan.rope.stretch = 1.0),
+        ],
+    );
+}

@@ -1,0 +1,183 @@
+//! Whole tiny models, on every code path that this machine can run.
+
+mod llama_cpp;
+
+use super::*;
+use crate::catalog::Variant;
+use crate::gguf::{TensorType, Value};
+use crate::testing::tiny_model;
+
+const CONTEXT: usize = 640;
+
+fn prompt(length: usize, seed: usize) -> Vec<u32> {
+    (0..length)
+        .map(|index| (3 + (index * index * 31 + index * 7 + seed * 101) % 1000) as u32)
+        .collect()
+}
+
+fn engine(file: &Gguf, kernels: Kernels) -> Engine {
+    Engine::load(file, &Device::Cpu, kernels, CONTEXT).unwrap()
+}
+
+fn logits_after(engine: &mut Engine, ids: &[u32]) -> Vec<f32> {
+    engine.reset(&[]).unwrap();
+    engine.feed(ids).unwrap();
+    engine.logits().unwrap()
+}
+
+/// The root mean square difference. Logits of these models have a spread of 4.
+fn distance(ours: &[f32], theirs: &[f32]) -> f32 {
+    assert_eq!(ours.len(), theirs.len());
+    (ours.iter().zip(theirs).map(|(a, b)| (a - b).powi(2)).sum::<f32>() / ours.len() as f32).sqrt()
+}
+
+fn for_each_model(variant: Variant, check: impl Fn(&Gguf, Kernels, &str)) {
+    for architecture in arch::names() {
+        let (_path, file) = tiny_model(architecture, variant, |_| {});
+        for kernels in Kernels::available("cpu") {
+            check(&file, kernels, &format!("{architecture} with {kernels:?}"));
+        }
+    }
+}
+
+#[test]
+fn chunked_and_whole_prefill_agree() {
+    for_each_model(Variant::F16, |file, kernels, case| {
+        let (ids, mut engine) = (prompt(600, 0), engine(file, kernels));
+        let whole = logits_after(&mut engine, &ids[..500]);
+        let beyond_the_window = logits_after(&mut engine, &ids);
+        for chunk_tokens in [1, 37] {
+            engine.chunk_tokens = chunk_tokens;
+            assert!(
+                distance(&logits_after(&mut engine, &ids[..500]), &whole) < 0.005,
+                "{case}, by {chunk_tokens}"
+            );
+            engine.feed(&ids[500..]).unwrap();
+            assert!(
+                distance(&engine.logits().unwrap(), &beyond_the_window) < 0.005,
+                "{case}, by {chunk_tokens}"
+            );
+        }
+    });
+}
+
+#[test]
+fn no_state_outlives_a_reset() {
+    let reply = |engine: &mut Engine, ids: &[u32]| {
+        logits_after(engine, ids);
+        let next = |_| {
+            let id = engine.pick().unwrap();
+            engine.feed(&[id]).unwrap();
+            (id, engine.logits().unwrap())
+        };
+        (0..6).map(next).collect::<Vec<_>>()
+    };
+    for_each_model(Variant::Q4_0, |file, kernels, case| {
+        for a in [prompt(1, 1), prompt(19, 1)] {
+            let mut engine = engine(file, kernels);
+            let fresh = reply(&mut engine, &a);
+            assert!(reply(&mut engine, &prompt(40, 2)) != fresh, "{case}");
+            assert!(reply(&mut engine, &a) == fresh, "{case}");
+        }
+    });
+}
+
+#[test]
+fn the_favourite_is_picked_unless_it_is_masked() {
+    for_each_model(Variant::Q4_0, |file, kernels, case| {
+        let mut engine = engine(file, kernels);
+        let logits = logits_after(&mut engine, &[5, 6]);
+        let mut ranked: Vec<u32> = (0..logits.len() as u32).collect();
+        ranked.sort_by(|a, b| logits[*b as usize].total_cmp(&logits[*a as usize]));
+        for masked in 0..3 {
+            engine.reset(&ranked[..masked]).unwrap();
+            engine.feed(&[5, 6]).unwrap();
+            assert_eq!(engine.pick().unwrap(), ranked[masked], "{case}");
+        }
+    });
+}
+
+#[test]
+fn any_mix_of_candles_types_matches_its_own_dequantized_weights() {
+    let kinds: Vec<TensorType> = TensorType::loadable().collect();
+    for first in [0, 4, 8, 12] {
+        let mut next_kind = kinds.iter().cycle().skip(first);
+        let (_path, file) = tiny_model("llama", Variant::F16, |tensor| {
+            if tensor.dims.len() == 2 {
+                tensor.kind = *next_kind.next().unwrap();
+            }
+        });
+        let plain: Vec<_> = file
+            .tensors
+            .values()
+            .map(|tensor| crate::gguf::TensorInfo { kind: TensorType::F32, ..tensor.clone() })
+            .collect();
+        let mut plain_path = tempfile::NamedTempFile::new().unwrap();
+        let floats = |tensor: &crate::gguf::TensorInfo| {
+            weights::floats(
+                &file,
+                &blueprint::Weight { name: tensor.name.clone(), dims: tensor.dims.clone() },
+            )
+        };
+        crate::gguf::write(&mut plain_path, &file.metadata, &plain, |tensor| {
+            Ok(bytemuck::cast_slice(&floats(tensor)?).to_vec())
+        })
+        .unwrap();
+
+        let ids = prompt(21, 0);
+        let exact = logits_after(
+            &mut engine(&Gguf::open(plain_path.path()).unwrap(), Kernels::Portable),
+            &ids,
+        );
+        for kernels in Kernels::available("cpu") {
+            let distance = distance(&logits_after(&mut engine(&file, kernels), &ids), &exact);
+            assert!(distance < 0.15, "{kernels:?}: {distance}");
+        }
+    }
+}
+
+#[test]
+fn a_nan_weight_fails_instead_of_picking_token_zero() {
+    use std::os::unix::fs::FileExt;
+    let (path, file) = tiny_model("llama", Variant::Q4_0, |_| {});
+    path.as_file()
+        .write_all_at(
+            &half::f16::NAN.to_le_bytes(),
+            file.tensors["blk.0.attn_output.weight"].offset,
+        )
+        .unwrap();
+    for kernels in Kernels::available("cpu") {
+        let mut engine = engine(&file, kernels);
+        logits_after(&mut engine, &[5, 6]);
+        assert_eq!(engine.pick().unwrap_err().to_string(), NOT_FINITE, "{kernels:?}");
+    }
+}
+
+#[test]
+fn ids_and_lengths_out_of_range_are_errors() {
+    let (_path, file) = tiny_model("llama", Variant::Q4_0, |_| {});
+    let mut engine = engine(&file, Kernels::available("cpu")[0]);
+    assert!(engine.feed(&[1003]).unwrap_err().to_string().contains("token 1003"));
+    assert!(
+        engine.feed(&prompt(CONTEXT + 1, 0)).unwrap_err().to_string().contains("context of 640")
+    );
+}
+
+#[test]
+fn a_header_that_lies_is_refused_by_name() {
+    for (key, value, words) in [
+        ("general.architecture", "mamba".into(), "architecture \"mamba\""),
+        ("llama.block_count", Value::Int(4_000_000_000), "llama.block_count"),
+        ("llama.block_count", Value::Int(3), "no tensor blk.2."),
+        ("llama.block_count", Value::Int(1), "no use for tensor blk.1."),
+        ("llama.attention.head_count", Value::Int(0), "head_count"),
+        ("llama.attention.head_count_kv", Value::Int(0), "head_count"),
+        ("llama.embedding_length", Value::Int(128), "has the shape"),
+        ("llama.rope.scaling.type", "yarn".into(), "yarn rope scaling"),
+    ] {
+        let (_path, mut file) = tiny_model("llama", Variant::Q4_0, |_| {});
+        file.metadata.set(key, value);
+        let refusal = arch::check(&file).unwrap_err().to_string();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+}

@@ -1,0 +1,76 @@
+//! The list of tokens.
+
+use crate::gguf::{Metadata, Value};
+use anyhow::{Context, Result, ensure};
+
+const TEXTS_KEY: &str = "tokenizer.ggml.tokens";
+const KINDS_KEY: &str = "tokenizer.ggml.token_type";
+
+/// The numbers are the format's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TokenKind {
+    Normal = 1,
+    Unknown = 2,
+    Control = 3,
+    UserDefined = 4,
+    Unused = 5,
+    Byte = 6,
+}
+
+impl TokenKind {
+    fn from_value(value: &Value) -> Option<Self> {
+        let number = value.as_count()?;
+        let kinds = [Self::Unknown, Self::Control, Self::UserDefined, Self::Unused, Self::Byte];
+        Some(kinds.into_iter().find(|kind| *kind as usize == number).unwrap_or(Self::Normal))
+    }
+
+    /// Special tokens are stored as they are written, and matched whole.
+    pub fn is_special(self) -> bool {
+        matches!(self, Self::Unknown | Self::Control | Self::UserDefined)
+    }
+}
+
+#[derive(Default)]
+pub struct Vocabulary {
+    pub texts: Vec<String>,
+    pub kinds: Vec<TokenKind>,
+}
+
+impl Vocabulary {
+    pub fn read(metadata: &Metadata) -> Result<Self> {
+        let texts = metadata
+            .list(TEXTS_KEY, |value| value.as_text().map(str::to_owned))?
+            .context("the file holds no vocabulary; use a complete language model")?;
+        let kinds = metadata
+            .list(KINDS_KEY, TokenKind::from_value)?
+            .unwrap_or_else(|| vec![TokenKind::Normal; texts.len()]);
+        ensure!(
+            kinds.len() == texts.len(),
+            "{KINDS_KEY} does not match the vocabulary; convert the model again"
+        );
+        Ok(Self { texts, kinds })
+    }
+
+    pub fn store(self, metadata: &mut Metadata) {
+        metadata.set(TEXTS_KEY, Value::List(self.texts.into_iter().map(Value::Text).collect()));
+        metadata.set(
+            KINDS_KEY,
+            Value::List(self.kinds.into_iter().map(|kind| Value::Int(kind as i64)).collect()),
+        );
+    }
+
+    pub fn push(&mut self, text: impl Into<String>, kind: TokenKind) {
+        self.texts.push(text.into());
+        self.kinds.push(kind);
+    }
+
+    pub fn get(&self, id: u32) -> Option<(&str, TokenKind)> {
+        Some((self.texts.get(id as usize)?, self.kinds[id as usize]))
+    }
+
+    pub fn ids_where(&self, wanted: impl Fn(&str, TokenKind) -> bool) -> impl Iterator<Item = u32> {
+        (0..self.texts.len())
+            .filter(move |id| wanted(&self.texts[*id], self.kinds[*id]))
+            .map(|id| id as u32)
+    }
+}

@@ -1,0 +1,27 @@
+//! `bench` measures small language models on the device they will run on.
+
+mod backend;
+mod catalog;
+mod cli;
+mod device;
+mod engine;
+mod gguf;
+mod measure;
+mod plan;
+mod report;
+mod results;
+mod stats;
+mod support;
+#[cfg(test)]
+mod testing;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let exit = cli::Cli::parse().execute().unwrap_or_else(|error| {
+        support::terminal::note(format!("error: {error:#}"));
+        cli::Exit::BadInput
+    });
+    ExitCode::from(exit as u8)
+}

@@ -1,0 +1,112 @@
+//! Which cases take turns, and in what order.
+
+use super::Job;
+use crate::results::Order;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    pub warmup: usize,
+    pub runs: usize,
+    pub cooldown: Duration,
+    /// Indices of jobs. Those of one group take turns, and groups follow each other.
+    pub groups: Vec<Vec<usize>>,
+}
+
+/// The largest groups whose workers fit in `budget_bytes`: all jobs, those of one prompt, or each alone.
+pub fn turn_groups(jobs: &[Job], order: Order, budget_bytes: u64) -> Vec<Vec<usize>> {
+    let all: Vec<usize> = (0..jobs.len()).collect();
+    let fits =
+        |group: &[usize]| order == Order::Interleaved && memory_bytes(jobs, group) <= budget_bytes;
+    if fits(&all) {
+        return vec![all];
+    }
+    let mut groups: Vec<Vec<usize>> = Vec::new();
+    for index in all {
+        let rivals: Vec<usize> = (0..jobs.len())
+            .filter(|other| jobs[*other].record.prompt.name == jobs[index].record.prompt.name)
+            .collect();
+        if !fits(&rivals) {
+            groups.push(vec![index]);
+        } else if rivals[0] == index {
+            groups.push(rivals);
+        }
+    }
+    groups
+}
+
+/// What a group's workers hold at once.
+fn memory_bytes(jobs: &[Job], group: &[usize]) -> u64 {
+    group
+        .iter()
+        .filter(|index| worker_owner(jobs, group, **index) == **index)
+        .map(|index| jobs[*index].memory_bytes)
+        .sum()
+}
+
+/// The first job of the group that has the same worker as job `index`.
+pub fn worker_owner(jobs: &[Job], group: &[usize], index: usize) -> usize {
+    group
+        .iter()
+        .copied()
+        .find(|other| jobs[*other].shares_worker_with(&jobs[index]))
+        .unwrap_or(index)
+}
+
+/// Each odd round mirrors the one before, which cancels steady drift; each even one starts elsewhere.
+pub fn round_order(group: &[usize], round: usize) -> Vec<usize> {
+    let mut order = group.to_vec();
+    order.rotate_left(round / 2 % group.len().max(1));
+    if round % 2 == 1 {
+        order.reverse();
+    }
+    order
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::Setup;
+    use crate::measure::Launch;
+    use crate::results::{Case, Prompt};
+
+    #[test]
+    fn every_case_has_the_same_mean_place_and_each_place_equally_often() {
+        for size in 1..6 {
+            let group: Vec<usize> = (0..size).collect();
+            let place = |case: usize, round| {
+                round_order(&group, round).iter().position(|other| *other == case).unwrap()
+            };
+            for case in 0..size {
+                assert!(
+                    (0..10)
+                        .step_by(2)
+                        .all(|round| place(case, round) + place(case, round + 1) == size - 1)
+                );
+                assert!((0..size).all(|wanted| {
+                    (0..2 * size).filter(|round| place(case, *round) == wanted).count() == 2
+                }));
+            }
+        }
+    }
+
+    #[test]
+    fn groups_shrink_until_they_fit() {
+        let job = |(device, prompt, context): (&str, &str, usize)| Job {
+            launch: Launch::command("x", Duration::MAX).unwrap(),
+            setup: Setup { device: device.into(), context, ..Setup::default() },
+            record: Case {
+                prompt: Prompt { name: prompt.into(), ..Prompt::default() },
+                ..Case::default()
+            },
+            tokenizer: None,
+            memory_bytes: 10,
+        };
+        let jobs =
+            [("cpu", "a", 1), ("cpu", "b", 2), ("metal", "a", 1), ("metal", "b", 2)].map(job);
+        assert_eq!(turn_groups(&jobs, Order::Interleaved, 40), [[0, 1, 2, 3]]);
+        assert_eq!(turn_groups(&jobs, Order::Interleaved, 39), [[0, 2], [1, 3]]);
+        assert_eq!(turn_groups(&jobs, Order::Interleaved, 19), [[0], [1], [2], [3]]);
+        assert_eq!(turn_groups(&jobs, Order::Sequential, 99), [[0], [1], [2], [3]]);
+    }
+}

@@ -1,0 +1,234 @@
+//! The worker's side of the protocol.
+
+use super::protocol::{
+    self, Failure, Hello, Loaded, Request, RunRequest, ScoreRequest, Scored, Sensed,
+};
+use super::timed::{Clock, generate, milliseconds};
+use crate::backend::{self, Backend, Description, Setup};
+use crate::device::{self, Memory};
+use crate::results::{Device, OperationTime, Profile};
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, to_value};
+use std::io::{BufRead, Write};
+use std::os::fd::AsFd;
+use std::sync::{OnceLock, mpsc};
+use std::time::{Duration, Instant};
+
+const CAPABILITIES: [&str; 4] = ["step", "score", "sense", "profile"];
+/// How long requests that are already in may still take, once stdin has closed.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+const MAX_COUNT: usize = 1 << 22;
+
+/// Answers requests from stdin until it closes.
+pub fn serve() -> Result<()> {
+    let mut replies = std::fs::File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
+    // SAFETY: both descriptors are open. From here on, whatever a library prints goes to stderr.
+    unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) };
+
+    let (sender, lines) = mpsc::channel();
+    // On its own thread, so that a worker in mid-run still notices that the harness is gone.
+    std::thread::spawn(move || {
+        for line in std::io::stdin().lock().split(b'\n').map_while(Result::ok) {
+            sender.send(line).ok();
+        }
+        drop(sender);
+        std::thread::sleep(LAST_WORDS);
+        // SAFETY: ends the process without the exit handlers, which a busy engine could block.
+        unsafe { libc::_exit(0) }
+    });
+
+    let mut server = Server::new(Instant::now(), backend::load);
+    for line in lines.iter().filter(|line| !line.trim_ascii().is_empty()) {
+        replies.write_all(format!("{}\n", server.answer(&line)).as_bytes())?;
+    }
+    Ok(())
+}
+
+struct Server<C, L> {
+    clock: C,
+    load: Option<L>,
+    backend: Option<Box<dyn Backend>>,
+    /// The last token picked, which has not been fed yet.
+    pending_id: Option<u32>,
+    device: OnceLock<Device>,
+}
+
+impl<C: Clock, L: FnOnce(&Setup) -> Result<(Box<dyn Backend>, Description)>> Server<C, L> {
+    fn new(clock: C, load: L) -> Self {
+        Self { clock, load: Some(load), backend: None, pending_id: None, device: OnceLock::new() }
+    }
+
+    fn answer(&mut self, line: &[u8]) -> Value {
+        let request = serde_json::from_slice(line).context("the request is not understood");
+        let reply = request.and_then(|request| self.dispatch(request));
+        reply.unwrap_or_else(|error| serde_json::json!(Failure { error: format!("{error:#}") }))
+    }
+
+    fn dispatch(&mut self, request: Request) -> Result<Value> {
+        Ok(match request {
+            Request::Hello { .. } => to_value(Hello {
+                protocol: protocol::VERSION,
+                capabilities: CAPABILITIES.map(str::to_owned).into(),
+                tool: Some(super::this_tool()),
+            }),
+            Request::Load(setup) => to_value(self.load(&setup)?),
+            Request::Run(RunRequest { ids, count, mask }) => {
+                self.backend()?.reset(&mask)?;
+                to_value(self.generate(&ids, count)?)
+            }
+            Request::Step { count } => to_value(self.step(count)?),
+            Request::Score(request) => to_value(self.score(&request)?),
+            Request::Sense { reset_peak } => to_value(self.sense(reset_peak)),
+            Request::Profile(request) => to_value(self.profile(&request)?),
+        }?)
+    }
+
+    fn backend(&mut self) -> Result<&mut Box<dyn Backend>> {
+        self.backend.as_mut().context("no model is loaded; send `load` first")
+    }
+
+    fn load(&mut self, setup: &Setup) -> Result<Loaded> {
+        ensure!(setup.context <= MAX_COUNT, "the context is over the limit of {MAX_COUNT}");
+        let load = self.load.take().context("a worker loads only once; start another")?;
+        let start = self.clock.now();
+        let (backend, description) = load(setup)?;
+        self.backend = Some(backend);
+        Ok(Loaded { load_ms: Some(milliseconds(self.clock.now() - start)), description })
+    }
+
+    fn generate(&mut self, ids: &[u32], count: usize) -> Result<protocol::Generated> {
+        ensure!(
+            !ids.is_empty() && (1..=MAX_COUNT).contains(&count),
+            "at least one id and a count from 1 to {MAX_COUNT} are needed"
+        );
+        self.pending_id = None;
+        let backend = self.backend.as_mut().context("no model is loaded; send `load` first")?;
+        let generated = generate(backend.as_mut(), &self.clock, ids, count)?;
+        self.pending_id = generated.ids.last().copied();
+        Ok(generated)
+    }
+
+    fn step(&mut self, count: usize) -> Result<protocol::Generated> {
+        let id = self.pending_id.context("there is no run to continue; send `run` first")?;
+        self.generate(&[id], count)
+    }
+
+    fn score(&mut self, request: &ScoreRequest) -> Result<Scored> {
+        ensure!(
+            (1..=request.ids.len()).contains(&request.rows),
+            "`rows` must be from 1 to the number of ids"
+        );
+        self.pending_id = None;
+        let backend = self.backend()?;
+        if !request.append {
+            backend.reset(&[])?;
+        }
+        let (prefix, rest) = request.ids.split_at(request.ids.len() - request.rows + 1);
+        let row = |ids: &[u32]| {
+            backend.feed(ids)?;
+            Ok(Scored::encode_row(&backend.logits()?))
+        };
+        Ok(Scored {
+            logits: [prefix].into_iter().chain(rest.chunks(1)).map(row).collect::<Result<_>>()?,
+        })
+    }
+
+    fn sense(&self, reset_peak: bool) -> Sensed {
+        let pid = std::process::id();
+        let device = self.device.get_or_init(device::describe).clone();
+        let gpu_memory_bytes = self.backend.as_ref().and_then(|backend| backend.gpu_memory_bytes());
+        let memory = Memory { gpu_memory_bytes, ..device::peak_memory(pid) };
+        if reset_peak {
+            device::reset_peak_memory(pid);
+        }
+        Sensed { device: Some(device), memory }
+    }
+
+    fn profile(&mut self, request: &RunRequest) -> Result<Profile> {
+        self.backend()?.reset(&request.mask)?;
+        let prefill = self.profiled(|server| server.generate(&request.ids, 1))?;
+        let steps = request.count.saturating_sub(1);
+        let decode =
+            if steps > 0 { self.profiled(|server| server.step(steps))? } else { Vec::new() };
+        Ok(Profile { prefill, decode })
+    }
+
+    fn profiled<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Vec<OperationTime>> {
+        self.backend()?.start_profile()?;
+        let outcome = work(self);
+        let steps =
+            self.backend()?.finish_profile().into_iter().map(|(step, spent)| OperationTime {
+                name: step.name().to_owned(),
+                ms: milliseconds(spent.time),
+                bytes: (spent.bytes > 0).then_some(spent.bytes),
+            });
+        outcome.map(|_| steps.collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::measure::timed::tests::{FakeClock, FakeGpu};
+    use serde_json::json;
+
+    fn answers<const N: usize>(requests: [Value; N]) -> [Value; N] {
+        let clock = FakeClock::default();
+        let mut server = Server::new(clock.clone(), |_: &Setup| {
+            clock.pass_ms(3000);
+            Ok((Box::new(FakeGpu::on(clock.clone())) as Box<dyn Backend>, Description::default()))
+        });
+        requests.map(|request| server.answer(request.to_string().as_bytes()))
+    }
+
+    fn load() -> Value {
+        json!({"op": "load", "model": "m", "engine": "e", "device": "d", "context": 9, "from_the_future": 1})
+    }
+
+    #[test]
+    fn loading_and_resetting_stay_out_of_the_first_token() {
+        let [loaded, run, step] = answers([
+            load(),
+            json!({"op": "run", "ids": [5], "count": 2, "mask": [2]}),
+            json!({"op": "step", "count": 2}),
+        ]);
+        assert_eq!((&loaded["load_ms"], &run["token_ms"]), (&json!(3000.0), &json!([50.0, 60.0])));
+        assert_eq!((&step["ids"], &step["token_ms"]), (&json!([103, 104]), &json!([10.0, 20.0])));
+    }
+
+    #[test]
+    fn a_model_that_prefers_eos_still_yields_every_token() {
+        let [_, run] =
+            answers([load(), json!({"op": "run", "ids": [5], "count": 128, "mask": [2]})]);
+        let ids = run["ids"].as_array().unwrap();
+        assert!(ids.len() == 128 && !ids.contains(&json!(2)));
+    }
+
+    #[test]
+    fn scores_come_after_each_of_the_last_ids() {
+        let [_, first, more] = answers([
+            load(),
+            json!({"op": "score", "ids": [5, 6, 7], "rows": 2}),
+            json!({"op": "score", "ids": [8], "rows": 1, "append": true}),
+        ]);
+        let rows = [&first["logits"][0], &first["logits"][1], &more["logits"][0]]
+            .map(|row| Scored::decode_row(row.as_str().unwrap()).unwrap());
+        assert_eq!(rows, [[2.0, -0.5], [3.0, -0.5], [4.0, -0.5]]);
+    }
+
+    #[test]
+    fn a_bad_request_is_an_error_and_the_worker_goes_on() {
+        let [early, unknown, loaded, step, empty] = answers([
+            json!({"op": "run", "ids": [1], "count": 1}),
+            json!({"op": "dance"}),
+            load(),
+            json!({"op": "step", "count": 1}),
+            json!({"op": "run", "ids": [], "count": 1}),
+        ]);
+        assert!([early, unknown, step, empty].iter().all(|reply| reply["error"].is_string()));
+        assert!(loaded["error"].is_null());
+    }
+}

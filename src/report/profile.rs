@@ -1,0 +1,48 @@
+//! The share of each operation in prefill and in decode.
+
+use super::Table;
+use crate::results::{OperationTime, Profile};
+use crate::support::units::figure;
+
+pub fn table(profile: &Profile) -> Table {
+    let mut table = Table::new([
+        "operation",
+        ">prefill share",
+        ">ms",
+        ">GB/s",
+        ">decode share",
+        ">ms",
+        ">GB/s",
+    ]);
+    let total = |phase: &[OperationTime]| OperationTime {
+        name: "total".to_owned(),
+        ms: phase.iter().map(|operation| operation.ms).sum(),
+        bytes: Some(phase.iter().filter_map(|operation| operation.bytes).sum()),
+    };
+    let cells = |phase: &[OperationTime], name: &str| {
+        let total = total(phase);
+        match phase
+            .iter()
+            .chain([&total])
+            .find(|operation| operation.name == name && operation.ms > 0.0)
+        {
+            Some(operation) => [
+                format!("{:.1}%", 100.0 * operation.ms / total.ms),
+                figure(operation.ms),
+                operation
+                    .bytes
+                    .map_or(String::new(), |bytes| figure(bytes as f64 / operation.ms / 1e6)),
+            ],
+            None => Default::default(),
+        }
+    };
+    for name in profile.prefill.iter().map(|operation| operation.name.as_str()).chain(["total"]) {
+        table.row(
+            [name.to_owned()]
+                .into_iter()
+                .chain(cells(&profile.prefill, name))
+                .chain(cells(&profile.decode, name)),
+        );
+    }
+    table.without_empty_columns()
+}

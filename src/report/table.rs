@@ -1,0 +1,52 @@
+//! A table whose cells stay text, whatever they hold.
+
+use crate::support::text::one_line;
+use comfy_table::{CellAlignment, presets};
+
+pub struct Table {
+    /// A heading that starts with `>` marks a column of numbers, set flush right.
+    headings: Vec<String>,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new<S: ToString>(headings: impl IntoIterator<Item = S>) -> Self {
+        Self {
+            headings: headings.into_iter().map(|heading| heading.to_string()).collect(),
+            rows: Vec::new(),
+        }
+    }
+
+    pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
+        self.rows.push(cells.into_iter().collect());
+    }
+
+    /// Drops the columns in which no row has anything to say.
+    pub fn without_empty_columns(mut self) -> Self {
+        for column in (0..self.headings.len()).rev() {
+            if self.rows.iter().all(|row| row[column].is_empty()) {
+                self.headings.remove(column);
+                self.rows.iter_mut().for_each(|row| drop(row.remove(column)));
+            }
+        }
+        self
+    }
+
+    fn titles(&self) -> impl Iterator<Item = &str> {
+        self.headings.iter().map(|heading| heading.trim_start_matches('>'))
+    }
+
+    /// Plain aligned text, which survives being pasted into a review.
+    pub fn text(&self) -> String {
+        let mut table = comfy_table::Table::new();
+        table.load_preset(presets::NOTHING).set_header(self.titles().map(one_line));
+        table.add_rows(self.rows.iter().map(|row| row.iter().map(|cell| one_line(cell))));
+        for (column, heading) in table.column_iter_mut().zip(&self.headings) {
+            column.set_padding((0, 2));
+            if heading.starts_with('>') {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        table.trim_fmt() + "\n"
+    }
+}

@@ -1,0 +1,251 @@
+//! One model, backend, prompt and set of settings, with all that was measured of it.
+
+use crate::stats::{Summary, Tails};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ok,
+    Failed,
+    /// `bench` was stopped, or is still running. The runs so far are kept.
+    #[default]
+    Incomplete,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Case {
+    pub status: Status,
+    /// Why the status is not `ok`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    pub model: Model,
+    pub backend: Backend,
+    pub prompt: Prompt,
+    /// Cases of one file with the same number took turns, run by run.
+    pub turn_group: Option<usize>,
+    pub load_ms: Option<f64>,
+    /// Peak resident memory of the process that did the work, mapped weights included.
+    pub peak_memory_bytes: Option<u64>,
+    /// macOS only: the peak physical footprint, which leaves mapped files out.
+    pub peak_footprint_bytes: Option<u64>,
+    /// Allocated on the GPU. Never added to the other two.
+    pub gpu_memory_bytes: Option<u64>,
+    pub ttft_ms: Option<Summary>,
+    pub prefill_tps: Option<Summary>,
+    pub decode_tps: Option<Summary>,
+    /// Times between neighbouring tokens, over all runs.
+    pub token_gap_ms: Option<Tails>,
+    /// Every measured run, in order.
+    #[serde(default)]
+    pub runs: Vec<Run>,
+    /// What the first measured run generated.
+    pub output: Option<Output>,
+    /// From a separate, untimed run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Weights {
+    /// Downloaded as they are.
+    Published,
+    /// Converted here from a published checkpoint.
+    Converted,
+    /// The user's own.
+    #[default]
+    File,
+    /// Random, in a real model's shapes and types.
+    Synthetic,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Model {
+    pub name: String,
+    pub weights: Weights,
+    pub sha256: Option<String>,
+    pub bytes: Option<u64>,
+    pub bits_per_weight: Option<f64>,
+    pub parameters: Option<u64>,
+    pub tensors: Option<usize>,
+    pub architecture: Option<String>,
+    /// `hf:owner/repo/file@revision`
+    pub origin: Option<String>,
+}
+
+impl Model {
+    /// The name for any view, which must never hide that weights are synthetic.
+    pub fn label(&self) -> String {
+        match self.weights {
+            Weights::Synthetic => format!("{} (synthetic)", self.name),
+            _ => self.name.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Backend {
+    /// As `--backend` takes it.
+    pub name: String,
+    pub engine: String,
+    /// The kind of device, such as `cpu` or `metal`.
+    pub device: String,
+    /// Null where the backend has no such setting.
+    pub threads: Option<usize>,
+    /// Positions allocated for the cache.
+    pub context: Option<usize>,
+    #[serde(flatten)]
+    pub runtime: Runtime,
+}
+
+/// What really ran, as the worker reported it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Runtime {
+    pub engine_version: Option<String>,
+    pub device_name: Option<String>,
+    /// The code path: `portable`, or an instruction set.
+    pub kernels: Option<String>,
+    pub activation_type: Option<String>,
+    pub kv_type: Option<String>,
+    /// The share of the model that a GPU holds, from 0 to 1.
+    pub offloaded_share: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Prompt {
+    pub name: String,
+    pub tokens: usize,
+    pub output_tokens: usize,
+    /// Whether the chat template was applied.
+    pub templated: Option<bool>,
+    #[serde(default)]
+    pub ids: Vec<u32>,
+    /// The end-of-generation ids that could not be picked.
+    #[serde(default)]
+    pub masked_ids: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Run {
+    pub ttft_ms: Option<f64>,
+    pub prefill_tps: Option<f64>,
+    /// Null for a single token.
+    pub decode_tps: Option<f64>,
+    /// When each token reached the host, from just before the prompt went in.
+    #[serde(default)]
+    pub token_ms: Vec<f64>,
+    /// When the run began, from the start of measuring.
+    pub started_s: Option<f64>,
+}
+
+impl Run {
+    /// The one place where times become metrics. N tokens span N - 1 gaps.
+    pub fn from_times(prompt_tokens: usize, token_ms: Vec<f64>) -> Self {
+        let per_second =
+            |count: usize, span_ms: f64| (span_ms > 0.0).then(|| 1e3 * count as f64 / span_ms);
+        let ttft_ms = token_ms.first().copied();
+        let decode_ms = ttft_ms.zip(token_ms.last()).map(|(first, last)| last - first);
+        Self {
+            ttft_ms,
+            prefill_tps: ttft_ms.and_then(|span_ms| per_second(prompt_tokens, span_ms)),
+            decode_tps: decode_ms.and_then(|span_ms| per_second(token_ms.len() - 1, span_ms)),
+            token_ms,
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Output {
+    #[serde(default)]
+    pub ids: Vec<u32>,
+    pub text: String,
+    /// Of the text, as UTF-8.
+    pub sha256: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Profile {
+    pub prefill: Vec<OperationTime>,
+    pub decode: Vec<OperationTime>,
+}
+
+/// One kind of operation, summed over layers and tokens.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct OperationTime {
+    pub name: String,
+    pub ms: f64,
+    /// Weights and cache read.
+    pub bytes: Option<u64>,
+}
+
+impl Case {
+    pub fn samples(&self, metric: impl Fn(&Run) -> Option<f64>) -> Vec<f64> {
+        self.runs.iter().filter_map(metric).collect()
+    }
+
+    /// Brings the statistics up to date with the runs. A failed case has none.
+    pub fn summarize(&mut self) {
+        let runs = if self.status == Status::Failed { &[] } else { &self.runs[..] };
+        let summary = |metric: fn(&Run) -> Option<f64>| {
+            Summary::of(&runs.iter().filter_map(metric).collect::<Vec<_>>())
+        };
+        self.ttft_ms = summary(|run| run.ttft_ms);
+        self.prefill_tps = summary(|run| run.prefill_tps);
+        self.decode_tps = summary(|run| run.decode_tps);
+        self.token_gap_ms = Tails::of_ms(
+            runs.iter().flat_map(|run| run.token_ms.windows(2)).map(|pair| pair[1] - pair[0]),
+        );
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Names the case in a sentence.
+    pub fn label(&self) -> String {
+        let threads = self.backend.threads.map_or(String::new(), |threads| format!(" ×{threads}"));
+        format!("{} on {}{threads}, {}", self.model.label(), self.backend.name, self.prompt.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn evenly(first_ms: f64, gap_ms: f64, tokens: u32) -> Run {
+        Run::from_times(50, (0..tokens).map(|token| first_ms + gap_ms * f64::from(token)).collect())
+    }
+
+    #[test]
+    fn five_tokens_span_four_gaps() {
+        let run = evenly(100.0, 10.0, 5);
+        assert_eq!(
+            (run.ttft_ms, run.prefill_tps, run.decode_tps),
+            (Some(100.0), Some(500.0), Some(100.0))
+        );
+    }
+
+    #[test]
+    fn the_rate_counts_tokens_and_not_characters() {
+        assert_eq!(evenly(100.0, 100.0, 11).decode_tps, Some(10.0));
+    }
+
+    #[test]
+    fn the_rate_leaves_out_the_wait_for_the_first_token() {
+        assert_eq!(evenly(2000.0, 10.0, 101).decode_tps, Some(100.0));
+    }
+
+    #[test]
+    fn what_cannot_be_computed_is_null() {
+        assert_eq!(evenly(100.0, 10.0, 1).decode_tps, None);
+        assert_eq!(evenly(100.0, 10.0, 0).ttft_ms, None);
+    }
+}

@@ -1,0 +1,78 @@
+//! The result file. Fields may be added; none is ever removed or given a new meaning.
+
+mod case;
+mod store;
+
+pub use case::*;
+pub use store::{Destination, to_json};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub const SCHEMA_VERSION: u32 = 1;
+
+/// What one invocation of `bench` measured. What was not measured is null, never 0.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ResultFile {
+    pub schema_version: u32,
+    pub tool: Tool,
+    /// UTC, as in RFC 3339.
+    pub started_at: Option<String>,
+    pub device: Device,
+    pub protocol: Protocol,
+    /// About the whole invocation. Each case has its own, too.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    /// In the order asked for.
+    pub results: Vec<Case>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Tool {
+    pub version: String,
+    pub revision: Option<String>,
+    pub binary_sha256: Option<String>,
+    #[serde(default)]
+    pub debug_build: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Device {
+    pub cpu: Option<String>,
+    /// The vector instruction sets that matter to inference.
+    pub cpu_features: Vec<String>,
+    /// Logical cores.
+    pub cores: Option<usize>,
+    /// Physical performance cores that affinity and the cgroup quota allow: the default thread count.
+    pub usable_cores: Option<usize>,
+    pub memory_bytes: Option<u64>,
+    pub os: Option<String>,
+    pub arch: Option<String>,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    /// Cases take turns, run by run
+    #[default]
+    Interleaved,
+    /// Each case finishes before the next starts
+    Sequential,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Protocol {
+    /// Discarded runs of each case.
+    pub warmup: usize,
+    /// Measured runs of each case.
+    pub runs: usize,
+    /// The order that was used, which is sequential where cases did not fit in memory together.
+    #[serde(default)]
+    pub order: Order,
+    /// The pause between runs.
+    #[serde(default)]
+    pub cooldown_ms: f64,
+}

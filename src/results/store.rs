@@ -1,0 +1,108 @@
+//! Result files on disk.
+
+use super::ResultFile;
+use crate::support::files;
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+const DEFAULT_FOLDER: &str = "results";
+
+/// Indented JSON, with each list of numbers on one line.
+pub fn to_json(document: &impl Serialize) -> Result<String> {
+    let indented = serde_json::to_string_pretty(document)?;
+    let mut json = String::with_capacity(indented.len());
+    let mut after_number = false;
+    for line in indented.lines() {
+        let item = line.trim_start();
+        let is_number = item.starts_with(|c: char| c == '-' || c.is_ascii_digit());
+        if is_number || (after_number && item.starts_with(']')) {
+            json.push_str(item);
+        } else {
+            json.push_str(if json.is_empty() { "" } else { "\n" });
+            json.push_str(line);
+        }
+        after_number = is_number;
+    }
+    Ok(json + "\n")
+}
+
+/// Where results go. Nothing there changes before the first save.
+pub enum Destination {
+    File(PathBuf),
+    /// A file in the default folder, under a name that is not taken.
+    New,
+    Nowhere,
+}
+
+impl Destination {
+    /// Finds out now, and not after an hour of measuring, whether saving will work.
+    pub fn check(out: Option<&Path>, inputs: &[&Path]) -> Result<Self> {
+        let Some(out) = out else {
+            let folder = Path::new(DEFAULT_FOLDER);
+            let probe = if folder.exists() { folder.join("probe") } else { folder.to_owned() };
+            files::temporary_beside(&probe)
+                .context("cannot write to the folder `results`; choose another place with --out")?;
+            return Ok(Self::New);
+        };
+        if out == Path::new("/dev/null") {
+            return Ok(Self::Nowhere);
+        }
+        files::check_output(out, inputs).map(Self::File)
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::File(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    pub fn save(&mut self, results: &ResultFile) -> Result<()> {
+        let json = to_json(results)?;
+        match self {
+            Self::File(path) => {
+                files::write_atomically(path, |out| Ok(out.write_all(json.as_bytes())?))
+                    .with_context(|| format!("cannot save {}", path.display()))?
+            }
+            Self::New => {
+                *self = Self::File(
+                    save_new(&json, results).context("cannot save in the folder `results`")?,
+                )
+            }
+            Self::Nowhere => {}
+        }
+        Ok(())
+    }
+}
+
+fn save_new(json: &str, results: &ResultFile) -> Result<PathBuf> {
+    std::fs::create_dir_all(DEFAULT_FOLDER)?;
+    let stem = Path::new(DEFAULT_FOLDER)
+        .join(results.started_at.as_deref().unwrap_or("run").replace(':', ""));
+    let mut temporary = files::temporary_beside(&stem)?;
+    files::fill_and_sync(temporary.as_file(), |out| Ok(out.write_all(json.as_bytes())?))?;
+    let mut path = stem.with_added_extension("json");
+    for number in 2.. {
+        let Err(refusal) = temporary.persist_noclobber(&path) else { break };
+        ensure!(refusal.error.kind() == ErrorKind::AlreadyExists, refusal.error);
+        (temporary, path) = (refusal.file, format!("{}-{number}.json", stem.display()).into());
+    }
+    Ok(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{Value, json};
+
+    #[test]
+    fn lists_of_numbers_take_one_line_and_stay_the_same_json() {
+        let document =
+            json!({"a": [1, -2.5], "b": {"c": "1\n2", "d": [[3], [], "x", 4, {"e": 5}]}});
+        let text = to_json(&document).unwrap();
+        assert!(text.contains("\"a\": [1,-2.5],\n"));
+        assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), document);
+    }
+}

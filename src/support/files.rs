@@ -1,0 +1,97 @@
+//! Writing files so that a reader sees the old one or the new one, never half of one.
+
+use anyhow::{Context, Result, ensure};
+use std::{
+    fs::{self, File, Permissions},
+    io::{BufWriter, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+use tempfile::NamedTempFile;
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}
+
+/// A new hidden file in `path`'s folder, deleted when dropped.
+pub fn temporary_beside(path: &Path) -> std::io::Result<NamedTempFile> {
+    let permissions =
+        fs::metadata(path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
+    tempfile::Builder::new().prefix(".bench-").permissions(permissions).tempfile_in(folder_of(path))
+}
+
+/// The real place of an output file, once it is sure that writing there works and destroys no input.
+pub fn check_output(out: &Path, inputs: &[&Path]) -> Result<PathBuf> {
+    let name = out.display();
+    let is_link = out.is_symlink();
+    let path = if is_link { out.canonicalize().unwrap_or(out.to_owned()) } else { out.to_owned() };
+    let existing = path.metadata().ok();
+    let is_file = existing
+        .as_ref()
+        .map_or(!is_link && !name.to_string().ends_with('/'), |status| status.is_file());
+    ensure!(
+        is_file && path.file_name().is_some(),
+        "cannot write {name}: it is a folder or a device; give --out a file's name"
+    );
+    let cannot_write = || {
+        format!(
+            "cannot write {name}; give --out a file in a folder that exists and that you can write to"
+        )
+    };
+    if existing.is_some() {
+        let real = path.canonicalize()?;
+        ensure!(
+            inputs.iter().all(|input| input.canonicalize().ok().as_ref() != Some(&real)),
+            "{name} is also an input, and would be lost; give --out another name"
+        );
+        File::options().write(true).open(&path).with_context(cannot_write)?;
+    }
+    temporary_beside(&path)
+        .map_err(|error| anyhow::anyhow!("{}", error.kind()))
+        .with_context(cannot_write)?;
+    Ok(path)
+}
+
+pub fn write_atomically(
+    path: &Path,
+    fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
+) -> Result<()> {
+    let temporary = temporary_beside(path)?;
+    fill_and_sync(temporary.as_file(), fill)?;
+    temporary.persist(path).map_err(|failure| failure.error)?;
+    Ok(())
+}
+
+/// Syncing also keeps the disk's write-back out of the next timed run.
+pub fn fill_and_sync(
+    file: &File,
+    fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
+) -> Result<()> {
+    let mut writer = BufWriter::with_capacity(1 << 20, file);
+    fill(&mut writer)?;
+    writer.flush()?;
+    Ok(file.sync_all()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_write_leaves_the_old_file_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("r.json");
+        fs::write(&path, "old").unwrap();
+        let outcome = write_atomically(&path, |out| {
+            out.write_all(b"new")?;
+            anyhow::bail!("disk full")
+        });
+        assert!(outcome.is_err());
+        assert_eq!(fs::read_to_string(&path).unwrap(), "old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

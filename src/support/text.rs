@@ -1,0 +1,120 @@
+//! Text that comes from people or goes to them.
+
+use super::units;
+use anyhow::{Context, Result, bail, ensure};
+use encoding_rs::{Encoding, UTF_8};
+use std::{fs::File, io::Read, path::Path};
+
+/// Reads UTF-8, or UTF-16 with a byte order mark, and makes its line ends LF.
+pub fn read(path: &Path, limit_bytes: u64) -> Result<String> {
+    let name = path.display();
+    let too_large =
+        || format!("{name} is over the limit of {}; use a smaller file", units::bytes(limit_bytes));
+    let file = File::open(path).with_context(|| format!("cannot open {name}; check the path"))?;
+    ensure!(file.metadata()?.len() <= limit_bytes, too_large());
+    let mut bytes = Vec::new();
+    // A pipe has no length, so the limit also applies while reading.
+    file.take(limit_bytes + 1)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {name}; give the path of a text file"))?;
+    ensure!(bytes.len() as u64 <= limit_bytes, too_large());
+    let (encoding, mark_bytes) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
+    match encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_bytes..]) {
+        Some(text) if !text.contains('\0') => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
+        _ => bail!("{name} is not UTF-8 or UTF-16 text; save it as UTF-8"),
+    }
+}
+
+/// Escapes what could drive a terminal or reorder its text. Line feeds stay.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || (character.is_control() && character != '\n') {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
+/// Like [`printable`], for a table cell or a name.
+pub fn one_line(text: &str) -> String {
+    printable(text).replace('\n', "\\n")
+}
+
+/// The start of a text that may be of any length, for a message.
+pub fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(200) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// The candidate that `typed` most likely meant, if any is close.
+pub fn nearest<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = S>) -> Option<S> {
+    let typed = excerpt(typed).to_lowercase();
+    let likeness = |candidate: &str| {
+        let completes = if candidate.starts_with(&typed) { 0.7 } else { 0.0 };
+        strsim::normalized_damerau_levenshtein(&typed, candidate).max(completes)
+    };
+    candidates
+        .into_iter()
+        .map(|candidate| (likeness(candidate.as_ref()), candidate))
+        .filter(|(score, _)| *score >= 0.5)
+        .reduce(|best, next| if next.0 > best.0 { next } else { best })
+        .map(|(_, candidate)| candidate)
+}
+
+/// Cuts each absolute path down to its file name, because results are made to be shared.
+pub fn without_paths(text: &str) -> String {
+    let home = dirs::home_dir().map(|home| format!("{}/", home.display()));
+    // A home folder may hold spaces, which would otherwise end the path early.
+    let text = home
+        .filter(|home| home.len() > 2)
+        .map_or(text.to_owned(), |home| text.replace(&home, "/~/"));
+    text.split_inclusive(|c: char| c.is_whitespace() || "\"'`(=[,".contains(c))
+        .map(|word| match word.strip_prefix('/') {
+            Some(rest) if rest.contains('/') => rest.rsplit('/').next().unwrap_or(rest),
+            _ => word,
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read_bytes(bytes: &[u8]) -> Result<String> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, bytes)?;
+        read(file.path(), 64)
+    }
+
+    #[test]
+    fn editors_encodings_give_the_same_text() {
+        let utf16: Vec<u8> = "\u{feff}é\r\nb ".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in ["é\nb ".as_bytes(), "\u{feff}é\r\nb ".as_bytes(), "é\rb ".as_bytes(), &utf16]
+        {
+            assert_eq!(read_bytes(bytes).unwrap(), "é\nb ");
+        }
+    }
+
+    #[test]
+    fn other_bytes_are_refused() {
+        assert!(read_bytes(b"caf\xe9").unwrap_err().to_string().contains("save it as UTF-8"));
+        assert!(read_bytes(&[b'a'; 65]).unwrap_err().to_string().contains("limit"));
+    }
+
+    #[test]
+    fn escape_codes_are_shown_and_not_obeyed() {
+        assert_eq!(one_line("a\x1b[2J\nb"), "a\\u{1b}[2J\\nb");
+    }
+
+    #[test]
+    fn paths_lose_their_folders() {
+        let text = "File \"/home/ada/env/x.py\", 3 tokens/s at /srv/models/m.gguf: no";
+        assert_eq!(without_paths(text), "File \"x.py\", 3 tokens/s at m.gguf: no");
+    }
+}

@@ -1,0 +1,139 @@
+//! Each mistake gets its cause and its remedy, and costs no earlier result.
+
+use crate::sandbox::*;
+
+#[track_caller]
+fn refused(sandbox: &Sandbox, arguments: &str, words: [&str; 2]) {
+    sandbox.write("r.json", "earlier");
+    let outcome = sandbox
+        .bench(&format!("run {arguments} --out r.json"))
+        .exits(2)
+        .says(words[0])
+        .says(words[1]);
+    assert_eq!((outcome.stdout.as_str(), sandbox.read("r.json").as_str()), ("", "earlier"));
+}
+
+fn replaced(bytes: &[u8], after: &[u8], skip: usize, with: &[u8]) -> Vec<u8> {
+    let at =
+        bytes.windows(after.len()).position(|window| window == after).unwrap() + after.len() + skip;
+    [&bytes[..at], with, &bytes[at + with.len()..]].concat()
+}
+
+#[test]
+fn options_that_cannot_work() {
+    let sandbox = Sandbox::new();
+    sandbox.write("empty.txt", "");
+    sandbox.write("bad.toml", "[family.x]\nlicense = 1");
+    for (arguments, words) in [
+        ("-m lfm2.5-4bt", ["unknown model", "did you mean lfm2.5-4bit?"]),
+        ("-m ./absent.gguf", ["does not exist", "check the path"]),
+        ("-m .", ["is not a file", ".gguf"]),
+        ("-m hf:owner/repo", ["names no file", "hf:owner/repo/file.gguf"]),
+        ("-m hf:owner/repo/../../x.gguf", ["does not name a file", "hf:owner/repo/file.gguf"]),
+        ("-m lfm2.5-4bit", ["HF_HUB_OFFLINE", "--synthetic"]),
+        ("-b metl", ["unknown backend", "did you mean metal?"]),
+        ("-p shrot", ["no known name", "did you mean short?"]),
+        ("-p 0:5", ["is not P:N", "512:128"]),
+        ("-p empty.txt", ["is empty", "write a prompt"]),
+        ("-p 8000:200", ["context of smollm2-135m-4bit is 8192", "shorter prompt"]),
+        ("-p long --context 1000", ["needs 1202 positions", "raise it"]),
+        ("-t 0", ["--threads 0", "1-6"]),
+        ("--runs 0", ["--runs", "1..="]),
+        ("--kernels sse1", ["\"sse1\" cannot run", "portable"]),
+        ("--catalog bad.toml", ["line 2", "licence"]),
+    ] {
+        refused(&sandbox, arguments, words);
+    }
+    assert!(files_under(&sandbox.path("hf")).is_empty());
+}
+
+#[test]
+#[cfg(not(target_os = "macos"))]
+fn a_missing_backend_fails_before_any_download_and_names_those_that_work() {
+    let sandbox = Sandbox::new();
+    refused(&sandbox, "-m lfm2.5-4bit -b cpu,metal", ["Metal needs macOS", "These work here: cpu"]);
+    assert!(!sandbox.path("results").exists() && !sandbox.path("hf").exists());
+}
+
+#[test]
+fn files_that_are_no_usable_model() {
+    let sandbox = Sandbox::new();
+    let model = sandbox.model();
+    for (contents, words) in [
+        (model[..model.len() - 100].to_vec(), ["cut short", "download"]),
+        (model[..900].to_vec(), ["cut short", "download"]),
+        (Vec::new(), ["is empty", "download"]),
+        (b"\n<!DOCTYPE html><html>".to_vec(), ["web page", "raw file"]),
+        (
+            b"version https://git-lfs.github.com/spec/v1\noid sha256:0".to_vec(),
+            ["Git LFS pointer", "git lfs pull"],
+        ),
+        (
+            replaced(&model, b"general.architecture", 12, b"mamba"),
+            ["architecture \"mamba\"", "qwen3"],
+        ),
+        (
+            replaced(&model, b"blk.1.ffn_up.weight", 20, &[20]),
+            ["blk.1.ffn_up.weight has the unsupported type IQ4_NL", "Q4_0"],
+        ),
+        (
+            replaced(&model, b"blk.1.ffn_up.weight", 20, &[200]),
+            ["blk.1.ffn_up.weight has the unknown type 200", "Q4_0"],
+        ),
+        (replaced(&model, b"GGUF", 4, &[0xff; 7]), ["tensors, over the limit", "again"]),
+        (replaced(&model, b"llama.block_count", 4, &[0xff; 4]), ["llama.block_count", "again"]),
+        (
+            replaced(&model, b"tokenizer.ggml.pre", 12, b"gpt-9"),
+            ["pre-tokenizer \"gpt-9\"", "llama-bpe"],
+        ),
+    ] {
+        sandbox.write("m.gguf", contents);
+        refused(&sandbox, "-m m.gguf -b cpu", words);
+    }
+}
+
+#[test]
+fn a_file_without_a_template_gets_the_bare_text() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", replaced(&sandbox.model(), b"tokenizer.chat_", 0, b"x"));
+    let results = sandbox.bench("run -m m.gguf -b cpu -p 47:2 --quick --json").exits(0).json();
+    assert_eq!(column(&results, "/prompt/templated"), [false]);
+}
+
+#[test]
+fn the_context_can_be_filled_but_not_passed() {
+    let sandbox = Sandbox::new();
+    refused(&sandbox, &format!("{TINY} -p 4000:200"), ["is 4096", "shorter prompt"]);
+    let results = sandbox
+        .bench(&format!("run {TINY} -b cpu -p 3968:128 --runs 1 --warmup 0 --json"))
+        .exits(0)
+        .json();
+    assert_eq!(column(&results, "/backend/context"), [4096]);
+}
+
+#[test]
+fn an_unwritable_or_harmful_out_is_found_before_any_work() {
+    let sandbox = Sandbox::new();
+    sandbox.write("ask.txt", "mine");
+    for (out, words) in [
+        ("absent/r.json", "folder that exists"),
+        (".", "is a folder"),
+        ("tiny.toml/r.json", "cannot write"),
+        ("ask.txt", "also an input"),
+    ] {
+        sandbox
+            .bench(&format!("run {TINY} -p ask.txt --out {out}"))
+            .exits(2)
+            .says(words)
+            .says("--out");
+    }
+    assert!(sandbox.read("ask.txt") == "mine" && !sandbox.path("cache").exists());
+}
+
+#[test]
+fn a_damaged_cached_model_is_made_again() {
+    let sandbox = Sandbox::new();
+    let model = sandbox.model();
+    std::fs::write(sandbox.bench(&format!("pull {TINY}")).stdout.trim(), &model[..5000]).unwrap();
+    assert!(sandbox.model() == model);
+}

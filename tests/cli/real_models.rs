@@ -1,0 +1,82 @@
+//! Real weights, and the catalog's models at their real sizes.
+
+use crate::sandbox::*;
+use serde_json::Value;
+use std::process::Command;
+
+pub fn reference() -> Value {
+    serde_json::from_str(include_str!("../data/smollm2-reference.json")).unwrap()
+}
+
+/// Runs the reference prompts with `options`, and requires the reference's ids, in and out.
+pub fn gives_reference_ids(options: &str) {
+    let (sandbox, reference) = (Sandbox::new(), reference());
+    let cases = reference["cases"].as_array().unwrap();
+    for (number, case) in cases.iter().enumerate() {
+        sandbox.write(&format!("{number}.txt"), case["prompt"].as_str().unwrap());
+    }
+    let arguments = format!(
+        "run -m smollm2-135m-f16 -p 0.txt,1.txt,2.txt --output-tokens 24 --runs 1 --warmup 0 --json {options}"
+    );
+    let results = finish(&mut sandbox.online(&arguments)).exits(0).json();
+    for (result, case) in results["results"].as_array().unwrap().iter().zip(cases.iter().cycle()) {
+        assert_eq!(
+            (&result["prompt"]["ids"], &result["prompt"]["masked_ids"]),
+            (&case["prompt_ids"], &reference["masked_ids"])
+        );
+        assert_eq!(
+            (&result["output"]["ids"], &result["output"]["text"]),
+            (&case["greedy_ids"], &case["greedy_text"]),
+            "{}",
+            result["backend"]
+        );
+    }
+}
+
+#[test]
+#[ignore = "downloads SmolLM2; .ci/run includes it"]
+fn smollm2_gives_the_ids_of_transformers() {
+    gives_reference_ids("-b cpu --kernels auto,portable");
+}
+
+#[test]
+#[ignore = "downloads SmolLM2 and needs llama.cpp; .ci/run provides it"]
+fn llama_cpp_loads_the_converted_model() {
+    let path = finish(&mut Sandbox::new().online("pull smollm2-135m-4bit")).exits(0).stdout;
+    let report = finish(Command::new("llama-bench").args([
+        "-m",
+        path.trim(),
+        "-p",
+        "4",
+        "-n",
+        "0",
+        "-r",
+        "1",
+        "-o",
+        "json",
+    ]))
+    .exits(0)
+    .json();
+    assert_eq!(
+        (report[0]["model_n_params"].as_u64(), report[0]["model_size"].as_u64()),
+        (Some(134_515_008), Some(89_941_248))
+    );
+}
+
+#[test]
+#[ignore = "writes 12 GB, one model at a time; .ci/run includes it"]
+fn every_family_runs_with_synthetic_weights() {
+    let listing = Sandbox::new().bench("models --synthetic --json").exits(0).json();
+    let names =
+        listing["models"].as_array().unwrap().iter().map(|model| model["name"].as_str().unwrap());
+    let names: Vec<_> = names.filter(|name| name.ends_with("-4bit")).collect();
+    assert!(names.len() >= 12);
+    for name in names {
+        let work = if name == "lfm2.5-4bit" { "--quick" } else { "-p 4:3 --runs 1 --warmup 0" };
+        let results = Sandbox::new()
+            .bench(&format!("run -m {name} --synthetic {work} --json"))
+            .exits(0)
+            .json();
+        assert_eq!(column(&results, "/model/weights"), ["synthetic"]);
+    }
+}

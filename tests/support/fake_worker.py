@@ -1,0 +1,76 @@
+"""A worker whose times are made up, and which misbehaves on request.
+
+Arguments are NAME=VALUE settings. A fault applies to the prompt length `on`, or to all.
+"""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+settings = dict(argument.split("=", 1) for argument in sys.argv[1:])
+seen_lengths = set()
+runs = 0
+
+
+def note(event):
+    if "log" in settings:
+        with open(settings["log"], "a") as log:
+            print(os.getpid(), event, file=log)
+
+
+def load(request):
+    if "child" in settings:
+        note(f"child {subprocess.Popen(['sleep', '300']).pid}")
+    # Memory follows the thread count, so that one command can give two sizes.
+    bytearray(b"x") * (int(settings.get("mib_per_thread", 0)) * (request["threads"] or 1) << 20)
+    settings["threads"] = request["threads"]
+    device = settings.get("device", request["device"])
+    warnings = [f"LC_NUMERIC={os.environ.get('LC_NUMERIC')} LC_ALL={os.environ.get('LC_ALL')}"]
+    return {"device": device, "load_ms": 3000, "warnings": warnings, "from_the_future": 1}
+
+
+def run(request):
+    global runs
+    runs += 1
+    length, count = len(request["ids"]), request["count"]
+    note(f"run {length} {settings['threads']}")
+    due = int(settings.get("on", length)) == length and runs > int(settings.get("after", 0))
+    fault = settings.get("fault") if due else None
+    if fault == "kill":
+        print("last words in /home/somebody/engine.py", file=sys.stderr, flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+    if fault == "hang":
+        note("hanging")
+        time.sleep(300)
+    if fault == "rubbish":
+        print("loading 12,5% \x1b[31m", flush=True)
+    if fault == "nan":
+        return {"error": "a logit is not finite"}
+    count = {"none": 0, "short": 7}.get(fault, count)
+    first_ms = 100 if length in seen_lengths else 600
+    seen_lengths.add(length)
+    gap_ms = float(settings.get("gap_ms", 80)) * (1 + float(settings.get("slowing", 0))) ** runs
+    return {
+        "ids": [int(settings.get("first_id", 300)) + token for token in range(count)],
+        "token_ms": [first_ms + gap_ms * token for token in range(count)],
+        "cached_tokens": 3 if fault == "cache" else 0,
+    }
+
+
+def sense(request):
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {"peak_memory_bytes": peak if sys.platform == "darwin" else 1024 * peak}
+
+
+def hello(request):
+    return {"protocol": 1, "capabilities": ["sense"]}
+
+
+for line in sys.stdin:
+    request = json.loads(line)
+    print("chatter", file=sys.stderr)
+    print(json.dumps(globals()[request["op"]](request)), flush=True)
