@@ -67,7 +67,7 @@ impl BackendName {
 
     /// Fails at once where the backend is missing, so that nothing is downloaded for it.
     pub fn check_available(&self) -> Result<()> {
-        if let Err(cause) = candle_device::check(&self.device) {
+        if let Err(cause) = self.check() {
             bail!(
                 "the backend {self} is not available: {cause}. These work here: {}",
                 working_backends()
@@ -76,18 +76,29 @@ impl BackendName {
         Ok(())
     }
 
+    fn check(&self) -> Result<()> {
+        let is_stock_on_cpu = self.engine == EngineKind::CandleTransformers && self.device == "cpu";
+        ensure!(
+            !is_stock_on_cpu || crate::engine::candle_runs_here(),
+            "candle's own products need a CPU with dotprod"
+        );
+        candle_device::check(&self.device)
+    }
+
     pub fn uses_threads(&self) -> bool {
         self.device == "cpu"
     }
 }
 
 fn working_backends() -> String {
-    let all = EngineKind::ALL
-        .into_iter()
-        .flat_map(|engine| engine.devices().iter().map(move |device| (engine, *device)));
-    let working = all.filter(|(_, device)| candle_device::check(device).is_ok());
-    working
-        .map(|(engine, device)| BackendName { engine, device: device.to_owned() }.to_string())
+    let all = EngineKind::ALL.into_iter().flat_map(|engine| {
+        engine
+            .devices()
+            .iter()
+            .map(move |device| BackendName { engine, device: (*device).to_owned() })
+    });
+    all.filter(|backend| backend.check().is_ok())
+        .map(|backend| backend.to_string())
         .collect::<Vec<_>>()
         .join(", ")
 }

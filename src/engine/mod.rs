@@ -2,6 +2,8 @@
 
 pub mod arch;
 pub mod blueprint;
+mod cpu;
+mod kernels;
 mod portable;
 pub mod profile;
 #[cfg(test)]
@@ -14,12 +16,21 @@ use crate::gguf::Gguf;
 use anyhow::{Result, bail, ensure};
 use blueprint::Blueprint;
 use candle_core::Device;
+use kernels::Isa;
 use profile::{Profiler, Step};
 
 pub const NOT_FINITE: &str = "the model produced a logit that is not finite (NaN or infinity), so its timing would mean nothing; check the file, or try another backend";
 
 /// A prompt goes in this many tokens at a time, which bounds the scratch memory.
 const CHUNK_TOKENS: usize = 512;
+
+/// On ARM, candle's quantized CPU products use `sdot` without asking whether the core has it.
+pub fn candle_runs_here() -> bool {
+    #[cfg(target_arch = "aarch64")]
+    return std::arch::is_aarch64_feature_detected!("dotprod");
+    #[cfg(not(target_arch = "aarch64"))]
+    true
+}
 
 /// Tokens that go through the model together.
 #[derive(Clone, Copy)]
@@ -43,12 +54,14 @@ trait Model {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kernels {
     Portable,
+    Cpu(Isa),
 }
 
 impl Kernels {
     /// Those that work on this machine's CPU, or its GPU, best first.
-    pub fn available(_device: &str) -> Vec<Self> {
-        vec![Self::Portable]
+    pub fn available(device: &str) -> Vec<Self> {
+        let tuned = Isa::available().into_iter().filter(|_| device == "cpu").map(Self::Cpu);
+        tuned.chain((device != "cpu" || candle_runs_here()).then_some(Self::Portable)).collect()
     }
 
     /// Reads `--kernels`.
@@ -69,13 +82,15 @@ impl Kernels {
     pub fn name(self) -> &'static str {
         match self {
             Self::Portable => "portable",
+            Self::Cpu(isa) => isa.name(),
         }
     }
 
-    /// The types of activations in matrix products, and of the cache.
+    /// The types of activations between operations, and of the cache.
     pub fn number_types(self) -> (&'static str, &'static str) {
         match self {
             Self::Portable => ("f32", "f32"),
+            Self::Cpu(_) => ("f32", "f16"),
         }
     }
 }
@@ -105,6 +120,7 @@ impl Engine {
             Kernels::Portable => {
                 Box::new(portable::Portable::load(file, blueprint, context, device)?)
             }
+            Kernels::Cpu(isa) => Box::new(cpu::Tuned::load(file, blueprint, context, isa)?),
         };
         let vocabulary = blueprint.vocabulary();
         Ok(Self {

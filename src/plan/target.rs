@@ -105,7 +105,11 @@ impl Target {
             blueprint.map_or(0, |blueprint| 4 * blueprint.width() * blueprint.vocabulary()) as f64;
         // candle's CPU products keep the original weights beside their repacked copy.
         let copies = if self.backend.device == "cpu" { 2.0 } else { 1.1 };
+        let is_packed = self.kernels.is_some_and(|kernels| {
+            matches!(kernels, Kernels::Cpu(_)) && kernels.name() != "dotprod"
+        });
         let held_bytes = match self.backend.engine {
+            EngineKind::BuiltIn if is_packed => 1.02 * file_bytes as f64 + 2.0 * cache_values,
             EngineKind::BuiltIn => copies * file_bytes as f64 + 4.0 * cache_values,
             EngineKind::CandleTransformers => {
                 copies * file_bytes as f64 + 4.0 * cache_values + f32_table_bytes

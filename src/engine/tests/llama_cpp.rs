@@ -91,9 +91,9 @@ fn error(
 
 fn check(architecture: &str, faults: &[fn(&mut Operation)]) {
     let ids = prompt(LENGTHS.end, 0);
-    // llama.cpp and we each round activations to 8 bits for quantized weights, in our own ways.
+    // For K types llama.cpp rounds activations 256 at a time, which alone gives errors of 0.2.
     for (variant, tolerance, faults) in
-        [(Variant::F16, TOLERANCE, faults), (Variant::Q4KM, 12.0 * TOLERANCE, &[])]
+        [(Variant::F16, TOLERANCE, faults), (Variant::Q4KM, 0.3, &[])]
     {
         let (path, file) = tiny_model(architecture, variant, |_| {});
         let (reference, blueprint) = (reference(path.path(), &ids), arch::check(&file).unwrap());

@@ -1,0 +1,43 @@
+//! The gated feed-forward.
+
+use super::loader::Loader;
+use super::projection::Projection;
+use super::workspace::{Workspace, fill_inputs};
+use super::{Operation, Pass};
+use crate::engine::blueprint::{self, Activation};
+use crate::engine::kernels::elementwise;
+use crate::engine::profile::Step;
+use anyhow::Result;
+
+pub struct FeedForward {
+    gate_and_up: Projection,
+    down: Projection,
+    activation: Activation,
+}
+
+impl FeedForward {
+    pub fn load(plan: &blueprint::FeedForward, loader: &mut Loader) -> Result<Self> {
+        Ok(Self {
+            gate_and_up: loader.projection(&[(&plan.gate, Step::Gate), (&plan.up, Step::Up)])?,
+            down: loader.projection(&[(&plan.down, Step::Down)])?,
+            activation: plan.activation,
+        })
+    }
+}
+
+impl Operation for FeedForward {
+    fn forward(
+        &mut self,
+        Workspace { inputs, products, .. }: &mut Workspace,
+        pass: &mut Pass,
+    ) -> Result<()> {
+        self.gate_and_up.apply(inputs, products, pass)?;
+        let (isa, gate, up) = (pass.isa, self.gate_and_up.span(0), self.gate_and_up.span(1));
+        fill_inputs(inputs, gate.len(), pass, |token, hidden| {
+            let row = products.row(token);
+            elementwise::gate(isa, self.activation, &row[gate.clone()], &row[up.clone()], hidden);
+        });
+        pass.profiler.lap(Step::Activation, 0)?;
+        self.down.apply(inputs, products, pass)
+    }
+}

@@ -1,0 +1,153 @@
+//! Reads weights straight into their packed form, so that the file's layout is never held.
+
+use super::projection::{Matrix, Projection};
+use super::workspace::Needs;
+use crate::engine::blueprint::{self, Weight};
+use crate::engine::kernels::{Format, Isa, Packed, Pages, elementwise, parallel};
+use crate::engine::profile::Step;
+use crate::engine::weights::{self, RopeTables};
+use crate::gguf::{Gguf, TensorInfo, TensorType};
+use anyhow::{Result, ensure};
+use candle_core::Device;
+use candle_core::quantized::QMatMul;
+use std::cell::RefCell;
+use std::sync::{Arc, OnceLock};
+
+/// Read and repacked at a time, within one core's cache.
+const READ_BYTES: usize = 128 << 10;
+
+pub struct Loader<'a> {
+    pub file: &'a Gguf,
+    pub isa: Isa,
+    pub context: usize,
+    pub ropes: RopeTables<Arc<[Vec<f32>; 2]>>,
+    /// All packed matrices, in the order of their use.
+    pub weights: Pages,
+    used_bytes: usize,
+    pub needs: Needs,
+}
+
+/// `None` leaves the matrix to candle.
+fn packing(tensor: &TensorInfo, isa: Isa, offset: usize) -> Option<Packed> {
+    let (columns, rows) = (tensor.dims[0], tensor.elements() / tensor.dims[0]);
+    // On ARM, candle has repacked dotprod and i8mm products that were tuned on real cores.
+    let candles =
+        [TensorType::Q4_0, TensorType::Q8_0, TensorType::Q4_K, TensorType::Q5_K, TensorType::Q6_K];
+    let candle_is_tuned =
+        isa.name() == "dotprod" && candles.contains(&tensor.kind) && rows.is_multiple_of(8);
+    Format::of(tensor.kind).filter(|_| !candle_is_tuned).map(|format| Packed {
+        isa,
+        format,
+        rows,
+        columns,
+        offset,
+    })
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(file: &'a Gguf, isa: Isa, context: usize, tokens: usize) -> Result<Self> {
+        let most_bytes = file
+            .tensors
+            .values()
+            .filter_map(|tensor| packing(tensor, isa, 0))
+            .map(|packed| packed.bytes())
+            .sum();
+        let needs = Needs { tokens, ..Needs::default() };
+        Ok(Self {
+            file,
+            isa,
+            context,
+            ropes: RopeTables::new(),
+            weights: Pages::reserve(most_bytes)?,
+            used_bytes: 0,
+            needs,
+        })
+    }
+
+    pub fn matrix(&mut self, weight: &Weight) -> Result<Matrix> {
+        let tensor = self.file.tensor(&weight.name)?;
+        self.needs.input_length = self.needs.input_length.max(weight.dims[0]);
+        let Some(packed) = packing(tensor, self.isa, self.used_bytes) else {
+            ensure!(
+                crate::engine::candle_runs_here(),
+                "tensor {} has the type {}, which needs a CPU with dotprod; use a Q4_0, Q4_K_M, Q6_K or Q8_0 file",
+                tensor.name,
+                tensor.kind
+            );
+            let product =
+                QMatMul::from_qtensor(weights::quantized(self.file, weight, &Device::Cpu)?)?;
+            return Ok(Matrix::Candle {
+                product,
+                rows: weight.dims[1],
+                columns: weight.dims[0],
+                bytes: tensor.bytes(),
+            });
+        };
+        self.used_bytes += packed.bytes();
+        read_packed(self.file, tensor, &packed, &mut self.weights[packed.offset..self.used_bytes])?;
+        Ok(Matrix::Packed(packed))
+    }
+
+    /// Projections of one input, which run as one.
+    pub fn projection(&mut self, linears: &[(&blueprint::Linear, Step)]) -> Result<Projection> {
+        let mut projection = Projection::default();
+        for (linear, step) in linears {
+            let bias =
+                linear.bias.as_ref().map(|bias| weights::floats(self.file, bias)).transpose()?;
+            projection.push(self.matrix(&linear.weight)?, bias, *step);
+        }
+        self.needs.product_length = self.needs.product_length.max(projection.width());
+        Ok(projection)
+    }
+
+    pub fn norm(&self, norm: &blueprint::Norm) -> Result<Norm> {
+        Ok(Norm { weights: weights::floats(self.file, &norm.weight)?, epsilon: norm.epsilon })
+    }
+}
+
+fn read_packed(
+    file: &Gguf,
+    tensor: &TensorInfo,
+    packed: &Packed,
+    destination: &mut [u8],
+) -> Result<()> {
+    thread_local!(static SOURCE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+    let (strip_rows, row_bytes) = (packed.isa.strip_rows(), tensor.kind.bytes_for(packed.columns));
+    let strips_at_once = READ_BYTES.div_ceil(packed.strip_bytes());
+    let failure = OnceLock::new();
+    parallel::for_each_chunk(
+        destination,
+        strips_at_once * packed.strip_bytes(),
+        |number, strips| {
+            let first_row = (number * strips_at_once * strip_rows).min(packed.rows);
+            let bytes = (packed.rows - first_row).min(strips_at_once * strip_rows) * row_bytes;
+            SOURCE.with_borrow_mut(|source| {
+                source.resize(bytes.max(source.len()), 0);
+                if let Err(error) =
+                    file.read_part(tensor, first_row * row_bytes, &mut source[..bytes])
+                {
+                    failure.get_or_init(|| error);
+                }
+                for (rows, strip) in source[..bytes]
+                    .chunks(strip_rows * row_bytes)
+                    .zip(strips.chunks_exact_mut(packed.strip_bytes()))
+                {
+                    packed.format.pack_strip(packed.isa, rows, row_bytes, strip);
+                }
+            });
+        },
+    );
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
+pub struct Norm {
+    weights: Vec<f32>,
+    epsilon: f32,
+}
+
+impl Norm {
+    /// To as many of the first values as it has weights.
+    pub fn apply(&self, isa: Isa, values: &mut [f32]) {
+        elementwise::normalize(isa, &mut values[..self.weights.len()], &self.weights, self.epsilon);
+    }
+}

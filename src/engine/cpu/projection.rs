@@ -1,0 +1,151 @@
+//! Matrices that share an input, multiplied in one parallel step.
+
+use super::Pass;
+use super::workspace::Grid;
+use crate::engine::kernels::parallel::{self, Tile};
+use crate::engine::kernels::{Activations, Packed, WIDEST_STRIP, elementwise};
+use crate::engine::profile::Step;
+use anyhow::Result;
+use candle_core::quantized::QMatMul;
+use candle_core::{Device, Module, Tensor};
+use std::ops::Range;
+
+/// Weights in one job: they stay in a core's second cache while all tokens pass.
+const JOB_BYTES: usize = 192 << 10;
+/// At least this many jobs a thread, so that a slow core holds up little.
+const JOBS_PER_THREAD: usize = 6;
+
+#[derive(Clone)]
+pub enum Matrix {
+    Packed(Packed),
+    Candle { product: QMatMul, rows: usize, columns: usize, bytes: usize },
+}
+
+impl Matrix {
+    fn rows(&self) -> usize {
+        match self {
+            Self::Packed(packed) => packed.rows,
+            Self::Candle { rows, .. } => *rows,
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Packed(packed) => packed.bytes(),
+            Self::Candle { bytes, .. } => *bytes,
+        }
+    }
+
+    /// Dequantizes the row of each id into a row of `output`.
+    pub fn look_up(&self, ids: &[u32], output: &mut Grid, pass: &Pass) -> Result<()> {
+        let weights = pass.weights;
+        match self {
+            Self::Packed(packed) => output.for_each_row(ids.len(), |token, row| {
+                packed.unpack_row(weights, ids[token] as usize, row)
+            }),
+            Self::Candle { product, .. } => {
+                let rows = product.embedding(&Tensor::new(ids, &Device::Cpu)?)?.to_vec2::<f32>()?;
+                output.for_each_row(ids.len(), |token, row| row.copy_from_slice(&rows[token]));
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Part {
+    matrix: Matrix,
+    bias: Option<Vec<f32>>,
+    step: Step,
+    /// Of the output, padded to whole strips.
+    columns: Range<usize>,
+}
+
+#[derive(Default)]
+pub struct Projection {
+    parts: Vec<Part>,
+}
+
+impl Projection {
+    pub fn of(matrix: Matrix, step: Step) -> Self {
+        let mut projection = Self::default();
+        projection.push(matrix, None, step);
+        projection
+    }
+
+    pub fn push(&mut self, matrix: Matrix, bias: Option<Vec<f32>>, step: Step) {
+        let start = self.parts.last().map_or(0, |part| part.columns.end);
+        let columns = start..start + matrix.rows().next_multiple_of(WIDEST_STRIP);
+        self.parts.push(Part { matrix, bias, step, columns });
+    }
+
+    /// Of an output row. One spare cache line keeps the rows from sharing cache sets.
+    pub fn width(&self) -> usize {
+        self.parts.last().map_or(0, |part| part.columns.end) + 16
+    }
+
+    /// Where the `index`th matrix's outputs lie in a row.
+    pub fn span(&self, index: usize) -> Range<usize> {
+        let part = &self.parts[index];
+        part.columns.start..part.columns.start + part.matrix.rows()
+    }
+
+    pub fn apply(&self, inputs: &[Activations], output: &mut Grid, pass: &mut Pass) -> Result<()> {
+        let mut output = output.reshape(pass.tokens, self.width());
+        for parts in self.parts.chunks(if pass.profiler.is_on() { 1 } else { self.parts.len() }) {
+            multiply(parts, &inputs[..pass.tokens], &mut output, pass)?;
+            pass.profiler.lap(parts[0].step, parts[0].matrix.bytes())?;
+        }
+        Ok(())
+    }
+}
+
+fn multiply(
+    parts: &[Part],
+    inputs: &[Activations],
+    output: &mut Tile<f32>,
+    pass: &Pass,
+) -> Result<()> {
+    for part in parts {
+        if let Matrix::Candle { product, rows, columns, .. } = &part.matrix {
+            let input =
+                inputs.iter().map(|input| input.floats(*columns)).collect::<Vec<_>>().concat();
+            let products = product
+                .forward(&Tensor::from_vec(input, (inputs.len(), *columns), &Device::Cpu)?)?
+                .flatten_all()?
+                .to_vec1::<f32>()?;
+            let mut output = output.within(part.columns.clone());
+            products
+                .chunks_exact(*rows)
+                .enumerate()
+                .for_each(|(token, products)| output.row(token)[..*rows].copy_from_slice(products));
+        }
+    }
+    if parts.iter().all(|part| matches!(part.matrix, Matrix::Candle { .. }) && part.bias.is_none())
+    {
+        return Ok(());
+    }
+
+    let columns = parts[0].columns.start..parts[parts.len() - 1].columns.end;
+    let bytes: usize = parts.iter().map(|part| part.matrix.bytes()).sum();
+    let jobs = bytes.div_ceil(JOB_BYTES).max(JOBS_PER_THREAD * parallel::threads());
+    let job_width = (columns.len() / jobs / WIDEST_STRIP).max(1) * WIDEST_STRIP;
+    let (isa, weights) = (pass.isa, pass.weights);
+    output.within(columns).for_each_piece(inputs.len(), job_width, |mut piece| {
+        for part in parts {
+            let mut piece = piece.within(part.columns.clone());
+            if piece.columns.is_empty() {
+                continue;
+            }
+            let first_row = piece.columns.start - part.columns.start;
+            if let Matrix::Packed(packed) = &part.matrix {
+                packed.multiply(weights, first_row, inputs, &mut piece);
+            }
+            if let Some(bias) = &part.bias {
+                (0..inputs.len()).for_each(|token| {
+                    elementwise::add_scaled(isa, piece.row(token), &bias[first_row..], 1.0)
+                });
+            }
+        }
+    });
+    Ok(())
+}

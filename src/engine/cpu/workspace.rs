@@ -1,0 +1,102 @@
+//! Scratch memory, allocated once and shared by all operations.
+
+use super::Pass;
+use super::loader::Norm;
+use crate::engine::kernels::parallel::{self, Tile};
+use crate::engine::kernels::{Activations, Pages};
+use crate::engine::profile::Step;
+use anyhow::Result;
+
+/// Rows of floats, whose length each user sets.
+pub struct Grid {
+    pages: Pages,
+    stride: usize,
+}
+
+impl Grid {
+    /// Starts as a single row.
+    pub fn new(values: usize) -> Result<Self> {
+        Ok(Self { pages: Pages::touched(values * size_of::<f32>())?, stride: values })
+    }
+
+    pub fn reshape(&mut self, rows: usize, stride: usize) -> Tile<'_, f32> {
+        self.stride = stride;
+        Tile::of(bytemuck::cast_slice_mut(&mut self.pages), rows, stride)
+    }
+
+    pub fn row(&self, index: usize) -> &[f32] {
+        &bytemuck::cast_slice(&self.pages)[index * self.stride..][..self.stride]
+    }
+
+    pub fn row_mut(&mut self, index: usize) -> &mut [f32] {
+        &mut bytemuck::cast_slice_mut(&mut self.pages)[index * self.stride..][..self.stride]
+    }
+
+    pub fn for_each_row(&mut self, rows: usize, job: impl Fn(usize, &mut [f32]) + Sync) {
+        parallel::for_each_chunk(
+            &mut bytemuck::cast_slice_mut(&mut self.pages)[..rows * self.stride],
+            self.stride,
+            job,
+        );
+    }
+
+    pub fn move_to_top(&mut self, row: usize) {
+        bytemuck::cast_slice_mut::<u8, f32>(&mut self.pages)
+            .copy_within(row * self.stride..(row + 1) * self.stride, 0);
+    }
+}
+
+/// The most that any operation asks of the workspace.
+#[derive(Default)]
+pub struct Needs {
+    pub tokens: usize,
+    pub input_length: usize,
+    pub product_length: usize,
+    pub partial_values: usize,
+}
+
+pub struct Workspace {
+    /// The residual stream, a row for each token.
+    pub stream: Grid,
+    /// Each token's input to the next projection.
+    pub inputs: Vec<Activations>,
+    /// Each token's output of the last projection.
+    pub products: Grid,
+    /// Attention's partial results.
+    pub partials: Grid,
+}
+
+impl Workspace {
+    pub fn new(width: usize, needs: &Needs) -> Result<Self> {
+        let mut stream = Grid::new(needs.tokens * width)?;
+        stream.reshape(needs.tokens, width);
+        Ok(Self {
+            stream,
+            inputs: (0..needs.tokens).map(|_| Activations::new(needs.input_length)).collect(),
+            products: Grid::new(needs.tokens * needs.product_length)?,
+            partials: Grid::new(needs.partial_values)?,
+        })
+    }
+
+    pub fn normalize_stream(&mut self, norm: &Norm, pass: &mut Pass) -> Result<()> {
+        let (isa, stream) = (pass.isa, &self.stream);
+        fill_inputs(&mut self.inputs, stream.stride, pass, |token, input| {
+            input.copy_from_slice(stream.row(token));
+            norm.apply(isa, input);
+        });
+        pass.profiler.lap(Step::Norm, 0)
+    }
+}
+
+/// Has `write` give each token's next input, of `length` values.
+pub fn fill_inputs(
+    inputs: &mut [Activations],
+    length: usize,
+    pass: &Pass,
+    write: impl Fn(usize, &mut [f32]) + Sync,
+) {
+    let isa = pass.isa;
+    parallel::for_each(&mut inputs[..pass.tokens], |token, input| {
+        input.fill(isa, length, |floats| write(token, floats))
+    });
+}

@@ -1,0 +1,213 @@
+//! Attention over an f16 cache, a span of keys at a time, with a running softmax.
+//!
+//! Both halves are float products. Keys lie as a packed matrix with a row for each position,
+//! and values as one with a column for each position.
+
+use super::elementwise::{add_scaled, exp, larger, reduce};
+use super::float_product::{in_tiles, read_strip, tile, write_strip};
+use super::format::Float;
+use super::int_product::PREFETCH_BYTES;
+use super::simd::{Isa, Simd, dispatch};
+use super::{Pages, WIDEST_STRIP};
+use anyhow::Result;
+use half::{f16, slice::HalfFloatSliceExt};
+use std::ops::Range;
+
+/// Keys scored at once. Spans start at its multiples, wherever the work is cut.
+pub const SPAN: usize = 128;
+
+/// One key and value head.
+pub struct HeadCache {
+    isa: Isa,
+    size: usize,
+    positions: usize,
+    pages: Pages,
+}
+
+impl HeadCache {
+    pub fn new(isa: Isa, size: usize, context: usize) -> Result<Self> {
+        let positions = context.next_multiple_of(SPAN);
+        let pages = Pages::touched(
+            positions * (size + size.next_multiple_of(WIDEST_STRIP)) * size_of::<f16>(),
+        )?;
+        Ok(Self { isa, size, positions, pages })
+    }
+
+    pub fn store(&mut self, position: usize, key: &[f32], value: &[f32]) {
+        let rows = self.isa.strip_rows();
+        let (keys, values) = bytemuck::cast_slice_mut::<u8, f16>(&mut self.pages)
+            .split_at_mut(self.positions * self.size);
+        let key_strip = &mut keys[position / rows * rows * self.size..][..rows * self.size];
+        for (key, columns) in
+            key.chunks(WIDEST_STRIP).zip(key_strip.chunks_mut(WIDEST_STRIP * rows))
+        {
+            let halves = &mut [f16::ZERO; WIDEST_STRIP][..key.len()];
+            halves.convert_from_f32_slice(key);
+            halves
+                .iter()
+                .zip(columns.chunks_exact_mut(rows))
+                .for_each(|(half, column)| column[position % rows] = *half);
+        }
+        for (value, strip) in value.chunks(rows).zip(values.chunks_exact_mut(self.positions * rows))
+        {
+            strip[position * rows..][..value.len()].convert_from_f32_slice(value);
+        }
+    }
+
+    /// Fills each query's partial result from the positions that it may see.
+    pub fn attend(&self, scale: f32, queries: &mut [Query]) {
+        let cache = self;
+        dispatch!(self.isa, attend(cache: &HeadCache, scale: f32, queries: &mut [Query]))
+    }
+}
+
+#[derive(Default)]
+pub struct Query<'a> {
+    pub head: &'a [f32],
+    pub visible: Range<usize>,
+    /// Of [`partial_length`]: the weighted sum of values, the largest score, the sum of weights.
+    pub partial: &'a mut [f32],
+}
+
+pub fn partial_length(head_size: usize) -> usize {
+    // The two numbers take a whole cache line, which keeps each sum aligned.
+    head_size.next_multiple_of(WIDEST_STRIP) + 16
+}
+
+/// Joins one query's partial results, over positions that do not overlap, into its output.
+pub fn finish<'a>(isa: Isa, partials: impl Iterator<Item = &'a [f32]> + Clone, output: &mut [f32]) {
+    let at = output.len().next_multiple_of(WIDEST_STRIP);
+    let largest = partials.clone().map(|partial| partial[at]).fold(f32::MIN, f32::max);
+    let weight =
+        |partial: &[f32]| if partial[at] == largest { 1.0 } else { (partial[at] - largest).exp() };
+    let total: f32 = partials.clone().map(|partial| weight(partial) * partial[at + 1]).sum();
+    output.fill(0.0);
+    partials.for_each(|partial| add_scaled(isa, output, partial, weight(partial) / total));
+}
+
+#[inline(always)]
+fn attend<S: Simd>(cache: &HeadCache, scale: f32, queries: &mut [Query]) {
+    for query in queries.iter_mut() {
+        query.partial.fill(0.0);
+        query.partial[cache.size.next_multiple_of(WIDEST_STRIP)] = f32::MIN;
+    }
+    let all = visible_to_any(queries);
+    let mut scores = [[0.0; SPAN]; 8];
+    // Spans are the outer loop, so that their keys and values stay cached for all the queries.
+    for start in (all.start / SPAN * SPAN..all.end).step_by(SPAN) {
+        in_tiles!(queries.len(), up_to S::FLOAT_TILE, of [8 4 3 2 1], |first, N| {
+            attend_span::<S, N>(cache, scale, start, first == 0, &mut queries[first..first + N], &mut scores);
+        });
+    }
+}
+
+#[inline(always)]
+fn visible_to_any(queries: &[Query]) -> Range<usize> {
+    queries
+        .iter()
+        .map(|query| query.visible.clone())
+        .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+        .unwrap_or_default()
+}
+
+#[inline(always)]
+fn attend_span<S: Simd, const N: usize>(
+    cache: &HeadCache,
+    scale: f32,
+    start: usize,
+    is_first_pass: bool,
+    queries: &mut [Query],
+    scores: &mut [[f32; SPAN]; 8],
+) {
+    let (rows, size) = (2 * S::LANES, cache.size);
+    let in_span = |range: &Range<usize>| {
+        range.start.clamp(start, start + SPAN) - start..range.end.clamp(start, start + SPAN) - start
+    };
+    let used = in_span(&visible_to_any(queries));
+    if used.is_empty() {
+        return;
+    }
+    let (keys, values) =
+        bytemuck::cast_slice::<u8, f16>(&cache.pages).split_at(cache.positions * size);
+
+    // For a lone token these short strips come from memory, and their own prefetch starts too late.
+    if is_first_pass {
+        let value_strips = (0..size)
+            .step_by(rows)
+            .map(|offset| &values[offset * cache.positions + start * rows..]);
+        for strip in [&keys[start * size..]].into_iter().chain(value_strips) {
+            // SAFETY: any address may be prefetched.
+            (0..PREFETCH_BYTES).step_by(64).for_each(|line| unsafe {
+                S::prefetch(strip.as_ptr().cast::<u8>().wrapping_add(line))
+            });
+        }
+    }
+
+    let heads: [_; N] = std::array::from_fn(|query| queries[query].head[..size].as_ptr());
+    for offset in (used.start / rows * rows..used.end).step_by(rows) {
+        let strip = &keys[(start + offset) * size..][..rows * size];
+        // SAFETY: the strip has `size` columns, and each head as many values.
+        let products = unsafe {
+            tile::<S, N>(Float::F16, strip.as_ptr().cast(), size, heads, [[S::splat(0.0); 2]; N])
+        };
+        for (scores, products) in scores.iter_mut().zip(products) {
+            write_strip::<S>(&mut scores[offset..], products);
+        }
+    }
+
+    for (query, scores) in queries.iter_mut().zip(scores.iter_mut()) {
+        soften(
+            scores,
+            in_span(&query.visible),
+            scale,
+            query.partial,
+            size.next_multiple_of(WIDEST_STRIP),
+        );
+    }
+
+    let weights: [_; N] = std::array::from_fn(|query| scores[query][used.clone()].as_ptr());
+    for offset in (0..size).step_by(rows) {
+        let strip =
+            &values[offset * cache.positions + (start + used.start) * rows..][..used.len() * rows];
+        let mut sums = [read_strip::<S>(&queries[0].partial[offset..]); N];
+        for (sums, query) in sums.iter_mut().zip(queries.iter()) {
+            *sums = read_strip::<S>(&query.partial[offset..]);
+        }
+        // SAFETY: the strip has a column for each used position, and each query as many weights.
+        let sums =
+            unsafe { tile::<S, N>(Float::F16, strip.as_ptr().cast(), used.len(), weights, sums) };
+        for (query, sums) in queries.iter_mut().zip(sums) {
+            write_strip::<S>(&mut query.partial[offset..], sums);
+        }
+    }
+}
+
+/// Turns a span's products into weights, and rescales the partial result to its new largest score.
+#[inline(always)]
+fn soften(
+    scores: &mut [f32; SPAN],
+    visible: Range<usize>,
+    scale: f32,
+    partial: &mut [f32],
+    sum_length: usize,
+) {
+    // Weights below e^-60 count as that, which keeps products clear of slow subnormal numbers.
+    const FLOOR: f32 = -60.0;
+    // Selecting, and not adding a mask, keeps what an earlier run left in the cache out.
+    let is_visible =
+        |index: usize| (index as u32).wrapping_sub(visible.start as u32) < visible.len() as u32;
+    for (index, score) in scores.iter_mut().enumerate() {
+        *score = if is_visible(index) { *score * scale } else { f32::MIN };
+    }
+    let (sums, state) = partial.split_at_mut(sum_length);
+    let largest = reduce(scores, state[0], larger, larger);
+    for (index, score) in scores.iter_mut().enumerate() {
+        *score = if is_visible(index) { exp(larger(FLOOR, *score - largest)) } else { 0.0 };
+    }
+    if largest > state[0] {
+        let shrink = exp(larger(FLOOR, state[0] - largest));
+        sums.iter_mut().for_each(|sum| *sum *= shrink);
+        (state[0], state[1]) = (largest, state[1] * shrink);
+    }
+    state[1] += reduce(scores, 0.0, |a, b| a + b, |a, b| a + b);
+}

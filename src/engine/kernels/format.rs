@@ -1,0 +1,174 @@
+//! The packed layout of weights.
+//!
+//! A quantized strip is a sequence of *groups* of one or eight *blocks* of 32 columns:
+//!
+//! ```text
+//! group: f16 scale per row, [f16 minimum per row], blocks
+//! block: [two i8 factors per row], one plane for each bit of a weight
+//! plane: four bytes per row
+//! ```
+//!
+//! A block is used in eight *steps* of four columns. With 8 bits, plane `s` is step `s`. Otherwise
+//! plane `s % 4` holds the step's low four bits in one nibble, and planes 4 and 5 its higher bits.
+//! A float strip is simply one column after another.
+
+use crate::gguf::TensorType;
+
+pub const BLOCK_VALUES: usize = 32;
+pub const STEPS: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Quantized(Quantized),
+    Float(Float),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Float {
+    F32,
+    F16,
+    BF16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Quantized {
+    Q4_0,
+    Q4_1,
+    Q5_0,
+    Q5_1,
+    Q8_0,
+    Q4K,
+    Q5K,
+    Q6K,
+}
+
+/// Evaluates `body` with `format` as a constant, so that each format gets code of its own.
+macro_rules! specialized {
+    ($format:ident: Quantized => $body:expr) => { $crate::engine::kernels::format::specialized!($format: Quantized [Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q4K Q5K Q6K] $body) };
+    ($format:ident: Float => $body:expr) => { $crate::engine::kernels::format::specialized!($format: Float [F32 F16 BF16] $body) };
+    ($format:ident: $type:ident [$($variant:ident)*] $body:expr) => {
+        match $format { $($type::$variant => { let $format = $type::$variant; $body })* }
+    };
+}
+pub(super) use specialized;
+
+/// Repeats `body` for each step. The compiler must know the step, and may not unroll unasked.
+macro_rules! for_each_step {
+    ($step:ident => $body:block) => { for_each_step!($step $body 0 1 2 3 4 5 6 7) };
+    ($step:ident $body:block $($value:literal)*) => { $({ let $step: usize = $value; $body })* };
+}
+pub(super) use for_each_step;
+
+impl Format {
+    pub fn of(kind: TensorType) -> Option<Self> {
+        Some(match kind {
+            TensorType::F32 => Self::Float(Float::F32),
+            TensorType::F16 => Self::Float(Float::F16),
+            TensorType::BF16 => Self::Float(Float::BF16),
+            TensorType::Q4_0 => Self::Quantized(Quantized::Q4_0),
+            TensorType::Q4_1 => Self::Quantized(Quantized::Q4_1),
+            TensorType::Q5_0 => Self::Quantized(Quantized::Q5_0),
+            TensorType::Q5_1 => Self::Quantized(Quantized::Q5_1),
+            TensorType::Q8_0 => Self::Quantized(Quantized::Q8_0),
+            TensorType::Q4_K => Self::Quantized(Quantized::Q4K),
+            TensorType::Q5_K => Self::Quantized(Quantized::Q5K),
+            TensorType::Q6_K => Self::Quantized(Quantized::Q6K),
+            _ => return None,
+        })
+    }
+
+    /// Of a packed row.
+    pub fn row_bytes(self, columns: usize) -> usize {
+        match self {
+            Self::Quantized(format) => columns / format.group_values() * format.group_bytes(),
+            Self::Float(format) => columns * format.bytes(),
+        }
+    }
+}
+
+/// `byte` in each byte of a word.
+#[inline(always)]
+pub const fn each(byte: u8) -> u32 {
+    0x0101_0101 * byte as u32
+}
+
+impl Float {
+    #[inline(always)]
+    pub const fn bytes(self) -> usize {
+        if matches!(self, Self::F32) { 4 } else { 2 }
+    }
+}
+
+/// A weight is `scale * factor * (stored - offset) + minimum * second factor`. Q6_K has no
+/// minimum, and uses its second factor as the factor of a block's second half.
+impl Quantized {
+    #[inline(always)]
+    pub const fn bits(self) -> usize {
+        match self {
+            Self::Q4_0 | Self::Q4_1 | Self::Q4K => 4,
+            Self::Q5_0 | Self::Q5_1 | Self::Q5K => 5,
+            Self::Q6K => 6,
+            Self::Q8_0 => 8,
+        }
+    }
+
+    #[inline(always)]
+    pub const fn has_minimum(self) -> bool {
+        matches!(self, Self::Q4_1 | Self::Q5_1 | Self::Q4K | Self::Q5K)
+    }
+
+    /// Whether `2^(bits - 1)` is to be taken from each stored value. Q8_0 is stored signed.
+    #[inline(always)]
+    pub const fn has_offset(self) -> bool {
+        matches!(self, Self::Q4_0 | Self::Q5_0 | Self::Q6K)
+    }
+
+    #[inline(always)]
+    pub const fn has_factors(self) -> bool {
+        matches!(self, Self::Q4K | Self::Q5K | Self::Q6K)
+    }
+
+    /// How many steps share a factor.
+    #[inline(always)]
+    pub const fn factor_steps(self) -> usize {
+        if matches!(self, Self::Q6K) { STEPS / 2 } else { STEPS }
+    }
+
+    #[inline(always)]
+    pub const fn group_blocks(self) -> usize {
+        if self.has_factors() { 8 } else { 1 }
+    }
+
+    #[inline(always)]
+    pub const fn group_values(self) -> usize {
+        self.group_blocks() * BLOCK_VALUES
+    }
+
+    /// This and the next three are bytes per row.
+    #[inline(always)]
+    pub const fn header_bytes(self) -> usize {
+        if self.has_minimum() { 4 } else { 2 }
+    }
+
+    #[inline(always)]
+    pub const fn factor_bytes(self) -> usize {
+        if self.has_factors() { 2 } else { 0 }
+    }
+
+    #[inline(always)]
+    pub const fn block_bytes(self) -> usize {
+        self.factor_bytes() + 4 * self.bits()
+    }
+
+    #[inline(always)]
+    pub const fn group_bytes(self) -> usize {
+        self.header_bytes() + self.group_blocks() * self.block_bytes()
+    }
+
+    /// For 5 and 6 bits: the plane with a step's high bits, their place in each byte, and their mask.
+    #[inline(always)]
+    pub const fn high_bits(self, step: usize) -> (usize, usize, u32) {
+        let extra = self.bits() - 4;
+        (4 + step * extra / 8, step * extra % 8, each((1 << extra) - 1))
+    }
+}

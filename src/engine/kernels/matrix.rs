@@ -1,0 +1,116 @@
+//! A packed matrix, and its product with a batch of tokens.
+
+use super::float_product::{self, in_tiles, write_strip};
+use super::format::{BLOCK_VALUES, Float, Format, Quantized, specialized};
+use super::parallel::Tile;
+use super::simd::{Isa, Simd, dispatch};
+use super::{Activations, WIDEST_STRIP, int_product};
+
+/// Where and how a matrix lies in a larger buffer. Rows beyond `rows` are zeros.
+#[derive(Clone, Copy)]
+pub struct Packed {
+    pub isa: Isa,
+    pub format: Format,
+    pub rows: usize,
+    pub columns: usize,
+    pub offset: usize,
+}
+
+impl Packed {
+    pub fn strip_bytes(&self) -> usize {
+        self.isa.strip_rows() * self.format.row_bytes(self.columns)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.rows.next_multiple_of(WIDEST_STRIP) * self.format.row_bytes(self.columns)
+    }
+
+    fn strips_from<'a>(&self, buffer: &'a [u8], row: usize) -> &'a [u8] {
+        &buffer[self.offset..][..self.bytes()][row / self.isa.strip_rows() * self.strip_bytes()..]
+    }
+
+    pub fn unpack_row(&self, buffer: &[u8], row: usize, values: &mut [f32]) {
+        let strip_rows = self.isa.strip_rows();
+        self.format.unpack_row(
+            &self.strips_from(buffer, row)[..self.strip_bytes()],
+            strip_rows,
+            row % strip_rows,
+            values,
+        );
+    }
+
+    /// Fills `output`, a token to each of its rows, from the matrix's rows from `first_row` on.
+    pub fn multiply(
+        &self,
+        buffer: &[u8],
+        first_row: usize,
+        inputs: &[Activations],
+        output: &mut Tile<f32>,
+    ) {
+        let (strip_rows, columns) = (self.isa.strip_rows(), self.columns);
+        assert!(
+            first_row.is_multiple_of(strip_rows) && output.columns.len().is_multiple_of(strip_rows)
+        );
+        assert!(
+            inputs.iter().all(|input| input.floats.len() >= columns
+                && input.blocks.len() >= columns / BLOCK_VALUES)
+        );
+        let strips = &self.strips_from(buffer, first_row)
+            [..output.columns.len() / strip_rows * self.strip_bytes()];
+        match self.format {
+            Format::Quantized(format) => {
+                dispatch!(self.isa, multiply_quantized(format: Quantized, strips: &[u8], columns: usize, inputs: &[Activations], output: &mut Tile<f32>))
+            }
+            Format::Float(format) => {
+                dispatch!(self.isa, multiply_float(format: Float, strips: &[u8], columns: usize, inputs: &[Activations], output: &mut Tile<f32>))
+            }
+        }
+    }
+}
+
+/// # Safety
+/// Each input has blocks for `columns` values.
+#[inline(always)]
+unsafe fn multiply_quantized<S: Simd>(
+    format: Quantized,
+    strips: &[u8],
+    columns: usize,
+    inputs: &[Activations],
+    output: &mut Tile<f32>,
+) {
+    let (strip_rows, groups) = (2 * S::LANES, columns / format.group_values());
+    // Tokens are the outer loop, so that their blocks stay in the nearest cache.
+    in_tiles!(inputs.len(), up_to S::INT_TILE, of [6 4 2 1], |first, N| {
+        let blocks: [_; N] = std::array::from_fn(|token| inputs[first + token].blocks.as_ptr());
+        for (index, strip) in strips.chunks_exact(strip_rows * groups * format.group_bytes()).enumerate() {
+            // SAFETY: the chunk is `groups` groups long, and the caller vouches for the inputs.
+            let totals = unsafe { specialized!(format: Quantized => int_product::tile::<S, N>(format, strip.as_ptr(), groups, blocks)) };
+            for (token, totals) in totals.into_iter().enumerate() {
+                write_strip::<S>(&mut output.row(first + token)[index * strip_rows..], totals);
+            }
+        }
+    });
+}
+
+/// # Safety
+/// Each input has `columns` floats.
+#[inline(always)]
+unsafe fn multiply_float<S: Simd>(
+    format: Float,
+    strips: &[u8],
+    columns: usize,
+    inputs: &[Activations],
+    output: &mut Tile<f32>,
+) {
+    let strip_rows = 2 * S::LANES;
+    in_tiles!(inputs.len(), up_to S::FLOAT_TILE, of [8 4 1], |first, N| {
+        let floats: [_; N] = std::array::from_fn(|token| inputs[first + token].floats.as_ptr());
+        for (index, strip) in strips.chunks_exact(strip_rows * columns * format.bytes()).enumerate() {
+            // SAFETY: the chunk is `columns` columns long, and the caller vouches for the inputs.
+            let totals = unsafe { specialized!(format: Float => float_product::tile::<S, N>(format, strip.as_ptr(), columns, floats, [[S::splat(0.0); 2]; N])) };
+            for (token, totals) in totals.into_iter().enumerate() {
+                write_strip::<S>(&mut output.row(first + token)[index * strip_rows..], totals);
+            }
+        }
+    });
+}

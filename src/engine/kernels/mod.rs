@@ -1,0 +1,27 @@
+//! CPU kernels on plain slices. All of the engine's unsafe code is here, behind safe functions.
+//!
+//! A matrix is stored in *strips* of two vectors' worth of rows, interleaved so that each lane
+//! works on a row of its own. One register tile then serves every format and instruction set,
+//! and no result depends on how the work was shared among threads.
+
+pub mod attention;
+pub mod elementwise;
+mod float_product;
+mod format;
+mod int_product;
+mod matrix;
+mod pages;
+pub mod parallel;
+mod repack;
+mod simd;
+#[cfg(test)]
+mod tests;
+
+pub use format::Format;
+pub use int_product::Activations;
+pub use matrix::Packed;
+pub use pages::Pages;
+pub use simd::Isa;
+
+/// The most rows that a strip has on any instruction set. Outputs are padded to a multiple of it.
+pub const WIDEST_STRIP: usize = 32;

@@ -1,0 +1,212 @@
+//! AVX-512 with VNNI, and AVX2.
+
+#![allow(unsafe_op_in_unsafe_fn, reason = "each body is intrinsics under the contract of `Simd`")]
+
+use super::Simd;
+use std::arch::x86_64::*;
+
+pub struct Avx512Vnni;
+
+impl Simd for Avx512Vnni {
+    const LANES: usize = 16;
+    const INT_TILE: usize = 6;
+    const FLOAT_TILE: usize = 8;
+    const UNSIGNED_BYTES: bool = true;
+    type Floats = __m512;
+    type Ints = __m512i;
+
+    #[inline(always)]
+    unsafe fn splat(value: f32) -> Self::Floats {
+        _mm512_set1_ps(value)
+    }
+
+    #[inline(always)]
+    unsafe fn load(at: *const f32) -> Self::Floats {
+        _mm512_loadu_ps(at)
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(at: *const u8) -> Self::Floats {
+        _mm512_cvtph_ps(_mm256_loadu_si256(at.cast()))
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(at: *const u8) -> Self::Floats {
+        _mm512_castsi512_ps(Self::shift(_mm512_cvtepu16_epi32(_mm256_loadu_si256(at.cast())), 16))
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8(at: *const u8) -> Self::Floats {
+        _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(at.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn store(at: *mut f32, values: Self::Floats) {
+        _mm512_storeu_ps(at, values)
+    }
+
+    #[inline(always)]
+    unsafe fn mul(a: Self::Floats, b: Self::Floats) -> Self::Floats {
+        _mm512_mul_ps(a, b)
+    }
+
+    #[inline(always)]
+    unsafe fn mul_add(a: Self::Floats, b: Self::Floats, sum: Self::Floats) -> Self::Floats {
+        _mm512_fmadd_ps(a, b, sum)
+    }
+
+    #[inline(always)]
+    unsafe fn to_floats(values: Self::Ints) -> Self::Floats {
+        _mm512_cvtepi32_ps(values)
+    }
+
+    #[inline(always)]
+    unsafe fn splat_int(value: i32) -> Self::Ints {
+        _mm512_set1_epi32(value)
+    }
+
+    #[inline(always)]
+    unsafe fn load_ints(at: *const u8) -> Self::Ints {
+        _mm512_loadu_si512(at.cast())
+    }
+
+    #[inline(always)]
+    unsafe fn and(a: Self::Ints, b: Self::Ints) -> Self::Ints {
+        _mm512_and_si512(a, b)
+    }
+
+    #[inline(always)]
+    unsafe fn xor(a: Self::Ints, b: Self::Ints) -> Self::Ints {
+        _mm512_xor_si512(a, b)
+    }
+
+    #[inline(always)]
+    unsafe fn shift(values: Self::Ints, bits: i32) -> Self::Ints {
+        let by = Self::splat_int(bits.abs());
+        if bits < 0 { _mm512_srlv_epi32(values, by) } else { _mm512_sllv_epi32(values, by) }
+    }
+
+    #[inline(always)]
+    unsafe fn dot(
+        partial: Self::Ints,
+        weights: Self::Ints,
+        inputs: Self::Ints,
+        _full_bytes: bool,
+    ) -> Self::Ints {
+        _mm512_dpbusd_epi32(partial, weights, inputs)
+    }
+
+    #[inline(always)]
+    unsafe fn prefetch(at: *const u8) {
+        _mm_prefetch::<_MM_HINT_T0>(at.cast())
+    }
+}
+
+pub struct Avx2;
+
+impl Simd for Avx2 {
+    const LANES: usize = 8;
+    const INT_TILE: usize = 4;
+    const FLOAT_TILE: usize = 4;
+    const NARROW_SUMS: bool = true;
+    type Floats = __m256;
+    type Ints = __m256i;
+
+    #[inline(always)]
+    unsafe fn splat(value: f32) -> Self::Floats {
+        _mm256_set1_ps(value)
+    }
+
+    #[inline(always)]
+    unsafe fn load(at: *const f32) -> Self::Floats {
+        _mm256_loadu_ps(at)
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(at: *const u8) -> Self::Floats {
+        _mm256_cvtph_ps(_mm_loadu_si128(at.cast()))
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(at: *const u8) -> Self::Floats {
+        _mm256_castsi256_ps(Self::shift(_mm256_cvtepu16_epi32(_mm_loadu_si128(at.cast())), 16))
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8(at: *const u8) -> Self::Floats {
+        _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(at.cast())))
+    }
+
+    #[inline(always)]
+    unsafe fn store(at: *mut f32, values: Self::Floats) {
+        _mm256_storeu_ps(at, values)
+    }
+
+    #[inline(always)]
+    unsafe fn mul(a: Self::Floats, b: Self::Floats) -> Self::Floats {
+        _mm256_mul_ps(a, b)
+    }
+
+    #[inline(always)]
+    unsafe fn mul_add(a: Self::Floats, b: Self::Floats, sum: Self::Floats) -> Self::Floats {
+        _mm256_fmadd_ps(a, b, sum)
+    }
+
+    #[inline(always)]
+    unsafe fn to_floats(values: Self::Ints) -> Self::Floats {
+        _mm256_cvtepi32_ps(values)
+    }
+
+    #[inline(always)]
+    unsafe fn splat_int(value: i32) -> Self::Ints {
+        _mm256_set1_epi32(value)
+    }
+
+    #[inline(always)]
+    unsafe fn load_ints(at: *const u8) -> Self::Ints {
+        _mm256_loadu_si256(at.cast())
+    }
+
+    #[inline(always)]
+    unsafe fn and(a: Self::Ints, b: Self::Ints) -> Self::Ints {
+        _mm256_and_si256(a, b)
+    }
+
+    #[inline(always)]
+    unsafe fn xor(a: Self::Ints, b: Self::Ints) -> Self::Ints {
+        _mm256_xor_si256(a, b)
+    }
+
+    #[inline(always)]
+    unsafe fn shift(values: Self::Ints, bits: i32) -> Self::Ints {
+        let by = Self::splat_int(bits.abs());
+        if bits < 0 { _mm256_srlv_epi32(values, by) } else { _mm256_sllv_epi32(values, by) }
+    }
+
+    #[inline(always)]
+    unsafe fn dot(
+        partial: Self::Ints,
+        weights: Self::Ints,
+        inputs: Self::Ints,
+        full_bytes: bool,
+    ) -> Self::Ints {
+        // The first factor is unsigned, so a signed weight hands its sign to the input.
+        let pairs = match full_bytes {
+            true => {
+                _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights))
+            }
+            false => _mm256_maddubs_epi16(weights, inputs),
+        };
+        _mm256_add_epi16(partial, pairs)
+    }
+
+    #[inline(always)]
+    unsafe fn widen_into(sums: Self::Ints, partial: Self::Ints) -> Self::Ints {
+        _mm256_add_epi32(sums, _mm256_madd_epi16(partial, _mm256_set1_epi16(1)))
+    }
+
+    #[inline(always)]
+    unsafe fn prefetch(at: *const u8) {
+        _mm_prefetch::<_MM_HINT_T0>(at.cast())
+    }
+}

@@ -1,0 +1,250 @@
+//! Every kernel against a naive version, on every instruction set that this CPU has.
+
+use super::attention::{HeadCache, Query, SPAN, finish, partial_length};
+use super::parallel::Tile;
+use super::*;
+use crate::engine::blueprint::{Activation, Pairing};
+use crate::gguf::TensorType;
+use crate::testing::seeded;
+use candle_core::Device;
+use candle_core::quantized::{QStorage, QTensor};
+use half::{bf16, f16};
+use proptest::prelude::*;
+use rand::{Rng, SeedableRng, seq::IndexedRandom};
+use rand_xoshiro::Xoshiro256PlusPlus as Random;
+
+fn floats(random: &mut Random, count: usize, bound: f32) -> Vec<f32> {
+    (0..count).map(|_| random.random_range(-bound..bound)).collect()
+}
+
+#[track_caller]
+fn assert_close(found: f32, exact: f64, tolerance: f64, isa: Isa) {
+    assert!(
+        (f64::from(found) - exact).abs() <= tolerance,
+        "{found} is not {exact} on {}",
+        isa.name()
+    );
+}
+
+/// Any bytes at all, or the same extreme byte throughout, but for scales that are finite.
+fn file_rows(random: &mut Random, kind: TensorType, values: usize) -> Vec<u8> {
+    let extreme =
+        *[None, None, Some(0x00), Some(0x7f), Some(0x80), Some(0xff)].choose(random).unwrap();
+    let mut data: Vec<u8> =
+        (0..kind.bytes_for(values)).map(|_| extreme.unwrap_or_else(|| random.random())).collect();
+    for block in data.chunks_exact_mut(kind.block_bytes) {
+        let [a, b] = [(); 2].map(|()| {
+            *[65504.0, 1e-7, 0.0, 1.0, 1.0, 1.0].choose(random).unwrap()
+                * random.random_range(-1.0..1.0f32)
+        });
+        let halves = [f16::from_f32(a).to_le_bytes(), f16::from_f32(b).to_le_bytes()];
+        match kind {
+            TensorType::F32 => block.copy_from_slice(&a.to_le_bytes()),
+            TensorType::BF16 => block.copy_from_slice(&bf16::from_f32(a).to_le_bytes()),
+            TensorType::Q6_K => block[208..].copy_from_slice(&halves[0]),
+            TensorType::F16 | TensorType::Q4_0 | TensorType::Q5_0 | TensorType::Q8_0 => {
+                block[..2].copy_from_slice(&halves[0])
+            }
+            _ => block[..4].copy_from_slice(halves.as_flattened()),
+        }
+    }
+    data
+}
+
+fn rounded_to_8_bits(values: &[f32]) -> Vec<f32> {
+    let round_block =
+        |block: &[f32]| {
+            let scale = block.iter().fold(0f32, |largest, value| largest.max(value.abs())) / 127.0;
+            block
+                .iter()
+                .map(|value| {
+                    if scale == 0.0 {
+                        0.0
+                    } else {
+                        (value * (1.0 / scale)).round_ties_even() * scale
+                    }
+                })
+                .collect::<Vec<_>>()
+        };
+    values.chunks(32).flat_map(round_block).collect()
+}
+
+fn check_product(
+    random: &mut Random,
+    kind: TensorType,
+    rows: usize,
+    columns: usize,
+    tokens: usize,
+) {
+    let (format, source) = (Format::of(kind).unwrap(), file_rows(random, kind, rows * columns));
+    let storage =
+        QStorage::from_data(source.as_slice().into(), &Device::Cpu, kind.candle.unwrap()).unwrap();
+    let exact_rows = QTensor::new(storage, (rows, columns))
+        .unwrap()
+        .dequantize(&Device::Cpu)
+        .unwrap()
+        .to_vec2::<f32>()
+        .unwrap();
+    let input = |_| match random.random_range(0..6) {
+        0 => vec![*[-3e4, 0.0, 3e4].choose(random).unwrap(); columns],
+        1 => floats(random, columns, 1e-12),
+        _ => floats(random, columns, 4.0),
+    };
+    let inputs: Vec<Vec<f32>> = (0..tokens).map(input).collect();
+
+    for isa in Isa::available() {
+        let (packed, row_bytes) =
+            (Packed { isa, format, rows, columns, offset: 0 }, kind.bytes_for(columns));
+        let mut buffer = vec![0; packed.bytes()];
+        for (rows, strip) in source
+            .chunks(isa.strip_rows() * row_bytes)
+            .zip(buffer.chunks_exact_mut(packed.strip_bytes()))
+        {
+            format.pack_strip(isa, rows, row_bytes, strip);
+        }
+        let mut activations: Vec<_> = inputs.iter().map(|_| Activations::new(columns)).collect();
+        activations.iter_mut().zip(&inputs).for_each(|(slot, input)| {
+            slot.fill(isa, columns, |floats| floats.copy_from_slice(input))
+        });
+        let width = rows.next_multiple_of(WIDEST_STRIP);
+        let mut output = vec![f32::NAN; tokens * width];
+        Tile::of(&mut output, tokens, width).for_each_piece(tokens, WIDEST_STRIP, |mut piece| {
+            packed.multiply(&buffer, piece.columns.start, &activations, &mut piece)
+        });
+
+        let seen: Vec<_> = inputs
+            .iter()
+            .map(
+                |input| {
+                    if kind.block_values == 1 { input.clone() } else { rounded_to_8_bits(input) }
+                },
+            )
+            .collect();
+        for (row, exact) in exact_rows.iter().enumerate() {
+            let largest =
+                f64::from(exact.iter().fold(0f32, |largest, weight| largest.max(weight.abs())));
+            let mut unpacked = vec![f32::NAN; columns];
+            packed.unpack_row(&buffer, row, &mut unpacked);
+            unpacked.iter().zip(exact).for_each(|(found, exact)| {
+                assert_close(*found, f64::from(*exact), 1e-6 * largest, isa)
+            });
+            for (token, input) in seen.iter().enumerate() {
+                let sum = exact
+                    .iter()
+                    .zip(input)
+                    .map(|(weight, value)| f64::from(*weight) * f64::from(*value))
+                    .sum();
+                let mass: f64 = input.iter().map(|value| f64::from(value.abs())).sum();
+                assert_close(output[token * width + row], sum, 1e-5 * largest * mass, isa);
+            }
+        }
+    }
+}
+
+fn naive_attention(query: &[f32], keys: &[Vec<f32>], values: &[Vec<f32>], scale: f32) -> Vec<f64> {
+    let stored = |value: &f32| f16::from_f32(*value).to_f64();
+    let score = |key: &Vec<f32>| {
+        f64::from(scale)
+            * key.iter().zip(query).map(|(k, q)| stored(k) * f64::from(*q)).sum::<f64>()
+    };
+    let largest = keys.iter().map(score).fold(f64::MIN, f64::max);
+    let weights: Vec<f64> = keys.iter().map(|key| (score(key) - largest).exp()).collect();
+    (0..query.len())
+        .map(|index| {
+            weights
+                .iter()
+                .zip(values)
+                .map(|(weight, value)| weight * stored(&value[index]))
+                .sum::<f64>()
+                / weights.iter().sum::<f64>()
+        })
+        .collect()
+}
+
+proptest! {
+    #![proptest_config(seeded(24))]
+
+    #[test]
+    fn products_match_dequantized_weights(seed: u64, rows in 1..70usize, blocks in 1..4usize, tokens in 1..16usize) {
+        let random = &mut Random::seed_from_u64(seed);
+        for kind in TensorType::loadable().filter(|kind| Format::of(*kind).is_some()) {
+            let columns = if kind.block_values == 1 { random.random_range(1..100) } else { blocks * kind.block_values };
+            check_product(random, kind, rows, columns, tokens);
+        }
+    }
+
+    #[test]
+    fn attention_matches_a_plain_softmax(seed: u64, size in 1..100usize, positions in 1..3 * SPAN, count in 1..20usize, scale in prop_oneof![Just(0.1f32), Just(30.0)]) {
+        let random = &mut Random::seed_from_u64(seed);
+        let [keys, values, heads] = [positions, positions, count].map(|rows| (0..rows).map(|_| floats(random, size, 2.0)).collect::<Vec<_>>());
+        let ranges: Vec<_> = (0..count).map(|_| random.random_range(0..positions)).collect::<Vec<_>>().into_iter().map(|start| start..random.random_range(start..positions) + 1).collect();
+        let cut = random.random_range(0..=positions);
+        for isa in Isa::available() {
+            let mut cache = HeadCache::new(isa, size, positions + 9).unwrap();
+            (0..positions).for_each(|position| cache.store(position, &keys[position], &values[position]));
+            // What an earlier run left behind.
+            (positions..positions + 9).for_each(|position| cache.store(position, &vec![f32::NAN; size], &vec![f32::NAN; size]));
+            let pieces = [0..cut, cut..positions].map(|piece| {
+                let mut partials = vec![vec![f32::NAN; partial_length(size)]; count];
+                let clip = |position: usize| position.clamp(piece.start, piece.end);
+                let queries = heads.iter().zip(&ranges).zip(&mut partials).map(|((head, range), partial)| Query { head, visible: clip(range.start)..clip(range.end), partial });
+                cache.attend(scale, &mut queries.collect::<Vec<_>>());
+                partials
+            });
+            for (index, range) in ranges.iter().enumerate() {
+                let mut output = vec![f32::NAN; size];
+                finish(isa, pieces.iter().map(|partials| &partials[index][..]), &mut output);
+                let exact = naive_attention(&heads[index], &keys[range.clone()], &values[range.clone()], scale);
+                output.iter().zip(exact).for_each(|(found, exact)| assert_close(*found, exact, 1e-5 + 3e-5 * f64::from(scale), isa));
+            }
+        }
+    }
+
+    #[test]
+    fn row_operations_match_their_definitions(seed: u64, pairs in 1..90usize, bound in prop_oneof![Just(1e-3f32), Just(5.0), Just(1e4)]) {
+        let random = &mut Random::seed_from_u64(seed);
+        let (x, y) = (floats(random, 2 * pairs, bound), floats(random, 2 * pairs, 1.0));
+        let (wide_x, wide_y) = (|index: usize| f64::from(x[index]), |index: usize| f64::from(y[index]));
+        for isa in Isa::available() {
+            let check = |kernel: &dyn Fn(&mut [f32]), exact: &dyn Fn(usize) -> f64| {
+                let mut found = x.clone();
+                kernel(&mut found);
+                found.iter().enumerate().for_each(|(index, found)| assert_close(*found, exact(index), 1e-6 * (f64::from(bound) + 2.0 * exact(index).abs()), isa));
+            };
+            let rms = ((0..x.len()).map(|index| wide_x(index).powi(2)).sum::<f64>() / x.len() as f64 + 1e-5).sqrt();
+            check(&|row| elementwise::normalize(isa, row, &y, 1e-5), &|i| wide_x(i) / rms * wide_y(i));
+            check(&|row| elementwise::add_scaled(isa, row, &y, 0.5), &|i| wide_x(i) + 0.5 * wide_y(i));
+            check(&|row| elementwise::add_product(isa, row, &x, &y), &|i| wide_x(i) + wide_x(i) * wide_y(i));
+            check(&|row| elementwise::multiply(isa, row, &y), &|i| wide_x(i) * wide_y(i));
+            check(&|row| elementwise::gate(isa, Activation::Silu, &x, &y, row), &|i| wide_x(i) / (1.0 + (-wide_x(i)).exp()) * wide_y(i));
+            let gelu = |x: f64| 0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh());
+            check(&|row| elementwise::gate(isa, Activation::Gelu, &x, &y, row), &|i| gelu(wide_x(i)) * wide_y(i));
+            for pairing in [Pairing::Neighbours, Pairing::Halves] {
+                check(&|row| elementwise::rotate(isa, pairing, row, &y[..pairs], &y[pairs..]), &|i| {
+                    let (pair, partner) = if pairing == Pairing::Halves { (i % pairs, (i + pairs) % (2 * pairs)) } else { (i / 2, i ^ 1) };
+                    wide_x(i) * wide_y(pair) + wide_x(partner) * wide_y(pairs + pair) * if partner > i { -1.0 } else { 1.0 }
+                });
+            }
+        }
+    }
+
+    #[test]
+    fn argmax_takes_the_first_unmasked_best_and_refuses_what_is_not_finite(mut values in prop::collection::vec((-300..300i16).prop_map(f32::from), 3..3000), at: prop::sample::Index) {
+        let mut ranked: Vec<u32> = (0..values.len() as u32).collect();
+        ranked.sort_by(|a, b| values[*b as usize].total_cmp(&values[*a as usize]));
+        for isa in Isa::available() {
+            (0..3).for_each(|masked| assert_eq!(elementwise::masked_argmax(isa, &values, &ranked[..masked]), Some(ranked[masked])));
+        }
+        for bad in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            *at.get_mut(&mut values) = bad;
+            prop_assert!(Isa::available().into_iter().all(|isa| elementwise::masked_argmax(isa, &values, &[]).is_none()));
+        }
+    }
+
+    #[test]
+    fn pieces_cover_a_tile_exactly_once(rows in 1..20usize, stride in 1..50usize, height in 1..9usize, width in 1..9usize, left in 0..50usize) {
+        let mut grid = vec![0; (rows + 1) * stride];
+        Tile::of(&mut grid, rows, stride).within(left..99).for_each_piece(height, width, |piece| piece.into_rows().flatten().for_each(|visits| *visits += 1));
+        prop_assert!(grid.iter().enumerate().all(|(index, visits)| *visits == i32::from(index / stride < rows && index % stride >= left)));
+    }
+}
