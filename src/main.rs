@@ -1,11 +1,14 @@
 //! `bench` measures small language models on the device they will run on.
 
+mod analysis;
 mod backend;
 mod catalog;
 mod cli;
+mod compare;
 mod device;
 mod engine;
 mod gguf;
+mod import;
 mod measure;
 mod plan;
 mod report;

@@ -2,6 +2,7 @@
 
 use crate::catalog::{Catalog, Variant, synthetic};
 use crate::gguf::{Gguf, Metadata, TensorInfo};
+use crate::results::{Case, ResultFile, Run, Status};
 use proptest::test_runner::{Config, RngSeed};
 use std::path::{Path, PathBuf};
 use tempfile::{NamedTempFile, TempDir};
@@ -50,4 +51,27 @@ pub fn tiny_model(
     synthetic::write(&mut file, layout).unwrap();
     let gguf = Gguf::open(file.path()).unwrap();
     (file, gguf)
+}
+
+/// A finished case of 50 tokens in and 5 out, with a run at each decode rate and a TTFT to match.
+pub fn measured_case(model: &str, backend: &str, decode_tps: &[f64]) -> Case {
+    let run = |rate: &f64| {
+        Run::from_times(50, (10..15).map(|token| 1e3 * f64::from(token) / rate).collect())
+    };
+    let mut case = Case {
+        status: Status::Ok,
+        turn_group: Some(0),
+        peak_memory_bytes: Some(500_000_000),
+        runs: decode_tps.iter().map(run).collect(),
+        ..Case::default()
+    };
+    (case.model.name, case.backend.name, case.backend.device) =
+        (model.to_owned(), backend.to_owned(), backend.to_owned());
+    (case.prompt.name, case.prompt.tokens, case.prompt.output_tokens) = ("short".to_owned(), 50, 5);
+    case.summarize();
+    case
+}
+
+pub fn result_file(results: Vec<Case>) -> ResultFile {
+    ResultFile { schema_version: 1, results, ..ResultFile::default() }
 }

@@ -1,7 +1,7 @@
 //! `bench profile`
 
 use super::{Exit, progress};
-use crate::measure::{Job, Worker};
+use crate::measure::{Job, Worker, record};
 use crate::plan::{MatrixOptions, Plan};
 use crate::report;
 use crate::results::{self, Case, Status};
@@ -34,8 +34,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         case.status = Status::Ok;
         if let Err(error) = profile(&job, &mut case) {
             terminal::note(format!("error: {} failed: {error:#}", case.label()));
-            (case.status, case.error) =
-                (Status::Failed, Some(text::without_paths(&format!("{error:#}"))));
+            record::failure(&mut case, &error);
         }
         if let Some(profile) = case.profile.as_ref().filter(|_| !options.json) {
             let kernels = case.backend.runtime.kernels.as_deref().unwrap_or("its own");
@@ -60,7 +59,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
 
 fn profile(job: &Job, case: &mut Case) -> Result<()> {
     let (mut worker, loaded) = Worker::start(job)?;
-    case.backend.runtime = loaded.description.runtime;
+    record::load(case, &loaded);
     // The first pass pays for whatever an engine does only once.
     worker.profile(&case.prompt)?;
     case.profile = Some(worker.profile(&case.prompt)?);

@@ -93,7 +93,7 @@ pub fn empty_results(protocol: &ProtocolOptions) -> ResultFile {
             order: protocol.order,
             cooldown_ms: 1e3 * protocol.cooldown.as_secs_f64(),
         },
-        results: Vec::new(),
+        ..ResultFile::default()
     }
 }
 

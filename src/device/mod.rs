@@ -5,6 +5,7 @@ mod awake;
 mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
+mod probes;
 
 #[cfg(not(target_os = "macos"))]
 use linux as os;
@@ -15,6 +16,7 @@ pub use awake::KeepAwake;
 pub use os::{
     PEAK_RESETS, cpu_time, end_with_parent, peak_memory, reset_peak_memory, usable_cores,
 };
+pub use probes::Prober;
 
 use crate::results::Device;
 use serde::{Deserialize, Serialize};

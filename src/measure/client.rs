@@ -67,6 +67,21 @@ impl Worker {
         Ok(generated)
     }
 
+    /// Continues the last run.
+    pub fn step(&mut self, prompt: &Prompt, count: usize) -> Result<Generated> {
+        let generated = self.ask(&Request::Step { count })?;
+        checks::equal_work(
+            &Prompt {
+                tokens: 1,
+                output_tokens: count,
+                masked_ids: prompt.masked_ids.clone(),
+                ..Prompt::default()
+            },
+            &generated,
+        )?;
+        Ok(generated)
+    }
+
     pub fn profile(&mut self, prompt: &Prompt) -> Result<Profile> {
         ensure!(self.can("profile"), "this engine cannot be profiled; use the built-in one");
         self.ask(&Request::Profile(run_request(prompt)))

@@ -2,15 +2,17 @@
 
 mod checks;
 mod client;
+pub mod duel;
 mod process;
 pub mod protocol;
+pub mod record;
 mod schedule;
 mod serve;
 mod session;
 mod timed;
 
 pub use client::Worker;
-pub use process::{Launch, catch_interrupts, interrupted};
+pub use process::{Launch, catch_interrupts, interrupted, pause};
 pub use schedule::{Schedule, turn_groups};
 pub use serve::serve;
 pub use session::{Observer, Progress, measure};

@@ -32,6 +32,16 @@ pub fn interrupted() -> bool {
     INTERRUPTED.load(Ordering::Relaxed)
 }
 
+/// Sleeps, and fails if interrupted before or meanwhile.
+pub fn pause(time: Duration) -> Result<()> {
+    let start = Instant::now();
+    loop {
+        ensure!(!interrupted(), "interrupted");
+        let Some(left) = time.checked_sub(start.elapsed()) else { return Ok(()) };
+        thread::sleep(left.min(POLL));
+    }
+}
+
 /// How to start a worker.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {

@@ -1,11 +1,10 @@
 //! Runs a schedule, and keeps the result file true after every run.
 
-use super::protocol::{Generated, Loaded};
+use super::protocol::Loaded;
 use super::schedule::{Schedule, round_order, worker_owner};
-use super::{Job, Worker, checks, interrupted};
-use crate::device::Memory;
-use crate::results::{Case, Output, ResultFile, Run, Status};
-use crate::support::{hash, text};
+use super::{Job, Worker, checks, interrupted, pause, record};
+use crate::device::{Memory, Prober};
+use crate::results::{Case, ResultFile, Run, Status};
 use anyhow::Result;
 use std::collections::hash_map::{Entry, HashMap};
 use std::time::{Duration, Instant};
@@ -43,6 +42,7 @@ struct Session<'a> {
     results: &'a mut ResultFile,
     observer: &'a mut dyn Observer,
     paces: Vec<Pace>,
+    prober: Prober,
     start: Instant,
 }
 
@@ -57,7 +57,15 @@ pub fn measure(
     results.results =
         jobs.iter().map(|job| Case { error: unfinished.clone(), ..job.record.clone() }).collect();
     let paces = vec![Pace::default(); jobs.len()];
-    let mut session = Session { jobs, schedule, results, observer, paces, start: Instant::now() };
+    let mut session = Session {
+        jobs,
+        schedule,
+        results,
+        observer,
+        paces,
+        prober: Prober::new(),
+        start: Instant::now(),
+    };
     for (number, group) in schedule.groups.iter().enumerate() {
         group.iter().for_each(|index| session.results.results[*index].turn_group = Some(number));
         session.run_group(group);
@@ -78,7 +86,8 @@ impl Session<'_> {
                 if self.results.results[index].status == Status::Failed {
                     continue;
                 }
-                if !self.cool_down() {
+                let has_begun = self.paces.iter().any(|pace| pace.rounds_done > 0);
+                if pause(if has_begun { self.schedule.cooldown } else { Duration::ZERO }).is_err() {
                     return;
                 }
                 let owner = worker_owner(self.jobs, group, index);
@@ -90,7 +99,7 @@ impl Session<'_> {
                         // Its state is unknown, so any other case that shares it gets a new one.
                         workers.remove(&owner);
                         self.paces[index].rounds_done = self.rounds();
-                        fail(&mut self.results.results[index], error);
+                        record::failure(&mut self.results.results[index], error);
                     }
                 }
                 if measured_round.is_some() || outcome.is_err() {
@@ -99,21 +108,6 @@ impl Session<'_> {
                 self.report_progress(index, outcome.ok().as_ref());
             }
         }
-    }
-
-    /// Pauses, except before the very first run. False if interrupted.
-    fn cool_down(&self) -> bool {
-        let start = Instant::now();
-        let has_begun = self.paces.iter().any(|pace| pace.rounds_done > 0);
-        while let Some(left) = self
-            .schedule
-            .cooldown
-            .checked_sub(start.elapsed())
-            .filter(|_| has_begun && !interrupted())
-        {
-            std::thread::sleep(left.min(Duration::from_millis(100)));
-        }
-        !interrupted()
     }
 
     fn take_turn(
@@ -131,7 +125,8 @@ impl Session<'_> {
                 (slot.insert(Running { worker, loaded, load_memory }), true)
             }
         };
-        describe(case, running);
+        record::load(case, &running.loaded);
+        record::peaks(case, running.load_memory);
         // A worker that replaces a failed one is cold, and its first run must not count.
         if is_new && is_measured && self.schedule.warmup > 0 {
             running.worker.run(&case.prompt)?;
@@ -140,19 +135,21 @@ impl Session<'_> {
         let turn_start = Instant::now();
         let generated = running.worker.run(&case.prompt)?;
         self.paces[index].last_turn = Some(turn_start.elapsed());
-        raise_peaks(case, running.worker.sense()?.memory);
+        record::peaks(case, running.worker.sense()?.memory);
 
         let started_s = Some((turn_start - self.start).as_millis() as f64 / 1e3);
-        let run =
-            Run { started_s, ..Run::from_times(case.prompt.tokens, generated.token_ms.clone()) };
+        let probes = is_measured.then(|| self.prober.read());
+        let run = Run {
+            started_s,
+            probes,
+            ..Run::from_times(case.prompt.tokens, generated.token_ms.clone())
+        };
         if is_measured {
-            record_output(case, job, generated);
-            case.runs.push(run.clone());
+            record::run(case, job, run.clone(), generated);
             if case.runs.len() == self.schedule.runs {
                 (case.status, case.error) = (Status::Ok, None);
                 case.warnings.extend(checks::warnings(case));
             }
-            case.summarize();
         }
         Ok(run)
     }
@@ -177,46 +174,5 @@ impl Session<'_> {
             time_left: left.fold(Duration::ZERO, Duration::saturating_add),
         };
         self.observer.progress(progress);
-    }
-}
-
-fn fail(case: &mut Case, error: &anyhow::Error) {
-    (case.status, case.error) = (Status::Failed, Some(text::without_paths(&format!("{error:#}"))));
-    case.summarize();
-}
-
-fn describe(case: &mut Case, running: &Running) {
-    case.load_ms = case.load_ms.or(running.loaded.load_ms);
-    case.backend.runtime = running.loaded.description.runtime.clone();
-    running
-        .loaded
-        .description
-        .warnings
-        .iter()
-        .for_each(|warning| case.warn(text::without_paths(warning)));
-    raise_peaks(case, running.load_memory);
-}
-
-fn raise_peaks(case: &mut Case, memory: Memory) {
-    case.peak_memory_bytes = case.peak_memory_bytes.max(memory.peak_memory_bytes);
-    case.peak_footprint_bytes = case.peak_footprint_bytes.max(memory.peak_footprint_bytes);
-    case.gpu_memory_bytes = case.gpu_memory_bytes.max(memory.gpu_memory_bytes);
-}
-
-fn record_output(case: &mut Case, job: &Job, generated: Generated) {
-    match &case.output {
-        Some(first) if first.ids != generated.ids => {
-            case.warn("the output differs between runs, so this engine is not deterministic or keeps state".to_owned());
-        }
-        Some(_) => {}
-        None => {
-            let text = job
-                .tokenizer
-                .as_ref()
-                .map(|tokenizer| tokenizer.decode(&generated.ids))
-                .unwrap_or_default();
-            case.output =
-                Some(Output { sha256: hash::sha256(text.as_bytes()), text, ids: generated.ids });
-        }
     }
 }

@@ -35,7 +35,7 @@ pub struct MatrixOptions {
     #[arg(long, short)]
     pub backend: Vec<String>,
 
-    /// short, medium, long, P:N (tokens in and out), or a text file
+    /// short, medium, long, sweep, P:N (tokens in and out), or a text file
     #[arg(long, short)]
     pub prompt: Vec<String>,
 

@@ -15,6 +15,8 @@ const LONG: &str = include_str!("../../prompts/long.txt");
 const NAMED: [(&str, &str, usize, usize); 3] =
     [("short", SHORT, 47, 128), ("medium", MEDIUM, 279, 256), ("long", LONG, 690, 512)];
 
+const SWEEP_TOKENS: [usize; 5] = [24, 48, 144, 336, 656];
+const SWEEP_OUTPUT_TOKENS: usize = 64;
 const FILE_OUTPUT_TOKENS: usize = 128;
 const MAX_FILE_BYTES: u64 = 2_000_000;
 
@@ -38,7 +40,19 @@ pub struct PromptSpec {
 
 impl PromptSpec {
     pub fn parse_all(typed: &[String], output_tokens: Option<usize>) -> Result<Vec<Self>> {
-        typed.iter().map(|typed| Self::parse(typed, output_tokens)).collect()
+        let mut specs = Vec::new();
+        for typed in typed {
+            if typed.eq_ignore_ascii_case("sweep") {
+                let swept = |tokens| Self {
+                    name: format!("sweep {tokens}"),
+                    ..Self::counted(tokens, output_tokens.unwrap_or(SWEEP_OUTPUT_TOKENS))
+                };
+                specs.extend(SWEEP_TOKENS.map(swept));
+            } else {
+                specs.push(Self::parse(typed, output_tokens)?);
+            }
+        }
+        Ok(specs)
     }
 
     fn parse(typed: &str, output_tokens: Option<usize>) -> Result<Self> {

@@ -73,7 +73,11 @@ impl Target {
             device: self.backend.device.clone(),
             context,
             threads: self.threads,
-            kernels: self.kernels.map(|kernels| kernels.name().to_owned()),
+            // The best is left unnamed, since an older worker may know it by no name.
+            kernels: self
+                .kernels
+                .filter(|kernels| Kernels::available(&self.backend.device).first() != Some(kernels))
+                .map(|kernels| kernels.name().to_owned()),
         }
     }
 

@@ -83,12 +83,17 @@ pub fn table(cases: &[Case]) -> Table {
 }
 
 pub fn text(results: &ResultFile) -> String {
-    format!(
+    let mut text = format!(
         "{}; {}\n\n{}",
         one_line(&machine(results)),
         method(results),
         table(&results.results).text()
-    )
+    );
+    for (heading, lines) in super::rivals::findings(&results.results) {
+        text += &format!("\n{}\n", one_line(&heading));
+        text.extend(lines.iter().map(|line| format!("  {}\n", one_line(line))));
+    }
+    text
 }
 
 /// Each distinct warning once, naming its cases unless it is true of all.

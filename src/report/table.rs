@@ -49,4 +49,34 @@ impl Table {
         }
         table.trim_fmt() + "\n"
     }
+
+    pub fn markdown(&self) -> String {
+        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+        let rules = self
+            .headings
+            .iter()
+            .map(|heading| if heading.starts_with('>') { "--:" } else { "---" }.to_owned());
+        let rows =
+            self.rows.iter().map(|row| line(row.iter().map(|cell| markdown_text(cell)).collect()));
+        line(self.titles().map(markdown_text).collect())
+            + &line(rules.collect())
+            + &rows.collect::<String>()
+    }
+}
+
+/// Text that Markdown shows as it is, on one line.
+pub fn markdown_text(text: &str) -> String {
+    let mut safe = String::new();
+    for character in one_line(text).chars() {
+        match character {
+            '<' => safe.push_str("&lt;"),
+            '>' => safe.push_str("&gt;"),
+            '&' => safe.push_str("&amp;"),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '#' => {
+                safe.extend(['\\', character])
+            }
+            _ => safe.push(character),
+        }
+    }
+    safe
 }

@@ -1,8 +1,10 @@
 //! One model, backend, prompt and set of settings, with all that was measured of it.
 
+use super::{Conditions, Probes, Profile, Reply, Roofline, Sustained, Visible};
 use crate::stats::{Summary, Tails};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -42,6 +44,13 @@ pub struct Case {
     pub runs: Vec<Run>,
     /// What the first measured run generated.
     pub output: Option<Output>,
+    pub roofline: Option<Roofline>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sustained: Option<Sustained>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub visible: Option<Visible>,
+    /// Whether a GPU's logits were checked against the CPU's before timing. Null where there is no such check.
+    pub verified: Option<bool>,
     /// From a separate, untimed run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
@@ -102,6 +111,16 @@ pub struct Backend {
     pub runtime: Runtime,
 }
 
+impl Backend {
+    /// The backend with its threads and code path, such as `cpu ×4 (avx2)`.
+    pub fn path(&self) -> String {
+        let threads = self.threads.map_or(String::new(), |threads| format!(" ×{threads}"));
+        let kernels =
+            self.runtime.kernels.as_ref().map_or(String::new(), |kernels| format!(" ({kernels})"));
+        format!("{}{threads}{kernels}", self.name)
+    }
+}
+
 /// What really ran, as the worker reported it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -114,6 +133,16 @@ pub struct Runtime {
     pub kv_type: Option<String>,
     /// The share of the model that a GPU holds, from 0 to 1.
     pub offloaded_share: Option<f64>,
+    /// The GPU's own memory, or what the system lets it use.
+    pub device_memory_bytes: Option<u64>,
+    /// Kernels that the built-in engine starts on a GPU for one decode step.
+    pub launches_per_token: Option<usize>,
+    /// The vector instructions that another engine's build uses.
+    pub cpu_features: Option<Vec<String>>,
+    /// How many of the graph's nodes ran on each execution provider.
+    pub providers: Option<BTreeMap<String, usize>>,
+    /// The rules of the protocol that this engine cannot keep, a few words each.
+    pub caveats: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -141,6 +170,14 @@ pub struct Run {
     pub token_ms: Vec<f64>,
     /// When the run began, from the start of measuring.
     pub started_s: Option<f64>,
+    /// Taken just after the run.
+    pub probes: Option<Probes>,
+    pub before: Option<Conditions>,
+    pub after: Option<Conditions>,
+    /// The whole run's energy over its output tokens: the GPU's on a GPU, else the processor's.
+    pub joules_per_token: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply: Option<Reply>,
 }
 
 impl Run {
@@ -167,21 +204,6 @@ pub struct Output {
     pub text: String,
     /// Of the text, as UTF-8.
     pub sha256: String,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Profile {
-    pub prefill: Vec<OperationTime>,
-    pub decode: Vec<OperationTime>,
-}
-
-/// One kind of operation, summed over layers and tokens.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct OperationTime {
-    pub name: String,
-    pub ms: f64,
-    /// Weights and cache read.
-    pub bytes: Option<u64>,
 }
 
 impl Case {

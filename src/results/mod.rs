@@ -1,10 +1,14 @@
 //! The result file. Fields may be added; none is ever removed or given a new meaning.
 
 mod case;
+mod conditions;
 mod store;
+mod studies;
 
 pub use case::*;
-pub use store::{Destination, to_json};
+pub use conditions::*;
+pub use store::{Destination, MAX_FILE_BYTES, read, to_json};
+pub use studies::*;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,19 +16,27 @@ use serde::{Deserialize, Serialize};
 pub const SCHEMA_VERSION: u32 = 1;
 
 /// What one invocation of `bench` measured. What was not measured is null, never 0.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ResultFile {
     pub schema_version: u32,
     pub tool: Tool,
     /// UTC, as in RFC 3339.
     pub started_at: Option<String>,
+    /// The arguments that repeat it, with paths cut to file names.
+    #[serde(default)]
+    pub command: Vec<String>,
     pub device: Device,
+    #[serde(default)]
+    pub power: Power,
     pub protocol: Protocol,
     /// About the whole invocation. Each case has its own, too.
     #[serde(default)]
     pub warnings: Vec<String>,
     /// In the order asked for.
     pub results: Vec<Case>,
+    /// From `bench quality`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub quality: Vec<Quality>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -75,4 +87,9 @@ pub struct Protocol {
     /// The pause between runs.
     #[serde(default)]
     pub cooldown_ms: f64,
+}
+
+/// The JSON Schema of what is written.
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(ResultFile)
 }

@@ -1,12 +1,14 @@
 //! Result files on disk.
 
-use super::ResultFile;
-use crate::support::files;
+use super::{Case, ResultFile, SCHEMA_VERSION};
+use crate::support::{files, text};
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+/// A thousand cases of the long prompt take about 60 MB.
+pub const MAX_FILE_BYTES: u64 = 256_000_000;
 const DEFAULT_FOLDER: &str = "results";
 
 /// Indented JSON, with each list of numbers on one line.
@@ -26,6 +28,32 @@ pub fn to_json(document: &impl Serialize) -> Result<String> {
         after_number = is_number;
     }
     Ok(json + "\n")
+}
+
+pub fn read(path: &Path) -> Result<ResultFile> {
+    #[derive(Deserialize)]
+    struct Version {
+        schema_version: Option<u32>,
+    }
+    let (name, text) = (path.display(), text::read(path, MAX_FILE_BYTES)?);
+    ensure!(
+        !text.contains("\"samples_ns\":"),
+        "{name} is llama-bench's output; turn it into a result file with `bench import`"
+    );
+    let not_results =
+        || format!("{name} is not a whole result file; give one that `bench run` wrote");
+    let version = serde_json::from_str::<Version>(&text)
+        .with_context(not_results)?
+        .schema_version
+        .with_context(not_results)?;
+    ensure!(
+        version <= SCHEMA_VERSION,
+        "{name} has schema_version {version}, and this bench reads up to {SCHEMA_VERSION}; update bench"
+    );
+    let mut results: ResultFile = serde_json::from_str(&text).with_context(not_results)?;
+    // The runs are the evidence, and summaries only follow from them.
+    results.results.iter_mut().for_each(Case::summarize);
+    Ok(results)
 }
 
 /// Where results go. Nothing there changes before the first save.

@@ -1,5 +1,6 @@
 //! Statistics of plain numbers.
 
+pub mod difference;
 mod summary;
 pub mod trend;
 

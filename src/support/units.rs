@@ -28,6 +28,54 @@ pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+pub fn signed_percent(share: f64) -> String {
+    format!("{:+.1}%", 100.0 * share)
+}
+
+pub fn parse_positive(text: &str) -> Result<f64, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite() && *number > 0.0)
+        .ok_or_else(|| "give a number above 0, with a dot for decimals".to_owned())
+}
+
+/// Reads `5%` or `5` as 0.05. A bare `0.05` could mean either, so it is refused.
+pub fn parse_percent(text: &str) -> Result<f64, String> {
+    match text.trim().trim_end_matches('%').trim().parse::<f64>() {
+        Ok(number) if number > 0.0 && number < 1.0 && !text.contains('%') => {
+            Err(format!("write {}% or {number}%, whichever you mean", 100.0 * number))
+        }
+        Ok(number) if number >= 0.0 && number.is_finite() => Ok(number / 100.0),
+        _ => Err("give a percentage, such as 5% or 2.5%".to_owned()),
+    }
+}
+
+/// Reads `800MB`, `1.5 GB` or `2GiB`.
+pub fn parse_bytes(text: &str) -> Result<f64, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let units = [
+        ("b", 1.0),
+        ("kb", 1e3),
+        ("mb", 1e6),
+        ("m", 1e6),
+        ("gb", 1e9),
+        ("g", 1e9),
+        ("kib", 1024.0),
+        ("mib", 1024f64.powi(2)),
+        ("gib", 1024f64.powi(3)),
+    ];
+    let unit = units.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()));
+    unit.zip(parse_positive(number).ok())
+        .map(|((_, bytes), number)| bytes * number)
+        .ok_or_else(|| "give a size with its unit, such as 800MB or 2GiB".to_owned())
+}
+
+/// Like [`parse_duration`], but a bare number is milliseconds, as in the tables.
+pub fn parse_milliseconds(text: &str) -> Result<f64, String> {
+    parse_positive(text).or_else(|_| parse_duration(text).map(|time| 1e3 * time.as_secs_f64()))
+}
+
 /// Reads `15s`, `500ms` or `2m`; a bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -51,6 +99,14 @@ mod tests {
             ["1234", "100", "12.5", "1.00", "0.250"]
         );
         assert_eq!([12, 695_751_488, 999_999_999].map(bytes), ["12 B", "696 MB", "1.00 GB"]);
+    }
+
+    #[test]
+    fn limits_are_read_with_their_units() {
+        assert_eq!(["5%", "5", "0.5%"].map(parse_percent), [Ok(0.05), Ok(0.05), Ok(0.005)]);
+        assert!(["0.05", "-1%", "5,5%"].iter().all(|text| parse_percent(text).is_err()));
+        assert_eq!(["1.5 GB", "2mib"].map(parse_bytes), [Ok(1.5e9), Ok(2_097_152.0)]);
+        assert_eq!(["300", "2s"].map(parse_milliseconds), [Ok(300.0), Ok(2000.0)]);
     }
 
     #[test]

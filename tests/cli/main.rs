@@ -1,6 +1,8 @@
 //! The real binary, as its users run it.
 
 mod bad_input;
+mod compare;
+mod gate;
 mod harness;
 #[cfg(feature = "download")]
 mod hub;

@@ -1,0 +1,28 @@
+name: bench gate
+description: Builds the base and the head of a change, measures them in turns, and fails on a regression.
+
+inputs:
+  arguments:
+    description: Options for `bench gate`, split at white space.
+    default: --prompt short --threshold 5%
+  base:
+    description: The commit to measure against. The checkout must be able to fetch it.
+    default: ${{ github.event.pull_request.base.sha || github.event.before }}
+  build:
+    description: The command that builds one side, run in that side's checkout.
+    default: cargo build --release --locked
+  program:
+    description: What that command makes, a bench or a program that answers `PROGRAM worker`.
+    default: target/release/bench
+
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      # Inputs go through the environment, so that none is read as shell code by accident.
+      env:
+        GATE_ARGUMENTS: ${{ inputs.arguments }}
+        GATE_BASE: ${{ inputs.base }}
+        GATE_BUILD: ${{ inputs.build }}
+        GATE_PROGRAM: ${{ inputs.program }}
+      run: bash "$GITHUB_ACTION_PATH/.github/gate.sh"

@@ -1,0 +1,124 @@
+"""Shows how often `bench gate` and `bench compare` are right on this machine.
+
+    python3 benches/gate_trials.py [replay] [itself] [planted] [stored] [turns]
+
+With no names it runs them all, which takes about half an hour. Run nothing else meanwhile.
+"""
+
+import argparse
+import itertools
+import json
+import multiprocessing
+import random
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+CASE = ["--model", "smollm2-135m-4bit", "--prompt", "short"]
+
+
+def json_of(*command: object) -> Any:
+    done = subprocess.run([*map(str, command), "--json"], capture_output=True, text=True)
+    if done.returncode not in (0, 1):
+        raise SystemExit(done.stderr)
+    return json.loads(done.stdout)
+
+
+def gate(bench: str, *options: object) -> tuple[Any, float]:
+    start = time.monotonic()
+    comparison = json_of(bench, "gate", "--baseline", bench, *CASE, *options)
+    seconds = time.monotonic() - start
+    metrics = comparison["cases"][0]["metrics"]
+    summary = ", ".join(f"{m['verdict']} {m['change']:+.1%} n={m['samples']}" for m in metrics)
+    print(f"  {seconds:.0f} s: {summary}", file=sys.stderr, flush=True)
+    return comparison, seconds
+
+
+def hog(seed: int) -> None:
+    """Takes a core for up to two seconds at a time, about a third of the time."""
+    generator = random.Random(seed)
+    while True:
+        end = time.monotonic() + generator.uniform(0.05, 2)
+        while time.monotonic() < end:
+            pass
+        time.sleep(generator.uniform(0.1, 4))
+
+
+def replay(_bench: str) -> None:
+    command = ["cargo", "test", "--release", "--bin", "bench", "replay", "--", "--show-output"]
+    report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    print(*(line for line in report.splitlines() if line.startswith(("gate,", "compare,"))), sep="\n")
+
+
+def itself(bench: str) -> None:
+    trials = []
+    for trial in range(20):
+        neighbour = multiprocessing.Process(target=hog, args=[trial], daemon=True)
+        if trial % 4 == 3:
+            neighbour.start()
+        trials.append(gate(bench, "--threshold", "5%"))
+        if neighbour.is_alive():
+            neighbour.kill()
+    outcomes = [comparison["outcome"] for comparison, _ in trials]
+    times = [seconds for _, seconds in trials]
+    print(
+        f"gate against itself, 20 times, 5 beside a hog: {outcomes.count('regression')} regressions,"
+        f" {20 - outcomes.count('inconclusive')} decided;"
+        f" median {statistics.median(times):.0f} s, longest {max(times):.0f} s"
+    )
+
+
+def planted(bench: str) -> None:
+    script = ROOT / "tests/support/slowed_bench.py"
+    worker = shlex.join([sys.executable, str(script), bench, "1.1"])
+    trials = [gate(bench, "--threshold", "5%", "--worker", worker) for _ in range(10)]
+    verdicts = [[metric["verdict"] for metric in c["cases"][0]["metrics"]] for c, _ in trials]
+    ttft, decode = (sum(each[index] == "regression" for each in verdicts) for index in (0, 1))
+    median_s = statistics.median(seconds for _, seconds in trials)
+    print(f"gate, 10% planted, 10 times: decode caught {decode}, TTFT {ttft}; median {median_s:.0f} s")
+
+
+def stored(bench: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, f"{number}.json") for number in range(20)]
+        rates = [json_of(bench, "run", *CASE, "--out", file)["results"][0] for file in files]
+        pairs = itertools.permutations(files, 2)
+        outcomes = [json_of(bench, "compare", *pair)["outcome"] for pair in pairs]
+    medians = [case["decode_tps"]["p50"] for case in rates]
+    naive = sum(new < 0.95 * base for base, new in itertools.permutations(medians, 2))
+    print(
+        f"compare, {len(outcomes)} ordered pairs of 20: {outcomes.count('regression')} regressions,"
+        f" {outcomes.count('inconclusive')} inconclusive; a plain limit on decode p50 fails {naive}"
+    )
+
+
+def turns(bench: str) -> None:
+    """The scatter of the decode ratio, by the length of a turn."""
+    ratios: dict[int, list[float]] = {0: [], 16: [], 4: []}
+    for tokens in [*ratios, *reversed(ratios)]:
+        options = ["--turn-tokens", tokens, "--runs", 999, "--max-time", "20s"]
+        ratios[tokens] += gate(bench, *options)[0]["cases"][0]["metrics"][1]["ratios"]
+    for tokens, each in ratios.items():
+        typical = statistics.median(abs(ratio - 1) for ratio in each)
+        print(f"turns of {tokens or 'all'} tokens: half of {len(each)} pairs within {typical:.1%}")
+
+
+def main() -> None:
+    trials = {trial.__name__: trial for trial in (replay, itself, planted, stored, turns)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(trials))
+    parser.add_argument("--bench", default=str(ROOT / "target/release/bench"))
+    options = parser.parse_args()
+    for name in options.names:
+        trials[name](options.bench)
+        sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main()

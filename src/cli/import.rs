@@ -1,0 +1,47 @@
+//! `bench import`
+
+use super::Exit;
+use crate::import::llama_bench;
+use crate::report::summary;
+use crate::results::{self, Destination};
+use crate::support::{terminal, text};
+use anyhow::{Context, Result};
+use std::path::{Path, PathBuf};
+
+const EXAMPLES: &str = "\
+Examples:
+  llama-bench -m my.gguf -o json > llama.json
+  bench import llama.json --out imported.json";
+
+/// Turn llama-bench's JSON or JSON Lines into a result file
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Options {
+    /// llama-bench's output, or - for standard input
+    file: PathBuf,
+
+    /// Save the results here [default: a new file in results/]
+    #[arg(long, short, value_name = "FILE")]
+    out: Option<PathBuf>,
+
+    /// Print the results as JSON instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(options: &Options) -> Result<Exit> {
+    let path = if options.file == Path::new("-") { Path::new("/dev/stdin") } else { &options.file };
+    let mut destination = Destination::check(options.out.as_deref(), &[path])?;
+    let source = text::read(path, results::MAX_FILE_BYTES)?;
+    let results = llama_bench::read(&source, crate::measure::this_tool())
+        .with_context(|| format!("cannot import {}", options.file.display()))?;
+    destination.save(&results)?;
+    terminal::print(if options.json {
+        results::to_json(&results)?
+    } else {
+        summary::table(&results.results).text()
+    })?;
+    summary::warnings(&results).iter().for_each(terminal::warn);
+    destination.path().inspect(|path| terminal::note(format!("Saved {}", path.display())));
+    Ok(Exit::Fine)
+}

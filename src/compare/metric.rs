@@ -1,0 +1,46 @@
+//! What is judged.
+
+use crate::results::Case;
+use crate::support::units;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Metric {
+    #[serde(rename = "ttft_ms")]
+    Ttft,
+    #[serde(rename = "decode_tps")]
+    Decode,
+    #[serde(rename = "peak_memory_bytes")]
+    PeakMemory,
+    /// Stands in for TTFT in results from tools that do not measure that.
+    #[serde(rename = "prefill_tps")]
+    Prefill,
+}
+
+impl Metric {
+    pub const JUDGED: [Self; 3] = [Self::Ttft, Self::Decode, Self::PeakMemory];
+
+    pub fn title(self) -> &'static str {
+        ["TTFT ms", "decode tok/s", "peak memory", "prefill tok/s"][self as usize]
+    }
+
+    pub fn more_is_better(self) -> bool {
+        matches!(self, Self::Decode | Self::Prefill)
+    }
+
+    pub fn show(self, value: f64) -> String {
+        if self == Self::PeakMemory { units::bytes(value as u64) } else { units::figure(value) }
+    }
+
+    /// A value for each run; for memory, the one peak.
+    pub fn samples(self, case: &Case) -> Vec<f64> {
+        let mut samples = match self {
+            Self::Ttft => case.samples(|run| run.ttft_ms),
+            Self::Decode => case.samples(|run| run.decode_tps),
+            Self::Prefill => case.samples(|run| run.prefill_tps),
+            Self::PeakMemory => case.peak_memory_bytes.iter().map(|bytes| *bytes as f64).collect(),
+        };
+        samples.retain(|value| *value > 0.0);
+        samples
+    }
+}

@@ -1,0 +1,236 @@
+//! Verdicts on a change, from live pairs or from stored results. All pure functions.
+
+mod criteria;
+pub mod live;
+mod matching;
+mod metric;
+pub mod stored;
+
+pub use criteria::{Criteria, Limits};
+pub use matching::Field;
+pub use metric::Metric;
+
+use crate::results::Case;
+use crate::stats::difference::Difference;
+use serde::Serialize;
+
+/// The chance of calling any regression in a whole table in which nothing has changed.
+const FALSE_ALARM_RISK: f64 = 0.01;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Regression,
+    Improvement,
+    NoChange,
+    Inconclusive,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        ["regression", "improvement", "no change", "inconclusive"][self as usize]
+    }
+}
+
+/// One metric of one case. Changes are shares of the base, so -0.1 is a tenth less.
+#[derive(Clone, Debug, Serialize)]
+pub struct Judgement {
+    pub metric: Metric,
+    pub verdict: Verdict,
+    /// Medians.
+    pub base: f64,
+    pub new: f64,
+    pub change: f64,
+    pub interval: Option<[f64; 2]>,
+    pub threshold: f64,
+    /// Pairs in a gate, or the fewest runs of a side.
+    pub samples: usize,
+    /// New over base for each pair of a gate, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ratios: Vec<f64>,
+}
+
+impl Judgement {
+    fn new(
+        metric: Metric,
+        [base, new]: [f64; 2],
+        difference: Difference,
+        samples: usize,
+        criteria: &Criteria,
+    ) -> Self {
+        let (change, interval) =
+            (difference.estimate.exp_m1(), difference.interval.map(|ends| ends.map(f64::exp_m1)));
+        let threshold = criteria.threshold(metric);
+        let worse = |change: f64| if metric.more_is_better() { -change } else { change };
+        let verdict = match interval.map(|[low, high]| worse(low).max(worse(high))) {
+            Some(_) if difference.excludes_zero() && worse(change) > threshold => {
+                Verdict::Regression
+            }
+            Some(_) if difference.excludes_zero() && worse(change) < -threshold => {
+                Verdict::Improvement
+            }
+            Some(worst) if worst < threshold || worst <= 0.0 => Verdict::NoChange,
+            _ => Verdict::Inconclusive,
+        };
+        Self {
+            metric,
+            verdict,
+            base,
+            new,
+            change,
+            interval,
+            threshold,
+            samples,
+            ratios: Vec::new(),
+        }
+    }
+}
+
+/// Why a case has no verdicts.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    /// It failed or did not finish, on the new side or in a gate.
+    Failed,
+    MissingInNew,
+    NotComparable,
+    /// The base has no usable result for it, which is no fault of the change.
+    NoBaseline,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CaseVerdicts {
+    /// Says so if the weights are synthetic.
+    pub model: String,
+    pub backend: String,
+    pub threads: Option<usize>,
+    pub prompt: String,
+    pub obstacle: Option<Obstacle>,
+    pub metrics: Vec<Judgement>,
+    /// The index of the first output token that differs.
+    pub output_changed_at: Option<usize>,
+    /// Absolute limits that were missed, and a changed output if that is to fail.
+    pub failures: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl CaseVerdicts {
+    fn of(case: &Case) -> Self {
+        Self {
+            model: case.model.label(),
+            backend: case.backend.name.clone(),
+            threads: case.backend.threads,
+            prompt: case.prompt.name.clone(),
+            obstacle: None,
+            metrics: Vec::new(),
+            output_changed_at: None,
+            failures: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    pub fn blocked(case: &Case, obstacle: Obstacle, note: String) -> Self {
+        Self { obstacle: Some(obstacle), notes: vec![note], ..Self::of(case) }
+    }
+
+    /// Adds what needs no statistics: the absolute limits, and the outputs.
+    fn judged(base: &Case, new: &Case, metrics: Vec<Judgement>, criteria: &Criteria) -> Self {
+        let mut verdicts =
+            Self { metrics, failures: criteria.limits.missed_by(new), ..Self::of(new) };
+        if let (Some(base), Some(new)) = (&base.output, &new.output) {
+            let shared =
+                base.ids.iter().zip(&new.ids).take_while(|(base, new)| base == new).count();
+            let differs = if base.ids.is_empty() || new.ids.is_empty() {
+                base.sha256 != new.sha256
+            } else {
+                base.ids != new.ids
+            };
+            verdicts.output_changed_at = differs.then_some(shared);
+        }
+        if let Some(token) = verdicts.output_changed_at {
+            let list = if criteria.fail_on_output_change {
+                &mut verdicts.failures
+            } else {
+                &mut verdicts.notes
+            };
+            list.push(format!("the output changed, from token {token} on"));
+        }
+        verdicts
+    }
+}
+
+/// The worst that a table holds, worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Regression,
+    CaseFailed,
+    NotComparable,
+    Inconclusive,
+    Pass,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Comparison {
+    pub outcome: Outcome,
+    pub cases: Vec<CaseVerdicts>,
+}
+
+impl Comparison {
+    pub fn of(cases: Vec<CaseVerdicts>) -> Self {
+        let verdicts: Vec<Verdict> = cases
+            .iter()
+            .flat_map(|case| &case.metrics)
+            .map(|judgement| judgement.verdict)
+            .collect();
+        let any = |obstacle| cases.iter().any(|case| case.obstacle == Some(obstacle));
+        let outcome = if verdicts.contains(&Verdict::Regression)
+            || cases.iter().any(|case| !case.failures.is_empty())
+        {
+            Outcome::Regression
+        } else if any(Obstacle::Failed) || (any(Obstacle::MissingInNew) && !verdicts.is_empty()) {
+            Outcome::CaseFailed
+        } else if verdicts.is_empty() || any(Obstacle::NotComparable) {
+            Outcome::NotComparable
+        } else if verdicts.contains(&Verdict::Inconclusive) {
+            Outcome::Inconclusive
+        } else {
+            Outcome::Pass
+        };
+        Self { outcome, cases }
+    }
+}
+
+/// Bonferroni's share of the table's risk for each metric of each case.
+fn risk_per_judgement(cases: usize) -> f64 {
+    FALSE_ALARM_RISK / (Metric::JUDGED.len() * cases.max(1)) as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn verdicts_follow_the_interval_the_threshold_and_the_metrics_direction() {
+        let verdict = |metric, [low, change, high]: [f64; 3]| {
+            let difference = Difference {
+                estimate: change.ln_1p(),
+                interval: Some([low.ln_1p(), high.ln_1p()]),
+            };
+            Judgement::new(metric, [1.0; 2], difference, 9, &Criteria::default()).verdict
+        };
+        for (changes, time, rate) in [
+            ([0.01, 0.06, 0.2], Verdict::Regression, Verdict::Improvement),
+            ([-0.2, -0.06, -0.01], Verdict::Improvement, Verdict::Regression),
+            ([-0.01, 0.1, 0.2], Verdict::Inconclusive, Verdict::NoChange),
+            ([0.01, 0.04, 0.06], Verdict::Inconclusive, Verdict::NoChange),
+            ([0.01, 0.02, 0.04], Verdict::NoChange, Verdict::NoChange),
+        ] {
+            assert_eq!(
+                [Metric::Ttft, Metric::PeakMemory, Metric::Decode]
+                    .map(|metric| verdict(metric, changes)),
+                [time, time, rate]
+            );
+        }
+    }
+}

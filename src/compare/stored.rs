@@ -1,0 +1,308 @@
+//! Judges results that were measured at different times.
+
+use super::matching::{self, Field, Located};
+use super::{
+    CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Verdict, risk_per_judgement,
+};
+use crate::results::{Case, Probes, ResultFile, Status};
+use crate::stats::difference::{self, Difference};
+use crate::stats::median;
+
+/// A model feels other load more than a short probe does.
+const PROBE_LEVERAGE: f64 = 2.0;
+/// A peak is a single figure, which repeats to about this share.
+const MEMORY_RESOLUTION: f64 = 0.01;
+
+pub fn compare(
+    bases: &[ResultFile],
+    new: &ResultFile,
+    across: &[Field],
+    criteria: &Criteria,
+) -> Comparison {
+    let counterparts: Vec<_> =
+        bases.iter().map(|base| matching::counterparts(base, new, across)).collect();
+    let risk = risk_per_judgement(new.results.len());
+    let judge_case = |(index, case): (usize, &Case)| {
+        let found = bases.iter().zip(&counterparts).filter_map(|(file, chosen)| {
+            Some(Located { file, case: &file.results[chosen[index]?] })
+        });
+        judge(&found.collect::<Vec<_>>(), Located { file: new, case }, across, risk, criteria)
+    };
+    let mut cases: Vec<_> = new.results.iter().enumerate().map(judge_case).collect();
+
+    let mut missing: Vec<Located> = Vec::new();
+    for (file, chosen) in bases.iter().zip(&counterparts) {
+        for (index, case) in file.results.iter().enumerate() {
+            let here = Located { file, case };
+            if !chosen.contains(&Some(index))
+                && missing.iter().all(|known| !matching::differences(*known, here, &[]).is_empty())
+            {
+                missing.push(here);
+            }
+        }
+    }
+    let note = "it is missing in the new results; measure it, or compare --across model or backend";
+    cases.extend(
+        missing
+            .iter()
+            .map(|base| CaseVerdicts::blocked(base.case, Obstacle::MissingInNew, note.to_owned())),
+    );
+    Comparison::of(cases)
+}
+
+fn judge(
+    bases: &[Located],
+    new: Located,
+    across: &[Field],
+    risk: f64,
+    criteria: &Criteria,
+) -> CaseVerdicts {
+    let blocked = |obstacle, note| CaseVerdicts::blocked(new.case, obstacle, note);
+    if new.case.status != Status::Ok || new.case.runs.is_empty() {
+        return blocked(
+            Obstacle::Failed,
+            format!(
+                "it failed in the new results: {}",
+                new.case.error.as_deref().unwrap_or("there are no runs")
+            ),
+        );
+    }
+    for base in bases {
+        let fields = matching::differences(*base, new, across);
+        if !fields.is_empty() {
+            let causes: Vec<_> = fields.iter().map(|field| field.describe(*base, new)).collect();
+            let names: Vec<_> = fields.iter().map(|field| field.name()).collect();
+            return blocked(
+                Obstacle::NotComparable,
+                format!(
+                    "{}; pass --across {} to compare anyway",
+                    causes.join(", and "),
+                    names.join(",")
+                ),
+            );
+        }
+    }
+    let bases: Vec<&Case> = bases
+        .iter()
+        .map(|base| base.case)
+        .filter(|case| case.status == Status::Ok && !case.runs.is_empty())
+        .collect();
+    let Some(first_base) = bases.first() else {
+        let failures = criteria.limits.missed_by(new.case);
+        return CaseVerdicts {
+            failures,
+            ..blocked(Obstacle::NoBaseline, "the baseline has no result for it".to_owned())
+        };
+    };
+
+    let prefill =
+        if Metric::Ttft.samples(first_base).is_empty() { Metric::Prefill } else { Metric::Ttft };
+    let metrics = [prefill, Metric::Decode, Metric::PeakMemory];
+    if let Some(lost) = metrics[..2].iter().find(|metric| {
+        metric.samples(new.case).is_empty() && !metric.samples(first_base).is_empty()
+    }) {
+        return blocked(Obstacle::Failed, format!("the new results have no {}", lost.title()));
+    }
+    // On another device the probes differ by nature, and that difference is what is asked about.
+    let machine_changes: Vec<_> = bases
+        .iter()
+        .map(|base| machine_change(base, new.case).filter(|_| !across.contains(&Field::Device)))
+        .collect();
+    let judgements = metrics.into_iter().filter_map(|metric| {
+        judge_metric(metric, &bases, &machine_changes, new.case, risk, criteria)
+    });
+    let mut verdicts = CaseVerdicts::judged(first_base, new.case, judgements.collect(), criteria);
+
+    let is_open = |judgement: &&Judgement| judgement.verdict == Verdict::Inconclusive;
+    let [slower, faster] = machine_changes
+        .iter()
+        .flatten()
+        .fold([0.0f64; 2], |most, change| [most[0].min(change[0]), most[1].max(change[1])]);
+    if verdicts.metrics.iter().filter(is_open).any(|judgement| judgement.interval.is_none()) {
+        verdicts.notes.push("one run gives no interval; measure with more --runs".to_owned());
+    } else if verdicts.metrics.iter().any(|judgement| is_open(&judgement)) && faster - slower > 0.02
+    {
+        let percent = 100.0 * if -slower > faster { slower } else { faster }.exp_m1();
+        verdicts.notes.push(format!("the machine's own speed changed by {percent:+.0}%, which could explain a difference; `bench gate` is not fooled by that"));
+    }
+    if machine_changes.contains(&None) && !across.contains(&Field::Device) {
+        verdicts.notes.push(
+            "there are no probes of the machine, so a change in its own speed is not ruled out"
+                .to_owned(),
+        );
+    }
+    verdicts
+}
+
+/// The largest fall and the largest rise among the probes, as logarithms of new over base.
+fn machine_change(base: &Case, new: &Case) -> Option<[f64; 2]> {
+    let change = |probe: fn(Probes) -> f64| {
+        let level = |case: &Case| {
+            median(&case.samples(|run| run.probes.map(probe).filter(|rate| *rate > 0.0)))
+        };
+        Some((level(new)? / level(base)?).ln())
+    };
+    let (memory, arithmetic) =
+        (change(|probes| probes.memory_gbps)?, change(|probes| probes.arithmetic_gops)?);
+    Some([memory.min(arithmetic).min(0.0), memory.max(arithmetic).max(0.0)])
+}
+
+/// `new` over `base`, less whatever the machine's own change could explain.
+pub fn difference_apart(metric: Metric, base: &Case, new: &Case, risk: f64) -> Option<Difference> {
+    allowing_for(machine_change(base, new), metric, base, new, risk)
+}
+
+fn allowing_for(
+    machine_change: Option<[f64; 2]>,
+    metric: Metric,
+    base: &Case,
+    new: &Case,
+    risk: f64,
+) -> Option<Difference> {
+    let (base, new) = (metric.samples(base), metric.samples(new));
+    if metric == Metric::PeakMemory {
+        let estimate = (new.first()? / base.first()?).ln();
+        return Some(Difference {
+            estimate,
+            interval: Some([estimate - MEMORY_RESOLUTION, estimate + MEMORY_RESOLUTION]),
+        });
+    }
+    let [slower, faster] =
+        machine_change.unwrap_or_default().map(|change| PROBE_LEVERAGE * change.abs());
+    let difference = difference::apart(&base, &new, risk)?;
+    Some(if metric.more_is_better() {
+        difference.widened(faster, slower)
+    } else {
+        difference.widened(slower, faster)
+    })
+}
+
+/// The interval spans those against each baseline, so it takes in the spread between invocations.
+fn judge_metric(
+    metric: Metric,
+    bases: &[&Case],
+    machine_changes: &[Option<[f64; 2]>],
+    new: &Case,
+    risk: f64,
+    criteria: &Criteria,
+) -> Option<Judgement> {
+    let each = bases
+        .iter()
+        .zip(machine_changes)
+        .filter_map(|(base, change)| allowing_for(*change, metric, base, new, risk));
+    let (estimates, intervals): (Vec<_>, Vec<_>) =
+        each.map(|difference| (difference.estimate, difference.interval)).unzip();
+    let interval = intervals
+        .into_iter()
+        .reduce(|a, b| a.zip(b).map(|(a, b)| [a[0].min(b[0]), a[1].max(b[1])]))?;
+    let base_medians: Vec<f64> =
+        bases.iter().filter_map(|base| median(&metric.samples(base))).collect();
+    let samples = bases.iter().chain([&new]).map(|case| metric.samples(case).len()).min()?;
+    let medians = [median(&base_medians)?, median(&metric.samples(new))?];
+    Some(Judgement::new(
+        metric,
+        medians,
+        Difference { estimate: median(&estimates)?, interval },
+        samples,
+        criteria,
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::compare::Outcome;
+    use crate::testing::{measured_case, result_file};
+    use rand::{Rng, SeedableRng};
+    use rand_xoshiro::Xoshiro256PlusPlus as Random;
+
+    /// Ten runs within 2% of `speed`, on a machine whose probes read `machine`.
+    fn steady(random: &mut Random, speed: f64, machine: f64) -> ResultFile {
+        let rates: Vec<f64> =
+            (0..10).map(|_| 100.0 * speed * random.random_range(0.98..1.02)).collect();
+        let mut case = measured_case("m", "cpu", &rates);
+        case.runs.iter_mut().for_each(|run| {
+            run.probes = Some(Probes { memory_gbps: 50.0 * machine, arithmetic_gops: 90.0 })
+        });
+        result_file(vec![case])
+    }
+
+    fn outcome(bases: &[ResultFile], new: &ResultFile) -> Outcome {
+        compare(bases, new, &[], &Criteria::default()).outcome
+    }
+
+    #[test]
+    fn replay_of_steady_stored_runs_catches_ten_percent_and_passes_none() {
+        let random = &mut Random::seed_from_u64(1);
+        let mut count = |speed, wanted| {
+            let decode_verdict = |_| {
+                compare(
+                    &[steady(random, 1.0, 1.0)],
+                    &steady(random, speed, 1.0),
+                    &[],
+                    &Criteria::default(),
+                )
+                .cases[0]
+                    .metrics[1]
+                    .verdict
+            };
+            (0..1000).map(decode_verdict).filter(|verdict| *verdict == wanted).count()
+        };
+        let (caught, false_alarms) =
+            (count(1.0 / 1.1, Verdict::Regression), count(1.0, Verdict::Regression));
+        println!(
+            "compare, steady runs: {caught} of 1000 slowdowns caught, {false_alarms} false regressions"
+        );
+        assert!(caught >= 950 && false_alarms == 0);
+    }
+
+    #[test]
+    fn a_change_that_the_machine_could_explain_is_inconclusive() {
+        let random = &mut Random::seed_from_u64(2);
+        let base = [steady(random, 1.0, 1.0)];
+        assert_eq!(outcome(&base, &steady(random, 0.8, 0.88)), Outcome::Inconclusive);
+        assert_eq!(outcome(&base, &steady(random, 0.5, 0.88)), Outcome::Regression);
+        assert_eq!(
+            outcome(&base, &steady(random, 1.0, 1.2)),
+            Outcome::Inconclusive,
+            "a faster machine can hide a slowdown"
+        );
+    }
+
+    #[test]
+    fn several_baselines_give_the_spread_between_invocations() {
+        let random = &mut Random::seed_from_u64(3);
+        let bases = [1.0, 1.02, 0.87].map(|speed| steady(random, speed, 1.0));
+        let new = steady(random, 0.88, 1.0);
+        assert_eq!(
+            (outcome(&bases[..2], &new), outcome(&bases, &new)),
+            (Outcome::Regression, Outcome::Inconclusive)
+        );
+    }
+
+    #[test]
+    fn cases_are_matched_by_their_settings_in_any_order() {
+        let with_threads = |(threads, rate): (usize, f64)| {
+            let mut case = measured_case("m", "cpu", &[rate; 5]);
+            case.backend.threads = Some(threads);
+            case
+        };
+        let base = [result_file([(1, 50.0), (2, 90.0)].map(with_threads).into())];
+        assert_eq!(
+            outcome(&base, &result_file([(2, 90.0), (4, 9.0), (1, 50.0)].map(with_threads).into())),
+            Outcome::Pass
+        );
+        assert_eq!(
+            outcome(&base, &result_file([(2, 90.0)].map(with_threads).into())),
+            Outcome::CaseFailed
+        );
+        assert_eq!(
+            outcome(&base, &result_file(vec![measured_case("other", "cpu", &[90.0; 5])])),
+            Outcome::NotComparable
+        );
+        assert_eq!(
+            outcome(&[result_file(Vec::new())], &result_file(Vec::new())),
+            Outcome::NotComparable
+        );
+    }
+}

@@ -1,0 +1,3 @@
+//! Other tools' output, as result files.
+
+pub mod llama_bench;

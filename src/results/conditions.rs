@@ -1,0 +1,48 @@
+//! The state of the machine. Whatever the system does not give is null.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The machine's own speed on two fixed workloads, over all usable cores.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Probes {
+    pub memory_gbps: f64,
+    /// Billions of 16-bit multiply-adds a second.
+    pub arithmetic_gops: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Conditions {
+    /// `nominal`, `fair`, `serious` or `critical`.
+    pub thermal_state: Option<String>,
+    /// The hottest sensor of the processor.
+    pub temperature_c: Option<f64>,
+    /// Of the fastest core.
+    pub cpu_mhz: Option<f64>,
+    /// Cores kept busy by other programs since the reading before.
+    pub other_load: Option<f64>,
+    /// A counter of the processor's energy, from any fixed moment.
+    pub energy_j: Option<f64>,
+    pub gpu: Option<GpuConditions>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct GpuConditions {
+    /// The share of the driver's last sampling period in which the GPU was busy.
+    pub utilization: Option<f64>,
+    pub temperature_c: Option<f64>,
+    /// Why the driver is holding the clocks down.
+    pub throttle_reasons: Option<Vec<String>>,
+    /// A counter of the board's energy, from any fixed moment.
+    pub energy_j: Option<f64>,
+}
+
+/// At launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Power {
+    pub on_battery: Option<bool>,
+    pub low_power_mode: Option<bool>,
+}

@@ -1,0 +1,88 @@
+//! What is measured beyond time to first token and decode rate.
+
+use super::Model;
+use crate::stats::Summary;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Profile {
+    pub prefill: Vec<OperationTime>,
+    pub decode: Vec<OperationTime>,
+}
+
+/// One kind of operation, summed over layers and tokens.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct OperationTime {
+    pub name: String,
+    pub ms: f64,
+    /// Weights and cache read.
+    pub bytes: Option<u64>,
+}
+
+/// How near decoding comes to the limit that memory sets.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Roofline {
+    /// Weights, and the cache at the middle of the reply.
+    pub bytes_per_token: u64,
+    /// At the median decode rate.
+    pub gbps: f64,
+    /// The best that the memory probe reached during the case. Null on a GPU.
+    pub limit_gbps: Option<f64>,
+    pub share: Option<f64>,
+}
+
+/// Decode rates from running without pause.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Sustained {
+    pub duration_s: f64,
+    pub peak_tps: f64,
+    pub settled_tps: f64,
+    /// From when the rate stayed well below its peak. Null if it never did.
+    pub throttled_at_s: Option<f64>,
+}
+
+/// A reply that ended by itself, timed as a person sees it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Reply {
+    pub task: String,
+    pub first_text_ms: Option<f64>,
+    /// The text's tokens less one, over the time from first to last visible text.
+    pub visible_tps: Option<f64>,
+    pub completion_ms: f64,
+    /// False if it was cut at the ceiling.
+    pub ended_by_itself: bool,
+    pub text: String,
+    pub sha256: String,
+}
+
+/// Statistics over a case's replies. A case that has these has no fixed-length figures.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Visible {
+    pub first_text_ms: Option<Summary>,
+    pub visible_tps: Option<Summary>,
+    pub completion_ms: Option<Summary>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Estimate {
+    pub mean: f64,
+    pub standard_error: Option<f64>,
+}
+
+/// How well a model predicts a text, and how near it stays to a reference.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Quality {
+    pub model: Model,
+    pub backend: String,
+    pub reference: Option<Model>,
+    /// The text's name.
+    pub text: String,
+    /// How many were predicted.
+    pub tokens: usize,
+    pub perplexity: Estimate,
+    /// From the reference, in nats a token.
+    pub kl: Option<Estimate>,
+    /// The share of tokens for which both have the same favourite.
+    pub top1_agreement: Option<Estimate>,
+}

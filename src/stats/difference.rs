@@ -1,0 +1,183 @@
+//! How much two sides differ, with an interval.
+//!
+//! All of it works on logarithms, where a ratio is a difference and both directions weigh the same.
+//! `risk` is the chance that the truth lies beyond one given end of the interval.
+
+use super::summary::{mean_and_sd, median, median_interval, sorted};
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+/// The logarithm of a ratio.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Difference {
+    pub estimate: f64,
+    /// `None` where there are too few runs.
+    pub interval: Option<[f64; 2]>,
+}
+
+impl Difference {
+    pub fn negated(self) -> Self {
+        Self { estimate: -self.estimate, interval: self.interval.map(|[low, high]| [-high, -low]) }
+    }
+
+    pub fn widened(self, down: f64, up: f64) -> Self {
+        Self { interval: self.interval.map(|[low, high]| [low - down, high + up]), ..self }
+    }
+
+    pub fn excludes_zero(self) -> bool {
+        self.interval.is_some_and(|[low, high]| low > 0.0 || high < 0.0)
+    }
+}
+
+/// The median of pairs whose number was fixed beforehand: the sign test's interval.
+pub fn paired(log_ratios: &[f64], risk: f64) -> Option<Difference> {
+    Some(Difference {
+        estimate: median(log_ratios)?,
+        interval: median_interval(&sorted(log_ratios), 2.0 * risk),
+    })
+}
+
+/// The median of pairs, with an interval that holds however often one looks and whenever one stops.
+///
+/// A value is ruled out once bets that pairs lie above it (or below) have multiplied their stake
+/// by `1 / risk`. If it is the true median, each bet is fair, and by Ville's inequality such a
+/// win ever happens with a chance of at most `risk`. Nothing is assumed of the noise's shape.
+pub fn sequential(log_ratios: &[f64], risk: f64) -> Option<Difference> {
+    let (sorted, count) = (sorted(log_ratios), log_ratios.len());
+    let rank = (0..count / 2)
+        .take_while(|against| winnings(count - against, *against) >= 1.0 / risk)
+        .last();
+    Some(Difference {
+        estimate: median(log_ratios)?,
+        interval: rank.map(|rank| [sorted[rank], sorted[count - 1 - rank]]),
+    })
+}
+
+/// The stake is split among gamblers who each believe in one of these chances of winning.
+fn winnings(wins: usize, losses: usize) -> f64 {
+    const BELIEFS: [f64; 5] = [0.6, 0.7, 0.8, 0.9, 0.99];
+    let won = |belief: f64| {
+        (wins as f64 * (2.0 * belief).ln() + losses as f64 * (2.0 - 2.0 * belief).ln()).exp()
+    };
+    BELIEFS.map(won).iter().sum::<f64>() / BELIEFS.len() as f64
+}
+
+struct Trimmed {
+    mean: f64,
+    squared_error: f64,
+    freedom: f64,
+    /// Of the sample with its tails pulled in.
+    variance: f64,
+}
+
+/// Leaves out a fifth at each end, so that a few disturbed runs do not decide.
+fn trimmed(values: &[f64]) -> Option<Trimmed> {
+    let (sorted, cut) =
+        (sorted(&values.iter().map(|value| value.ln()).collect::<Vec<_>>()), values.len() / 5);
+    let kept = &sorted[cut..sorted.len() - cut];
+    let (lowest, highest) = (*kept.first()?, *kept.last()?);
+    let pulled_in: Vec<f64> = sorted.iter().map(|value| value.clamp(lowest, highest)).collect();
+    let variance = mean_and_sd(&pulled_in).1.unwrap_or(f64::NAN).powi(2);
+    let freedom = kept.len() as f64 - 1.0;
+    let squared_error = variance * (values.len() - 1) as f64 / (kept.len() as f64 * freedom);
+    Some(Trimmed { mean: mean_and_sd(kept).0, squared_error, freedom, variance })
+}
+
+/// `new` over `base` for independent runs: Yuen's interval for trimmed means.
+fn independent(base: &Trimmed, new: &Trimmed, risk: f64) -> Difference {
+    let (estimate, squared_error) = (new.mean - base.mean, base.squared_error + new.squared_error);
+    let freedom = squared_error.powi(2)
+        / (base.squared_error.powi(2) / base.freedom + new.squared_error.powi(2) / new.freedom);
+    let margin = match StudentsT::new(0.0, 1.0, freedom) {
+        _ if squared_error == 0.0 => Some(0.0),
+        Ok(distribution) => Some(distribution.inverse_cdf(1.0 - risk) * squared_error.sqrt()),
+        Err(_) => None,
+    };
+    Difference { estimate, interval: margin.map(|margin| [estimate - margin, estimate + margin]) }
+}
+
+/// `new` over `base`, for positive values from runs that did not take turns.
+///
+/// Runs of one invocation share the machine's mood, so more of them do not pin its level down.
+/// The interval therefore also allows each side's level to be off by the spread of its runs.
+pub fn apart(base: &[f64], new: &[f64], risk: f64) -> Option<Difference> {
+    let (base, new) = (trimmed(base)?, trimmed(new)?);
+    let mood = (base.variance + new.variance).sqrt();
+    Some(independent(&base, &new, risk).widened(mood, mood))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::seeded;
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    fn numbers(value: &Value) -> Vec<f64> {
+        serde_json::from_value(value.clone()).unwrap()
+    }
+
+    /// tests/support/scipy_values.py writes the file.
+    #[test]
+    fn intervals_are_scipys() {
+        let cases: Vec<Value> =
+            serde_json::from_str(include_str!("../../tests/data/scipy-values.json")).unwrap();
+        assert!(cases.len() >= 5);
+        for case in cases {
+            let (base, new) = (numbers(&case["base"]), numbers(&case["new"]));
+            let close = |found: Option<[f64; 2]>, name: &str| match found {
+                Some(found) => assert!(
+                    found.iter().zip(numbers(&case[name])).all(|(a, b)| (a - b).abs() < 1e-6),
+                    "{name}: {found:?} in {case}"
+                ),
+                None => assert!(case[name].is_null(), "{name} in {case}"),
+            };
+            close(
+                independent(&trimmed(&base).unwrap(), &trimmed(&new).unwrap(), 0.01).interval,
+                "yuen_98",
+            );
+            close(paired(&base, 0.025).unwrap().interval, "median_95");
+            let summary = crate::stats::Summary::of(&base).unwrap();
+            close(Some([summary.p10, summary.p90]), "p10_p90");
+        }
+    }
+
+    /// Follows every path of fair coins exactly, looking after each of 300 pairs.
+    #[test]
+    fn repeated_looks_stay_within_the_risk() {
+        let (mut chances, mut ever_wrong) = (vec![1.0], 0.0);
+        for count in 1..=300 {
+            chances = (0..=count)
+                .map(|below| {
+                    chances.get(below).unwrap_or(&0.0) / 2.0
+                        + below.checked_sub(1).map_or(0.0, |fewer| chances[fewer] / 2.0)
+                })
+                .collect();
+            let ranks: Vec<f64> = (0..count).map(|rank| rank as f64).collect();
+            if let Some([low, _]) = sequential(&ranks, 0.01).unwrap().interval {
+                ever_wrong += chances[..=low as usize].iter_mut().map(std::mem::take).sum::<f64>();
+            }
+        }
+        assert!((0.002..=0.01).contains(&ever_wrong), "{ever_wrong}");
+    }
+
+    #[test]
+    fn one_run_has_no_interval_and_identical_runs_a_point() {
+        assert_eq!(apart(&[2.0], &[2.0, 3.0], 0.01).unwrap().interval, None);
+        assert_eq!(apart(&[2.0; 3], &[2.0; 3], 0.01).unwrap().interval, Some([0.0; 2]));
+        assert_eq!(apart(&[], &[1.0], 0.01), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(100))]
+        #[test]
+        fn swapping_the_sides_negates_the_difference(a in prop::collection::vec(1.0..9.0f64, 12..30), b in prop::collection::vec(1.0..9.0f64, 3..30)) {
+            let negated: Vec<f64> = a.iter().map(|value| -value).collect();
+            for (one, other) in [(apart(&a, &b, 0.01), apart(&b, &a, 0.01)), (sequential(&a, 0.01), sequential(&negated, 0.01))] {
+                let (one, other) = (one.unwrap(), other.unwrap().negated());
+                let ([low, high], theirs) = (one.interval.unwrap(), other.interval.unwrap());
+                prop_assert!(low <= one.estimate && one.estimate <= high);
+                prop_assert!((one.estimate - other.estimate).abs() + (low - theirs[0]).abs() + (high - theirs[1]).abs() < 1e-9);
+            }
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Stored results: comparing, importing, and the format itself.
+
+use crate::sandbox::*;
+use serde_json::{Value, json};
+
+/// Saved by the first release. It must open, whole, for ever.
+pub const VERSION_1: &str = include_str!("../data/result-v1.json");
+
+/// The saved file with every run made alike, and then edited.
+fn stored(edit: impl FnOnce(&mut Value)) -> String {
+    let mut results: Value = serde_json::from_str(VERSION_1).unwrap();
+    for case in results["results"].as_array_mut().unwrap() {
+        case["runs"] = json!(vec![
+            json!({"ttft_ms": 20, "decode_tps": 100, "probes": {"memory_gbps": 9, "arithmetic_gops": 9}});
+            10
+        ]);
+    }
+    edit(&mut results);
+    results.to_string()
+}
+
+fn compare(edit: impl FnOnce(&mut Value), options: &str) -> Outcome {
+    let sandbox = Sandbox::new();
+    sandbox.write("base.json", stored(|_| {}));
+    sandbox.write("new.json", stored(edit));
+    sandbox.bench(&format!("compare base.json new.json {options}"))
+}
+
+fn runs_with(field: &'static str, value: f64) -> impl Fn(&mut Value) {
+    move |results| {
+        results["results"][0]["runs"]
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|run| run[field] = json!(value))
+    }
+}
+
+#[test]
+fn each_metric_has_its_direction_and_its_own_threshold() {
+    compare(|_| {}, "--strict").exits(0).prints("PASS").prints("~").prints("geometric mean");
+    compare(runs_with("decode_tps", 90.0), "").exits(1).prints("-10.0%").prints("regression");
+    compare(runs_with("decode_tps", 90.0), "--decode-threshold 15%").exits(0);
+    compare(runs_with("decode_tps", 120.0), "").exits(0).prints("improvement");
+    compare(runs_with("ttft_ms", 22.0), "--threshold 20% --ttft-threshold 5%").exits(1);
+    let comparison =
+        compare(|new| new["results"][1]["peak_memory_bytes"] = json!(9e9 as u64), "--json")
+            .exits(1)
+            .json();
+    assert_eq!(
+        (&comparison["outcome"], &comparison["cases"][1]["metrics"][2]["verdict"]),
+        (&json!("regression"), &json!("regression"))
+    );
+}
+
+#[test]
+fn a_difference_that_matters_is_named_and_not_judged() {
+    for (pointer, value, field) in [
+        ("/results/0/backend/context", json!(4096), "context"),
+        ("/results/0/backend/threads", json!(64), "threads"),
+        ("/results/0/model/sha256", json!("other"), "weights"),
+        ("/results/0/prompt/output_tokens", json!(999), "prompt"),
+        ("/device/cpu", json!("another"), "device"),
+    ] {
+        let edit = |new: &mut Value| *new.pointer_mut(pointer).unwrap() = value.clone();
+        compare(edit, "")
+            .exits(2)
+            .prints(&format!("not comparable: {field} differs"))
+            .says(&format!("--across {field}"));
+        compare(edit, &format!("--across {field}")).exits(0);
+    }
+}
+
+#[test]
+fn a_missing_or_failed_case_never_passes() {
+    compare(|new| drop(new["results"].as_array_mut().unwrap().pop()), "").exits(3).says("missing");
+    compare(|new| new["results"][0]["status"] = json!("failed"), "").exits(3).says("failed");
+    compare(|new| new["results"] = json!([]), "").exits(2);
+}
+
+#[test]
+fn absolute_limits_apply_to_the_median_or_the_tail() {
+    let slow_tail = |new: &mut Value| {
+        (0..2).for_each(|run| new["results"][0]["runs"][run]["decode_tps"] = json!(50))
+    };
+    compare(slow_tail, "--min-tps 80 --max-ttft 1s").exits(0);
+    compare(slow_tail, "--min-tps 80 --limits-on tail").exits(1).prints("p10 is 50.0");
+    compare(|_| {}, "--max-ttft 19ms").exits(1).prints("misses --max-ttft");
+}
+
+#[test]
+fn names_stay_text_in_markdown_and_on_the_terminal() {
+    let rename = |new: &mut Value| new["results"][0]["model"]["name"] = json!("<b>|\u{1b}[2J`x`");
+    compare(rename, "--across model --format markdown")
+        .exits(0)
+        .prints("&lt;b&gt;\\|\\\\u{1b}\\[2J\\`x\\`");
+    assert!(!compare(rename, "--across model").stdout.contains('\u{1b}'));
+}
+
+#[test]
+fn files_open_as_editors_save_them_and_others_are_explained() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.json", VERSION_1);
+    sandbox.write(
+        "b.json",
+        format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n"))
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    );
+    sandbox.bench("compare a.json b.json").exits(0);
+    for (contents, words) in [
+        (&VERSION_1[..500], "not a whole result file"),
+        (r#"{"schema_version": 99}"#, "update bench"),
+        (r#"[{"samples_ns": [1]}]"#, "bench import"),
+    ] {
+        sandbox.write("b.json", contents);
+        sandbox.bench("compare a.json b.json").exits(2).says("b.json").says(words);
+    }
+}
+
+#[test]
+fn the_published_schema_is_that_of_the_types() {
+    let published: Value =
+        serde_json::from_str(include_str!("../../docs/result.schema.json")).unwrap();
+    assert!(
+        Sandbox::new().bench("schema").exits(0).json() == published,
+        "run `bench schema > docs/result.schema.json`"
+    );
+}
+
+#[test]
+fn no_field_of_version_1_has_gone() {
+    fn check(old: &Value, new: &Value, at: &str) {
+        match old {
+            Value::Object(fields) if !new.is_null() => fields.iter().for_each(|(name, old)| {
+                check(old, new.get(name).unwrap_or_else(|| panic!("{at}/{name}")), name)
+            }),
+            Value::Array(items) if !items.is_empty() => check(&items[0], &new[0], at),
+            _ => assert!(
+                old.is_null()
+                    || new.is_null()
+                    || std::mem::discriminant(old) == std::mem::discriminant(new),
+                "{at}"
+            ),
+        }
+    }
+    let now =
+        Sandbox::new().bench(&format!("run {TINY} -b cpu -p 9:4 --runs 6 --json")).exits(0).json();
+    check(&serde_json::from_str(VERSION_1).unwrap(), &now, "");
+}
+
+#[test]
+#[ignore = "needs llama.cpp; .ci/run provides it"]
+fn real_llama_bench_output_is_imported_and_can_be_compared() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", sandbox.model());
+    for format in ["json", "jsonl"] {
+        let mut llama_bench = std::process::Command::new("llama-bench");
+        let report = finish(
+            llama_bench
+                .arg("-m")
+                .arg(sandbox.path("m.gguf"))
+                .args(["-p", "8", "-n", "4", "-t", "1", "-r", "3", "-o", format]),
+        )
+        .exits(0)
+        .stdout;
+        sandbox.write("llama", &report);
+        let results = sandbox
+            .bench("import llama --out r.json --json")
+            .exits(0)
+            .says("does not measure TTFT")
+            .json();
+        assert_eq!(column(&results, "/prompt/name"), ["pp8", "tg4"]);
+        let first: Value =
+            serde_json::Deserializer::from_str(&report).into_iter().next().unwrap().unwrap();
+        let theirs = first.get(0).unwrap_or(&first)["avg_ts"].as_f64().unwrap();
+        assert!(
+            (results["results"][0]["prefill_tps"]["mean"].as_f64().unwrap() / theirs - 1.0).abs()
+                < 1e-4
+        );
+        sandbox.bench("compare r.json r.json").exits(0).prints("prefill tok/s").prints("no probes");
+    }
+}

@@ -1,0 +1,95 @@
+//! The live gate. Verdicts are tested on workers whose times are known, never on a real clock.
+
+use crate::sandbox::*;
+use serde_json::Value;
+use std::os::unix::fs::PermissionsExt;
+
+fn gate(sandbox: &Sandbox, base: &str, new: &str, options: &str) -> Outcome {
+    sandbox.write("old", format!("#!/bin/sh\nexec python3 fake.py log=log {base}\n"));
+    std::fs::set_permissions(sandbox.path("old"), PermissionsExt::from_mode(0o755)).unwrap();
+    sandbox.bench(&format!("gate {TINY} -b cpu -p 9:8 --baseline old --worker 'python3 fake.py {new}' --memory-threshold 50% {options}"))
+}
+
+fn verdicts(comparison: &Value) -> Vec<&str> {
+    comparison["cases"][0]["metrics"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|metric| metric["verdict"].as_str().unwrap())
+        .collect()
+}
+
+#[test]
+fn a_slower_decode_fails_and_each_pair_has_workers_of_its_own() {
+    let sandbox = Sandbox::new();
+    let comparison = gate(&sandbox, "", "gap_ms=100", "--json --out r.json").exits(1).json();
+    assert_eq!(verdicts(&comparison), ["no_change", "regression", "no_change"]);
+    let decode = &comparison["cases"][0]["metrics"][1];
+    assert!((decode["change"].as_f64().unwrap() + 0.2).abs() < 1e-9);
+    let workers: std::collections::HashSet<_> = sandbox
+        .read("log")
+        .lines()
+        .map(|line| line.split(' ').next().unwrap().to_owned())
+        .collect();
+    assert_eq!(decode["samples"], workers.len());
+    assert_eq!(column(&sandbox.json("r.json"), "/decode_tps/p50"), [10.0]);
+}
+
+#[test]
+fn a_changed_output_is_reported_and_fails_only_on_request() {
+    let sandbox = Sandbox::new();
+    gate(&sandbox, "", "first_id=301 gap_ms=40", "--format markdown")
+        .exits(0)
+        .prints("| improvement |")
+        .prints("output changed, from token 0");
+    gate(&sandbox, "", "first_id=301", "--fail-on-output-change --max-time 0s")
+        .exits(1)
+        .prints("FAIL: the output changed");
+}
+
+#[test]
+fn running_out_of_time_is_inconclusive_and_fails_only_when_strict() {
+    let sandbox = Sandbox::new();
+    gate(&sandbox, "", "", "--max-time 0s").exits(0).prints("INCONCLUSIVE").prints("--max-time");
+    gate(&sandbox, "", "", "--max-time 0s --strict").exits(4);
+    gate(&sandbox, "", "", "--max-time 0s --min-tps 13")
+        .exits(1)
+        .prints("12.5, which misses --min-tps");
+}
+
+#[test]
+fn a_side_that_fails_never_passes() {
+    let sandbox = Sandbox::new();
+    gate(&sandbox, "", "fault=none", "").exits(3).says("the new side: the engine gave 0 tokens");
+    gate(&sandbox, "fault=kill", "", "").exits(3).says("the baseline: the worker was killed");
+}
+
+#[test]
+fn mistakes_are_explained() {
+    let sandbox = Sandbox::new();
+    sandbox.bench("gate a.json b.json").exits(2).says("bench compare");
+    sandbox.bench("gate --baseline a.json").exits(2).says("bench compare");
+    sandbox.bench("gate").exits(2).says("--baseline PROGRAM");
+    sandbox.bench("gate --baseline false").exits(2).says("does not act as a bench");
+    sandbox.bench("gate --baseline old --threshold 0.05").exits(2).says("5% or 0.05%");
+}
+
+#[test]
+fn decoding_in_turns_gives_the_tokens_of_a_whole_run() {
+    let sandbox = Sandbox::new();
+    let whole =
+        sandbox.bench(&format!("run {TINY} -b cpu -t 1 -p 9:11 --quick --json")).exits(0).json();
+    sandbox.bench(&format!("gate {TINY} -b cpu -t 1 -p 9:11 --baseline '{BENCH}' --max-time 0s --fail-on-output-change --out r.json")).exits(0);
+    assert_eq!(column(&sandbox.json("r.json"), "/output"), column(&whole, "/output"));
+}
+
+#[test]
+fn two_model_files_can_be_the_sides() {
+    let arguments = format!(
+        "gate {TINY} -b cpu -t 1 -p 9:11 --baseline-model tiny-qwen3-f16 --max-time 0s --json"
+    );
+    assert!(
+        Sandbox::new().bench(&arguments).exits(0).json()["cases"][0]["output_changed_at"]
+            .is_number()
+    );
+}
