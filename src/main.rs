@@ -18,11 +18,10 @@ mod support;
 #[cfg(test)]
 mod testing;
 
-use clap::Parser;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let exit = cli::Cli::parse().execute().unwrap_or_else(|error| {
+    let exit = cli::Cli::read().and_then(cli::Cli::execute).unwrap_or_else(|error| {
         support::terminal::note(format!("error: {error:#}"));
         cli::Exit::BadInput
     });

@@ -15,13 +15,12 @@ pub struct Rivals<'a> {
 
 /// Each finished case against the first that has its model and prompt.
 pub fn of(cases: &[Case]) -> Vec<Rivals<'_>> {
-    let finished = || cases.iter().filter(|case| case.status == Status::Ok);
-    let same_work =
-        |a: &Case, b: &Case| a.model.label() == b.model.label() && a.prompt.name == b.prompt.name;
-    let rivals = finished().filter_map(|other| {
-        Some(Rivals { first: finished().find(|first| same_work(first, other))?, other })
-    });
-    rivals.filter(|rivals| !std::ptr::eq(rivals.first, rivals.other)).collect()
+    let finished = cases.iter().filter(|case| case.status == Status::Ok && case.visible.is_none());
+    let contests = super::study::grouped(finished, |case| (case.model.label(), &case.prompt.name));
+    contests
+        .iter()
+        .flat_map(|(_, cases)| cases[1..].iter().map(|other| Rivals { first: cases[0], other }))
+        .collect()
 }
 
 impl Rivals<'_> {

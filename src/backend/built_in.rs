@@ -2,7 +2,7 @@
 
 use super::{Backend, Description, Setup, candle_device};
 use crate::engine::profile::{Profiler, Spent, Step};
-use crate::engine::{Engine, Kernels};
+use crate::engine::{CacheLayout, Engine, Kernels, arch};
 use crate::gguf::Gguf;
 use anyhow::Result;
 use candle_core::Device;
@@ -15,11 +15,28 @@ struct BuiltIn {
 
 pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
     let device = candle_device::open(setup)?;
-    let kernels = Kernels::choose(setup.kernels.as_deref().unwrap_or("auto"), &setup.device)?;
-    let engine = Engine::load(&Gguf::open(&setup.model)?, &device, kernels, setup.context)?;
+    let mut description = candle_device::describe(&device);
+    let file = Gguf::open(&setup.model)?;
+    let blueprint = arch::check(&file)?;
+    let mut kernels = Kernels::choose(setup.kernels.as_deref().unwrap_or("auto"), &setup.device)?;
+    if let (None, Some(obstacle)) = (&setup.kernels, kernels.obstacle(&file, &blueprint)) {
+        description
+            .warnings
+            .push(format!("{obstacle}, so this model runs on candle's own operations"));
+        kernels = Kernels::Portable;
+    }
+    let mut engine = Engine::load(
+        &file,
+        &blueprint,
+        &device,
+        kernels,
+        CacheLayout::new(setup.context, setup.kv_window),
+    )?;
+    if !device.is_cpu() {
+        description.runtime.launches_per_token = Some(engine.launches_per_token()?);
+    }
     device.synchronize()?;
 
-    let mut description = candle_device::describe(&device);
     let (activation_type, kv_type) = kernels.number_types();
     description.runtime.kernels = Some(kernels.name().to_owned());
     description.runtime.activation_type = Some(activation_type.to_owned());

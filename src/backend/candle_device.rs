@@ -65,22 +65,41 @@ pub fn describe(device: &Device) -> Description {
     };
     let runtime = Runtime {
         engine_version: Some(format!("candle {CANDLE_VERSION}")),
-        device_name: name(device),
         offloaded_share: (!device.is_cpu()).then_some(1.0),
-        ..Runtime::default()
+        ..hardware(device)
     };
-    Description { device: kind.to_owned(), runtime, warnings: Vec::new() }
+    Description { device: kind.to_owned(), runtime, ..Description::default() }
 }
 
-fn name(device: &Device) -> Option<String> {
+fn hardware(device: &Device) -> Runtime {
     match device {
         #[cfg(target_os = "macos")]
-        Device::Metal(metal) => {
-            Some(objc2_metal::MTLDevice::name(metal.metal_device().as_ref()).to_string())
-        }
+        Device::Metal(metal) => Runtime {
+            device_name: Some(
+                objc2_metal::MTLDevice::name(metal.metal_device().as_ref()).to_string(),
+            ),
+            device_memory_bytes: Some(
+                metal.metal_device().recommended_max_working_set_size() as u64
+            ),
+            ..Runtime::default()
+        },
         #[cfg(feature = "cuda")]
-        Device::Cuda(cuda) => cuda.cuda_stream().context().name().ok(),
-        _ => None,
+        Device::Cuda(cuda) => {
+            use candle_core::cuda::cudarc::driver::sys::CUdevice_attribute::*;
+            let context = cuda.cuda_stream().context().clone();
+            let attribute =
+                |name| context.attribute(name).ok().filter(|value| *value > 0).map(f64::from);
+            let memory = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)
+                .zip(attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH));
+            Runtime {
+                device_name: context.name().ok(),
+                device_memory_bytes: context.total_mem().ok().map(|bytes| bytes as u64),
+                // Data moves on both edges of the clock.
+                device_memory_gbps: memory.map(|(khz, bits)| (2.0 * khz * bits / 8e6).round()),
+                ..Runtime::default()
+            }
+        }
+        _ => Runtime::default(),
     }
 }
 
@@ -88,6 +107,26 @@ pub fn allocated_bytes(device: &Device) -> Option<u64> {
     match device {
         #[cfg(target_os = "macos")]
         Device::Metal(metal) => Some(metal.metal_device().current_allocated_size() as u64),
+        #[cfg(feature = "cuda")]
+        Device::Cuda(cuda) => {
+            use candle_core::cuda::cudarc::driver::{
+                result, sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH,
+            };
+            let mut bytes = 0u64;
+            // SAFETY: the device is open, and this attribute is a 64-bit count. cudarc allocates from this pool.
+            unsafe {
+                let pool =
+                    result::device::get_default_mem_pool(cuda.cuda_stream().context().cu_device())
+                        .ok()?;
+                result::mem_pool::get_attribute(
+                    pool,
+                    CU_MEMPOOL_ATTR_USED_MEM_HIGH,
+                    (&raw mut bytes).cast(),
+                )
+                .ok()?;
+            }
+            (bytes > 0).then_some(bytes)
+        }
         _ => None,
     }
 }

@@ -1,6 +1,7 @@
 //! `[engine:]device`, and whether it can work here.
 
-use super::candle_device;
+use super::{candle_device, llama_cpp, python};
+use crate::catalog::Format;
 use crate::support::text;
 use anyhow::{Context, Result, bail, ensure};
 use std::fmt;
@@ -9,15 +10,30 @@ use std::fmt;
 pub enum EngineKind {
     BuiltIn,
     CandleTransformers,
+    LlamaCpp,
+    /// A Python runtime, known by the form of model that it takes.
+    Python(Format),
+    Server,
 }
 
 impl EngineKind {
-    pub const ALL: [Self; 2] = [Self::BuiltIn, Self::CandleTransformers];
+    pub const ALL: [Self; 7] = [
+        Self::BuiltIn,
+        Self::CandleTransformers,
+        Self::LlamaCpp,
+        Self::Python(Format::Mlx),
+        Self::Python(Format::Onnx),
+        Self::Python(Format::Litert),
+        Self::Server,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::BuiltIn => "builtin",
             Self::CandleTransformers => "candle-transformers",
+            Self::LlamaCpp => "llama.cpp",
+            Self::Python(format) => format.name(),
+            Self::Server => "server",
         }
     }
 
@@ -25,12 +41,38 @@ impl EngineKind {
         let names = Self::ALL.map(Self::name);
         Self::ALL.into_iter().find(|kind| kind.name() == name).with_context(|| {
             let hint = text::nearest(name, candle_device::KINDS.into_iter().chain(names)).map_or(String::new(), |near| format!(" did you mean {near}?"));
-            format!("unknown backend \"{}\";{hint} --backend takes [engine:]device, and these work here: {}", text::excerpt(name), working_backends())
+            format!(
+                "unknown backend \"{}\";{hint} --backend takes [engine:]device, with one of the engines {}. These work here: {}",
+                text::excerpt(name), names[1..].join(", "), working_backends()
+            )
         })
     }
 
-    fn devices(self) -> &'static [&'static str] {
-        &candle_device::KINDS
+    /// The default first.
+    pub fn devices(self) -> &'static [&'static str] {
+        match self {
+            Self::BuiltIn | Self::CandleTransformers => &candle_device::KINDS,
+            Self::LlamaCpp => &["cpu", "metal", "cuda", "vulkan"],
+            Self::Python(Format::Mlx) if cfg!(target_os = "macos") => &["metal", "cpu"],
+            Self::Python(Format::Mlx) => &["cpu", "metal"],
+            Self::Python(Format::Onnx) => &[
+                "cpu",
+                "cuda",
+                "coreml",
+                "webgpu",
+                "openvino",
+                "qnn",
+                "dml",
+                "vitisai",
+                "nvtensorrtrtx",
+            ],
+            Self::Python(Format::Litert) => &["cpu", "gpu"],
+            Self::Server => &["server"],
+        }
+    }
+
+    pub fn runs_on_candle(self) -> bool {
+        matches!(self, Self::BuiltIn | Self::CandleTransformers)
     }
 }
 
@@ -47,10 +89,20 @@ impl BackendName {
         Self { engine: EngineKind::BuiltIn, device: device.to_owned() }
     }
 
+    /// The built-in engine on each device that this machine has.
+    pub fn built_in_here() -> Vec<Self> {
+        let here =
+            candle_device::KINDS.into_iter().filter(|device| candle_device::check(device).is_ok());
+        here.map(|device| Self { engine: EngineKind::BuiltIn, device: device.to_owned() }).collect()
+    }
+
     pub fn parse(typed: &str) -> Result<Self> {
         let typed = typed.trim().to_lowercase();
         let (engine, device) = match typed.split_once(':') {
             Some((engine, device)) => (EngineKind::named(engine)?, device),
+            None if typed == "gpu" => {
+                (EngineKind::BuiltIn, if cfg!(target_os = "macos") { "metal" } else { "cuda" })
+            }
             None if candle_device::KINDS.contains(&typed.as_str()) => {
                 (EngineKind::BuiltIn, typed.as_str())
             }
@@ -76,24 +128,38 @@ impl BackendName {
         Ok(())
     }
 
-    fn check(&self) -> Result<()> {
+    /// Another engine's GPU shows only once that engine has loaded.
+    pub fn check(&self) -> Result<()> {
         let is_stock_on_cpu = self.engine == EngineKind::CandleTransformers && self.device == "cpu";
         ensure!(
             !is_stock_on_cpu || crate::engine::candle_runs_here(),
             "candle's own products need a CPU with dotprod"
         );
-        candle_device::check(&self.device)
+        if self.engine.runs_on_candle() || self.device == "metal" {
+            candle_device::check(&self.device)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn uses_threads(&self) -> bool {
-        self.device == "cpu"
+        self.device == "cpu" && self.engine != EngineKind::Python(Format::Mlx)
     }
 }
 
 fn working_backends() -> String {
+    let devices = |engine: EngineKind| match engine {
+        EngineKind::LlamaCpp if llama_cpp::find_llama_server(None).is_ok() => {
+            &engine.devices()[..1]
+        }
+        EngineKind::Python(format) if python::Environment::runtime(format).python().is_ok() => {
+            &engine.devices()[..1]
+        }
+        _ if engine.runs_on_candle() => engine.devices(),
+        _ => &[],
+    };
     let all = EngineKind::ALL.into_iter().flat_map(|engine| {
-        engine
-            .devices()
+        devices(engine)
             .iter()
             .map(move |device| BackendName { engine, device: (*device).to_owned() })
     });
@@ -106,7 +172,7 @@ fn working_backends() -> String {
 impl fmt::Display for BackendName {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self.engine {
-            EngineKind::BuiltIn => formatter.write_str(&self.device),
+            EngineKind::BuiltIn | EngineKind::Server => formatter.write_str(&self.device),
             engine => write!(formatter, "{}:{}", engine.name(), self.device),
         }
     }

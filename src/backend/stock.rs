@@ -30,6 +30,10 @@ struct Stock {
 pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
     // The stock loaders trust the header, so ours checks it first.
     let checked = Gguf::open(&setup.model)?;
+    anyhow::ensure!(
+        checked.paths.len() == 1,
+        "candle-transformers cannot load a split model; use the built-in engine"
+    );
     let blueprint = arch::check(&checked)?;
     let architecture = checked.metadata.architecture()?.to_owned();
     drop(checked);

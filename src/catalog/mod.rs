@@ -1,14 +1,15 @@
 //! Which models there are, and how each becomes a file on this machine.
 
-mod cache;
 mod convert;
 mod family;
+mod foreign;
 mod hub;
 mod model;
 mod recipe;
 pub mod synthetic;
 
 pub use family::Family;
+pub use foreign::{Converter, FetchedForeign, Foreign, Format};
 pub use model::{Fetched, Model};
 pub use recipe::Variant;
 
@@ -53,7 +54,6 @@ impl Catalog {
     }
 
     /// One family of a few megabytes for each architecture.
-    #[cfg(test)]
     pub fn tiny() -> Result<Self> {
         let mut catalog = Self { families: BTreeMap::new() };
         catalog.add(include_str!("tiny.toml"))?;
@@ -81,12 +81,32 @@ impl Catalog {
         self.families.values().flat_map(|family| Variant::ALL.map(|variant| (family, variant)))
     }
 
+    fn entry(&self, typed: &str) -> Option<(&Family, Variant)> {
+        self.entries().find(|(family, variant)| {
+            family.model_name(*variant).eq_ignore_ascii_case(typed.trim())
+        })
+    }
+
+    /// Like [`Self::resolve`], for an engine that does not run GGUF.
+    pub fn resolve_foreign(&self, typed: &str, synthetic: bool, format: Format) -> Result<Foreign> {
+        ensure!(
+            !synthetic,
+            "--synthetic writes GGUF, which {} does not run; leave out one of the two",
+            format.name()
+        );
+        match self.entry(typed) {
+            Some((family, variant)) => Foreign::of(family, variant, format),
+            None if typed.starts_with("hf:") || Path::new(typed).exists() => {
+                Foreign::at(typed, format)
+            }
+            None => self.resolve(typed, false).and_then(|_| Foreign::at(typed, format)),
+        }
+    }
+
     /// Reads `--model`: a catalog name, `hf:owner/repo/file.gguf`, or a path. Nothing is fetched.
     pub fn resolve(&self, typed: &str, synthetic: bool) -> Result<Model> {
         let wanted = typed.trim().to_lowercase();
-        if let Some((family, variant)) =
-            self.entries().find(|(family, variant)| family.model_name(*variant) == wanted)
-        {
+        if let Some((family, variant)) = self.entry(typed) {
             return Model::of(family, variant, synthetic);
         }
         let path = Path::new(typed);

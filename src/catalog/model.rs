@@ -2,10 +2,10 @@
 
 use super::family::{Conversion, Layout};
 use super::hub::HubFile;
-use super::{Family, Variant, cache, convert, synthetic};
-use crate::gguf::Gguf;
+use super::{Family, Variant, convert, synthetic};
+use crate::gguf::{Gguf, shards};
 use crate::results::{self, Weights};
-use crate::support::{hash, terminal};
+use crate::support::{cache, files, hash, terminal};
 use anyhow::{Context, Result, bail};
 use std::path::PathBuf;
 
@@ -82,13 +82,30 @@ impl Model {
             }
             _ => ("synthetic", synthetic::VERSION.to_string()),
         };
-        cache::model_path(&format!("{}-{kind}", self.name), &maker, &self.layout()?)
+        // The name holds a hash of all that decides the contents, so a changed entry makes a new file.
+        let layout = self.layout()?;
+        let tensors: Vec<_> = layout
+            .tensors
+            .iter()
+            .map(|tensor| (&tensor.name, &tensor.dims, tensor.kind.id))
+            .collect();
+        let key = hash::sha256(format!("{maker} {:?} {tensors:?}", layout.metadata.0).as_bytes());
+        Ok(cache::folder()?.join("models").join(format!(
+            "{}-{kind}-{}.gguf",
+            self.name,
+            &key[..12]
+        )))
     }
 
     /// The size of the file, as far as it is known without fetching it.
     pub fn expected_bytes(&self) -> Option<u64> {
         let published = if let Source::Hub(file) = &self.source { file.bytes } else { None };
-        let on_disk = || Some(self.local_path().ok()??.metadata().ok()?.len());
+        let on_disk = || {
+            let path = self.local_path().ok()??;
+            let names =
+                shards::siblings(&files::name_of(&path)).unwrap_or(vec![files::name_of(&path)]);
+            names.iter().map(|name| Some(path.with_file_name(name).metadata().ok()?.len())).sum()
+        };
         on_disk().or(published).or_else(|| Some(self.layout().ok()?.tensor_bytes()))
     }
 
@@ -107,11 +124,13 @@ impl Model {
     pub fn fetch(&self) -> Result<Fetched> {
         let (path, sha256, origin) = match &self.source {
             Source::Hub(file) => {
-                let download = file.fetch()?;
+                let downloads =
+                    file.shards().iter().map(HubFile::fetch).collect::<Result<Vec<_>>>()?;
+                let hashes = downloads.iter().map(|download| download.sha256.clone()).collect();
                 (
-                    download.path,
-                    Some(download.sha256),
-                    Some(file.origin(download.revision.as_deref())),
+                    downloads[0].path.clone(),
+                    Some(hashes),
+                    Some(file.origin(downloads[0].revision.as_deref())),
                 )
             }
             Source::File(path) => (path.clone(), None, None),
@@ -129,7 +148,10 @@ impl Model {
             } else {
                 self.weights()
             },
-            sha256: Some(sha256.map_or_else(|| hash::sha256_file(&path), Ok)?),
+            sha256: Some(hash::sha256_of_all(sha256.map_or_else(
+                || file.paths.iter().map(|path| hash::sha256_file(path)).collect(),
+                Ok,
+            )?)),
             bytes: Some(file.bytes),
             bits_per_weight: (parameters > 0)
                 .then(|| 8.0 * file.tensor_bytes() as f64 / parameters as f64),
@@ -138,7 +160,7 @@ impl Model {
             architecture: text("general.architecture"),
             origin: origin.or_else(|| text(convert::ORIGIN_KEY)),
         };
-        Ok(Fetched { path: std::path::absolute(path)?, file, record })
+        Ok(Fetched { path: std::path::absolute(&file.paths[0])?, file, record })
     }
 
     fn make(&self) -> Result<PathBuf> {

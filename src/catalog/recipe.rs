@@ -42,20 +42,27 @@ impl Recipe {
         let untied = weights.iter().any(|weight| weight.name == "output.weight");
         let output_name = if untied { "output.weight" } else { "token_embd.weight" };
         let tensor = |Weight { name, dims }: &Weight| {
-            // Where this tensor stands among those with the same ending, and how many they are.
-            let place = |ending: &str| {
-                let peers: Vec<_> =
-                    weights.iter().filter(|peer| peer.name.ends_with(ending)).collect();
+            // Where this tensor stands among those with the same endings, and how many they are.
+            let place = |endings: &[&str]| {
+                let peers: Vec<_> = weights
+                    .iter()
+                    .filter(|peer| endings.iter().any(|ending| peer.name.ends_with(ending)))
+                    .collect();
                 peers.iter().position(|peer| peer.name == *name).map(|index| (index, peers.len()))
             };
-            let kind = if dims.len() == 1 || name.ends_with("conv.weight") {
+            let kind = if dims.len() == 1
+                || name.ends_with("conv.weight")
+                || name.ends_with("conv1d.weight")
+            {
                 TensorType::F32
+            } else if name == "per_layer_model_proj.weight" {
+                TensorType::F16
             } else {
                 fitting(
                     self.matrix_type(
-                        name == output_name,
-                        place("attn_v.weight"),
-                        place("ffn_down.weight"),
+                        name == output_name || (!untied && name == "per_layer_token_embd.weight"),
+                        place(&["attn_v.weight", "attn_qkv.weight"]),
+                        place(&["ffn_down.weight"]),
                     ),
                     dims[0],
                 )

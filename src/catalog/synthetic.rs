@@ -35,6 +35,12 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
     metadata.set("general.name", Value::Text(format!("{title} (synthetic weights)")));
     store_stand_in_tokenizer(&mut metadata, blueprint.vocabulary());
 
+    let is_unscaled_query_norm = |name: &str| {
+        blueprint.attentions().any(|plan| {
+            plan.scale == 1.0
+                && plan.query_norm.as_ref().is_some_and(|norm| norm.weight.name == name)
+        })
+    };
     let mut random = Xoshiro256PlusPlus::seed_from_u64(VERSION.into());
     gguf::write(out, &metadata, &tensors, |tensor| {
         let length = tensor.dims[0];
@@ -48,6 +54,14 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
             name if name == blueprint.output_norm.weight.name => {
                 (0..length).map(|_| if random.random() { 4.0 } else { -4.0 }).collect()
             }
+            // Decay rates, from a short memory to a long one.
+            name if name.ends_with(".ssm_a") => {
+                (0..length).map(|_| -random.random_range(-4.0f32..0.0).exp()).collect()
+            }
+            // Where attention has no scale of its own, trained weights stand in for it.
+            name if is_unscaled_query_norm(name) => (0..length)
+                .map(|_| random.random_range(0.8..1.2) / (length as f32).sqrt())
+                .collect(),
             name if name.ends_with(".bias") => {
                 (0..length).map(|_| random.random_range(-0.3..0.3)).collect()
             }

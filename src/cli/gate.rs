@@ -1,13 +1,13 @@
 //! `bench gate`
 
-use super::{Exit, compare, progress, run};
+use super::{Exit, compare, invocation, progress};
 use crate::compare::live::Tally;
 use crate::compare::{CaseVerdicts, Comparison, Criteria, Metric, Obstacle};
-use crate::device::KeepAwake;
+use crate::device::{KeepAwake, SurveyRequest};
 use crate::measure::duel::{self, Rules};
-use crate::measure::{self, Job, Launch, Worker, record};
+use crate::measure::{self, Cooldown, Cooling, Job, Launch, Station, Worker, record};
 use crate::plan::{MatrixOptions, Plan, ProtocolOptions};
-use crate::results::{Case, Destination, Order, Status};
+use crate::results::{Between, Case, Destination, Order, Protocol, Status};
 use crate::support::units::parse_duration;
 use crate::support::{files, terminal};
 use anyhow::{Context, Result, ensure};
@@ -17,12 +17,10 @@ use std::time::{Duration, Instant};
 const EXAMPLES: &str = "\
 Examples:
   bench gate --baseline old/bench --threshold 5% --prompt short
+  bench gate --backend llama.cpp:cpu --baseline-llama-server old/llama-server
   bench gate --baseline-model old.gguf --model new.gguf --format markdown
 
 Here --runs is the fewest pairs, and --warmup (default 1) applies to each new worker.";
-
-/// A program that is no `bench` may never answer.
-const GREETING_TIME: Duration = Duration::from_secs(20);
 
 /// Measure a baseline and this build in turns, until it is clear whether one is slower
 #[derive(clap::Args)]
@@ -35,6 +33,14 @@ pub struct Options {
     /// The model for the baseline's side, as --model takes it
     #[arg(long, value_name = "MODEL")]
     baseline_model: Option<String>,
+
+    /// The llama-server for the baseline's side
+    #[arg(long, value_name = "PROGRAM")]
+    baseline_llama_server: Option<PathBuf>,
+
+    /// The Python environment for the baseline's side
+    #[arg(long, value_name = "PROGRAM")]
+    baseline_python: Option<PathBuf>,
 
     /// Stop adding pairs to a case after this long
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = parse_duration)]
@@ -77,17 +83,21 @@ pub fn execute(options: &Options) -> Result<Exit> {
         "gate always takes turns; leave out --order"
     );
     let base_matrix = baseline_matrix(options)?;
-    let new_plan = Plan::new(&options.matrix, options.protocol.default_prompts())?;
-    let base_plan = Plan::new(&base_matrix, options.protocol.default_prompts())?;
+    let mut new_plan = Plan::new(&options.matrix, options.protocol.default_prompts())?;
+    let mut base_plan = Plan::new(&base_matrix, options.protocol.default_prompts())?;
+    ensure!(
+        !new_plan.has_visible_prompt(),
+        "gate judges work of a fixed length; leave out --visible and --prompt chat"
+    );
     let forecast = new_plan.forecast()?;
     ensure!(
-        base_plan.forecast()?.cases == forecast.cases,
+        base_plan.forecast()?.len() == forecast.len(),
         "--baseline-model and --model must name equally many models"
     );
     let baseline = options
         .baseline
         .as_deref()
-        .map(|program| baseline_launch(program, options.matrix.timeout))
+        .map(|program| baseline_launch(program, options.matrix.engine.timeout))
         .transpose()?;
     let inputs = [
         new_plan.input_paths(),
@@ -95,21 +105,38 @@ pub fn execute(options: &Options) -> Result<Exit> {
         options.baseline.as_deref().into_iter().collect(),
     ]
     .concat();
-    let mut destination = options
-        .out
-        .as_deref()
-        .map_or(Ok(Destination::Nowhere), |out| Destination::check(Some(out), &inputs))?;
+    let mut destination = Destination::if_given(options.out.as_deref(), &inputs)?;
     progress::announce(&forecast);
 
-    let mut results = run::empty_results(&options.protocol);
-    results.warnings.iter().for_each(terminal::warn);
+    let (mut results, at_launch, _) =
+        invocation::begin(&mut new_plan.station, options.protocol.require_quiet)?;
+    let cooldown = options.protocol.cooldown.unwrap_or(Cooldown::Fixed(Duration::ZERO));
+    let cooling = Cooling {
+        cooldown,
+        between: Between::Round,
+        limit: options.protocol.cooldown_limit,
+        at_launch,
+    };
+    results.protocol = Protocol {
+        warmup: options.protocol.warmup.unwrap_or(1),
+        runs: options.protocol.runs.unwrap_or(0),
+        ..cooling.protocol()
+    };
     results.warnings.push(
         "a gate made these runs, in turns with its baseline and with a new worker for each"
             .to_owned(),
     );
     let (mut base_jobs, new_jobs) = (base_plan.jobs()?, new_plan.jobs()?);
     if let Some(launch) = baseline {
-        base_jobs.iter_mut().for_each(|job| job.launch = launch.clone());
+        let own = Launch::own_worker(launch.timeout)?;
+        for job in &mut base_jobs {
+            ensure!(
+                job.launch.program == own.program,
+                "--baseline cannot stand in for the worker of {}; use --baseline-python or --baseline-model",
+                job.record.backend.name
+            );
+            job.launch = launch.clone();
+        }
     }
 
     measure::catch_interrupts();
@@ -123,7 +150,13 @@ pub fn execute(options: &Options) -> Result<Exit> {
                 &format!("{}: {state}", new.record.label()),
             )
         };
-        let (case, verdict) = judge([base, new], new_jobs.len(), options, &mut show);
+        let (case, verdict) = judge(
+            [base, new],
+            new_jobs.len(),
+            options,
+            (&cooling, &mut new_plan.station),
+            &mut show,
+        );
         verdicts.push(verdict);
         results.results.push(case);
         destination.save(&results)?;
@@ -139,11 +172,32 @@ fn baseline_matrix(options: &Options) -> Result<MatrixOptions> {
         matrix.model = vec![model.clone()];
     }
     if options.baseline.is_some() {
-        matrix.worker = None;
+        matrix.engine.worker = None;
     }
+    let engine = &mut matrix.engine;
+    engine.llama_server = options.baseline_llama_server.clone().or(engine.llama_server.take());
+    engine.python = options.baseline_python.clone().or(engine.python.take());
+    let has_backend = |starts: &[&str]| {
+        options
+            .matrix
+            .backend
+            .iter()
+            .any(|typed| starts.iter().any(|start| typed.to_lowercase().contains(start)))
+    };
     ensure!(
-        options.baseline.is_some() || options.baseline_model.is_some(),
-        "there is nothing to measure against; give --baseline PROGRAM or --baseline-model MODEL"
+        options.baseline_llama_server.is_none() || has_backend(&["llama.cpp"]),
+        "--baseline-llama-server needs --backend llama.cpp"
+    );
+    ensure!(
+        options.baseline_python.is_none() || has_backend(&["mlx", "onnx", "litert"]),
+        "--baseline-python needs --backend mlx, onnx or litert"
+    );
+    ensure!(
+        options.baseline_model.is_some()
+            || [&options.baseline, &options.baseline_llama_server, &options.baseline_python]
+                .iter()
+                .any(|path| path.is_some()),
+        "there is nothing to measure against; give --baseline PROGRAM, --baseline-model, --baseline-llama-server or --baseline-python"
     );
     Ok(matrix)
 }
@@ -152,13 +206,8 @@ fn baseline_launch(program: &Path, timeout: Duration) -> Result<Launch> {
     // A bare name would be looked for on PATH, even with the file right here.
     let program =
         if program.is_file() { std::path::absolute(program)? } else { program.to_owned() };
-    let launch = Launch {
-        program: program.clone().into(),
-        arguments: vec!["worker".into()],
-        computes_itself: false,
-        timeout,
-    };
-    let greeted = Worker::greet(&Launch { timeout: timeout.min(GREETING_TIME), ..launch.clone() });
+    let launch = Launch { computes_itself: false, ..Launch::local(&program, "worker", timeout) };
+    let greeted = Worker::greet_stranger(&launch);
     let worker = greeted.with_context(|| {
         format!(
             "the baseline {} does not act as a bench; give --baseline a bench executable",
@@ -178,6 +227,7 @@ fn judge(
     jobs: [&Job; 2],
     cases_in_table: usize,
     options: &Options,
+    (cooling, station): (&Cooling, &mut Station),
     show: &mut dyn FnMut(String),
 ) -> (Case, CaseVerdicts) {
     let mut cases = jobs.map(|job| job.record.clone());
@@ -191,9 +241,12 @@ fn judge(
             repeats_prefill: tally.is_open(Metric::Ttft),
             decodes: tally.is_open(Metric::Decode),
         };
-        let pair =
-            measure::pause(if number == 0 { Duration::ZERO } else { options.protocol.cooldown })
-                .and_then(|()| duel::measure_pair(jobs, &mut cases, number, rules));
+        let pair = (if number == 0 {
+            Ok(true)
+        } else {
+            cooling.wait(|| station.survey(SurveyRequest::default()).conditions, measure::pause)
+        })
+        .and_then(|_| duel::measure_pair(jobs, &mut cases, number, rules));
         let [base, new] = match pair {
             Ok(samples) => samples,
             Err(error) => {

@@ -1,18 +1,27 @@
 //! The commands, one file each.
 
+mod check_worker;
 mod compare;
+mod doctor;
 mod gate;
 mod import;
+mod invocation;
 mod models;
 mod profile;
 mod progress;
 mod pull;
+mod quality;
+mod report;
+mod resume;
 mod run;
+mod setup;
+mod suite;
+mod verify;
 
 use crate::results;
 use crate::support::terminal;
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
@@ -46,10 +55,22 @@ enum Command {
     Run(run::Options),
     Gate(gate::Options),
     Compare(compare::Options),
+    Report(report::Options),
+    Quality(quality::Options),
+    Verify(verify::Options),
     Import(import::Options),
     Profile(profile::Options),
     Models(models::Options),
     Pull(pull::Options),
+    Setup(setup::Options),
+    Doctor(doctor::Options),
+    CheckWorker(check_worker::Options),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  bench completions zsh > _bench")]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
     /// Print the JSON Schema of result files
     #[command(after_help = "Example:\n  bench schema > result.schema.json")]
     Schema,
@@ -58,12 +79,44 @@ enum Command {
     Worker,
 }
 
+impl Exit {
+    fn failed_unless(is_fine: bool) -> Self {
+        if is_fine { Self::Fine } else { Self::CaseFailed }
+    }
+}
+
 impl Cli {
+    /// From this process's arguments, and the suite that they name.
+    pub fn read() -> Result<Self> {
+        let mut arguments: Vec<_> = std::env::args_os().collect();
+        let mut matches = Self::command().get_matches_from(&arguments);
+        if let Some(("run", given)) = matches.subcommand()
+            && let Some(suite) = given.get_one::<String>("suite")
+        {
+            arguments.extend(suite::arguments(suite, given)?);
+            matches = Self::command()
+                .try_get_matches_from(arguments)
+                .map_err(|error| suite::refusal(suite, &error))?;
+        }
+        Ok(Self::from_arg_matches(&matches)?)
+    }
+
     pub fn execute(self) -> Result<Exit> {
         match self.command {
             Command::Run(options) => run::execute(&options),
             Command::Gate(options) => gate::execute(&options),
             Command::Compare(options) => compare::execute(&options),
+            Command::Report(options) => report::execute(&options),
+            Command::Quality(options) => quality::execute(&options),
+            Command::Verify(options) => verify::execute(&options),
+            Command::Setup(options) => setup::execute(&options),
+            Command::Doctor(options) => doctor::execute(&options),
+            Command::CheckWorker(options) => check_worker::execute(&options),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "bench", &mut script);
+                terminal::print(String::from_utf8_lossy(&script)).map(|()| Exit::Fine)
+            }
             Command::Import(options) => import::execute(&options),
             Command::Schema => {
                 terminal::print(results::to_json(&results::schema())?).map(|()| Exit::Fine)
@@ -74,4 +127,10 @@ impl Cli {
             Command::Worker => crate::measure::serve().map(|()| Exit::Fine),
         }
     }
+}
+
+/// Options as if `arguments` had been typed.
+fn options_from<T: clap::Args + FromArgMatches>(arguments: &[&str]) -> Result<T> {
+    let command = T::augment_args(clap::Command::new("bench").no_binary_name(true));
+    Ok(T::from_arg_matches(&command.try_get_matches_from(arguments)?)?)
 }

@@ -1,7 +1,7 @@
 //! `bench models`
 
 use super::Exit;
-use crate::catalog::{Catalog, Model};
+use crate::catalog::{Catalog, Foreign, Format, Model};
 use crate::plan::CatalogOptions;
 use crate::report::Table;
 use crate::results::{self, Weights};
@@ -35,6 +35,8 @@ struct Listing {
     weights: Weights,
     bytes: Option<u64>,
     cached: bool,
+    /// The other engines that have a form of it. llama.cpp runs the same file as the built-in one.
+    engines: Vec<&'static str>,
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
@@ -42,12 +44,19 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let mut listings = Vec::new();
     for (family, variant) in catalog.entries() {
         let Ok(model) = Model::of(family, variant, options.catalog.synthetic) else { continue };
+        let has_form = |format: &Format| {
+            !options.catalog.synthetic && Foreign::of(family, variant, *format).is_ok()
+        };
         listings.push(Listing {
             title: family.title.clone(),
             licence: family.licence.clone(),
             weights: model.weights(),
             bytes: model.expected_bytes(),
             cached: model.local_path().is_ok_and(|path| path.is_some()),
+            engines: ["llama.cpp"]
+                .into_iter()
+                .chain(Format::ALL.into_iter().filter(has_form).map(Format::name))
+                .collect(),
             name: model.name,
         });
     }
@@ -60,7 +69,8 @@ pub fn execute(options: &Options) -> Result<Exit> {
 }
 
 fn table(listings: Vec<Listing>) -> String {
-    let mut table = Table::new(["name", "model", ">size", "weights", "licence", "cached"]);
+    let mut table =
+        Table::new(["name", "model", ">size", "weights", "licence", "cached", "also runs on"]);
     for listing in listings {
         table.row([
             listing.name,
@@ -69,6 +79,7 @@ fn table(listings: Vec<Listing>) -> String {
             format!("{:?}", listing.weights).to_lowercase(),
             listing.licence.unwrap_or_default(),
             if listing.cached { "yes" } else { "no" }.to_owned(),
+            listing.engines.join(", "),
         ]);
     }
     table.text()

@@ -1,12 +1,13 @@
 //! `bench profile`
 
-use super::{Exit, progress};
+use super::{Exit, invocation, progress};
 use crate::measure::{Job, Worker, record};
 use crate::plan::{MatrixOptions, Plan};
 use crate::report;
-use crate::results::{self, Case, Status};
+use crate::results::{self, Case, Destination, Status};
 use crate::support::{terminal, text};
 use anyhow::Result;
+use std::path::PathBuf;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -21,14 +22,20 @@ pub struct Options {
     #[arg(long)]
     json: bool,
 
+    /// Also save the profiles as a result file, for `bench report`
+    #[arg(long, short, value_name = "FILE")]
+    out: Option<PathBuf>,
+
     #[command(flatten)]
     matrix: MatrixOptions,
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
-    let plan = Plan::new(&options.matrix, "279:32")?;
+    let mut plan = Plan::new(&options.matrix, "279:32")?;
+    let mut destination = Destination::if_given(options.out.as_deref(), &plan.input_paths())?;
     progress::announce(&plan.forecast()?);
-    let mut cases = Vec::new();
+    let (mut results, ..) = invocation::begin(&mut plan.station, false)?;
+    let cases = &mut results.results;
     for job in plan.jobs()? {
         let mut case = job.record.clone();
         case.status = Status::Ok;
@@ -47,21 +54,18 @@ pub fn execute(options: &Options) -> Result<Exit> {
         }
         cases.push(case);
     }
+    destination.save(&results)?;
     if options.json {
-        terminal::print(results::to_json(&serde_json::json!({ "results": cases }))?)?;
+        terminal::print(results::to_json(&results)?)?;
     }
-    Ok(if cases.iter().all(|case| case.status == Status::Ok) {
-        Exit::Fine
-    } else {
-        Exit::CaseFailed
-    })
+    Ok(Exit::failed_unless(results.results.iter().all(|case| case.status == Status::Ok)))
 }
 
 fn profile(job: &Job, case: &mut Case) -> Result<()> {
-    let (mut worker, loaded) = Worker::start(job)?;
+    let (mut worker, loaded) = Worker::start(&job.launch, &job.setup)?;
     record::load(case, &loaded);
     // The first pass pays for whatever an engine does only once.
-    worker.profile(&case.prompt)?;
-    case.profile = Some(worker.profile(&case.prompt)?);
+    worker.profile(&job.tasks[0])?;
+    case.profile = Some(worker.profile(&job.tasks[0])?);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Progress on stderr: a bar on a terminal, an occasional line in a log.
 
 use crate::measure::Progress;
-use crate::plan::Forecast;
+use crate::plan::Expected;
 use crate::support::units::{self, figure};
 use crate::support::{terminal, text};
 use indicatif::ProgressBar;
@@ -9,8 +9,13 @@ use std::time::{Duration, Instant};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
-pub fn announce(forecast: &Forecast) {
-    let download = match (forecast.download_bytes, forecast.downloads_of_unknown_size) {
+pub fn announce(cases: &[Expected]) {
+    let of_unknown_size =
+        cases.iter().filter(|case| case.download.is_some() && case.download_bytes.is_none());
+    let download = match (
+        cases.iter().filter_map(|case| case.download_bytes).sum(),
+        of_unknown_size.count(),
+    ) {
         (0, 0) => "nothing".to_owned(),
         (bytes, 0) => units::bytes(bytes),
         (0, files) => format!("{} of unknown size", units::count(files, "file")),
@@ -18,12 +23,16 @@ pub fn announce(forecast: &Forecast) {
             format!("{} and {} of unknown size", units::bytes(bytes), units::count(files, "file"))
         }
     };
-    let memory = forecast.largest_worker_bytes.map_or("memory not known yet".to_owned(), |bytes| {
-        format!("about {} of memory for the largest", units::bytes(bytes))
-    });
+    let memory = cases
+        .iter()
+        .filter_map(|case| case.memory_bytes)
+        .max()
+        .map_or("memory not known yet".to_owned(), |bytes| {
+            format!("about {} of memory for the largest", units::bytes(bytes))
+        });
     terminal::note(format!(
         "{}; {download} to download; {memory}",
-        units::count(forecast.cases, "case")
+        units::count(cases.len(), "case")
     ));
 }
 
@@ -41,7 +50,9 @@ impl Display {
     pub fn show_run(&mut self, progress: &Progress) {
         let Some(run) = progress.run else { return };
         let rates = [
-            run.decode_tps.map(|rate| format!("{} tok/s", figure(rate))),
+            run.decode_tps
+                .or_else(|| run.reply.as_ref()?.visible_tps)
+                .map(|rate| format!("{} tok/s", figure(rate))),
             run.ttft_ms.map(|time| format!("TTFT {} ms", figure(time))),
         ];
         let left = humantime::format_duration(Duration::from_secs(progress.time_left.as_secs()));

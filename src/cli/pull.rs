@@ -1,6 +1,8 @@
 //! `bench pull`
 
 use super::Exit;
+use crate::backend::python::Conversion;
+use crate::backend::{BackendName, EngineKind};
 use crate::catalog::{Catalog, DEFAULT_MODEL};
 use crate::plan::{CatalogOptions, lists};
 use crate::support::{terminal, text};
@@ -24,6 +26,10 @@ pub struct Options {
     #[arg(long, short)]
     model: Vec<String>,
 
+    /// Fetch the form that this backend runs [default: GGUF]
+    #[arg(long, short, default_value = "cpu", hide_default_value = true)]
+    backend: String,
+
     #[command(flatten)]
     catalog: CatalogOptions,
 }
@@ -32,6 +38,19 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let catalog = Catalog::load(&options.catalog.catalog)?;
     let names =
         lists::split("--model", &[&options.names[..], &options.model].concat(), DEFAULT_MODEL)?;
+    if let EngineKind::Python(format) = BackendName::parse(&options.backend)?.engine {
+        for name in names {
+            let (model, conversion) = (
+                catalog.resolve_foreign(&name, options.catalog.synthetic, format)?,
+                Conversion { format, own_python: None },
+            );
+            if model.needs_converting(&conversion)? {
+                conversion.python()?;
+            }
+            terminal::print(text::one_line(&model.fetch(&conversion)?.path.to_string_lossy()))?;
+        }
+        return Ok(Exit::Fine);
+    }
     let models = names
         .iter()
         .map(|name| catalog.resolve(name, options.catalog.synthetic))

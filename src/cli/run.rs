@@ -1,21 +1,23 @@
 //! `bench run`
 
-use super::{Exit, progress};
-use crate::device::{self, KeepAwake};
-use crate::measure::{self, Job, Observer, Progress, Schedule};
-use crate::plan::{MatrixOptions, Plan, ProtocolOptions};
-use crate::report::summary;
-use crate::results::{self, Destination, Order, Protocol, ResultFile, Status};
-use crate::support::terminal;
-use anyhow::Result;
+use super::{Exit, invocation, progress, report, resume};
+use crate::device::KeepAwake;
+use crate::measure::{self, Cooldown, Cooling, Job, Observer, Progress, Schedule};
+use crate::plan::{Expected, MatrixOptions, Plan, ProtocolOptions};
+use crate::report::{Table, summary};
+use crate::results::{self, Between, Conditions, Destination, Order, Protocol, ResultFile, Status};
+use crate::support::{files, terminal, units};
+use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
+use std::time::Duration;
 
 const EXAMPLES: &str = "\
 Examples:
   bench run --quick
   bench run --model lfm2.5-4bit --backend cpu,metal
   bench run --model lfm2.5-4bit --synthetic
-  bench run --model ./my.gguf --prompt 512:128 --threads 1,2,4 --out r.json";
+  bench run --model ./my.gguf --prompt 512:128 --threads 1,2,4 --out r.json
+  bench run --suite phone-models --dry-run";
 
 /// Measure time to first token and decode rate
 #[derive(clap::Args)]
@@ -29,6 +31,30 @@ pub struct Options {
     #[arg(long)]
     json: bool,
 
+    /// Also write a report: HTML, or Markdown or CSV by the name's ending
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+
+    /// A TOML file of these options, or phone-models, cpu-vs-gpu, threads or replies
+    #[arg(long, value_name = "NAME|FILE")]
+    suite: Option<String>,
+
+    /// With the same options, finish this result file [default: --out, or the latest unfinished one]
+    #[arg(long, value_name = "FILE", num_args = 0..=1)]
+    resume: Option<Option<PathBuf>>,
+
+    /// List the cases with their downloads and expected memory, and measure nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Run each case without pause for this long, to see whether its speed lasts
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
+    duration: Option<Duration>,
+
+    /// Load a model even if it seems not to fit in the free memory
+    #[arg(long)]
+    ignore_memory: bool,
+
     #[command(flatten)]
     matrix: MatrixOptions,
 
@@ -37,15 +63,57 @@ pub struct Options {
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
-    let plan = Plan::new(&options.matrix, options.protocol.default_prompts())?;
-    let mut destination = Destination::check(options.out.as_deref(), &plan.input_paths())?;
+    let default_prompts =
+        if options.duration.is_some() { "short" } else { options.protocol.default_prompts() };
+    let mut plan = Plan::new(&options.matrix, default_prompts)?;
+    ensure!(
+        options.duration.is_none() || !plan.has_visible_prompt(),
+        "--duration repeats work of a fixed length; leave out --visible and --prompt chat"
+    );
+    if options.dry_run {
+        return list_cases(&plan.forecast()?, options.json);
+    }
+    let resumed = options
+        .resume
+        .as_ref()
+        .map(|file| file.clone().or(options.out.clone()).map_or_else(resume::latest, Ok))
+        .transpose()?;
+    let earlier = resumed
+        .as_ref()
+        .filter(|path| path.exists() || options.out.as_ref() != Some(path))
+        .map(|path| results::read(path))
+        .transpose()?;
+    let out = options.out.as_deref().or(resumed.as_deref());
+    let mut inputs = plan.input_paths();
+    inputs.extend(
+        options
+            .matrix
+            .catalog
+            .catalog
+            .iter()
+            .map(PathBuf::as_path)
+            .chain(options.suite.as_ref().map(std::path::Path::new)),
+    );
+    let mut destination = Destination::check(out, &inputs)?;
+    ensure!(
+        out.is_none() || out != options.report.as_deref(),
+        "--report and --out name the same file; give each its own"
+    );
+    inputs.extend(out);
+    let page =
+        options.report.as_ref().map(|path| files::check_output(path, &inputs)).transpose()?;
     progress::announce(&plan.forecast()?);
-    let mut results = empty_results(&options.protocol);
+    let (mut results, at_launch, free_bytes) =
+        invocation::begin(&mut plan.station, options.protocol.require_quiet)?;
     let said_early = results.warnings.len();
-    results.warnings.iter().for_each(terminal::warn);
 
     let jobs = plan.jobs()?;
-    let schedule = schedule(&jobs, &options.protocol, &mut results);
+    let schedule = schedule(&jobs, options, at_launch, free_bytes, &mut results);
+    results.results = jobs.iter().map(|job| job.record.clone()).collect();
+    if let Some((earlier, path)) = earlier.zip(resumed.as_ref()) {
+        resume::adopt(earlier, &jobs, &mut results)
+            .with_context(|| format!("cannot resume {}", path.display()))?;
+    }
     measure::catch_interrupts();
     let mut recorder = Recorder {
         destination: &mut destination,
@@ -53,7 +121,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         has_complained: false,
     };
     let awake = KeepAwake::start();
-    measure::measure(&jobs, &schedule, &mut results, &mut recorder);
+    measure::measure(&jobs, &schedule, &mut plan.station, &mut results, &mut recorder);
     drop((awake, recorder));
 
     // An interrupt before the first run has nothing to put in place of an earlier file.
@@ -72,34 +140,52 @@ pub fn execute(options: &Options) -> Result<Exit> {
     if let Some(path) = destination.path().filter(|_| has_news) {
         terminal::note(format!("Saved {}", path.display()));
     }
-    Ok(exit_status(&results))
-}
-
-pub fn empty_results(protocol: &ProtocolOptions) -> ResultFile {
-    let tool = measure::this_tool();
-    let debug_warning =
-        "this is a debug build, whose timings mean nothing; build with --release".to_owned();
-    ResultFile {
-        schema_version: results::SCHEMA_VERSION,
-        warnings: tool.debug_build.then_some(debug_warning).into_iter().collect(),
-        tool,
-        started_at: Some(
-            humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
-        ),
-        device: device::describe(),
-        protocol: Protocol {
-            warmup: protocol.warmup(),
-            runs: protocol.runs(),
-            order: protocol.order,
-            cooldown_ms: 1e3 * protocol.cooldown.as_secs_f64(),
-        },
-        ..ResultFile::default()
+    let exit = exit_status(&results);
+    if let Some(path) = page.filter(|_| has_news) {
+        report::write_default(results, &path)?;
     }
+    Ok(exit)
 }
 
-fn schedule(jobs: &[Job], protocol: &ProtocolOptions, results: &mut ResultFile) -> Schedule {
-    let groups = measure::turn_groups(jobs, protocol.order, device::available_memory_bytes() / 2);
-    if protocol.order == Order::Interleaved && groups.len() > 1 {
+fn list_cases(cases: &[Expected], as_json: bool) -> Result<Exit> {
+    progress::announce(cases);
+    let mut table =
+        Table::new(["model", "backend", "prompt", ">in:out", ">download", ">expected memory"]);
+    for case in cases {
+        let size = |bytes: Option<u64>| bytes.map_or("unknown".to_owned(), units::bytes);
+        table.row([
+            case.model.clone(),
+            case.backend.clone(),
+            case.prompt.clone(),
+            format!(
+                "{}:{}",
+                case.tokens.map_or("?".to_owned(), |tokens| tokens.to_string()),
+                case.output_tokens
+            ),
+            case.download.as_ref().map(|_| size(case.download_bytes)).unwrap_or_default(),
+            size(case.memory_bytes),
+        ]);
+    }
+    terminal::print(if as_json {
+        results::to_json(&serde_json::json!({ "cases": cases }))?
+    } else {
+        table.text()
+    })?;
+    Ok(Exit::Fine)
+}
+
+/// Also writes the protocol into `results`.
+fn schedule(
+    jobs: &[Job],
+    options: &Options,
+    at_launch: Conditions,
+    free_bytes: Option<u64>,
+    results: &mut ResultFile,
+) -> Schedule {
+    let protocol = &options.protocol;
+    let mut order = if options.duration.is_some() { Order::Sequential } else { protocol.order };
+    let groups = measure::turn_groups(jobs, order, free_bytes.unwrap_or(0) / 2);
+    if order == Order::Interleaved && groups.len() > 1 {
         let some_alone = groups.iter().any(|group| group.len() == 1);
         let fallback = if some_alone {
             "they ran one after another"
@@ -109,24 +195,46 @@ fn schedule(jobs: &[Job], protocol: &ProtocolOptions, results: &mut ResultFile) 
         results
             .warnings
             .push(format!("the cases do not fit in half the free memory together, so {fallback}"));
-        results.protocol.order = if some_alone { Order::Sequential } else { Order::Interleaved };
+        order = if some_alone { Order::Sequential } else { Order::Interleaved };
     }
+
+    let has_sensor = at_launch.hottest_c().is_some() || at_launch.thermal_state.is_some();
+    let (cooldown, between) = match protocol.cooldown {
+        Some(cooldown) => (cooldown, protocol.cooldown_between.unwrap_or_default()),
+        None if has_sensor && options.duration.is_some() => (Cooldown::Auto, Between::Run),
+        None if has_sensor && order == Order::Sequential => (Cooldown::Auto, Between::Model),
+        None => (Cooldown::Fixed(Duration::ZERO), Between::Run),
+    };
+    if cooldown == Cooldown::Auto && !has_sensor {
+        results.warnings.push("this device has no temperature sensor, so --cooldown auto did not wait; give it a time, such as 15s".to_owned());
+    }
+    let cooling = Cooling { cooldown, between, limit: protocol.cooldown_limit, at_launch };
+    let runs =
+        if options.duration.is_some() { protocol.runs.unwrap_or(1) } else { protocol.runs() };
+    results.protocol = Protocol {
+        warmup: protocol.warmup(),
+        runs,
+        order,
+        duration_s: options.duration.map(|duration| duration.as_secs_f64()),
+        ..cooling.protocol()
+    };
+    let memory_limit_bytes = free_bytes.filter(|_| !options.ignore_memory);
     Schedule {
         warmup: protocol.warmup(),
-        runs: protocol.runs(),
-        cooldown: protocol.cooldown,
+        runs,
+        duration: options.duration,
+        cooling,
+        memory_limit_bytes,
         groups,
     }
 }
 
-pub fn exit_status(results: &ResultFile) -> Exit {
+fn exit_status(results: &ResultFile) -> Exit {
     let any = |status| results.results.iter().any(|case| case.status == status);
     if any(Status::Incomplete) {
         Exit::Interrupted
-    } else if any(Status::Failed) {
-        Exit::CaseFailed
     } else {
-        Exit::Fine
+        Exit::failed_unless(!any(Status::Failed))
     }
 }
 

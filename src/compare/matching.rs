@@ -16,7 +16,7 @@ pub enum Field {
     /// The prompt's ids, and the number of tokens out
     Prompt,
     Kernels,
-    /// The cache's type, the activations' type and the share on the GPU
+    /// The cache's type and window, the activations' type and the share on the GPU
     Settings,
 }
 
@@ -57,7 +57,7 @@ impl Field {
             Self::Context => joined(&[backend.context.map(|context| context.to_string())]),
             Self::Prompt => format!(
                 "{}:{}, ids {}",
-                prompt.tokens,
+                prompt.requested_tokens.unwrap_or(prompt.tokens),
                 prompt.output_tokens,
                 short(&hash::sha256(bytemuck::cast_slice(&prompt.ids)))
             ),
@@ -65,6 +65,8 @@ impl Field {
             Self::Settings => joined(&[
                 runtime.kv_type.clone(),
                 runtime.activation_type.clone(),
+                backend.kv_window.map(|window| format!("window {window}")),
+                case.visible.as_ref().map(|_| "visible".to_owned()),
                 runtime.offloaded_share.map(|share| format!("{:.0}% offloaded", 100.0 * share)),
             ]),
         }

@@ -32,11 +32,15 @@ impl Metric {
         if self == Self::PeakMemory { units::bytes(value as u64) } else { units::figure(value) }
     }
 
-    /// A value for each run; for memory, the one peak.
+    /// A value for each run; for memory, the one peak. Visible replies give their own counterparts.
     pub fn samples(self, case: &Case) -> Vec<f64> {
         let mut samples = match self {
-            Self::Ttft => case.samples(|run| run.ttft_ms),
-            Self::Decode => case.samples(|run| run.decode_tps),
+            Self::Ttft => {
+                case.samples(|run| run.ttft_ms.or_else(|| run.reply.as_ref()?.first_text_ms))
+            }
+            Self::Decode => {
+                case.samples(|run| run.decode_tps.or_else(|| run.reply.as_ref()?.visible_tps))
+            }
             Self::Prefill => case.samples(|run| run.prefill_tps),
             Self::PeakMemory => case.peak_memory_bytes.iter().map(|bytes| *bytes as f64).collect(),
         };

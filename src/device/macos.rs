@@ -1,6 +1,8 @@
 //! macOS.
 
-use super::Memory;
+use super::{Memory, output_of};
+use crate::results::{Conditions, GpuConditions, Power};
+use objc2_foundation::NSProcessInfo;
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
@@ -29,6 +31,49 @@ pub fn usable_cores() -> usize {
 
 pub fn memory_allowance_bytes() -> Option<u64> {
     None
+}
+
+/// Clocks and energy need root.
+pub fn conditions() -> Conditions {
+    let sensors = sysinfo::Components::new_with_refreshed_list();
+    let of_processor = sensors
+        .iter()
+        .filter(|sensor| ["tdie", "pACC", "CPU"].iter().any(|word| sensor.label().contains(word)));
+    let degrees = of_processor
+        .filter_map(|sensor| sensor.temperature())
+        .map(f64::from)
+        .filter(|degrees| (1.0..150.0).contains(degrees));
+    let state =
+        Conditions::THERMAL_STATES.get(NSProcessInfo::processInfo().thermalState().0 as usize);
+    Conditions {
+        thermal_state: state.map(|state| (*state).to_owned()),
+        temperature_c: degrees.reduce(f64::max),
+        ..Conditions::default()
+    }
+}
+
+pub fn power() -> Power {
+    Power {
+        on_battery: output_of("/usr/bin/pmset", &["-g", "ps"])
+            .map(|report| report.contains("'Battery Power'")),
+        low_power_mode: Some(NSProcessInfo::processInfo().isLowPowerModeEnabled()),
+    }
+}
+
+pub struct Gpu;
+
+impl Gpu {
+    pub fn open() -> Self {
+        Self
+    }
+
+    pub fn conditions(&self) -> Option<GpuConditions> {
+        let registry =
+            output_of("/usr/sbin/ioreg", &["-r", "-d", "1", "-w", "0", "-c", "IOAccelerator"])?;
+        let (_, rest) = registry.split_once("\"Device Utilization %\"=")?;
+        let percent: f64 = rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
+        Some(GpuConditions { utilization: Some(percent / 100.0), ..GpuConditions::default() })
+    }
 }
 
 fn usage(pid: u32) -> Option<libc::rusage_info_v4> {

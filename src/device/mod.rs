@@ -6,6 +6,8 @@ mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
 mod probes;
+mod processes;
+mod survey;
 
 #[cfg(not(target_os = "macos"))]
 use linux as os;
@@ -13,10 +15,10 @@ use linux as os;
 use macos as os;
 
 pub use awake::KeepAwake;
-pub use os::{
-    PEAK_RESETS, cpu_time, end_with_parent, peak_memory, reset_peak_memory, usable_cores,
-};
+pub use os::{PEAK_RESETS, end_with_parent, peak_memory, reset_peak_memory, usable_cores};
 pub use probes::Prober;
+pub use processes::{Activity, largest_in_tree};
+pub use survey::{Survey, SurveyRequest, Surveyor};
 
 use crate::results::Device;
 use serde::{Deserialize, Serialize};
@@ -52,7 +54,18 @@ pub fn available_memory_bytes() -> u64 {
     let system = System::new_with_specifics(
         RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
     );
-    system.available_memory().min(os::memory_allowance_bytes().unwrap_or(u64::MAX))
+    // macOS counts as used what it would compress or drop for us.
+    let reclaimable = if cfg!(target_os = "macos") { system.total_memory() / 2 } else { 0 };
+    system.available_memory().max(reclaimable).min(os::memory_allowance_bytes().unwrap_or(u64::MAX))
+}
+
+fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
+    let output = std::process::Command::new(program)
+        .args(arguments)
+        .stdin(std::process::Stdio::null())
+        .output()
+        .ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 pub fn cpu_features() -> Vec<&'static str> {

@@ -1,5 +1,7 @@
 //! A model as a list of coarse operations. Architectures write it; each code path builds from it.
 
+use super::profile::Step;
+
 /// A tensor that the file must hold.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Weight {
@@ -76,21 +78,47 @@ impl Heads {
 #[derive(Clone, Debug)]
 pub struct Attention {
     pub query: Linear,
-    pub key: Linear,
-    pub value: Linear,
+    /// Applied to each query head, before rope.
+    pub query_norm: Option<Norm>,
+    /// Each query head is followed by as many values, whose sigmoid scales the head's result.
+    pub is_gated: bool,
+    /// `None` only reads the cache that an earlier layer fills.
+    pub keys_values: Option<KeysValues>,
+    /// The layer that fills the cache.
+    pub cache: usize,
     pub output: Linear,
-    /// Applied to each query head and each key head, before rope.
-    pub head_norms: Option<[Norm; 2]>,
     pub heads: Heads,
+    /// It may rotate only the start of a head.
     pub rope: Rope,
     pub scale: f32,
     /// A token sees this many positions, its own included.
     pub window: Option<usize>,
 }
 
-/// The first position that the token at `position` may see.
-pub fn first_visible(position: usize, window: Option<usize>) -> usize {
-    window.map_or(0, |window| (position + 1).saturating_sub(window))
+impl Attention {
+    /// From one query head to the next.
+    pub fn query_stride(&self) -> usize {
+        self.heads.size * (1 + usize::from(self.is_gated))
+    }
+
+    /// The projections of the input.
+    pub fn inputs(&self) -> Vec<(&Linear, Step)> {
+        let own = self
+            .keys_values
+            .iter()
+            .flat_map(|own| [(&own.key, Step::Key), (&own.value, Step::Value)]);
+        [(&self.query, Step::Query)].into_iter().chain(own).collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct KeysValues {
+    pub key: Linear,
+    pub value: Linear,
+    /// Applied to each key head, before rope.
+    pub key_norm: Option<Norm>,
+    /// Each value head is normalized with this epsilon, and no weights.
+    pub value_epsilon: Option<f32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -118,19 +146,82 @@ pub struct ShortConv {
     pub output: Linear,
 }
 
+/// Linear attention by the gated delta rule. With `[q, k, v] = silu(convolve(signals(x)))`, and
+/// q and k of unit length, each value head keeps a square state `S`:
+///
+/// ```text
+/// S *= exp(rate * softplus(alpha(x) + step_bias))
+/// S += k ⊗ (v - k S) * sigmoid(beta(x))
+/// result = output(norm(q S / sqrt(size)) * silu(gate(x)))
+/// ```
+#[derive(Clone, Debug)]
+pub struct DeltaNet {
+    pub signals: Linear,
+    pub gate: Linear,
+    pub beta: Linear,
+    pub alpha: Linear,
+    /// `[taps, signals]`, oldest tap first.
+    pub kernel: Weight,
+    pub step_biases: Weight,
+    pub rates: Weight,
+    pub norm: Norm,
+    pub output: Linear,
+    /// Value head `h` uses key head `h % key_heads`.
+    pub key_heads: usize,
+    pub value_heads: usize,
+    pub size: usize,
+}
+
+impl DeltaNet {
+    /// The projections of the input.
+    pub fn inputs(&self) -> [(&Linear, Step); 4] {
+        [&self.signals, &self.gate, &self.beta, &self.alpha]
+            .map(|linear| (linear, Step::DeltaInput))
+    }
+}
+
+/// `output(gelu(gate(x)) * input)`, with this layer's part of the [`LayerInputs`].
+#[derive(Clone, Debug)]
+pub struct LayerInput {
+    pub gate: Linear,
+    pub output: Linear,
+    pub layer: usize,
+}
+
+/// A short vector for each token and layer, from the token's id and its embedding `x`:
+/// `(table[id] * sqrt(size) + norm(projection(x) / sqrt(width))) / sqrt(2)`.
+#[derive(Clone, Debug)]
+pub struct LayerInputs {
+    /// `[layers * size, vocabulary]`
+    pub table: Weight,
+    pub projection: Linear,
+    /// Its epsilon takes in the division by `sqrt(width)`, which then need not be done.
+    pub norm: Norm,
+}
+
+impl LayerInputs {
+    pub fn size(&self) -> usize {
+        self.norm.weight.dims[0]
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Operation {
+    DeltaNet(Box<DeltaNet>),
+    LayerInput(Box<LayerInput>),
     Attention(Box<Attention>),
     FeedForward(Box<FeedForward>),
     ShortConv(Box<ShortConv>),
 }
 
-/// `x += after(operation(before(x)))`
+/// `x = scale * (x + after(operation(before(x))))`
 #[derive(Clone, Debug)]
 pub struct Block {
-    pub before: Norm,
+    pub before: Option<Norm>,
     pub operation: Operation,
     pub after: Option<Norm>,
+    /// A single value.
+    pub scale: Option<Weight>,
 }
 
 #[derive(Clone, Debug)]
@@ -138,12 +229,15 @@ pub struct Blueprint {
     /// `[width, vocabulary]`
     pub embedding: Weight,
     pub embedding_scale: f32,
+    pub layer_inputs: Option<LayerInputs>,
     pub blocks: Vec<Block>,
     pub output_norm: Norm,
     /// The embedding again, where the two are tied.
     pub output: Weight,
     /// Logits become `cap * tanh(logit / cap)`.
     pub logit_cap: Option<f32>,
+    /// How the names of tensors start that a file may hold, and that no token needs.
+    pub spare_tensors: Vec<String>,
 }
 
 impl Blueprint {
@@ -157,7 +251,11 @@ impl Blueprint {
 
     /// From this block on nothing keeps state, so only a prompt's last token needs computing.
     pub fn stateless_from(&self) -> usize {
-        let stateful = |block: &Block| !matches!(block.operation, Operation::FeedForward(_));
+        let stateful = |block: &Block| match &block.operation {
+            Operation::Attention(attention) => attention.keys_values.is_some(),
+            Operation::ShortConv(_) | Operation::DeltaNet(_) => true,
+            Operation::FeedForward(_) | Operation::LayerInput(_) => false,
+        };
         self.blocks.iter().rposition(stateful).map_or(0, |index| index + 1)
     }
 
@@ -168,10 +266,30 @@ impl Blueprint {
         })
     }
 
-    /// Keys and values stored for `context` positions.
-    pub fn cache_values(&self, context: usize) -> usize {
-        self.attentions()
-            .map(|attention| 2 * attention.heads.key_value * attention.heads.size * context)
+    /// Keys and values stored for `positions`.
+    pub fn cache_values(&self, positions: usize) -> usize {
+        let owners = self.attentions().filter(|attention| attention.keys_values.is_some());
+        owners
+            .map(|attention| 2 * attention.heads.key_value * attention.heads.size * positions)
             .sum()
+    }
+
+    /// Keys and values that a token reads after `positions` others.
+    pub fn cache_values_read(&self, positions: usize) -> usize {
+        let read = |Attention { heads, window, .. }: &Attention| {
+            2 * heads.key_value * heads.size * positions.min(window.unwrap_or(usize::MAX))
+        };
+        self.attentions().map(read).sum()
+    }
+
+    /// Whether each token reads all of this tensor, and not one row or nothing.
+    pub fn reads_whole(&self, tensor: &str) -> bool {
+        let is_table = (tensor == self.embedding.name && self.embedding != self.output)
+            || self.layer_inputs.as_ref().is_some_and(|inputs| inputs.table.name == tensor);
+        !is_table && !self.is_spare(tensor)
+    }
+
+    pub fn is_spare(&self, tensor: &str) -> bool {
+        self.spare_tensors.iter().any(|start| tensor.starts_with(start))
     }
 }

@@ -2,14 +2,19 @@
 
 pub mod arch;
 pub mod blueprint;
+mod cache;
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod kernels;
+mod launches;
 mod portable;
 pub mod profile;
 #[cfg(test)]
 mod tests;
 mod weights;
 
+pub use cache::{CacheLayout, SINKS};
 pub use portable::Picker;
 
 use crate::gguf::Gguf;
@@ -55,12 +60,17 @@ trait Model {
 pub enum Kernels {
     Portable,
     Cpu(Isa),
+    /// Fused kernels, with a decode step as one graph.
+    #[cfg(feature = "cuda")]
+    Cuda,
 }
 
 impl Kernels {
     /// Those that work on this machine's CPU, or its GPU, best first.
     pub fn available(device: &str) -> Vec<Self> {
         let tuned = Isa::available().into_iter().filter(|_| device == "cpu").map(Self::Cpu);
+        #[cfg(feature = "cuda")]
+        let tuned = tuned.chain((device == "cuda").then_some(Self::Cuda));
         tuned.chain((device != "cpu" || candle_runs_here()).then_some(Self::Portable)).collect()
     }
 
@@ -83,6 +93,8 @@ impl Kernels {
         match self {
             Self::Portable => "portable",
             Self::Cpu(isa) => isa.name(),
+            #[cfg(feature = "cuda")]
+            Self::Cuda => "fused",
         }
     }
 
@@ -90,47 +102,74 @@ impl Kernels {
     pub fn number_types(self) -> (&'static str, &'static str) {
         match self {
             Self::Portable => ("f32", "f32"),
-            Self::Cpu(_) => ("f32", "f16"),
+            _ => ("f32", "f16"),
         }
+    }
+
+    /// Why these kernels cannot run a file that the portable ones can.
+    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+    pub fn obstacle(self, file: &Gguf, blueprint: &Blueprint) -> Option<String> {
+        #[cfg(feature = "cuda")]
+        if self == Self::Cuda {
+            return cuda::obstacle(file, blueprint);
+        }
+        None
     }
 }
 
 pub struct Engine {
     model: Box<dyn Model>,
     vocabulary: usize,
-    context: usize,
+    layout: CacheLayout,
     position: usize,
     chunk_tokens: usize,
     pub profiler: Profiler,
 }
 
 impl Engine {
-    pub fn load(file: &Gguf, device: &Device, kernels: Kernels, context: usize) -> Result<Self> {
-        Self::build(file, &arch::check(file)?, device, kernels, context)
-    }
-
-    fn build(
+    pub fn load(
         file: &Gguf,
         blueprint: &Blueprint,
         device: &Device,
         kernels: Kernels,
-        context: usize,
+        layout: CacheLayout,
     ) -> Result<Self> {
+        if let Some(obstacle) = kernels.obstacle(file, blueprint) {
+            bail!("{obstacle}; pass --kernels portable");
+        }
         let model: Box<dyn Model> = match kernels {
-            Kernels::Portable => {
-                Box::new(portable::Portable::load(file, blueprint, context, device)?)
-            }
-            Kernels::Cpu(isa) => Box::new(cpu::Tuned::load(file, blueprint, context, isa)?),
+            Kernels::Portable => Box::new(portable::Portable::load(
+                file,
+                blueprint,
+                layout,
+                device,
+                device.is_metal(),
+            )?),
+            Kernels::Cpu(isa) => Box::new(cpu::Tuned::load(file, blueprint, layout, isa)?),
+            #[cfg(feature = "cuda")]
+            Kernels::Cuda => Box::new(cuda::Fused::load(file, blueprint, layout, device)?),
         };
-        let vocabulary = blueprint.vocabulary();
-        Ok(Self {
+        Ok(Self::around(model, blueprint, layout))
+    }
+
+    fn around(model: Box<dyn Model>, blueprint: &Blueprint, layout: CacheLayout) -> Self {
+        Self {
             model,
-            vocabulary,
-            context,
+            vocabulary: blueprint.vocabulary(),
+            layout,
             position: 0,
             chunk_tokens: CHUNK_TOKENS,
             profiler: Profiler::default(),
-        })
+        }
+    }
+
+    /// Counts the kernels of one decode step, by taking one. The state is empty afterwards.
+    pub fn launches_per_token(&mut self) -> Result<usize> {
+        self.reset(&[])?;
+        self.feed(&[0])?;
+        let (outcome, launches) = launches::during(|| self.feed(&[0]).map(|()| self.pick().ok()));
+        self.reset(&[])?;
+        outcome.map(|_| launches)
     }
 
     /// Forgets every token. Until the next reset, `masked_ids` are never picked.
@@ -143,9 +182,9 @@ impl Engine {
     pub fn feed(&mut self, ids: &[u32]) -> Result<()> {
         let end = self.position + ids.len();
         ensure!(
-            end <= self.context,
+            end <= self.layout.context,
             "{end} tokens do not fit the context of {}; raise --context",
-            self.context
+            self.layout.context
         );
         if let Some(id) = ids.iter().find(|id| **id as usize >= self.vocabulary) {
             bail!(
@@ -153,12 +192,12 @@ impl Engine {
                 self.vocabulary
             );
         }
-        for ids in ids.chunks(self.chunk_tokens) {
-            let chunk = Chunk {
-                ids,
-                position: self.position,
-                wants_logits: self.position + ids.len() == end,
-            };
+        let mut rest = ids;
+        while !rest.is_empty() {
+            let ids;
+            (ids, rest) = rest
+                .split_at(rest.len().min(self.chunk_tokens).min(self.layout.room(self.position)));
+            let chunk = Chunk { ids, position: self.position, wants_logits: rest.is_empty() };
             self.model.forward(chunk, &mut self.profiler)?;
             self.position += ids.len();
         }

@@ -1,21 +1,60 @@
 //! A file's tensors, in candle's forms.
 
-use super::blueprint::{Rope, Weight};
-use crate::gguf::Gguf;
+use super::blueprint::{LayerInputs, Rope, Weight};
+use crate::gguf::{Gguf, TensorInfo, TensorReader};
 use anyhow::{Context, Result};
 use candle_core::Device;
 use candle_core::quantized::{QStorage, QTensor};
 
 pub fn quantized(file: &Gguf, weight: &Weight, device: &Device) -> Result<QTensor> {
     let tensor = file.tensor(&weight.name)?;
+    from_bytes(tensor, file.read(tensor)?, weight.dims.iter().rev().copied().collect(), device)
+}
+
+pub fn from_bytes(
+    tensor: &TensorInfo,
+    data: Vec<u8>,
+    shape: Vec<usize>,
+    device: &Device,
+) -> Result<QTensor> {
     let dtype =
         tensor.kind.candle.with_context(|| format!("candle cannot load {}", tensor.kind))?;
-    let storage = QStorage::from_data(file.read(tensor)?.into(), device, dtype)?;
-    Ok(QTensor::new(storage, weight.dims.iter().rev().copied().collect::<Vec<_>>())?)
+    Ok(QTensor::new(QStorage::from_data(data.into(), device, dtype)?, shape)?)
 }
 
 pub fn floats(file: &Gguf, weight: &Weight) -> Result<Vec<f32>> {
     Ok(quantized(file, weight, &Device::Cpu)?.dequantize(&Device::Cpu)?.flatten_all()?.to_vec1()?)
+}
+
+/// A block's scale, which is 1 where it has none.
+pub fn scale(file: &Gguf, weight: Option<&Weight>) -> Result<f32> {
+    weight.map_or(Ok(1.0), |weight| Ok(floats(file, weight)?[0]))
+}
+
+/// The table of per-layer inputs. It is half of its model, and a token needs one row, so it stays on disk.
+pub struct LayerTable {
+    reader: TensorReader,
+    tensor: TensorInfo,
+    scale: f64,
+}
+
+impl LayerTable {
+    pub fn open(file: &Gguf, plan: &LayerInputs) -> Result<Self> {
+        let tensor = file.tensor(&plan.table.name)?.clone();
+        Ok(Self { reader: file.reader(&tensor), tensor, scale: (plan.size() as f64).sqrt() })
+    }
+
+    /// A row for each id, already scaled.
+    pub fn rows(&self, ids: &[u32]) -> Result<Vec<f32>> {
+        let length = self.tensor.dims[0];
+        let row_bytes = self.tensor.kind.bytes_for(length);
+        let mut data = vec![0; ids.len() * row_bytes];
+        for (id, row) in ids.iter().zip(data.chunks_exact_mut(row_bytes)) {
+            self.reader.read(*id as usize * row_bytes, row)?;
+        }
+        let rows = from_bytes(&self.tensor, data, vec![ids.len() * length], &Device::Cpu)?;
+        Ok((rows.dequantize(&Device::Cpu)? * self.scale)?.to_vec1()?)
+    }
 }
 
 /// A convolution's kernel as `[taps, width]` in memory, so that each tap is one row.

@@ -2,6 +2,7 @@
 
 mod header;
 mod metadata;
+pub mod shards;
 mod template;
 mod tensor;
 mod tokenizer;
@@ -14,26 +15,55 @@ pub use tokenizer::{TokenKind, Tokenizer, Vocabulary, byte_alphabet};
 pub use writer::write;
 
 use anyhow::{Context, Result, ensure};
-use std::{collections::BTreeMap, fs::File, os::unix::fs::FileExt, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-/// An open file whose header has been checked: every tensor lies inside it.
+/// An open model whose header has been checked: every tensor lies inside its file.
 pub struct Gguf {
-    file: File,
+    /// More than one for a split model, first shard first.
+    pub paths: Vec<PathBuf>,
+    /// The file that holds each tensor.
+    holders: BTreeMap<String, Arc<File>>,
     pub bytes: u64,
     pub metadata: Metadata,
     pub tensors: BTreeMap<String, TensorInfo>,
 }
 
+/// Reads parts of one tensor.
+pub struct TensorReader {
+    file: Arc<File>,
+    offset: u64,
+}
+
+impl TensorReader {
+    pub fn read(&self, skip_bytes: usize, buffer: &mut [u8]) -> Result<()> {
+        self.file
+            .read_exact_at(buffer, self.offset + skip_bytes as u64)
+            .context("cannot read the model's weights")
+    }
+}
+
 impl Gguf {
+    /// A split model opens from any of its shards.
     pub fn open(path: &Path) -> Result<Self> {
+        shards::complete(Self::open_one(path)?)
+    }
+
+    fn open_one(path: &Path) -> Result<Self> {
         let name = path.display();
         let cannot_open = || format!("cannot open {name}; check the path and its permissions");
         let status = path.metadata().with_context(cannot_open)?;
         ensure!(status.is_file(), "{name} is not a file; give the path of a .gguf file");
-        let file = File::open(path).with_context(cannot_open)?;
+        let file = Arc::new(File::open(path).with_context(cannot_open)?);
         let (metadata, tensors) =
-            header::read(&file, status.len()).with_context(|| format!("cannot use {name}"))?;
-        Ok(Self { file, bytes: status.len(), metadata, tensors })
+            header::read(&*file, status.len()).with_context(|| format!("cannot use {name}"))?;
+        let holders = tensors.keys().map(|name| (name.clone(), Arc::clone(&file))).collect();
+        Ok(Self { paths: vec![path.to_owned()], holders, bytes: status.len(), metadata, tensors })
     }
 
     pub fn tensor(&self, name: &str) -> Result<&TensorInfo> {
@@ -42,21 +72,14 @@ impl Gguf {
             .with_context(|| format!("the file has no tensor {name}; download or convert it again"))
     }
 
-    /// Fills `buffer` from a tensor's data, starting `skip_bytes` in.
-    pub fn read_part(
-        &self,
-        tensor: &TensorInfo,
-        skip_bytes: usize,
-        buffer: &mut [u8],
-    ) -> Result<()> {
-        self.file
-            .read_exact_at(buffer, tensor.offset + skip_bytes as u64)
-            .context("cannot read the model's weights")
+    /// `tensor` must be one of this model's.
+    pub fn reader(&self, tensor: &TensorInfo) -> TensorReader {
+        TensorReader { file: Arc::clone(&self.holders[&tensor.name]), offset: tensor.offset }
     }
 
     pub fn read(&self, tensor: &TensorInfo) -> Result<Vec<u8>> {
         let mut data = vec![0; tensor.bytes()];
-        self.read_part(tensor, 0, &mut data)?;
+        self.reader(tensor).read(0, &mut data)?;
         Ok(data)
     }
 

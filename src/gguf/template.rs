@@ -1,16 +1,23 @@
 //! Renders a model's Jinja chat template, as transformers does, the same on every day.
 
 use super::{Metadata, Tokenizer, Value};
+use crate::support::budget;
 use anyhow::{Context, Result, ensure};
 use minijinja::{Environment, Error, ErrorKind, context};
+use std::time::Duration;
 
-const MAX_SOURCE_BYTES: usize = 1_000_000;
+const MAX_SOURCE_BYTES: usize = 256_000;
 /// Real templates take a few hundred steps for one message.
-const MAX_STEPS: u64 = 200_000;
+const MAX_STEPS: u64 = 100_000;
+const MAX_ALLOCATED_BYTES: usize = 100_000_000;
+const MAX_TIME: Duration = Duration::from_millis(750);
 const REMEDY: &str = "pass --raw to measure without it";
 
+#[derive(Clone)]
 pub struct ChatTemplate {
-    environment: Environment<'static>,
+    source: String,
+    bos_text: String,
+    eos_text: String,
 }
 
 impl ChatTemplate {
@@ -22,11 +29,38 @@ impl ChatTemplate {
             .transpose()
     }
 
-    fn new(source: &str, bos_text: &str, eos_text: &str) -> Result<Self> {
+    pub fn new(source: &str, bos_text: &str, eos_text: &str) -> Result<Self> {
         ensure!(
             source.len() <= MAX_SOURCE_BYTES,
-            "the chat template is over the limit of 1 MB; {REMEDY}"
+            "the chat template is over the limit of 256 kB; {REMEDY}"
         );
+        Ok(Self {
+            source: without_generation_tags(source),
+            bos_text: bos_text.to_owned(),
+            eos_text: eos_text.to_owned(),
+        })
+    }
+
+    /// One user message, then the start of the reply, with thinking off.
+    pub fn render(&self, message: &str) -> Result<String> {
+        let (template, message) = (self.clone(), message.to_owned());
+        // An error can hold the template's values, which must be dropped where the stack is deep.
+        let render = move || template.render_unguarded(&message).map_err(|error| error.to_string());
+        let text = budget::within(MAX_ALLOCATED_BYTES, MAX_TIME, render).with_context(|| {
+            format!(
+                "the model's chat template is over the limit of 100 MB or {MAX_TIME:?}; {REMEDY}"
+            )
+        })?;
+        text.map_err(|error| {
+            anyhow::anyhow!(
+                "the model's chat template failed ({}); {REMEDY}",
+                crate::support::text::excerpt(&error)
+            )
+        })
+    }
+
+    /// It has no loader, so it can read no file.
+    fn render_unguarded(&self, message: &str) -> Result<String, Error> {
         let mut environment = Environment::new();
         environment.set_trim_blocks(true);
         environment.set_lstrip_blocks(true);
@@ -37,23 +71,14 @@ impl ChatTemplate {
         environment.add_function("raise_exception", |message: String| {
             Err::<String, _>(Error::new(ErrorKind::InvalidOperation, message))
         });
-        environment.add_global("bos_token", bos_text);
-        environment.add_global("eos_token", eos_text);
-        environment
-            .add_template_owned("chat", without_generation_tags(source))
-            .with_context(|| format!("cannot parse the model's chat template; {REMEDY}"))?;
-        Ok(Self { environment })
-    }
-
-    /// One user message, then the start of the reply, with thinking off.
-    pub fn render(&self, message: &str) -> Result<String> {
         let variables = context! {
             messages => [context! { role => "user", content => message }],
             add_generation_prompt => true,
             enable_thinking => false,
+            bos_token => self.bos_text,
+            eos_token => self.eos_text,
         };
-        let text = self.environment.get_template("chat")?.render(variables);
-        text.with_context(|| format!("the model's chat template failed; {REMEDY}"))
+        environment.render_str(&self.source, variables)
     }
 }
 

@@ -1,10 +1,7 @@
-//! What fails a case, and what only earns a warning.
+//! What fails a case.
 
-use super::protocol::Generated;
-use crate::backend::{Description, Setup};
-use crate::results::{Case, Prompt, Run};
-use crate::stats::trend;
-use anyhow::{Result, ensure};
+use crate::backend::{Description, Generated, RunRequest, Setup};
+use anyhow::{Result, bail, ensure};
 
 pub fn placement(setup: &Setup, description: &Description) -> Result<()> {
     let (wanted, used) = (&setup.device, &description.device);
@@ -25,72 +22,66 @@ pub fn placement(setup: &Setup, description: &Description) -> Result<()> {
     Ok(())
 }
 
-pub fn equal_work(prompt: &Prompt, generated: &Generated) -> Result<()> {
-    let (wanted, times) = (prompt.output_tokens, &generated.token_ms);
-    ensure!(
-        times.len() == wanted,
-        "the engine gave {} tokens where {wanted} were asked for",
-        times.len()
-    );
-    ensure!(
-        generated.ids.len() == wanted,
-        "the engine gave {} ids for {wanted} tokens",
-        generated.ids.len()
-    );
-    ensure!(
-        times.first().is_some_and(|first| *first > 0.0) && times.is_sorted(),
-        "the engine's token times do not rise from zero"
-    );
+pub fn equal_work(request: &RunRequest, generated: &Generated) -> Result<()> {
+    whole_reply(request, generated)?;
+    let sent = request.ids.len();
     if let Some(taken) = generated.prompt_tokens {
-        ensure!(
-            taken == prompt.tokens,
-            "the engine took in {taken} prompt tokens where {} were sent",
-            prompt.tokens
-        );
+        ensure!(taken == sent, "the engine took in {taken} prompt tokens where {sent} were sent");
     }
     let cached = generated.cached_tokens.unwrap_or(0);
     ensure!(
         cached == 0,
         "the engine reused {cached} prompt tokens from a cache; turn its prompt cache off"
     );
-    if let Some(id) = generated.ids.iter().find(|id| prompt.masked_ids.contains(id)) {
-        anyhow::bail!("the engine picked the masked token {id}");
-    }
     Ok(())
 }
 
-/// About a case whose runs are all in.
-pub fn warnings(case: &Case) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if let Some(ids @ [first, _, _, _, _, _, _, _, ..]) =
-        case.output.as_ref().map(|output| &output.ids[..])
-        && ids.iter().all(|id| id == first)
-    {
-        warnings.push(
-            "the output is one token repeated; check that the model works on this backend"
-                .to_owned(),
+pub fn whole_reply(request: &RunRequest, generated: &Generated) -> Result<()> {
+    /// Fewer may all be parts of one character.
+    const FEWEST_TO_STREAM: usize = 8;
+    let (wanted, count, times) = (request.count, generated.count(), &generated.token_ms);
+    ensure!(
+        count == wanted || (request.visible && count < wanted),
+        "the engine gave {count} tokens where {wanted} were asked for"
+    );
+    ensure!(
+        times.first().map_or(request.visible, |first| *first > 0.0) && times.is_sorted(),
+        "the engine's token times do not rise from zero"
+    );
+    if request.visible {
+        ensure!(
+            generated.pieces.len() == times.len(),
+            "the engine gave {} pieces of text for {} times",
+            generated.pieces.len(),
+            times.len()
         );
+        return Ok(());
     }
-    for (name, metric) in
-        [("decode rate", (|run| run.decode_tps) as fn(&Run) -> _), ("TTFT", |run| run.ttft_ms)]
-    {
-        if let Some(change) = trend::drift(&case.samples(metric)) {
-            let percent = 100.0 * change;
-            warnings.push(format!("{name} drifted by {percent:+.0}% over the runs, so heat or other load changed; try --cooldown, and close other programs"));
-        }
+    let gives_only_text = generated.ids.is_empty() && generated.tokens.is_some();
+    ensure!(
+        gives_only_text || generated.ids.len() == wanted,
+        "the engine gave {} ids for {wanted} tokens",
+        generated.ids.len()
+    );
+    ensure!(
+        count < FEWEST_TO_STREAM || times.first() < times.last(),
+        "the whole reply came at once, so it cannot be timed; turn off any buffering on the way"
+    );
+    if let Some(id) = generated.ids.iter().find(|id| request.mask.contains(id)) {
+        bail!("the engine picked the masked token {id}");
     }
-    warnings
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::results::{Output, Runtime};
+    use crate::results::Runtime;
 
     #[test]
     fn unequal_work_is_named() {
         let prompt =
-            Prompt { tokens: 3, output_tokens: 2, masked_ids: vec![9], ..Prompt::default() };
+            RunRequest { ids: vec![1; 3], count: 2, mask: vec![9], ..RunRequest::default() };
         let good = Generated {
             ids: vec![4, 5],
             token_ms: vec![1.0, 2.0],
@@ -123,22 +114,5 @@ mod tests {
         assert!(!placed("metal", "cpu", None));
         assert!(!placed("metal", "metal", Some(0.0 / 16.0)));
         assert!(!placed("cpu", "cpu", Some(0.1)));
-    }
-
-    #[test]
-    fn drift_and_one_repeated_token_warn() {
-        let runs = (0..10)
-            .map(|run| Run { decode_tps: Some(100.0 - 3.0 * f64::from(run)), ..Run::default() });
-        let case = Case {
-            runs: runs.collect(),
-            output: Some(Output { ids: vec![7; 8], ..Output::default() }),
-            ..Case::default()
-        };
-        let warnings = warnings(&case);
-        assert!(
-            warnings[0].contains("one token repeated")
-                && warnings[1].contains("decode rate drifted by -31%"),
-            "{warnings:?}"
-        );
     }
 }

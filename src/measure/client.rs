@@ -1,35 +1,43 @@
 //! The harness's side of the protocol.
 
 use super::process::{Launch, Process};
-use super::protocol::{self, Failure, Generated, Hello, Loaded, Request, RunRequest, Sensed};
-use super::{Job, checks};
-use crate::results::{Profile, Prompt};
+use super::protocol::{self, Failure, Hello, Loaded, Request, ScoreRequest, Scored, Sensed};
+use super::wording::Wording;
+use super::{Task, checks};
+use crate::backend::{Generated, RunRequest, Setup};
+use crate::results::Profile;
 use crate::support::text::excerpt;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use std::collections::HashMap;
+use std::time::Duration;
 
 pub struct Worker {
     process: Process,
     pub hello: Hello,
+    /// For the tasks that have no ids, by name.
+    wordings: HashMap<String, Wording>,
 }
 
-fn ask<T: DeserializeOwned>(process: &mut Process, request: &Request) -> Result<T> {
-    let line = process.exchange(serde_json::to_string(request)?)?;
-    if let Ok(Failure { error }) = serde_json::from_slice(&line) {
-        bail!(error.chars().take(4000).collect::<String>());
+/// The worker's own error, or else its answer.
+pub(super) fn read_answer<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
+    if let Ok(Failure { error }) = serde_json::from_slice(line) {
+        return Err(error.chars().take(4000).collect());
     }
-    serde_json::from_slice(&line).map_err(|error| {
-        let line = excerpt(String::from_utf8_lossy(&line).trim());
-        process.failure(format!("the worker's answer breaks the protocol ({error}): {line}"))
+    serde_json::from_slice(line).map_err(|error| {
+        let start = String::from_utf8_lossy(&line[..line.len().min(1000)]);
+        format!(
+            "the worker's answer breaks the protocol ({}): {}",
+            excerpt(&error.to_string()),
+            excerpt(start.trim())
+        )
     })
 }
 
-fn run_request(prompt: &Prompt) -> RunRequest {
-    RunRequest {
-        ids: prompt.ids.clone(),
-        count: prompt.output_tokens,
-        mask: prompt.masked_ids.clone(),
-    }
+fn ask<T: DeserializeOwned>(process: &mut Process, request: &impl Serialize) -> Result<T> {
+    let line = process.exchange(serde_json::to_string(request)?)?;
+    read_answer(&line).map_err(|cause| process.failure(cause))
 }
 
 impl Worker {
@@ -41,18 +49,35 @@ impl Worker {
             "the worker speaks only protocol {}; update bench",
             hello.protocol
         );
-        Ok(Self { process, hello })
+        Ok(Self { process, hello, wordings: HashMap::new() })
     }
 
-    /// A worker with the job's model on the device that was asked for.
-    pub fn start(job: &Job) -> Result<(Self, Loaded)> {
-        let mut worker = Self::greet(&job.launch)?;
-        let loaded: Loaded = worker.ask(&Request::Load(job.setup.clone()))?;
-        checks::placement(&job.setup, &loaded.description)?;
+    /// For a program that may be no worker at all, and so may never answer.
+    pub fn greet_stranger(launch: &Launch) -> Result<Self> {
+        const PATIENCE: Duration = Duration::from_secs(30);
+        let mut worker =
+            Self::greet(&Launch { timeout: launch.timeout.min(PATIENCE), ..launch.clone() })?;
+        worker.process.launch.timeout = launch.timeout;
+        Ok(worker)
+    }
+
+    /// A worker with the model on the device that was asked for.
+    pub fn start(launch: &Launch, setup: &Setup) -> Result<(Self, Loaded)> {
+        let mut worker = Self::greet(launch)?;
+        let loaded = worker.load(setup)?;
         Ok((worker, loaded))
     }
 
-    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+    pub fn load(&mut self, setup: &Setup) -> Result<Loaded> {
+        let loaded: Loaded = self.ask(&Request::Load(setup.clone()))?;
+        checks::placement(setup, &loaded.description)?;
+        if let Some(capabilities) = &loaded.capabilities {
+            self.hello.capabilities.clone_from(capabilities);
+        }
+        Ok(loaded)
+    }
+
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
         ask(&mut self.process, request)
     }
 
@@ -60,31 +85,64 @@ impl Worker {
         self.hello.capabilities.iter().any(|known| known == capability)
     }
 
-    /// One run from empty state, checked to be the work that was asked for.
-    pub fn run(&mut self, prompt: &Prompt) -> Result<Generated> {
-        let generated = self.ask(&Request::Run(run_request(prompt)))?;
-        checks::equal_work(prompt, &generated)?;
-        Ok(generated)
+    /// One run from empty state, checked to be the work that was asked for. Its prompt count is never null.
+    pub fn run(&mut self, task: &Task) -> Result<Generated> {
+        let request = &task.request;
+        ensure!(
+            !request.visible || self.can("visible"),
+            "this worker cannot give visible replies; leave out --visible"
+        );
+        if request.ids.is_empty() {
+            return self.run_text(task);
+        }
+        let text = request.text.clone().filter(|_| self.can("text"));
+        let generated = self.ask(&Request::Run(RunRequest { text, ..request.clone() }))?;
+        checks::equal_work(request, &generated)?;
+        Ok(Generated { prompt_tokens: Some(request.ids.len()), ..generated })
+    }
+
+    fn run_text(&mut self, task: &Task) -> Result<Generated> {
+        let process = &mut self.process;
+        let mut send = |request| ask(process, &Request::Run(request));
+        let known = self.wordings.remove(&task.name);
+        let mut wording = known.map_or_else(|| Wording::find(task, &mut send), Ok)?;
+        let generated = wording.run(&task.request, &mut send);
+        self.wordings.insert(task.name.clone(), wording);
+        generated
     }
 
     /// Continues the last run.
-    pub fn step(&mut self, prompt: &Prompt, count: usize) -> Result<Generated> {
+    pub fn step(&mut self, task: &Task, count: usize) -> Result<Generated> {
         let generated = self.ask(&Request::Step { count })?;
-        checks::equal_work(
-            &Prompt {
-                tokens: 1,
-                output_tokens: count,
-                masked_ids: prompt.masked_ids.clone(),
-                ..Prompt::default()
-            },
-            &generated,
-        )?;
+        let one_id = RunRequest {
+            ids: vec![0],
+            count,
+            mask: task.request.mask.clone(),
+            ..RunRequest::default()
+        };
+        checks::equal_work(&one_id, &generated)?;
         Ok(generated)
     }
 
-    pub fn profile(&mut self, prompt: &Prompt) -> Result<Profile> {
+    /// The logits after each of the last `rows` ids.
+    pub fn score(&mut self, ids: &[u32], rows: usize, append: bool) -> Result<Vec<Vec<f32>>> {
+        ensure!(
+            self.can("score"),
+            "this engine gives no logits; use the built-in one, mlx or onnx"
+        );
+        let scored: Scored =
+            self.ask(&Request::Score(ScoreRequest { ids: ids.to_vec(), rows, append }))?;
+        ensure!(
+            scored.logits.len() == rows,
+            "the worker gave {} rows of logits where {rows} were asked for",
+            scored.logits.len()
+        );
+        scored.logits.iter().map(|row| Scored::decode_row(row)).collect()
+    }
+
+    pub fn profile(&mut self, task: &Task) -> Result<Profile> {
         ensure!(self.can("profile"), "this engine cannot be profiled; use the built-in one");
-        self.ask(&Request::Profile(run_request(prompt)))
+        self.ask(&Request::Profile(task.request.clone()))
     }
 
     /// Reads the memory peak since the last call, and starts a new one.
@@ -94,5 +152,9 @@ impl Worker {
         } else {
             Ok(Sensed::default())
         }
+    }
+
+    pub fn exits_when_left(self, patience: Duration) -> bool {
+        self.process.exits_when_left(patience)
     }
 }

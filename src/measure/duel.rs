@@ -1,8 +1,8 @@
 //! One pair of a gate: two new workers that take turns on the same work.
 
-use super::protocol::Generated;
-use super::{Job, Worker, record};
-use crate::results::{Case, Prompt, Run};
+use super::{Job, Task, Worker, agreement, record};
+use crate::backend::Generated;
+use crate::results::Case;
 use crate::stats::median;
 use anyhow::{Context, Result};
 use std::time::{Duration, Instant};
@@ -51,7 +51,12 @@ pub fn measure_pair(
 ) -> Result<[Sample; 2]> {
     let mut duel = Duel { jobs, workers: Vec::new(), first: number % 2 };
     for side in [duel.first, 1 - duel.first] {
-        let (worker, loaded) = Worker::start(jobs[side]).context(SIDES[side])?;
+        let job = jobs[side];
+        let (mut worker, loaded) = Worker::start(&job.launch, &job.setup).context(SIDES[side])?;
+        if number == 0 && job.reference.is_some() && worker.can("score") {
+            agreement::check_before_timing(job, &mut worker).context(SIDES[side])?;
+            cases[side].verified = Some(true);
+        }
         record::load(&mut cases[side], &loaded);
         duel.workers.insert(side.min(duel.workers.len()), worker);
     }
@@ -74,7 +79,7 @@ pub fn measure_pair(
         let replies = duel.whole_run(rules.turn_tokens)?;
         prefills.push(replies.each_ref().map(|generated| generated.token_ms[0]));
         for (side, generated) in replies.into_iter().enumerate() {
-            let run = Run::from_times(cases[side].prompt.tokens, generated.token_ms.clone());
+            let run = record::timings(jobs[side], &jobs[side].tasks[0], &generated);
             samples[side].decode_tps = run.decode_tps;
             record::run(&mut cases[side], jobs[side], run, generated);
         }
@@ -95,12 +100,12 @@ pub fn measure_pair(
 
 impl Duel<'_> {
     /// Gives each side one turn.
-    fn exchange<T>(&mut self, turn: impl Fn(&mut Worker, &Prompt) -> Result<T>) -> Result<[T; 2]> {
+    fn exchange<T>(&mut self, turn: impl Fn(&mut Worker, &Task) -> Result<T>) -> Result<[T; 2]> {
         let first = self.first;
         self.first = 1 - first;
         let mut take = |side: usize| {
             std::thread::sleep(PAUSE);
-            turn(&mut self.workers[side], &self.jobs[side].record.prompt).context(SIDES[side])
+            turn(&mut self.workers[side], &self.jobs[side].tasks[0]).context(SIDES[side])
         };
         let mut outcomes = [take(first)?, take(1 - first)?];
         outcomes.rotate_left(first);
@@ -108,9 +113,10 @@ impl Duel<'_> {
     }
 
     fn run_up_to(&mut self, tokens: usize) -> Result<[Generated; 2]> {
-        self.exchange(|worker, prompt| {
-            worker
-                .run(&Prompt { output_tokens: prompt.output_tokens.min(tokens), ..prompt.clone() })
+        self.exchange(|worker, task| {
+            let mut shorter = task.clone();
+            shorter.request.count = tokens.min(task.request.count);
+            worker.run(&shorter)
         })
     }
 
@@ -123,7 +129,7 @@ impl Duel<'_> {
         let mut replies = self.run_up_to(1)?;
         while let count @ 1.. = turn_tokens.min(wanted - replies[0].token_ms.len()) {
             for (reply, turn) in
-                replies.iter_mut().zip(self.exchange(|worker, prompt| worker.step(prompt, count))?)
+                replies.iter_mut().zip(self.exchange(|worker, task| worker.step(task, count))?)
             {
                 let so_far_ms = reply.token_ms.last().copied().unwrap_or_default();
                 reply.token_ms.extend(turn.token_ms.iter().map(|time_ms| so_far_ms + time_ms));

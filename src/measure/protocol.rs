@@ -3,15 +3,24 @@
 //! An older `bench` must always be able to play either side: add optional fields and
 //! capabilities, and never change the meaning of what is here.
 
-use crate::backend::{Description, Setup};
-use crate::device::Memory;
+use crate::backend::{Description, RunRequest, Setup};
+use crate::device::{Memory, SurveyRequest};
 use crate::results::{Device, Tool};
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
+use std::io::{BufRead, Read};
 
 pub const VERSION: u32 = 1;
-pub const MAX_LINE_BYTES: u64 = 64_000_000;
+const MAX_LINE_BYTES: u64 = 64_000_000;
+
+/// A line over the limit comes in pieces, none of which is JSON.
+pub fn lines(mut pipe: impl BufRead) -> impl Iterator<Item = Vec<u8>> {
+    std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        (pipe.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).ok()? > 0).then_some(line)
+    })
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
@@ -33,14 +42,29 @@ pub enum Request {
     },
     /// Like `run`, but timing each operation.
     Profile(RunRequest),
+    /// The state of the worker's machine.
+    Survey(SurveyRequest),
+    /// Asks for a file in the worker's cache, or sends a part of it.
+    Store(StoreRequest),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RunRequest {
-    pub ids: Vec<u32>,
-    pub count: usize,
+pub struct StoreRequest {
+    /// The files of one model share it.
+    pub folder: String,
+    pub name: String,
+    pub bytes: u64,
+    pub sha256: String,
     #[serde(default)]
-    pub mask: Vec<u32>,
+    pub offset: u64,
+    /// Base64. Without it, this only asks whether the file is there.
+    pub data: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stored {
+    /// Null until the file is whole and its hash is right.
+    pub path: Option<std::path::PathBuf>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,24 +84,18 @@ pub struct Hello {
     #[serde(default)]
     pub capabilities: Vec<String>,
     pub tool: Option<Tool>,
+    /// On the worker's own machine.
+    pub pid: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Loaded {
     pub load_ms: Option<f64>,
+    /// In place of those in `hello`, where they depend on the engine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capabilities: Option<Vec<String>>,
     #[serde(flatten)]
     pub description: Description,
-}
-
-/// The answer to `run` and `step`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Generated {
-    #[serde(default)]
-    pub ids: Vec<u32>,
-    pub token_ms: Vec<f64>,
-    /// How many tokens the engine took in, and how many of those it did not compute.
-    pub prompt_tokens: Option<usize>,
-    pub cached_tokens: Option<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,15 +1,31 @@
 //! Writes what a worker reports into its case.
 
-use super::Job;
-use super::protocol::{Generated, Loaded};
+use super::protocol::Loaded;
+use super::{Job, Task};
+use crate::backend::Generated;
 use crate::device::Memory;
-use crate::results::{Case, Output, Run, Status};
+use crate::results::{Case, Conditions, Output, Reply, Roofline, Run, Status};
 use crate::support::{hash, text};
 
+const CHUNKS: &str = "chunks for tokens";
+const OWN_COUNT: &str = "its own token counts";
+/// NVML's energy counter moves about ten times a second.
+const SHORTEST_GPU_ENERGY_S: f64 = 0.5;
+
 pub fn load(case: &mut Case, loaded: &Loaded) {
+    let caveats = std::mem::take(&mut case.backend.runtime.caveats);
     case.load_ms = case.load_ms.or(loaded.load_ms);
     case.backend.runtime = loaded.description.runtime.clone();
+    caveats.iter().for_each(|known| caveat(case, known));
+    case.model.bits_per_weight = loaded.description.bits_per_weight.or(case.model.bits_per_weight);
     loaded.description.warnings.iter().for_each(|warning| case.warn(text::without_paths(warning)));
+}
+
+fn caveat(case: &mut Case, words: &str) {
+    let caveats = &mut case.backend.runtime.caveats;
+    if !caveats.iter().any(|known| known == words) {
+        caveats.push(words.to_owned());
+    }
 }
 
 pub fn peaks(case: &mut Case, memory: Memory) {
@@ -18,27 +34,186 @@ pub fn peaks(case: &mut Case, memory: Memory) {
     case.gpu_memory_bytes = case.gpu_memory_bytes.max(memory.gpu_memory_bytes);
 }
 
+/// The figures of one run.
+pub fn timings(job: &Job, task: &Task, generated: &Generated) -> Run {
+    let computed =
+        generated.prompt_tokens.unwrap_or(0).saturating_sub(generated.cached_tokens.unwrap_or(0));
+    let times = generated.token_ms.clone();
+    if task.request.visible {
+        Run { reply: Some(reply(job, task, generated)), ..Run::default() }
+    } else if times.len() == generated.count() {
+        Run::from_times(computed, times)
+    } else {
+        Run::from_chunks(computed, times, generated.count())
+    }
+}
+
+fn reply(job: &Job, task: &Task, generated: &Generated) -> Reply {
+    let text = generated.pieces.concat();
+    let shown = generated
+        .pieces
+        .iter()
+        .zip(&generated.token_ms)
+        .filter(|(piece, _)| !piece.trim().is_empty());
+    let shown_ms: Vec<f64> = shown.map(|(_, ms)| *ms).collect();
+    let tokens = match &job.tokenizer {
+        Some(tokenizer) => tokenizer.encode(text.trim()).ok().map(|ids| ids.len()),
+        // The engine's count includes thinking, so it is shared out over the pieces.
+        None => {
+            let with_text = generated.pieces.iter().filter(|piece| !piece.is_empty()).count();
+            generated.count().saturating_mul(with_text).checked_div(generated.pieces.len())
+        }
+    };
+    let span_ms = shown_ms
+        .first()
+        .zip(shown_ms.last())
+        .map(|(first, last)| last - first)
+        .filter(|span| *span > 0.0);
+    Reply {
+        task: task.name.clone(),
+        first_text_ms: shown_ms.first().copied(),
+        visible_tps: tokens
+            .filter(|tokens| *tokens > 1)
+            .zip(span_ms)
+            .map(|(tokens, span_ms)| 1e3 * (tokens - 1) as f64 / span_ms),
+        completion_ms: generated
+            .ended_ms
+            .or(generated.token_ms.last().copied())
+            .unwrap_or_default(),
+        ended_by_itself: generated.ended_ms.is_some(),
+        sha256: hash::sha256(text.as_bytes()),
+        text,
+    }
+}
+
+pub fn joules(is_gpu: bool, before: &Conditions, after: &Conditions, seconds: f64) -> Option<f64> {
+    let counter = |state: &Conditions| match is_gpu {
+        true => state.gpu.as_ref()?.energy_j.filter(|_| seconds >= SHORTEST_GPU_ENERGY_S),
+        false => state.energy_j,
+    };
+    // A counter that has wrapped gives nothing.
+    Some(counter(after)? - counter(before)?).filter(|joules| *joules > 0.0)
+}
+
 pub fn run(case: &mut Case, job: &Job, run: Run, generated: Generated) {
+    if !run.chunk_ms.is_empty() {
+        caveat(case, CHUNKS);
+    }
+    let has_ids = !case.prompt.ids.is_empty();
+    if !has_ids && case.runs.is_empty() {
+        case.prompt.tokens = generated.prompt_tokens.unwrap_or_default();
+        caveat(case, OWN_COUNT);
+    }
+    let text = match &job.tokenizer {
+        Some(tokenizer) if run.reply.is_none() && !generated.ids.is_empty() => {
+            tokenizer.decode(&generated.ids)
+        }
+        _ => generated.pieces.concat(),
+    };
+    let is_first_task = case.runs.len().is_multiple_of(job.tasks.len());
     match &case.output {
-        Some(first) if first.ids != generated.ids => {
+        // Without ids, each run's prompt starts differently.
+        Some(first)
+            if has_ids && is_first_task && (first.ids != generated.ids || first.text != text) =>
+        {
             case.warn("the output differs between runs, so this engine is not deterministic or keeps state".to_owned());
         }
         Some(_) => {}
         None => {
-            let text = job
-                .tokenizer
-                .as_ref()
-                .map(|tokenizer| tokenizer.decode(&generated.ids))
-                .unwrap_or_default();
             case.output =
-                Some(Output { sha256: hash::sha256(text.as_bytes()), text, ids: generated.ids });
+                Some(Output { sha256: hash::sha256(text.as_bytes()), text, ids: generated.ids })
         }
     }
     case.runs.push(run);
     case.summarize();
 }
 
+pub fn roofline(case: &Case, job: &Job) -> Option<Roofline> {
+    let (traffic, runtime) = (job.traffic?, &case.backend.runtime);
+    let bits = match runtime.kv_type.as_deref() {
+        Some("f32") | None => 32.0,
+        Some("q8_0") => 8.5,
+        Some("q5_1") => 6.0,
+        Some("q5_0") => 5.5,
+        Some("q4_1") => 5.0,
+        Some("q4_0" | "iq4_nl") => 4.5,
+        Some(_) => 16.0,
+    };
+    let bytes_per_token = traffic.weight_bytes + (traffic.cache_values as f64 * bits / 8.0) as u64;
+    let gbps = bytes_per_token as f64 * case.decode_tps.as_ref()?.p50 / 1e9;
+    let limit_gbps = match case.backend.device.as_str() {
+        "cpu" => case.samples(|run| Some(run.probes?.memory_gbps)).into_iter().reduce(f64::max),
+        _ => runtime.device_memory_gbps,
+    };
+    Some(Roofline {
+        bytes_per_token,
+        gbps,
+        limit_gbps,
+        share: limit_gbps.map(|limit| gbps / limit),
+    })
+}
+
 pub fn failure(case: &mut Case, error: &anyhow::Error) {
     (case.status, case.error) = (Status::Failed, Some(text::without_paths(&format!("{error:#}"))));
     case.summarize();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gguf::Tokenizer;
+    use crate::results::{GpuConditions, Probes};
+    use crate::testing::{measured_case, stand_in_metadata};
+
+    #[test]
+    fn the_visible_rate_spans_only_visible_text() {
+        let tokenizer = Tokenizer::new(&stand_in_metadata(3000)).unwrap();
+        let tokens = tokenizer.encode("one two").unwrap().len() as f64;
+        let generated = Generated {
+            pieces: ["", "\n", "one", " two", "\n"].map(str::to_owned).into(),
+            token_ms: vec![100.0, 200.0, 300.0, 800.0, 900.0],
+            ended_ms: Some(950.0),
+            ..Generated::default()
+        };
+        let reply = reply(
+            &Job { tokenizer: Some(tokenizer.into()), ..Job::default() },
+            &Task::default(),
+            &generated,
+        );
+        assert_eq!(
+            (reply.first_text_ms, reply.visible_tps, reply.completion_ms),
+            (Some(300.0), Some((tokens - 1.0) / 0.5), 950.0)
+        );
+    }
+
+    #[test]
+    fn energy_comes_from_the_device_that_worked_and_never_from_a_wrapped_counter() {
+        let at = |cpu, gpu| Conditions {
+            energy_j: Some(cpu),
+            gpu: Some(GpuConditions { energy_j: Some(gpu), ..GpuConditions::default() }),
+            ..Conditions::default()
+        };
+        let (before, after) = (at(10.0, 100.0), at(13.0, 150.0));
+        assert_eq!(
+            [joules(false, &before, &after, 1.0), joules(true, &before, &after, 1.0)],
+            [Some(3.0), Some(50.0)]
+        );
+        assert_eq!(
+            [joules(false, &after, &before, 1.0), joules(true, &before, &after, 0.1)],
+            [None; 2]
+        );
+    }
+
+    #[test]
+    fn the_roofline_counts_weights_and_cache() {
+        let mut case = measured_case("m", "cpu", &[50.0]);
+        case.backend.runtime.kv_type = Some("f16".to_owned());
+        case.runs[0].probes = Some(Probes { memory_gbps: 40.0, arithmetic_gops: 1.0 });
+        let traffic =
+            Some(crate::measure::Traffic { weight_bytes: 380_000_000, cache_values: 10_000_000 });
+        let roofline = roofline(&case, &Job { traffic, ..Job::default() }).unwrap();
+        assert!(
+            roofline.bytes_per_token == 400_000_000 && (roofline.share.unwrap() - 0.5).abs() < 1e-9
+        );
+    }
 }

@@ -1,6 +1,6 @@
 //! Which cases take turns, and in what order.
 
-use super::Job;
+use super::{Cooling, Job};
 use crate::results::Order;
 use std::time::Duration;
 
@@ -8,7 +8,11 @@ use std::time::Duration;
 pub struct Schedule {
     pub warmup: usize,
     pub runs: usize,
-    pub cooldown: Duration,
+    /// Each case goes on for at least this long.
+    pub duration: Option<Duration>,
+    pub cooling: Cooling,
+    /// A case that needs more fails without being loaded.
+    pub memory_limit_bytes: Option<u64>,
     /// Indices of jobs. Those of one group take turns, and groups follow each other.
     pub groups: Vec<Vec<usize>>,
 }
@@ -99,8 +103,8 @@ mod tests {
                 prompt: Prompt { name: prompt.into(), ..Prompt::default() },
                 ..Case::default()
             },
-            tokenizer: None,
             memory_bytes: 10,
+            ..Job::default()
         };
         let jobs =
             [("cpu", "a", 1), ("cpu", "b", 2), ("metal", "a", 1), ("metal", "b", 2)].map(job);

@@ -1,20 +1,22 @@
 //! The worker's side of the protocol.
 
-use super::protocol::{
-    self, Failure, Hello, Loaded, Request, RunRequest, ScoreRequest, Scored, Sensed,
-};
-use super::timed::{Clock, generate, milliseconds};
-use crate::backend::{self, Backend, Description, Setup};
-use crate::device::{self, Memory};
+use super::protocol::{self, Failure, Hello, Loaded, Request, ScoreRequest, Scored, Sensed};
+use super::shipping;
+use super::timed::{self, Clock, milliseconds};
+use crate::backend::{self, Backend, Description, Engine, Generated, RunRequest, Setup};
+use crate::device::{self, Memory, Surveyor};
+use crate::gguf::{Gguf, Tokenizer};
 use crate::results::{Device, OperationTime, Profile};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, to_value};
-use std::io::{BufRead, Write};
+use std::io::Write;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
-const CAPABILITIES: [&str; 4] = ["step", "score", "sense", "profile"];
+/// The first four hold for any engine, and the rest for those that we step.
+const CAPABILITIES: [&str; 7] = ["sense", "survey", "store", "visible", "step", "score", "profile"];
 /// How long requests that are already in may still take, once stdin has closed.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 const MAX_COUNT: usize = 1 << 22;
@@ -28,7 +30,7 @@ pub fn serve() -> Result<()> {
     let (sender, lines) = mpsc::channel();
     // On its own thread, so that a worker in mid-run still notices that the harness is gone.
     std::thread::spawn(move || {
-        for line in std::io::stdin().lock().split(b'\n').map_while(Result::ok) {
+        for line in protocol::lines(std::io::stdin().lock()) {
             sender.send(line).ok();
         }
         drop(sender);
@@ -44,21 +46,42 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-struct Server<C, L> {
+pub(super) struct Server<C, L> {
     clock: C,
     load: Option<L>,
-    backend: Option<Box<dyn Backend>>,
+    engine: Option<Engine>,
+    model: PathBuf,
+    /// Read only for visible replies, so that it adds nothing to any other case's peak.
+    tokenizer: Option<Tokenizer>,
     /// The last token picked, which has not been fed yet.
     pending_id: Option<u32>,
     device: OnceLock<Device>,
+    surveyor: Surveyor,
 }
 
-impl<C: Clock, L: FnOnce(&Setup) -> Result<(Box<dyn Backend>, Description)>> Server<C, L> {
-    fn new(clock: C, load: L) -> Self {
-        Self { clock, load: Some(load), backend: None, pending_id: None, device: OnceLock::new() }
+fn stepped(engine: &mut Option<Engine>) -> Result<&mut dyn Backend> {
+    match engine {
+        Some(Engine::Stepped(backend)) => Ok(backend.as_mut()),
+        Some(Engine::Streamed(_)) => bail!("this engine answers only whole runs"),
+        None => bail!("no model is loaded; send `load` first"),
+    }
+}
+
+impl<C: Clock, L: FnOnce(&Setup) -> Result<(Engine, Description)>> Server<C, L> {
+    pub(super) fn new(clock: C, load: L) -> Self {
+        Self {
+            clock,
+            load: Some(load),
+            engine: None,
+            model: PathBuf::new(),
+            tokenizer: None,
+            pending_id: None,
+            device: OnceLock::new(),
+            surveyor: Surveyor::default(),
+        }
     }
 
-    fn answer(&mut self, line: &[u8]) -> Value {
+    pub(super) fn answer(&mut self, line: &[u8]) -> Value {
         let request = serde_json::from_slice(line).context("the request is not understood");
         let reply = request.and_then(|request| self.dispatch(request));
         reply.unwrap_or_else(|error| serde_json::json!(Failure { error: format!("{error:#}") }))
@@ -70,45 +93,68 @@ impl<C: Clock, L: FnOnce(&Setup) -> Result<(Box<dyn Backend>, Description)>> Ser
                 protocol: protocol::VERSION,
                 capabilities: CAPABILITIES.map(str::to_owned).into(),
                 tool: Some(super::this_tool()),
+                pid: Some(std::process::id()),
             }),
             Request::Load(setup) => to_value(self.load(&setup)?),
-            Request::Run(RunRequest { ids, count, mask }) => {
-                self.backend()?.reset(&mask)?;
-                to_value(self.generate(&ids, count)?)
-            }
+            Request::Run(request) => to_value(self.run(&request)?),
             Request::Step { count } => to_value(self.step(count)?),
             Request::Score(request) => to_value(self.score(&request)?),
             Request::Sense { reset_peak } => to_value(self.sense(reset_peak)),
             Request::Profile(request) => to_value(self.profile(&request)?),
+            Request::Survey(request) => to_value(self.surveyor.survey(&request)),
+            Request::Store(request) => to_value(shipping::receive(&request)?),
         }?)
     }
 
-    fn backend(&mut self) -> Result<&mut Box<dyn Backend>> {
-        self.backend.as_mut().context("no model is loaded; send `load` first")
+    fn backend(&mut self) -> Result<&mut dyn Backend> {
+        stepped(&mut self.engine)
     }
 
     fn load(&mut self, setup: &Setup) -> Result<Loaded> {
         ensure!(setup.context <= MAX_COUNT, "the context is over the limit of {MAX_COUNT}");
         let load = self.load.take().context("a worker loads only once; start another")?;
         let start = self.clock.now();
-        let (backend, description) = load(setup)?;
-        self.backend = Some(backend);
-        Ok(Loaded { load_ms: Some(milliseconds(self.clock.now() - start)), description })
+        let (engine, description) = load(setup)?;
+        let (load_ms, capabilities) = match &engine {
+            Engine::Stepped(_) => (Some(milliseconds(self.clock.now() - start)), None),
+            Engine::Streamed(service) => (
+                service.load_ms(),
+                Some(CAPABILITIES[..4].iter().map(|name| (*name).to_owned()).collect()),
+            ),
+        };
+        (self.engine, self.model) = (Some(engine), setup.model.clone());
+        Ok(Loaded { load_ms, capabilities, description })
     }
 
-    fn generate(&mut self, ids: &[u32], count: usize) -> Result<protocol::Generated> {
-        ensure!(
-            !ids.is_empty() && (1..=MAX_COUNT).contains(&count),
-            "at least one id and a count from 1 to {MAX_COUNT} are needed"
-        );
+    fn run(&mut self, request: &RunRequest) -> Result<Generated> {
         self.pending_id = None;
-        let backend = self.backend.as_mut().context("no model is loaded; send `load` first")?;
-        let generated = generate(backend.as_mut(), &self.clock, ids, count)?;
+        if let Some(Engine::Streamed(service)) = &mut self.engine {
+            return service.generate(request);
+        }
+        let backend = stepped(&mut self.engine)?;
+        if !request.visible {
+            backend.reset(&request.mask)?;
+            return self.generate(&request.ids, request.count);
+        }
+        check_work(&request.ids, request.count)?;
+        let tokenizer = match &mut self.tokenizer {
+            Some(tokenizer) => tokenizer,
+            none => none.insert(Tokenizer::new(&Gguf::open(&self.model)?.metadata)?),
+        };
+        backend.reset(&[])?;
+        let mut unfinished = Vec::new();
+        timed::reply(backend, &self.clock, request, |id| tokenizer.show(id, &mut unfinished))
+    }
+
+    fn generate(&mut self, ids: &[u32], count: usize) -> Result<Generated> {
+        check_work(ids, count)?;
+        self.pending_id = None;
+        let generated = timed::generate(stepped(&mut self.engine)?, &self.clock, ids, count)?;
         self.pending_id = generated.ids.last().copied();
         Ok(generated)
     }
 
-    fn step(&mut self, count: usize) -> Result<protocol::Generated> {
+    fn step(&mut self, count: usize) -> Result<Generated> {
         let id = self.pending_id.context("there is no run to continue; send `run` first")?;
         self.generate(&[id], count)
     }
@@ -134,14 +180,21 @@ impl<C: Clock, L: FnOnce(&Setup) -> Result<(Box<dyn Backend>, Description)>> Ser
     }
 
     fn sense(&self, reset_peak: bool) -> Sensed {
-        let pid = std::process::id();
-        let device = self.device.get_or_init(device::describe).clone();
-        let gpu_memory_bytes = self.backend.as_ref().and_then(|backend| backend.gpu_memory_bytes());
-        let memory = Memory { gpu_memory_bytes, ..device::peak_memory(pid) };
-        if reset_peak {
+        let (pid, gpu_memory_bytes) = match &self.engine {
+            Some(Engine::Streamed(service)) => {
+                (service.process_id().map(device::largest_in_tree), service.gpu_memory_bytes())
+            }
+            Some(Engine::Stepped(backend)) => {
+                (Some(std::process::id()), backend.gpu_memory_bytes())
+            }
+            None => (Some(std::process::id()), None),
+        };
+        let memory =
+            Memory { gpu_memory_bytes, ..pid.map(device::peak_memory).unwrap_or_default() };
+        if let Some(pid) = pid.filter(|_| reset_peak) {
             device::reset_peak_memory(pid);
         }
-        Sensed { device: Some(device), memory }
+        Sensed { device: Some(self.device.get_or_init(device::describe).clone()), memory }
     }
 
     fn profile(&mut self, request: &RunRequest) -> Result<Profile> {
@@ -169,6 +222,14 @@ impl<C: Clock, L: FnOnce(&Setup) -> Result<(Box<dyn Backend>, Description)>> Ser
     }
 }
 
+fn check_work(ids: &[u32], count: usize) -> Result<()> {
+    ensure!(
+        !ids.is_empty() && (1..=MAX_COUNT).contains(&count),
+        "at least one id and a count from 1 to {MAX_COUNT} are needed"
+    );
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -179,7 +240,7 @@ mod tests {
         let clock = FakeClock::default();
         let mut server = Server::new(clock.clone(), |_: &Setup| {
             clock.pass_ms(3000);
-            Ok((Box::new(FakeGpu::on(clock.clone())) as Box<dyn Backend>, Description::default()))
+            Ok((Engine::Stepped(Box::new(FakeGpu::on(clock.clone()))), Description::default()))
         });
         requests.map(|request| server.answer(request.to_string().as_bytes()))
     }

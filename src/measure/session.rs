@@ -2,12 +2,17 @@
 
 use super::protocol::Loaded;
 use super::schedule::{Schedule, round_order, worker_owner};
-use super::{Job, Worker, checks, interrupted, pause, record};
-use crate::device::{Memory, Prober};
-use crate::results::{Case, ResultFile, Run, Status};
-use anyhow::Result;
-use std::collections::hash_map::{Entry, HashMap};
+use super::{Job, Station, Task, Worker, agreement, interrupted, pause, record, warnings};
+use crate::device::{Memory, SurveyRequest};
+use crate::results::{Between, Case, ResultFile, Run, Status, Sustained};
+use crate::stats::trend;
+use crate::support::units;
+use anyhow::{Result, ensure};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
+
+/// Saving is a pause, which a sustained run must seldom have.
+const SUSTAINED_SAVE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Progress<'a> {
     pub case: &'a Case,
@@ -34,124 +39,242 @@ struct Running {
 struct Pace {
     rounds_done: usize,
     last_turn: Option<Duration>,
+    measured_since: Option<Instant>,
 }
 
 struct Session<'a> {
     jobs: &'a [Job],
     schedule: &'a Schedule,
+    station: &'a mut Station,
     results: &'a mut ResultFile,
     observer: &'a mut dyn Observer,
+    /// By the first job that uses each.
+    workers: HashMap<usize, Running>,
     paces: Vec<Pace>,
-    prober: Prober,
+    /// The job that ran last.
+    latest: Option<usize>,
     start: Instant,
+    /// How long an earlier invocation had measured for.
+    earlier_s: f64,
+    last_save: Instant,
 }
 
-/// Fills `results` with one case for each job. A case that fails is recorded, and the rest go on.
+/// Finishes the cases of `results`, which has one for each job. One that fails is recorded, and the rest go on.
 pub fn measure(
     jobs: &[Job],
     schedule: &Schedule,
+    station: &mut Station,
     results: &mut ResultFile,
     observer: &mut dyn Observer,
 ) {
-    let unfinished = Some("not finished: bench was stopped, or is still running".to_owned());
-    results.results =
-        jobs.iter().map(|job| Case { error: unfinished.clone(), ..job.record.clone() }).collect();
+    let starts = results.results.iter().flat_map(|case| case.samples(|run| run.started_s));
+    let (earlier_s, start) = (starts.fold(0.0, f64::max), Instant::now());
+    // Numbers of their own, since cases that were finished earlier take no turns with these.
+    let finished = results.results.iter().filter(|case| case.status == Status::Ok);
+    let first_group = finished.filter_map(|case| case.turn_group).max().map_or(0, |last| last + 1);
+    for (number, group) in schedule.groups.iter().enumerate() {
+        for index in group {
+            let case = &mut results.results[*index];
+            if case.status != Status::Ok {
+                case.turn_group = Some(first_group + number);
+                case.error =
+                    Some("not finished: bench was stopped, or is still running".to_owned());
+            }
+        }
+    }
     let paces = vec![Pace::default(); jobs.len()];
     let mut session = Session {
         jobs,
         schedule,
+        station,
         results,
         observer,
+        workers: HashMap::new(),
         paces,
-        prober: Prober::new(),
-        start: Instant::now(),
+        latest: None,
+        start,
+        earlier_s,
+        last_save: start,
     };
-    for (number, group) in schedule.groups.iter().enumerate() {
-        group.iter().for_each(|index| session.results.results[*index].turn_group = Some(number));
-        session.run_group(group);
-    }
+    schedule.groups.iter().try_for_each(|group| session.run_group(group)).ok();
 }
 
 impl Session<'_> {
-    fn rounds(&self) -> usize {
-        self.schedule.warmup + self.schedule.runs
+    fn is_open(&self, index: usize) -> bool {
+        self.results.results[index].status == Status::Incomplete
     }
 
-    fn run_group(&mut self, group: &[usize]) {
-        let mut workers = HashMap::new();
-        for round in 0..self.rounds() {
+    /// Fails only if interrupted.
+    fn run_group(&mut self, group: &[usize]) -> Result<()> {
+        self.workers.clear();
+        for round in 0usize.. {
+            if !group.iter().any(|index| self.is_open(*index)) {
+                break;
+            }
             // The balance starts afresh with the measured runs.
             let measured_round = round.checked_sub(self.schedule.warmup);
+            let mut opens_round = true;
             for index in round_order(group, measured_round.unwrap_or(0)) {
-                if self.results.results[index].status == Status::Failed {
-                    continue;
+                let rounds_kept =
+                    self.results.results[index].runs.len() / self.jobs[index].tasks.len();
+                if self.is_open(index) && measured_round.is_none_or(|round| round >= rounds_kept) {
+                    let owner = worker_owner(self.jobs, group, index);
+                    self.take_turn(
+                        index,
+                        owner,
+                        measured_round.is_some(),
+                        std::mem::take(&mut opens_round),
+                    )?;
                 }
-                let has_begun = self.paces.iter().any(|pace| pace.rounds_done > 0);
-                if pause(if has_begun { self.schedule.cooldown } else { Duration::ZERO }).is_err() {
-                    return;
-                }
-                let owner = worker_owner(self.jobs, group, index);
-                let outcome = self.take_turn(index, workers.entry(owner), measured_round.is_some());
-                match &outcome {
-                    Ok(_) => self.paces[index].rounds_done = round + 1,
-                    Err(_) if interrupted() => return,
-                    Err(error) => {
-                        // Its state is unknown, so any other case that shares it gets a new one.
-                        workers.remove(&owner);
-                        self.paces[index].rounds_done = self.rounds();
-                        record::failure(&mut self.results.results[index], error);
-                    }
-                }
-                if measured_round.is_some() || outcome.is_err() {
-                    self.observer.save(self.results);
-                }
-                self.report_progress(index, outcome.ok().as_ref());
+                self.paces[index].rounds_done = round + 1;
             }
         }
+        Ok(())
     }
 
     fn take_turn(
         &mut self,
         index: usize,
-        slot: Entry<usize, Running>,
+        owner: usize,
+        is_measured: bool,
+        opens_round: bool,
+    ) -> Result<()> {
+        let job = &self.jobs[index];
+        for (number, task) in job.tasks.iter().enumerate() {
+            self.cool_before(index, opens_round && number == 0)?;
+            let outcome = self.run_task(index, owner, task, is_measured);
+            match &outcome {
+                Ok(_) if is_measured && number + 1 == job.tasks.len() => self.finish_if_done(index),
+                Ok(_) => {}
+                Err(error) => {
+                    ensure!(!interrupted(), "interrupted");
+                    record::failure(&mut self.results.results[index], error);
+                }
+            }
+            let is_due = self.schedule.duration.is_none()
+                || self.last_save.elapsed() > SUSTAINED_SAVE_INTERVAL;
+            if (is_measured && is_due) || !self.is_open(index) {
+                self.observer.save(self.results);
+                self.last_save = Instant::now();
+            }
+            self.report_progress(index, outcome.as_ref().ok());
+            if outcome.is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn cool_before(&mut self, index: usize, opens_round: bool) -> Result<()> {
+        let cooling = &self.schedule.cooling;
+        let is_due = self.latest.replace(index).is_some_and(|latest| match cooling.between {
+            _ if self.schedule.duration.is_some() => latest != index,
+            Between::Run => true,
+            Between::Round => opens_round,
+            Between::Model => {
+                self.jobs[latest].record.model.name != self.jobs[index].record.model.name
+            }
+        });
+        let station = &mut *self.station;
+        if is_due && !cooling.wait(|| station.survey(SurveyRequest::default()).conditions, pause)? {
+            self.results.results[index]
+                .warn("the device did not cool in time; raise --cooldown-limit".to_owned());
+        }
+        pause(Duration::ZERO)
+    }
+
+    fn start_worker(&mut self, job: &Job) -> Result<Running> {
+        if let Some(free) = self.schedule.memory_limit_bytes.filter(|free| job.memory_bytes > *free)
+        {
+            anyhow::bail!(
+                "the model would not fit: it needs about {} of memory, and {} is free; try a smaller model or --context, or pass --ignore-memory",
+                units::bytes(job.memory_bytes),
+                units::bytes(free)
+            );
+        }
+        let (mut worker, loaded) = Worker::start(&job.launch, &job.setup)?;
+        agreement::check_before_timing(job, &mut worker)?;
+        let load_memory = worker.sense()?.memory;
+        Ok(Running { worker, loaded, load_memory })
+    }
+
+    fn run_task(
+        &mut self,
+        index: usize,
+        owner: usize,
+        task: &Task,
         is_measured: bool,
     ) -> Result<Run> {
-        let (job, case) = (&self.jobs[index], &mut self.results.results[index]);
-        let (running, is_new) = match slot {
-            Entry::Occupied(running) => (running.into_mut(), false),
-            Entry::Vacant(slot) => {
-                let (mut worker, loaded) = Worker::start(job)?;
-                let load_memory = worker.sense()?.memory;
-                (slot.insert(Running { worker, loaded, load_memory }), true)
+        let job = &self.jobs[index];
+        // After a failure its state is unknown, so it is put back only once all has gone well.
+        let mut running = match self.workers.remove(&owner) {
+            Some(running) => running,
+            None => {
+                let mut running = self.start_worker(job)?;
+                // A worker that replaces a failed one is cold, and its first run must not count.
+                if is_measured && self.schedule.warmup > 0 {
+                    running.worker.run(task)?;
+                }
+                running
             }
         };
+        let case = &mut self.results.results[index];
         record::load(case, &running.loaded);
         record::peaks(case, running.load_memory);
-        // A worker that replaces a failed one is cold, and its first run must not count.
-        if is_new && is_measured && self.schedule.warmup > 0 {
-            running.worker.run(&case.prompt)?;
+        if job.reference.is_some() && running.worker.can("score") {
+            case.verified = Some(true);
         }
 
-        let turn_start = Instant::now();
-        let generated = running.worker.run(&case.prompt)?;
-        self.paces[index].last_turn = Some(turn_start.elapsed());
+        let is_gpu = !matches!(job.setup.device.as_str(), "cpu" | "server");
+        let own_pids = self
+            .workers
+            .values()
+            .chain([&running])
+            .filter_map(|each| each.worker.hello.pid)
+            .collect();
+        let sensors = SurveyRequest { gpu: is_gpu, own_pids, ..SurveyRequest::default() };
+        let before = self.station.survey(sensors.clone()).conditions;
+        let run_start = Instant::now();
+        let generated = running.worker.run(task)?;
+        let took = run_start.elapsed();
+        let after = self.station.survey(SurveyRequest {
+            probes: is_measured && self.schedule.duration.is_none(),
+            ..sensors
+        });
         record::peaks(case, running.worker.sense()?.memory);
+        self.workers.insert(owner, running);
 
-        let started_s = Some((turn_start - self.start).as_millis() as f64 / 1e3);
-        let probes = is_measured.then(|| self.prober.read());
-        let run = Run {
-            started_s,
-            probes,
-            ..Run::from_times(case.prompt.tokens, generated.token_ms.clone())
+        let pace = &mut self.paces[index];
+        pace.last_turn = Some(took * job.tasks.len() as u32);
+        let mut run = Run {
+            started_s: Some(self.earlier_s + (run_start - self.start).as_millis() as f64 / 1e3),
+            ..record::timings(job, task, &generated)
         };
+        // A server may be on another machine, of which ours says nothing.
+        if job.setup.url.is_none() {
+            let joules = record::joules(is_gpu, &before, &after.conditions, took.as_secs_f64());
+            run.joules_per_token = joules.map(|joules| joules / generated.count().max(1) as f64);
+            (run.before, run.after, run.probes) =
+                (Some(before), Some(after.conditions), after.probes);
+        }
         if is_measured {
+            pace.measured_since.get_or_insert(run_start);
             record::run(case, job, run.clone(), generated);
-            if case.runs.len() == self.schedule.runs {
-                (case.status, case.error) = (Status::Ok, None);
-                case.warnings.extend(checks::warnings(case));
-            }
         }
         Ok(run)
+    }
+
+    fn finish_if_done(&mut self, index: usize) {
+        let (job, case) = (&self.jobs[index], &mut self.results.results[index]);
+        let spent = self.paces[index].measured_since.map(|start| start.elapsed());
+        if case.runs.len() < self.schedule.runs * job.tasks.len() || spent < self.schedule.duration
+        {
+            return;
+        }
+        (case.status, case.error) = (Status::Ok, None);
+        case.roofline = record::roofline(case, job);
+        case.sustained = self.schedule.duration.and(spent).and_then(|spent| sustained(case, spent));
+        warnings::of_case(case).into_iter().for_each(|warning| case.warn(warning));
     }
 
     fn report_progress(&mut self, index: usize, run: Option<&Run>) {
@@ -160,19 +283,46 @@ impl Session<'_> {
             let prompt = &self.jobs[index].record.prompt;
             prompt.output_tokens as f64 + prompt.tokens as f64 / 10.0
         };
+        let rounds = self.schedule.warmup + self.schedule.runs;
+        let rounds_left = |other: usize| match self.is_open(other) {
+            true => {
+                rounds.saturating_sub(self.paces[other].rounds_done + usize::from(other == index))
+            }
+            false => 0,
+        };
         let latest = self.paces[index].last_turn.unwrap_or_default();
-        let left = self.paces.iter().enumerate().map(|(other, pace)| {
-            let turn = pace.last_turn.unwrap_or(latest.mul_f64(weight(other) / weight(index)));
-            (turn + self.schedule.cooldown)
-                .saturating_mul((self.rounds() - pace.rounds_done) as u32)
-        });
+        let cooling = &self.schedule.cooling;
+        let pause =
+            if cooling.between == Between::Run { cooling.fixed_pause() } else { Duration::ZERO };
+        let left = self.paces.iter().enumerate().filter(|(other, _)| self.is_open(*other)).map(
+            |(other, pace)| {
+                let turn = pace.last_turn.unwrap_or(latest.mul_f64(weight(other) / weight(index)));
+                let spent = pace.measured_since.map(|start| start.elapsed()).unwrap_or_default();
+                (turn + pause)
+                    .saturating_mul(rounds_left(other) as u32)
+                    .max(self.schedule.duration.unwrap_or_default().saturating_sub(spent))
+            },
+        );
+        let total_runs = rounds * self.jobs.len();
         let progress = Progress {
             case: &self.results.results[index],
             run,
-            done_runs: self.paces.iter().map(|pace| pace.rounds_done).sum(),
-            total_runs: self.rounds() * self.jobs.len(),
+            done_runs: total_runs - (0..self.jobs.len()).map(rounds_left).sum::<usize>(),
+            total_runs,
             time_left: left.fold(Duration::ZERO, Duration::saturating_add),
         };
         self.observer.progress(progress);
     }
+}
+
+fn sustained(case: &Case, spent: Duration) -> Option<Sustained> {
+    let (starts_s, rates): (Vec<f64>, Vec<f64>) =
+        case.runs.iter().filter_map(|run| run.started_s.zip(run.decode_tps)).unzip();
+    let endurance = trend::endurance(&rates)?;
+    Some(Sustained {
+        duration_s: spent.as_secs_f64(),
+        peak_tps: endurance.peak,
+        settled_tps: endurance.settled,
+        throttled_at_s: endurance.fell_at.map(|place| starts_s[place] - starts_s[0]),
+    })
 }

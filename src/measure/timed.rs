@@ -1,7 +1,6 @@
 //! The timed loop. Between its first and last reading of the clock, only the engine works.
 
-use super::protocol::Generated;
-use crate::backend::Backend;
+use crate::backend::{Backend, Generated, RunRequest};
 use anyhow::Result;
 use std::time::{Duration, Instant};
 
@@ -42,7 +41,35 @@ pub fn generate(
         token_ms: tokens.iter().map(|(_, time)| milliseconds(*time - start)).collect(),
         prompt_tokens: Some(ids.len()),
         cached_tokens: Some(0),
+        ..Generated::default()
     })
+}
+
+/// A reply as a person gets it: it may end by itself, and `show` makes its text inside the clock.
+pub fn reply(
+    backend: &mut dyn Backend,
+    clock: &impl Clock,
+    request: &RunRequest,
+    mut show: impl FnMut(u32) -> String,
+) -> Result<Generated> {
+    let mut reply = Generated {
+        prompt_tokens: Some(request.ids.len()),
+        cached_tokens: Some(0),
+        ..Generated::default()
+    };
+    let start = clock.now();
+    while reply.ids.len() < request.count {
+        backend.feed(reply.ids.last().map_or(&request.ids, std::slice::from_ref))?;
+        let id = backend.pick()?;
+        if request.mask.contains(&id) {
+            reply.ended_ms = Some(milliseconds(clock.now() - start));
+            break;
+        }
+        reply.pieces.push(show(id));
+        reply.token_ms.push(milliseconds(clock.now() - start));
+        reply.ids.push(id);
+    }
+    Ok(reply)
 }
 
 #[cfg(test)]
@@ -113,5 +140,23 @@ pub mod tests {
         assert_eq!(generated.token_ms, [50.0, 60.0, 70.0]);
         assert_eq!(generated.ids, [102, 103, 104]);
         assert_eq!(gpu.fed, [7, 8, 102, 103]);
+    }
+
+    #[test]
+    fn a_visible_reply_ends_by_itself_and_pays_for_its_text() {
+        let mut gpu = FakeGpu::default();
+        gpu.reset(&[2]).unwrap();
+        let clock = gpu.clock.clone();
+        let request =
+            RunRequest { ids: vec![7], count: 9, mask: vec![103], ..RunRequest::default() };
+        let show = |id: u32| {
+            clock.pass_ms(5);
+            id.to_string()
+        };
+        let reply = reply(&mut gpu, &clock, &request, show).unwrap();
+        assert_eq!(
+            (reply.pieces.concat(), reply.token_ms, reply.ended_ms),
+            ("101102".to_owned(), vec![55.0, 70.0], Some(80.0))
+        );
     }
 }

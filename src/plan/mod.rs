@@ -3,119 +3,133 @@
 pub mod lists;
 mod options;
 mod prompt;
+mod subject;
 mod target;
 
-pub use options::{CatalogOptions, MatrixOptions, ProtocolOptions};
+pub use options::{CatalogOptions, EngineOptions, MatrixOptions, ProtocolOptions};
+pub use prompt::ESSAY;
 
-use crate::catalog::{Catalog, DEFAULT_MODEL, Fetched, Model};
-use crate::engine::arch;
-use crate::engine::blueprint::Blueprint;
-use crate::gguf::{ChatTemplate, Gguf, Metadata, Tokenizer, Value};
-use crate::measure::Job;
-use crate::results::{self, Weights};
+use crate::catalog::{Catalog, DEFAULT_MODEL};
+use crate::measure::{Job, Station, Task, Traffic};
+use crate::results::{self, Prompt, Visible, Weights};
 use anyhow::{Context, Result, ensure};
 use prompt::PromptSpec;
-use std::{collections::BTreeMap, path::Path, rc::Rc};
-use target::Target;
+use serde::Serialize;
+use std::{collections::BTreeMap, path::Path};
+use subject::{Ready, Shape, Subject};
+use target::{Form, Target};
 
 const MIN_CONTEXT: usize = 2048;
 const MAX_CASES: usize = 10_000;
 
 pub struct Plan {
-    models: Vec<Model>,
+    subjects: Vec<Subject>,
     targets: Vec<Target>,
     prompts: Vec<PromptSpec>,
     context: Option<usize>,
     raw: bool,
+    pub station: Station,
 }
 
-/// What a plan will take, as far as that is known before fetching.
-pub struct Forecast {
-    pub cases: usize,
-    pub download_bytes: u64,
-    pub downloads_of_unknown_size: usize,
-    pub largest_worker_bytes: Option<u64>,
+/// A case, as far as it is known before fetching.
+#[derive(Serialize)]
+pub struct Expected {
+    pub model: String,
+    pub backend: String,
+    pub prompt: String,
+    /// Null for a prompt file.
+    pub tokens: Option<usize>,
+    pub output_tokens: usize,
+    /// Named only at the first case that needs it.
+    pub download: Option<String>,
+    pub download_bytes: Option<u64>,
+    pub memory_bytes: Option<u64>,
 }
 
 impl Plan {
     /// `default_prompts` stand in when `--prompt` is not given.
     pub fn new(options: &MatrixOptions, default_prompts: &str) -> Result<Self> {
-        let catalog = Catalog::load(&options.catalog.catalog)?;
-        let targets = target::matrix(options)?;
-        let models = lists::split("--model", &options.model, DEFAULT_MODEL)?;
-        let mut models: Vec<Model> = models
-            .iter()
-            .map(|typed| catalog.resolve(typed, options.catalog.synthetic))
-            .collect::<Result<_>>()?;
-        let prompts = lists::split("--prompt", &options.prompt, default_prompts)?;
-        let mut prompts = PromptSpec::parse_all(&prompts, options.output_tokens)?;
-        lists::number_repeats(models.iter_mut().map(|model| &mut model.name));
-        lists::number_repeats(prompts.iter_mut().map(|prompt| &mut prompt.name));
-
-        let plan = Self { models, targets, prompts, context: options.context, raw: options.raw };
-        ensure!(
-            plan.cases() <= MAX_CASES,
-            "{} cases are over the limit of {MAX_CASES}; ask for fewer",
-            plan.cases()
-        );
-        plan.models.iter().try_for_each(|model| plan.check_early(model))?;
-        Ok(plan)
+        Self::from_catalog(&Catalog::load(&options.catalog.catalog)?, options, default_prompts)
     }
 
-    fn cases(&self) -> usize {
-        self.models.len() * self.targets.len() * self.prompts.len()
+    pub fn from_catalog(
+        catalog: &Catalog,
+        options: &MatrixOptions,
+        default_prompts: &str,
+    ) -> Result<Self> {
+        let station = Station::open(target::remote(&options.engine)?.as_ref())?;
+        let targets = target::matrix(options, station.device.usable_cores.unwrap_or(1))?;
+        let has_server = targets.iter().any(|target| target.form() == Form::Name);
+        ensure!(
+            !has_server || !options.model.is_empty(),
+            "--backend server needs a model; give --model the name that the server knows"
+        );
+        ensure!(
+            !has_server || !options.catalog.synthetic,
+            "a server has its own weights; leave out --synthetic"
+        );
+        let models = lists::split("--model", &options.model, DEFAULT_MODEL)?;
+        let prompts = lists::split("--prompt", &options.prompt, default_prompts)?;
+        let mut prompts = PromptSpec::parse_all(&prompts, options.output_tokens, options.visible)?;
+        let cases = models.len() * targets.len() * prompts.len();
+        ensure!(
+            cases <= MAX_CASES,
+            "{cases} cases are over the limit of {MAX_CASES}; ask for fewer"
+        );
+        let mut subjects = models
+            .iter()
+            .map(|typed| Subject::resolve(typed, catalog, &targets, options))
+            .collect::<Result<Vec<_>>>()?;
+        lists::number_repeats(subjects.iter_mut().map(|subject| &mut subject.name));
+        lists::number_repeats(prompts.iter_mut().map(|prompt| &mut prompt.name));
+
+        let plan = Self {
+            subjects,
+            targets,
+            prompts,
+            context: options.context,
+            raw: options.raw,
+            station,
+        };
+        for subject in &plan.subjects {
+            for prompt in &plan.prompts {
+                plan.context_for(
+                    &subject.name,
+                    &subject.shape,
+                    prompt,
+                    prompt.fixed_tokens().unwrap_or(1),
+                )?;
+            }
+        }
+        Ok(plan)
     }
 
     /// The user's files, which no output may replace.
     pub fn input_paths(&self) -> Vec<&Path> {
-        let models = self.models.iter().filter_map(|model| Some(model.own_path()?.as_path()));
+        let models = self.subjects.iter().filter_map(Subject::own_path);
         models.chain(self.prompts.iter().filter_map(PromptSpec::path)).collect()
     }
 
-    fn check_early(&self, model: &Model) -> Result<()> {
-        let metadata = match (model.own_path(), model.layout()) {
-            (Some(path), _) => {
-                let file = Gguf::open(path)?;
-                self.check_file(&model.name, &file)?;
-                file.metadata
-            }
-            (None, Ok(layout)) => layout.metadata,
-            (None, Err(_)) => return Ok(()),
-        };
-        for prompt in &self.prompts {
-            self.context_for(
-                &model.name,
-                &metadata,
-                &prompt.name,
-                prompt.fixed_tokens().unwrap_or(1),
-                prompt.output_tokens,
-            )?;
-        }
-        Ok(())
+    pub fn has_visible_prompt(&self) -> bool {
+        self.prompts.iter().any(|prompt| prompt.is_visible)
     }
 
-    /// The file's blueprint, which is required only if one of our own engines is to run it.
-    fn check_file(&self, name: &str, file: &Gguf) -> Result<Option<Blueprint>> {
-        match arch::check(file) {
-            Err(_) if !self.targets.iter().any(Target::runs_on_candle) => Ok(None),
-            checked => checked.map(Some).with_context(|| format!("cannot run {name}")),
-        }
+    pub fn has_synthetic_model(&self) -> bool {
+        self.subjects.iter().any(Subject::is_synthetic)
     }
 
     fn context_for(
         &self,
         model: &str,
-        metadata: &Metadata,
-        prompt: &str,
+        shape: &Shape,
+        prompt: &PromptSpec,
         tokens: usize,
-        output_tokens: usize,
     ) -> Result<usize> {
-        let trained = metadata
-            .optional(&format!("{}.context_length", metadata.architecture()?), Value::as_count)?
-            .unwrap_or(usize::MAX);
-        let needed = tokens + output_tokens;
+        let (trained, needed) =
+            (shape.trained_context.unwrap_or(usize::MAX), tokens + prompt.output_tokens);
         let too_long = format!(
-            "the prompt {prompt} needs {needed} positions ({tokens} in, {output_tokens} out)"
+            "the prompt {} needs {needed} positions ({tokens} in, {} out)",
+            prompt.name, prompt.output_tokens
         );
         ensure!(
             needed <= trained,
@@ -133,86 +147,117 @@ impl Plan {
         Ok(context)
     }
 
-    pub fn forecast(&self) -> Result<Forecast> {
-        let longest = self
-            .prompts
-            .iter()
-            .map(|prompt| prompt.fixed_tokens().unwrap_or(0) + prompt.output_tokens)
-            .max();
-        let context = self.context.unwrap_or(longest.unwrap_or(0).max(MIN_CONTEXT));
-        let mut downloads = BTreeMap::new();
-        let mut largest_worker_bytes = None;
-        for model in &self.models {
-            downloads.extend(model.download()?);
-            let blueprint = model.layout().ok().map(|layout| layout.blueprint);
-            let workers = self.targets.iter().filter_map(|target| {
-                Some(target.memory_bytes(model.expected_bytes()?, blueprint.as_ref(), context))
-            });
-            largest_worker_bytes = largest_worker_bytes.max(workers.max());
+    /// In the order of the jobs.
+    pub fn forecast(&self) -> Result<Vec<Expected>> {
+        let (mut cases, mut downloads) = (Vec::new(), BTreeMap::new());
+        for subject in &self.subjects {
+            for target in &self.targets {
+                let (mut download, bytes) =
+                    (subject.download(target.form())?, subject.expected_bytes(target.form()));
+                for prompt in &self.prompts {
+                    let context = self.context_for(
+                        &subject.name,
+                        &subject.shape,
+                        prompt,
+                        prompt.fixed_tokens().unwrap_or(1),
+                    )?;
+                    let (download, download_bytes) = download
+                        .take()
+                        .filter(|(name, bytes)| downloads.insert(name.clone(), *bytes).is_none())
+                        .unzip();
+                    cases.push(Expected {
+                        model: if subject.is_synthetic() {
+                            format!("{} (synthetic)", subject.name)
+                        } else {
+                            subject.name.clone()
+                        },
+                        backend: target.record(context).backend.path(),
+                        prompt: prompt.name.clone(),
+                        tokens: prompt.fixed_tokens(),
+                        output_tokens: prompt.output_tokens,
+                        download,
+                        download_bytes: download_bytes.flatten(),
+                        memory_bytes: bytes.map(|bytes| {
+                            target.memory_bytes(bytes, subject.shape.blueprint.as_ref(), context)
+                        }),
+                    });
+                }
+            }
         }
-        Ok(Forecast {
-            cases: self.cases(),
-            download_bytes: downloads.values().flatten().sum(),
-            downloads_of_unknown_size: downloads.values().filter(|bytes| bytes.is_none()).count(),
-            largest_worker_bytes,
-        })
+        Ok(cases)
     }
 
     /// Fetches each model and tokenizes each prompt. Jobs are ordered by model, backend, then prompt.
-    pub fn jobs(&self) -> Result<Vec<Job>> {
+    pub fn jobs(&mut self) -> Result<Vec<Job>> {
         let mut jobs = Vec::new();
-        for model in &self.models {
-            self.add_jobs(model.fetch()?, &mut jobs)?;
+        for subject in &self.subjects {
+            let ready = subject.fetch(self.raw, &mut self.station)?;
+            let fit = |spec: &PromptSpec| {
+                ready
+                    .tokenizer
+                    .as_ref()
+                    .map(|tokenizer| spec.fit(tokenizer, ready.template.as_ref()))
+                    .transpose()
+            };
+            let fitted = self
+                .prompts
+                .iter()
+                .map(fit)
+                .collect::<Result<Vec<_>>>()
+                .with_context(|| format!("cannot run {}", subject.name))?;
+            for target in &self.targets {
+                for (spec, fitted) in self.prompts.iter().zip(&fitted) {
+                    let work = fitted
+                        .clone()
+                        .filter(|_| target.form() != Form::Name)
+                        .unwrap_or_else(|| spec.as_text(self.raw));
+                    jobs.push(self.job(&ready, target, spec, work)?);
+                }
+            }
         }
         Ok(jobs)
     }
 
-    fn add_jobs(
+    fn job(
         &self,
-        Fetched { path, file, record: model }: Fetched,
-        jobs: &mut Vec<Job>,
-    ) -> Result<()> {
-        let cannot_run = || format!("cannot run {}", model.name);
-        let blueprint = self.check_file(&model.name, &file)?;
-        let tokenizer = Rc::new(Tokenizer::new(&file.metadata).with_context(cannot_run)?);
-        let template = if self.raw {
-            None
-        } else {
-            ChatTemplate::of(&file.metadata, &tokenizer).with_context(cannot_run)?
+        ready: &Ready,
+        target: &Target,
+        spec: &PromptSpec,
+        (prompt, tasks): (Prompt, Vec<Task>),
+    ) -> Result<Job> {
+        let (held, has_ids) = (&ready.forms[&target.form()], !prompt.ids.is_empty());
+        let blueprint = ready.shape.blueprint.as_ref();
+        let context = self.context_for(
+            &held.record.name,
+            &ready.shape,
+            spec,
+            if has_ids { prompt.tokens } else { spec.most_tokens() },
+        )?;
+        let mut record = results::Case {
+            model: held.record.clone(),
+            visible: spec.is_visible.then(Visible::default),
+            ..target.record(context)
         };
-        let fit = |spec: &PromptSpec| {
-            let prompt = spec.fit(&tokenizer, template.as_ref()).with_context(cannot_run)?;
-            let context = self.context_for(
-                &model.name,
-                &file.metadata,
-                &prompt.name,
-                prompt.tokens,
-                prompt.output_tokens,
-            )?;
-            let stand_in = model.weights == Weights::Synthetic && spec.path().is_some();
-            let warning = stand_in.then(|| "synthetic weights have a stand-in vocabulary, so this prompt has more tokens than it would with the real model; use --prompt P:N".to_owned());
-            Ok((prompt, context, warning))
-        };
-        let prompts = self.prompts.iter().map(fit).collect::<Result<Vec<_>>>()?;
-
-        for target in &self.targets {
-            for (prompt, context, warning) in &prompts {
-                let record = results::Case {
-                    model: model.clone(),
-                    backend: target.record(*context),
-                    prompt: prompt.clone(),
-                    warnings: target.warnings.iter().chain(warning).cloned().collect(),
-                    ..results::Case::default()
-                };
-                jobs.push(Job {
-                    launch: target.launch.clone(),
-                    setup: target.setup(&path, *context),
-                    record,
-                    tokenizer: Some(Rc::clone(&tokenizer)),
-                    memory_bytes: target.memory_bytes(file.bytes, blueprint.as_ref(), *context),
-                });
-            }
+        if held.record.weights == Weights::Synthetic && spec.path().is_some() {
+            record.warn("synthetic weights have a stand-in vocabulary, so this prompt has more tokens than it would with the real model; use --prompt P:N".to_owned());
         }
-        Ok(())
+        if held.record.weights == Weights::Synthetic && spec.is_visible {
+            record.warn("synthetic weights reply with noise, which seldom ends by itself; use the real model for what a person sees".to_owned());
+        }
+        let depth = (prompt.tokens + prompt.output_tokens / 2)
+            .min(record.backend.kv_window.unwrap_or(usize::MAX));
+        Ok(Job {
+            launch: target.launch.clone(),
+            setup: target.setup(&held.path, context),
+            record: results::Case { prompt, ..record },
+            tasks,
+            tokenizer: ready.tokenizer.clone().filter(|_| has_ids),
+            memory_bytes: target.memory_bytes(held.record.bytes.unwrap_or(0), blueprint, context),
+            traffic: held.read_bytes.zip(blueprint).map(|(weight_bytes, blueprint)| Traffic {
+                weight_bytes,
+                cache_values: blueprint.cache_values_read(depth),
+            }),
+            reference: target.reference(&held.path, context)?.filter(|_| blueprint.is_some()),
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! The options that commands share. Each setting is declared here, once.
 
-use crate::results::Order;
+use crate::measure::Cooldown;
+use crate::results::{Between, Order};
 use crate::support::units::parse_duration;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
@@ -31,21 +32,17 @@ pub struct MatrixOptions {
     #[arg(long, short)]
     pub model: Vec<String>,
 
-    /// [engine:]device, such as cpu, metal, cuda or candle-transformers:cpu [default: metal on a Mac, else cpu]
+    /// [engine:]device, such as cpu, metal, cuda, llama.cpp:cpu, mlx:metal, onnx:cpu, litert:gpu or server [default: metal on a Mac, else cpu]
     #[arg(long, short)]
     pub backend: Vec<String>,
 
-    /// short, medium, long, sweep, P:N (tokens in and out), or a text file
+    /// short, medium, long, sweep, chat, P:N (tokens in and out), or a text file
     #[arg(long, short)]
     pub prompt: Vec<String>,
 
     /// Counts or ranges, such as 1,2,4 or 1-6 [default: the usable performance cores]
     #[arg(long, short)]
     pub threads: Vec<String>,
-
-    /// The built-in engine's code path: auto, portable, or an instruction set [default: auto]
-    #[arg(long)]
-    pub kernels: Vec<String>,
 
     /// Tokens to generate, for a prompt that is named or in a file [default: 128 for a file]
     #[arg(long, value_name = "N", value_parser = count(1..=MAX_TOKENS as u64))]
@@ -59,12 +56,68 @@ pub struct MatrixOptions {
     #[arg(long, value_name = "TOKENS", value_parser = count(2..=MAX_TOKENS as u64))]
     pub context: Option<usize>,
 
+    /// Let replies end by themselves, and time them as a person sees them
+    #[arg(long)]
+    pub visible: bool,
+
     #[command(flatten)]
     pub catalog: CatalogOptions,
+
+    #[command(flatten)]
+    pub engine: EngineOptions,
+}
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Engines")]
+pub struct EngineOptions {
+    /// The built-in engine's code path: auto, portable, or an instruction set [default: auto]
+    #[arg(long)]
+    pub kernels: Vec<String>,
+
+    /// Keep only the first four tokens and the latest, N in all (built-in engine and mlx)
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = count(crate::engine::SINKS as u64 + 1..=MAX_TOKENS as u64))]
+    pub kv_window: Vec<usize>,
+
+    /// Layers on the GPU (llama.cpp) [default: all]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = count(1..=9999))]
+    pub gpu_layers: Vec<usize>,
+
+    /// The cache's type (llama.cpp) [default: f16]
+    #[arg(long, value_name = "TYPE", value_delimiter = ',', ignore_case = true,
+        value_parser = ["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"])]
+    pub kv_type: Vec<String>,
+
+    /// The activations' type (litert)
+    #[arg(long, value_name = "TYPE", value_delimiter = ',', ignore_case = true, value_parser = ["f32", "f16"])]
+    pub activations: Vec<String>,
+
+    /// The llama-server to start [default: the one on PATH]
+    #[arg(long, value_name = "PROGRAM")]
+    pub llama_server: Option<PathBuf>,
+
+    /// Your own Python for mlx, onnx and litert, in place of what `bench setup` installs
+    #[arg(long, value_name = "PROGRAM")]
+    pub python: Option<PathBuf>,
+
+    /// A running OpenAI-compatible server, for --backend server; any key goes in BENCH_API_KEY
+    #[arg(long)]
+    pub url: Option<String>,
 
     /// Start this command as the worker, to measure an engine of your own
     #[arg(long, value_name = "COMMAND")]
     pub worker: Option<String>,
+
+    /// Measure on another device, through a command such as "ssh pi" or "adb shell"
+    #[arg(long, value_name = "COMMAND", conflicts_with = "worker")]
+    pub via: Option<String>,
+
+    /// Where bench is on that device [default: bench, or /data/local/tmp/bench with adb]
+    #[arg(long, value_name = "PATH", requires = "via")]
+    pub via_program: Option<String>,
+
+    /// Do not check a GPU's logits against the CPU's before timing
+    #[arg(long)]
+    pub no_verify: bool,
 
     /// Fail a case whose load or run takes longer than this
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = parse_duration)]
@@ -82,9 +135,21 @@ pub struct ProtocolOptions {
     #[arg(long, value_name = "N", value_parser = count(0..=MAX_RUNS))]
     pub warmup: Option<usize>,
 
-    /// Pause between runs, such as 15s
-    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = parse_duration)]
-    pub cooldown: Duration,
+    /// A pause such as 15s, or auto to wait until the device has cooled
+    #[arg(long, value_name = "TIME|auto", value_parser = parse_cooldown)]
+    pub cooldown: Option<Cooldown>,
+
+    /// Where the cooldown goes [default: run]
+    #[arg(long, value_enum, value_name = "WHAT", ignore_case = true, requires = "cooldown")]
+    pub cooldown_between: Option<Between>,
+
+    /// The longest wait for the device to cool
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = parse_duration)]
+    pub cooldown_limit: Duration,
+
+    /// Refuse to start on battery, in low-power mode, when hot, or beside other load
+    #[arg(long)]
+    pub require_quiet: bool,
 
     /// How cases share the machine
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
@@ -93,6 +158,14 @@ pub struct ProtocolOptions {
     /// Default to the short prompt, 1 warm-up and 3 runs
     #[arg(long)]
     pub quick: bool,
+}
+
+fn parse_cooldown(text: &str) -> Result<Cooldown, String> {
+    if text.eq_ignore_ascii_case("auto") {
+        Ok(Cooldown::Auto)
+    } else {
+        parse_duration(text).map(Cooldown::Fixed)
+    }
 }
 
 impl ProtocolOptions {

@@ -1,7 +1,9 @@
 //! `--prompt`, and fitting prose to an exact number of tokens.
 
 use super::options::MAX_TOKENS;
+use crate::backend::RunRequest;
 use crate::gguf::{ChatTemplate, Tokenizer};
+use crate::measure::Task;
 use crate::results::Prompt;
 use crate::support::{files, text};
 use anyhow::{Result, bail, ensure};
@@ -10,6 +12,7 @@ use std::path::{Path, PathBuf};
 const SHORT: &str = include_str!("../../prompts/short.txt");
 const MEDIUM: &str = include_str!("../../prompts/medium.txt");
 const LONG: &str = include_str!("../../prompts/long.txt");
+pub const ESSAY: &str = include_str!("../../prompts/essay.txt");
 
 /// Name, prose, tokens in, tokens out.
 const NAMED: [(&str, &str, usize, usize); 3] =
@@ -17,14 +20,23 @@ const NAMED: [(&str, &str, usize, usize); 3] =
 
 const SWEEP_TOKENS: [usize; 5] = [24, 48, 144, 336, 656];
 const SWEEP_OUTPUT_TOKENS: usize = 64;
+/// What is asked about the essay: a name, and the words that follow it.
+const CHAT_TASKS: [(&str, &str); 3] = [
+    ("summary", "\n\nSummarize the text above in one paragraph."),
+    ("questions", "\n\nWrite five questions that the text above answers, as a numbered list."),
+    ("letter", "\n\nWrite a short, friendly letter to the author of the text above."),
+];
+const CHAT_TOKENS: [usize; 2] = [256, 2048];
+const CHAT_OUTPUT_TOKENS: usize = 256;
 const FILE_OUTPUT_TOKENS: usize = 128;
 const MAX_FILE_BYTES: u64 = 2_000_000;
 
 enum Content {
-    /// Repeated or cut to give exactly `tokens`.
+    /// Repeated or cut so that, with each task's closing words, it gives exactly `tokens`.
     Fitted {
         prose: String,
         tokens: usize,
+        tasks: &'static [(&'static str, &'static str)],
     },
     Whole {
         text: String,
@@ -36,10 +48,15 @@ pub struct PromptSpec {
     pub name: String,
     content: Content,
     pub output_tokens: usize,
+    pub is_visible: bool,
 }
 
 impl PromptSpec {
-    pub fn parse_all(typed: &[String], output_tokens: Option<usize>) -> Result<Vec<Self>> {
+    pub fn parse_all(
+        typed: &[String],
+        output_tokens: Option<usize>,
+        is_visible: bool,
+    ) -> Result<Vec<Self>> {
         let mut specs = Vec::new();
         for typed in typed {
             if typed.eq_ignore_ascii_case("sweep") {
@@ -48,10 +65,22 @@ impl PromptSpec {
                     ..Self::counted(tokens, output_tokens.unwrap_or(SWEEP_OUTPUT_TOKENS))
                 };
                 specs.extend(SWEEP_TOKENS.map(swept));
+            } else if typed.eq_ignore_ascii_case("chat") {
+                specs.extend(CHAT_TOKENS.map(|tokens| Self {
+                    name: format!("chat {tokens}"),
+                    content: Content::Fitted {
+                        prose: ESSAY.to_owned(),
+                        tokens,
+                        tasks: &CHAT_TASKS,
+                    },
+                    output_tokens: output_tokens.unwrap_or(CHAT_OUTPUT_TOKENS),
+                    is_visible: true,
+                }));
             } else {
                 specs.push(Self::parse(typed, output_tokens)?);
             }
         }
+        specs.iter_mut().for_each(|spec| spec.is_visible |= is_visible);
         Ok(specs)
     }
 
@@ -59,12 +88,12 @@ impl PromptSpec {
         if let Some((name, prose, tokens, own_output)) =
             NAMED.into_iter().find(|(name, ..)| name.eq_ignore_ascii_case(typed))
         {
-            let content = Content::Fitted { prose: prose.to_owned(), tokens };
-            return Ok(Self {
-                name: name.to_owned(),
-                content,
-                output_tokens: output_tokens.unwrap_or(own_output),
-            });
+            return Ok(Self::fitted(
+                name.to_owned(),
+                prose.to_owned(),
+                tokens,
+                output_tokens.unwrap_or(own_output),
+            ));
         }
         let path = Path::new(typed);
         if path.exists() {
@@ -75,6 +104,7 @@ impl PromptSpec {
                 name: files::name_of(path),
                 content,
                 output_tokens: output_tokens.unwrap_or(FILE_OUTPUT_TOKENS),
+                is_visible: false,
             });
         }
         if let Some((tokens_in, tokens_out)) = typed.split_once(':') {
@@ -89,17 +119,31 @@ impl PromptSpec {
             };
             return Ok(Self::counted(tokens, output_tokens));
         }
-        let hint = text::nearest(typed, NAMED.map(|(name, ..)| name))
-            .map_or(String::new(), |name| format!(" did you mean {name}?"));
+        let hint =
+            text::nearest(typed, NAMED.map(|(name, ..)| name).into_iter().chain(["sweep", "chat"]))
+                .map_or(String::new(), |name| format!(" did you mean {name}?"));
         bail!(
-            "the prompt \"{}\" is no known name, and no such file exists;{hint} give short, medium, long, P:N (such as 512:128) or a text file's path",
+            "the prompt \"{}\" is no known name, and no such file exists;{hint} give short, medium, long, sweep, chat, P:N (such as 512:128) or a text file's path",
             text::excerpt(typed)
         )
     }
 
+    fn fitted(name: String, prose: String, tokens: usize, output_tokens: usize) -> Self {
+        Self {
+            name,
+            content: Content::Fitted { prose, tokens, tasks: &[("", "")] },
+            output_tokens,
+            is_visible: false,
+        }
+    }
+
     fn counted(tokens: usize, output_tokens: usize) -> Self {
-        let content = Content::Fitted { prose: [LONG, MEDIUM, SHORT].join("\n"), tokens };
-        Self { name: format!("{tokens}:{output_tokens}"), content, output_tokens }
+        Self::fitted(
+            format!("{tokens}:{output_tokens}"),
+            [LONG, MEDIUM, SHORT].join("\n"),
+            tokens,
+            output_tokens,
+        )
     }
 
     /// The number of tokens in, unless it depends on the tokenizer.
@@ -110,6 +154,16 @@ impl PromptSpec {
         }
     }
 
+    /// The room to leave for an engine that tokenizes by itself.
+    pub fn most_tokens(&self) -> usize {
+        const TEMPLATE_TOKENS: usize = 128;
+        TEMPLATE_TOKENS
+            + match &self.content {
+                Content::Fitted { tokens, .. } => tokens + tokens / 8,
+                Content::Whole { text, .. } => text.len() / 2,
+            }
+    }
+
     pub fn path(&self) -> Option<&Path> {
         match &self.content {
             Content::Whole { path, .. } => Some(path),
@@ -117,35 +171,88 @@ impl PromptSpec {
         }
     }
 
-    pub fn fit(&self, tokenizer: &Tokenizer, template: Option<&ChatTemplate>) -> Result<Prompt> {
-        let (ids, templated) = match (&self.content, template) {
-            (Content::Fitted { prose, tokens }, _) => {
-                fit_prose(prose, *tokens, tokenizer, template)?
-            }
-            (Content::Whole { text, .. }, Some(template)) => {
-                (tokenizer.encode_start(&template.render(text)?)?, true)
-            }
-            (Content::Whole { text, .. }, None) => (tokenizer.encode_start(text)?, false),
-        };
-        ensure!(
-            !ids.is_empty(),
-            "the prompt {} has no tokens in this vocabulary; use another text",
-            self.name
-        );
-        Ok(Prompt {
+    /// Each task's name and closing words.
+    fn tasks(&self) -> impl Iterator<Item = (String, &'static str)> {
+        let tasks =
+            if let Content::Fitted { tasks, .. } = self.content { tasks } else { &[("", "")] };
+        tasks.iter().map(|(name, closing)| {
+            (format!("{} {name}", self.name).trim_end().to_owned(), *closing)
+        })
+    }
+
+    fn request(&self) -> RunRequest {
+        RunRequest { count: self.output_tokens, visible: self.is_visible, ..RunRequest::default() }
+    }
+
+    fn record(&self, templated: bool) -> Prompt {
+        Prompt {
             name: self.name.clone(),
-            tokens: ids.len(),
             output_tokens: self.output_tokens,
             templated: Some(templated),
-            ids,
-            masked_ids: tokenizer.end_ids().to_vec(),
-        })
+            ..Prompt::default()
+        }
+    }
+
+    /// The record holds the first task's ids.
+    pub fn fit(
+        &self,
+        tokenizer: &Tokenizer,
+        template: Option<&ChatTemplate>,
+    ) -> Result<(Prompt, Vec<Task>)> {
+        let (mut tasks, mut templated) = (Vec::new(), template.is_some());
+        for (name, closing) in self.tasks() {
+            let ids;
+            (ids, templated) = match (&self.content, template) {
+                (Content::Fitted { prose, tokens, .. }, _) => {
+                    fit_prose(prose, closing, *tokens, tokenizer, template)?
+                }
+                (Content::Whole { text, .. }, Some(template)) => {
+                    (tokenizer.encode_start(&template.render(text)?)?, true)
+                }
+                (Content::Whole { text, .. }, None) => (tokenizer.encode_start(text)?, false),
+            };
+            ensure!(
+                !ids.is_empty(),
+                "the prompt {} has no tokens in this vocabulary; use another text",
+                self.name
+            );
+            let request = RunRequest {
+                text: Some(tokenizer.decode(&ids)),
+                ids,
+                mask: tokenizer.end_ids().to_vec(),
+                ..self.request()
+            };
+            tasks.push(Task { name, request, fit: None });
+        }
+        let RunRequest { ids, mask, .. } = tasks[0].request.clone();
+        Ok((Prompt { tokens: ids.len(), ids, masked_ids: mask, ..self.record(templated) }, tasks))
+    }
+
+    /// For an engine that tokenizes by itself.
+    pub fn as_text(&self, is_raw: bool) -> (Prompt, Vec<Task>) {
+        let (Content::Fitted { prose: text, .. } | Content::Whole { text, .. }) = &self.content;
+        let task = |(name, closing): (String, &str)| Task {
+            name,
+            request: RunRequest {
+                text: is_raw.then(|| text.clone()),
+                message: (!is_raw).then(|| text.clone()),
+                ..self.request()
+            },
+            fit: self.fixed_tokens().map(|tokens| (tokens, closing.to_owned())),
+        };
+        let prompt = Prompt {
+            tokens: self.fixed_tokens().unwrap_or(0),
+            requested_tokens: self.fixed_tokens(),
+            ..self.record(!is_raw)
+        };
+        (prompt, self.tasks().map(task).collect())
     }
 }
 
 /// Cuts ids and not text, since no text is sure to give a wanted count. Also says if the template fitted.
 fn fit_prose(
     prose: &str,
+    closing: &str,
     tokens: usize,
     tokenizer: &Tokenizer,
     template: Option<&ChatTemplate>,
@@ -168,12 +275,13 @@ fn fit_prose(
         let Some((head, tail)) = frame.split_once(MARK) else {
             bail!("the model's chat template drops the message; pass --raw to measure without it")
         };
-        let tail_ids = tokenizer.encode(tail)?;
+        let tail_ids = tokenizer.encode(&format!("{closing}{tail}"))?;
         if tokenizer.encode_start(head)?.len() + tail_ids.len() < tokens {
             return Ok(([filled(head, tokens - tail_ids.len())?, tail_ids].concat(), true));
         }
     }
-    Ok((filled("", tokens)?, false))
+    let closing_ids = tokenizer.encode(closing)?;
+    Ok(([filled("", tokens.saturating_sub(closing_ids.len()))?, closing_ids].concat(), false))
 }
 
 #[cfg(test)]
@@ -192,7 +300,8 @@ mod tests {
     });
 
     fn fitted(typed: &str) -> (Prompt, String) {
-        let prompt = PromptSpec::parse(typed, None).unwrap().fit(&TOOLS.0, Some(&TOOLS.1)).unwrap();
+        let prompt =
+            PromptSpec::parse(typed, None).unwrap().fit(&TOOLS.0, Some(&TOOLS.1)).unwrap().0;
         let text = TOOLS.0.decode(&prompt.ids);
         (prompt, text)
     }
@@ -217,11 +326,27 @@ mod tests {
     }
 
     #[test]
+    fn chat_is_three_tasks_at_each_of_two_exact_lengths() {
+        let specs = PromptSpec::parse_all(&["Chat".to_owned()], None, false).unwrap();
+        for (spec, tokens) in specs.iter().zip([256, 2048]) {
+            let tasks = spec.fit(&TOOLS.0, Some(&TOOLS.1)).unwrap().1;
+            assert_eq!(tasks.len(), 3);
+            for (Task { request, .. }, (_, closing)) in tasks.iter().zip(CHAT_TASKS) {
+                assert!(
+                    request.visible
+                        && request.ids.len() == tokens
+                        && request.text.as_ref().unwrap().contains(closing)
+                );
+            }
+        }
+    }
+
+    #[test]
     fn a_file_is_used_whole() {
         let folder = crate::testing::file_tree([("ask.txt", "\u{feff} two\r\nlines \r\n")]);
         let spec =
             PromptSpec::parse(folder.path().join("ask.txt").to_str().unwrap(), None).unwrap();
-        let prompt = spec.fit(&TOOLS.0, None).unwrap();
+        let prompt = spec.fit(&TOOLS.0, None).unwrap().0;
         assert_eq!(
             (prompt.name.as_str(), TOOLS.0.decode(&prompt.ids).as_str()),
             ("ask.txt", " two\nlines \n")

@@ -1,102 +1,306 @@
 //! A backend with its settings. A setting that a backend ignores does not multiply it.
 
-use super::{MatrixOptions, lists};
-use crate::backend::{BackendName, EngineKind, Setup};
-use crate::device;
-use crate::engine::{Kernels, blueprint::Blueprint};
+use super::{EngineOptions, MatrixOptions, lists};
+use crate::backend::{self, BackendName, EngineKind, Setup, python};
+use crate::catalog::Format;
+use crate::engine::{CacheLayout, Kernels, blueprint::Blueprint};
 use crate::measure::Launch;
-use crate::results;
-use anyhow::Result;
+use crate::results::{self, Runtime};
+use crate::support::cache;
+use anyhow::{Context, Result, ensure};
 use std::path::Path;
+
+/// The form in which a backend takes a model.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    Gguf,
+    Foreign(Format),
+    /// A server has its own.
+    Name,
+}
 
 #[derive(Clone, PartialEq)]
 pub struct Target {
-    backend: BackendName,
-    threads: Option<usize>,
-    kernels: Option<Kernels>,
+    engine: EngineKind,
+    name: String,
+    /// All but the model and the context.
+    setup: Setup,
     is_custom: bool,
+    is_verified: bool,
     pub launch: Launch,
     pub warnings: Vec<String>,
 }
 
-pub fn matrix(options: &MatrixOptions) -> Result<Vec<Target>> {
-    let usable_cores = device::usable_cores();
-    let thread_counts = lists::threads(&options.threads, usable_cores)?;
-    let kernel_names = lists::split("--kernels", &options.kernels, "auto")?;
-    let launch = match &options.worker {
-        Some(command) => Launch::command(command, options.timeout)?,
-        None => Launch::own_worker(options.timeout)?,
+pub fn remote(options: &EngineOptions) -> Result<Option<Launch>> {
+    let launch = |via: &String| {
+        let is_adb = via
+            .split_whitespace()
+            .next()
+            .is_some_and(|program| Path::new(program).ends_with("adb"));
+        let default =
+            if is_adb { format!("{}/bench", cache::ANDROID_SCRATCH) } else { "bench".to_owned() };
+        Launch::remote(via, options.via_program.as_ref().unwrap_or(&default), options.timeout)
     };
-    let is_custom = options.worker.is_some();
+    options.via.as_ref().map(launch).transpose()
+}
 
+pub fn matrix(matrix: &MatrixOptions, usable_cores: usize) -> Result<Vec<Target>> {
+    let options = &matrix.engine;
+    let default = match (&options.url, &options.via) {
+        (Some(_), _) => "server".to_owned(),
+        (_, Some(_)) => "cpu".to_owned(),
+        _ => BackendName::default_here().to_string(),
+    };
+    let thread_counts = lists::threads(&matrix.threads, usable_cores)?;
     let mut targets = Vec::new();
-    for typed in
-        lists::split("--backend", &options.backend, &BackendName::default_here().to_string())?
-    {
+    for typed in lists::split("--backend", &matrix.backend, &default)? {
         let backend = BackendName::parse(&typed)?;
-        if !is_custom {
-            backend.check_available()?;
+        let mut each = vec![Target::new(&backend, options)?];
+        let is = |engine| backend.engine == engine;
+        let (is_llama_cpp, is_custom) = (is(EngineKind::LlamaCpp), options.worker.is_some());
+        if is(EngineKind::BuiltIn) && !is_custom {
+            let names = lists::split("--kernels", &options.kernels, "auto")?;
+            let kernels = names
+                .iter()
+                .map(|name| kernels_setting(&name.to_lowercase(), &backend.device, options))
+                .collect::<Result<Vec<_>>>()?;
+            vary(&mut each, true, &kernels, |setup, name| setup.kernels = name);
         }
-        for name in &kernel_names {
-            let has_kernels = backend.engine == EngineKind::BuiltIn && !is_custom;
-            let kernels = has_kernels
-                .then(|| Kernels::choose(&name.to_lowercase(), &backend.device))
-                .transpose()?;
-            for count in &thread_counts {
-                let threads = backend.uses_threads().then_some(*count);
-                let excess = threads.filter(|threads| *threads > usable_cores).map(|threads| {
-                    format!("{threads} threads are more than the {usable_cores} usable performance cores, which usually slows a model; lower --threads")
-                });
-                targets.push(Target {
-                    backend: backend.clone(),
-                    threads,
-                    kernels,
-                    is_custom,
-                    launch: launch.clone(),
-                    warnings: excess.into_iter().collect(),
-                });
-            }
-        }
+        let splits = is_llama_cpp && !options.gpu_layers.is_empty();
+        vary(&mut each, backend.uses_threads() || splits, &thread_counts, |setup, count| {
+            setup.threads = Some(count)
+        });
+        vary(&mut each, splits && backend.device != "cpu", &options.gpu_layers, |setup, layers| {
+            setup.gpu_layers = Some(layers)
+        });
+        vary(&mut each, is_llama_cpp, &options.kv_type, |setup, kind| {
+            setup.kv_type = Some(kind.to_lowercase())
+        });
+        vary(
+            &mut each,
+            is(EngineKind::Python(Format::Litert)),
+            &options.activations,
+            |setup, kind| setup.activations = Some(kind.to_lowercase()),
+        );
+        let rotates = is(EngineKind::BuiltIn) || is(EngineKind::Python(Format::Mlx));
+        vary(&mut each, rotates, &options.kv_window, |setup, window| {
+            setup.kv_window = Some(window)
+        });
+        targets.extend(each);
     }
+    for target in &mut targets {
+        target.warnings.extend(target.setup.threads.filter(|threads| *threads > usable_cores).map(|threads| {
+            format!("{threads} threads are more than the {usable_cores} usable performance cores, which usually slows a model; lower --threads")
+        }));
+    }
+    check_all_apply(options, &targets)?;
     Ok(lists::unique(targets))
 }
 
+fn vary<T: Clone>(
+    targets: &mut Vec<Target>,
+    applies: bool,
+    values: &[T],
+    set: impl Fn(&mut Setup, T),
+) {
+    if applies && !values.is_empty() {
+        let with = |target: &Target, value: &T| {
+            let mut target = target.clone();
+            set(&mut target.setup, value.clone());
+            target
+        };
+        *targets = targets
+            .iter()
+            .flat_map(|target| values.iter().map(|value| with(target, value)))
+            .collect();
+    }
+}
+
+/// The best is left unnamed, since an older worker may know it by no name.
+fn kernels_setting(name: &str, device: &str, options: &EngineOptions) -> Result<Option<String>> {
+    let is_best = name == "auto"
+        || (options.via.is_none()
+            && Kernels::choose(name, device)? == Kernels::choose("auto", device)?);
+    Ok((!is_best).then(|| name.to_owned()))
+}
+
+/// An option that changes no case would leave its user believing that it had.
+fn check_all_apply(options: &EngineOptions, targets: &[Target]) -> Result<()> {
+    let any = |has: fn(&Setup) -> bool| targets.iter().any(|target| has(&target.setup));
+    for (flag, is_given, is_used, engines) in [
+        (
+            "--gpu-layers",
+            !options.gpu_layers.is_empty(),
+            any(|setup| setup.gpu_layers.is_some()),
+            "llama.cpp on a GPU",
+        ),
+        (
+            "--kv-type",
+            !options.kv_type.is_empty(),
+            any(|setup| setup.kv_type.is_some()),
+            "llama.cpp",
+        ),
+        (
+            "--activations",
+            !options.activations.is_empty(),
+            any(|setup| setup.activations.is_some()),
+            "litert",
+        ),
+        (
+            "--kv-window",
+            !options.kv_window.is_empty(),
+            any(|setup| setup.kv_window.is_some()),
+            "the built-in engine and mlx",
+        ),
+        ("--url", options.url.is_some(), any(|setup| setup.url.is_some()), "--backend server"),
+    ] {
+        ensure!(
+            is_used || !is_given,
+            "{flag} applies only to {engines}; change --backend, or leave it out"
+        );
+    }
+    Ok(())
+}
+
 impl Target {
+    fn new(backend: &BackendName, options: &EngineOptions) -> Result<Self> {
+        let mut setup = Setup {
+            engine: backend.engine.name().to_owned(),
+            device: backend.device.clone(),
+            ..Setup::default()
+        };
+        let launch = if let Some(command) = &options.worker {
+            Launch::command(command, options.timeout)?
+        } else if let Some(remote) = remote(options)? {
+            ensure!(
+                backend.engine.runs_on_candle(),
+                "--via runs only the built-in engine and candle-transformers; run bench on the device itself for {backend}"
+            );
+            remote
+        } else {
+            backend.check_available()?;
+            Self::local_launch(backend.engine, options, &mut setup)?
+        };
+        let is_custom = options.worker.is_some();
+        let name =
+            if is_custom { format!("worker:{}", backend.device) } else { backend.to_string() };
+        Ok(Self {
+            engine: backend.engine,
+            name,
+            setup,
+            is_custom,
+            is_verified: !options.no_verify,
+            launch,
+            warnings: Vec::new(),
+        })
+    }
+
+    fn local_launch(
+        engine: EngineKind,
+        options: &EngineOptions,
+        setup: &mut Setup,
+    ) -> Result<Launch> {
+        let mut launch = Launch::own_worker(options.timeout)?;
+        match engine {
+            EngineKind::BuiltIn | EngineKind::CandleTransformers => {}
+            EngineKind::LlamaCpp => {
+                setup.program = Some(backend::find_llama_server(options.llama_server.as_deref())?)
+            }
+            EngineKind::Server => {
+                let url = options.url.as_ref().context(
+                    "--backend server needs an address; add --url, as in http://127.0.0.1:11434/v1",
+                )?;
+                setup.url = Some(backend::check_url(url)?);
+                launch.computes_itself = false;
+            }
+            EngineKind::Python(format) => {
+                let python = options.python.as_deref().map_or_else(
+                    || python::Environment::runtime(format).python(),
+                    python::own_python,
+                )?;
+                setup.cache = Some(cache::folder()?.join(format.name()));
+                launch = Launch::local(
+                    python,
+                    python::script(&format!("{}_worker.py", format.name()))?,
+                    options.timeout,
+                );
+            }
+        }
+        Ok(launch)
+    }
+
     pub fn runs_on_candle(&self) -> bool {
-        !self.is_custom
+        self.engine.runs_on_candle() && !self.is_custom
+    }
+
+    pub fn form(&self) -> Form {
+        match self.engine {
+            EngineKind::Python(format) => Form::Foreign(format),
+            EngineKind::Server => Form::Name,
+            _ => Form::Gguf,
+        }
+    }
+
+    /// Whether it can do without our tokenizer.
+    pub fn takes_text(&self) -> bool {
+        matches!(
+            self.engine,
+            EngineKind::LlamaCpp | EngineKind::Server | EngineKind::Python(Format::Litert)
+        )
     }
 
     pub fn setup(&self, model: &Path, context: usize) -> Setup {
-        Setup {
-            model: model.to_owned(),
-            engine: self.backend.engine.name().to_owned(),
-            device: self.backend.device.clone(),
-            context,
-            threads: self.threads,
-            // The best is left unnamed, since an older worker may know it by no name.
-            kernels: self
-                .kernels
-                .filter(|kernels| Kernels::available(&self.backend.device).first() != Some(kernels))
-                .map(|kernels| kernels.name().to_owned()),
-        }
+        Setup { model: model.to_owned(), context, ..self.setup.clone() }
     }
 
-    pub fn record(&self, context: usize) -> results::Backend {
-        results::Backend {
-            name: if self.is_custom {
-                format!("worker:{}", self.backend.device)
-            } else {
-                self.backend.to_string()
+    /// Whether its logits could be checked against the built-in engine's on the CPU.
+    fn is_checkable(&self) -> bool {
+        self.engine == EngineKind::BuiltIn && self.setup.device != "cpu"
+    }
+
+    /// The CPU worker to check against before timing.
+    pub fn reference(&self, model: &Path, context: usize) -> Result<Option<(Launch, Setup)>> {
+        if !(self.is_checkable() && self.is_verified) {
+            return Ok(None);
+        }
+        let launch = if self.is_custom {
+            Launch::own_worker(self.launch.timeout)?
+        } else {
+            self.launch.clone()
+        };
+        Ok(Some((
+            launch,
+            Setup { device: "cpu".to_owned(), kernels: None, ..self.setup(model, context) },
+        )))
+    }
+
+    pub fn record(&self, context: usize) -> results::Case {
+        let setup = &self.setup;
+        let backend = results::Backend {
+            name: self.name.clone(),
+            engine: if self.is_custom { "worker" } else { &setup.engine }.to_owned(),
+            device: setup.device.clone(),
+            threads: setup.threads,
+            context: (self.form() != Form::Name).then_some(context),
+            gpu_layers: setup.gpu_layers,
+            kv_window: setup.kv_window,
+            runtime: Runtime {
+                kernels: setup.kernels.clone(),
+                kv_type: setup.kv_type.clone(),
+                activation_type: setup.activations.clone(),
+                ..Runtime::default()
             },
-            engine: if self.is_custom { "worker" } else { self.backend.engine.name() }.to_owned(),
-            device: self.backend.device.clone(),
-            threads: self.threads,
-            context: Some(context),
-            ..results::Backend::default()
+        };
+        let verified = (self.is_checkable() && !self.is_verified).then_some(false);
+        results::Case {
+            backend,
+            verified,
+            warnings: self.warnings.clone(),
+            ..results::Case::default()
         }
     }
 
-    /// A rough forecast of the worker's peak.
+    /// A rough forecast of the worker's peak, in the host's memory.
     pub fn memory_bytes(
         &self,
         file_bytes: u64,
@@ -104,20 +308,27 @@ impl Target {
         context: usize,
     ) -> u64 {
         const PROCESS_BYTES: f64 = 100e6;
-        let cache_values = blueprint.map_or(0, |blueprint| blueprint.cache_values(context)) as f64;
+        const RUNTIME_BYTES: f64 = 300e6;
+        let (setup, file_bytes) = (&self.setup, file_bytes as f64);
+        let slots = CacheLayout::new(context, setup.kv_window).slots;
+        let cache_values = blueprint.map_or(0, |blueprint| blueprint.cache_values(slots)) as f64;
         let f32_table_bytes =
             blueprint.map_or(0, |blueprint| 4 * blueprint.width() * blueprint.vocabulary()) as f64;
         // candle's CPU products keep the original weights beside their repacked copy.
-        let copies = if self.backend.device == "cpu" { 2.0 } else { 1.1 };
-        let is_packed = self.kernels.is_some_and(|kernels| {
-            matches!(kernels, Kernels::Cpu(_)) && kernels.name() != "dotprod"
-        });
-        let held_bytes = match self.backend.engine {
-            EngineKind::BuiltIn if is_packed => 1.02 * file_bytes as f64 + 2.0 * cache_values,
-            EngineKind::BuiltIn => copies * file_bytes as f64 + 4.0 * cache_values,
+        let copies = if setup.device == "cpu" { 2.0 } else { 1.1 };
+        let kernels = Kernels::choose(setup.kernels.as_deref().unwrap_or("auto"), &setup.device);
+        let is_packed = kernels
+            .is_ok_and(|kernels| matches!(kernels, Kernels::Cpu(_)) && kernels.name() != "dotprod");
+        let held_bytes = match self.engine {
+            EngineKind::Server => 0.0,
+            _ if setup.device == "cuda" => RUNTIME_BYTES + file_bytes,
+            EngineKind::BuiltIn if is_packed => 1.02 * file_bytes + 2.0 * cache_values,
+            EngineKind::BuiltIn => copies * file_bytes + 4.0 * cache_values,
             EngineKind::CandleTransformers => {
-                copies * file_bytes as f64 + 4.0 * cache_values + f32_table_bytes
+                copies * file_bytes + 4.0 * cache_values + f32_table_bytes
             }
+            EngineKind::LlamaCpp => 1.5 * file_bytes + 2.0 * cache_values,
+            EngineKind::Python(_) => RUNTIME_BYTES + 1.5 * file_bytes + 4.0 * cache_values,
         };
         (PROCESS_BYTES + held_bytes) as u64
     }

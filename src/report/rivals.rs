@@ -2,6 +2,7 @@
 
 use crate::analysis::crossover::{self, Rates, TASKS};
 use crate::analysis::rivals::{self, Rivals};
+use crate::analysis::study::grouped;
 use crate::compare::Metric;
 use crate::results::{Case, Status};
 use crate::support::units::figure;
@@ -12,22 +13,10 @@ pub type Finding = (String, Vec<String>);
 pub fn findings(cases: &[Case]) -> Vec<Finding> {
     let rivals = rivals::of(cases);
     let mut findings: Vec<Finding> = rivals.iter().map(|rivals| contest(*rivals)).collect();
-    let mut contests_done = Vec::new();
-    for one in &rivals {
-        let contest_of = |rivals: &Rivals| {
-            (rivals.first.model.label(), rivals.first.backend.path(), rivals.other.backend.path())
-        };
-        if !contests_done.contains(&contest_of(one)) {
-            contests_done.push(contest_of(one));
-            findings.extend(tasks(
-                &rivals
-                    .iter()
-                    .copied()
-                    .filter(|other| contest_of(other) == contest_of(one))
-                    .collect::<Vec<_>>(),
-            ));
-        }
-    }
+    let contests = grouped(rivals, |rivals| {
+        (rivals.first.model.label(), rivals.first.backend.path(), rivals.other.backend.path())
+    });
+    findings.extend(contests.iter().filter_map(|(_, lengths)| tasks(lengths)));
     findings.extend(start_up_costs(cases));
     let ran = |name: &str| {
         cases.iter().any(|case| case.backend.name == name && case.status == Status::Ok)

@@ -1,15 +1,15 @@
 //! What `bench run` prints.
 
-use super::Table;
-use crate::results::{Case, Order, ResultFile, Status};
+use super::{Table, tables};
+use crate::analysis::study::grouped;
+use crate::results::{Case, Device, Order, ResultFile, Status};
 use crate::stats::Summary;
 use crate::support::text::one_line;
 use crate::support::units::{self, figure};
 
 const NOT_MEASURED: &str = "-";
 
-pub fn machine(results: &ResultFile) -> String {
-    let device = &results.device;
+pub fn machine(device: &Device) -> String {
     let parts = [
         device.cpu.clone(),
         device.cores.map(|cores| units::count(cores, "core")),
@@ -26,19 +26,21 @@ pub fn method(results: &ResultFile) -> String {
         Order::Interleaved => ", cases taking turns",
         Order::Sequential => ", cases one after another",
     };
-    format!(
-        "{} after {}{order}",
-        units::count(protocol.runs, "run"),
-        units::count(protocol.warmup, "warm-up")
-    )
+    let runs = protocol
+        .duration_s
+        .map_or(units::count(protocol.runs, "run"), |seconds| format!("{seconds} s without pause"));
+    format!("{runs} after {}{order}", units::count(protocol.warmup, "warm-up"))
 }
 
-pub fn table(cases: &[Case]) -> Table {
+/// Of the cases that have a fixed length.
+pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
     let mut table = Table::new([
         "model",
+        ">bits",
         "backend",
         "kernels",
         ">threads",
+        "settings",
         "prompt",
         ">in:out",
         ">TTFT ms p50",
@@ -49,17 +51,33 @@ pub fn table(cases: &[Case]) -> Table {
         ">p10",
         ">peak memory",
         ">GPU memory",
+        ">J/token",
         "status",
     ]);
-    for case in cases {
+    for case in cases.into_iter().filter(|case| case.visible.is_none()) {
+        let share = case
+            .backend
+            .runtime
+            .offloaded_share
+            .filter(|share| *share < 1.0)
+            .map(|share| format!("{:.0}% offloaded", 100.0 * share));
+        let unverified = (case.verified == Some(false)).then(|| "not verified".to_owned());
         let statistic = |summary: &Option<Summary>, pick: fn(&Summary) -> f64| {
             summary.as_ref().map(pick).map_or(NOT_MEASURED.to_owned(), figure)
         };
         table.row([
             case.model.label(),
+            case.model.bits_per_weight.map(figure).unwrap_or_default(),
             case.backend.name.clone(),
             case.backend.runtime.kernels.clone().unwrap_or_default(),
             case.backend.threads.map(|threads| threads.to_string()).unwrap_or_default(),
+            case.backend
+                .settings()
+                .into_iter()
+                .chain(share)
+                .chain(unverified)
+                .collect::<Vec<_>>()
+                .join(", "),
             case.prompt.name.clone(),
             format!("{}:{}", case.prompt.tokens, case.prompt.output_tokens),
             statistic(&case.ttft_ms, |summary| summary.p50),
@@ -70,26 +88,53 @@ pub fn table(cases: &[Case]) -> Table {
             statistic(&case.decode_tps, |summary| summary.p10),
             case.peak_memory_bytes.map_or(NOT_MEASURED.to_owned(), units::bytes),
             case.gpu_memory_bytes.map(units::bytes).unwrap_or_default(),
-            match case.status {
-                Status::Ok => String::new(),
-                Status::Failed => "failed".to_owned(),
-                Status::Incomplete => {
-                    format!("stopped after {}", units::count(case.runs.len(), "run"))
-                }
-            },
+            crate::stats::median(&case.samples(|run| run.joules_per_token))
+                .map(figure)
+                .unwrap_or_default(),
+            status(case),
         ]);
     }
     table.without_empty_columns()
 }
 
+/// Nothing for a case that is fine.
+pub fn status(case: &Case) -> String {
+    match case.status {
+        Status::Ok => String::new(),
+        Status::Failed => "failed".to_owned(),
+        Status::Incomplete => format!("stopped after {}", units::count(case.runs.len(), "run")),
+    }
+}
+
+/// For each backend, the rules of the protocol that it cannot keep.
+pub fn caveats<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Vec<String> {
+    let line = |(backend, cases): (&String, Vec<&Case>)| {
+        let caveats =
+            grouped(cases.iter().flat_map(|case| &case.backend.runtime.caveats), |caveat| {
+                caveat.as_str()
+            });
+        (!caveats.is_empty()).then(|| {
+            format!(
+                "{backend}: {}.",
+                caveats.into_iter().map(|(caveat, _)| caveat).collect::<Vec<_>>().join("; ")
+            )
+        })
+    };
+    grouped(cases, |case| &case.backend.name).into_iter().filter_map(line).collect()
+}
+
 pub fn text(results: &ResultFile) -> String {
-    let mut text = format!(
-        "{}; {}\n\n{}",
-        one_line(&machine(results)),
-        method(results),
-        table(&results.results).text()
-    );
-    for (heading, lines) in super::rivals::findings(&results.results) {
+    let cases = &results.results;
+    let mut text = format!("{}; {}\n", one_line(&machine(&results.device)), method(results));
+    for table in [table(cases), tables::visible(cases), tables::sustained(cases)]
+        .iter()
+        .filter(|table| !table.is_empty())
+    {
+        text += &format!("\n{}", table.text());
+    }
+    let caveats = Some(("Where the protocol could not be kept".to_owned(), caveats(cases)))
+        .filter(|(_, lines)| !lines.is_empty());
+    for (heading, lines) in caveats.into_iter().chain(super::rivals::findings(cases)) {
         text += &format!("\n{}\n", one_line(&heading));
         text.extend(lines.iter().map(|line| format!("  {}\n", one_line(line))));
     }
@@ -98,23 +143,24 @@ pub fn text(results: &ResultFile) -> String {
 
 /// Each distinct warning once, naming its cases unless it is true of all.
 pub fn warnings(results: &ResultFile) -> Vec<String> {
-    let mut lines = results.warnings.clone();
-    let mut seen = Vec::new();
-    for warning in results.results.iter().flat_map(|case| &case.warnings) {
-        if !seen.contains(&warning) {
-            seen.push(warning);
-            let cases: Vec<String> = results
-                .results
-                .iter()
-                .filter(|case| case.warnings.contains(warning))
-                .map(Case::label)
-                .collect();
-            lines.push(match &cases[..] {
-                _ if cases.len() == results.results.len() => warning.clone(),
-                [first, _, _, ..] => format!("{first} and {} more: {warning}", cases.len() - 1),
-                _ => format!("{}: {warning}", cases.join("; ")),
-            });
+    let all = results
+        .results
+        .iter()
+        .flat_map(|case| case.warnings.iter().map(move |warning| (warning, case)));
+    let line = |(warning, cases): (&String, Vec<(&String, &Case)>)| match &cases[..] {
+        _ if cases.len() == results.results.len() => warning.clone(),
+        [(_, first), _, _, ..] => {
+            format!("{} and {} more: {warning}", first.label(), cases.len() - 1)
         }
-    }
-    lines
+        _ => format!(
+            "{}: {warning}",
+            cases.iter().map(|(_, case)| case.label()).collect::<Vec<_>>().join("; ")
+        ),
+    };
+    results
+        .warnings
+        .iter()
+        .cloned()
+        .chain(grouped(all, |(warning, _)| *warning).into_iter().map(line))
+        .collect()
 }

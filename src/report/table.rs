@@ -1,5 +1,7 @@
 //! A table whose cells stay text, whatever they hold.
 
+use super::html::escaped;
+use super::markdown::markdown_text;
 use crate::support::text::one_line;
 use comfy_table::{CellAlignment, presets};
 
@@ -32,6 +34,10 @@ impl Table {
         self
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     fn titles(&self) -> impl Iterator<Item = &str> {
         self.headings.iter().map(|heading| heading.trim_start_matches('>'))
     }
@@ -62,21 +68,26 @@ impl Table {
             + &line(rules.collect())
             + &rows.collect::<String>()
     }
-}
 
-/// Text that Markdown shows as it is, on one line.
-pub fn markdown_text(text: &str) -> String {
-    let mut safe = String::new();
-    for character in one_line(text).chars() {
-        match character {
-            '<' => safe.push_str("&lt;"),
-            '>' => safe.push_str("&gt;"),
-            '&' => safe.push_str("&amp;"),
-            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '#' => {
-                safe.extend(['\\', character])
-            }
-            _ => safe.push(character),
-        }
+    pub fn html(&self) -> String {
+        let row = |tag: &str, cells: &mut dyn Iterator<Item = &str>| {
+            let cell = |(text, heading): (&str, &String)| {
+                format!(
+                    "<{tag}{}>{}</{tag}>",
+                    if heading.starts_with('>') { " class=n" } else { "" },
+                    escaped(text)
+                )
+            };
+            format!("<tr>{}</tr>\n", cells.zip(&self.headings).map(cell).collect::<String>())
+        };
+        let rows: String = self
+            .rows
+            .iter()
+            .map(|cells| row("td", &mut cells.iter().map(String::as_str)))
+            .collect();
+        format!(
+            "<div class=scroll><table><thead>{}</thead><tbody>{rows}</tbody></table></div>\n",
+            row("th", &mut self.titles())
+        )
     }
-    safe
 }

@@ -107,17 +107,44 @@ pub struct Backend {
     pub threads: Option<usize>,
     /// Positions allocated for the cache.
     pub context: Option<usize>,
+    /// `--gpu-layers`
+    pub gpu_layers: Option<usize>,
+    /// `--kv-window`
+    pub kv_window: Option<usize>,
     #[serde(flatten)]
     pub runtime: Runtime,
 }
 
 impl Backend {
-    /// The backend with its threads and code path, such as `cpu ×4 (avx2)`.
+    /// The settings that were asked for beyond threads and kernels, a few words each.
+    pub fn settings(&self) -> Vec<String> {
+        let of_engine = |engine: &str, setting: &Option<String>| {
+            setting.clone().filter(|_| self.engine == engine)
+        };
+        let settings = [
+            self.gpu_layers.map(|layers| format!("{layers} GPU layers")),
+            self.kv_window.map(|window| format!("window {window}")),
+            of_engine("llama.cpp", &self.runtime.kv_type)
+                .filter(|kind| kind != "f16")
+                .map(|kind| format!("{kind} cache")),
+            of_engine("litert", &self.runtime.activation_type),
+        ];
+        settings.into_iter().flatten().collect()
+    }
+
+    /// The backend with its threads, code path and settings, such as `cpu ×4 (avx2)`.
     pub fn path(&self) -> String {
         let threads = self.threads.map_or(String::new(), |threads| format!(" ×{threads}"));
-        let kernels =
-            self.runtime.kernels.as_ref().map_or(String::new(), |kernels| format!(" ({kernels})"));
-        format!("{}{threads}{kernels}", self.name)
+        let details = self
+            .runtime
+            .kernels
+            .iter()
+            .cloned()
+            .chain(self.settings())
+            .collect::<Vec<_>>()
+            .join(", ");
+        let details = if details.is_empty() { details } else { format!(" ({details})") };
+        format!("{}{threads}{details}", self.name)
     }
 }
 
@@ -135,6 +162,8 @@ pub struct Runtime {
     pub offloaded_share: Option<f64>,
     /// The GPU's own memory, or what the system lets it use.
     pub device_memory_bytes: Option<u64>,
+    /// The most that the GPU's memory can deliver, from its clock and bus width.
+    pub device_memory_gbps: Option<f64>,
     /// Kernels that the built-in engine starts on a GPU for one decode step.
     pub launches_per_token: Option<usize>,
     /// The vector instructions that another engine's build uses.
@@ -150,6 +179,9 @@ pub struct Prompt {
     pub name: String,
     pub tokens: usize,
     pub output_tokens: usize,
+    /// Where the engine tokenizes for itself, the length that was aimed for. `tokens` is then its own count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested_tokens: Option<usize>,
     /// Whether the chat template was applied.
     pub templated: Option<bool>,
     #[serde(default)]
@@ -168,6 +200,9 @@ pub struct Run {
     /// When each token reached the host, from just before the prompt went in.
     #[serde(default)]
     pub token_ms: Vec<f64>,
+    /// In place of `token_ms`, where tokens came in chunks: when each chunk did.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub chunk_ms: Vec<f64>,
     /// When the run began, from the start of measuring.
     pub started_s: Option<f64>,
     /// Taken just after the run.
@@ -195,6 +230,15 @@ impl Run {
             ..Self::default()
         }
     }
+
+    /// The first chunk's tokens came before the clock for decoding starts, so it is taken to hold its even share.
+    pub fn from_chunks(prompt_tokens: usize, chunk_ms: Vec<f64>, tokens: usize) -> Self {
+        let tokens_per_chunk = tokens as f64 / chunk_ms.len() as f64;
+        let run = Self::from_times(prompt_tokens, chunk_ms);
+        let decode_tps =
+            run.decode_tps.map(|chunks_per_second| chunks_per_second * tokens_per_chunk);
+        Self { decode_tps, chunk_ms: run.token_ms, token_ms: Vec::new(), ..run }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -220,6 +264,13 @@ impl Case {
         self.ttft_ms = summary(|run| run.ttft_ms);
         self.prefill_tps = summary(|run| run.prefill_tps);
         self.decode_tps = summary(|run| run.decode_tps);
+        if let Some(visible) = &mut self.visible {
+            *visible = Visible {
+                first_text_ms: summary(|run| run.reply.as_ref()?.first_text_ms),
+                visible_tps: summary(|run| run.reply.as_ref()?.visible_tps),
+                completion_ms: summary(|run| Some(run.reply.as_ref()?.completion_ms)),
+            };
+        }
         self.token_gap_ms = Tails::of_ms(
             runs.iter().flat_map(|run| run.token_ms.windows(2)).map(|pair| pair[1] - pair[0]),
         );
@@ -234,7 +285,14 @@ impl Case {
     /// Names the case in a sentence.
     pub fn label(&self) -> String {
         let threads = self.backend.threads.map_or(String::new(), |threads| format!(" ×{threads}"));
-        format!("{} on {}{threads}, {}", self.model.label(), self.backend.name, self.prompt.name)
+        let settings: String =
+            self.backend.settings().iter().map(|setting| format!(", {setting}")).collect();
+        format!(
+            "{} on {}{threads}{settings}, {}",
+            self.model.label(),
+            self.backend.name,
+            self.prompt.name
+        )
     }
 }
 
@@ -269,5 +327,15 @@ mod tests {
     fn what_cannot_be_computed_is_null() {
         assert_eq!(evenly(100.0, 10.0, 1).decode_tps, None);
         assert_eq!(evenly(100.0, 10.0, 0).ttft_ms, None);
+    }
+
+    #[test]
+    fn chunks_of_four_do_not_inflate_the_rate() {
+        let run =
+            Run::from_chunks(50, (0..8).map(|chunk| 100.0 + 40.0 * f64::from(chunk)).collect(), 32);
+        assert_eq!(
+            (run.ttft_ms, run.decode_tps, run.token_ms.len()),
+            (Some(100.0), Some(100.0), 0)
+        );
     }
 }

@@ -27,6 +27,23 @@ pub struct Conditions {
     pub gpu: Option<GpuConditions>,
 }
 
+impl Conditions {
+    pub const THERMAL_STATES: [&str; 4] = ["nominal", "fair", "serious", "critical"];
+
+    /// The hotter of the processor and the GPU.
+    pub fn hottest_c(&self) -> Option<f64> {
+        self.temperature_c
+            .into_iter()
+            .chain(self.gpu.as_ref().and_then(|gpu| gpu.temperature_c))
+            .reduce(f64::max)
+    }
+
+    /// From 0 for `nominal` to 3.
+    pub fn thermal_level(&self) -> Option<usize> {
+        Self::THERMAL_STATES.iter().position(|state| Some(*state) == self.thermal_state.as_deref())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct GpuConditions {

@@ -7,7 +7,7 @@ mod studies;
 
 pub use case::*;
 pub use conditions::*;
-pub use store::{Destination, MAX_FILE_BYTES, read, to_json};
+pub use store::{DEFAULT_FOLDER, Destination, MAX_FILE_BYTES, read, to_json};
 pub use studies::*;
 
 use schemars::JsonSchema;
@@ -75,7 +75,22 @@ pub enum Order {
     Sequential,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+/// Where pauses go.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Between {
+    /// Before every run
+    #[default]
+    Run,
+    /// After each case has had its turn
+    Round,
+    /// Whenever the model changes
+    Model,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Protocol {
     /// Discarded runs of each case.
     pub warmup: usize,
@@ -84,9 +99,16 @@ pub struct Protocol {
     /// The order that was used, which is sequential where cases did not fit in memory together.
     #[serde(default)]
     pub order: Order,
-    /// The pause between runs.
+    /// The fixed pause.
     #[serde(default)]
     pub cooldown_ms: f64,
+    /// Whether it waited for the device to cool instead.
+    #[serde(default)]
+    pub cooldown_auto: bool,
+    #[serde(default)]
+    pub cooldown_between: Between,
+    /// How long each case ran without pause. `runs` is then the fewest.
+    pub duration_s: Option<f64>,
 }
 
 /// The JSON Schema of what is written.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 /// A thousand cases of the long prompt take about 60 MB.
 pub const MAX_FILE_BYTES: u64 = 256_000_000;
-const DEFAULT_FOLDER: &str = "results";
+pub const DEFAULT_FOLDER: &str = "results";
 
 /// Indented JSON, with each list of numbers on one line.
 pub fn to_json(document: &impl Serialize) -> Result<String> {
@@ -78,6 +78,11 @@ impl Destination {
             return Ok(Self::Nowhere);
         }
         files::check_output(out, inputs).map(Self::File)
+    }
+
+    /// For the commands that save only on request.
+    pub fn if_given(out: Option<&Path>, inputs: &[&Path]) -> Result<Self> {
+        out.map_or(Ok(Self::Nowhere), |out| Self::check(Some(out), inputs))
     }
 
     pub fn path(&self) -> Option<&Path> {

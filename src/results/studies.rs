@@ -27,7 +27,7 @@ pub struct Roofline {
     pub bytes_per_token: u64,
     /// At the median decode rate.
     pub gbps: f64,
-    /// The best that the memory probe reached during the case. Null on a GPU.
+    /// The best that the memory probe reached during the case; on a GPU, what its memory is rated for, if known.
     pub limit_gbps: Option<f64>,
     pub share: Option<f64>,
 }

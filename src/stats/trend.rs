@@ -20,6 +20,40 @@ pub fn drift(values: &[f64]) -> Option<f64> {
     (rises.abs() > 2.58 * spread && change.abs() > 0.05).then_some(change)
 }
 
+/// The places of values that lie far above the rest: by a fifth, and by five times the typical deviation.
+pub fn high_outliers(values: &[f64]) -> Vec<usize> {
+    let Some(middle) = median(values).filter(|_| values.len() >= 5) else { return Vec::new() };
+    let deviations: Vec<f64> = values.iter().map(|value| (value - middle).abs()).collect();
+    // The factor makes the median deviation of normal noise equal its standard deviation.
+    let margin = (5.0 * 1.4826 * median(&deviations).unwrap_or_default()).max(0.2 * middle);
+    (0..values.len()).filter(|place| values[*place] > middle + margin).collect()
+}
+
+/// How a rate holds up over a long series.
+#[derive(Debug, PartialEq)]
+pub struct Endurance {
+    pub peak: f64,
+    /// The median of the last quarter.
+    pub settled: f64,
+    /// From this place on, the rate stays over a tenth below its peak.
+    pub fell_at: Option<usize>,
+}
+
+pub fn endurance(rates: &[f64]) -> Option<Endurance> {
+    // Medians of neighbours, so that one lucky or disturbed run is neither the peak nor the fall.
+    let width = ((rates.len() / 20).clamp(3, 31) | 1).min(rates.len()).max(1);
+    let smooth: Vec<f64> = rates.windows(width).filter_map(median).collect();
+    let peak = smooth.iter().copied().reduce(f64::max)?;
+    let settled = median(&rates[rates.len() * 3 / 4..])?;
+    let last_fast = smooth.iter().rposition(|rate| *rate >= 0.9 * peak)?;
+    let has_fallen = settled < 0.9 * peak && last_fast + 1 < smooth.len();
+    Some(Endurance {
+        peak: peak.max(settled),
+        settled,
+        fell_at: has_fallen.then_some(last_fast + 1 + width / 2),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -31,5 +65,21 @@ mod tests {
         assert_eq!(drift(&[100., 73., 97., 76., 94., 79., 91., 82., 88., 85.]), None);
         assert_eq!(drift(&[100., 90., 80.]), None);
         assert_eq!(drift(&[]), None);
+    }
+
+    #[test]
+    fn a_lasting_fall_is_found_and_a_passing_one_is_not() {
+        let series = |slow: std::ops::Range<usize>| {
+            (0..100).map(|run| if slow.contains(&run) { 70.0 } else { 100.0 }).collect::<Vec<_>>()
+        };
+        assert_eq!(
+            endurance(&series(40..100)),
+            Some(Endurance { peak: 100.0, settled: 70.0, fell_at: Some(40) })
+        );
+        assert_eq!(
+            endurance(&series(40..50)),
+            Some(Endurance { peak: 100.0, settled: 100.0, fell_at: None })
+        );
+        assert_eq!((endurance(&[]), endurance(&[5.0]).unwrap().peak), (None, 5.0));
     }
 }

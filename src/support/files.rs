@@ -77,6 +77,35 @@ pub fn fill_and_sync(
     Ok(file.sync_all()?)
 }
 
+/// An executable by its path, or by its name on PATH.
+pub fn find_program(name: &Path) -> Option<PathBuf> {
+    let is_executable = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|status| status.is_file() && status.permissions().mode() & 0o111 != 0)
+    };
+    let folders =
+        std::env::var_os("PATH").filter(|_| name.components().count() == 1).unwrap_or_default();
+    let on_path = std::env::split_paths(&folders)
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .map(|folder| folder.join(name));
+    std::path::absolute(on_path.chain([name.to_owned()]).find(is_executable)?).ok()
+}
+
+/// Every file in a folder and the folders below it, in order of path. Links to folders are not followed.
+pub fn under(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let below = |entry: fs::DirEntry| {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            under(&entry.path())
+        } else {
+            vec![entry.path()]
+        }
+    };
+    let mut paths: Vec<_> = entries.flat_map(below).filter(|path| path.is_file()).collect();
+    paths.sort();
+    paths
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,6 +16,11 @@ pub fn sha256_file(path: &Path) -> Result<String> {
     digest_file(Sha256::new(), path)
 }
 
+/// One file's own hash; for several, the hash of theirs, joined in order.
+pub fn sha256_of_all(hashes: Vec<String>) -> String {
+    if let [only] = &hashes[..] { only.clone() } else { sha256(hashes.concat().as_bytes()) }
+}
+
 /// Feeds a file to `digest`, after whatever it has been fed already.
 pub fn digest_file(mut digest: impl Digest, path: &Path) -> Result<String> {
     let failure = || format!("cannot read {}", path.display());

@@ -2,10 +2,12 @@
 
 #[cfg(feature = "download")]
 mod mirror;
+mod search;
 #[cfg(feature = "download")]
 mod transfer;
 
-use super::cache::variable;
+use crate::gguf::shards;
+use crate::support::cache::variable;
 use crate::support::{files, hash, terminal};
 use anyhow::{Context, Result, bail, ensure};
 use sha1::{Digest, Sha1};
@@ -50,6 +52,37 @@ fn is_offline() -> bool {
         .is_some_and(|value| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str()))
 }
 
+/// The names of a repository's files, from the hub.
+pub fn list(repo: &str) -> Result<Vec<String>> {
+    HubFile::new(repo, "any", None)?;
+    ensure!(
+        !is_offline(),
+        "{repo} is not cached, and HF_HUB_OFFLINE is set; unset it, or run `bench pull` while online"
+    );
+    #[cfg(feature = "download")]
+    return transfer::list(repo);
+    #[cfg(not(feature = "download"))]
+    bail!(
+        "this build cannot download from {repo}; give a file's path, or build with the feature `download`"
+    )
+}
+
+/// The names of those that are here, in any revision.
+fn cached_files(repo_folder: &Path) -> Vec<String> {
+    let revisions = fs::read_dir(repo_folder.join("snapshots")).into_iter().flatten().flatten();
+    let names = |revision: fs::DirEntry| {
+        let root = revision.path();
+        files::under(&root)
+            .into_iter()
+            .filter_map(move |path| Some(path.strip_prefix(&root).ok()?.to_str()?.to_owned()))
+    };
+    revisions.flat_map(names).collect()
+}
+
+fn only_gguf(names: Vec<String>) -> Vec<String> {
+    names.into_iter().filter(|name| name.to_lowercase().ends_with(".gguf")).collect()
+}
+
 impl HubFile {
     pub fn new(repo: &str, file: &str, bytes: Option<u64>) -> Result<Self> {
         // These become both a URL and a path in the cache.
@@ -64,12 +97,24 @@ impl HubFile {
         Ok(Self { repo: repo.to_owned(), file: file.to_owned(), bytes })
     }
 
-    /// Reads `owner/repo/file`.
+    /// Reads `owner/repo/file`, or `owner/repo:TYPE`, which may ask the hub.
     pub fn parse(address: &str) -> Result<Self> {
+        if let Some((repo, tag)) = address.split_once(':') {
+            return search::by_tag(repo, tag);
+        }
         match address.splitn(3, '/').collect::<Vec<_>>()[..] {
             [owner, repo, file] => Self::new(&format!("{owner}/{repo}"), file, None),
-            _ => bail!("hf:{address} names no file; write hf:owner/repo/file.gguf"),
+            _ => bail!(
+                "hf:{address} names no file; write hf:owner/repo/file.gguf or hf:owner/repo:Q4_K_M"
+            ),
         }
+    }
+
+    /// Itself, or all shards of the split model that it is one of.
+    pub fn shards(&self) -> Vec<Self> {
+        let shard = |file| Self { file, bytes: None, repo: self.repo.clone() };
+        shards::siblings(&self.file)
+            .map_or(vec![self.clone()], |names| names.into_iter().map(shard).collect())
     }
 
     pub fn origin(&self, revision: Option<&str>) -> String {

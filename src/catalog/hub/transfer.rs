@@ -1,7 +1,7 @@
 //! Downloads through hf-hub, adding a time limit, retries and messages that say what to do.
 
 use super::{HubFile, WITHOUT_DOWNLOAD, cache_folder, home, mirror};
-use crate::catalog::cache::{self, variable};
+use crate::support::cache::{self, variable};
 use crate::support::{terminal, text, units};
 use anyhow::{Context, Result, anyhow, bail};
 use hf_hub::Cache;
@@ -51,12 +51,12 @@ fn token() -> Result<Option<String>> {
     Ok(token.filter(|token| !token.is_empty()))
 }
 
-fn client(file: &HubFile) -> Result<ApiRepo> {
+fn client(repo: &str) -> Result<ApiRepo> {
     let mut builder = ApiBuilder::from_cache(Cache::new(cache_folder()?)).with_token(token()?);
     if let Some(endpoint) = variable("HF_ENDPOINT") {
         builder = builder.with_endpoint(endpoint.trim_end_matches('/').to_owned());
     }
-    Ok(builder.build()?.model(file.repo.clone()))
+    Ok(builder.build()?.model(repo.to_owned()))
 }
 
 /// Gives the hub's size for the file, or `None` if another process fetched it meanwhile.
@@ -92,7 +92,7 @@ fn attempt(file: &HubFile, hub_bytes: &mut Option<u64>) -> Result<Result<(), Api
         .unwrap_or(DEFAULT_SILENCE);
     let (sender, events) = mpsc::channel();
     let (client, token, cache, wanted) =
-        (client(file)?, token()?, Cache::new(cache_folder()?), file.clone());
+        (client(&file.repo)?, token()?, Cache::new(cache_folder()?), file.clone());
     std::thread::spawn(move || {
         let reporter = || Reporter(sender.clone());
         let outcome = match client.download_with_progress(&wanted.file, reporter()) {
@@ -152,7 +152,7 @@ fn explain(file: &HubFile, error: &ApiError) -> anyhow::Error {
         Some(status @ (401 | 403)) => format!(
             "the hub refused (HTTP {status}). {repo} may be gated, private, misspelt or blocked on this network: accept its licence on the hub, and set HF_TOKEN"
         ),
-        Some(404) => match gguf_files(file) {
+        Some(404) => match list(repo).ok().map(super::only_gguf) {
             Some(names) if names.is_empty() => format!(
                 "it is not found (HTTP 404), and {repo} has no GGUF files; choose a repository that has"
             ),
@@ -171,10 +171,17 @@ fn explain(file: &HubFile, error: &ApiError) -> anyhow::Error {
     anyhow!("cannot download {file}: {cause}; {WITHOUT_DOWNLOAD}")
 }
 
-fn gguf_files(file: &HubFile) -> Option<Vec<String>> {
-    let answer = client(file).ok()?.info_request().timeout(DEFAULT_SILENCE).call().ok()?;
-    let listing: serde_json::Value = answer.into_json().ok()?;
-    let names =
-        listing["siblings"].as_array()?.iter().filter_map(|sibling| sibling["rfilename"].as_str());
-    Some(names.filter(|name| name.to_lowercase().ends_with(".gguf")).map(str::to_owned).collect())
+/// The names of a repository's files.
+pub fn list(repo: &str) -> Result<Vec<String>> {
+    let answer = client(repo)?.info_request().timeout(DEFAULT_SILENCE).call().map_err(|error| match error {
+        ureq::Error::Status(status, _) => anyhow!(
+            "the hub will not list {repo} (HTTP {status}). It may be gated, private, misspelt or blocked on this network: check the name, accept its licence on the hub, and set HF_TOKEN"
+        ),
+        error => anyhow!("cannot list {repo}: {}; check the network and HF_ENDPOINT", text::excerpt(&error.to_string())),
+    })?;
+    let listing: serde_json::Value = answer.into_json().unwrap_or_default();
+    let files = listing["siblings"]
+        .as_array()
+        .with_context(|| format!("the hub's list of {repo} made no sense; check HF_ENDPOINT"))?;
+    Ok(files.iter().filter_map(|file| file["rfilename"].as_str()).map(str::to_owned).collect())
 }

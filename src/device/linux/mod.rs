@@ -1,8 +1,13 @@
 //! Linux and Android. Whatever reads `/sys` takes the root as an argument, so tests can record one.
 
 mod limits;
+mod nvidia;
+mod sensors;
+
+pub use nvidia::Gpu;
 
 use super::Memory;
+use crate::results::{Conditions, Power};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -33,6 +38,20 @@ pub fn usable_cores() -> usize {
 
 pub fn memory_allowance_bytes() -> Option<u64> {
     limits::memory_allowance_bytes(Path::new("/"))
+}
+
+pub fn conditions() -> Conditions {
+    sensors::conditions(Path::new("/"))
+}
+
+pub fn power() -> Power {
+    let mut power = sensors::power(Path::new("/"));
+    // Android's battery saver shows only in its settings.
+    if Path::new("/system/bin/settings").exists() {
+        let saver = super::output_of("/system/bin/settings", &["get", "global", "low_power"]);
+        power.low_power_mode = power.low_power_mode.max(saver.map(|value| value.trim() == "1"));
+    }
+    power
 }
 
 pub fn reset_peak_memory(pid: u32) {

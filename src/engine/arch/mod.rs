@@ -1,11 +1,13 @@
 //! The architectures. Each turns a file's metadata into a [`Blueprint`], for every device.
 
 mod gemma3;
+mod gemma4;
 mod lfm2;
 mod llama;
 mod parts;
 mod qwen2;
 mod qwen3;
+mod qwen35;
 
 use super::blueprint::{Blueprint, Weight};
 use crate::gguf::{Gguf, Metadata, TensorType};
@@ -15,12 +17,14 @@ use parts::Parts;
 
 type Describe = fn(&Parts) -> Result<Blueprint>;
 
-const ARCHITECTURES: [(&str, Describe); 5] = [
+const ARCHITECTURES: [(&str, Describe); 7] = [
     ("gemma3", gemma3::describe),
+    ("gemma4", gemma4::describe),
     ("lfm2", lfm2::describe),
     ("llama", llama::describe),
     ("qwen2", qwen2::describe),
     ("qwen3", qwen3::describe),
+    ("qwen35", qwen35::describe),
 ];
 
 pub fn names() -> Vec<&'static str> {
@@ -35,7 +39,7 @@ pub fn describe(
 ) -> Result<(Blueprint, Vec<Weight>)> {
     let name = metadata.architecture()?;
     let (_, describe) = ARCHITECTURES.iter().find(|(known, _)| *known == name).with_context(|| {
-        format!("the built-in engine does not know the architecture \"{}\"; use a model of one of these: {}", excerpt(name), names().join(", "))
+        format!("the built-in engine does not know the architecture \"{}\"; try --backend llama.cpp, or use a model of one of these: {}", excerpt(name), names().join(", "))
     })?;
     let parts = Parts::new(metadata, vocabulary, has_tensor)?;
     Ok((describe(&parts)?, parts.into_weights()))
@@ -59,15 +63,15 @@ pub fn check(file: &Gguf) -> Result<Blueprint> {
         );
         ensure!(
             tensor.kind.candle.is_some(),
-            "tensor {name} has the unsupported type {}; use a file with only these types: {}",
+            "tensor {name} has the unsupported type {}; try --backend llama.cpp, or use a file with only these types: {}",
             tensor.kind,
             TensorType::loadable().map(|kind| kind.name).collect::<Vec<_>>().join(", ")
         );
     }
     // Skipping a tensor would time less work than the model does.
-    if let Some(unused) =
-        file.tensors.keys().find(|name| weights.iter().all(|weight| weight.name != **name))
-    {
+    if let Some(unused) = file.tensors.keys().find(|name| {
+        !blueprint.is_spare(name) && weights.iter().all(|weight| weight.name != **name)
+    }) {
         anyhow::bail!(
             "the built-in engine has no use for tensor {}, so it does not support this variant of the architecture; use a dense text model",
             excerpt(unused)

@@ -16,10 +16,22 @@ pub struct Parts<'a> {
     architecture: &'a str,
     has_tensor: &'a dyn Fn(&str) -> bool,
     weights: RefCell<Vec<Weight>>,
-    vocabulary: usize,
-    epsilon: f32,
+    pub vocabulary: usize,
+    pub epsilon: f32,
     pub width: usize,
     pub layers: usize,
+    /// Those after the last, which only speculation uses.
+    drafting_layers: usize,
+}
+
+/// How an architecture's attention differs from Llama's.
+#[derive(Clone, Copy, Default)]
+pub struct Form {
+    pub norms_heads: bool,
+    pub norms_values: bool,
+    pub is_gated: bool,
+    /// The earlier layer whose keys and values it reads.
+    pub borrowed_cache: Option<usize>,
 }
 
 fn bounded(value: &Value) -> Option<usize> {
@@ -37,6 +49,13 @@ impl<'a> Parts<'a> {
         let up_to = |most: usize| {
             move |value: &Value| value.as_count().filter(|count| (1..=most).contains(count))
         };
+        let all_layers = metadata.required(&key("block_count"), up_to(MAX_LAYERS))?;
+        let drafting_layers = metadata
+            .optional(&key("nextn_predict_layers"), |value| {
+                value.as_count().filter(|count| *count < all_layers)
+            })?
+            .unwrap_or(0);
+        let layers = all_layers - drafting_layers;
         Ok(Self {
             metadata,
             architecture,
@@ -46,7 +65,8 @@ impl<'a> Parts<'a> {
             epsilon: metadata
                 .required(&key("attention.layer_norm_rms_epsilon"), Value::as_float)?,
             width: metadata.required(&key("embedding_length"), up_to(MAX_COUNT))?,
-            layers: metadata.required(&key("block_count"), up_to(MAX_LAYERS))?,
+            layers,
+            drafting_layers,
         })
     }
 
@@ -65,6 +85,11 @@ impl<'a> Parts<'a> {
 
     pub fn float(&self, name: &str) -> Result<Option<f32>> {
         Ok(self.metadata.optional(&self.key(name), Value::as_float)?.filter(|value| *value > 0.0))
+    }
+
+    /// A count that must be there, and above zero.
+    pub fn size(&self, name: &str) -> Result<usize> {
+        self.metadata.required(&self.key(name), |value| bounded(value).filter(|size| *size > 0))
     }
 
     /// A count given either once or for each layer.
@@ -98,11 +123,11 @@ impl<'a> Parts<'a> {
         weight
     }
 
-    fn optional_weight(&self, name: &str, dims: &[usize]) -> Option<Weight> {
+    pub fn optional_weight(&self, name: &str, dims: &[usize]) -> Option<Weight> {
         (self.has_tensor)(name).then(|| self.weight(name, dims))
     }
 
-    fn norm_named(&self, name: &str, size: usize) -> Norm {
+    pub fn norm_named(&self, name: &str, size: usize) -> Norm {
         Norm { weight: self.weight(&format!("{name}.weight"), &[size]), epsilon: self.epsilon }
     }
 
@@ -117,12 +142,12 @@ impl<'a> Parts<'a> {
         }
     }
 
-    fn heads(&self, layer: usize) -> Result<Heads> {
+    pub fn heads(&self, layer: usize, size_key: &str) -> Result<Heads> {
         let query = self.layer_count("attention.head_count", layer)?;
         let grouped = self.metadata.0.contains_key(&self.key("attention.head_count_kv"));
         let key_value =
             if grouped { self.layer_count("attention.head_count_kv", layer)? } else { query };
-        let size = self.count("attention.key_length")?.unwrap_or(self.width / query.max(1));
+        let size = self.count(size_key)?.unwrap_or(self.width / query.max(1));
         ensure!(
             query > 0
                 && query.is_multiple_of(key_value)
@@ -134,11 +159,12 @@ impl<'a> Parts<'a> {
         Ok(Heads { query, key_value, size })
     }
 
-    fn rope(&self, pairing: Pairing, size: usize) -> Result<Rope> {
-        let rotated = self.count("rope.dimension_count")?.unwrap_or(size);
+    pub fn rope(&self, pairing: Pairing, heads: Heads) -> Result<Rope> {
+        let size = self.count("rope.dimension_count")?.unwrap_or(heads.size);
         ensure!(
-            rotated == size,
-            "rope over {rotated} of a head's {size} values is not supported; use another model"
+            size <= heads.size && size.is_multiple_of(2),
+            "rope over {size} of a head's {} values is impossible; convert the model again",
+            heads.size
         );
         let stretch = match self
             .metadata
@@ -164,45 +190,69 @@ impl<'a> Parts<'a> {
 
     /// Grouped-query attention over all earlier positions.
     pub fn attention(&self, layer: usize, pairing: Pairing) -> Result<Attention> {
-        let heads = self.heads(layer)?;
-        Ok(Attention {
-            query: self.linear(layer, "attn_q", self.width, heads.query * heads.size),
-            key: self.linear(layer, "attn_k", self.width, heads.key_value * heads.size),
-            value: self.linear(layer, "attn_v", self.width, heads.key_value * heads.size),
-            output: self.linear(layer, "attn_output", heads.query * heads.size, self.width),
-            head_norms: None,
-            heads,
-            rope: self.rope(pairing, heads.size)?,
-            scale: (heads.size as f32).powf(-0.5),
-            window: None,
-        })
+        let heads = self.heads(layer, "attention.key_length")?;
+        Ok(self.attention_of(layer, heads, self.rope(pairing, heads)?, Form::default()))
     }
 
     /// Attention whose query and key heads are each normalized.
     pub fn normed_attention(&self, layer: usize) -> Result<Attention> {
-        let attention = self.attention(layer, Pairing::Halves)?;
-        let norm = |name| self.norm_named(&format!("blk.{layer}.{name}"), attention.heads.size);
-        Ok(Attention { head_norms: Some(["attn_q_norm", "attn_k_norm"].map(norm)), ..attention })
+        let heads = self.heads(layer, "attention.key_length")?;
+        let form = Form { norms_heads: true, ..Form::default() };
+        Ok(self.attention_of(layer, heads, self.rope(Pairing::Halves, heads)?, form))
+    }
+
+    pub fn attention_of(&self, layer: usize, heads: Heads, rope: Rope, form: Form) -> Attention {
+        let norm = |name| {
+            form.norms_heads.then(|| self.norm_named(&format!("blk.{layer}.{name}"), heads.size))
+        };
+        let (queries, keys) = (heads.query * heads.size, heads.key_value * heads.size);
+        Attention {
+            query: self.linear(
+                layer,
+                "attn_q",
+                self.width,
+                queries * (1 + usize::from(form.is_gated)),
+            ),
+            query_norm: norm("attn_q_norm"),
+            is_gated: form.is_gated,
+            keys_values: form.borrowed_cache.is_none().then(|| KeysValues {
+                key: self.linear(layer, "attn_k", self.width, keys),
+                value: self.linear(layer, "attn_v", self.width, keys),
+                key_norm: norm("attn_k_norm"),
+                value_epsilon: form.norms_values.then_some(self.epsilon),
+            }),
+            cache: form.borrowed_cache.unwrap_or(layer),
+            output: self.linear(layer, "attn_output", queries, self.width),
+            heads,
+            rope,
+            scale: (heads.size as f32).powf(-0.5),
+            window: None,
+        }
     }
 
     /// The first block of a layer, in which tokens see each other.
     pub fn mixer(&self, layer: usize, operation: Operation) -> Block {
-        Block { before: self.norm(layer, "attn_norm"), operation, after: None }
+        Block { before: Some(self.norm(layer, "attn_norm")), operation, after: None, scale: None }
     }
 
     pub fn feed_forward(&self, layer: usize, activation: Activation) -> Result<Block> {
+        self.feed_forward_after("ffn_norm", layer, activation)
+    }
+
+    pub fn feed_forward_after(
+        &self,
+        norm: &str,
+        layer: usize,
+        activation: Activation,
+    ) -> Result<Block> {
         let hidden = self.layer_count("feed_forward_length", layer)?;
-        let operation = FeedForward {
+        let operation = Operation::FeedForward(Box::new(FeedForward {
             gate: self.linear(layer, "ffn_gate", self.width, hidden),
             up: self.linear(layer, "ffn_up", self.width, hidden),
             down: self.linear(layer, "ffn_down", hidden, self.width),
             activation,
-        };
-        Ok(Block {
-            before: self.norm(layer, "ffn_norm"),
-            operation: Operation::FeedForward(operation.into()),
-            after: None,
-        })
+        }));
+        Ok(Block { before: Some(self.norm(layer, norm)), operation, after: None, scale: None })
     }
 
     /// Embedding, the blocks of each layer, a final norm, and the output layer.
@@ -222,6 +272,10 @@ impl<'a> Parts<'a> {
             embedding,
             embedding_scale: 1.0,
             logit_cap: None,
+            layer_inputs: None,
+            spare_tensors: (self.layers..self.layers + self.drafting_layers)
+                .map(|layer| format!("blk.{layer}."))
+                .collect(),
         })
     }
 }

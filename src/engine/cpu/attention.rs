@@ -4,11 +4,12 @@ use super::loader::{Loader, Norm};
 use super::projection::Projection;
 use super::workspace::{Grid, Workspace, fill_inputs};
 use super::{Operation, Pass};
-use crate::engine::blueprint::{self, Heads, Pairing, first_visible};
+use crate::engine::CacheLayout;
+use crate::engine::blueprint::{self, Heads, Pairing};
 use crate::engine::kernels::attention::{self, HeadCache, Query, SPAN, partial_length};
 use crate::engine::kernels::{elementwise, parallel};
 use crate::engine::profile::Step;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,86 +17,98 @@ use std::sync::Arc;
 const BATCH: usize = 48;
 
 pub struct Attention {
-    query_key_value: Projection,
+    /// Queries, and keys and values unless the cache is another layer's.
+    inputs: Projection,
     output: Projection,
-    head_norms: [Option<Norm>; 2],
+    /// For query, key and value heads.
+    head_norms: [Option<Norm>; 3],
     heads: Heads,
+    query_stride: usize,
     scale: f32,
     window: Option<usize>,
     pairing: Pairing,
-    /// Each `[context, size / 2]`.
+    pairs: usize,
+    /// Each `[context, pairs]`.
     cos_sin: Arc<[Vec<f32>; 2]>,
-    caches: Vec<HeadCache>,
+    layout: CacheLayout,
+    cache: usize,
+    fills_cache: bool,
 }
 
 impl Attention {
     pub fn load(plan: &blueprint::Attention, loader: &mut Loader) -> Result<Self> {
-        let (heads, context) = (plan.heads, loader.context);
-        let partial_rows = loader.needs.tokens.max(context.div_ceil(SPAN));
+        let (heads, layout) = (plan.heads, loader.layout);
+        let ranges = if layout.kept < layout.context { 3 } else { 1 };
+        let partial_rows = (ranges * loader.needs.tokens).max(layout.slots.div_ceil(SPAN) + ranges);
         loader.needs.partial_values = loader
             .needs
             .partial_values
             .max(partial_rows * heads.query * partial_length(heads.size));
+        let mut head_norms = [loader.optional_norm(&plan.query_norm)?, None, None];
+        if let Some(own) = &plan.keys_values {
+            head_norms[1] = loader.optional_norm(&own.key_norm)?;
+            head_norms[2] =
+                own.value_epsilon.map(|epsilon| Norm::uniform(heads.size, 1.0, epsilon));
+            let caches =
+                (0..heads.key_value).map(|_| HeadCache::new(loader.isa, heads.size, layout.slots));
+            loader.caches.insert(plan.cache, caches.collect::<Result<_>>()?);
+        }
         Ok(Self {
-            query_key_value: loader.projection(&[
-                (&plan.query, Step::Query),
-                (&plan.key, Step::Key),
-                (&plan.value, Step::Value),
-            ])?,
+            inputs: loader.projection(&plan.inputs())?,
             output: loader.projection(&[(&plan.output, Step::AttentionOutput)])?,
-            head_norms: match &plan.head_norms {
-                Some([query, key]) => [Some(loader.norm(query)?), Some(loader.norm(key)?)],
-                None => [None, None],
-            },
+            head_norms,
             heads,
+            query_stride: plan.query_stride(),
             scale: plan.scale,
             window: plan.window,
             pairing: plan.rope.pairing,
-            cos_sin: loader
-                .ropes
-                .get(loader.file, &plan.rope, context, |cos, sin| Ok(Arc::new([cos, sin])))?,
-            caches: (0..heads.key_value)
-                .map(|_| HeadCache::new(loader.isa, heads.size, context))
-                .collect::<Result<_>>()?,
+            pairs: plan.rope.size / 2,
+            cos_sin: loader.ropes.get(loader.file, &plan.rope, layout.context, |cos, sin| {
+                Ok(Arc::new([cos, sin]))
+            })?,
+            layout,
+            cache: plan.cache,
+            fills_cache: plan.keys_values.is_some(),
         })
     }
 
     fn rotate(&self, products: &mut Grid, pass: &Pass) {
-        let (isa, position, pairs) = (pass.isa, pass.position, self.heads.size / 2);
+        let (isa, position, pairs, size) = (pass.isa, pass.position, self.pairs, self.heads.size);
+        let kinds = [(self.query_stride, true), (size, true), (size, false)];
         products.for_each_row(pass.tokens, |token, row| {
             let [cos, sin] =
                 self.cos_sin.each_ref().map(|table| &table[(position + token) * pairs..][..pairs]);
-            for (index, norm) in self.head_norms.iter().enumerate() {
-                for head in row[self.query_key_value.span(index)].chunks_exact_mut(self.heads.size)
-                {
-                    norm.iter().for_each(|norm| norm.apply(isa, head));
-                    elementwise::rotate(isa, self.pairing, head, cos, sin);
+            for (index, (stride, rotates)) in
+                kinds.into_iter().enumerate().take(if self.fills_cache { 3 } else { 1 })
+            {
+                for head in row[self.inputs.span(index)].chunks_exact_mut(stride) {
+                    self.head_norms[index].iter().for_each(|norm| norm.apply(isa, head));
+                    if rotates {
+                        elementwise::rotate(isa, self.pairing, head, cos, sin);
+                    }
                 }
             }
         });
     }
 
-    fn store(&mut self, products: &Grid, pass: &Pass) {
-        let (position, tokens, size) = (pass.position, pass.tokens, self.heads.size);
-        let starts = [1, 2].map(|index| self.query_key_value.span(index).start);
+    fn store(&self, products: &Grid, caches: &mut [HeadCache], pass: &Pass) {
+        let (slot, tokens, size) = (self.layout.slot(pass.position), pass.tokens, self.heads.size);
+        let starts = [1, 2].map(|index| self.inputs.span(index).start);
         // Each key touches a cache line for every value, so even one token is worth sharing out.
-        parallel::for_each(&mut self.caches, |head, cache| {
+        parallel::for_each(caches, |head, cache| {
             for token in 0..tokens {
                 let [key, value] =
                     starts.map(|start| &products.row(token)[start + head * size..][..size]);
-                cache.store(position + token, key, value);
+                cache.store(slot + token, key, value);
             }
         });
-    }
-
-    fn visible(&self, position: usize) -> Range<usize> {
-        first_visible(position, self.window)..position + 1
     }
 
     /// Fills `rows` rows of partial results. `query_of` gives a row's token and what it looks at.
     fn attend(
         &self,
         products: &Grid,
+        caches: &[HeadCache],
         partials: &mut Grid,
         rows: usize,
         height: usize,
@@ -110,7 +123,8 @@ impl Attention {
                 let mut queries =
                     piece.rows.clone().zip(piece.into_rows()).flat_map(|(row, partials)| {
                         let (token, visible) = query_of(row);
-                        let heads = products.row(token)[first_head * size..].chunks_exact(size);
+                        let heads = products.row(token)[first_head * self.query_stride..]
+                            .chunks_exact(self.query_stride);
                         heads.zip(partials.chunks_exact_mut(length)).map(move |(head, partial)| {
                             Query { head, visible: visible.clone(), partial }
                         })
@@ -119,8 +133,7 @@ impl Attention {
                 while let count @ 1.. =
                     batch.iter_mut().zip(&mut queries).map(|(slot, query)| *slot = query).count()
                 {
-                    self.caches[first_head / self.heads.group()]
-                        .attend(self.scale, &mut batch[..count]);
+                    caches[first_head / self.heads.group()].attend(self.scale, &mut batch[..count]);
                 }
             },
         );
@@ -130,44 +143,61 @@ impl Attention {
 impl Operation for Attention {
     fn forward(
         &mut self,
-        Workspace { inputs, products, partials, .. }: &mut Workspace,
+        Workspace { inputs, products, partials, caches, .. }: &mut Workspace,
         pass: &mut Pass,
     ) -> Result<()> {
-        self.query_key_value.apply(inputs, products, pass)?;
+        let caches = caches.get_mut(&self.cache).context("no layer fills this one's cache")?;
+        self.inputs.apply(inputs, products, pass)?;
         self.rotate(products, pass);
-        self.store(products, pass);
+        if self.fills_cache {
+            self.store(products, caches, pass);
+        }
 
-        let (isa, position, Heads { query: heads, key_value, size }) =
-            (pass.isa, pass.position, self.heads);
-        let seen = self.visible(position).start..position + pass.tokens;
-        let spans = seen.start / SPAN..seen.end.div_ceil(SPAN);
-        let rows_per_token = if pass.tokens == 1 {
-            let in_span =
-                |span: usize| (span * SPAN).max(seen.start)..((span + 1) * SPAN).min(seen.end);
-            self.attend(products, partials, spans.len(), 1, |row| (0, in_span(spans.start + row)));
-            spans.len()
+        let (isa, position, tokens, size) = (pass.isa, pass.position, pass.tokens, self.heads.size);
+        let visible = |token: usize| self.layout.visible(position + token, self.window);
+        // A token's partial results are `tokens` rows apart.
+        let rows_per_token = if tokens == 1 {
+            let spans = || visible(0).into_iter().flat_map(in_spans);
+            let rows = spans().count();
+            self.attend(products, caches, partials, rows, 1, |row| {
+                (0, spans().nth(row).unwrap_or_default())
+            });
+            rows
         } else {
-            self.attend(
-                products,
-                partials,
-                pass.tokens,
-                (BATCH / self.heads.group()).max(1),
-                |token| (token, self.visible(position + token)),
-            );
-            1
+            let ranges = if position + tokens > self.layout.kept { 3 } else { 1 };
+            let height = (BATCH / self.heads.group()).max(1);
+            self.attend(products, caches, partials, ranges * tokens, height, |row| {
+                (row % tokens, visible(row % tokens)[row / tokens].clone())
+            });
+            ranges
         };
-        fill_inputs(inputs, heads * size, pass, |token, mixed| {
-            let rows = token * rows_per_token..(token + 1) * rows_per_token;
+        fill_inputs(inputs, self.heads.query * size, pass, |token, mixed| {
             for (head, output) in mixed.chunks_exact_mut(size).enumerate() {
-                attention::finish(
-                    isa,
-                    rows.clone().map(|row| &partials.row(row)[head * partial_length(size)..]),
-                    output,
-                );
+                let rows = (0..rows_per_token)
+                    .map(|row| &partials.row(row * tokens + token)[head * partial_length(size)..]);
+                attention::finish(isa, rows, output);
+                if self.query_stride > size {
+                    elementwise::times_sigmoid(
+                        isa,
+                        output,
+                        Some(&products.row(token)[head * self.query_stride + size..]),
+                    );
+                }
             }
         });
-        pass.profiler
-            .lap(Step::Attention, 2 * key_value * size * seen.len() * size_of::<half::f16>())?;
+        let seen = visible(0).iter().map(Range::len).sum::<usize>() + tokens - 1;
+        pass.profiler.lap(
+            Step::Attention,
+            2 * self.heads.key_value * size * seen * size_of::<half::f16>(),
+        )?;
         self.output.apply(inputs, products, pass)
     }
+}
+
+/// Cuts a range of slots at each multiple of [`SPAN`].
+fn in_spans(slots: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let spans = slots.start / SPAN..slots.end.div_ceil(SPAN);
+    spans
+        .map(move |span| (span * SPAN).max(slots.start)..((span + 1) * SPAN).min(slots.end))
+        .filter(|span| !span.is_empty())
 }

@@ -1,7 +1,8 @@
 //! Reads weights straight into their packed form, so that the file's layout is never held.
 
 use super::projection::{Matrix, Projection};
-use super::workspace::Needs;
+use super::workspace::{Caches, Needs};
+use crate::engine::CacheLayout;
 use crate::engine::blueprint::{self, Weight};
 use crate::engine::kernels::{Format, Isa, Packed, Pages, elementwise, parallel};
 use crate::engine::profile::Step;
@@ -19,7 +20,8 @@ const READ_BYTES: usize = 128 << 10;
 pub struct Loader<'a> {
     pub file: &'a Gguf,
     pub isa: Isa,
-    pub context: usize,
+    pub layout: CacheLayout,
+    pub caches: Caches,
     pub ropes: RopeTables<Arc<[Vec<f32>; 2]>>,
     /// All packed matrices, in the order of their use.
     pub weights: Pages,
@@ -45,18 +47,19 @@ fn packing(tensor: &TensorInfo, isa: Isa, offset: usize) -> Option<Packed> {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(file: &'a Gguf, isa: Isa, context: usize, tokens: usize) -> Result<Self> {
+    pub fn new(file: &'a Gguf, isa: Isa, layout: CacheLayout) -> Result<Self> {
         let most_bytes = file
             .tensors
             .values()
             .filter_map(|tensor| packing(tensor, isa, 0))
             .map(|packed| packed.bytes())
             .sum();
-        let needs = Needs { tokens, ..Needs::default() };
+        let needs = Needs { tokens: layout.chunk_tokens(), ..Needs::default() };
         Ok(Self {
             file,
             isa,
-            context,
+            layout,
+            caches: Caches::new(),
             ropes: RopeTables::new(),
             weights: Pages::reserve(most_bytes)?,
             used_bytes: 0,
@@ -100,6 +103,10 @@ impl<'a> Loader<'a> {
         Ok(projection)
     }
 
+    pub fn optional_norm(&self, norm: &Option<blueprint::Norm>) -> Result<Option<Norm>> {
+        norm.as_ref().map(|norm| self.norm(norm)).transpose()
+    }
+
     pub fn norm(&self, norm: &blueprint::Norm) -> Result<Norm> {
         Ok(Norm { weights: weights::floats(self.file, &norm.weight)?, epsilon: norm.epsilon })
     }
@@ -114,7 +121,7 @@ fn read_packed(
     thread_local!(static SOURCE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
     let (strip_rows, row_bytes) = (packed.isa.strip_rows(), tensor.kind.bytes_for(packed.columns));
     let strips_at_once = READ_BYTES.div_ceil(packed.strip_bytes());
-    let failure = OnceLock::new();
+    let (reader, failure) = (file.reader(tensor), OnceLock::new());
     parallel::for_each_chunk(
         destination,
         strips_at_once * packed.strip_bytes(),
@@ -123,9 +130,7 @@ fn read_packed(
             let bytes = (packed.rows - first_row).min(strips_at_once * strip_rows) * row_bytes;
             SOURCE.with_borrow_mut(|source| {
                 source.resize(bytes.max(source.len()), 0);
-                if let Err(error) =
-                    file.read_part(tensor, first_row * row_bytes, &mut source[..bytes])
-                {
+                if let Err(error) = reader.read(first_row * row_bytes, &mut source[..bytes]) {
                     failure.get_or_init(|| error);
                 }
                 for (rows, strip) in source[..bytes]
@@ -146,6 +151,11 @@ pub struct Norm {
 }
 
 impl Norm {
+    /// With one weight for all `size` values.
+    pub fn uniform(size: usize, weight: f32, epsilon: f32) -> Self {
+        Self { weights: vec![weight; size], epsilon }
+    }
+
     /// To as many of the first values as it has weights.
     pub fn apply(&self, isa: Isa, values: &mut [f32]) {
         elementwise::normalize(isa, &mut values[..self.weights.len()], &self.weights, self.epsilon);

@@ -1,7 +1,10 @@
 //! The operations tuned for CPUs: packed weights, 8-bit activations, and no allocation per token.
 
 mod attention;
+mod convolution;
+mod delta_net;
 mod feed_forward;
+mod layer_input;
 mod loader;
 mod projection;
 mod short_conv;
@@ -10,11 +13,14 @@ mod workspace;
 use super::blueprint::{self, Blueprint};
 use super::kernels::{Isa, Pages, elementwise, parallel};
 use super::profile::{Profiler, Step};
-use super::{CHUNK_TOKENS, Chunk, Model, NOT_FINITE};
+use super::weights;
+use super::{CacheLayout, Chunk, Model, NOT_FINITE};
 use crate::gguf::Gguf;
 use anyhow::{Context, Result};
 use attention::Attention;
+use delta_net::DeltaNet;
 use feed_forward::FeedForward;
+use layer_input::{LayerInput, LayerInputs};
 use loader::{Loader, Norm};
 use projection::{Matrix, Projection};
 use short_conv::ShortConv;
@@ -35,9 +41,10 @@ trait Operation {
 }
 
 struct Block {
-    before: Norm,
+    before: Option<Norm>,
     operation: Box<dyn Operation>,
     after: Option<Norm>,
+    scale: f32,
 }
 
 impl Block {
@@ -46,21 +53,30 @@ impl Block {
             blueprint::Operation::Attention(plan) => Box::new(Attention::load(plan, loader)?),
             blueprint::Operation::FeedForward(plan) => Box::new(FeedForward::load(plan, loader)?),
             blueprint::Operation::ShortConv(plan) => Box::new(ShortConv::load(plan, loader)?),
+            blueprint::Operation::DeltaNet(plan) => Box::new(DeltaNet::load(plan, loader)?),
+            blueprint::Operation::LayerInput(plan) => Box::new(LayerInput::load(plan, loader)?),
         };
-        let after = block.after.as_ref().map(|norm| loader.norm(norm)).transpose()?;
-        Ok(Self { before: loader.norm(&block.before)?, operation, after })
+        Ok(Self {
+            before: loader.optional_norm(&block.before)?,
+            operation,
+            after: loader.optional_norm(&block.after)?,
+            scale: weights::scale(loader.file, block.scale.as_ref())?,
+        })
     }
 
     fn forward(&mut self, workspace: &mut Workspace, pass: &mut Pass) -> Result<()> {
         let isa = pass.isa;
-        workspace.normalize_stream(&self.before, pass)?;
+        workspace.normalize_stream(self.before.as_ref(), pass)?;
         self.operation.forward(workspace, pass)?;
         let Workspace { stream, products, .. } = workspace;
         if let Some(after) = &self.after {
             products.for_each_row(pass.tokens, |_, update| after.apply(isa, update));
         }
         stream.for_each_row(pass.tokens, |token, stream| {
-            elementwise::add_scaled(isa, stream, products.row(token), 1.0)
+            elementwise::add_scaled(isa, stream, products.row(token), 1.0);
+            if self.scale != 1.0 {
+                stream.iter_mut().for_each(|value| *value *= self.scale);
+            }
         });
         Ok(())
     }
@@ -72,6 +88,7 @@ pub struct Tuned {
     workspace: Workspace,
     embedding: Matrix,
     embedding_scale: f32,
+    layer_inputs: Option<LayerInputs>,
     blocks: Vec<Block>,
     stateless_from: usize,
     output_norm: Norm,
@@ -83,8 +100,13 @@ pub struct Tuned {
 }
 
 impl Tuned {
-    pub fn load(file: &Gguf, blueprint: &Blueprint, context: usize, isa: Isa) -> Result<Self> {
-        let mut loader = Loader::new(file, isa, context, context.min(CHUNK_TOKENS))?;
+    pub fn load(file: &Gguf, blueprint: &Blueprint, layout: CacheLayout, isa: Isa) -> Result<Self> {
+        let mut loader = Loader::new(file, isa, layout)?;
+        let layer_inputs = blueprint
+            .layer_inputs
+            .as_ref()
+            .map(|plan| LayerInputs::load(plan, &mut loader))
+            .transpose()?;
         let blocks = blueprint
             .blocks
             .iter()
@@ -103,13 +125,14 @@ impl Tuned {
             stateless_from: blueprint.stateless_from(),
             embedding,
             embedding_scale: blueprint.embedding_scale,
+            layer_inputs,
             output_norm: loader.norm(&blueprint.output_norm)?,
             logits: Grid::new(output.width())?,
             output,
             logit_cap: blueprint.logit_cap,
             vocabulary: blueprint.vocabulary(),
             masked_ids: Vec::new(),
-            workspace: Workspace::new(blueprint.width(), &loader.needs)?,
+            workspace: Workspace::new(blueprint.width(), &loader.needs, loader.caches)?,
             weights: loader.weights,
         })
     }
@@ -137,20 +160,26 @@ impl Model for Tuned {
             });
         }
         pass.profiler.lap(Step::Embed, 0)?;
+        if let Some(inputs) = &self.layer_inputs {
+            inputs.prepare(chunk.ids, workspace, &mut pass)?;
+        }
 
         let (stateful, stateless) = self.blocks.split_at_mut(self.stateless_from);
         stateful.iter_mut().try_for_each(|block| block.forward(workspace, &mut pass))?;
         if !chunk.wants_logits {
             return Ok(());
         }
-        workspace.stream.move_to_top(std::mem::replace(&mut pass.tokens, 1) - 1);
+        let last = std::mem::replace(&mut pass.tokens, 1) - 1;
+        pass.position += last;
+        workspace.stream.move_to_top(last);
+        workspace.layer_inputs.move_to_top(last);
         stateless.iter_mut().try_for_each(|block| block.forward(workspace, &mut pass))?;
 
-        workspace.normalize_stream(&self.output_norm, &mut pass)?;
+        workspace.normalize_stream(Some(&self.output_norm), &mut pass)?;
         self.output.apply(&workspace.inputs, &mut self.logits, &mut pass)?;
         if let Some(cap) = self.logit_cap {
             parallel::for_each_chunk(self.logits.row_mut(0), 4096, |_, logits| {
-                logits.iter_mut().for_each(|logit| *logit = cap * (*logit / cap).tanh())
+                elementwise::cap(self.isa, logits, cap)
             });
         }
         Ok(())

@@ -2,10 +2,12 @@
 
 use super::Pass;
 use super::loader::Norm;
+use crate::engine::kernels::attention::HeadCache;
 use crate::engine::kernels::parallel::{self, Tile};
 use crate::engine::kernels::{Activations, Pages};
 use crate::engine::profile::Step;
 use anyhow::Result;
+use std::collections::BTreeMap;
 
 /// Rows of floats, whose length each user sets.
 pub struct Grid {
@@ -53,7 +55,11 @@ pub struct Needs {
     pub input_length: usize,
     pub product_length: usize,
     pub partial_values: usize,
+    pub layer_input_length: usize,
 }
+
+/// For each layer that fills one, a cache for each key head.
+pub type Caches = BTreeMap<usize, Vec<HeadCache>>;
 
 pub struct Workspace {
     /// The residual stream, a row for each token.
@@ -62,27 +68,35 @@ pub struct Workspace {
     pub inputs: Vec<Activations>,
     /// Each token's output of the last projection.
     pub products: Grid,
-    /// Attention's partial results.
+    /// What an operation works out between its two projections.
     pub partials: Grid,
+    /// Each token's inputs for all layers, in the models that have such.
+    pub layer_inputs: Grid,
+    pub caches: Caches,
 }
 
 impl Workspace {
-    pub fn new(width: usize, needs: &Needs) -> Result<Self> {
-        let mut stream = Grid::new(needs.tokens * width)?;
-        stream.reshape(needs.tokens, width);
+    pub fn new(width: usize, needs: &Needs, caches: Caches) -> Result<Self> {
+        let for_each_token = |length: usize| {
+            let mut grid = Grid::new((needs.tokens * length).max(1))?;
+            grid.reshape(needs.tokens, length);
+            anyhow::Ok(grid)
+        };
         Ok(Self {
-            stream,
+            stream: for_each_token(width)?,
+            layer_inputs: for_each_token(needs.layer_input_length)?,
+            caches,
             inputs: (0..needs.tokens).map(|_| Activations::new(needs.input_length)).collect(),
             products: Grid::new(needs.tokens * needs.product_length)?,
             partials: Grid::new(needs.partial_values)?,
         })
     }
 
-    pub fn normalize_stream(&mut self, norm: &Norm, pass: &mut Pass) -> Result<()> {
+    pub fn normalize_stream(&mut self, norm: Option<&Norm>, pass: &mut Pass) -> Result<()> {
         let (isa, stream) = (pass.isa, &self.stream);
         fill_inputs(&mut self.inputs, stream.stride, pass, |token, input| {
             input.copy_from_slice(stream.row(token));
-            norm.apply(isa, input);
+            norm.inspect(|norm| norm.apply(isa, input));
         });
         pass.profiler.lap(Step::Norm, 0)
     }

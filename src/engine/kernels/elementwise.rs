@@ -125,6 +125,37 @@ pub fn gate(isa: Isa, activation: Activation, gate: &[f32], up: &[f32], output: 
     dispatch!(isa, on(activation: Activation, gate: &[f32], up: &[f32], output: &mut [f32]))
 }
 
+/// `values *= sigmoid(gates)`, or `values *= sigmoid(values)` without gates, which is SiLU.
+pub fn times_sigmoid(isa: Isa, values: &mut [f32], gates: Option<&[f32]>) {
+    #[inline(always)]
+    fn on<S: Simd>(values: &mut [f32], gates: Option<&[f32]>) {
+        match gates {
+            Some(gates) => {
+                for (value, gate) in values.iter_mut().zip(gates) {
+                    *value /= 1.0 + exp((-gate).min(60.0));
+                }
+            }
+            None => {
+                for value in values {
+                    *value /= 1.0 + exp((-*value).min(60.0));
+                }
+            }
+        }
+    }
+    dispatch!(isa, on(values: &mut [f32], gates: Option<&[f32]>))
+}
+
+/// `values = limit * tanh(values / limit)`
+pub fn cap(isa: Isa, values: &mut [f32], limit: f32) {
+    #[inline(always)]
+    fn on<S: Simd>(values: &mut [f32], limit: f32) {
+        for value in values {
+            *value = limit - 2.0 * limit / (1.0 + exp(*value * (2.0 / limit)));
+        }
+    }
+    dispatch!(isa, on(values: &mut [f32], limit: f32))
+}
+
 pub fn rotate(isa: Isa, pairing: Pairing, head: &mut [f32], cos: &[f32], sin: &[f32]) {
     #[inline(always)]
     fn on<S: Simd>(pairing: Pairing, head: &mut [f32], cos: &[f32], sin: &[f32]) {

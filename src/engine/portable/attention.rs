@@ -1,176 +1,200 @@
 //! Attention over a cache that is allocated once and written in place.
 
-use super::layers::{Linear, Loader, Norm};
+use super::layers::{Linear, Loader, Norm, normalized};
+use super::ops::{self, Unary};
 use super::{Operation, Pass};
-use crate::engine::blueprint::{self, Heads, Pairing, first_visible};
+use crate::engine::CacheLayout;
+use crate::engine::blueprint::{self, Heads, Pairing};
 use crate::engine::profile::Step;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use candle_core::{DType, Device, Tensor};
-use candle_nn::{ops, rotary_emb};
-
-/// The head sizes for which candle's Metal `sdpa` has a single-token f32 kernel.
-const FUSED_HEAD_SIZES: [usize; 5] = [32, 64, 96, 128, 256];
+use std::ops::Range;
 
 pub struct Attention {
     query: Linear,
-    key: Linear,
-    value: Linear,
+    query_norm: Option<Norm>,
+    is_gated: bool,
+    /// Key and value, each with its norm. `None` where the cache is another layer's.
+    own: Option<[(Linear, Option<Norm>); 2]>,
     output: Linear,
-    head_norms: [Option<Norm>; 2],
     heads: Heads,
     scale: f32,
     window: Option<usize>,
     pairing: Pairing,
-    /// Each `[context, size / 2]`.
+    /// Each `[context, pairs]`.
     cos_sin: (Tensor, Tensor),
-    /// Each `[key heads, context, size]`.
-    keys: Tensor,
-    values: Tensor,
+    /// Keys and values, each `[key heads, slots, size]`.
+    cache: [Tensor; 2],
+    layout: CacheLayout,
+    fuses: bool,
 }
 
 impl Attention {
     pub fn load(plan: &blueprint::Attention, loader: &mut Loader) -> Result<Self> {
-        let (device, context) = (loader.device, loader.context);
-        let table = |values| Tensor::from_vec(values, (context, plan.rope.size / 2), device);
-        // Ones are really written, unlike zeros, so no run pays for the cache's page faults.
-        let cache =
-            || Tensor::ones((plan.heads.key_value, context, plan.heads.size), DType::F32, device);
+        let (device, layout, heads) = (loader.device, loader.layout, plan.heads);
+        let mut own = None;
+        if let Some(plan_own) = &plan.keys_values {
+            // Ones are really written, unlike zeros, so no run pays for the cache's page faults.
+            let cache =
+                || Tensor::ones((heads.key_value, layout.slots, heads.size), DType::F32, device);
+            loader.caches.insert(plan.cache, [cache()?, cache()?]);
+            let value_norm =
+                plan_own.value_epsilon.map(|epsilon| loader.uniform_norm(heads.size, 1.0, epsilon));
+            own = Some([
+                (
+                    loader.linear(&plan_own.key, Step::Key)?,
+                    loader.optional_norm(&plan_own.key_norm)?,
+                ),
+                (loader.linear(&plan_own.value, Step::Value)?, value_norm.transpose()?),
+            ]);
+        }
+        let table = |values| Tensor::from_vec(values, (layout.context, plan.rope.size / 2), device);
         Ok(Self {
             query: loader.linear(&plan.query, Step::Query)?,
-            key: loader.linear(&plan.key, Step::Key)?,
-            value: loader.linear(&plan.value, Step::Value)?,
+            query_norm: loader.optional_norm(&plan.query_norm)?,
+            is_gated: plan.is_gated,
+            own,
             output: loader.linear(&plan.output, Step::AttentionOutput)?,
-            head_norms: match &plan.head_norms {
-                Some([query, key]) => [Some(loader.norm(query)?), Some(loader.norm(key)?)],
-                None => [None, None],
-            },
-            heads: plan.heads,
+            heads,
             scale: plan.scale,
             window: plan.window,
             pairing: plan.rope.pairing,
-            cos_sin: loader
-                .ropes
-                .get(loader.file, &plan.rope, context, |cos, sin| Ok((table(cos)?, table(sin)?)))?,
-            keys: cache()?,
-            values: cache()?,
+            cos_sin: loader.ropes.get(loader.file, &plan.rope, layout.context, |cos, sin| {
+                Ok((table(cos)?, table(sin)?))
+            })?,
+            cache: loader
+                .caches
+                .get(&plan.cache)
+                .context("no layer fills this one's cache")?
+                .clone(),
+            layout,
+            fuses: loader.as_metal && ops::FUSED_HEAD_SIZES.contains(&heads.size),
         })
     }
 
-    /// `[tokens, heads * size]` to `[heads, tokens, size]`, which is free for one token.
-    fn split_heads(&self, projected: &Tensor) -> Result<Tensor> {
-        let (tokens, width) = projected.dims2()?;
-        let (heads, size) = (width / self.heads.size, self.heads.size);
-        Ok(match tokens {
-            1 => projected.reshape((heads, 1, size))?,
-            _ => projected.reshape((tokens, heads, size))?.transpose(0, 1)?.contiguous()?,
+    /// `[tokens, heads * size]` to a view as `[heads, tokens, size]`, which is contiguous for one token.
+    fn split_heads(projected: &Tensor, size: usize) -> Result<Tensor> {
+        Ok(match projected.dim(0)? {
+            1 => projected.reshape(((), 1, size))?,
+            tokens => projected.reshape((tokens, (), size))?.transpose(0, 1)?,
         })
     }
 
-    fn rotated_heads(
-        &self,
-        projected: &Tensor,
-        norm: Option<&Norm>,
-        position: usize,
-    ) -> Result<Tensor> {
-        let mut heads = self.split_heads(projected)?.unsqueeze(0)?;
-        if let Some(norm) = norm {
-            heads = norm.forward(&heads)?;
-        }
-        let tokens = projected.dim(0)?;
+    fn rotate(&self, heads: &Tensor, position: usize) -> Result<Tensor> {
+        let (_, tokens, size) = heads.dims3()?;
         let (cos, sin) = (
             self.cos_sin.0.narrow(0, position, tokens)?,
             self.cos_sin.1.narrow(0, position, tokens)?,
         );
-        let rotated = match self.pairing {
-            Pairing::Neighbours => rotary_emb::rope_i(&heads, &cos, &sin)?,
-            Pairing::Halves => rotary_emb::rope(&heads, &cos, &sin)?,
-        };
-        Ok(rotated.squeeze(0)?)
+        let turning = 2 * cos.dim(1)?;
+        let rotated =
+            ops::rope(self.pairing, &ops::contiguous(&heads.narrow(2, 0, turning)?)?, &cos, &sin)?;
+        if turning == size {
+            return Ok(rotated);
+        }
+        ops::join(&[rotated, ops::contiguous(&heads.narrow(2, turning, size - turning)?)?], 2)
     }
 
-    /// Gives `[tokens, heads * size]`.
-    fn attend(
-        &self,
-        queries: &Tensor,
-        keys: &Tensor,
-        values: &Tensor,
-        pass: &mut Pass,
-    ) -> Result<Tensor> {
+    /// `[heads, tokens, size]` in and out.
+    fn attend(&self, queries: &Tensor, pass: &mut Pass) -> Result<(Tensor, usize)> {
         let (heads, tokens, size) = queries.dims3()?;
-        if tokens == 1 && queries.device().is_metal() && FUSED_HEAD_SIZES.contains(&size) {
-            let (queries, keys, values) =
-                (queries.unsqueeze(0)?, keys.unsqueeze(0)?, values.unsqueeze(0)?);
-            return Ok(ops::sdpa(&queries, &keys, &values, None, false, self.scale, 1.0)?
-                .reshape((1, heads * size))?);
+        let positions = pass.position..pass.position + tokens;
+        let View { slots, mask } =
+            pass.views.get(self.layout, positions, self.window, queries.device())?;
+        let [keys, values] =
+            self.cache.each_ref().map(|cache| cache.narrow(1, slots.start, slots.len()));
+        let (keys, values) = (keys?, values?);
+        let bytes = 2 * keys.elem_count() * size_of::<f32>();
+        if self.fuses && mask.is_none() {
+            return Ok((ops::fused_attention(queries, &keys, &values, self.scale)?, bytes));
         }
         // A group's queries are rows of one product, so keys and values are never repeated.
-        let (groups, seen, _) = keys.dims3()?;
-        let rows = self.heads.group() * tokens;
-        let queries = (queries * f64::from(self.scale))?.reshape((groups, rows, size))?;
-        let mut scores = queries.matmul(&keys.t()?)?;
-        if tokens > 1 {
-            let mask = pass.masks.get(pass.position, tokens, self.window, queries.device())?;
-            scores = scores
-                .reshape((heads, tokens, seen))?
-                .broadcast_add(&mask)?
-                .reshape((groups, rows, seen))?;
+        let queries =
+            ops::affine(queries, self.scale, 0.0)?.reshape((self.heads.key_value, (), size))?;
+        let mut scores = ops::matmul(&queries, &keys.t()?)?;
+        if let Some(mask) = mask {
+            scores =
+                ops::add(&scores.reshape((heads, tokens, ()))?, &mask)?.reshape(scores.shape())?;
         }
-        let mut mixed = ops::softmax_last_dim(&scores)?.matmul(values)?;
-        if tokens > 1 {
-            mixed = mixed.reshape((heads, tokens, size))?.transpose(0, 1)?;
-        }
-        Ok(mixed.reshape((tokens, heads * size))?)
+        Ok((ops::matmul(&ops::softmax(&scores)?, &values)?.reshape((heads, tokens, size))?, bytes))
     }
 }
 
 impl Operation for Attention {
     fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let queries = self.query.forward(input, pass)?;
-        let keys = self.key.forward(input, pass)?;
-        let values = self.value.forward(input, pass)?;
+        let (tokens, size, position) = (input.dim(0)?, self.heads.size, pass.position);
+        let stride = size * (1 + usize::from(self.is_gated));
+        let queries_and_gates = Self::split_heads(&self.query.forward(input, pass)?, stride)?;
+        let normalized = |heads: Tensor, norm| normalized(norm, &ops::contiguous(&heads)?);
+        if let Some([(key, key_norm), (value, value_norm)]) = &self.own {
+            let (keys, values) = (key.forward(input, pass)?, value.forward(input, pass)?);
+            let keys =
+                self.rotate(&normalized(Self::split_heads(&keys, size)?, key_norm)?, position)?;
+            let slot = self.layout.slot(position);
+            ops::store(&self.cache[0], &keys, slot)?;
+            ops::store(
+                &self.cache[1],
+                &normalized(Self::split_heads(&values, size)?, value_norm)?,
+                slot,
+            )?;
+        }
+        let queries = normalized(queries_and_gates.narrow(2, 0, size)?, &self.query_norm)?;
 
-        let (position, [query_norm, key_norm]) = (pass.position, &self.head_norms);
-        let queries = self.rotated_heads(&queries, query_norm.as_ref(), position)?;
-        self.keys.slice_set(
-            &self.rotated_heads(&keys, key_norm.as_ref(), position)?,
-            1,
-            position,
-        )?;
-        self.values.slice_set(&self.split_heads(&values)?, 1, position)?;
-
-        let first = first_visible(position, self.window);
-        let seen = position + input.dim(0)? - first;
-        let (keys, values) =
-            (self.keys.narrow(1, first, seen)?, self.values.narrow(1, first, seen)?);
-        let mixed = self.attend(&queries, &keys, &values, pass)?;
-        pass.profiler.lap(Step::Attention, 2 * keys.elem_count() * size_of::<f32>())?;
-        self.output.forward(&mixed, pass)
+        let (mut mixed, bytes) = self.attend(&self.rotate(&queries, position)?, pass)?;
+        if self.is_gated {
+            mixed = ops::multiply(
+                &mixed,
+                &ops::unary(Unary::Sigmoid, &queries_and_gates.narrow(2, size, size)?)?,
+            )?;
+        }
+        if tokens > 1 {
+            mixed = ops::contiguous(&mixed.transpose(0, 1)?)?;
+        }
+        pass.profiler.lap(Step::Attention, bytes)?;
+        self.output.forward(&mixed.reshape((tokens, ()))?, pass)
     }
 }
 
-/// One chunk's causal masks, by window, shared among layers.
-#[derive(Default)]
-pub struct Masks(Vec<(Option<usize>, Tensor)>);
+/// The slots that a chunk looks at, and a mask unless there is one token and it sees them all.
+#[derive(Clone)]
+struct View {
+    slots: Range<usize>,
+    mask: Option<Tensor>,
+}
 
-impl Masks {
+/// One chunk's views, by window, shared among layers.
+#[derive(Default)]
+pub struct Views(Vec<(Option<usize>, View)>);
+
+impl Views {
     fn get(
         &mut self,
-        position: usize,
-        tokens: usize,
+        layout: CacheLayout,
+        positions: Range<usize>,
         window: Option<usize>,
         device: &Device,
-    ) -> Result<Tensor> {
-        if let Some((_, mask)) = self.0.iter().find(|(known, _)| *known == window) {
-            return Ok(mask.clone());
+    ) -> Result<View> {
+        if let Some((_, view)) = self.0.iter().find(|(known, _)| *known == window) {
+            return Ok(view.clone());
         }
-        let seen = first_visible(position, window)..position + tokens;
-        let penalties = (position..position + tokens).flat_map(|query| {
-            let visible = first_visible(query, window)..=query;
-            seen.clone()
-                .map(move |key| if visible.contains(&key) { 0.0 } else { f32::NEG_INFINITY })
-        });
-        let mask = Tensor::from_vec(penalties.collect(), (tokens, seen.len()), device)?;
-        self.0.push((window, mask.clone()));
-        Ok(mask)
+        let (slots, tokens) = (layout.hull(positions.clone(), window), positions.len());
+        let mut mask = None;
+        if tokens > 1
+            || layout.visible(positions.start, window).iter().map(Range::len).sum::<usize>()
+                < slots.len()
+        {
+            let mut penalties = vec![f32::NEG_INFINITY; tokens * slots.len()];
+            for (position, row) in positions.zip(penalties.chunks_exact_mut(slots.len())) {
+                for range in
+                    layout.visible(position, window).into_iter().filter(|range| !range.is_empty())
+                {
+                    row[range.start - slots.start..range.end - slots.start].fill(0.0);
+                }
+            }
+            mask = Some(Tensor::from_vec(penalties, (tokens, slots.len()), device)?);
+        }
+        let view = View { slots, mask };
+        self.0.push((window, view.clone()));
+        Ok(view)
     }
 }

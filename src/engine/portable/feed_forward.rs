@@ -1,6 +1,7 @@
 //! The gated feed-forward.
 
 use super::layers::{Linear, Loader};
+use super::ops::{self, Unary};
 use super::{Operation, Pass};
 use crate::engine::blueprint::{self, Activation};
 use crate::engine::profile::Step;
@@ -28,10 +29,9 @@ impl FeedForward {
 impl Operation for FeedForward {
     fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor> {
         let (gate, up) = (self.gate.forward(input, pass)?, self.up.forward(input, pass)?);
-        let hidden = match self.activation {
-            Activation::Silu => gate.silu()? * up,
-            Activation::Gelu => gate.gelu()? * up,
-        }?;
+        let activation =
+            if self.activation == Activation::Silu { Unary::Silu } else { Unary::Gelu };
+        let hidden = ops::multiply(&ops::unary(activation, &gate)?, &up)?;
         pass.profiler.lap(Step::Activation, 0)?;
         self.down.forward(&hidden, pass)
     }

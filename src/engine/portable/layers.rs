@@ -1,47 +1,51 @@
 //! Matrices and norms on any device.
 
-use super::Pass;
+use super::{Pass, ops};
+use crate::engine::CacheLayout;
 use crate::engine::blueprint::{self, Weight};
 use crate::engine::profile::Step;
 use crate::engine::weights::{self, RopeTables};
 use crate::gguf::{Gguf, TensorType};
 use anyhow::Result;
 use candle_core::quantized::QMatMul;
-use candle_core::{DType, Device, Module, Tensor};
+use candle_core::{DType, Device, Tensor};
+use std::collections::BTreeMap;
 
 pub struct Loader<'a> {
     pub file: &'a Gguf,
     pub device: &'a Device,
-    pub context: usize,
+    /// Takes Metal's forms of the operations, which tests can ask for on a CPU.
+    pub as_metal: bool,
+    pub layout: CacheLayout,
+    /// Keys and values, each `[key heads, slots, size]`, by the layer that fills them.
+    pub caches: BTreeMap<usize, [Tensor; 2]>,
     pub ropes: RopeTables<(Tensor, Tensor)>,
 }
 
 impl Loader<'_> {
     pub fn matrix(&self, weight: &Weight) -> Result<Matrix> {
         let tensor = self.file.tensor(&weight.name)?;
+        let (columns, rows, mut data) = (weight.dims[0], weight.dims[1], self.file.read(tensor)?);
         let half = match tensor.kind {
-            TensorType::F16 => Some(DType::F16),
-            TensorType::BF16 => Some(DType::BF16),
+            TensorType::F16 if self.as_metal || !self.device.is_cpu() => Some(DType::F16),
+            TensorType::BF16 if !self.device.is_cpu() => Some(DType::BF16),
             _ => None,
         };
-        let form = match half {
+        let product = if let Some(dtype) = half {
             // candle would widen these to f32, doubling what a GPU reads for each token.
-            Some(dtype) if !self.device.is_cpu() => {
-                let shape = [weight.dims[1], weight.dims[0]];
-                Form::Half(Tensor::from_raw_buffer(
-                    &self.file.read(tensor)?,
-                    dtype,
-                    &shape,
-                    self.device,
-                )?)
-            }
-            _ => Form::Candle(QMatMul::from_qtensor(weights::quantized(
-                self.file,
-                weight,
+            QMatMul::Tensor(Tensor::from_raw_buffer(&data, dtype, &[rows, columns], self.device)?)
+        } else {
+            let padded_rows =
+                if self.as_metal { rows.next_multiple_of(ops::ROW_MULTIPLE) } else { rows };
+            data.resize(tensor.kind.bytes_for(padded_rows * columns), 0);
+            QMatMul::from_qtensor(weights::from_bytes(
+                tensor,
+                data,
+                vec![padded_rows, columns],
                 self.device,
-            )?)?),
+            )?)?
         };
-        Ok(Matrix { form, bytes: tensor.bytes() })
+        Ok(Matrix { product, rows, bytes: tensor.bytes() })
     }
 
     pub fn linear(&self, linear: &blueprint::Linear, step: Step) -> Result<Linear> {
@@ -53,40 +57,46 @@ impl Loader<'_> {
         Ok(Norm { weight: self.vector(&norm.weight)?, epsilon: norm.epsilon })
     }
 
-    fn vector(&self, weight: &Weight) -> Result<Tensor> {
+    pub fn optional_norm(&self, norm: &Option<blueprint::Norm>) -> Result<Option<Norm>> {
+        norm.as_ref().map(|norm| self.norm(norm)).transpose()
+    }
+
+    /// With one weight for all `size` values.
+    pub fn uniform_norm(&self, size: usize, weight: f32, epsilon: f32) -> Result<Norm> {
+        Ok(Norm { weight: Tensor::new(vec![weight; size], self.device)?, epsilon })
+    }
+
+    pub fn vector(&self, weight: &Weight) -> Result<Tensor> {
         Ok(Tensor::new(weights::floats(self.file, weight)?, self.device)?)
     }
 }
 
 #[derive(Clone)]
-enum Form {
-    Candle(QMatMul),
-    Half(Tensor),
-}
-
-#[derive(Clone)]
 pub struct Matrix {
-    form: Form,
+    product: QMatMul,
+    /// Without any padding.
+    rows: usize,
     pub bytes: usize,
 }
 
 impl Matrix {
     /// `[tokens, inputs]` to `[tokens, outputs]`.
     pub fn multiply(&self, input: &Tensor) -> Result<Tensor> {
-        Ok(match &self.form {
-            Form::Candle(matrix) => matrix.forward(input)?,
-            Form::Half(matrix) => {
-                input.to_dtype(matrix.dtype())?.matmul(&matrix.t()?)?.to_dtype(DType::F32)?
+        match &self.product {
+            QMatMul::Tensor(matrix) if matrix.dtype() != DType::F32 => ops::cast(
+                &ops::matmul(&ops::cast(input, matrix.dtype())?, &matrix.t()?)?,
+                DType::F32,
+            ),
+            product => {
+                ops::contiguous(&ops::quantized_product(product, input)?.narrow(1, 0, self.rows)?)
             }
-        })
+        }
     }
 
     /// Dequantizes only the rows asked for.
     pub fn rows(&self, ids: &Tensor) -> Result<Tensor> {
-        Ok(match &self.form {
-            Form::Candle(matrix) => matrix.embedding(ids)?,
-            Form::Half(matrix) => matrix.index_select(ids, 0)?.to_dtype(DType::F32)?,
-        })
+        let rows = ops::look_up(&self.product, ids)?;
+        if rows.dtype() == DType::F32 { Ok(rows) } else { ops::cast(&rows, DType::F32) }
     }
 }
 
@@ -100,7 +110,7 @@ impl Linear {
     pub fn forward(&self, input: &Tensor, pass: &mut Pass) -> Result<Tensor> {
         let mut output = self.matrix.multiply(input)?;
         if let Some(bias) = &self.bias {
-            output = output.broadcast_add(bias)?;
+            output = ops::add(&output, bias)?;
         }
         pass.profiler.lap(self.step, self.matrix.bytes)?;
         Ok(output)
@@ -114,6 +124,10 @@ pub struct Norm {
 
 impl Norm {
     pub fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        Ok(candle_nn::ops::rms_norm(input, &self.weight, self.epsilon)?)
+        ops::rms_norm(input, &self.weight, self.epsilon)
     }
+}
+
+pub fn normalized(norm: &Option<Norm>, input: &Tensor) -> Result<Tensor> {
+    norm.as_ref().map_or_else(|| Ok(input.clone()), |norm| norm.forward(input))
 }

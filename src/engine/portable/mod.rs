@@ -1,8 +1,12 @@
 //! The operations made of candle's own. Metal runs these, and tuned forms are tested against them.
 
 mod attention;
+mod convolution;
+mod delta_net;
 mod feed_forward;
+mod layer_input;
 mod layers;
+mod ops;
 mod picker;
 mod short_conv;
 
@@ -10,20 +14,25 @@ pub use picker::Picker;
 
 use super::blueprint::{self, Blueprint};
 use super::profile::{Profiler, Step};
-use super::weights::RopeTables;
-use super::{Chunk, Model};
+use super::weights::{self, RopeTables};
+use super::{CacheLayout, Chunk, Model};
 use crate::gguf::Gguf;
 use anyhow::{Context, Result};
-use attention::{Attention, Masks};
+use attention::{Attention, Views};
 use candle_core::{Device, Tensor};
+use delta_net::DeltaNet;
 use feed_forward::FeedForward;
-use layers::{Loader, Matrix, Norm};
+use layer_input::{LayerInput, LayerInputs};
+use layers::{Loader, Matrix, Norm, normalized};
+use ops::Unary;
 use short_conv::ShortConv;
 
 /// What all operations of one chunk share.
 struct Pass<'a> {
     position: usize,
-    masks: Masks,
+    views: Views,
+    /// `[tokens, layers, size]`
+    layer_inputs: Option<Tensor>,
     profiler: &'a mut Profiler,
 }
 
@@ -33,9 +42,10 @@ trait Operation {
 }
 
 struct Block {
-    before: Norm,
+    before: Option<Norm>,
     operation: Box<dyn Operation>,
     after: Option<Norm>,
+    scale: f32,
 }
 
 impl Block {
@@ -44,19 +54,22 @@ impl Block {
             blueprint::Operation::Attention(plan) => Box::new(Attention::load(plan, loader)?),
             blueprint::Operation::FeedForward(plan) => Box::new(FeedForward::load(plan, loader)?),
             blueprint::Operation::ShortConv(plan) => Box::new(ShortConv::load(plan, loader)?),
+            blueprint::Operation::DeltaNet(plan) => Box::new(DeltaNet::load(plan, loader)?),
+            blueprint::Operation::LayerInput(plan) => Box::new(LayerInput::load(plan, loader)?),
         };
-        let after = block.after.as_ref().map(|norm| loader.norm(norm)).transpose()?;
-        Ok(Self { before: loader.norm(&block.before)?, operation, after })
+        Ok(Self {
+            before: loader.optional_norm(&block.before)?,
+            operation,
+            after: loader.optional_norm(&block.after)?,
+            scale: weights::scale(loader.file, block.scale.as_ref())?,
+        })
     }
 
     fn forward(&mut self, stream: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let input = self.before.forward(stream)?;
+        let input = normalized(&self.before, stream)?;
         pass.profiler.lap(Step::Norm, 0)?;
-        let mut update = self.operation.forward(&input, pass)?;
-        if let Some(after) = &self.after {
-            update = after.forward(&update)?;
-        }
-        Ok((stream + update)?)
+        let update = normalized(&self.after, &self.operation.forward(&input, pass)?)?;
+        ops::affine(&ops::add(stream, &update)?, self.scale, 0.0)
     }
 }
 
@@ -64,6 +77,7 @@ pub struct Portable {
     device: Device,
     embedding: Matrix,
     embedding_scale: f32,
+    layer_inputs: Option<LayerInputs>,
     blocks: Vec<Block>,
     stateless_from: usize,
     output_norm: Norm,
@@ -77,10 +91,18 @@ impl Portable {
     pub fn load(
         file: &Gguf,
         blueprint: &Blueprint,
-        context: usize,
+        layout: CacheLayout,
         device: &Device,
+        as_metal: bool,
     ) -> Result<Self> {
-        let mut loader = Loader { file, device, context, ropes: RopeTables::new() };
+        let mut loader = Loader {
+            file,
+            device,
+            as_metal,
+            layout,
+            caches: Default::default(),
+            ropes: RopeTables::new(),
+        };
         let embedding = loader.matrix(&blueprint.embedding)?;
         let tied = blueprint.output == blueprint.embedding;
         Ok(Self {
@@ -95,6 +117,11 @@ impl Portable {
             output: if tied { embedding.clone() } else { loader.matrix(&blueprint.output)? },
             embedding,
             embedding_scale: blueprint.embedding_scale,
+            layer_inputs: blueprint
+                .layer_inputs
+                .as_ref()
+                .map(|plan| LayerInputs::load(plan, &loader))
+                .transpose()?,
             logit_cap: blueprint.logit_cap,
             logits: None,
             picker: Picker::new(&[], blueprint.vocabulary(), device)?,
@@ -113,12 +140,18 @@ impl Model for Portable {
     }
 
     fn forward(&mut self, chunk: Chunk, profiler: &mut Profiler) -> Result<()> {
-        let mut pass = Pass { position: chunk.position, masks: Masks::default(), profiler };
-        let mut stream = self.embedding.rows(&Tensor::new(chunk.ids, &self.device)?)?;
-        if self.embedding_scale != 1.0 {
-            stream = (stream * f64::from(self.embedding_scale))?;
-        }
+        let mut pass = Pass {
+            position: chunk.position,
+            views: Views::default(),
+            layer_inputs: None,
+            profiler,
+        };
+        let embedded = self.embedding.rows(&Tensor::new(chunk.ids, &self.device)?)?;
+        let mut stream = ops::affine(&embedded, self.embedding_scale, 0.0)?;
         pass.profiler.lap(Step::Embed, 0)?;
+        if let Some(inputs) = &self.layer_inputs {
+            pass.layer_inputs = Some(inputs.prepare(chunk.ids, &stream, &mut pass)?);
+        }
 
         let (stateful, stateless) = self.blocks.split_at_mut(self.stateless_from);
         for block in stateful {
@@ -127,16 +160,26 @@ impl Model for Portable {
         if !chunk.wants_logits {
             return Ok(());
         }
-        stream = stream.narrow(0, chunk.ids.len() - 1, 1)?;
+        if let last @ 1.. = chunk.ids.len() - 1 {
+            stream = stream.narrow(0, last, 1)?;
+            pass.layer_inputs =
+                pass.layer_inputs.map(|inputs| inputs.narrow(0, last, 1)).transpose()?;
+            (pass.position, pass.views) = (pass.position + last, Views::default());
+        }
         for block in stateless {
             stream = block.forward(&stream, &mut pass)?;
         }
         let mut logits = self.output.multiply(&self.output_norm.forward(&stream)?)?.squeeze(0)?;
-        if let Some(cap) = self.logit_cap.map(f64::from) {
-            logits = ((logits / cap)?.tanh()? * cap)?;
+        if let Some(cap) = self.logit_cap {
+            logits = ops::affine(
+                &ops::unary(Unary::Tanh, &ops::affine(&logits, 1.0 / cap, 0.0)?)?,
+                cap,
+                0.0,
+            )?;
         }
         // candle's 8-bit rounding turns NaN into 0, so a broken stream would give finite logits.
-        self.logits = Some(logits.broadcast_add(&(stream.sum(1)? * 0.0)?)?);
+        self.logits =
+            Some(ops::add(&logits, &ops::affine(&ops::sum(&stream.squeeze(0)?)?, 0.0, 0.0)?)?);
         pass.profiler.lap(Step::Output, self.output.bytes)
     }
 

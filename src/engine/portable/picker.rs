@@ -1,5 +1,6 @@
 //! The greedy choice, made on the device.
 
+use super::ops;
 use crate::engine::NOT_FINITE;
 use anyhow::{Result, bail};
 use candle_core::{DType, Device, Tensor};
@@ -26,8 +27,8 @@ impl Picker {
 
     /// Waits for the device once. The sum is finite only if every logit is, and an id is exact in f32.
     pub fn pick(&self, logits: &Tensor) -> Result<u32> {
-        let best = (logits + &self.penalties)?.argmax_keepdim(0)?.to_dtype(DType::F32)?;
-        match Tensor::cat(&[best, logits.sum_keepdim(0)?], 0)?.to_vec1::<f32>()?[..] {
+        let best = ops::cast(&ops::argmax(&ops::add(logits, &self.penalties)?)?, DType::F32)?;
+        match ops::join(&[best, ops::sum(logits)?], 0)?.to_vec1::<f32>()?[..] {
             [id, sum] if sum.is_finite() => Ok(id as u32),
             _ => bail!(NOT_FINITE),
         }

@@ -77,7 +77,9 @@ fn error(
     ids: &[u32],
     reference: &[Vec<(usize, f32)>],
 ) -> f32 {
-    let mut engine = Engine::build(file, blueprint, &Device::Cpu, kernels, CONTEXT).unwrap();
+    let mut engine =
+        Engine::load(file, blueprint, &Device::Cpu, kernels, CacheLayout::new(CONTEXT, None))
+            .unwrap();
     let step = |(length, likeliest): (usize, &Vec<(usize, f32)>)| {
         engine.feed(&ids[engine.position..length]).unwrap();
         let logits = engine.logits().unwrap();
@@ -131,13 +133,16 @@ fn llama_agrees() {
 #[test]
 #[ignore = "needs llama-server; .ci/run provides it"]
 fn qwen2_agrees() {
-    check("qwen2", &[fault!(Attention, |plan| plan.value.bias = None)]);
+    check(
+        "qwen2",
+        &[fault!(Attention, |plan| plan.keys_values.as_mut().unwrap().value.bias = None)],
+    );
 }
 
 #[test]
 #[ignore = "needs llama-server; .ci/run provides it"]
 fn qwen3_agrees() {
-    check("qwen3", &[fault!(Attention, |plan| plan.head_norms = None)]);
+    check("qwen3", &[fault!(Attention, |plan| plan.query_norm = None)]);
 }
 
 #[test]
@@ -156,6 +161,31 @@ fn gemma3_agrees() {
             fault!(Attention, |plan| plan.window = None),
             fault!(Attention, |plan| plan.window = plan.window.map(|window| window + 1)),
             fault!(Attention, |plan| plan.rope.stretch = 1.0),
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn qwen35_agrees() {
+    check(
+        "qwen35",
+        &[
+            fault!(Attention, |plan| plan.rope.pairing = blueprint::Pairing::Neighbours),
+            fault!(DeltaNet, |plan| std::mem::swap(&mut plan.alpha, &mut plan.beta)),
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn gemma4_agrees() {
+    check(
+        "gemma4",
+        &[
+            fault!(Attention, |plan| plan.window = None),
+            fault!(Attention, |plan| plan.rope.divisors = None),
+            fault!(LayerInput, |plan| plan.layer = 0),
         ],
     );
 }

@@ -16,7 +16,14 @@ fn prompt(length: usize, seed: usize) -> Vec<u32> {
 }
 
 fn engine(file: &Gguf, kernels: Kernels) -> Engine {
-    Engine::load(file, &Device::Cpu, kernels, CONTEXT).unwrap()
+    Engine::load(
+        file,
+        &arch::check(file).unwrap(),
+        &Device::Cpu,
+        kernels,
+        CacheLayout::new(CONTEXT, None),
+    )
+    .unwrap()
 }
 
 fn logits_after(engine: &mut Engine, ids: &[u32]) -> Vec<f32> {
@@ -59,6 +66,72 @@ fn chunked_and_whole_prefill_agree() {
             );
         }
     });
+}
+
+#[test]
+fn a_rotating_cache_changes_nothing_until_it_is_full_and_then_agrees_on_every_path() {
+    for architecture in arch::names() {
+        let (_path, file) = tiny_model(architecture, Variant::F16, |_| {});
+        let (ids, blueprint) = (prompt(CONTEXT, 0), arch::check(&file).unwrap());
+        let mut plain = engine(&file, Kernels::available("cpu")[0]);
+        let (early, unbounded) =
+            (logits_after(&mut plain, &ids[..40]), logits_after(&mut plain, &ids));
+        let mut first = None;
+        for (kernels, chunk_tokens) in Kernels::available("cpu")
+            .into_iter()
+            .zip([CHUNK_TOKENS, 1, 37, 200].into_iter().cycle())
+        {
+            let mut engine = Engine::load(
+                &file,
+                &blueprint,
+                &Device::Cpu,
+                kernels,
+                CacheLayout::new(CONTEXT, Some(40)),
+            )
+            .unwrap();
+            engine.chunk_tokens = chunk_tokens;
+            assert!(
+                distance(&logits_after(&mut engine, &ids[..40]), &early) < 0.02,
+                "{architecture} {kernels:?}"
+            );
+            let late = logits_after(&mut engine, &ids);
+            assert!(distance(&late, &unbounded) > 0.05, "{architecture} {kernels:?}");
+            assert!(
+                distance(first.get_or_insert(late.clone()), &late) < 0.02,
+                "{architecture} {kernels:?}"
+            );
+        }
+    }
+}
+
+/// The path that Metal takes, with each call checked against what Metal has a kernel for.
+fn as_metal(file: &Gguf) -> Engine {
+    let (blueprint, layout) = (arch::check(file).unwrap(), CacheLayout::new(CONTEXT, None));
+    Engine::around(
+        Box::new(portable::Portable::load(file, &blueprint, layout, &Device::Cpu, true).unwrap()),
+        &blueprint,
+        layout,
+    )
+}
+
+#[test]
+fn every_operation_has_a_metal_kernel_and_launches_are_few() {
+    for (architecture, variant) in arch::names().into_iter().flat_map(|name| {
+        [Variant::Q4_0, Variant::Q4KM, Variant::F16].map(|variant| (name, variant))
+    }) {
+        let (_path, file) = tiny_model(architecture, variant, |_| {});
+        let mut engines = [as_metal(&file), engine(&file, Kernels::Portable)];
+        let [metal, plain] = engines.each_mut().map(|engine| {
+            logits_after(engine, &prompt(21, 0));
+            engine.feed(&[9]).unwrap();
+            engine.logits().unwrap()
+        });
+        assert!(distance(&metal, &plain) < 0.15, "{architecture} {variant:?}");
+        // Far fewer than the model is wide, so nothing is launched for each channel.
+        let per_block =
+            engines[0].launches_per_token().unwrap() / arch::check(&file).unwrap().blocks.len();
+        assert!((4..30).contains(&per_block), "{architecture}: {per_block}");
+    }
 }
 
 #[test]

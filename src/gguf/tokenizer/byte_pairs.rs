@@ -5,7 +5,7 @@ use crate::gguf::{Metadata, Value};
 use crate::support::text::excerpt;
 use anyhow::{Context, Result, anyhow};
 use std::collections::HashMap;
-use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::models::bpe::{BPE, BpeBuilder, Vocab};
 use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 use tokenizers::{
     Model, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer, SplitDelimiterBehavior,
@@ -65,6 +65,29 @@ pub fn byte_alphabet() -> [char; 256] {
     })
 }
 
+/// A file's tokens and merges.
+pub fn merging(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<BpeBuilder> {
+    let ids: Vocab = vocabulary.texts.iter().cloned().zip(0..).collect();
+    let pairs = metadata
+        .list("tokenizer.ggml.merges", |merge| merge.as_text()?.split_once(' '))?
+        .unwrap_or_default();
+    // llama.cpp loads files with merges that name no token; the crate refuses them.
+    let merges = pairs
+        .into_iter()
+        .filter(|(left, right)| {
+            [*left, *right, &format!("{left}{right}")].iter().all(|text| ids.contains_key(*text))
+        })
+        .map(|(left, right)| (left.to_owned(), right.to_owned()))
+        .collect();
+    Ok(BPE::builder().vocab_and_merges(ids, merges))
+}
+
+pub fn build(builder: BpeBuilder) -> Result<BPE> {
+    builder
+        .build()
+        .map_err(|error| anyhow!("the vocabulary is damaged ({error}); convert the model again"))
+}
+
 pub struct BytePairs {
     splitters: Vec<Split>,
     model: BPE,
@@ -93,31 +116,10 @@ impl BytePairs {
             )
         });
 
-        let ids: Vocab = vocabulary.texts.iter().cloned().zip(0..).collect();
-        let pairs = metadata
-            .list("tokenizer.ggml.merges", |merge| merge.as_text()?.split_once(' '))?
-            .unwrap_or_default();
-        // llama.cpp loads files with merges that name no token; the crate refuses them.
-        let merges = pairs
-            .into_iter()
-            .filter(|(left, right)| {
-                [*left, *right, &format!("{left}{right}")]
-                    .iter()
-                    .all(|text| ids.contains_key(*text))
-            })
-            .map(|(left, right)| (left.to_owned(), right.to_owned()))
-            .collect();
-        let model = BPE::builder()
-            .vocab_and_merges(ids, merges)
-            .ignore_merges(splitting.like_llama3)
-            .build();
-
         let alphabet = byte_alphabet();
         Ok(Self {
             splitters: splitters.collect::<Result<_, _>>().map_err(|error| anyhow!(error))?,
-            model: model.map_err(|error| {
-                anyhow!("the vocabulary is damaged ({error}); convert the model again")
-            })?,
+            model: build(merging(metadata, vocabulary)?.ignore_merges(splitting.like_llama3))?,
             alphabet,
             byte_of: alphabet.into_iter().zip(0..=255).collect(),
             adds_bos: splitting.like_llama3,

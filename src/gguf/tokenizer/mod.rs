@@ -1,6 +1,8 @@
 //! The tokenizer that a GGUF file describes, giving the ids that llama.cpp gives.
 
 mod byte_pairs;
+mod character_pairs;
+mod folder;
 mod sentence_piece;
 mod vocabulary;
 
@@ -12,10 +14,11 @@ use crate::support::text::excerpt;
 use aho_corasick::{AhoCorasick, MatchKind};
 use anyhow::{Result, bail};
 use byte_pairs::BytePairs;
+use character_pairs::CharacterPairs;
 use sentence_piece::SentencePiece;
 
 /// Texts that end a reply in some family, whichever id the file names as its EOS.
-const END_TEXTS: [&str; 11] = [
+const END_TEXTS: [&str; 12] = [
     "<|endoftext|>",
     "<|im_end|>",
     "<|end_of_text|>",
@@ -26,12 +29,16 @@ const END_TEXTS: [&str; 11] = [
     "<eos>",
     "</s>",
     "<turn|>",
+    "<|tool_response>",
     "<EOT>",
 ];
 
 enum Method {
     BytePairs(Box<BytePairs>),
     SentencePiece(SentencePiece),
+    CharacterPairs(Box<CharacterPairs>),
+    /// A `tokenizer.json`, which finds special tokens by itself.
+    Whole(Box<tokenizers::Tokenizer>),
 }
 
 pub struct Tokenizer {
@@ -56,8 +63,12 @@ impl Tokenizer {
                 (Method::BytePairs(Box::new(pairs)), adds_bos)
             }
             "llama" => (Method::SentencePiece(SentencePiece::new(metadata, &vocabulary)?), true),
+            "gemma4" => (
+                Method::CharacterPairs(Box::new(CharacterPairs::new(metadata, &vocabulary)?)),
+                true,
+            ),
             other => bail!(
-                "the tokenizer \"{}\" is not supported; use a model with byte-level BPE (gpt2) or SentencePiece (llama)",
+                "the tokenizer \"{}\" is not supported; use a model with byte-level BPE (gpt2), SentencePiece (llama) or Gemma 4's",
                 excerpt(other)
             ),
         };
@@ -72,8 +83,23 @@ impl Tokenizer {
             (bos_id, eos_id) = (bos_id.or(Some(1)), eos_id.or(Some(2)));
         }
 
-        let mut end_ids: Vec<u32> =
-            [eos_id, id_of("eot")?, id_of("eom")?].into_iter().flatten().collect();
+        // Some Gemma 4 files wrongly say that they want no BOS.
+        let adds_bos = matches!(method, Method::CharacterPairs(_))
+            || metadata
+                .optional("tokenizer.ggml.add_bos_token", Value::as_bool)?
+                .unwrap_or(adds_bos);
+        let end_ids = [id_of("eot")?, id_of("eom")?].into_iter().flatten().collect();
+        Self::assemble(vocabulary, method, [bos_id, eos_id], adds_bos, end_ids)
+    }
+
+    fn assemble(
+        vocabulary: Vocabulary,
+        method: Method,
+        [bos_id, eos_id]: [Option<u32>; 2],
+        adds_bos: bool,
+        mut end_ids: Vec<u32>,
+    ) -> Result<Self> {
+        end_ids.extend(eos_id);
         end_ids.extend(
             vocabulary.ids_where(|text, kind| kind.is_special() && END_TEXTS.contains(&text)),
         );
@@ -85,8 +111,6 @@ impl Tokenizer {
         let special_finder = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
             .build(special_ids.iter().map(|id| &vocabulary.texts[*id as usize]))?;
-        let adds_bos =
-            metadata.optional("tokenizer.ggml.add_bos_token", Value::as_bool)?.unwrap_or(adds_bos);
         Ok(Self {
             vocabulary,
             method,
@@ -103,7 +127,9 @@ impl Tokenizer {
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         let mut ids = Vec::new();
         let mut done = 0;
-        for special in self.special_finder.find_iter(text) {
+        for special in
+            self.special_finder.find_iter(text).filter(|_| !matches!(self.method, Method::Whole(_)))
+        {
             self.encode_plain(&text[done..special.start()], &mut ids)?;
             ids.push(self.special_ids[special.pattern()]);
             done = special.end();
@@ -127,20 +153,52 @@ impl Tokenizer {
             _ if text.is_empty() => Ok(()),
             Method::BytePairs(pairs) => pairs.encode(text, ids),
             Method::SentencePiece(pieces) => pieces.encode(text, ids),
+            Method::CharacterPairs(pairs) => pairs.encode(text, ids),
+            Method::Whole(whole) => {
+                ids.extend(
+                    whole.encode(text, false).map_err(|error| anyhow::anyhow!(error))?.get_ids(),
+                );
+                Ok(())
+            }
         }
     }
 
     /// Bytes that form no character become U+FFFD, and unknown ids nothing.
     pub fn decode(&self, ids: &[u32]) -> String {
-        let mut bytes = Vec::new();
-        for (text, kind) in ids.iter().filter_map(|id| self.vocabulary.get(*id)) {
-            match &self.method {
-                _ if kind.is_special() => bytes.extend(text.as_bytes()),
-                Method::BytePairs(pairs) => pairs.decode(text, &mut bytes),
-                Method::SentencePiece(_) => sentence_piece::decode(text, kind, &mut bytes),
-            }
+        if let Method::Whole(whole) = &self.method {
+            return whole.decode(ids, false).unwrap_or_default();
         }
+        let mut bytes = Vec::new();
+        ids.iter()
+            .filter_map(|id| self.vocabulary.get(*id))
+            .for_each(|(text, kind)| self.spell(text, kind, &mut bytes));
         String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// The text that one more token shows. `pending` holds the start of a character until it is whole.
+    pub fn show(&self, id: u32, pending: &mut Vec<u8>) -> String {
+        if let Some((text, kind)) =
+            self.vocabulary.get(id).filter(|(_, kind)| *kind != TokenKind::Control)
+        {
+            self.spell(text, kind, pending);
+        }
+        let is_unfinished =
+            |end: &&[u8]| std::str::from_utf8(end).is_err_and(|error| error.error_len().is_none());
+        let unfinished = pending
+            .utf8_chunks()
+            .last()
+            .map(|chunk| chunk.invalid())
+            .filter(is_unfinished)
+            .map_or(0, <[u8]>::len);
+        String::from_utf8_lossy(pending.drain(..pending.len() - unfinished).as_slice()).into_owned()
+    }
+
+    fn spell(&self, text: &str, kind: TokenKind, bytes: &mut Vec<u8>) {
+        match &self.method {
+            _ if kind.is_special() => bytes.extend(text.as_bytes()),
+            Method::BytePairs(pairs) => pairs.decode(text, bytes),
+            _ => sentence_piece::decode(text, kind, bytes),
+        }
     }
 
     /// The ids that end generation, which every engine masks.
@@ -176,9 +234,17 @@ mod tests {
     #[ignore = "needs llama.cpp's source; .ci/run provides it"]
     fn llama_cpp_vocabulary_tests_pass() {
         // StarCoder and Refact split text as SmolLM does.
-        for name in
-            ["gpt-2", "qwen2", "qwen35", "llama-bpe", "starcoder", "refact", "llama-spm", "phi-3"]
-        {
+        for name in [
+            "gpt-2",
+            "qwen2",
+            "qwen35",
+            "llama-bpe",
+            "starcoder",
+            "refact",
+            "llama-spm",
+            "phi-3",
+            "gemma-4",
+        ] {
             let path = |ending: &str| llama_cpp_data(&format!("ggml-vocab-{name}.gguf{ending}"));
             let tokenizer = Tokenizer::new(&Gguf::open(&path("")).unwrap().metadata).unwrap();
             let inputs = std::fs::read_to_string(path(".inp")).unwrap();
@@ -221,7 +287,10 @@ mod tests {
         #![proptest_config(seeded(200))]
         #[test]
         fn any_text_survives_a_round_trip(text in "([a-z ]{0,9}|<\\|im_end\\|>|\\PC|\\s){0,20}") {
-            prop_assert_eq!(STAND_IN.decode(&STAND_IN.encode(&text).unwrap()), text);
+            let (ids, mut pending) = (STAND_IN.encode(&text).unwrap(), Vec::new());
+            let shown: String = ids.iter().map(|id| STAND_IN.show(*id, &mut pending)).collect();
+            prop_assert_eq!(shown, text.replace("<|im_end|>", ""));
+            prop_assert_eq!(STAND_IN.decode(&ids), text);
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
-const SPACE: &str = "\u{2581}";
+pub const SPACE: &str = "\u{2581}";
 
 pub struct SentencePiece {
     /// Each text's id, and a priority that orders as its score does.

@@ -1,11 +1,13 @@
-//! The folder for what `bench` makes itself: converted and synthetic models.
+//! The folder for what `bench` makes itself: models, and Python environments.
 
-use super::family::Layout;
-use crate::support::{files, hash};
+use super::files;
 use anyhow::{Context, Result};
 use std::fs::{self, File};
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
+
+/// What `adb shell` may write to. It has no home folder.
+pub const ANDROID_SCRATCH: &str = "/data/local/tmp";
 
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
@@ -16,6 +18,7 @@ pub fn folder() -> Result<PathBuf> {
         Some(
             variable("XDG_CACHE_HOME")
                 .map(PathBuf::from)
+                .or_else(|| Some(PathBuf::from(ANDROID_SCRATCH)).filter(|folder| folder.is_dir()))
                 .or_else(dirs::cache_dir)?
                 .join("ondevice-bench"),
         )
@@ -24,14 +27,6 @@ pub fn folder() -> Result<PathBuf> {
     Ok(std::path::absolute(
         folder.context("there is no home folder for a cache; set BENCH_CACHE")?,
     )?)
-}
-
-/// The name holds a hash of all that decides the contents, so a changed entry makes a new file.
-pub fn model_path(name: &str, maker: &str, layout: &Layout) -> Result<PathBuf> {
-    let tensors: Vec<_> =
-        layout.tensors.iter().map(|tensor| (&tensor.name, &tensor.dims, tensor.kind.id)).collect();
-    let key = hash::sha256(format!("{maker} {:?} {tensors:?}", layout.metadata.0).as_bytes());
-    Ok(folder()?.join("models").join(format!("{name}-{}.gguf", &key[..12])))
 }
 
 /// Waits for any other `bench` that is making `path`. Dropping the file, or dying, lets go.
@@ -60,4 +55,19 @@ pub fn make_once(
     make().with_context(|| {
         format!("cannot make {} (BENCH_CACHE chooses another folder)", path.display())
     })
+}
+
+/// Like [`make_once`], for a folder. `fill` is given an empty one.
+pub fn make_folder_once(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let _lock = lock(path).with_context(|| {
+        format!("cannot make {} (BENCH_CACHE chooses another folder)", path.display())
+    })?;
+    if path.exists() {
+        return Ok(());
+    }
+    let partial = path.with_added_extension("partial");
+    fs::remove_dir_all(&partial).ok();
+    fs::create_dir(&partial)?;
+    let made = fill(&partial).and_then(|()| Ok(fs::rename(&partial, path)?));
+    made.inspect_err(|_| drop(fs::remove_dir_all(&partial)))
 }

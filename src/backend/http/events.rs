@@ -1,0 +1,90 @@
+//! Server-sent events, read from bytes that are each stamped with when they came.
+
+/// A stream as it arrived. Parsing waits until the clock has stopped.
+#[derive(Default)]
+pub struct Recording {
+    pub bytes: Vec<u8>,
+    /// Where each read ended, and when, in milliseconds.
+    pub reads: Vec<(usize, f64)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Event {
+    /// When its last data arrived.
+    pub ms: f64,
+    pub is_error: bool,
+    pub data: String,
+}
+
+impl Recording {
+    fn time_of(&self, offset: usize) -> f64 {
+        let read = self.reads.partition_point(|(end, _)| *end <= offset);
+        self.reads.get(read).or(self.reads.last()).map_or(0.0, |(_, ms)| *ms)
+    }
+
+    /// An event that the stream's end cuts short is given too, and is then found not to be whole JSON.
+    pub fn events(&self) -> Vec<Event> {
+        let (mut events, mut open, mut is_error) = (Vec::new(), None::<Event>, false);
+        let mut start = if self.bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+        while start < self.bytes.len() {
+            let rest = &self.bytes[start..];
+            let length =
+                rest.iter().position(|byte| matches!(byte, b'\r' | b'\n')).unwrap_or(rest.len());
+            let line = String::from_utf8_lossy(&rest[..length]);
+            let (field, value) = line.split_once(':').unwrap_or((&line, ""));
+            let value = value.strip_prefix(' ').unwrap_or(value);
+            match field {
+                _ if line.is_empty() => {
+                    events.extend(open.take().map(|event| Event { is_error, ..event }));
+                    is_error = false;
+                }
+                "event" => is_error = value == "error",
+                // Older llama.cpp servers report an error in a field of that name.
+                "data" | "error" => {
+                    is_error |= field == "error";
+                    let data = open.take().map_or(String::new(), |event| event.data + "\n") + value;
+                    open = Some(Event { ms: self.time_of(start + length - 1), is_error, data });
+                }
+                _ => {}
+            }
+            start += length + if rest[length..].starts_with(b"\r\n") { 2 } else { 1 };
+        }
+        events.extend(open);
+        events
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::seeded;
+    use proptest::prelude::*;
+
+    #[test]
+    fn a_stream_cut_at_any_byte_gives_the_same_events() {
+        let stream =
+            ":\r\n\r\ndata:a\r\n\r\ndata: é\r\ndata: 語\r\n\r\n: ping\n\nevent: error\rdata: c\r\r";
+        for cut in 0..stream.len() {
+            let recording =
+                Recording { bytes: stream.into(), reads: vec![(cut, 1.0), (stream.len(), 2.0)] };
+            let event = |data: &str, last: &str, is_error| {
+                let ms = if stream.rfind(last).unwrap() + last.len() <= cut { 1.0 } else { 2.0 };
+                Event { ms, is_error, data: data.to_owned() }
+            };
+            assert_eq!(
+                recording.events(),
+                [event("a", ":a", false), event("é\n語", "語", false), event("c", "c", true)]
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+        #[test]
+        fn any_data_survives_any_line_ending(texts in prop::collection::vec("[^\r]{0,20}", 0..5), end in "\n|\r|\r\n") {
+            let event = |text: &String| text.split('\n').map(|line| format!("data: {line}{end}")).collect::<String>() + &end;
+            let recording = Recording { bytes: texts.iter().map(event).collect::<String>().into(), reads: Vec::new() };
+            prop_assert_eq!(recording.events().into_iter().map(|event| event.data).collect::<Vec<_>>(), texts);
+        }
+    }
+}

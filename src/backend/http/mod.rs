@@ -1,0 +1,155 @@
+//! Requests to a model server, timed as its answer arrives.
+
+mod events;
+
+pub use events::Recording;
+
+use crate::support::text::excerpt;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::Value;
+use std::io::Read;
+use std::time::{Duration, Instant};
+
+/// A token's event is under a kilobyte.
+const MAX_STREAM_BYTES: usize = 32_000_000;
+
+/// The server answered, and with this status.
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: u16,
+    message: String,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "the server answered HTTP {}: {}", self.status, self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+pub struct Client {
+    agent: ureq::Agent,
+    base: String,
+    key: Option<String>,
+}
+
+impl Client {
+    /// It takes no proxy, which would be timed too, and follows no redirect, which could take the key elsewhere.
+    pub fn new(base: String, key: Option<String>) -> Self {
+        let agent = ureq::AgentBuilder::new()
+            .try_proxy_from_env(false)
+            .redirects(0)
+            .timeout_connect(Duration::from_secs(10));
+        Self { agent: agent.build(), base, key }
+    }
+
+    /// Keeps the key out of a text that the server wrote.
+    pub fn redacted(&self, text: &str) -> String {
+        self.key.as_ref().map_or(text.to_owned(), |key| text.replace(key, "(the key)"))
+    }
+
+    fn send(&self, path: &str, body: Option<&str>) -> Result<ureq::Response> {
+        let mut request = self
+            .agent
+            .request(if body.is_some() { "POST" } else { "GET" }, &format!("{}{path}", self.base));
+        // Compression would hold tokens back.
+        request =
+            request.set("Content-Type", "application/json").set("Accept-Encoding", "identity");
+        if let Some(key) = &self.key {
+            request = request.set("Authorization", &format!("Bearer {key}"));
+        }
+        match if let Some(body) = body { request.send_string(body) } else { request.call() } {
+            Ok(response) if response.status() < 300 => Ok(response),
+            Ok(response) | Err(ureq::Error::Status(_, response)) => {
+                let (status, mut text) = (response.status(), Vec::new());
+                response.into_reader().take(10_000).read_to_end(&mut text).ok();
+                Err(Refusal {
+                    status,
+                    message: message_in(&self.redacted(&String::from_utf8_lossy(&text))),
+                }
+                .into())
+            }
+            // Its own words would hold the address, which results must not.
+            Err(ureq::Error::Transport(failure)) => {
+                bail!("the server cannot be reached ({})", failure.kind())
+            }
+        }
+    }
+
+    pub fn json(&self, path: &str, body: Option<&Value>) -> Result<Value> {
+        let response = self.send(path, body.map(Value::to_string).as_deref())?;
+        serde_json::from_reader(std::io::BufReader::new(
+            response.into_reader().take(MAX_STREAM_BYTES as u64),
+        ))
+        .context("the server's answer is not JSON")
+    }
+
+    /// The clock starts just before the request goes out.
+    pub fn stream(&self, path: &str, body: &Value) -> Result<Recording> {
+        let body = body.to_string();
+        let mut recording =
+            Recording { bytes: Vec::with_capacity(1 << 20), reads: Vec::with_capacity(1 << 12) };
+        let mut buffer = vec![0; 1 << 16];
+        let start = Instant::now();
+        let mut reader = self.send(path, Some(&body))?.into_reader();
+        loop {
+            let count = reader
+                .read(&mut buffer)
+                .map_err(|error| anyhow!("the server's stream broke off ({})", error.kind()))?;
+            if count == 0 {
+                return Ok(recording);
+            }
+            recording
+                .reads
+                .push((recording.bytes.len() + count, start.elapsed().as_nanos() as f64 / 1e6));
+            recording.bytes.extend(&buffer[..count]);
+            ensure!(
+                recording.bytes.len() <= MAX_STREAM_BYTES,
+                "the server's stream is over the limit of 32 MB; ask for fewer tokens"
+            );
+        }
+    }
+}
+
+/// What an error's body says, in any of the forms that servers use.
+fn message_in(body: &str) -> String {
+    let json: Value = serde_json::from_str(body).unwrap_or_default();
+    let message = [&json["error"]["message"], &json["error"], &json["message"], &json["detail"]]
+        .into_iter()
+        .find_map(Value::as_str);
+    excerpt(message.unwrap_or(body).trim())
+}
+
+/// Each event's time and JSON. An error among them is an error here.
+pub fn json_events(
+    recording: &Recording,
+    redact: impl Fn(&str) -> String,
+) -> impl Iterator<Item = Result<(f64, Value)>> {
+    let events = recording.events().into_iter().filter(|event| !event.data.trim().is_empty());
+    events.take_while(|event| event.data.trim() != "[DONE]").map(move |event| {
+        let json = serde_json::from_str::<Value>(&event.data).ok().filter(Value::is_object);
+        let is_error = event.is_error
+            || json
+                .as_ref()
+                .is_some_and(|json| !json["error"].is_null() || json["object"] == "error");
+        ensure!(
+            !is_error,
+            "the server reported an error in mid-stream: {}",
+            message_in(&redact(&event.data))
+        );
+        Ok((
+            event.ms,
+            json.with_context(|| {
+                format!(
+                    "the server's stream holds an event that is not JSON: {}",
+                    excerpt(&redact(&event.data))
+                )
+            })?,
+        ))
+    })
+}
+
+pub fn count(value: &Value) -> Option<usize> {
+    value.as_u64()?.try_into().ok()
+}

@@ -1,0 +1,110 @@
+//! What llama-server's log says really ran.
+
+/// The instruction sets that speed llama.cpp up most: our name, then its own.
+const FEATURES: [(&str, &str); 7] = [
+    ("avx2", "avx2"),
+    ("fma", "fma"),
+    ("avxvnni", "avx_vnni"),
+    ("avx512f", "avx512"),
+    ("avx512vnni", "avx512_vnni"),
+    ("dotprod", "dotprod"),
+    ("i8mm", "matmul_int8"),
+];
+/// These say how it was built, and are no instructions.
+const BUILD_OPTIONS: [&str; 5] = ["llamafile", "openmp", "repack", "accelerate", "kleidiai"];
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Facts {
+    pub cpu_features: Option<Vec<String>>,
+    /// Layers on the GPU, and in all.
+    pub layers: Option<(usize, usize)>,
+    pub gpu_bytes: Option<u64>,
+}
+
+/// `gpu` is the device's name there, such as `CUDA0`.
+pub fn read(log: &str, gpu: Option<&str>) -> Facts {
+    let mut facts = Facts::default();
+    for line in log.lines() {
+        if let Some((_, features)) =
+            line.split_once("system_info").and_then(|(_, info)| info.split_once("CPU :"))
+        {
+            let on = features
+                .split('|')
+                .take_while(|part| !part.contains(':'))
+                .filter_map(|part| part.trim().strip_suffix(" = 1"));
+            facts.cpu_features = Some(
+                on.map(str::to_lowercase)
+                    .filter(|name| !BUILD_OPTIONS.contains(&name.as_str()))
+                    .collect(),
+            );
+        }
+        let layers = line
+            .split_once("offloaded ")
+            .and_then(|(_, rest)| rest.split_once(" layers")?.0.split_once('/'));
+        if let Some((there, all)) = layers {
+            facts.layers = there.parse().ok().zip(all.parse().ok());
+        }
+        if let Some((owner, size)) = line.split_once("buffer size =")
+            && gpu.is_some_and(|gpu| {
+                owner.split_whitespace().any(|word| word.starts_with(gpu) && !word.contains("Host"))
+            })
+            && let Some(mib) =
+                size.trim().strip_suffix("MiB").and_then(|mib| mib.trim().parse::<f64>().ok())
+        {
+            facts.gpu_bytes = Some(
+                facts.gpu_bytes.unwrap_or(0).saturating_add((mib * f64::from(1 << 20)) as u64),
+            );
+        }
+    }
+    facts
+}
+
+/// Those that this CPU has and the build does not use.
+pub fn unused_features<'a>(of_cpu: &[&'a str], of_build: &[String]) -> Vec<&'a str> {
+    let is_unused = |ours: &&str| {
+        FEATURES
+            .iter()
+            .any(|(name, theirs)| name == ours && !of_build.iter().any(|used| used == theirs))
+    };
+    of_cpu.iter().copied().filter(is_unused).collect()
+}
+
+/// The name and description of the first device of a kind, from `--list-devices`.
+pub fn find_device<'a>(listing: &'a str, kind: &str) -> Option<(&'a str, &'a str)> {
+    listing.lines().filter(|line| line.starts_with(' ')).find_map(|line| {
+        let (name, description) = line.trim().split_once(": ")?;
+        let family = name.trim_end_matches(|c: char| c.is_ascii_digit()).to_lowercase();
+        (family == kind || (family == "mtl" && kind == "metal"))
+            .then(|| (name, description.rsplit_once(" (").map_or(description, |(title, _)| title)))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_log_gives_features_layers_and_gpu_memory() {
+        let log = "I system_info: n_threads = 2 / 2 | CUDA : USE_GRAPHS = 1 | CPU : SSE3 = 1 | AVX2 = 1 | OPENMP = 1 | \n\
+                   load_tensors: offloaded 4/17 layers to GPU\n\
+                   load_tensors:   CPU_Mapped model buffer size =   100.00 MiB\n\
+                   load_tensors:        CUDA0 model buffer size =     2.50 MiB\n\
+                   kv:      CUDA0 KV buffer size =     0,50 MiB\n\
+                   reserve:  CUDA_Host compute buffer size =     9.00 MiB";
+        let features = vec!["sse3".to_owned(), "avx2".to_owned()];
+        assert_eq!(unused_features(&["sse4.2", "avx2", "avx512vnni"], &features), ["avx512vnni"]);
+        assert_eq!(
+            read(log, Some("CUDA0")),
+            Facts { cpu_features: Some(features), layers: Some((4, 17)), gpu_bytes: Some(5 << 19) }
+        );
+    }
+
+    #[test]
+    fn only_a_device_of_the_kind_asked_for_is_found() {
+        let listing = "Available devices:\n  BLAS: MKL (0 MiB, 0 MiB free)\n  MTL0: Apple M3 (12 MiB, 9 MiB free)\n";
+        assert_eq!(
+            (find_device(listing, "metal"), find_device(listing, "cuda")),
+            (Some(("MTL0", "Apple M3")), None)
+        );
+    }
+}

@@ -1,0 +1,169 @@
+//! The runtimes that Python drives: their private environments, workers and converters.
+
+use crate::catalog::{Converter, Format};
+use crate::support::family::run_quietly;
+use crate::support::{cache, files, hash, terminal};
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const SCRIPTS: [(&str, &str); 5] = [
+    ("worker.py", include_str!("worker.py")),
+    ("mlx_worker.py", include_str!("mlx_worker.py")),
+    ("onnx_worker.py", include_str!("onnx_worker.py")),
+    ("litert_worker.py", include_str!("litert_worker.py")),
+    ("convert.py", CONVERTER),
+];
+const CONVERTER: &str = include_str!("convert.py");
+/// Written last, so that an environment whose making was cut short is never used.
+const READY_FILE: &str = "bench-ready";
+
+const MLX: &[&str] =
+    &[if cfg!(target_os = "macos") { "mlx==0.32.5" } else { "mlx[cpu]==0.32.5" }, "mlx-lm==0.32.2"];
+const ONNX: &[&str] = &["onnxruntime-genai==0.18.0", "onnxruntime==1.32.0"];
+const LITERT: &[&str] = &["litert-lm==0.18.1"];
+const ONNX_CONVERTER: &[&str] =
+    &[ONNX[0], ONNX[1], "torch==2.16.0", "transformers==5.27.1", "onnx==1.24.0", "onnx-ir==1.2.0"];
+/// litert-torch fails with a newer transformers, and needs TensorFlow without saying so.
+const LITERT_CONVERTER: &[&str] = &[
+    LITERT[0],
+    "litert-torch==0.10.0",
+    "transformers==5.14.1",
+    if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        "tensorflow-cpu==2.22.0"
+    } else {
+        "tensorflow==2.22.0"
+    },
+];
+
+/// The path of one of our scripts, which are written to the cache on first use.
+pub fn script(name: &str) -> Result<PathBuf> {
+    let key = hash::sha256(SCRIPTS.map(|(_, source)| source).concat().as_bytes());
+    let folder = cache::folder()?.join("scripts").join(&key[..12]);
+    cache::make_folder_once(&folder, |folder| {
+        Ok(SCRIPTS
+            .iter()
+            .try_for_each(|(name, source)| std::fs::write(folder.join(name), source))?)
+    })?;
+    Ok(folder.join(name))
+}
+
+/// `--python`: an interpreter, or the folder of an environment.
+pub fn own_python(given: &Path) -> Result<PathBuf> {
+    files::find_program(&if given.is_dir() { given.join("bin/python") } else { given.to_owned() })
+        .with_context(|| {
+            format!(
+                "{} is not a Python interpreter; give --python the path of one",
+                given.display()
+            )
+        })
+}
+
+/// A set of pinned packages.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Environment {
+    format: Format,
+    packages: &'static [&'static str],
+}
+
+impl Environment {
+    pub fn runtime(format: Format) -> Self {
+        Self { format, packages: [MLX, ONNX, LITERT][format as usize] }
+    }
+
+    /// Apart from the runtime's, where it takes gigabytes.
+    pub fn converter(format: Format) -> Self {
+        Self { format, packages: [MLX, ONNX_CONVERTER, LITERT_CONVERTER][format as usize] }
+    }
+
+    pub fn packages(self) -> String {
+        self.packages.join(" ")
+    }
+
+    fn folder(self) -> Result<PathBuf> {
+        let key = hash::sha256(self.packages().as_bytes());
+        Ok(cache::folder()?.join("environments").join(format!(
+            "{}-{}",
+            self.format.name(),
+            &key[..12]
+        )))
+    }
+
+    pub fn python(self) -> Result<PathBuf> {
+        let (folder, name) = (self.folder()?, self.format.name());
+        let python = folder.join("bin/python");
+        let remedy = match self == Self::runtime(self.format) {
+            true => format!(
+                "{name} is not set up; run `bench setup {name}`, or give --python an environment that has it"
+            ),
+            false => format!(
+                "this model must be converted for {name}, which takes several GB of tools; run `bench setup {name} --converter`"
+            ),
+        };
+        ensure!(folder.join(READY_FILE).exists() && python.exists(), remedy);
+        Ok(python)
+    }
+
+    /// `base` is the interpreter to make it from.
+    pub fn install(self, base: &Path) -> Result<()> {
+        let folder = self.folder()?;
+        let _lock = cache::lock(&folder)?;
+        if self.python().is_ok() {
+            return Ok(());
+        }
+        terminal::note(format!("Installing {}", self.packages()));
+        std::fs::remove_dir_all(&folder).ok();
+        let (mut create, python) = (Command::new(base), folder.join("bin/python"));
+        create.args(["-m", "venv"]).arg(&folder);
+        let mut install = Command::new(&python);
+        install
+            .args([
+                "-m",
+                "pip",
+                "install",
+                "--quiet",
+                "--no-compile",
+                "--disable-pip-version-check",
+            ])
+            .args(self.packages);
+        let made = run_quietly(create, "Python's venv").and_then(|()| run_quietly(install, "pip"));
+        made.inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))
+            .with_context(|| format!("cannot set up {}; check the network, or give --python another interpreter (3.11 is known to work)", self.format.name()))?;
+        Ok(std::fs::write(folder.join(READY_FILE), self.packages())?)
+    }
+}
+
+/// Converts with our own environment, or failing that with the user's.
+pub struct Conversion {
+    pub format: Format,
+    pub own_python: Option<PathBuf>,
+}
+
+impl Conversion {
+    pub fn python(&self) -> Result<PathBuf> {
+        Environment::converter(self.format)
+            .python()
+            .or_else(|missing| self.own_python.clone().ok_or(missing))
+    }
+}
+
+impl Converter for Conversion {
+    fn recipe(&self) -> String {
+        Environment::converter(self.format).packages() + CONVERTER
+    }
+
+    fn convert(&self, checkpoint: &Path, variant: &str, folder: &Path) -> Result<()> {
+        let (name, mut command) = (self.format.name(), Command::new(self.python()?));
+        command
+            .arg(script("convert.py")?)
+            .args([name, variant])
+            .arg(checkpoint)
+            .arg(folder)
+            .current_dir(checkpoint)
+            .env("HF_HUB_OFFLINE", "1");
+        run_quietly(
+            command,
+            &format!("the converter (which `bench setup {name} --converter` installs)"),
+        )
+    }
+}

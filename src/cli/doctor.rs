@@ -1,0 +1,155 @@
+//! `bench doctor`
+
+use super::{Exit, verify};
+use crate::backend::python::Environment;
+use crate::backend::{self, BackendName, EngineKind};
+use crate::catalog::{Catalog, Format};
+use crate::device::Prober;
+use crate::engine::{Kernels, arch};
+use crate::measure::{self, Station, warnings};
+use crate::plan::MatrixOptions;
+use crate::report::{Table, summary};
+use crate::results;
+use crate::support::units::{self, figure};
+use crate::support::{terminal, text};
+use anyhow::Result;
+use serde::Serialize;
+
+const EXAMPLES: &str = "\
+Examples:
+  bench doctor
+  bench doctor --self-test";
+
+/// Describe this device, measure its memory bandwidth, and show which engines are ready
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Options {
+    /// Also check every architecture on every built-in backend, with tiny synthetic models
+    #[arg(long)]
+    self_test: bool,
+
+    /// Print JSON instead of text
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Readiness {
+    backend: String,
+    ready: bool,
+    /// What it is, or what to do.
+    detail: String,
+}
+
+pub fn execute(options: &Options) -> Result<Exit> {
+    let mut station = Station::open(None)?;
+    let (survey, prober, tool) = (station.on_arrival(), Prober::new(), measure::this_tool());
+    let memory_gbps = (0..15).map(|_| prober.memory_gbps()).fold(0.0, f64::max);
+    let (engines, warnings) = (engines(), warnings::at_launch(&survey));
+    let verdicts = options.self_test.then(self_test).transpose()?;
+    let exit = Exit::failed_unless(verdicts.iter().flatten().all(|verdict| verdict.passed));
+    if options.json {
+        terminal::print(results::to_json(&serde_json::json!({
+            "tool": tool, "device": station.device, "memory_gbps": memory_gbps, "power": survey.power,
+            "conditions": survey.conditions, "engines": engines, "warnings": warnings, "self_test": verdicts,
+        }))?)?;
+        return Ok(exit);
+    }
+
+    let (device, conditions) = (&station.device, &survey.conditions);
+    let mut facts = Table::new([
+        "bench",
+        &[Some(tool.version), tool.revision].into_iter().flatten().collect::<Vec<_>>().join(" "),
+    ]);
+    for (name, value) in [
+        ("device", Some(summary::machine(device))),
+        ("instructions", Some(device.cpu_features.join(" "))),
+        ("default threads", device.usable_cores.map(|cores| cores.to_string())),
+        ("free memory", survey.available_memory_bytes.map(units::bytes)),
+        ("memory bandwidth", Some(format!("{} GB/s", figure(memory_gbps)))),
+        (
+            "power",
+            survey
+                .power
+                .on_battery
+                .map(|on_battery| if on_battery { "battery" } else { "mains" }.to_owned()),
+        ),
+        ("temperature", conditions.temperature_c.map(|degrees| format!("{degrees:.0} °C"))),
+        ("thermal state", conditions.thermal_state.clone()),
+        ("clock", conditions.cpu_mhz.map(|mhz| format!("{mhz:.0} MHz"))),
+        ("other load", conditions.other_load.map(|cores| format!("{cores:.1} cores"))),
+    ] {
+        facts.row([name.to_owned(), value.unwrap_or("not given by the system".to_owned())]);
+    }
+    let mut table = Table::new(["backend", "ready", ""]);
+    for engine in engines {
+        table.row([
+            engine.backend,
+            if engine.ready { "yes" } else { "no" }.to_owned(),
+            engine.detail,
+        ]);
+    }
+    let parts = [Some(facts.text()), Some(table.text()), verdicts.as_deref().map(verify::table)];
+    terminal::print(parts.into_iter().flatten().collect::<Vec<_>>().join("\n"))?;
+    warnings.iter().for_each(terminal::warn);
+    Ok(exit)
+}
+
+fn kernel_names(device: &str) -> Vec<&'static str> {
+    Kernels::available(device).into_iter().map(Kernels::name).collect()
+}
+
+fn engines() -> Vec<Readiness> {
+    let readiness = |backend: &str, outcome: Result<String>| Readiness {
+        backend: backend.to_owned(),
+        ready: outcome.is_ok(),
+        detail: text::without_paths(&outcome.unwrap_or_else(|error| error.to_string())),
+    };
+    let built_in = EngineKind::BuiltIn.devices().iter().map(|device| {
+        let checked = BackendName::parse(device).and_then(|backend| backend.check());
+        readiness(device, checked.map(|()| format!("kernels: {}", kernel_names(device).join(", "))))
+    });
+    let stock = BackendName::parse("candle-transformers").and_then(|backend| backend.check());
+    let others = [
+        readiness("candle-transformers", stock.map(|()| String::new())),
+        readiness(
+            "llama.cpp",
+            backend::find_llama_server(None).map(|_| "llama-server is on PATH".to_owned()),
+        ),
+    ];
+    let python = Format::ALL.map(|format| {
+        let environment = Environment::runtime(format);
+        readiness(format.name(), environment.python().map(|_| environment.packages()))
+    });
+    built_in
+        .chain(others)
+        .chain(python)
+        .chain([readiness("server", Ok("needs only --url".to_owned()))])
+        .collect()
+}
+
+fn self_test() -> Result<Vec<verify::Verdict>> {
+    // K types and plain blocks take different kernels on every device.
+    let names = arch::names()
+        .into_iter()
+        .flat_map(|name| ["4bit", "q4km"].map(|variant| format!("tiny-{name}-{variant}")));
+    let (catalog, models) = (Catalog::tiny()?, names.collect::<Vec<_>>().join(","));
+    let mut verdicts = Vec::new();
+    for backend in BackendName::built_in_here() {
+        let mut kernels = kernel_names(&backend.device);
+        // The CPU's best kernels are checked against these already.
+        kernels.retain(|name| backend.device != "cpu" || *name != "portable");
+        let kernels = if kernels.is_empty() { "auto".to_owned() } else { kernels.join(",") };
+        let matrix: MatrixOptions = super::options_from(&[
+            "--synthetic",
+            "-m",
+            &models,
+            "-b",
+            &backend.device,
+            "--kernels",
+            &kernels,
+        ])?;
+        verdicts.extend(verify::verify_all(&catalog, &matrix, "70:12")?);
+    }
+    Ok(verdicts)
+}

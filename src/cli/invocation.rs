@@ -1,0 +1,89 @@
+//! What every result file starts with.
+
+use crate::measure::{self, Station, warnings};
+use crate::results::{self, Conditions, ResultFile};
+use crate::support::{files, terminal};
+use anyhow::{Result, ensure};
+use std::path::Path;
+
+/// These say where output goes, and not what was measured.
+const LEFT_OUT: [&str; 5] = ["--out", "-o", "--report", "--resume", "--json"];
+/// Their values may hold a host's or a user's name.
+const PRIVATE: [(&str, &str); 4] =
+    [("--url", "URL"), ("--via", "COMMAND"), ("--worker", "COMMAND"), ("--via-program", "PATH")];
+
+/// Also the conditions and the free memory at launch. The file's warnings have been shown.
+pub fn begin(
+    station: &mut Station,
+    require_quiet: bool,
+) -> Result<(ResultFile, Conditions, Option<u64>)> {
+    let (tool, survey) = (measure::this_tool(), station.on_arrival());
+    let mut warnings = warnings::at_launch(&survey);
+    ensure!(
+        !require_quiet || warnings.is_empty(),
+        "--require-quiet refuses to start: {}",
+        warnings.join("; and ")
+    );
+    warnings.extend(tool.debug_build.then(|| {
+        "this is a debug build, whose timings mean nothing; build with --release".to_owned()
+    }));
+    warnings.iter().for_each(terminal::warn);
+    let results = ResultFile {
+        schema_version: results::SCHEMA_VERSION,
+        tool,
+        started_at: Some(
+            humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
+        ),
+        command: shareable(
+            std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()),
+        ),
+        device: station.device.clone(),
+        power: survey.power,
+        warnings,
+        ..ResultFile::default()
+    };
+    Ok((results, survey.conditions, survey.available_memory_bytes))
+}
+
+fn shareable(arguments: impl Iterator<Item = String>) -> Vec<String> {
+    let apart = |word: String| match word.split_once('=') {
+        Some((flag, value)) if flag.starts_with("--") => vec![flag.to_owned(), value.to_owned()],
+        _ if word.starts_with('-')
+            && word.len() > 2
+            && word.as_bytes()[1].is_ascii_alphabetic() =>
+        {
+            vec![word[..2].to_owned(), word[2..].trim_start_matches('=').to_owned()]
+        }
+        _ => vec![word],
+    };
+    let short = |item: &str| match Path::new(item) {
+        path if path.is_absolute() || path.exists() => files::name_of(path),
+        _ => item.to_owned(),
+    };
+    let (mut words, mut command) = (arguments.flat_map(apart).peekable(), vec!["bench".to_owned()]);
+    while let Some(word) = words.next() {
+        if LEFT_OUT.contains(&word.as_str()) {
+            words.next_if(|value| !value.starts_with('-'));
+        } else if let Some((_, stand_in)) = PRIVATE.iter().find(|(flag, _)| *flag == word) {
+            words.next();
+            command.extend([word, (*stand_in).to_owned()]);
+        } else if Path::new(&word).exists() {
+            command.push(short(&word));
+        } else {
+            command.push(word.split(',').map(str::trim).map(short).collect::<Vec<_>>().join(","));
+        }
+    }
+    command
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_recorded_command_names_no_folder_host_or_user() {
+        let typed = "run -m/home/me/a.gguf,hf:o/r/b.gguf --json --url=http://mine:1 -o/home/me/r.json --resume --via me@pi --runs 3";
+        assert_eq!(
+            super::shareable(typed.split(' ').map(str::to_owned)).join(" "),
+            "bench run -m a.gguf,hf:o/r/b.gguf --url URL --via COMMAND --runs 3"
+        );
+    }
+}

@@ -1,0 +1,111 @@
+//! `--suite`: a file of `run`'s options. Those on the command line win.
+
+use crate::support::{files, text};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{ArgMatches, Args, parser::ValueSource};
+use std::ffi::OsString;
+use std::path::Path;
+use toml::Value;
+
+const NAMED: [(&str, &str); 4] = [
+    ("phone-models", include_str!("../../suites/phone-models.toml")),
+    ("cpu-vs-gpu", include_str!("../../suites/cpu-vs-gpu.toml")),
+    ("threads", include_str!("../../suites/threads.toml")),
+    ("replies", include_str!("../../suites/replies.toml")),
+];
+const FORMAT: i64 = 1;
+const MAX_FILE_BYTES: u64 = 1_000_000;
+/// Suites are passed around, so none may start a program, reach a server or write a file.
+const ONLY_TYPED: [&str; 12] = [
+    "worker",
+    "via",
+    "via-program",
+    "python",
+    "llama-server",
+    "url",
+    "out",
+    "report",
+    "suite",
+    "resume",
+    "json",
+    "dry-run",
+];
+/// These may name a file, which is looked for beside the suite.
+const PATHS: [&str; 3] = ["model", "prompt", "catalog"];
+
+/// The arguments that the suite adds to those `given`.
+pub fn arguments(suite: &str, given: &ArgMatches) -> Result<Vec<OsString>> {
+    let named = NAMED.iter().find(|(name, _)| name.eq_ignore_ascii_case(suite));
+    ensure!(
+        named.is_some() || Path::new(suite).exists(),
+        "the suite \"{}\" is no known name, and no such file exists; give {} or a TOML file's path",
+        text::excerpt(suite),
+        NAMED.map(|(name, _)| name).join(", ")
+    );
+    let source = named.map_or_else(
+        || text::read(Path::new(suite), MAX_FILE_BYTES),
+        |(_, source)| Ok((*source).to_owned()),
+    )?;
+    let folder = named.is_none().then(|| files::folder_of(Path::new(suite)));
+    translate(&source, folder, given).with_context(|| format!("cannot use the suite {suite}"))
+}
+
+pub fn refusal(suite: &str, error: &clap::Error) -> anyhow::Error {
+    let message = error.to_string();
+    let cause = message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+    anyhow!("cannot use the suite {suite}: {cause}")
+}
+
+fn translate(source: &str, folder: Option<&Path>, given: &ArgMatches) -> Result<Vec<OsString>> {
+    let command = super::run::Options::augment_args(clap::Command::new("run"));
+    let is_typed = |id: &str| given.value_source(id) == Some(ValueSource::CommandLine);
+    let mut arguments = Vec::new();
+    for (key, value) in source.parse::<toml::Table>()? {
+        let key = key.to_lowercase().replace('_', "-");
+        if key == "format" {
+            ensure!(
+                value.as_integer().is_some_and(|format| format <= FORMAT),
+                "it has format {value}, which needs a newer bench"
+            );
+            continue;
+        }
+        ensure!(
+            !ONLY_TYPED.contains(&key.as_str()),
+            "a suite may not set {key}; give --{key} on the command line"
+        );
+        let option = command
+            .get_arguments()
+            .find(|option| option.get_long() == Some(&key))
+            .with_context(|| {
+                let hint =
+                    text::nearest(&key, command.get_arguments().filter_map(clap::Arg::get_long))
+                        .map_or(String::new(), |near| format!(" did you mean {near}?"));
+                format!(
+                    "\"{}\" is no option;{hint} `bench run --help` lists them",
+                    text::excerpt(&key)
+                )
+            })?;
+        if is_typed(option.get_id().as_str())
+            || (is_typed("quick") && ["runs", "warmup"].contains(&key.as_str()))
+        {
+            continue;
+        }
+        for item in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
+            let mut argument = OsString::from(format!("--{key}="));
+            match item {
+                Value::Boolean(false) => continue,
+                Value::Boolean(true) => argument = format!("--{key}").into(),
+                Value::Integer(_) | Value::Float(_) => argument.push(item.to_string()),
+                Value::String(text) => {
+                    let beside = folder
+                        .map(|folder| folder.join(text))
+                        .filter(|path| PATHS.contains(&key.as_str()) && path.exists());
+                    argument.push(beside.unwrap_or(text.into()));
+                }
+                _ => bail!("{key} must be text, a number, true or a list of them"),
+            }
+            arguments.push(argument);
+        }
+    }
+    Ok(arguments)
+}

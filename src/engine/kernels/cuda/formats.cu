@@ -1,0 +1,137 @@
+// Reading weights. Blocks keep ggml's layout, but their few odd bytes lie in a plane of their
+// own, so that the rest can be loaded 16 bytes at a time.
+
+// The numbers are ggml's.
+enum { F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8,
+       Q4_K = 12, Q5_K = 13, Q6_K = 14, BF16 = 30 };
+
+struct Matrix {
+    const uint4 *body;
+    const half_bits *odd;
+    const float *bias;
+    int format;
+    int first_row;
+};
+
+// Matrices that share an input, one below the other.
+struct Stack {
+    Matrix matrices[4];
+    int rows;
+    int columns;
+};
+
+INLINE Matrix matrix_of(const Stack &stack, int row) {
+    Matrix matrix = stack.matrices[0];
+    UNROLL for (int index = 1; index < 4; index++) {
+        if (row >= stack.matrices[index].first_row) matrix = stack.matrices[index];
+    }
+    return matrix;
+}
+
+// 32 weights, a byte each. In each half, a weight is scale * byte - offset.
+struct Group {
+    u32 bytes[8];
+    float scale[2];
+    float offset[2];
+};
+
+INLINE void load_words(const uint4 *from, u32 (&words)[8]) {
+    const uint4 low = __ldg(from), high = __ldg(from + 1);
+    words[0] = low.x, words[1] = low.y, words[2] = low.z, words[3] = low.w;
+    words[4] = high.x, words[5] = high.y, words[6] = high.z, words[7] = high.w;
+}
+
+template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index) {
+    constexpr u32 NIBBLES = 0x0f0f0f0f;
+    Group group;
+    float scale, offset;
+    if constexpr (FORMAT == Q8_0) {
+        load_words(matrix.body + 2 * index, group.bytes);
+        scale = widen(__ldg(matrix.odd + index)), offset = 0.0f;
+    } else if constexpr (FORMAT < Q8_0) {
+        constexpr bool has_minimum = FORMAT == Q4_1 || FORMAT == Q5_1, has_fifth = FORMAT >= Q5_0;
+        const uint4 packed = __ldg(matrix.body + index);
+        const half_bits *odd = matrix.odd + index * (1 + has_minimum + 2 * has_fifth);
+        const u32 words[4] = {packed.x, packed.y, packed.z, packed.w};
+        UNROLL for (int word = 0; word < 8; word++) {
+            group.bytes[word] = words[word & 3] >> (word & 4) & NIBBLES;
+            if constexpr (has_fifth) {
+                const u32 fifths = __ldg(odd + 1 + has_minimum + word / 4) >> 4 * (word & 3) & 15;
+                // The product moves each of four bits into a byte of its own.
+                group.bytes[word] |= (fifths * 0x00204081 & 0x01010101) << 4;
+            }
+        }
+        scale = widen(__ldg(odd));
+        offset = has_minimum ? -widen(__ldg(odd + 1)) : scale * (has_fifth ? 16.0f : 8.0f);
+    } else if constexpr (FORMAT == Q6_K) {
+        const int place = index & 7;
+        const uint4 *block = matrix.body + index / 8 * 13;
+        u32 high[8];
+        load_words(block + (place & 4) + 2 * (place & 1), group.bytes);
+        load_words(block + 8 + (place & 4) / 2, high);
+        UNROLL for (int word = 0; word < 8; word++) {
+            group.bytes[word] = (group.bytes[word] >> 2 * (place & 2) & NIBBLES)
+                | (high[word] >> 2 * (place & 3) & 0x03030303) << 4;
+        }
+        const char2 steps = __ldg((const char2 *)(block + 12) + place);
+        const float unit = widen(__ldg(matrix.odd + index / 8));
+        group.scale[0] = unit * steps.x, group.scale[1] = unit * steps.y;
+        group.offset[0] = 32.0f * group.scale[0], group.offset[1] = 32.0f * group.scale[1];
+        return group;
+    } else {
+        const int place = index & 7;
+        const uint4 *block = matrix.body + index / 8 * (FORMAT == Q5_K ? 11 : 9);
+        const uint4 header = __ldg(block);
+        u32 fifths[8] = {};
+        if constexpr (FORMAT == Q5_K) load_words(block + 1, fifths);
+        load_words(block + (FORMAT == Q5_K ? 3 : 1) + (place & 6), group.bytes);
+        UNROLL for (int word = 0; word < 8; word++) {
+            group.bytes[word] = (group.bytes[word] >> 4 * (place & 1) & NIBBLES)
+                | (fifths[word] >> place & 0x01010101) << 4;
+        }
+        // Six bits each. The last four groups borrow their top two from the first four's bytes.
+        const int shift = 8 * (place & 3);
+        const u32 a = header.y >> shift & 255, b = header.z >> shift & 255, c = header.w >> shift & 255;
+        scale = widen(header.x) * (place < 4 ? a & 63 : (c & 15) | a >> 6 << 4);
+        offset = widen(header.x >> 16) * (place < 4 ? b & 63 : c >> 4 | b >> 6 << 4);
+    }
+    group.scale[0] = group.scale[1] = scale;
+    group.offset[0] = group.offset[1] = offset;
+    return group;
+}
+
+// The `index`th run of eight weights.
+template <int FORMAT> INLINE void load_eight(const Matrix &matrix, size_t index, float (&values)[8]) {
+    if constexpr (FORMAT == F32) {
+        u32 words[8];
+        load_words(matrix.body + 2 * index, words);
+        UNROLL for (int at = 0; at < 8; at++) values[at] = __uint_as_float(words[at]);
+    } else if constexpr (FORMAT == F16 || FORMAT == BF16) {
+        const uint4 packed = __ldg(matrix.body + index);
+        const u32 words[4] = {packed.x, packed.y, packed.z, packed.w};
+        UNROLL for (int at = 0; at < 8; at++) {
+            const u32 bits = words[at / 2] >> 16 * (at & 1);
+            values[at] = FORMAT == F16 ? widen(bits) : __uint_as_float(bits << 16);
+        }
+    } else {
+        const Group group = load_group<FORMAT>(matrix, index / 4);
+        // Selecting, and not indexing, keeps the group in registers.
+        const bool is_late = index & 2, is_odd = index & 1;
+        const float scale = is_late ? group.scale[1] : group.scale[0];
+        const float offset = is_late ? group.offset[1] : group.offset[0];
+        UNROLL for (int at = 0; at < 8; at++) {
+            const u32 *bytes = group.bytes + at / 4;
+            const u32 word = is_late ? (is_odd ? bytes[6] : bytes[4]) : (is_odd ? bytes[2] : bytes[0]);
+            values[at] = scale * (signed char)(word >> 8 * (at & 3)) - offset;
+        }
+    }
+}
+
+// USED_FORMATS is a mask that the host defines, so that only a model's own formats are compiled.
+#define ON_FORMAT(name, ...) \
+    case name: if constexpr (USED_FORMATS >> name & 1) { constexpr int FORMAT = name; __VA_ARGS__; } break;
+#define WITH_FORMAT(format, ...) switch (format) { \
+    ON_FORMAT(F32, __VA_ARGS__) ON_FORMAT(F16, __VA_ARGS__) ON_FORMAT(BF16, __VA_ARGS__) \
+    ON_FORMAT(Q4_0, __VA_ARGS__) ON_FORMAT(Q4_1, __VA_ARGS__) ON_FORMAT(Q5_0, __VA_ARGS__) \
+    ON_FORMAT(Q5_1, __VA_ARGS__) ON_FORMAT(Q8_0, __VA_ARGS__) ON_FORMAT(Q4_K, __VA_ARGS__) \
+    ON_FORMAT(Q5_K, __VA_ARGS__) ON_FORMAT(Q6_K, __VA_ARGS__) }

@@ -1,0 +1,264 @@
+//! A CUDA device: its memory, our kernels as NVRTC compiles them, cuBLAS products, and graphs.
+//!
+//! Kernels take raw device addresses. A wrong one can spoil device memory, which the driver
+//! reports as an error, but never the host's. So what is here can be safe to call.
+
+use crate::engine::launches;
+use crate::gguf::TensorType;
+use anyhow::{Context, Result, anyhow};
+use bytemuck::{Pod, Zeroable};
+use candle_core::cuda::cudarc::cublas::{self, CudaBlas};
+use candle_core::cuda::cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use candle_core::cuda::cudarc::driver::{CudaGraph, CudaSlice, CudaStream, DevicePtr, result};
+use candle_core::cuda::cudarc::nvrtc;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::ffi::{CString, c_void};
+use std::sync::Arc;
+
+const SOURCES: [&str; 6] = [
+    include_str!("common.cu"),
+    include_str!("formats.cu"),
+    include_str!("products.cu"),
+    include_str!("attention.cu"),
+    include_str!("recurrent.cu"),
+    include_str!("stream.cu"),
+];
+
+/// A place in device memory. The default is null.
+#[derive(Clone, Copy, Default, PartialEq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Address(u64);
+
+impl Address {
+    pub fn after<T>(self, count: usize) -> Self {
+        Self(self.0 + (count * size_of::<T>()) as u64)
+    }
+}
+
+/// A kernel's parameter. Both sides are little-endian, so a `usize` serves for an `int`.
+pub trait Argument {
+    fn pointer(&self) -> *mut c_void;
+}
+
+impl<T: Pod> Argument for T {
+    fn pointer(&self) -> *mut c_void {
+        std::ptr::from_ref(self).cast_mut().cast()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Kernel(sys::CUfunction);
+
+/// How many blocks, of how many threads, with how much dynamic shared memory.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    pub blocks: [usize; 2],
+    pub threads: usize,
+    pub shared_bytes: usize,
+}
+
+impl Grid {
+    pub fn of(blocks: [usize; 2], threads: usize) -> Self {
+        Self { blocks, threads, shared_bytes: 0 }
+    }
+}
+
+/// Row-major matrices, `step` elements from one of a batch to the next.
+#[derive(Clone, Copy)]
+pub struct Operand {
+    pub address: Address,
+    pub row_length: usize,
+    pub step: usize,
+}
+
+/// `[rows, depth]` halves times `[columns, depth]` halves, or `[depth, columns]`, summed in f32.
+pub struct Product {
+    pub left: Operand,
+    pub right: Operand,
+    pub right_is_by_depth: bool,
+    pub output: Operand,
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+    pub batch: usize,
+}
+
+pub struct Graph {
+    graph: CudaGraph,
+    kernels: usize,
+}
+
+impl Graph {
+    pub fn launch(&self) -> Result<()> {
+        launches::count(self.kernels);
+        Ok(self.graph.launch()?)
+    }
+}
+
+pub struct Gpu {
+    stream: Arc<CudaStream>,
+    blas: Arc<CudaBlas>,
+    /// Never unloaded, so each [`Kernel`] stays valid.
+    module: sys::CUmodule,
+    allocations: RefCell<Vec<CudaSlice<u8>>>,
+    pub multiprocessors: usize,
+}
+
+impl Gpu {
+    /// Compiles the kernels for this card, and for these formats and head sizes alone.
+    pub fn open(
+        device: &candle_core::Device,
+        formats: impl Iterator<Item = TensorType>,
+        head_sizes: &BTreeSet<usize>,
+    ) -> Result<Self> {
+        let device = device.as_cuda_device()?;
+        let stream = device.cuda_stream();
+        let (major, minor) = stream.context().compute_capability()?;
+        let mask = formats.fold(0u64, |mask, format| mask | 1 << format.id);
+        let attends: String =
+            head_sizes.iter().map(|size| format!("ATTEND_ONE({size})\n")).collect();
+        let source = format!("#define USED_FORMATS {mask}ull\n{}{attends}", SOURCES.concat());
+        let options =
+            vec![format!("--gpu-architecture=compute_{major}{minor}"), "--std=c++17".to_owned()];
+        let ptx = nvrtc::compile_ptx_with_opts(
+            source,
+            nvrtc::CompileOptions { options, ..Default::default() },
+        )
+        .map_err(|error| {
+            anyhow!("NVRTC cannot compile the kernels ({error}); pass --kernels portable")
+        })?;
+        let ptx = CString::new(ptx.to_src())?;
+        stream.context().bind_to_thread()?;
+        // SAFETY: the image is PTX that ends in NUL.
+        let module = unsafe { result::module::load_data(ptx.as_ptr().cast()) }
+            .context("the driver cannot load the kernels; update it, or pass --kernels portable")?;
+        Ok(Self {
+            multiprocessors: stream
+                .context()
+                .attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
+                as usize,
+            stream,
+            blas: device.cublas_handle(),
+            module,
+            allocations: RefCell::default(),
+        })
+    }
+
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        // SAFETY: the module is loaded.
+        Ok(Kernel(unsafe { result::module::get_function(self.module, CString::new(name)?) }?))
+    }
+
+    /// Beyond 48 kB, a kernel has to ask.
+    pub fn allow_shared_bytes(&self, kernel: Kernel, bytes: usize) -> Result<()> {
+        let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the kernel's module is loaded.
+        unsafe { result::function::set_function_attribute(kernel.0, attribute, bytes as i32) }
+            .context("the model's rows are too long for this card's shared memory; pass --kernels portable")
+    }
+
+    fn keep(&self, allocation: Result<CudaSlice<u8>, result::DriverError>) -> Result<Address> {
+        let allocation =
+            allocation.context("the GPU is out of memory; use a smaller model or --context")?;
+        let address = Address(allocation.device_ptr(&self.stream).0);
+        self.allocations.borrow_mut().push(allocation);
+        Ok(address)
+    }
+
+    /// Like every allocation, it lasts as long as `self`.
+    pub fn zeros<T>(&self, count: usize) -> Result<Address> {
+        self.keep(self.stream.alloc_zeros(count.max(1) * size_of::<T>()))
+    }
+
+    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Address> {
+        if values.is_empty() {
+            return Ok(Address::default());
+        }
+        self.keep(self.stream.clone_htod(bytemuck::cast_slice::<T, u8>(values)))
+    }
+
+    pub fn write<T: Pod>(&self, to: Address, values: &[T]) -> Result<()> {
+        // SAFETY: the driver has copied pageable memory by the time that the call returns.
+        Ok(unsafe { result::memcpy_htod_async(to.0, values, self.stream.cu_stream()) }?)
+    }
+
+    /// Waits for all that is queued.
+    pub fn read<T: Pod>(&self, from: Address, values: &mut [T]) -> Result<()> {
+        // SAFETY: any bits are a valid `T`, and the copy ends before `values` is let go.
+        unsafe { result::memcpy_dtoh_async(values, from.0, self.stream.cu_stream()) }?;
+        Ok(self.stream.synchronize()?)
+    }
+
+    /// `arguments` must be the kernel's own, in order: the driver reads as many as the kernel has.
+    pub fn launch(&self, kernel: Kernel, grid: Grid, arguments: &[&dyn Argument]) -> Result<()> {
+        const MOST_ARGUMENTS: usize = 24;
+        static BLANK: [u64; 32] = [0; 32];
+        let mut pointers = [BLANK.pointer(); MOST_ARGUMENTS];
+        pointers
+            .iter_mut()
+            .zip(arguments)
+            .for_each(|(pointer, argument)| *pointer = argument.pointer());
+        launches::count(1);
+        let (blocks, threads) =
+            ((grid.blocks[0] as u32, grid.blocks[1] as u32, 1), (grid.threads as u32, 1, 1));
+        // SAFETY: no kernel has more parameters than there are pointers, each is to a live value
+        // of at least its parameter's size, and the driver copies them before it returns.
+        Ok(unsafe {
+            result::launch_kernel(
+                kernel.0,
+                blocks,
+                threads,
+                grid.shared_bytes as u32,
+                self.stream.cu_stream(),
+                &mut pointers,
+            )
+        }?)
+    }
+
+    pub fn multiply(&self, product: &Product) -> Result<()> {
+        use cublas::sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
+        use cublas::sys::cudaDataType::{CUDA_R_16F, CUDA_R_32F};
+        let Product { left, right, output, .. } = product;
+        // cuBLAS is column-major, so it is asked for the transpose of the product.
+        // SAFETY: the only host memory that it reads is the two factors, during the call.
+        Ok(unsafe {
+            cublas::result::gemm_strided_batched_ex(
+                *self.blas.handle(),
+                if product.right_is_by_depth { CUBLAS_OP_N } else { CUBLAS_OP_T },
+                CUBLAS_OP_N,
+                product.columns as i32,
+                product.rows as i32,
+                product.depth as i32,
+                1f32.pointer(),
+                right.address.0 as *const c_void,
+                CUDA_R_16F,
+                right.row_length as i32,
+                right.step as i64,
+                left.address.0 as *const c_void,
+                CUDA_R_16F,
+                left.row_length as i32,
+                left.step as i64,
+                0f32.pointer(),
+                output.address.0 as *mut c_void,
+                CUDA_R_32F,
+                output.row_length as i32,
+                output.step as i64,
+                product.batch as i32,
+                cublas::sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
+                cublas::sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+            )
+        }?)
+    }
+
+    /// Records the kernels that `work` starts, and runs none.
+    pub fn capture(&self, work: impl FnOnce() -> Result<()>) -> Result<Graph> {
+        self.stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+        let (outcome, kernels) = launches::during(work);
+        let graph = self.stream.end_capture(
+            sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH,
+        );
+        outcome?;
+        Ok(Graph { graph: graph?.context("the graph is empty")?, kernels })
+    }
+}

@@ -1,0 +1,204 @@
+// Matrix products. One token is a single kernel on 8-bit inputs. Many are a half-precision
+// product by cuBLAS, between `halve_inputs` and `halve_weights` and `finish_products`.
+
+// What becomes of a row's product. A gate pairs each row of the upper half with one of the lower.
+enum { STORE, ADD, GATE_SILU, GATE_GELU, GELU_TIMES_FACTOR, CAP };
+
+INLINE bool is_gate(int ending) { return ending == GATE_SILU || ending == GATE_GELU; }
+
+INLINE void end_row(int ending, float value, float partner, const float *factor, float cap, float *output) {
+    switch (ending) {
+    case ADD: value += *output; break;
+    case GATE_SILU: value = silu(value) * partner; break;
+    case GATE_GELU: value = gelu(value) * partner; break;
+    case GELU_TIMES_FACTOR: value = gelu(value) * *factor; break;
+    case CAP: value = cap * tanhf(value / cap); break;
+    }
+    *output = value;
+}
+
+INLINE float bias_of(const Matrix &matrix, int row) {
+    return matrix.bias ? matrix.bias[row - matrix.first_row] : 0.0f;
+}
+
+// One token's input, in shared memory. Each array but the last has an entry for each group of 32.
+struct Input {
+    int4 *halves[2];
+    // The scale, and the sum of each half.
+    float4 *measures;
+    float4 *floats;
+};
+
+// Gives the factor that the norm still owes, which is NaN if the input is not finite.
+INLINE float load_input(const Input &input, const float *values, const float *norm, float epsilon,
+                        int columns, bool keeps_floats) {
+    float squares = 0.0f;
+    _Pragma("unroll 4") for (int start = 0; start < columns / 4; start += blockDim.x) {
+        const int index = start + threadIdx.x;
+        const bool is_inside = index < columns / 4;
+        float4 four = is_inside ? ((const float4 *)values)[index] : float4{};
+        squares += four.x * four.x + four.y * four.y + four.z * four.z + four.w * four.w;
+        if (norm && is_inside) {
+            const float4 weights = __ldg((const float4 *)norm + index);
+            four = {four.x * weights.x, four.y * weights.y, four.z * weights.z, four.w * weights.w};
+        }
+        float largest = fmaxf(fmaxf(fabsf(four.x), fabsf(four.y)), fmaxf(fabsf(four.z), fabsf(four.w)));
+        UNROLL for (int step = 1; step < 8; step <<= 1) {
+            largest = fmaxf(largest, __shfl_xor_sync(WHOLE_WARP, largest, step));
+        }
+        const float inverse = largest > 1e-30f ? __fdividef(127.0f, largest) : 0.0f;
+        const int a = __float2int_rn(four.x * inverse), b = __float2int_rn(four.y * inverse);
+        const int c = __float2int_rn(four.z * inverse), d = __float2int_rn(four.w * inverse);
+        int sum = a + b + c + d;
+        sum += __shfl_xor_sync(WHOLE_WARP, sum, 1);
+        sum += __shfl_xor_sync(WHOLE_WARP, sum, 2);
+        const int late_sum = __shfl_xor_sync(WHOLE_WARP, sum, 4);
+        if (!is_inside) continue;
+        int *half = (int *)((index & 4 ? input.halves[1] : input.halves[0]) + index / 8);
+        half[index & 3] = (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24;
+        if (index % 8 == 0) input.measures[index / 8] = {largest / 127.0f, (float)sum, (float)late_sum, 0.0f};
+        if (keeps_floats) input.floats[index] = four;
+    }
+    squares = block_sum(squares);
+    if (!is_finite(squares)) return __uint_as_float(0x7fc00000);
+    return norm ? rsqrtf(squares / columns + epsilon) : 1.0f;
+}
+
+INLINE float dot_group(const Group &group, const int4 (&halves)[2], float4 measures) {
+    float sum = 0.0f;
+    UNROLL for (int half = 0; half < 2; half++) {
+        const u32 *bytes = group.bytes + 4 * half;
+        const int4 x = halves[half];
+        const int dot = __dp4a((int)bytes[0], x.x, __dp4a((int)bytes[1], x.y,
+                        __dp4a((int)bytes[2], x.z, __dp4a((int)bytes[3], x.w, 0))));
+        sum += group.scale[half] * dot - group.offset[half] * (half ? measures.z : measures.y);
+    }
+    return sum * measures.x;
+}
+
+// This lane's share of two rows at once, which keeps more loads in flight.
+template <int FORMAT>
+INLINE float2 dot_rows(const Matrix &a, int row_a, const Matrix &b, int row_b, const Input &input, int columns) {
+    const size_t start_a = (size_t)(row_a - a.first_row) * columns, start_b = (size_t)(row_b - b.first_row) * columns;
+    float2 sums = {};
+    if constexpr (FORMAT == F32 || FORMAT == F16 || FORMAT == BF16) {
+        _Pragma("unroll 2") for (int index = LANE; index < columns / 8; index += 32) {
+            float of_a[8], of_b[8];
+            load_eight<FORMAT>(a, start_a / 8 + index, of_a);
+            load_eight<FORMAT>(b, start_b / 8 + index, of_b);
+            const float4 low = input.floats[2 * index], high = input.floats[2 * index + 1];
+            const float x[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+            UNROLL for (int at = 0; at < 8; at++) sums.x += of_a[at] * x[at], sums.y += of_b[at] * x[at];
+        }
+    } else {
+        _Pragma("unroll 2") for (int index = LANE; index < columns / 32; index += 32) {
+            const Group of_a = load_group<FORMAT>(a, start_a / 32 + index);
+            const Group of_b = load_group<FORMAT>(b, start_b / 32 + index);
+            const int4 halves[2] = {input.halves[0][index], input.halves[1][index]};
+            const float4 measures = input.measures[index];
+            sums.x += dot_group(of_a, halves, measures), sums.y += dot_group(of_b, halves, measures);
+        }
+    }
+    return sums;
+}
+
+// Starts a row on its way into the cache while the input is being prepared.
+INLINE void prefetch_row(const Stack &stack, int row) {
+    const Matrix matrix = matrix_of(stack, row);
+    const int format = matrix.format;
+    const int bytes_in_256 = format == F32 ? 1024 : format == F16 || format == BF16 ? 512 : format == Q8_0 ? 256
+        : format == Q6_K ? 208 : format == Q5_K ? 176 : format == Q4_K ? 144 : 128;
+    const int row_bytes = stack.columns / 32 * bytes_in_256 / 8;
+    const char *start = (const char *)matrix.body + (size_t)(row - matrix.first_row) * row_bytes;
+    for (int byte = 128 * LANE; byte < row_bytes; byte += 128 * 32) {
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(start + byte));
+    }
+}
+
+// Each block prepares the input for itself, which costs less than another launch.
+KERNEL __launch_bounds__(256, 3) multiply_one(Stack stack, const float *values, const float *norm, float epsilon,
+                                              int keeps_floats, int ending, const float *factors, float cap,
+                                              float *output) {
+    extern __shared__ int4 shared[];
+    const int groups = stack.columns / 32, pairs = (stack.rows + 1) / 2;
+    const Input input = {{shared, shared + groups}, (float4 *)shared + 2 * groups, (float4 *)shared + 3 * groups};
+    const int first_pair = blockIdx.x * WARPS + WARP;
+    if (first_pair < pairs) {
+        prefetch_row(stack, first_pair);
+        prefetch_row(stack, min(first_pair + pairs, stack.rows - 1));
+    }
+    const float factor = load_input(input, values, norm, epsilon, stack.columns, keeps_floats);
+
+    for (int row = first_pair; row < pairs; row += gridDim.x * WARPS) {
+        const int other = min(row + pairs, stack.rows - 1);
+        const Matrix a = matrix_of(stack, row), b = matrix_of(stack, other);
+        const bool is_alike = a.format == b.format;
+        float2 sums;
+        _Pragma("unroll 1") for (int turn = 0; turn < (is_alike ? 1 : 2); turn++) {
+            // Rows of different formats take a turn each.
+            const bool first_is_a = turn == 0, second_is_b = is_alike || turn == 1;
+            const Matrix first = first_is_a ? a : b, second = second_is_b ? b : a;
+            float2 dots = {};
+            WITH_FORMAT(first.format, dots = dot_rows<FORMAT>(first, first_is_a ? row : other, second,
+                                                               second_is_b ? other : row, input, stack.columns))
+            if (first_is_a) sums.x = dots.x;
+            sums.y = dots.y;
+        }
+        const float value = factor * warp_sum(sums.x) + bias_of(a, row);
+        const float partner = factor * warp_sum(sums.y) + bias_of(b, other);
+        if (LANE == 0) end_row(ending, value, partner, factors + row, cap, output + row);
+        if (LANE == 1 && !is_gate(ending) && row + pairs < stack.rows) {
+            end_row(ending, partner, 0.0f, factors + other, cap, output + other);
+        }
+    }
+}
+
+// A block for each token. Each row is scaled to a largest value of 1024, so that no model's
+// activations overflow half precision; `scales` undoes that, and applies the norm's factor.
+KERNEL halve_inputs(const float *values, const float *norm, float epsilon, int columns, half_bits *halves, float *scales) {
+    const float4 *row = (const float4 *)(values + (size_t)blockIdx.x * columns);
+    const auto weighted = [&](int index) {
+        const float4 x = row[index], w = norm ? ((const float4 *)norm)[index] : float4{1.0f, 1.0f, 1.0f, 1.0f};
+        return float4{x.x * w.x, x.y * w.y, x.z * w.z, x.w * w.w};
+    };
+    float squares = 0.0f, largest = 1e-30f;
+    for (int index = threadIdx.x; index < columns / 4; index += blockDim.x) {
+        const float4 x = row[index], y = weighted(index);
+        squares += x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w;
+        largest = fmaxf(largest, fmaxf(fmaxf(fabsf(y.x), fabsf(y.y)), fmaxf(fabsf(y.z), fabsf(y.w))));
+    }
+    squares = block_sum(squares);
+    const float up = 1024.0f / block_max(largest);
+    for (int index = threadIdx.x; index < columns / 4; index += blockDim.x) {
+        const float4 y = weighted(index);
+        ((ushort4 *)(halves + (size_t)blockIdx.x * columns))[index] =
+            {narrow(up * y.x), narrow(up * y.y), narrow(up * y.z), narrow(up * y.w)};
+    }
+    if (threadIdx.x == 0) scales[blockIdx.x] = (norm ? rsqrtf(squares / columns + epsilon) : 1.0f) / up;
+}
+
+// A block for each row.
+KERNEL halve_weights(Stack stack, uint4 *halves) {
+    const Matrix matrix = matrix_of(stack, blockIdx.x);
+    const int runs = stack.columns / 8;
+    for (int run = threadIdx.x; run < runs; run += blockDim.x) {
+        float values[8];
+        WITH_FORMAT(matrix.format, load_eight<FORMAT>(matrix, (size_t)(blockIdx.x - matrix.first_row) * runs + run, values))
+        const auto word = [&](int at) { return narrow(values[at]) | (u32)narrow(values[at + 1]) << 16; };
+        halves[(size_t)blockIdx.x * runs + run] = {word(0), word(2), word(4), word(6)};
+    }
+}
+
+// A thread for each output of each token. Without `scales`, the products are already whole.
+KERNEL finish_products(Stack stack, const float *products, const float *scales, int ending,
+                       const float *factors, int factor_stride, float cap, float *output) {
+    const int row = blockIdx.x * blockDim.x + threadIdx.x, outputs = is_gate(ending) ? stack.rows / 2 : stack.rows;
+    const size_t token = blockIdx.y;
+    if (row >= outputs) return;
+    const auto whole = [&](int row) {
+        const float product = products[token * stack.rows + row];
+        return scales ? product * scales[token] + bias_of(matrix_of(stack, row), row) : product;
+    };
+    end_row(ending, whole(row), is_gate(ending) ? whole(row + outputs) : 0.0f,
+            factors + token * factor_stride + row, cap, output + token * outputs + row);
+}

@@ -1,0 +1,70 @@
+// The operations that carry a state of fixed size from token to token.
+
+// A causal convolution for each channel. Gated, a token's products are [b, c, v] and the output
+// is c * convolve(b * v); otherwise it is silu(convolve(products)).
+// The first row of blocks takes every token that reads the history, and then renews it.
+KERNEL convolve(const Pass *pass, const float *products, int stride, int tokens, int width, int is_gated,
+                const float *kernel, int taps, float *history, float *output) {
+    const int channel = blockIdx.x * blockDim.x + threadIdx.x, kept = taps - 1;
+    if (channel >= width) return;
+    const bool is_fresh = pass->position == 0;
+    const auto signal = [&](int token) {
+        if (token < 0) return is_fresh ? 0.0f : history[(kept + token) * width + channel];
+        const float *row = products + (size_t)token * stride + channel;
+        return is_gated ? row[0] * row[2 * width] : row[0];
+    };
+    const int end = min(tokens, kept + (int)blockIdx.y);
+    for (int token = blockIdx.y ? kept + blockIdx.y - 1 : 0; token < end; token++) {
+        float sum = 0.0f;
+        for (int tap = 0; tap < taps; tap++) sum += kernel[tap * width + channel] * signal(token - kept + tap);
+        output[(size_t)token * width + channel] =
+            is_gated ? sum * products[(size_t)token * stride + width + channel] : silu(sum);
+    }
+    if (blockIdx.y) return;
+    for (int age = 0; age < kept; age++) history[age * width + channel] = signal(tokens - kept + age);
+}
+
+// A warp for each column of each head's state, which it holds in registers over all tokens.
+// `signals` is [q, k, v] for each token, and `gates` points at the first token's [beta, alpha].
+KERNEL delta_rule(const Pass *pass, const float *signals, const float *gates, int gate_stride, int tokens,
+                  int key_heads, int value_heads, int size, const float *step_biases, const float *rates,
+                  float epsilon, float *states, float *output) {
+    constexpr int MOST = 8;
+    const int column = blockIdx.x * WARPS + WARP, head = column / size, keys = key_heads * size;
+    float *own = states + (size_t)column * size;
+    float state[MOST];
+    UNROLL for (int part = 0; part < MOST; part++) {
+        state[part] = pass->position > 0 && 32 * part < size ? own[32 * part + LANE] : 0.0f;
+    }
+    for (int token = 0; token < tokens; token++) {
+        const float *row = signals + (size_t)token * (2 * keys + value_heads * size);
+        const float *gate = gates + (size_t)token * gate_stride + head;
+        const float step = gate[value_heads] + step_biases[head];
+        const float decay = __expf(rates[head] * (fmaxf(step, 0.0f) + log1pf(__expf(-fabsf(step)))));
+        float query[MOST], key[MOST], query_squares = 0.0f, key_squares = 0.0f, recalled = 0.0f, answer = 0.0f;
+        UNROLL for (int part = 0; part < MOST; part++) {
+            const int at = head % key_heads * size + 32 * part + LANE;
+            query[part] = 32 * part < size ? row[at] : 0.0f, key[part] = 32 * part < size ? row[keys + at] : 0.0f;
+            query_squares += query[part] * query[part], key_squares += key[part] * key[part];
+            state[part] *= decay;
+            recalled += state[part] * key[part];
+        }
+        const float key_factor = rsqrtf(warp_sum(key_squares) + epsilon);
+        const float change = sigmoid(gate[0]) * (row[2 * keys + column] - key_factor * warp_sum(recalled));
+        UNROLL for (int part = 0; part < MOST; part++) {
+            state[part] += key[part] * key_factor * change;
+            answer += state[part] * query[part];
+        }
+        answer = warp_sum(answer) * rsqrtf((warp_sum(query_squares) + epsilon) * size);
+        if (LANE == 0) output[(size_t)token * value_heads * size + column] = answer;
+    }
+    UNROLL for (int part = 0; part < MOST; part++) if (32 * part < size) own[32 * part + LANE] = state[part];
+}
+
+// A warp for each head and token: normalizes the head, and multiplies it by silu(gate).
+KERNEL gate_heads(float *heads, int size, const float *norm, float epsilon, const float *gates, int gate_stride) {
+    heads += ((size_t)blockIdx.y * gridDim.x + blockIdx.x) * size;
+    gates += (size_t)blockIdx.y * gate_stride + blockIdx.x * size;
+    const float factor = inverse_rms(heads, size, epsilon);
+    for (int index = LANE; index < size; index += 32) heads[index] *= factor * norm[index] * silu(gates[index]);
+}

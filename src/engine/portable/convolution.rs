@@ -1,0 +1,40 @@
+//! A causal convolution for each channel, as one product and sum per tap over all channels at once.
+
+use super::layers::Loader;
+use super::{Pass, ops};
+use crate::engine::blueprint::Weight;
+use crate::engine::weights;
+use anyhow::Result;
+use candle_core::{DType, Tensor};
+
+pub struct Convolution {
+    /// `[taps, width]`
+    kernel: Tensor,
+    /// The last `taps - 1` signals.
+    history: Tensor,
+    silence: Tensor,
+}
+
+impl Convolution {
+    pub fn load(kernel: &Weight, loader: &Loader) -> Result<Self> {
+        let (taps, width) = (kernel.dims[0], kernel.dims[1]);
+        let silence = Tensor::zeros((taps - 1, width), DType::F32, loader.device)?;
+        let kernel =
+            Tensor::from_vec(weights::taps(loader.file, kernel)?, (taps, width), loader.device)?;
+        Ok(Self { kernel, history: silence.clone(), silence })
+    }
+
+    /// `[tokens, width]` in and out.
+    pub fn forward(&mut self, signals: Tensor, pass: &Pass) -> Result<Tensor> {
+        let (tokens, taps) = (signals.dim(0)?, self.kernel.dim(0)?);
+        let history = if pass.position == 0 { &self.silence } else { &self.history };
+        let signals = ops::join(&[history.clone(), signals], 0)?;
+        self.history = signals.narrow(0, tokens, taps - 1)?;
+        if tokens == 1 {
+            return ops::sum(&ops::multiply(&signals, &self.kernel)?);
+        }
+        let term =
+            |tap| ops::multiply(&signals.narrow(0, tap, tokens)?, &self.kernel.narrow(0, tap, 1)?);
+        (1..taps).try_fold(term(0)?, |sum, tap| ops::add(&sum, &term(tap)?))
+    }
+}

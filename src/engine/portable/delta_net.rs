@@ -1,0 +1,112 @@
+//! The gated delta net, all heads at once and a token at a time.
+
+use super::convolution::Convolution;
+use super::layers::{Linear, Loader, Norm};
+use super::ops::{self, Unary};
+use super::{Operation, Pass};
+use crate::engine::blueprint;
+use crate::engine::profile::Step;
+use anyhow::Result;
+use candle_core::{DType, Tensor};
+
+pub struct DeltaNet {
+    /// Signals, gate, beta and alpha.
+    inputs: Vec<Linear>,
+    output: Linear,
+    convolution: Convolution,
+    step_biases: Tensor,
+    rates: Tensor,
+    /// These give a key unit length, and a query that over `sqrt(size)`.
+    query_norm: Norm,
+    key_norm: Norm,
+    norm: Norm,
+    key_heads: usize,
+    /// `[value heads, size, size]`
+    state: Tensor,
+    empty_state: Tensor,
+}
+
+impl DeltaNet {
+    pub fn load(plan: &blueprint::DeltaNet, loader: &Loader) -> Result<Self> {
+        let size = plan.size as f32;
+        let state =
+            Tensor::zeros((plan.value_heads, plan.size, plan.size), DType::F32, loader.device)?;
+        Ok(Self {
+            inputs: plan
+                .inputs()
+                .into_iter()
+                .map(|(linear, step)| loader.linear(linear, step))
+                .collect::<Result<_>>()?,
+            output: loader.linear(&plan.output, Step::DeltaOutput)?,
+            convolution: Convolution::load(&plan.kernel, loader)?,
+            step_biases: loader.vector(&plan.step_biases)?,
+            rates: loader.vector(&plan.rates)?,
+            query_norm: loader.uniform_norm(plan.size, 1.0 / size, plan.norm.epsilon / size)?,
+            key_norm: loader.uniform_norm(
+                plan.size,
+                1.0 / size.sqrt(),
+                plan.norm.epsilon / size,
+            )?,
+            norm: loader.norm(&plan.norm)?,
+            key_heads: plan.key_heads,
+            empty_state: state.clone(),
+            state,
+        })
+    }
+
+    /// `exp(rate * softplus(alpha + bias))`, in a form that cannot overflow.
+    fn decays(&self, alphas: &Tensor) -> Result<Tensor> {
+        let steps = ops::add(alphas, &self.step_biases)?;
+        let small =
+            ops::unary(Unary::Exp, &ops::affine(&ops::unary(Unary::Abs, &steps)?, -1.0, 0.0)?)?;
+        let softplus = ops::add(
+            &ops::unary(Unary::Relu, &steps)?,
+            &ops::unary(Unary::Log, &ops::affine(&small, 1.0, 1.0)?)?,
+        )?;
+        ops::unary(Unary::Exp, &ops::multiply(&softplus, &self.rates)?)
+    }
+}
+
+impl Operation for DeltaNet {
+    fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor> {
+        let (tokens, (heads, size, _)) = (input.dim(0)?, self.state.dims3()?);
+        let mut project = |index: usize| self.inputs[index].forward(input, pass);
+        let (signals, gates, betas, alphas) = (project(0)?, project(1)?, project(2)?, project(3)?);
+        let signals = ops::unary(Unary::Silu, &self.convolution.forward(signals, pass)?)?
+            .reshape((tokens, (), 1, size))?;
+
+        // Each of these is `[tokens, value heads, 1, size or 1]`.
+        let for_each_value_head = |first: usize, norm: &Norm| {
+            let own =
+                norm.forward(&ops::contiguous(&signals.narrow(1, first, self.key_heads)?)?)?;
+            anyhow::Ok(
+                ops::join(&vec![own; heads.div_ceil(self.key_heads)], 1)?.narrow(1, 0, heads)?,
+            )
+        };
+        let (queries, keys) = (
+            for_each_value_head(0, &self.query_norm)?,
+            for_each_value_head(self.key_heads, &self.key_norm)?,
+        );
+        let values = signals.narrow(1, 2 * self.key_heads, heads)?;
+        let decays = self.decays(&alphas)?.reshape((tokens, heads, 1, 1))?;
+        let strengths = ops::unary(Unary::Sigmoid, &betas)?.reshape((tokens, heads, 1, 1))?;
+
+        if pass.position == 0 {
+            self.state = self.empty_state.clone();
+        }
+        let step = |token: usize| {
+            let (key, state) = (keys.get(token)?, ops::multiply(&self.state, &decays.get(token)?)?);
+            let surprise = ops::subtract(&values.get(token)?, &ops::matmul(&key, &state)?)?;
+            let change = ops::multiply(&surprise, &strengths.get(token)?)?;
+            self.state = ops::add(&state, &ops::multiply(&key.t()?, &change)?)?;
+            ops::matmul(&queries.get(token)?, &self.state)
+        };
+        let answers = ops::join(&(0..tokens).map(step).collect::<Result<Vec<_>>>()?, 0)?;
+        let gated = ops::multiply(
+            &self.norm.forward(&answers)?.reshape((tokens, ()))?,
+            &ops::unary(Unary::Silu, &gates)?,
+        )?;
+        pass.profiler.lap(Step::Delta, self.state.elem_count() * size_of::<f32>())?;
+        self.output.forward(&gated, pass)
+    }
+}

@@ -1,0 +1,138 @@
+//! Whether an engine computes what a reference does, when both are fed the same tokens.
+
+use super::{Job, Task, Worker};
+use crate::backend::RunRequest;
+use crate::gguf::Tokenizer;
+use crate::stats::logits::{favourite, kl_divergence, log_softmax, relative_error};
+use crate::stats::mean_and_sd;
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+const EARLY_PROMPT_TOKENS: usize = 48;
+const EARLY_STEPS: usize = 4;
+/// Rounding gives under 0.1 on the devices that we have run, and broken arithmetic 1 or more.
+const EARLY_TOLERANCE: f64 = 0.5;
+
+#[derive(Debug, Serialize)]
+pub struct Agreement {
+    pub steps: usize,
+    /// The steps at which both have the same favourite.
+    pub agreed: usize,
+    /// By how many nats the reference prefers its own favourite, averaged over all steps.
+    pub mean_margin: f64,
+    /// These two are null for an engine that gives no logits.
+    pub kl: Option<f64>,
+    /// The spread of the logits' differences, over that of the reference's logits.
+    pub relative_error: Option<f64>,
+    pub first_divergence: Option<Divergence>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Divergence {
+    /// From 1.
+    pub step: usize,
+    pub reference_id: u32,
+    pub id: u32,
+    pub margin: f64,
+}
+
+/// Log-probabilities after each of the last `rows` ids.
+pub(super) fn scores(
+    worker: &mut Worker,
+    ids: &[u32],
+    rows: usize,
+    append: bool,
+) -> Result<Vec<Vec<f64>>> {
+    let logits = worker.score(ids, rows, append)?;
+    ensure!(
+        logits.iter().flatten().all(|logit| logit.is_finite()),
+        "a logit is not finite, as happens when half precision overflows"
+    );
+    Ok(logits.iter().map(|row| log_softmax(row)).collect())
+}
+
+/// The candidate makes a reply, and both then judge each of its tokens.
+pub fn compare(
+    reference: &mut Worker,
+    candidate: &mut Worker,
+    task: &Task,
+    tokenizer: Option<&Tokenizer>,
+) -> Result<Agreement> {
+    let RunRequest { ids: prompt, mask, .. } = &task.request;
+    let generated = candidate.run(task)?;
+    let picks = match tokenizer {
+        Some(tokenizer) if generated.ids.is_empty() => {
+            tokenizer.encode(&generated.pieces.concat())?
+        }
+        _ => generated.ids,
+    };
+    ensure!(!picks.is_empty(), "the engine gave no tokens to judge");
+    let (mut margins, mut kls, mut errors, mut first_divergence) =
+        (Vec::new(), Vec::new(), Vec::new(), None);
+    for (step, id) in picks.iter().copied().enumerate() {
+        let fed = if step == 0 { prompt } else { &picks[step - 1..step] };
+        let expected = scores(reference, fed, 1, step > 0).context("the reference")?.remove(0);
+        if candidate.can("score") {
+            let got = scores(candidate, fed, 1, step > 0)?.remove(0);
+            kls.push(kl_divergence(&expected, &got));
+            errors.push(relative_error(&expected[..got.len().min(expected.len())], &got));
+        }
+        let best = favourite(&expected, mask);
+        let margin = expected[best]
+            - expected
+                .get(id as usize)
+                .with_context(|| format!("token {id} is beyond the reference's vocabulary"))?;
+        if margin > 0.0 {
+            first_divergence.get_or_insert(Divergence {
+                step: step + 1,
+                reference_id: best as u32,
+                id,
+                margin,
+            });
+        }
+        margins.push(margin);
+    }
+    let mean = |values: &[f64]| (!values.is_empty()).then(|| mean_and_sd(values).0);
+    Ok(Agreement {
+        steps: picks.len(),
+        agreed: margins.iter().filter(|margin| **margin <= 0.0).count(),
+        mean_margin: mean_and_sd(&margins).0,
+        kl: mean(&kls),
+        relative_error: mean(&errors),
+        first_divergence,
+    })
+}
+
+/// Fails if the job has a reference, and a few steps plainly disagree with it.
+pub fn check_before_timing(job: &Job, worker: &mut Worker) -> Result<()> {
+    let Some((launch, setup)) = job.reference.as_ref().filter(|_| worker.can("score")) else {
+        return Ok(());
+    };
+    let whole = &job.tasks[0].request;
+    let ids = whole.ids[..whole.ids.len().min(EARLY_PROMPT_TOKENS)].to_vec();
+    let request = RunRequest {
+        ids,
+        count: whole.count.min(EARLY_STEPS),
+        mask: whole.mask.clone(),
+        ..RunRequest::default()
+    };
+    let mut check = || {
+        let (mut reference, _) = Worker::start(launch, setup)?;
+        let agreement = compare(
+            &mut reference,
+            worker,
+            &Task { request: request.clone(), ..Task::default() },
+            None,
+        )?;
+        let error = agreement.relative_error.unwrap_or_default();
+        ensure!(
+            error < EARLY_TOLERANCE,
+            "its logits are off by {:.0}% of their spread",
+            100.0 * error
+        );
+        Ok(())
+    };
+    check().context(
+        "the check against the CPU failed (`bench verify` says more, and --no-verify skips it)",
+    )
+}

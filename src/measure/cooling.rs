@@ -1,0 +1,100 @@
+//! Pauses, which are never counted.
+
+use crate::results::{Between, Conditions, Protocol};
+use anyhow::Result;
+use std::time::Duration;
+
+/// A device is cool again within this much of its temperature at launch.
+const MARGIN_C: f64 = 3.0;
+const POLL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cooldown {
+    Fixed(Duration),
+    /// Until the device is cool.
+    Auto,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cooling {
+    pub cooldown: Cooldown,
+    pub between: Between,
+    /// The longest wait for `Auto`.
+    pub limit: Duration,
+    pub at_launch: Conditions,
+}
+
+impl Cooling {
+    pub fn fixed_pause(&self) -> Duration {
+        match self.cooldown {
+            Cooldown::Fixed(pause) => pause,
+            Cooldown::Auto => Duration::ZERO,
+        }
+    }
+
+    /// The part of a result's protocol that this decides.
+    pub fn protocol(&self) -> Protocol {
+        Protocol {
+            cooldown_ms: 1e3 * self.fixed_pause().as_secs_f64(),
+            cooldown_auto: self.cooldown == Cooldown::Auto,
+            cooldown_between: self.between,
+            ..Protocol::default()
+        }
+    }
+
+    /// False if the limit came before the device was cool.
+    pub fn wait(
+        &self,
+        mut read: impl FnMut() -> Conditions,
+        mut sleep: impl FnMut(Duration) -> Result<()>,
+    ) -> Result<bool> {
+        sleep(self.fixed_pause())?;
+        let mut waited = Duration::ZERO;
+        while self.cooldown == Cooldown::Auto && !self.is_cool(&read()) {
+            if waited >= self.limit {
+                return Ok(false);
+            }
+            sleep(POLL)?;
+            waited += POLL;
+        }
+        Ok(true)
+    }
+
+    fn is_cool(&self, now: &Conditions) -> bool {
+        // Some devices never get below `fair`.
+        let level = self.at_launch.thermal_level().unwrap_or(0).min(1);
+        let is_warmer = now
+            .hottest_c()
+            .zip(self.at_launch.hottest_c())
+            .is_some_and(|(now, then)| now > then + MARGIN_C);
+        now.thermal_level().unwrap_or(0) <= level && !is_warmer
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::cell::Cell;
+
+    #[test]
+    fn it_waits_until_the_device_is_cool_or_the_limit_is_spent() {
+        let at = |degrees| Conditions { temperature_c: Some(degrees), ..Conditions::default() };
+        for (limit_s, outcome) in [(60, (true, 27.0)), (10, (false, 10.0))] {
+            let cooling = Cooling {
+                cooldown: Cooldown::Auto,
+                between: Between::Run,
+                limit: Duration::from_secs(limit_s),
+                at_launch: at(40.0),
+            };
+            let seconds = Cell::new(0.0);
+            let sleep = |time: Duration| {
+                seconds.set(seconds.get() + time.as_secs_f64());
+                Ok(())
+            };
+            assert_eq!(
+                (cooling.wait(|| at(70.0 - seconds.get()), sleep).unwrap(), seconds.get()),
+                outcome
+            );
+        }
+    }
+}

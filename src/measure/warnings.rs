@@ -1,0 +1,127 @@
+//! What does not fail a case, but makes its figures less trustworthy. Each names a remedy.
+
+use crate::device::Survey;
+use crate::results::{Case, Conditions, Run};
+use crate::stats::{median, trend};
+
+/// Cores kept busy by other programs.
+const BUSY_CORES: f64 = 0.5;
+
+fn is_hot(conditions: &Conditions) -> bool {
+    conditions.thermal_level() >= Some(2)
+}
+
+/// About the machine, before anything is measured.
+pub fn at_launch(survey: &Survey) -> Vec<String> {
+    let load = survey.conditions.other_load.unwrap_or(0.0);
+    let all = [
+        (
+            survey.power.on_battery == Some(true),
+            "the device is on battery, which may slow it; plug it in".to_owned(),
+        ),
+        (
+            survey.power.low_power_mode == Some(true),
+            "the device is in low-power mode; turn that off".to_owned(),
+        ),
+        (
+            is_hot(&survey.conditions),
+            "the device is already hot; let it cool, or pass --cooldown auto".to_owned(),
+        ),
+        (load > BUSY_CORES, format!("other programs keep {load:.1} cores busy; close them")),
+    ];
+    all.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
+}
+
+/// About a case whose runs are all in.
+pub fn of_case(case: &Case) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let Some(ids @ [first, _, _, _, _, _, _, _, ..]) =
+        case.output.as_ref().map(|output| &output.ids[..])
+        && ids.iter().all(|id| id == first)
+    {
+        warnings.push(
+            "the output is one token repeated; check that the model works on this backend"
+                .to_owned(),
+        );
+    }
+    if median(&case.samples(|run| run.after.as_ref()?.other_load)) > Some(BUSY_CORES) {
+        warnings.push("other programs were busy during the runs; close them".to_owned());
+    }
+    // A sustained run is meant to show these.
+    if case.sustained.is_none() {
+        warnings.extend(heat(case));
+        warnings.extend(unsteadiness(case));
+    }
+    warnings
+}
+
+fn heat(case: &Case) -> Option<String> {
+    let is_throttled = |conditions: &Conditions| {
+        let mut reasons =
+            conditions.gpu.iter().flat_map(|gpu| gpu.throttle_reasons.iter().flatten());
+        is_hot(conditions) || reasons.any(|reason| reason.contains("slowdown"))
+    };
+    let was_throttled = case.runs.iter().filter_map(|run| run.after.as_ref()).any(is_throttled);
+    was_throttled.then(|| "the device was hot enough to throttle; pass --cooldown auto, or study it with --duration".to_owned())
+}
+
+fn unsteadiness(case: &Case) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (name, metric) in
+        [("decode rate", (|run| run.decode_tps) as fn(&Run) -> _), ("TTFT", |run| run.ttft_ms)]
+    {
+        if let Some(change) = trend::drift(&case.samples(metric)) {
+            let percent = 100.0 * change;
+            warnings.push(format!("{name} drifted by {percent:+.0}% over the runs, so heat or other load changed; try --cooldown, and close other programs"));
+        }
+    }
+    let whole_ms = case.samples(|run| run.token_ms.last().or(run.chunk_ms.last()).copied());
+    let slow_starts = trend::high_outliers(&case.samples(|run| run.ttft_ms));
+    let slow_runs = trend::high_outliers(&whole_ms);
+    if slow_starts == [0] || slow_runs == [0] {
+        warnings.push("the first measured run was much slower than the rest, so the warm-up was too short; raise --warmup".to_owned());
+    } else if !slow_runs.is_empty() {
+        warnings.push("some runs were much slower than the rest, which moves the slow tail more than p50; close other programs, or raise --runs".to_owned());
+    }
+    warnings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::{Output, Power};
+    use crate::testing::measured_case;
+
+    fn warned(rates: &[f64]) -> String {
+        of_case(&measured_case("m", "cpu", rates)).join("\n")
+    }
+
+    #[test]
+    fn each_pattern_has_its_own_warning() {
+        assert_eq!(warned(&[100.0, 99.0, 101.0, 100.0, 98.0, 102.0]), "");
+        assert!(
+            warned(&(0..10).map(|run| 100.0 - 3.0 * f64::from(run)).collect::<Vec<_>>())
+                .contains("decode rate drifted by -31%")
+        );
+        assert!(warned(&[60.0, 99.0, 101.0, 100.0, 98.0, 102.0]).contains("raise --warmup"));
+        assert!(
+            warned(&[100.0, 99.0, 101.0, 60.0, 98.0, 102.0]).contains("some runs were much slower")
+        );
+    }
+
+    #[test]
+    fn heat_load_and_one_repeated_token_warn() {
+        let mut case = measured_case("m", "cpu", &[50.0]);
+        let poor = Conditions {
+            thermal_state: Some("serious".to_owned()),
+            other_load: Some(1.5),
+            ..Conditions::default()
+        };
+        (case.output, case.runs[0].after) =
+            (Some(Output { ids: vec![7; 8], ..Output::default() }), Some(poor.clone()));
+        assert_eq!(of_case(&case).len(), 3);
+        let power = Power { on_battery: Some(true), low_power_mode: Some(true) };
+        assert_eq!(at_launch(&Survey { conditions: poor, power, ..Survey::default() }).len(), 4);
+        assert!(at_launch(&Survey::default()).is_empty());
+    }
+}

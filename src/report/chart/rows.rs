@@ -1,0 +1,140 @@
+//! Bars and box plots, one a row, in named groups.
+
+use super::axis::Axis;
+use super::{Table, dot, line, text, with_hover};
+use crate::stats::{quantile, sorted};
+use crate::support::units::figure;
+
+const ROW_HEIGHT: f64 = 17.0;
+const HEADING_HEIGHT: f64 = 23.0;
+const LONGEST_LABEL: usize = 18;
+/// The rest is for the figure that follows the longest bar.
+const RIGHT: f64 = 88.0;
+
+pub enum Mark {
+    Bar(f64, Option<[f64; 2]>),
+    /// Every value. There must be one.
+    Box(Vec<f64>),
+}
+
+pub struct Row {
+    pub label: String,
+    pub mark: Mark,
+}
+
+pub struct Group {
+    pub name: String,
+    pub colour: usize,
+    pub rows: Vec<Row>,
+}
+
+impl Mark {
+    /// The middle, and the ends of what is drawn about it.
+    fn figures(&self) -> (f64, Option<[f64; 2]>) {
+        match self {
+            Self::Bar(value, interval) => (*value, *interval),
+            Self::Box(values) => {
+                let values = sorted(values);
+                (quantile(&values, 0.5), Some([quantile(&values, 0.0), quantile(&values, 1.0)]))
+            }
+        }
+    }
+
+    fn end(&self) -> f64 {
+        let (middle, ends) = self.figures();
+        ends.map_or(middle, |[_, high]| high.max(middle))
+    }
+
+    fn range(&self) -> String {
+        self.figures().1.map(|ends| ends.map(figure).join(" to ")).unwrap_or_default()
+    }
+
+    fn draw(&self, x: impl Fn(f64) -> f64, y: f64) -> String {
+        let rect = |class: &str, from: f64, to: f64| {
+            format!(
+                r#"<rect class="{class}" x="{:.2}%" y="{:.1}" width="{:.2}%" height="12" rx="2"/>"#,
+                x(from),
+                y - 6.0,
+                x(to) - x(from)
+            )
+        };
+        let upright =
+            |value: f64, half: f64| line("whisker", [x(value), y - half], [x(value), y + half]);
+        let (middle, ends) = self.figures();
+        let marks = match self {
+            Self::Bar(..) => {
+                let whisker = |[low, high]: [f64; 2]| {
+                    line("whisker", [x(low), y], [x(high), y])
+                        + &upright(low, 3.0)
+                        + &upright(high, 3.0)
+                };
+                rect("mark", 0.0, middle) + &ends.map(whisker).unwrap_or_default()
+            }
+            Self::Box(values) => {
+                let dots = values.iter().enumerate().map(|(run, value)| {
+                    dot("mark", [x(*value), y + (run % 3) as f64 * 3.0 - 3.0], 2.0)
+                });
+                let values = sorted(values);
+                rect("box", quantile(&values, 0.25), quantile(&values, 0.75))
+                    + &dots.collect::<String>()
+                    + &upright(middle, 6.0)
+            }
+        };
+        marks + &text("value", "start", x(self.end()) + 1.2, y + 4.0, &figure(middle))
+    }
+}
+
+pub fn draw(axis_title: &str, groups: &[Group]) -> (String, f64) {
+    let rows = || groups.iter().flat_map(|group| &group.rows);
+    let axis = Axis::covering(rows().map(|row| row.mark.end()));
+    let left = 2.0
+        + 1.8
+            * rows().map(|row| row.label.chars().count()).max().unwrap_or(0).min(LONGEST_LABEL)
+                as f64;
+    let x = |share: f64| left + (RIGHT - left) * share;
+    let (mut body, mut y) = (String::new(), 0.0);
+    for group in groups {
+        y += HEADING_HEIGHT;
+        body += &text("name", "start", 0.0, y - 4.0, &group.name);
+        for Row { label, mark } in &group.rows {
+            let middle = y + ROW_HEIGHT / 2.0;
+            let short: String = label.chars().take(LONGEST_LABEL).collect();
+            let range =
+                mark.figures().1.map(|_| format!(" ({})", mark.range())).unwrap_or_default();
+            let hover = format!(
+                "{} {label}\n{axis_title}: {}{range}",
+                group.name,
+                figure(mark.figures().0)
+            );
+            let marks = text("faint", "end", left - 1.2, middle + 4.0, &short)
+                + &mark.draw(|value| x(axis.share(value)), middle);
+            body += &with_hover(group.colour, &hover, &marks);
+            y += ROW_HEIGHT;
+        }
+    }
+    let tick = |(share, label): (f64, String)| {
+        line("grid", [x(share), HEADING_HEIGHT], [x(share), y + 5.0])
+            + &text("faint", "middle", x(share), y + 18.0, &label)
+    };
+    (
+        axis.ticks().map(tick).collect::<String>()
+            + &body
+            + &text("faint", "middle", x(0.5), y + 34.0, axis_title),
+        y + 40.0,
+    )
+}
+
+pub fn table(axis_title: &str, groups: &[Group]) -> Table {
+    let mut table = Table::new(["", "", &format!(">{axis_title}"), ">range"]);
+    for group in groups {
+        group.rows.iter().for_each(|row| {
+            table.row([
+                group.name.clone(),
+                row.label.clone(),
+                figure(row.mark.figures().0),
+                row.mark.range(),
+            ])
+        });
+    }
+    table.without_empty_columns()
+}

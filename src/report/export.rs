@@ -1,0 +1,125 @@
+//! Results for other programs.
+
+use crate::analysis::study::{Entry, Study};
+use crate::results::{ResultFile, to_json};
+use crate::support::text::one_line;
+use anyhow::Result;
+use serde_json::{Value, json};
+
+/// A column's name, and the way to its value in a case's JSON.
+const COLUMNS: [(&str, &str); 30] = [
+    ("model", "/model/name"),
+    ("weights", "/model/weights"),
+    ("bits_per_weight", "/model/bits_per_weight"),
+    ("model_bytes", "/model/bytes"),
+    ("backend", "/backend/name"),
+    ("kernels", "/backend/kernels"),
+    ("threads", "/backend/threads"),
+    ("context", "/backend/context"),
+    ("prompt", "/prompt/name"),
+    ("prompt_tokens", "/prompt/tokens"),
+    ("output_tokens", "/prompt/output_tokens"),
+    ("status", "/status"),
+    ("ttft_ms_p50", "/ttft_ms/p50"),
+    ("ttft_ms_p90", "/ttft_ms/p90"),
+    ("prefill_tps_p50", "/prefill_tps/p50"),
+    ("decode_tps_p10", "/decode_tps/p10"),
+    ("decode_tps_p50", "/decode_tps/p50"),
+    ("decode_tps_p90", "/decode_tps/p90"),
+    ("load_ms", "/load_ms"),
+    ("peak_memory_bytes", "/peak_memory_bytes"),
+    ("gpu_memory_bytes", "/gpu_memory_bytes"),
+    ("gbps", "/roofline/gbps"),
+    ("peak_tps", "/sustained/peak_tps"),
+    ("settled_tps", "/sustained/settled_tps"),
+    ("first_text_ms_p50", "/visible/first_text_ms/p50"),
+    ("visible_tps_p50", "/visible/visible_tps/p50"),
+    ("completion_ms_p50", "/visible/completion_ms/p50"),
+    ("model_sha256", "/model/sha256"),
+    ("output_sha256", "/output/sha256"),
+    ("error", "/error"),
+];
+const QUALITY_COLUMNS: [&str; 3] = ["perplexity", "kl", "top1_agreement"];
+
+/// A spreadsheet would run text that starts like a formula.
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
+            format!("'{}", one_line(text))
+        }
+        Value::String(text) => one_line(text),
+        other => other.to_string(),
+    }
+}
+
+/// A row for each case, and for each model that has only a quality. What was not measured is empty.
+pub fn csv(files: &[ResultFile]) -> Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(
+        COLUMNS
+            .iter()
+            .map(|(name, _)| *name)
+            .chain(["device", "settings", "runs", "caveats", "warnings"])
+            .chain(QUALITY_COLUMNS),
+    )?;
+    let (study, qualities) = (Study::of(files), || files.iter().flat_map(|file| &file.quality));
+    let mut write = |case: Value, extra: [Value; 5]| {
+        let quality = json!(qualities().find(|quality| quality.model.sha256.is_some()
+            && quality.model.sha256.as_deref() == case["model"]["sha256"].as_str()));
+        let own = COLUMNS.iter().map(|(_, pointer)| case.pointer(pointer).unwrap_or(&Value::Null));
+        writer.write_record(
+            own.chain(&extra).chain(QUALITY_COLUMNS.map(|name| &quality[name]["mean"])).map(cell),
+        )
+    };
+    for Entry { case, device, .. } in &study.entries {
+        let list = |items: &[String]| json!(items.join("; "));
+        let extra = [
+            json!(device),
+            list(&case.backend.settings()),
+            json!(case.runs.len()),
+            list(&case.backend.runtime.caveats),
+            list(&case.warnings),
+        ];
+        write(json!(crate::results::Case { runs: Vec::new(), ..(*case).clone() }), extra)?;
+    }
+    for quality in qualities().filter(|quality| {
+        study.entries.iter().all(|entry| entry.case.model.sha256 != quality.model.sha256)
+    }) {
+        write(
+            json!({"model": quality.model, "backend": {"name": quality.backend}}),
+            Default::default(),
+        )?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// For github-action-benchmark's `customSmallerIsBetter`, so the decode rate becomes a time.
+pub fn github_action_benchmark(files: &[ResultFile]) -> Result<String> {
+    let mut points = Vec::new();
+    for Entry { case, device, .. } in Study::of(files).timed() {
+        let token_ms = crate::stats::Summary::of(&case.samples(|run| Some(1e3 / run.decode_tps?)));
+        let with_range = |summary: Option<&crate::stats::Summary>| {
+            summary.map(|summary| (summary.p50, summary.sd))
+        };
+        for (metric, unit, figures) in [
+            ("TTFT", "ms", with_range(case.ttft_ms.as_ref())),
+            ("decode", "ms/token", with_range(token_ms.as_ref())),
+            ("peak memory", "MB", case.peak_memory_bytes.map(|bytes| (bytes as f64 / 1e6, None))),
+        ] {
+            if let Some((value, sd)) = figures {
+                let name = format!(
+                    "{} on {}, {}: {metric}",
+                    case.model.label(),
+                    case.backend.path(),
+                    case.prompt.name
+                );
+                let mut point =
+                    json!({"name": name, "unit": unit, "value": value, "extra": device});
+                sd.inspect(|sd| point["range"] = json!(format!("± {sd:.3}")));
+                points.push(point);
+            }
+        }
+    }
+    to_json(&points)
+}

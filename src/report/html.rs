@@ -1,0 +1,93 @@
+//! A report as one page, with no script and nothing to fetch.
+
+use super::chart;
+use super::document::{Block, Document};
+use crate::support::text::printable;
+
+const STYLE: &str = include_str!("page.css");
+
+/// Text that HTML and SVG show as it is.
+pub fn escaped(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in printable(text).chars() {
+        match character {
+            '<' => safe.push_str("&lt;"),
+            '>' => safe.push_str("&gt;"),
+            '&' => safe.push_str("&amp;"),
+            '"' => safe.push_str("&quot;"),
+            // XML has no such characters.
+            '\u{fffe}' | '\u{ffff}' => safe.push(char::REPLACEMENT_CHARACTER),
+            _ => safe.push(character),
+        }
+    }
+    safe
+}
+
+pub fn page(document: &Document) -> String {
+    let sections: String = document
+        .sections
+        .iter()
+        .map(|section| {
+            format!(
+                "<section>\n<h2>{}</h2>\n{}</section>\n",
+                section.title,
+                blocks(&section.blocks)
+            )
+        })
+        .collect();
+    format!(
+        r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<link rel="icon" href="data:,">
+<title>{title}</title>
+<style>
+{STYLE}{chart_style}</style>
+<main>
+<h1>{title}</h1>
+<p class="subtitle">{subtitle}</p>
+{sections}</main>
+</html>
+"#,
+        title = escaped(&document.title),
+        subtitle = escaped(&document.subtitle),
+        chart_style = chart::STYLE,
+    )
+}
+
+fn blocks(all: &[Block]) -> String {
+    let tagged = |tag: &str, text: &str| format!("<{tag}>{}</{tag}>\n", escaped(text));
+    let block = |block: &Block| match block {
+        Block::Text(text) => tagged("p", text),
+        Block::Subheading(text) => tagged("h3", text),
+        Block::Code(text) => tagged("pre", text),
+        Block::List(items) => format!(
+            "<ul>{}</ul>\n",
+            items.iter().map(|item| tagged("li", item)).collect::<String>()
+        ),
+        Block::Cards(cards) => {
+            let cards = cards.iter().map(|card| {
+                format!(
+                    "<div>{}{}{}</div>",
+                    tagged("h4", &card.title),
+                    tagged("strong", &card.figure),
+                    tagged("p", &card.text)
+                )
+            });
+            format!("<div class=cards>{}</div>\n", cards.collect::<String>())
+        }
+        Block::Table(table) => table.html(),
+        Block::Chart(chart) => format!(
+            "<figure><figcaption>{}{}</figcaption>{}</figure>\n",
+            tagged("b", &chart.title),
+            tagged("span", &chart.note),
+            chart.inline_svg()
+        ),
+        Block::Folded(title, inner) => {
+            format!("<details>{}{}</details>\n", tagged("summary", title), blocks(inner))
+        }
+    };
+    all.iter().map(block).collect()
+}

@@ -1,0 +1,79 @@
+//! A report as Markdown.
+
+use super::document::{Block, Document};
+use crate::support::text::{one_line, printable};
+
+/// `charts` is the way from the report to the folder of its charts. Without it, each becomes a table.
+pub fn page(document: &Document, charts: Option<&str>) -> String {
+    let sections = document
+        .sections
+        .iter()
+        .map(|section| format!("## {}\n\n{}", section.title, blocks(&section.blocks, charts)));
+    format!(
+        "# {}\n\n{}\n\n{}",
+        markdown_text(&document.title),
+        markdown_text(&document.subtitle),
+        sections.collect::<String>()
+    )
+}
+
+fn blocks(all: &[Block], charts: Option<&str>) -> String {
+    let block = |block: &Block| match block {
+        Block::Text(text) => markdown_text(text) + "\n",
+        Block::Subheading(text) => format!("### {}\n", markdown_text(text)),
+        Block::List(items) => {
+            items.iter().map(|item| format!("- {}\n", markdown_text(item))).collect()
+        }
+        Block::Cards(cards) => cards
+            .iter()
+            .map(|card| {
+                format!(
+                    "- **{}** ({}): {}\n",
+                    card.title,
+                    markdown_text(&card.figure),
+                    markdown_text(&card.text)
+                )
+            })
+            .collect(),
+        Block::Table(table) => table.markdown(),
+        Block::Code(text) => {
+            let fence = "`".repeat(3 + text.split(|c| c != '`').map(str::len).max().unwrap_or(0));
+            format!("{fence}\n{}\n{fence}\n", printable(text))
+        }
+        Block::Chart(chart) => {
+            let title = markdown_text(&chart.title);
+            let body = match charts {
+                Some(folder) => format!(
+                    "![{title}](<{}/{}>)\n",
+                    one_line(folder).replace(['<', '>'], ""),
+                    chart.file_name()
+                ),
+                None => chart.table().markdown(),
+            };
+            format!("**{title}.** {}\n\n{body}", markdown_text(&chart.note))
+        }
+        Block::Folded(title, inner) => format!(
+            "<details><summary>{}</summary>\n\n{}</details>\n",
+            super::html::escaped(&one_line(title)),
+            blocks(inner, charts)
+        ),
+    };
+    all.iter().map(|each| block(each) + "\n").collect()
+}
+
+/// Text that Markdown shows as it is, on one line.
+pub fn markdown_text(text: &str) -> String {
+    let mut safe = String::new();
+    for character in one_line(text).chars() {
+        match character {
+            '<' => safe.push_str("&lt;"),
+            '>' => safe.push_str("&gt;"),
+            '&' => safe.push_str("&amp;"),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '#' => {
+                safe.extend(['\\', character])
+            }
+            _ => safe.push(character),
+        }
+    }
+    safe
+}

@@ -1,0 +1,194 @@
+//! What lets a reader check the rest.
+
+use crate::analysis::study::{Entry, Study, grouped};
+use crate::report::document::Block;
+use crate::report::{Table, summary};
+use crate::results::{Status, Weights};
+use crate::support::text::excerpt;
+use crate::support::units::{self, figure};
+
+fn short(hash: &str) -> String {
+    hash.chars().take(12).collect()
+}
+
+pub fn replies(study: &Study) -> Vec<Block> {
+    let with_output = study
+        .entries
+        .iter()
+        .filter(|entry| entry.case.status == Status::Ok && entry.case.output.is_some());
+    let hash = |entry: &&Entry| {
+        entry.case.output.as_ref().map(|output| short(&output.sha256)).unwrap_or_default()
+    };
+    let (mut table, mut texts) =
+        (Table::new(["model", "prompt", "reply's hash", "given by"]), Vec::new());
+    for ((model, work, _), entries) in grouped(with_output, |entry| {
+        (entry.case.model.label(), entry.work(), entry.case.visible.is_some())
+    }) {
+        let has_rivals = entries.len() > 1;
+        for (hash, same) in grouped(entries, hash) {
+            if has_rivals {
+                let givers = grouped(&same, |entry| {
+                    format!("{} on {}", entry.case.backend.path(), entry.device)
+                });
+                table.row([
+                    model.clone(),
+                    work.clone(),
+                    hash.clone(),
+                    givers.into_iter().map(|(name, _)| name).collect::<Vec<_>>().join("; "),
+                ]);
+            }
+            if let Some(output) = same[0]
+                .case
+                .output
+                .as_ref()
+                .filter(|_| same[0].case.model.weights != Weights::Synthetic)
+            {
+                texts.extend([
+                    Block::Subheading(format!("{model}, {work} ({hash})")),
+                    Block::Code(excerpt(&output.text)),
+                ]);
+            }
+        }
+    }
+    let mut blocks = super::explained(
+        "Which devices and backends gave the same reply. Rounding alone can part two replies at a near tie; `bench verify` tells that from a fault.",
+        table,
+    );
+    blocks.extend(
+        (!texts.is_empty()).then(|| Block::Folded("How each reply begins".to_owned(), texts)),
+    );
+    blocks
+}
+
+pub fn troubles(study: &Study) -> Vec<Block> {
+    let failed = study.entries.iter().filter_map(|entry| {
+        Some(format!("{} did not finish: {}", entry.case.label(), entry.case.error.as_ref()?))
+    });
+    let lines: Vec<_> =
+        grouped(failed.chain(study.files.iter().flat_map(summary::warnings)), String::clone)
+            .into_iter()
+            .map(|(line, _)| line)
+            .collect();
+    if lines.is_empty() { Vec::new() } else { vec![Block::List(lines)] }
+}
+
+pub fn results(study: &Study) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    let devices = grouped(&study.entries, |entry| entry.device.clone());
+    for (device, entries) in &devices {
+        let table = summary::table(
+            entries
+                .iter()
+                .map(|entry| entry.case)
+                .filter(|case| case.profile.is_none() || !case.runs.is_empty()),
+        );
+        if !table.is_empty() {
+            blocks.extend((devices.len() > 1).then(|| Block::Subheading(device.clone())));
+            blocks.push(Block::Table(table));
+        }
+    }
+    let mut runs = Table::new([
+        "setup",
+        "prompt",
+        ">run",
+        ">at s",
+        ">TTFT ms",
+        ">decode tok/s",
+        ">first text ms",
+        ">visible tok/s",
+        ">°C",
+        ">J/token",
+        ">memory probe GB/s",
+    ]);
+    for entry in &study.entries {
+        for (number, run) in entry.case.runs.iter().enumerate() {
+            let reply = run.reply.as_ref();
+            let figures = [
+                run.started_s,
+                run.ttft_ms,
+                run.decode_tps,
+                reply.and_then(|reply| reply.first_text_ms),
+                reply.and_then(|reply| reply.visible_tps),
+                run.after.as_ref().and_then(|after| after.hottest_c()),
+                run.joules_per_token,
+                run.probes.map(|probes| probes.memory_gbps),
+            ];
+            let names = [
+                entry.series.clone(),
+                reply.map_or(&entry.case.prompt.name, |reply| &reply.task).clone(),
+                (number + 1).to_string(),
+            ];
+            runs.row(
+                names.into_iter().chain(figures.map(|value| value.map(figure).unwrap_or_default())),
+            );
+        }
+    }
+    blocks.extend((!runs.is_empty()).then(|| {
+        Block::Folded(
+            "Every observation".to_owned(),
+            vec![Block::Table(runs.without_empty_columns())],
+        )
+    }));
+    blocks
+}
+
+pub fn provenance(study: &Study) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    for (number, file) in study.files.iter().enumerate() {
+        let tool = [
+            Some(format!("bench {}", file.tool.version)),
+            file.tool.revision.clone(),
+            file.tool.binary_sha256.as_ref().map(|hash| format!("binary {}", short(hash))),
+        ];
+        let method =
+            file.results.iter().any(|case| !case.runs.is_empty()).then(|| summary::method(file));
+        let facts = [
+            Some(summary::machine(&file.device)),
+            method,
+            file.started_at.clone(),
+            Some(tool.into_iter().flatten().collect::<Vec<_>>().join(", ")),
+        ];
+        blocks.push(Block::Text(format!(
+            "File {}: {}.",
+            number + 1,
+            facts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+        )));
+        if !file.command.is_empty() {
+            let quoted = |word: &String| match word
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.,:/=".contains(c))
+                && !word.is_empty()
+            {
+                true => word.clone(),
+                false => shlex::try_quote(word).unwrap_or_default().into_owned(),
+            };
+            blocks.push(Block::Code(file.command.iter().map(quoted).collect::<Vec<_>>().join(" ")));
+        }
+    }
+    let mut table = Table::new(["model", "weights", ">size", "SHA-256", "origin", "engine", "GPU"]);
+    let identity = |entry: &&Entry| {
+        (
+            entry.case.model.label(),
+            entry.case.model.sha256.clone(),
+            entry.case.backend.runtime.engine_version.clone(),
+            entry.case.backend.runtime.device_name.clone(),
+        )
+    };
+    for ((name, sha256, engine, gpu), entries) in grouped(&study.entries, identity) {
+        let model = &entries[0].case.model;
+        let cells = [
+            model.bytes.map(units::bytes),
+            sha256.as_deref().map(short),
+            model.origin.clone(),
+            engine,
+            gpu,
+        ];
+        table.row(
+            [name, format!("{:?}", model.weights).to_lowercase()]
+                .into_iter()
+                .chain(cells.map(Option::unwrap_or_default)),
+        );
+    }
+    blocks.extend((!table.is_empty()).then(|| Block::Table(table.without_empty_columns())));
+    blocks
+}

@@ -1,0 +1,259 @@
+//! Speed, along each dimension that a study can have.
+
+use super::figures::{Figure, MOST_CHARTS, bar, by_series, lines};
+use crate::analysis::study::{Entry, Study, grouped};
+use crate::compare::Metric;
+use crate::report::chart::{Group, Line, Mark, Plot, Point, Row};
+use crate::report::document::Block;
+use crate::report::rivals;
+use std::collections::HashMap;
+
+const DECODE: &str = "decode rate (tokens/s)";
+const TTFT: &str = "time to first token (ms)";
+
+fn decode_p50(entry: &Entry) -> Option<f64> {
+    Some(entry.case.decode_tps.as_ref()?.p50)
+}
+
+pub fn by_prompt(study: &Study) -> Vec<Block> {
+    let decode = Figure::new(
+        "decode-rate",
+        "Decode rate",
+        "Medians with 95% intervals (with under six runs, the extremes). Longer is faster.",
+    );
+    let ttft = Figure::new(
+        "ttft",
+        "Time to first token",
+        "Medians with 95% intervals (with under six runs, the extremes). Shorter is faster.",
+    );
+    let prefill = Figure::new(
+        "prefill-rate",
+        "Prefill rate",
+        "For results that have no time to first token. Longer is faster.",
+    );
+    let charts = [
+        decode.rows(DECODE, by_series(study.timed(), |entry| bar(entry.case.decode_tps.as_ref()))),
+        ttft.rows(TTFT, by_series(study.timed(), |entry| bar(entry.case.ttft_ms.as_ref()))),
+        prefill.rows(
+            "prefill rate (tokens/s)",
+            by_series(study.timed(), |entry| {
+                bar(entry.case.prefill_tps.as_ref().filter(|_| entry.case.ttft_ms.is_none()))
+            }),
+        ),
+    ];
+    charts.into_iter().flatten().collect()
+}
+
+/// How many times as fast the second of each pair is.
+fn speed_ups(
+    pairs: &[(&Entry, &Entry)],
+    name: impl Fn(&Entry) -> String,
+    metric: Metric,
+) -> Vec<Group> {
+    let row = |(first, other): &(&Entry, &Entry)| {
+        let (base, new) = (metric.samples(first.case), metric.samples(other.case));
+        let difference = match first.device == other.device {
+            true => first.difference(other, metric)?,
+            // The probes of two devices differ by nature.
+            false => crate::stats::difference::apart(&base, &new, 0.025)?,
+        };
+        Some(Row {
+            label: other.case.prompt.name.clone(),
+            mark: Mark::Bar(
+                difference.estimate.exp(),
+                difference.interval.map(|ends| ends.map(f64::exp)),
+            ),
+        })
+    };
+    let group = |(name, pairs): (String, Vec<&(&Entry, &Entry)>)| Group {
+        name,
+        colour: pairs[0].1.colour,
+        rows: pairs.into_iter().filter_map(row).collect(),
+    };
+    grouped(pairs, |(_, other)| name(other)).into_iter().map(group).collect()
+}
+
+fn speed_up_charts(
+    name: &'static str,
+    title: &str,
+    pairs: &[(&Entry, &Entry)],
+    label: impl Fn(&Entry) -> String,
+) -> Vec<Block> {
+    let chart = |(phase, metric)| {
+        Figure::new(name, format!("{phase}: {title}"), "With 95% intervals. Above 1 is faster.")
+            .rows("times as fast", speed_ups(pairs, &label, metric))
+    };
+    [("Decode", Metric::Decode), ("Prefill", Metric::Prefill)]
+        .into_iter()
+        .filter_map(chart)
+        .collect()
+}
+
+pub fn devices(study: &Study) -> Vec<Block> {
+    let devices = grouped(study.timed(), |entry| entry.device.clone());
+    let Some(((base_name, bases), others)) = devices.split_first() else { return Vec::new() };
+    let mut blocks = Vec::new();
+    let bases: HashMap<_, _> =
+        grouped(bases.iter().copied(), |entry| (entry.case.model.label(), entry.work()))
+            .into_iter()
+            .collect();
+    for (name, entries) in others.iter().take(MOST_CHARTS) {
+        // Each device has its own best backend and threads, so the nearest case stands in.
+        let counterpart = |other: &Entry| {
+            let likeness = |base: &&&Entry| {
+                (
+                    base.case.backend.name == other.case.backend.name,
+                    base.case.backend.threads == other.case.backend.threads,
+                )
+            };
+            bases
+                .get(&(other.case.model.label(), other.work()))?
+                .iter()
+                .rev()
+                .max_by_key(likeness)
+                .copied()
+        };
+        let pairs: Vec<_> =
+            entries.iter().filter_map(|other| Some((counterpart(other)?, *other))).collect();
+        blocks.extend(speed_up_charts(
+            "devices",
+            &format!("{name} against {base_name}"),
+            &pairs,
+            |entry| entry.setup.clone(),
+        ));
+        let point = |(base, other): &(&Entry, &Entry)| {
+            Some(Point {
+                x: decode_p50(base)?,
+                y: decode_p50(other)?,
+                label: other.case.prompt.name.clone(),
+            })
+        };
+        let line = |(name, pairs): (String, Vec<&(&Entry, &Entry)>)| Line {
+            name,
+            colour: pairs[0].1.colour,
+            points: pairs.into_iter().filter_map(point).collect(),
+        };
+        let lines =
+            grouped(&pairs, |(_, other)| other.setup.clone()).into_iter().map(line).collect();
+        let plot = Plot {
+            x_title: format!("{base_name} (tokens/s)"),
+            y_title: format!("{name} (tokens/s)"),
+            lines,
+            is_scatter: true,
+        };
+        blocks.extend(
+            Figure::new(
+                "devices-scatter",
+                "Decode rate on both devices",
+                "On the diagonal they are equally fast.",
+            )
+            .plot_of(plot),
+        );
+    }
+    blocks
+}
+
+pub fn lengths(study: &Study) -> Vec<Block> {
+    const DEPTH: &str = "context depth (tokens)";
+    let series = |point: fn(&Entry) -> Option<(f64, f64)>| {
+        lines(study.timed(), |entry| entry.series.clone(), point)
+    };
+    fn depth(entry: &Entry, share_of_reply: f64) -> f64 {
+        entry.case.prompt.tokens as f64 + share_of_reply * entry.case.prompt.output_tokens as f64
+    }
+    let charts = [
+        Figure::new("ttft-by-length", "Time to first token against prompt length", "Medians.")
+            .plot(
+                "prompt (tokens)",
+                TTFT,
+                series(|entry| Some((depth(entry, 0.0), entry.case.ttft_ms.as_ref()?.p50))),
+            ),
+        Figure::new(
+            "decode-by-depth",
+            "Decode rate against context depth",
+            "Medians, at the middle of the reply.",
+        )
+        .plot(DEPTH, DECODE, series(|entry| Some((depth(entry, 0.5), decode_p50(entry)?)))),
+        Figure::new(
+            "memory-by-depth",
+            "Peak memory against context depth",
+            "Resident memory, at the end of the reply.",
+        )
+        .plot(
+            DEPTH,
+            "peak memory (MB)",
+            series(|entry| Some((depth(entry, 1.0), entry.case.peak_memory_bytes? as f64 / 1e6))),
+        ),
+    ];
+    charts.into_iter().flatten().collect()
+}
+
+pub fn backends(study: &Study) -> Vec<Block> {
+    const MOST_FINDINGS: usize = 40;
+    let contests = grouped(study.timed(), |entry| {
+        (entry.device.clone(), entry.case.model.label(), entry.work())
+    });
+    let pairs = contests
+        .iter()
+        .flat_map(|(_, entries)| entries[1..].iter().map(|other| (entries[0], *other)));
+    let pairs: Vec<_> =
+        pairs.filter(|(first, other)| first.case.backend.name != other.case.backend.name).collect();
+    let mut blocks = Vec::new();
+    for (base, pairs) in
+        grouped(pairs, |(first, _)| first.case.backend.path()).into_iter().take(MOST_CHARTS)
+    {
+        blocks.extend(speed_up_charts(
+            "backends",
+            &format!("each backend against {base}"),
+            &pairs,
+            |entry| entry.series.clone(),
+        ));
+    }
+    let findings: Vec<_> = study
+        .files
+        .iter()
+        .flat_map(|file| rivals::findings(&file.results))
+        .take(MOST_FINDINGS)
+        .collect();
+    let is_brief = findings.len() <= 4;
+    let text: Vec<_> = findings
+        .into_iter()
+        .flat_map(|(heading, lines)| [Block::Subheading(heading), Block::List(lines)])
+        .collect();
+    blocks.extend(if is_brief {
+        text
+    } else {
+        vec![Block::Folded("Winners and crossovers, prompt by prompt".to_owned(), text)]
+    });
+    blocks
+}
+
+pub fn threads(study: &Study) -> Vec<Block> {
+    let has_devices = grouped(study.timed(), |entry| &entry.device).len() > 1;
+    let name = |entry: &Entry| {
+        let (case, device) =
+            (entry.case, if has_devices { format!(", {}", entry.device) } else { String::new() });
+        let backend = crate::results::Backend { threads: None, ..case.backend.clone() };
+        format!("{} on {}, {}{device}", case.model.label(), backend.path(), case.prompt.name)
+    };
+    let chart = |(title, axis, metric): (&str, &str, Metric)| {
+        let point = |entry: &Entry| {
+            Some((
+                entry.case.backend.threads? as f64,
+                crate::stats::median(&metric.samples(entry.case))?,
+            ))
+        };
+        Figure::new("threads", format!("{title} against threads"), "Medians.").plot(
+            "threads",
+            axis,
+            lines(study.timed(), name, point),
+        )
+    };
+    [
+        ("Decode rate", DECODE, Metric::Decode),
+        ("Prefill rate", "prefill rate (tokens/s)", Metric::Prefill),
+    ]
+    .into_iter()
+    .filter_map(chart)
+    .collect()
+}

@@ -1,0 +1,211 @@
+//! What lies behind the speeds: bits, steadiness, operations and memory traffic.
+
+use super::figures::{Figure, MOST_CHARTS, by_series};
+use crate::analysis::study::{Entry, Study, grouped};
+use crate::report::chart::{Group, Line, Mark, Point, Row};
+use crate::report::document::Block;
+use crate::report::{Table, profile, tables};
+use crate::results::{OperationTime, Quality, Run};
+use crate::support::units::{self, figure};
+
+pub fn quantization(study: &Study) -> Vec<Block> {
+    let qualities: Vec<Quality> =
+        study.files.iter().flat_map(|file| file.quality.clone()).collect();
+    let quality_of = |entry: &Entry| {
+        qualities.iter().find(|quality| {
+            quality.model.sha256.is_some() && quality.model.sha256 == entry.case.model.sha256
+        })
+    };
+    // The variants of one model have the same number of weights.
+    let family = |entry: &&Entry| {
+        (
+            entry.case.model.architecture.clone(),
+            entry.case.model.parameters,
+            entry.device.clone(),
+            entry.case.backend.path(),
+        )
+    };
+    let mut table = Table::new([
+        "model",
+        "backend",
+        "prompt",
+        ">bits/weight",
+        ">size",
+        ">decode tok/s",
+        ">perplexity",
+        ">KL",
+    ]);
+    let mut lines = Vec::new();
+    for (_, entries) in
+        grouped(study.timed().filter(|entry| entry.case.model.parameters.is_some()), family)
+    {
+        let works = grouped(entries, |entry| entry.work()).into_iter().rev();
+        let Some((_, mut variants)) = works.max_by_key(|(_, variants)| variants.len()) else {
+            continue;
+        };
+        variants.sort_by_key(|entry| entry.case.model.bytes);
+        variants.dedup_by_key(|entry| entry.case.model.bytes);
+        for entry in variants.iter().filter(|_| variants.len() > 1) {
+            let (case, quality) = (entry.case, quality_of(entry));
+            let rate = case.decode_tps.as_ref().map(|rate| rate.p50);
+            table.row([
+                case.model.label(),
+                case.backend.path(),
+                case.prompt.name.clone(),
+                case.model.bits_per_weight.map(figure).unwrap_or_default(),
+                case.model.bytes.map(units::bytes).unwrap_or_default(),
+                rate.map(figure).unwrap_or_default(),
+                quality.map(|quality| figure(quality.perplexity.mean)).unwrap_or_default(),
+                quality
+                    .and_then(|quality| quality.kl)
+                    .map(|kl| format!("{:.4}", kl.mean))
+                    .unwrap_or_default(),
+            ]);
+            let point = quality.zip(rate).map(|(quality, x)| Point {
+                x,
+                y: quality.perplexity.mean,
+                label: case.model.bytes.map(units::bytes).unwrap_or_default(),
+            });
+            lines.push(Line {
+                name: entry.series.clone(),
+                colour: entry.colour,
+                points: point.into_iter().collect(),
+            });
+        }
+    }
+    let chart = Figure::new(
+        "quantization",
+        "Quality against speed",
+        "Lower perplexity is better, so the best corner is the lower right.",
+    );
+    let blocks = [
+        (!table.is_empty()).then(|| Block::Table(table.without_empty_columns())),
+        chart.plot("decode rate (tokens/s)", "perplexity", lines),
+        (!qualities.is_empty()).then(|| Block::Table(tables::quality(&qualities))),
+    ];
+    blocks.into_iter().flatten().collect()
+}
+
+pub fn steadiness(study: &Study) -> Vec<Block> {
+    const TIME: &str = "time since the start (s)";
+    let every_run = |entry: &Entry| {
+        Some(entry.case.samples(|run| run.decode_tps))
+            .filter(|rates| rates.len() > 1)
+            .map(Mark::Box)
+    };
+    let boxes = Figure::new(
+        "every-run",
+        "Decode rate of every run",
+        "A dot for each run. The box holds the middle half, and the line is the median.",
+    );
+    let mut blocks: Vec<_> = boxes
+        .rows("decode rate (tokens/s)", by_series(study.timed(), every_run))
+        .into_iter()
+        .collect();
+    for (file, entries) in
+        grouped(study.timed().filter(|entry| entry.case.runs.len() > 1), |entry| entry.file)
+            .into_iter()
+            .take(MOST_CHARTS)
+    {
+        let in_order = |value: fn(&Run) -> Option<f64>| {
+            let line = |(name, entries): (String, Vec<&&Entry>)| {
+                let runs = entries.iter().flat_map(|entry| {
+                    entry.case.runs.iter().map(|run| (run, &entry.case.prompt.name))
+                });
+                let mut points: Vec<_> = runs
+                    .filter_map(|(run, prompt)| {
+                        Some(Point { x: run.started_s?, y: value(run)?, label: prompt.clone() })
+                    })
+                    .collect();
+                points.sort_by(|a, b| a.x.total_cmp(&b.x));
+                Line { name, colour: entries[0].colour, points }
+            };
+            grouped(&entries, |entry| entry.series.clone()).into_iter().map(line).collect()
+        };
+        let title = |what: &str| {
+            if study.files.len() > 1 {
+                format!("{what}, file {}", file + 1)
+            } else {
+                what.to_owned()
+            }
+        };
+        let rates = Figure::new(
+            "run-order",
+            title("Each run in order"),
+            "All of a setup's prompts are on its line.",
+        );
+        let heat = Figure::new(
+            "temperature",
+            title("Temperature after each run"),
+            "The hotter of the processor and the GPU.",
+        );
+        blocks.extend(rates.plot(TIME, "decode rate (tokens/s)", in_order(|run| run.decode_tps)));
+        blocks.extend(heat.plot(
+            TIME,
+            "temperature (°C)",
+            in_order(|run| run.after.as_ref()?.hottest_c()),
+        ));
+    }
+    blocks
+}
+
+pub fn profiles(study: &Study) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    for (entry, profile) in study
+        .entries
+        .iter()
+        .filter_map(|entry| Some((entry, entry.case.profile.as_ref()?)))
+        .take(MOST_CHARTS)
+    {
+        let group = |(name, phase): (&str, &Vec<OperationTime>)| {
+            let total_ms: f64 = phase.iter().map(|operation| operation.ms).sum();
+            let rows = phase.iter().filter(|operation| operation.ms > 0.0).map(|operation| Row {
+                label: operation.name.clone(),
+                mark: Mark::Bar(100.0 * operation.ms / total_ms, None),
+            });
+            Group { name: name.to_owned(), colour: entry.colour, rows: rows.collect() }
+        };
+        let chart = Figure::new(
+            "profile",
+            format!("{}, {}", entry.series, entry.case.prompt.name),
+            "From a separate, untimed run.",
+        );
+        blocks.extend(chart.rows(
+            "share of the time (%)",
+            [("prefill", &profile.prefill), ("decode", &profile.decode)].map(group).into(),
+        ));
+        blocks.push(Block::Folded(
+            "Times and GB/s".to_owned(),
+            vec![Block::Table(profile::table(profile))],
+        ));
+    }
+    blocks
+}
+
+pub fn roofline(study: &Study) -> Vec<Block> {
+    let share = |entry: &Entry| Some(Mark::Bar(100.0 * entry.case.roofline.as_ref()?.share?, None));
+    let chart = Figure::new(
+        "roofline",
+        "Share of the memory bandwidth that decoding reaches",
+        "Each token reads the weights and the cache once. A model that fits in the processor's cache can pass 100%.",
+    );
+    let mut table = Table::new(["setup", "prompt", ">read per token", ">GB/s", ">limit GB/s"]);
+    for (entry, roofline) in
+        study.timed().filter_map(|entry| Some((entry, entry.case.roofline.as_ref()?)))
+    {
+        table.row([
+            entry.series.clone(),
+            entry.case.prompt.name.clone(),
+            units::bytes(roofline.bytes_per_token),
+            figure(roofline.gbps),
+            roofline.limit_gbps.map(figure).unwrap_or_default(),
+        ]);
+    }
+    let folded = (!table.is_empty())
+        .then(|| Block::Folded("Bytes and GB/s".to_owned(), vec![Block::Table(table)]));
+    chart
+        .rows("share of the limit (%)", by_series(study.timed(), share))
+        .into_iter()
+        .chain(folded)
+        .collect()
+}

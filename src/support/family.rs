@@ -1,0 +1,95 @@
+//! A child process and all that it starts, none of which can outlive us.
+
+use anyhow::{Context, Result, ensure};
+use std::collections::VecDeque;
+use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+
+const ENVIRONMENT: [(&str, &str); 3] =
+    [("LC_NUMERIC", "C"), ("ORT_DISABLE_TELEMETRY", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1")];
+const LOG_TAIL_BYTES: usize = 1500;
+
+/// A process group, which also keeps Ctrl-C from its members.
+pub struct Family {
+    /// Ends the group when our end of its pipe closes, which happens even if we are killed.
+    guard: Child,
+    pub child: Child,
+}
+
+impl Family {
+    pub fn start(command: &mut Command) -> std::io::Result<Self> {
+        // LC_ALL would override LC_NUMERIC, so its other effects go through LANG.
+        if let Some(locale) = std::env::var_os("LC_ALL") {
+            command.env_remove("LC_ALL").env("LANG", locale);
+        }
+        let shell = if std::path::Path::new("/bin/sh").exists() { "/bin/sh" } else { "sh" };
+        let mut guard = Command::new(shell)
+            .args(["-c", "read -r _; kill -s KILL 0"])
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        match command.envs(ENVIRONMENT).process_group(guard.id() as i32).spawn() {
+            Ok(child) => Ok(Self { guard, child }),
+            Err(error) => guard.wait().and(Err(error)),
+        }
+    }
+
+    pub fn end(&mut self) {
+        // Waiting closes the guard's pipe.
+        self.guard.wait().ok();
+        // In case it has left the group.
+        self.child.kill().ok();
+    }
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        self.end();
+        self.child.wait().ok();
+    }
+}
+
+/// The end of what a process has printed.
+#[derive(Clone, Default)]
+pub struct LogTail(Arc<Mutex<VecDeque<u8>>>);
+
+impl LogTail {
+    /// Until the log ends.
+    pub fn follow(&self, mut log: impl Read) {
+        let mut buffer = [0; 4096];
+        while let (Ok(count @ 1..), Ok(mut tail)) = (log.read(&mut buffer), self.0.lock()) {
+            tail.extend(&buffer[..count]);
+            let excess = tail.len().saturating_sub(LOG_TAIL_BYTES);
+            tail.drain(..excess);
+        }
+    }
+
+    /// `cause`, followed by the end of the log.
+    pub fn after(&self, cause: String) -> String {
+        let tail: Vec<u8> =
+            self.0.lock().map(|tail| tail.iter().copied().collect()).unwrap_or_default();
+        match String::from_utf8_lossy(&tail).trim() {
+            "" => cause,
+            log => format!("{cause}. Its log ends:\n{log}"),
+        }
+    }
+}
+
+/// Runs a command to its end. What it prints is shown only if it fails.
+pub fn run_quietly(mut command: Command, title: &str) -> Result<()> {
+    let (log, writer) = std::io::pipe()?;
+    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    let mut family =
+        Family::start(&mut command).with_context(|| format!("cannot start {title}"))?;
+    // It holds the pipe's writing ends.
+    drop(command);
+    let tail = LogTail::default();
+    tail.follow(log);
+    let status = family.child.wait()?;
+    ensure!(status.success(), tail.after(format!("{title} failed ({status})")));
+    Ok(())
+}
