@@ -7,6 +7,8 @@ mod cli;
 mod compare;
 mod device;
 mod engine;
+#[cfg(test)]
+mod fuzzing;
 mod gguf;
 mod import;
 mod measure;

@@ -164,3 +164,13 @@ pub fn load(setup: &Setup) -> Result<(Engine, Description)> {
         EngineKind::Python(format) => bail!("{} has a worker of its own", format.name()),
     }
 }
+
+/// What each reader of a server's output makes of these bytes, arriving a few at a time.
+#[cfg(test)]
+pub fn read_as_every_stream(bytes: &[u8]) -> Vec<Generated> {
+    let text = String::from_utf8_lossy(bytes);
+    llama_cpp::log::read(&text, llama_cpp::log::find_device(&text, "cuda").map(|(name, _)| name));
+    let recording = http::Recording { bytes: bytes.to_vec(), reads: (1..=bytes.len()).step_by(7).map(|end| (end, end as f64)).collect() };
+    let request = RunRequest { count: 3, ..RunRequest::default() };
+    [server::read_stream(&recording, &request, str::to_owned), llama_cpp::read_stream(&recording, false)].into_iter().flatten().collect()
+}

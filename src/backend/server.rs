@@ -112,7 +112,7 @@ impl Service for Server {
         let recording = recording.map_err(|error| {
             let remedy = match status_of(&error) {
                 Some(401 | 403) => "put its key in BENCH_API_KEY",
-                Some(300..400) => "give --url the address that it redirects to",
+                Some(300..=399) => "give --url the address that it redirects to",
                 Some(404) => "check --model, and that --url ends as the API does, often in /v1",
                 Some(_) => "check --model, and the server's log",
                 None => "check that it is running, and --url",

@@ -75,6 +75,7 @@ pub struct Layout {
 }
 
 impl Layout {
+    #[cfg(test)]
     pub fn parameters(&self) -> u64 {
         self.tensors.iter().map(|tensor| tensor.elements() as u64).sum()
     }

@@ -104,7 +104,10 @@ impl Model {
             let path = self.local_path().ok()??;
             let names =
                 shards::siblings(&files::name_of(&path)).unwrap_or(vec![files::name_of(&path)]);
-            names.iter().map(|name| Some(path.with_file_name(name).metadata().ok()?.len())).sum()
+            names
+                .iter()
+                .map(|name| Some(path.with_file_name(name).metadata().ok()?.len()))
+                .sum::<Option<u64>>()
         };
         on_disk().or(published).or_else(|| Some(self.layout().ok()?.tensor_bytes()))
     }

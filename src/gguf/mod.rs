@@ -8,6 +8,8 @@ mod tensor;
 mod tokenizer;
 mod writer;
 
+#[cfg(test)]
+pub use header::read as read_header;
 pub use metadata::{Metadata, Value};
 pub use template::ChatTemplate;
 pub use tensor::{TensorInfo, TensorType};

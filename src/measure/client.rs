@@ -21,7 +21,7 @@ pub struct Worker {
 }
 
 /// The worker's own error, or else its answer.
-pub(super) fn read_answer<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
+pub fn read_answer<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
     if let Ok(Failure { error }) = serde_json::from_slice(line) {
         return Err(error.chars().take(4000).collect());
     }

@@ -26,6 +26,8 @@ pub use schedule::{Schedule, turn_groups};
 pub use serve::serve;
 pub use session::{Observer, Progress, measure};
 pub use station::Station;
+#[cfg(test)]
+pub use {checks::equal_work, client::read_answer, serve::tests::worker_on_a_fake_gpu};
 
 use crate::backend::{RunRequest, Setup};
 use crate::gguf::Tokenizer;

@@ -67,6 +67,7 @@ pub fn add_chunk(
             for (row, next) in rows.iter().zip(&ids[first + 1..]) {
                 tally.surprise.add(
                     -row.get(*next as usize)
+                        .copied()
                         .context("the text has a token beyond the model's vocabulary")?,
                 );
             }

@@ -46,7 +46,7 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-pub(super) struct Server<C, L> {
+struct Server<C, L> {
     clock: C,
     load: Option<L>,
     engine: Option<Engine>,
@@ -68,7 +68,7 @@ fn stepped(engine: &mut Option<Engine>) -> Result<&mut dyn Backend> {
 }
 
 impl<C: Clock, L: FnOnce(&Setup) -> Result<(Engine, Description)>> Server<C, L> {
-    pub(super) fn new(clock: C, load: L) -> Self {
+    fn new(clock: C, load: L) -> Self {
         Self {
             clock,
             load: Some(load),
@@ -81,7 +81,7 @@ impl<C: Clock, L: FnOnce(&Setup) -> Result<(Engine, Description)>> Server<C, L> 
         }
     }
 
-    pub(super) fn answer(&mut self, line: &[u8]) -> Value {
+    fn answer(&mut self, line: &[u8]) -> Value {
         let request = serde_json::from_slice(line).context("the request is not understood");
         let reply = request.and_then(|request| self.dispatch(request));
         reply.unwrap_or_else(|error| serde_json::json!(Failure { error: format!("{error:#}") }))
@@ -231,7 +231,7 @@ fn check_work(ids: &[u32], count: usize) -> Result<()> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
     use crate::measure::timed::tests::{FakeClock, FakeGpu};
     use serde_json::json;
@@ -243,6 +243,13 @@ mod tests {
             Ok((Engine::Stepped(Box::new(FakeGpu::on(clock.clone()))), Description::default()))
         });
         requests.map(|request| server.answer(request.to_string().as_bytes()))
+    }
+
+    /// Answers each line, with a model loaded.
+    pub fn worker_on_a_fake_gpu() -> impl FnMut(&[u8]) -> Value {
+        let mut server = Server::new(FakeClock::default(), |_: &Setup| Ok((Engine::Stepped(Box::<FakeGpu>::default()), Description::default())));
+        server.answer(load().to_string().as_bytes());
+        move |line| server.answer(line)
     }
 
     fn load() -> Value {

@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use std::path::PathBuf;
 
 enum Place {
-    Here(Surveyor),
+    Here(Box<Surveyor>),
     /// A worker with no model, so that no sensor is read in a timed process.
-    There(Worker),
+    There(Box<Worker>),
 }
 
 pub struct Station {
@@ -22,7 +22,7 @@ impl Station {
     pub fn open(remote: Option<&Launch>) -> Result<Self> {
         let Some(launch) = remote else {
             return Ok(Self {
-                place: Place::Here(Surveyor::default()),
+                place: Place::Here(Box::default()),
                 device: device::describe(),
             });
         };
@@ -32,7 +32,7 @@ impl Station {
             .sense()?
             .device
             .context("the worker behind --via does not describe its device; update bench there")?;
-        Ok(Self { place: Place::There(worker), device })
+        Ok(Self { place: Place::There(worker.into()), device })
     }
 
     /// A device that no longer answers gives nothing, and its cases fail by themselves.

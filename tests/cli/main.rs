@@ -2,10 +2,18 @@
 
 mod bad_input;
 mod compare;
+mod engines;
 mod gate;
 mod harness;
 #[cfg(feature = "download")]
 mod hub;
+mod manual;
+mod mishaps;
 mod real_models;
+mod remote;
+mod report;
 mod run;
 mod sandbox;
+mod server;
+mod studies;
+mod verify;

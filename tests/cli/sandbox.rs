@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
@@ -104,6 +104,12 @@ impl Sandbox {
         finish(&mut self.command(arguments))
     }
 
+    pub fn write_program(&self, name: &str, script: &str) {
+        // By another process, or a thread that forks meanwhile would hold the file open and make it busy.
+        self.write(&format!("{name}.txt"), format!("#!/bin/sh\n{script}\n"));
+        finish(program(&format!("install -m 755 {name}.txt {name}")).current_dir(self.0.path())).exits(0);
+    }
+
     /// The bytes of the tiny model.
     pub fn model(&self) -> Vec<u8> {
         std::fs::read(self.bench(&format!("pull {TINY}")).exits(0).stdout.trim()).unwrap()
@@ -164,4 +170,36 @@ pub fn worker_of(harness_pid: u32) -> String {
         !pid.is_empty()
     });
     pid
+}
+
+/// A process that ends with the test.
+pub struct Background(pub std::process::Child);
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+impl Background {
+    /// Starts a server, given a free port, and waits until it listens.
+    pub fn listening(command: impl FnOnce(&str) -> Command) -> (Self, String) {
+        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+        let server = Self(command(&port).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        wait_until(|| std::net::TcpStream::connect(format!("127.0.0.1:{port}")).is_ok());
+        (server, port)
+    }
+}
+
+/// A program with its arguments.
+pub fn program(line: &str) -> Command {
+    let words = shlex::split(line).unwrap();
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    command
+}
+
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
 }

@@ -54,6 +54,9 @@ def run(request):
     first_ms = 100 if length in seen_lengths else 600
     seen_lengths.add(length)
     gap_ms = float(settings.get("gap_ms", 80)) * (1 + float(settings.get("slowing", 0))) ** runs
+    if "slow_after" in settings:
+        time.sleep(0.05)
+        gap_ms *= 1 + (runs > int(settings["slow_after"]))
     return {
         "ids": [int(settings.get("first_id", 300)) + token for token in range(count)],
         "token_ms": [first_ms + gap_ms * token for token in range(count)],
@@ -62,8 +65,10 @@ def run(request):
 
 
 def sense(request):
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {"peak_memory_bytes": peak if sys.platform == "darwin" else 1024 * peak}
+    if sys.platform == "darwin":
+        return {"peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
+    with open("/proc/self/status") as status:
+        return {"peak_memory_bytes": 1024 * int(status.read().split("VmHWM:")[1].split()[0])}
 
 
 def hello(request):

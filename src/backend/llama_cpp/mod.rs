@@ -1,6 +1,6 @@
 //! The user's own llama-server, started on a free loopback port.
 
-mod log;
+pub(super) mod log;
 
 use super::http::{self, Client, Recording, count};
 use super::{Description, Generated, RunRequest, Service, Setup};

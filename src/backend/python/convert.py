@@ -1,9 +1,12 @@
 """Converts a safetensors checkpoint: convert.py FORMAT VARIANT CHECKPOINT FOLDER"""
 
+import json
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+LITERT_CONTEXT = 2048
 
 
 def run(*command: object) -> None:
@@ -26,7 +29,25 @@ def onnx(variant: str, checkpoint: Path, work: Path) -> list[Path]:
 
 
 def litert(variant: str, checkpoint: Path, work: Path) -> list[Path]:
-    raise NotImplementedError
+    recipe = f"dynamic_wi{'4b32' if variant == '4bit' else '8c'}_afp32"
+    end_id = json.loads((checkpoint / "generation_config.json").read_text())["eos_token_id"]
+    # The exporter's own metadata adds a start token, and stop texts that merge tokens into chunks.
+    metadata = work / "metadata.pbtext"
+    metadata.write_text(
+        f"stop_tokens {{ token_ids {{ ids: {end_id} }} }}\n"
+        f"max_num_tokens: {LITERT_CONTEXT}\n"
+        "llm_model_type { generic_model {} }\n"
+    )
+    export = Path(sys.executable).with_name("litert-torch")
+    run(
+        *[export, "export_hf", checkpoint, work / "out"],
+        f"--cache_length={LITERT_CONTEXT}",
+        "--prefill_lengths=128",
+        f"--quantization_recipe={recipe}",
+        f"--litert_lm_llm_metadata_override={metadata}",
+        f"--tokenizer_path_override={checkpoint / 'tokenizer.json'}",
+    )
+    return list((work / "out").glob("*.litertlm"))
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ impl Attention {
         height: usize,
         query_of: impl Fn(usize) -> (usize, Range<usize>) + Sync,
     ) {
-        let (size, length) = (self.heads.size, partial_length(self.heads.size));
+        let length = partial_length(self.heads.size);
         partials.reshape(rows, self.heads.query * length).for_each_piece(
             height,
             self.heads.group() * length,

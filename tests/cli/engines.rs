@@ -1,0 +1,98 @@
+//! The other engines, for real.
+
+use crate::real_models::gives_reference_ids;
+use crate::sandbox::*;
+use serde_json::Value;
+
+#[test]
+fn a_missing_runtime_names_the_one_command_that_installs_it() {
+    let sandbox = Sandbox::new();
+    for engine in ["mlx", "onnx", "litert"] {
+        sandbox.bench(&format!("run -b {engine}:cpu")).exits(2).says(&format!("`bench setup {engine}`"));
+    }
+    sandbox.bench("run -b llama.cpp:cpu --llama-server nowhere").exits(2).says("not a program");
+    sandbox.bench("run -b cpu --kv-type q8_0").exits(2).says("only to llama.cpp");
+    sandbox.bench("doctor").exits(0).prints("bench setup mlx").prints("GB/s");
+    assert!(files_under(&sandbox.path("cache")).is_empty());
+}
+
+#[test]
+fn a_llama_server_that_crashes_or_hangs_is_one_failed_case_and_leaves_nothing() {
+    for (act, words) in [("echo no such tensor; exit 1", "no such tensor"), ("echo rubbish; wait", "timed out")] {
+        let sandbox = Sandbox::new();
+        sandbox.write_program("server", &format!("[ $# = 1 ] && exit\nsleep 300 &\necho $$ $! >pids\n{act}"));
+        let arguments = format!("run {TINY} -b llama.cpp:cpu,cpu --llama-server ./server -p 9:2 --quick --timeout 8s --json");
+        assert_eq!(column(&sandbox.bench(&arguments).exits(3).says(words).json(), "/status"), ["failed", "ok"]);
+        wait_until(|| !sandbox.read("pids").split_whitespace().any(is_running));
+    }
+}
+
+#[test]
+fn the_conformance_check_passes_our_worker_and_fails_a_careless_one() {
+    let sandbox = Sandbox::new();
+    assert!(!sandbox.bench(&format!("check-worker {TINY} -b cpu")).exits(0).stdout.contains("skipped"));
+    sandbox.bench(&format!("check-worker {TINY} -b cpu --worker 'python3 fake.py'")).exits(3).prints("picked the masked token");
+}
+
+fn online(arguments: &str) -> Outcome {
+    finish(&mut Sandbox::new().online(arguments))
+}
+
+/// The protocol, the reference's ids, and a 4-bit case beside the built-in engine's, which it returns.
+fn keeps_the_protocol(backend: &str, has_reference_ids: bool) -> Value {
+    online(&format!("check-worker -b {backend} -p 4:3")).exits(0);
+    if has_reference_ids {
+        gives_reference_ids(&format!("-b {backend}"));
+    }
+    let results = online(&format!("run -b cpu,{backend} -p 8:4 --runs 1 --warmup 0 --json")).exits(0).json();
+    let (ours, theirs) = (&results["results"][0], &results["results"][1]);
+    assert_eq!(ours["prompt"], theirs["prompt"]);
+    assert!((4.0..6.5).contains(&number(&theirs["model"]["bits_per_weight"])) && number(&theirs["peak_memory_bytes"]) > 9e7);
+    assert!(theirs["backend"]["engine_version"].is_string());
+    theirs.clone()
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn llama_cpp_keeps_the_protocol() {
+    assert!(keeps_the_protocol("llama.cpp:cpu", true)["backend"]["cpu_features"].is_array());
+    let sandbox = Sandbox::new();
+    let work = format!("{TINY} -b llama.cpp:cpu -t 1 -p 20:12");
+    let results = sandbox.bench(&format!("run {work} --kv-type f16,q8_0 --quick --json")).exits(0).json();
+    assert_eq!(column(&results, "/backend/kv_type"), ["f16", "q8_0"]);
+    sandbox.bench(&format!("gate {work} --baseline-llama-server llama-server --max-time 1s --threshold 90%")).exits(0);
+    sandbox.bench(&format!("verify {work}")).exits(0).prints("passed");
+    sandbox.bench(&format!("run {TINY} -b llama.cpp:vulkan --quick")).exits(3).says("fall back to the CPU");
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn a_real_llama_server_can_be_the_server() {
+    let model = online("pull smollm2-135m-4bit").exits(0).stdout;
+    let (_server, port) = Background::listening(|port| program(&format!("llama-server -m {} --host 127.0.0.1 --port {port} -c 512 -t 1", model.trim())));
+    wait_until(|| ureq::get(&format!("http://127.0.0.1:{port}/health")).call().is_ok());
+    let results = online(&format!("run --url 127.0.0.1:{port} -m any -p 60:8 --runs 2 --warmup 0 --json")).exits(0).json();
+    assert!((57.0..63.0).contains(&number(&results["results"][0]["prompt"]["tokens"])));
+}
+
+#[test]
+#[ignore = "installs MLX; .ci/run includes it"]
+fn mlx_keeps_the_protocol() {
+    online("setup mlx").exits(0);
+    keeps_the_protocol("mlx:cpu", true);
+}
+
+#[test]
+#[ignore = "installs 6 GB; .ci/full includes it"]
+fn heavy_onnx_keeps_the_protocol() {
+    online("setup onnx --converter").exits(0);
+    assert!(number(&keeps_the_protocol("onnx:cpu", true)["backend"]["providers"]["CPUExecutionProvider"]) > 100.0);
+    online("run -b onnx:cuda --quick").exits(3);
+}
+
+#[test]
+#[ignore = "installs 8 GB; .ci/full includes it"]
+fn heavy_litert_keeps_the_protocol() {
+    online("setup litert --converter").exits(0);
+    assert!(keeps_the_protocol("litert:cpu", false)["backend"]["caveats"].to_string().contains("text only"));
+}
