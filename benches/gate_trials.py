@@ -53,7 +53,9 @@ def hog(seed: int) -> None:
 def replay(_bench: str) -> None:
     command = ["cargo", "test", "--release", "--bin", "bench", "replay", "--", "--show-output"]
     report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    print(*(line for line in report.splitlines() if line.startswith(("gate,", "compare,"))), sep="\n")
+    print(
+        *(line for line in report.splitlines() if line.startswith(("gate,", "compare,"))), sep="\n"
+    )
 
 
 def itself(bench: str) -> None:
@@ -81,7 +83,9 @@ def planted(bench: str) -> None:
     verdicts = [[metric["verdict"] for metric in c["cases"][0]["metrics"]] for c, _ in trials]
     ttft, decode = (sum(each[index] == "regression" for each in verdicts) for index in (0, 1))
     median_s = statistics.median(seconds for _, seconds in trials)
-    print(f"gate, 10% planted, 10 times: decode caught {decode}, TTFT {ttft}; median {median_s:.0f} s")
+    print(
+        f"gate, 10% planted, 10 times: decode caught {decode}, TTFT {ttft}; median {median_s:.0f} s"
+    )
 
 
 def stored(bench: str) -> None:

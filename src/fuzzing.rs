@@ -17,11 +17,17 @@ fn gguf_header() {
         let mut layout = family.layout(Variant::Q4_0).unwrap();
         synthetic::store_stand_in_tokenizer(&mut layout.metadata, 300);
         let mut file = Vec::new();
-        gguf::write(&mut file, &layout.metadata, &layout.tensors[..6], |tensor| Ok(vec![0; tensor.bytes()])).unwrap();
-        file.truncate(file.len() - layout.tensors[..6].iter().map(|tensor| tensor.bytes()).sum::<usize>());
+        gguf::write(&mut file, &layout.metadata, &layout.tensors[..6], |tensor| {
+            Ok(vec![0; tensor.bytes()])
+        })
+        .unwrap();
+        file.truncate(
+            file.len() - layout.tensors[..6].iter().map(|tensor| tensor.bytes()).sum::<usize>(),
+        );
         file
     };
-    let seeds: Vec<Vec<u8>> = catalog.entries().filter(|(_, variant)| *variant == Variant::Q4_0).map(header).collect();
+    let seeds: Vec<Vec<u8>> =
+        catalog.entries().filter(|(_, variant)| *variant == Variant::Q4_0).map(header).collect();
     let mut whole = 0;
     fuzz(&seeds.iter().map(Vec::as_slice).collect::<Vec<_>>(), |input| {
         let Ok((metadata, tensors)) = gguf::read_header(input, 1 << 30) else { return };
@@ -29,8 +35,13 @@ fn gguf_header() {
         assert!(tensors.values().all(|tensor| tensor.offset + tensor.bytes() as u64 <= 1 << 30));
         arch::describe(&metadata, 300, &|_| false).ok();
         if let Ok(tokenizer) = Tokenizer::new(&metadata) {
-            let text = ChatTemplate::of(&metadata, &tokenizer).ok().flatten().and_then(|template| template.render("hé 12").ok());
-            tokenizer.decode(&tokenizer.encode_start(&text.unwrap_or("hé".to_owned())).unwrap_or_default());
+            let text = ChatTemplate::of(&metadata, &tokenizer)
+                .ok()
+                .flatten()
+                .and_then(|template| template.render("hé 12").ok());
+            tokenizer.decode(
+                &tokenizer.encode_start(&text.unwrap_or("hé".to_owned())).unwrap_or_default(),
+            );
         }
     });
     assert!(whole > 100);
@@ -38,7 +49,10 @@ fn gguf_header() {
 
 /// Takes a reply as far as a saved result.
 fn record_if_whole(generated: Generated, visible: bool) -> bool {
-    let task = Task { request: RunRequest { ids: vec![1, 2], count: 3, visible, ..RunRequest::default() }, ..Task::default() };
+    let task = Task {
+        request: RunRequest { ids: vec![1, 2], count: 3, visible, ..RunRequest::default() },
+        ..Task::default()
+    };
     if measure::equal_work(&task.request, &generated).is_err() {
         return false;
     }
@@ -63,7 +77,8 @@ fn worker_protocol() {
     fuzz(&seeds, |input| {
         assert!(worker(input).is_object());
         if let Ok(generated) = measure::read_answer::<Generated>(input) {
-            whole += usize::from(record_if_whole(generated.clone(), false)) + usize::from(record_if_whole(generated, true));
+            whole += usize::from(record_if_whole(generated.clone(), false))
+                + usize::from(record_if_whole(generated, true));
         }
     });
     assert!(whole > 10);
@@ -79,7 +94,10 @@ fn event_streams() {
     let log = "system_info: | CPU : AVX2 = 1 |\noffloaded 4/17 layers\n CUDA0 model buffer size = 2.50 MiB\n  CUDA0: A (1 MiB)";
     let mut whole = 0;
     fuzz(&[openai, llama, log].map(str::as_bytes), |input| {
-        whole += backend::read_as_every_stream(input).into_iter().filter(|generated| record_if_whole(generated.clone(), true)).count();
+        whole += backend::read_as_every_stream(input)
+            .into_iter()
+            .filter(|generated| record_if_whole(generated.clone(), true))
+            .count();
     });
     assert!(whole > 10);
 }
@@ -87,16 +105,25 @@ fn event_streams() {
 #[test]
 fn imported_and_stored_results() {
     let llama_bench = br#"{"cpu_info":"x","backends":"CPU","model_filename":"m.gguf","model_size":900,"model_n_params":1000,"n_threads":2,"n_gpu_layers":0,"n_prompt":0,"n_gen":8,"n_depth":4,"samples_ns":[1000,2000]}"#;
-    let saved: ResultFile = serde_json::from_str(include_str!("../tests/data/result-v1.json")).unwrap();
+    let saved: ResultFile =
+        serde_json::from_str(include_str!("../tests/data/result-v1.json")).unwrap();
     let mut whole = 0;
     fuzz(&[llama_bench, &serde_json::to_vec(&saved).unwrap()], |input| {
-        let imported = crate::import::llama_bench::read(&String::from_utf8_lossy(input), Tool::default());
-        let Some(mut file) = imported.ok().or_else(|| serde_json::from_slice(input).ok()) else { return };
+        let imported =
+            crate::import::llama_bench::read(&String::from_utf8_lossy(input), Tool::default());
+        let Some(mut file) = imported.ok().or_else(|| serde_json::from_slice(input).ok()) else {
+            return;
+        };
         whole += 1;
         file.results.iter_mut().for_each(Case::summarize);
         summary::text(&file);
         let files = [saved.clone(), file];
-        crate::report::comparison::text(&stored::compare(&files[..1], &files[1], &[], &Criteria::default()));
+        crate::report::comparison::text(&stored::compare(
+            &files[..1],
+            &files[1],
+            &[],
+            &Criteria::default(),
+        ));
         html::page(&Document::of(&files, &Limits::default(), None));
         export::csv(&files).unwrap();
     });

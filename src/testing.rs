@@ -80,22 +80,47 @@ pub fn result_file(results: Vec<Case>) -> ResultFile {
 pub fn fuzz(seeds: &[&[u8]], mut target: impl FnMut(&[u8])) {
     use rand::{Rng, SeedableRng, seq::IndexedRandom};
     const WORDS: [&[u8]; 16] = [
-        b"0", b"-1", b"1e308", b"1e-308", b"4294967295", b"18446744073709551615", b"null", b"[]", b"{}", b"\"\"",
-        b"\r\n", b"\xc3", b"\0\0\0\0", b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f", b"\x01\0\0\0",
+        b"0",
+        b"-1",
+        b"1e308",
+        b"1e-308",
+        b"4294967295",
+        b"18446744073709551615",
+        b"null",
+        b"[]",
+        b"{}",
+        b"\"\"",
+        b"\r\n",
+        b"\xc3",
+        b"\0\0\0\0",
+        b"\xff\xff\xff\xff",
+        b"\xff\xff\xff\x7f",
+        b"\x01\0\0\0",
     ];
     let seconds = std::env::var("FUZZ_SECONDS").ok().map(|seconds| seconds.parse::<u64>().unwrap());
-    let (mut random, start) = (rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1), std::time::Instant::now());
+    let (mut random, start) =
+        (rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1), std::time::Instant::now());
     let mut tries = 0;
     while seconds.map_or(tries < 2000, |seconds| start.elapsed().as_secs() < seconds) {
         let mut input = seeds.choose(&mut random).unwrap().to_vec();
         for _ in 0..random.random_range(1..5) {
             let at = random.random_range(0..=input.len());
-            let (word, end) = (*WORDS.choose(&mut random).unwrap(), input.len().min(at + random.random_range(0..12)));
+            let (word, end) = (
+                *WORDS.choose(&mut random).unwrap(),
+                input.len().min(at + random.random_range(0..12)),
+            );
             let is_in_number = |byte: &u8| b"0123456789.e-".contains(byte);
             // Whole numbers are swapped most often, since that keeps JSON readable and reaches deeper.
-            let number = (at..input.len()).find(|at| input[*at].is_ascii_digit() && *at > 0 && b":[, ".contains(&input[at - 1]));
+            let number = (at..input.len()).find(|at| {
+                input[*at].is_ascii_digit() && *at > 0 && b":[, ".contains(&input[at - 1])
+            });
             let (place, with) = match (random.random_range(0..8), number) {
-                (0..4, Some(first)) => (first..first + input[first..].iter().take_while(|byte| is_in_number(byte)).count(), WORDS[random.random_range(0..7)].to_vec()),
+                (0..4, Some(first)) => (
+                    first
+                        ..first
+                            + input[first..].iter().take_while(|byte| is_in_number(byte)).count(),
+                    WORDS[random.random_range(0..7)].to_vec(),
+                ),
                 (0..5, _) => (at..input.len().min(at + word.len()), word.to_vec()),
                 (5, _) => (at..input.len().min(at + 1), vec![random.random()]),
                 (6, _) => (at..end, word.to_vec()),
@@ -105,7 +130,11 @@ pub fn fuzz(seeds: &[&[u8]], mut target: impl FnMut(&[u8])) {
         }
         let before = std::time::Instant::now();
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| target(&input)));
-        assert!(outcome.is_ok() && before.elapsed().as_secs() < 20, "try {tries}: {}", input.escape_ascii());
+        assert!(
+            outcome.is_ok() && before.elapsed().as_secs() < 20,
+            "try {tries}: {}",
+            input.escape_ascii()
+        );
         tries += 1;
     }
     println!("{tries} inputs");

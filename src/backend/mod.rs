@@ -170,7 +170,16 @@ pub fn load(setup: &Setup) -> Result<(Engine, Description)> {
 pub fn read_as_every_stream(bytes: &[u8]) -> Vec<Generated> {
     let text = String::from_utf8_lossy(bytes);
     llama_cpp::log::read(&text, llama_cpp::log::find_device(&text, "cuda").map(|(name, _)| name));
-    let recording = http::Recording { bytes: bytes.to_vec(), reads: (1..=bytes.len()).step_by(7).map(|end| (end, end as f64)).collect() };
+    let recording = http::Recording {
+        bytes: bytes.to_vec(),
+        reads: (1..=bytes.len()).step_by(7).map(|end| (end, end as f64)).collect(),
+    };
     let request = RunRequest { count: 3, ..RunRequest::default() };
-    [server::read_stream(&recording, &request, str::to_owned), llama_cpp::read_stream(&recording, false)].into_iter().flatten().collect()
+    [
+        server::read_stream(&recording, &request, str::to_owned),
+        llama_cpp::read_stream(&recording, false),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }

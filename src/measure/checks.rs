@@ -37,6 +37,8 @@ pub fn equal_work(request: &RunRequest, generated: &Generated) -> Result<()> {
 }
 
 pub fn whole_reply(request: &RunRequest, generated: &Generated) -> Result<()> {
+    /// From a nanosecond to decades. Within these, every rate is finite.
+    const POSSIBLE_MS: std::ops::Range<f64> = 1e-6..1e12;
     /// Fewer may all be parts of one character.
     const FEWEST_TO_STREAM: usize = 8;
     let (wanted, count, times) = (request.count, generated.count(), &generated.token_ms);
@@ -45,7 +47,9 @@ pub fn whole_reply(request: &RunRequest, generated: &Generated) -> Result<()> {
         "the engine gave {count} tokens where {wanted} were asked for"
     );
     ensure!(
-        times.first().map_or(request.visible, |first| *first > 0.0) && times.is_sorted(),
+        (request.visible || !times.is_empty())
+            && times.is_sorted()
+            && times.iter().chain(&generated.ended_ms).all(|ms| POSSIBLE_MS.contains(ms)),
         "the engine's token times do not rise from zero"
     );
     if request.visible {

@@ -247,7 +247,9 @@ pub mod tests {
 
     /// Answers each line, with a model loaded.
     pub fn worker_on_a_fake_gpu() -> impl FnMut(&[u8]) -> Value {
-        let mut server = Server::new(FakeClock::default(), |_: &Setup| Ok((Engine::Stepped(Box::<FakeGpu>::default()), Description::default())));
+        let mut server = Server::new(FakeClock::default(), |_: &Setup| {
+            Ok((Engine::Stepped(Box::<FakeGpu>::default()), Description::default()))
+        });
         server.answer(load().to_string().as_bytes());
         move |line| server.answer(line)
     }

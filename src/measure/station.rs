@@ -21,10 +21,7 @@ pub struct Station {
 impl Station {
     pub fn open(remote: Option<&Launch>) -> Result<Self> {
         let Some(launch) = remote else {
-            return Ok(Self {
-                place: Place::Here(Box::default()),
-                device: device::describe(),
-            });
+            return Ok(Self { place: Place::Here(Box::default()), device: device::describe() });
         };
         let mut worker = Worker::greet_stranger(launch)
             .context("--via reaches no bench; check that the command logs in without a password, and give --via-program the path of bench there")?;

@@ -8,7 +8,10 @@ use serde_json::Value;
 fn a_missing_runtime_names_the_one_command_that_installs_it() {
     let sandbox = Sandbox::new();
     for engine in ["mlx", "onnx", "litert"] {
-        sandbox.bench(&format!("run -b {engine}:cpu")).exits(2).says(&format!("`bench setup {engine}`"));
+        sandbox
+            .bench(&format!("run -b {engine}:cpu"))
+            .exits(2)
+            .says(&format!("`bench setup {engine}`"));
     }
     sandbox.bench("run -b llama.cpp:cpu --llama-server nowhere").exits(2).says("not a program");
     sandbox.bench("run -b cpu --kv-type q8_0").exits(2).says("only to llama.cpp");
@@ -18,11 +21,21 @@ fn a_missing_runtime_names_the_one_command_that_installs_it() {
 
 #[test]
 fn a_llama_server_that_crashes_or_hangs_is_one_failed_case_and_leaves_nothing() {
-    for (act, words) in [("echo no such tensor; exit 1", "no such tensor"), ("echo rubbish; wait", "timed out")] {
+    for (act, words) in
+        [("echo no such tensor; exit 1", "no such tensor"), ("echo rubbish; wait", "timed out")]
+    {
         let sandbox = Sandbox::new();
-        sandbox.write_program("server", &format!("[ $# = 1 ] && exit\nsleep 300 &\necho $$ $! >pids\n{act}"));
-        let arguments = format!("run {TINY} -b llama.cpp:cpu,cpu --llama-server ./server -p 9:2 --quick --timeout 8s --json");
-        assert_eq!(column(&sandbox.bench(&arguments).exits(3).says(words).json(), "/status"), ["failed", "ok"]);
+        sandbox.write_program(
+            "server",
+            &format!("[ $# = 1 ] && exit\nsleep 300 &\necho $$ $! >pids\n{act}"),
+        );
+        let arguments = format!(
+            "run {TINY} -b llama.cpp:cpu,cpu --llama-server ./server -p 9:2 --quick --timeout 8s --json"
+        );
+        assert_eq!(
+            column(&sandbox.bench(&arguments).exits(3).says(words).json(), "/status"),
+            ["failed", "ok"]
+        );
         wait_until(|| !sandbox.read("pids").split_whitespace().any(is_running));
     }
 }
@@ -30,8 +43,13 @@ fn a_llama_server_that_crashes_or_hangs_is_one_failed_case_and_leaves_nothing() 
 #[test]
 fn the_conformance_check_passes_our_worker_and_fails_a_careless_one() {
     let sandbox = Sandbox::new();
-    assert!(!sandbox.bench(&format!("check-worker {TINY} -b cpu")).exits(0).stdout.contains("skipped"));
-    sandbox.bench(&format!("check-worker {TINY} -b cpu --worker 'python3 fake.py'")).exits(3).prints("picked the masked token");
+    assert!(
+        !sandbox.bench(&format!("check-worker {TINY} -b cpu")).exits(0).stdout.contains("skipped")
+    );
+    sandbox
+        .bench(&format!("check-worker {TINY} -b cpu --worker 'python3 fake.py'"))
+        .exits(3)
+        .prints("picked the masked token");
 }
 
 fn online(arguments: &str) -> Outcome {
@@ -44,10 +62,14 @@ fn keeps_the_protocol(backend: &str, has_reference_ids: bool) -> Value {
     if has_reference_ids {
         gives_reference_ids(&format!("-b {backend}"));
     }
-    let results = online(&format!("run -b cpu,{backend} -p 8:4 --runs 1 --warmup 0 --json")).exits(0).json();
+    let results =
+        online(&format!("run -b cpu,{backend} -p 8:4 --runs 1 --warmup 0 --json")).exits(0).json();
     let (ours, theirs) = (&results["results"][0], &results["results"][1]);
     assert_eq!(ours["prompt"], theirs["prompt"]);
-    assert!((4.0..6.5).contains(&number(&theirs["model"]["bits_per_weight"])) && number(&theirs["peak_memory_bytes"]) > 9e7);
+    assert!(
+        (4.0..6.5).contains(&number(&theirs["model"]["bits_per_weight"]))
+            && number(&theirs["peak_memory_bytes"]) > 9e7
+    );
     assert!(theirs["backend"]["engine_version"].is_string());
     theirs.clone()
 }
@@ -58,21 +80,33 @@ fn llama_cpp_keeps_the_protocol() {
     assert!(keeps_the_protocol("llama.cpp:cpu", true)["backend"]["cpu_features"].is_array());
     let sandbox = Sandbox::new();
     let work = format!("{TINY} -b llama.cpp:cpu -t 1 -p 20:12");
-    let results = sandbox.bench(&format!("run {work} --kv-type f16,q8_0 --quick --json")).exits(0).json();
+    let results =
+        sandbox.bench(&format!("run {work} --kv-type f16,q8_0 --quick --json")).exits(0).json();
     assert_eq!(column(&results, "/backend/kv_type"), ["f16", "q8_0"]);
-    sandbox.bench(&format!("gate {work} --baseline-llama-server llama-server --max-time 1s --threshold 90%")).exits(0);
+    sandbox
+        .bench(&format!(
+            "gate {work} --baseline-llama-server llama-server --max-time 1s --threshold 90%"
+        ))
+        .exits(0);
     sandbox.bench(&format!("verify {work}")).exits(0).prints("passed");
-    sandbox.bench(&format!("run {TINY} -b llama.cpp:vulkan --quick")).exits(3).says("fall back to the CPU");
+    sandbox
+        .bench(&format!("run {TINY} -b llama.cpp:vulkan --quick"))
+        .exits(3)
+        .says("fall back to the CPU");
 }
 
 #[test]
 #[ignore = "needs llama-server; .ci/run provides it"]
 fn a_real_llama_server_can_be_the_server() {
     let model = online("pull smollm2-135m-4bit").exits(0).stdout;
-    let (_server, port) = Background::listening(|port| program(&format!("llama-server -m {} --host 127.0.0.1 --port {port} -c 512 -t 1", model.trim())));
+    let (_server, port) = Background::listening(|port| {
+        program(&format!(
+            "llama-server -m {} --host 127.0.0.1 --port {port} -c 512 -t 1",
+            model.trim()
+        ))
+    });
     wait_until(|| ureq::get(&format!("http://127.0.0.1:{port}/health")).call().is_ok());
-    let results = online(&format!("run --url 127.0.0.1:{port} -m any -p 60:8 --runs 2 --warmup 0 --json")).exits(0).json();
-    assert!((57.0..63.0).contains(&number(&results["results"][0]["prompt"]["tokens"])));
+    can_be_the_server(&port, "any");
 }
 
 #[test]
@@ -86,7 +120,11 @@ fn mlx_keeps_the_protocol() {
 #[ignore = "installs 6 GB; .ci/full includes it"]
 fn heavy_onnx_keeps_the_protocol() {
     online("setup onnx --converter").exits(0);
-    assert!(number(&keeps_the_protocol("onnx:cpu", true)["backend"]["providers"]["CPUExecutionProvider"]) > 100.0);
+    assert!(
+        number(
+            &keeps_the_protocol("onnx:cpu", true)["backend"]["providers"]["CPUExecutionProvider"]
+        ) > 100.0
+    );
     online("run -b onnx:cuda --quick").exits(3);
 }
 
@@ -94,5 +132,75 @@ fn heavy_onnx_keeps_the_protocol() {
 #[ignore = "installs 8 GB; .ci/full includes it"]
 fn heavy_litert_keeps_the_protocol() {
     online("setup litert --converter").exits(0);
-    assert!(keeps_the_protocol("litert:cpu", false)["backend"]["caveats"].to_string().contains("text only"));
+    assert!(
+        keeps_the_protocol("litert:cpu", false)["backend"]["caveats"]
+            .to_string()
+            .contains("text only")
+    );
+}
+
+/// Such a server cannot be kept from stopping, so the reply is short.
+fn can_be_the_server(port: &str, model: &str) {
+    let results = online(&format!(
+        "run --url 127.0.0.1:{port} -m {model} -p 60:4 --runs 2 --warmup 0 --json"
+    ))
+    .exits(0)
+    .json();
+    assert!((57.0..63.0).contains(&number(&results["results"][0]["prompt"]["tokens"])));
+    assert!(number(&results["results"][0]["decode_tps"]["p50"]) > 0.0);
+}
+
+#[test]
+#[ignore = "installs MLX, and is slow on a CPU; .ci/full includes it"]
+fn heavy_mlx_lm_server_can_be_the_server() {
+    online("setup mlx").exits(0);
+    let model =
+        std::path::PathBuf::from(online("pull smollm2-135m-4bit -b mlx").exits(0).stdout.trim());
+    let environments =
+        std::fs::read_dir(model.ancestors().nth(2).unwrap().join("environments")).unwrap();
+    let server = environments
+        .map(|folder| folder.unwrap().path().join("bin/mlx_lm.server"))
+        .find(|path| path.exists())
+        .unwrap();
+    let (_server, port) = Background::listening(|port| {
+        program(&format!(
+            "env HF_HUB_OFFLINE=1 {} --model {} --host 127.0.0.1 --port {port}",
+            server.display(),
+            model.display()
+        ))
+    });
+    can_be_the_server(&port, "default_model");
+}
+
+#[test]
+#[ignore = "needs Ollama; .ci/full provides it"]
+fn heavy_ollama_can_be_the_server_and_its_store_holds_models() {
+    let sandbox = Sandbox::new();
+    let ollama = |port: &str, arguments: &str| {
+        let mut command = program(&format!("ollama {arguments}"));
+        command
+            .current_dir(sandbox.path(""))
+            .env("HOME", sandbox.path(""))
+            .env("OLLAMA_HOST", format!("127.0.0.1:{port}"));
+        command.envs([
+            ("OLLAMA_NO_CLOUD", "1"),
+            ("OLLAMA_KEEP_ALIVE", "5s"),
+            ("OLLAMA_CONTEXT_LENGTH", "256"),
+        ]);
+        command
+    };
+    let (_server, port) = Background::listening(|port| ollama(port, "serve"));
+    sandbox
+        .write("Modelfile", format!("FROM {}", online("pull smollm2-135m-4bit").exits(0).stdout));
+    finish(&mut ollama(&port, "create smol")).exits(0);
+    can_be_the_server(&port, "smol");
+    online(&format!("run --url 127.0.0.1:{port} -m smol -p 600:4 --quick"))
+        .exits(3)
+        .says("silently cuts");
+    finish(&mut ollama(&port, "stop smol")).exits(0);
+    let blob = files_under(&sandbox.path(".ollama/models/blobs"))
+        .into_iter()
+        .max_by_key(|path| path.metadata().unwrap().len())
+        .unwrap();
+    online(&format!("run -m {} -b cpu --quick", blob.display())).exits(0);
 }

@@ -1,1 +1,182 @@
-//! The manual.
+//! Runs every command in the README, the manual and the help.
+//!
+//! Catalog names get tiny shapes and runs are cut short. `ssh`, `adb` and the server are stand-ins
+//! on this machine. A command for a GPU or a Python runtime must be refused for that reason alone.
+
+use crate::compare::VERSION_1;
+use crate::sandbox::*;
+use std::path::Path;
+
+const LLAMA_BENCH: &str = r#"{"model_filename": "m.gguf", "n_gen": 8, "samples_ns": [1000000]}"#;
+
+fn pages() -> Vec<(std::path::PathBuf, String)> {
+    let mut paths = files_under(&Path::new(ROOT).join("docs"));
+    paths.retain(|path| path.extension().unwrap() == "md");
+    paths.extend(["README.md", "results/README.md"].map(|name| Path::new(ROOT).join(name)));
+    paths.into_iter().map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+}
+
+fn fenced(page: &str, language: &str) -> Vec<String> {
+    let text = pages()
+        .into_iter()
+        .filter(|(path, _)| path.to_string_lossy().ends_with(page))
+        .map(|(_, text)| text)
+        .collect::<String>();
+    text.split(&format!("```{language}\n"))
+        .skip(1)
+        .map(|block| block.split("```").next().unwrap().to_owned())
+        .collect()
+}
+
+/// The examples of each command's help, of which each must have one.
+fn help_examples(sandbox: &Sandbox) -> Vec<String> {
+    let top = sandbox.bench("--help").exits(0).stdout;
+    let listed = top
+        .split("Commands:\n")
+        .nth(1)
+        .unwrap()
+        .lines()
+        .take_while(|line| !line.is_empty())
+        .filter(|line| !line.starts_with("   "));
+    let names =
+        listed.map(|line| line.split_whitespace().next().unwrap()).filter(|name| *name != "help");
+    let example = |name| {
+        finish(sandbox.command(&format!("{name} --help")).env("COLUMNS", "200"))
+            .exits(0)
+            .prints("Example")
+            .stdout
+            .split("\nExample")
+            .last()
+            .unwrap()
+            .to_owned()
+    };
+    names.chain([""]).map(example).collect()
+}
+
+fn furnished() -> Sandbox {
+    let sandbox = Sandbox::new();
+    let (tiny, model) = (sandbox.read("tiny.toml"), sandbox.model());
+    let shape = tiny
+        .split("\n[family.")
+        .skip(1)
+        .filter(|part| part.trim_start_matches('"').starts_with("tiny-llama"))
+        .map(|part| format!("\n[family.{part}"))
+        .collect::<String>();
+    let families =
+        ["lfm2.5", "qwen3-0.6b", "qwen3-1.7b", "llama3.2-1b", "gemma3-1b", "smollm2-135m"];
+    sandbox.write(
+        "shrunk.toml",
+        families
+            .map(|name| {
+                shape
+                    .replace("\"tiny-llama\"", "tiny-llama")
+                    .replace("family.tiny-llama", &format!("family.\"{name}\""))
+            })
+            .concat(),
+    );
+    ["my.gguf", "old.gguf", "new.gguf"].iter().for_each(|name| sandbox.write(name, &model));
+    ["a", "b", "r", "base", "new", "monday", "tuesday", "laptop", "phone"]
+        .iter()
+        .for_each(|name| sandbox.write(&format!("{name}.json"), VERSION_1));
+    sandbox.write("llama.json", LLAMA_BENCH);
+    sandbox.write("ask.txt", "Why is the sky blue?");
+    sandbox.write(
+        "wiki.txt",
+        "The clock stands in a tower above the corn exchange, at the top of many steps.",
+    );
+    sandbox.write("study.toml", &fenced("studies.md", "toml")[0]);
+    sandbox.write("mine.toml", &fenced("models.md", "toml")[0]);
+    sandbox.write("my_worker.py", format!("import os\nos.execv('{BENCH}', ['bench', 'worker'])"));
+    std::fs::create_dir(sandbox.path("old")).unwrap();
+    sandbox.write_program("old/bench", &format!("exec {BENCH} \"$@\""));
+    sandbox.write_program("old/llama-server", "exec llama-server \"$@\"");
+    std::fs::create_dir(sandbox.path("bin")).unwrap();
+    ["bin/ssh", "bin/adb"]
+        .iter()
+        .for_each(|name| sandbox.write_program(name, &format!("exec {BENCH} worker")));
+    sandbox
+}
+
+#[test]
+#[ignore = "downloads SmolLM2 and needs llama-server; .ci/run provides it"]
+fn every_documented_command_runs() {
+    let (sandbox, (_server, url)) = (furnished(), crate::server::mock("none"));
+    let text = [fenced(".md", "sh"), help_examples(&sandbox)].concat().join("\n");
+    let typed = text
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("bench "))
+        .map(|line| line.split(" #").next().unwrap().split(" > ").next().unwrap().trim());
+    let typed: Vec<_> = typed.collect();
+    assert!(typed.len() > 60);
+    for line in typed {
+        let (command, has) = (line.split(' ').next().unwrap(), |words: &[&str]| {
+            words.iter().any(|word| line.contains(word))
+        });
+        let mut arguments = line
+            .replace("http://127.0.0.1:11434/v1", &url)
+            .replace("--duration 10m", "--duration 1s");
+        let is_refused = command == "setup"
+            || has(&["mlx", "onnx", "litert"])
+            || (has(&["metal"]) && !cfg!(target_os = "macos"));
+        if ["run", "gate", "verify", "profile", "pull", "check-worker"].contains(&command)
+            && !is_refused
+            && !has(&[".gguf", "--url"])
+        {
+            arguments += if has(&["--synthetic"]) {
+                " --catalog shrunk.toml"
+            } else {
+                " --catalog shrunk.toml --synthetic"
+            };
+        }
+        arguments += match command {
+            "run" => " --runs 1 --warmup 0",
+            "gate" => " --max-time 0s",
+            "quality" if !has(&["--chunks"]) => " --chunks 1 --context 32",
+            "setup" => " --python false",
+            _ => "",
+        };
+        if command == "quality" && has(&["my.gguf"]) {
+            arguments = arguments.replace("./my.gguf", "smollm2-135m-8bit");
+        }
+        let mut process = if command == "quality" {
+            sandbox.online(&arguments)
+        } else {
+            sandbox.command(&arguments)
+        };
+        println!("{arguments}");
+        let outcome = finish(process.env(
+            "PATH",
+            format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap()),
+        ));
+        match is_refused {
+            true => assert!(
+                ["Metal needs macOS", "set up"].iter().any(|words| outcome.stderr.contains(words)),
+                "{}",
+                outcome.stderr
+            ),
+            false => drop(outcome.exits(0)),
+        }
+    }
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    for (page, text) in pages() {
+        for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
+            let (path, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if path.is_empty() { page.clone() } else { page.with_file_name(path) };
+            let has_heading = || {
+                std::fs::read_to_string(&target)
+                    .unwrap()
+                    .to_lowercase()
+                    .replace(' ', "-")
+                    .contains(&format!("#-{heading}\n"))
+            };
+            assert!(
+                target.exists() && (heading.is_empty() || has_heading()),
+                "{link} in {}",
+                page.display()
+            );
+        }
+    }
+}

@@ -10,7 +10,9 @@ fn measures_through(sandbox: &Sandbox, via: &str, bench: &str) -> Value {
     let there = sandbox.bench(&remote).exits(0).says("Sending").json();
     let here = sandbox.bench(&format!("{work} -b cpu")).exits(0).json();
     assert_eq!(column(&there, "/output/ids"), column(&here, "/output/ids"));
-    assert!(there["results"][0]["runs"][0]["probes"].is_object() && !there.to_string().contains(via));
+    assert!(
+        there["results"][0]["runs"][0]["probes"].is_object() && !there.to_string().contains(via)
+    );
     assert!(!sandbox.bench(&remote).exits(0).stderr.contains("Sending"));
     there
 }
@@ -21,7 +23,10 @@ fn a_damaged_copy_is_sent_again_and_a_wrong_command_is_explained() {
     measures_through(&sandbox, "env BENCH_CACHE=there", BENCH);
     std::fs::write(&files_under(&sandbox.path("there"))[0], "damaged").unwrap();
     measures_through(&sandbox, "env BENCH_CACHE=there", BENCH);
-    sandbox.bench(&format!("run {TINY} --via env --via-program no-such-bench")).exits(2).says("--via-program");
+    sandbox
+        .bench(&format!("run {TINY} --via env --via-program no-such-bench"))
+        .exits(2)
+        .says("--via-program");
 }
 
 #[test]
@@ -32,20 +37,43 @@ fn ssh_reaches_a_worker() {
     for key in ["host", "user"] {
         finish(&mut program(&format!("ssh-keygen -q -t ed25519 -N '' -f {}", path(key)))).exits(0);
     }
-    let settings = format!("HostKey {}\nAuthorizedKeysFile {}\nSetEnv BENCH_CACHE={}\n", path("host"), path("user.pub"), path("there"));
+    let settings = format!(
+        "HostKey {}\nAuthorizedKeysFile {}\nSetEnv BENCH_CACHE={}\n",
+        path("host"),
+        path("user.pub"),
+        path("there")
+    );
     sandbox.write("sshd.conf", settings + "ListenAddress 127.0.0.1\nStrictModes no\nPidFile none\nPasswordAuthentication no\nUsePAM yes\n");
-    let (_sshd, port) = Background::listening(|port| program(&format!("/usr/sbin/sshd -D -f {} -p {port}", path("sshd.conf"))));
+    let (_sshd, port) = Background::listening(|port| {
+        program(&format!("/usr/sbin/sshd -D -f {} -p {port}", path("sshd.conf")))
+    });
     sandbox.write("known", format!("[127.0.0.1]:{port} {}", sandbox.read("host.pub")));
-    measures_through(&sandbox, &format!("ssh -F none -i user -o IdentitiesOnly=yes -o BatchMode=yes -o UserKnownHostsFile=known -p {port} 127.0.0.1"), BENCH);
+    measures_through(
+        &sandbox,
+        &format!(
+            "ssh -F none -i user -o IdentitiesOnly=yes -o BatchMode=yes -o UserKnownHostsFile=known -p {port} 127.0.0.1"
+        ),
+        BENCH,
+    );
 }
 
 #[test]
 #[ignore = "needs the ARM build and qemu; .ci/run provides them"]
 fn the_arm_build_runs_a_whole_model_on_each_kind_of_core() {
     let bench = std::env::var("ARM_BENCH").expect("ARM_BENCH names a build for ARM Linux");
-    for (cpu, feature, is_there) in [("max", "i8mm", true), ("neoverse-n1", "dotprod", true), ("cortex-a53", "dotprod", false)] {
-        let results = measures_through(&Sandbox::new(), &format!("qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu {cpu}"), &bench);
+    for (cpu, feature, is_there) in
+        [("max", "i8mm", true), ("neoverse-n1", "dotprod", true), ("cortex-a53", "dotprod", false)]
+    {
+        let results = measures_through(
+            &Sandbox::new(),
+            &format!("qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu {cpu}"),
+            &bench,
+        );
         assert_eq!(results["device"]["arch"], "aarch64");
-        assert_eq!(results["device"]["cpu_features"].to_string().contains(feature), is_there, "{cpu}");
+        assert_eq!(
+            results["device"]["cpu_features"].to_string().contains(feature),
+            is_there,
+            "{cpu}"
+        );
     }
 }

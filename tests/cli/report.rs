@@ -13,7 +13,8 @@ fn study(cpu: &str, models: usize) -> Value {
     for index in 0..6 * models {
         let (model, is_gpu, length) = (index / 6, index % 6 >= 3, index % 3);
         let (mut case, tokens) = (file["results"][0].clone(), [47, 279, 690][length]);
-        case["model"]["name"] = json!(if model == 0 { HOSTILE.to_owned() } else { format!("model-{model}") });
+        case["model"]["name"] =
+            json!(if model == 0 { HOSTILE.to_owned() } else { format!("model-{model}") });
         case["backend"]["name"] = json!(if is_gpu { "metal" } else { "cpu" });
         case["prompt"] = json!({"name": (["short", "medium", "long"][length]), "tokens": tokens, "output_tokens": 64});
         case["peak_memory_bytes"] = json!(2_000_000_000 / (1 + model));
@@ -23,9 +24,11 @@ fn study(cpu: &str, models: usize) -> Value {
         for (number, run) in case["runs"].as_array_mut().unwrap().iter_mut().enumerate() {
             let noise = 1.0 + 0.01 * ((number * 7 + index) % 5) as f64;
             let prefill = speed * noise * if is_gpu { 20.0 } else { 8.0 };
-            (run["ttft_ms"], run["prefill_tps"]) = (json!(1e3 * f64::from(tokens) / prefill), json!(prefill));
+            (run["ttft_ms"], run["prefill_tps"]) =
+                (json!(1e3 * f64::from(tokens) / prefill), json!(prefill));
             run["decode_tps"] = json!(speed * noise * if is_gpu { 0.7 } else { 1.0 });
-            (run["started_s"], run["after"]) = (json!(number * 6 * models + index), json!({"temperature_c": 50 + number}));
+            (run["started_s"], run["after"]) =
+                (json!(number * 6 * models + index), json!({"temperature_c": 50 + number}));
         }
         cases.push(case);
     }
@@ -44,10 +47,24 @@ fn with_sixty_cases() -> Sandbox {
 fn it_opens_with_the_recommendation_and_has_a_section_for_each_dimension() {
     let sandbox = with_sixty_cases();
     let outcome = sandbox.bench("report a.json b.json --max-memory 700MB --min-tps 20").exits(0);
-    let headings: Vec<_> = outcome.stdout.lines().filter_map(|line| line.strip_prefix("## ")).collect();
-    assert_eq!(headings[..5], ["Recommendation", "Speed", "Device against device", "Longer prompts", "Backend against backend"]);
-    let best: Vec<_> = outcome.stdout.lines().filter(|line| line.contains("**Best within the limits")).collect();
-    assert!(best[0].contains("model-2 (synthetic) on cpu") && best[1].contains("none keeps them"), "{best:?}");
+    let headings: Vec<_> =
+        outcome.stdout.lines().filter_map(|line| line.strip_prefix("## ")).collect();
+    assert_eq!(
+        headings[..5],
+        [
+            "Recommendation",
+            "Speed",
+            "Device against device",
+            "Longer prompts",
+            "Backend against backend"
+        ]
+    );
+    let best: Vec<_> =
+        outcome.stdout.lines().filter(|line| line.contains("**Best within the limits")).collect();
+    assert!(
+        best[0].contains("model-2 (synthetic) on cpu") && best[1].contains("none keeps them"),
+        "{best:?}"
+    );
     outcome.prints("crossover").prints("Temperature after each run").prints("bench run ");
     assert!(!sandbox.bench("report a.json").exits(0).stdout.contains("Device against device"));
 }
@@ -56,29 +73,49 @@ fn it_opens_with_the_recommendation_and_has_a_section_for_each_dimension() {
 fn names_and_output_stay_text_in_every_format() {
     let sandbox = with_sixty_cases();
     for format in ["html", "markdown", "csv"] {
-        let text = sandbox.bench(&format!("report a.json --format {format} --charts charts")).exits(0).stdout;
+        let text = sandbox
+            .bench(&format!("report a.json --format {format} --charts charts"))
+            .exits(0)
+            .stdout;
         assert!(!text.contains('\x1b') && text.contains("alert(1)"));
         match format {
-            "csv" => assert!(text.lines().count() == 31 && text.lines().nth(1).unwrap().starts_with("'=1+1") && !text.contains(",=")),
+            "csv" => assert!(
+                text.lines().count() == 31
+                    && text.lines().nth(1).unwrap().starts_with("'=1+1")
+                    && !text.contains(",=")
+            ),
             _ => assert!(!text.contains("<img") && !text.contains("<script")),
         }
     }
     let parse_all = "import glob, xml.dom.minidom as x; print(len([x.parse(f) for f in glob.glob(\"charts/*.svg\")]) > 5)";
-    finish(program(&format!("python3 -c '{parse_all}'")).current_dir(sandbox.path(""))).exits(0).prints("True");
+    finish(program(&format!("python3 -c '{parse_all}'")).current_dir(sandbox.path("")))
+        .exits(0)
+        .prints("True");
 }
 
 #[test]
 fn the_export_for_github_action_benchmark_has_only_figures_where_smaller_is_better() {
-    let points = with_sixty_cases().bench("report a.json --format github-action-benchmark").exits(0).json();
-    assert_eq!([0, 1, 2].map(|point| points[point]["unit"].as_str().unwrap()), ["ms", "ms/token", "MB"]);
-    assert!((number(&points[1]["value"]) - 1e3 / 122.0).abs() < 0.2 && points[89]["name"].is_string());
+    let points =
+        with_sixty_cases().bench("report a.json --format github-action-benchmark").exits(0).json();
+    assert_eq!(
+        [0, 1, 2].map(|point| points[point]["unit"].as_str().unwrap()),
+        ["ms", "ms/token", "MB"]
+    );
+    assert!(
+        (number(&points[1]["value"]) - 1e3 / 122.0).abs() < 0.2 && points[89]["name"].is_string()
+    );
 }
 
 #[test]
 fn run_can_write_the_report_and_no_report_replaces_a_result() {
     let sandbox = Sandbox::new();
-    sandbox.bench(&format!("run {TINY} -b cpu -t 1,2 -p 9:4 --quick --out r.json --report r.html")).exits(0);
-    assert!(sandbox.read("r.html").contains("against threads") && sandbox.read("r.html").contains("(synthetic)"));
+    sandbox
+        .bench(&format!("run {TINY} -b cpu -t 1,2 -p 9:4 --quick --out r.json --report r.html"))
+        .exits(0);
+    assert!(
+        sandbox.read("r.html").contains("against threads")
+            && sandbox.read("r.html").contains("(synthetic)")
+    );
     sandbox.bench("report r.json --out r.json").exits(2).says("also an input");
     sandbox.bench(&format!("profile {TINY} -b cpu -p 9:4 --out p.json")).exits(0);
     sandbox.bench("report p.json").exits(0).prints("Where the time goes");
@@ -93,8 +130,18 @@ fn chromium_shows_the_page_with_no_error_and_no_request() {
     for (files, name) in [("one.json", "one"), ("a.json b.json", "sixty")] {
         sandbox.bench(&format!("report {files} --out page.html")).exits(0);
         let screenshots = format!("{}/report-{name}", env!("CARGO_TARGET_TMPDIR"));
-        let found = finish(&mut program(&format!("python3 {ROOT}/tests/support/open_page.py {} {screenshots}", sandbox.path("page.html").display()))).exits(0).json();
-        assert_eq!([&found["errors"], &found["requests"], &found["overflows"], &found["injected"]], [&json!([]), &json!([]), &json!([false, false]), &json!(0)]);
-        assert!(number(&found["charts"]) >= 4.0 && found["backgrounds"][0] != found["backgrounds"][1]);
+        let found = finish(&mut program(&format!(
+            "python3 {ROOT}/tests/support/open_page.py {} {screenshots}",
+            sandbox.path("page.html").display()
+        )))
+        .exits(0)
+        .json();
+        assert_eq!(
+            [&found["errors"], &found["requests"], &found["overflows"], &found["injected"]],
+            [&json!([]), &json!([]), &json!([false, false]), &json!(0)]
+        );
+        assert!(
+            number(&found["charts"]) >= 4.0 && found["backgrounds"][0] != found["backgrounds"][1]
+        );
     }
 }

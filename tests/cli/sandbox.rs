@@ -107,7 +107,8 @@ impl Sandbox {
     pub fn write_program(&self, name: &str, script: &str) {
         // By another process, or a thread that forks meanwhile would hold the file open and make it busy.
         self.write(&format!("{name}.txt"), format!("#!/bin/sh\n{script}\n"));
-        finish(program(&format!("install -m 755 {name}.txt {name}")).current_dir(self.0.path())).exits(0);
+        finish(program(&format!("install -m 755 {name}.txt {name}")).current_dir(self.0.path()))
+            .exits(0);
     }
 
     /// The bytes of the tiny model.
@@ -185,8 +186,14 @@ impl Drop for Background {
 impl Background {
     /// Starts a server, given a free port, and waits until it listens.
     pub fn listening(command: impl FnOnce(&str) -> Command) -> (Self, String) {
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
-        let server = Self(command(&port).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        let port = std::net::TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port()
+            .to_string();
+        let server =
+            Self(command(&port).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
         wait_until(|| std::net::TcpStream::connect(format!("127.0.0.1:{port}")).is_ok());
         (server, port)
     }

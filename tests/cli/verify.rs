@@ -6,11 +6,24 @@ use serde_json::json;
 #[test]
 fn a_gpu_with_wrong_logits_fails_before_timing_unless_that_is_skipped_and_marked() {
     let sandbox = Sandbox::new();
-    let gpu = |fault: &str| format!("{TINY} -b metal -p 20:6 --worker 'python3 {ROOT}/tests/support/faulty_gpu.py {BENCH} {fault}'");
-    let verified = |options: String| column(&sandbox.bench(&format!("run {options} --quick --json")).exits(0).json(), "/verified");
+    let gpu = |fault: &str| {
+        format!(
+            "{TINY} -b metal -p 20:6 --worker 'python3 {ROOT}/tests/support/faulty_gpu.py {BENCH} {fault}'"
+        )
+    };
+    let verified = |options: String| {
+        column(
+            &sandbox.bench(&format!("run {options} --quick --json")).exits(0).json(),
+            "/verified",
+        )
+    };
     assert_eq!(verified(gpu("none")), [json!(true)]);
     for (fault, words) in [("overflow", "not finite"), ("scrambled", "logits are off by")] {
-        sandbox.bench(&format!("run {} --quick", gpu(fault))).exits(3).says(words).says("--no-verify");
+        sandbox
+            .bench(&format!("run {} --quick", gpu(fault)))
+            .exits(3)
+            .says(words)
+            .says("--no-verify");
         sandbox.bench(&format!("verify {}", gpu(fault))).exits(3).prints("FAILED");
         assert_eq!(verified(gpu(fault) + " --no-verify"), [json!(false)]);
     }
@@ -21,7 +34,10 @@ fn verify_passes_our_engine_and_exposes_the_stock_models_faults() {
     let arguments = "verify --catalog tiny.toml --synthetic -m tiny-llama-4bit,tiny-gemma3-4bit,tiny-qwen2-4bit -b cpu,candle-transformers:cpu -t 1 --json";
     let results = Sandbox::new().bench(arguments).exits(3).json();
     assert_eq!(column(&results, "/passed"), [true, false, true, false, true, true], "{results}");
-    assert!(number(&results["results"][3]["first_divergence"]["margin"]) > 0.0);
+    assert!(
+        number(&results["results"][1]["first_divergence"]["margin"]) > 0.0
+            && number(&results["results"][3]["kl"]) > 0.1
+    );
 }
 
 #[test]

@@ -30,7 +30,9 @@ class LiteRt(Engine):
             backend=backends.GPU() if is_gpu else backends.CPU(thread_count=setup.get("threads")),
             max_num_tokens=setup["context"],
             cache_dir=str(cache) if cache else None,
-            activation_data_type={"f32": types.FLOAT32, "f16": types.FLOAT16}.get(activations or ""),
+            activation_data_type={"f32": types.FLOAT32, "f16": types.FLOAT16}.get(
+                activations or ""
+            ),
             enable_benchmark=True,
         )
         self.description = {
@@ -53,7 +55,9 @@ class LiteRt(Engine):
             ids = ids[1:]
             text = self.engine.detokenize(ids)
         if ids and list(self.engine.tokenize(text)) != ids:
-            raise ValueError("LiteRT-LM would read this prompt's text as other ids; use another --prompt")
+            raise ValueError(
+                "LiteRT-LM would read this prompt's text as other ids; use another --prompt"
+            )
         return text, PASS_THROUGH
 
     def run(self, request: Message) -> Message:
@@ -76,7 +80,9 @@ class LiteRt(Engine):
         tokens = counts.last_decode_token_count
         return {
             "token_ms": [ms for ms, _ in chunks],
-            "pieces": ["".join(part.get("text", "") for part in chunk["content"]) for _, chunk in chunks],
+            "pieces": [
+                "".join(part.get("text", "") for part in chunk["content"]) for _, chunk in chunks
+            ],
             "tokens": tokens,
             "ended_ms": end_ms if is_visible and tokens < count else None,
             "prompt_tokens": counts.last_prefill_token_count,

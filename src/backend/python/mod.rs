@@ -27,7 +27,8 @@ const ONNX_CONVERTER: &[&str] =
 /// litert-torch fails with a newer transformers, and needs TensorFlow without saying so.
 const LITERT_CONVERTER: &[&str] = &[
     LITERT[0],
-    "litert-torch==0.10.0", "torch==2.14.1",
+    "litert-torch==0.10.0",
+    "torch==2.14.1",
     "transformers==5.14.1",
     if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
         "tensorflow-cpu==2.22.0"

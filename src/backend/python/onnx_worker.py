@@ -32,7 +32,9 @@ class Onnx(SteppedEngine):
         self.numpy: Any = numpy
         self.genai: Any = genai
         folder, device = Path(setup["model"]), setup["device"]
-        settings = json.loads((folder / "genai_config.json").read_text(encoding="utf-8-sig"))["model"]
+        settings = json.loads((folder / "genai_config.json").read_text(encoding="utf-8-sig"))[
+            "model"
+        ]
         self.vocabulary = settings["vocab_size"]
         self.context = min(setup["context"], settings["context_length"])
         options = {"intra_op_num_threads": setup.get("threads"), "enable_profiling": profile}
@@ -94,7 +96,9 @@ def nodes_by_provider(setup: Message) -> Counter[str]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, __file__, json.dumps(setup), f"{folder}/profile"]
         subprocess.run(command, stdin=subprocess.DEVNULL, check=True)
-        events = [event for file in Path(folder).iterdir() for event in json.loads(file.read_text())]
+        events = [
+            event for file in Path(folder).iterdir() for event in json.loads(file.read_text())
+        ]
     nodes = {event["name"]: event.get("args", {}).get("provider") for event in events}
     return Counter(provider for provider in nodes.values() if provider)
 

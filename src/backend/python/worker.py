@@ -134,7 +134,10 @@ def serve(load: Callable[[Message], Engine]) -> None:
             return {"protocol": 1, "capabilities": ["sense"]}
         if op == "sense":
             peak = peak_memory_bytes(request.get("reset_peak", False))
-            return {"peak_memory_bytes": peak, "gpu_memory_bytes": engine and engine.gpu_memory_bytes()}
+            return {
+                "peak_memory_bytes": peak,
+                "gpu_memory_bytes": engine and engine.gpu_memory_bytes(),
+            }
         if op == "load":
             engine = load(request)
             return {"capabilities": ["sense", *engine.capabilities], **engine.description}

@@ -44,7 +44,7 @@ INLINE void load_words(const uint4 *from, u32 (&words)[8]) {
 template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index) {
     constexpr u32 NIBBLES = 0x0f0f0f0f;
     Group group;
-    float scale, offset;
+    float scale = 0.0f, offset = 0.0f;
     if constexpr (FORMAT == Q8_0) {
         load_words(matrix.body + 2 * index, group.bytes);
         scale = widen(__ldg(matrix.odd + index)), offset = 0.0f;
