@@ -70,7 +70,8 @@ def itself(bench: str) -> None:
     outcomes = [comparison["outcome"] for comparison, _ in trials]
     times = [seconds for _, seconds in trials]
     print(
-        f"gate against itself, 20 times, 5 beside a hog: {outcomes.count('regression')} regressions,"
+        f"gate against itself, 20 times, 5 beside a hog:"
+        f" {outcomes.count('regression')} regressions,"
         f" {20 - outcomes.count('inconclusive')} decided;"
         f" median {statistics.median(times):.0f} s, longest {max(times):.0f} s"
     )

@@ -65,12 +65,24 @@ impl<'a> Study<'a> {
         };
         let devices = device_names(files);
         let has_devices = grouped(cases(), |(file, _)| &devices[*file]).len() > 1;
-        let has_backends = grouped(cases(), |(_, case)| case.backend.path()).len() > 1;
+        let backends = grouped(cases(), |(file, case)| (&devices[*file], &case.backend.name));
+        let varied: Vec<_> = backends
+            .iter()
+            .filter(|(_, same)| grouped(same, |(_, case)| case.backend.path()).len() > 1)
+            .map(|(key, _)| *key)
+            .collect();
+        let has_backends =
+            !varied.is_empty() || grouped(cases(), |(_, case)| &case.backend.name).len() > 1;
         let has_models = grouped(cases(), |(_, case)| case.model.label()).len() > 1;
         let (mut colours, mut repeats) = (HashMap::new(), HashMap::new());
         let entry = |(file, case): (usize, &'a Case)| {
-            let (model, backend, device) =
-                (case.model.label(), case.backend.path(), devices[file].clone());
+            let (model, device) = (case.model.label(), devices[file].clone());
+            // Threads and kernels are named only where they tell two cases apart.
+            let backend = if varied.contains(&(&device, &case.backend.name)) {
+                case.backend.path()
+            } else {
+                case.backend.name.clone()
+            };
             let next_colour = colours.len();
             let colour = *colours
                 .entry(if has_models { model.clone() } else { backend.clone() })

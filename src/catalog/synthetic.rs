@@ -18,6 +18,8 @@ const MARK_KEY: &str = "bench.synthetic";
 const MAX_BYTES: u64 = 64_000_000_000;
 /// Matrices are drawn from this many really quantized values, which takes seconds, not minutes.
 const POOL_VALUES: usize = 1 << 16;
+/// In the stand-in vocabulary, the bytes from 128 on.
+const NON_ASCII_IDS: std::ops::Range<usize> = 131..259;
 const CHAT_TEMPLATE: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
 pub fn is_marked(metadata: &Metadata) -> bool {
@@ -45,6 +47,16 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
     gguf::write(out, &metadata, &tensors, |tensor| {
         let length = tensor.dims[0];
         let values: Vec<f32> = match tensor.name.as_str() {
+            // A reply of broken characters would stop llama-server, so their bytes are never favourites.
+            name if name == blueprint.output.name => {
+                let (mut data, row_bytes) =
+                    (matrix(tensor, &mut random)?, tensor.kind.bytes_for(length));
+                data.chunks_mut(row_bytes)
+                    .take(NON_ASCII_IDS.end)
+                    .skip(NON_ASCII_IDS.start)
+                    .for_each(|row| row.fill(0));
+                return Ok(data);
+            }
             _ if tensor.dims.len() > 1 => return matrix(tensor, &mut random),
             // Rises from 1 to 32, as Llama 3's does.
             "rope_freqs.weight" => (0..length)

@@ -72,7 +72,10 @@ impl LogTail {
     pub fn after(&self, cause: String) -> String {
         let tail: Vec<u8> =
             self.0.lock().map(|tail| tail.iter().copied().collect()).unwrap_or_default();
-        match String::from_utf8_lossy(&tail).trim() {
+        // A word that was cut could be the rest of a path, which would no longer be known for one.
+        let cut =
+            tail.iter().position(u8::is_ascii_whitespace).filter(|_| tail.len() == LOG_TAIL_BYTES);
+        match String::from_utf8_lossy(&tail[cut.unwrap_or(0)..]).trim() {
             "" => cause,
             log => format!("{cause}. Its log ends:\n{log}"),
         }

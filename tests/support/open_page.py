@@ -1,4 +1,4 @@
-"""Opens a page in Chromium: open_page.py PAGE [SCREENSHOT_FOLDER]. Prints what it found, as JSON."""
+"""Prints what Chromium finds on a page, as JSON: open_page.py PAGE [SCREENSHOT_FOLDER]"""
 
 import json
 import shutil

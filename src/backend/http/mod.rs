@@ -41,6 +41,8 @@ impl Client {
             .try_proxy_from_env(false)
             .redirects(0)
             .timeout_connect(Duration::from_secs(10));
+        // llama-server closes a connection after a stream without saying so. Only TLS is worth the risk of keeping one.
+        let agent = agent.max_idle_connections(usize::from(base.starts_with("https")));
         Self { agent: agent.build(), base, key }
     }
 

@@ -5,7 +5,7 @@ mod plot;
 mod rows;
 
 pub use plot::{Line, Plot, Point};
-pub use rows::{Group, Mark, Row};
+pub use rows::{Group, Mark, Row, SPEED_UP};
 
 use super::Table;
 use super::html::escaped;
@@ -82,6 +82,14 @@ fn text(class: &str, anchor: &str, x: f64, y: f64, words: &str) -> String {
         r#"<text class="{class}" text-anchor="{anchor}" x="{x:.2}%" y="{y:.1}">{}</text>"#,
         escaped(words)
     )
+}
+
+/// A name in at most two lines that fit a phone.
+fn wrapped(name: &str) -> Vec<&str> {
+    const CHARACTERS: usize = 42;
+    let end =
+        name.char_indices().nth(CHARACTERS).map(|(end, _)| name[..end].rfind(' ').unwrap_or(end));
+    end.map_or(vec![name], |end| vec![&name[..end], name[end..].trim_start()])
 }
 
 fn line(class: &str, [x1, y1]: [f64; 2], [x2, y2]: [f64; 2]) -> String {

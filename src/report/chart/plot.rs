@@ -1,7 +1,7 @@
 //! Points on two axes, joined or not.
 
 use super::axis::Axis;
-use super::{COLOURS, Table, dot, line, text, with_hover};
+use super::{COLOURS, Table, dot, line, text, with_hover, wrapped};
 use crate::support::units::figure;
 
 const LEFT: f64 = 10.0;
@@ -81,13 +81,12 @@ impl Plot {
                 .filter(|_| !self.is_scatter)
                 .map(|[from, to]| line(&stroke, from, to))
                 .collect();
-            body += &with_hover(
-                *colour,
-                name,
-                &(joins
-                    + &dot(fill, [3.5, legend_y], 3.5)
-                    + &text("", "start", 8.5, legend_y + 4.0, name)),
-            );
+            let mut key = joins + &dot(fill, [3.5, legend_y], 3.5);
+            for (row, part) in wrapped(name).into_iter().enumerate() {
+                legend_y += 14.0 * row as f64;
+                key += &text("", "start", 8.5, legend_y + 4.0, part);
+            }
+            body += &with_hover(*colour, name, &key);
             for (point, place) in points.iter().zip(&places) {
                 let hover = format!(
                     "{name} {}\n{}: {}\n{}: {}",

@@ -1,12 +1,15 @@
 //! Bars and box plots, one a row, in named groups.
 
 use super::axis::Axis;
-use super::{Table, dot, line, text, with_hover};
+use super::{Table, dot, line, text, with_hover, wrapped};
 use crate::stats::{quantile, sorted};
 use crate::support::units::figure;
 
+/// The title of an axis on which 1 is marked.
+pub const SPEED_UP: &str = "times as fast";
 const ROW_HEIGHT: f64 = 17.0;
 const HEADING_HEIGHT: f64 = 23.0;
+const LINE_HEIGHT: f64 = 14.0;
 const LONGEST_LABEL: usize = 18;
 /// The rest is for the figure that follows the longest bar.
 const RIGHT: f64 = 88.0;
@@ -85,17 +88,21 @@ impl Mark {
 }
 
 pub fn draw(axis_title: &str, groups: &[Group]) -> (String, f64) {
+    let par = (axis_title == SPEED_UP).then_some(1.0);
     let rows = || groups.iter().flat_map(|group| &group.rows);
-    let axis = Axis::covering(rows().map(|row| row.mark.end()));
-    let left = 2.0
-        + 1.8
+    let axis = Axis::covering(rows().map(|row| row.mark.end()).chain(par));
+    let left = 4.0
+        + 1.9
             * rows().map(|row| row.label.chars().count()).max().unwrap_or(0).min(LONGEST_LABEL)
                 as f64;
     let x = |share: f64| left + (RIGHT - left) * share;
     let (mut body, mut y) = (String::new(), 0.0);
     for group in groups {
-        y += HEADING_HEIGHT;
-        body += &text("name", "start", 0.0, y - 4.0, &group.name);
+        y += HEADING_HEIGHT - LINE_HEIGHT;
+        for part in wrapped(&group.name) {
+            y += LINE_HEIGHT;
+            body += &text("name", "start", 0.0, y - 4.0, part);
+        }
         for Row { label, mark } in &group.rows {
             let middle = y + ROW_HEIGHT / 2.0;
             let short: String = label.chars().take(LONGEST_LABEL).collect();
@@ -112,6 +119,9 @@ pub fn draw(axis_title: &str, groups: &[Group]) -> (String, f64) {
             y += ROW_HEIGHT;
         }
     }
+    body.extend(
+        par.map(|par| line("guide", [x(axis.share(par)), HEADING_HEIGHT], [x(axis.share(par)), y])),
+    );
     let tick = |(share, label): (f64, String)| {
         line("grid", [x(share), HEADING_HEIGHT], [x(share), y + 5.0])
             + &text("faint", "middle", x(share), y + 18.0, &label)

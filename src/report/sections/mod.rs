@@ -112,7 +112,7 @@ fn recommendation(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<B
     let mut blocks = Vec::new();
     for found in recommendation::of(study, limits, prompt) {
         blocks.push(Block::Text(format!(
-            "On {}, among {} that ran the prompt {}:",
+            "On {}, {} ran the prompt {}:",
             found.device,
             count(found.candidates, "setup"),
             found.work

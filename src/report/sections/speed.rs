@@ -3,7 +3,7 @@
 use super::figures::{Figure, MOST_CHARTS, bar, by_series, lines};
 use crate::analysis::study::{Entry, Study, grouped};
 use crate::compare::Metric;
-use crate::report::chart::{Group, Line, Mark, Plot, Point, Row};
+use crate::report::chart::{Group, Line, Mark, Plot, Point, Row, SPEED_UP};
 use crate::report::document::Block;
 use crate::report::rivals;
 use std::collections::HashMap;
@@ -81,7 +81,7 @@ fn speed_up_charts(
 ) -> Vec<Block> {
     let chart = |(phase, metric)| {
         Figure::new(name, format!("{phase}: {title}"), "With 95% intervals. Above 1 is faster.")
-            .rows("times as fast", speed_ups(pairs, &label, metric))
+            .rows(SPEED_UP, speed_ups(pairs, &label, metric))
     };
     [("Decode", Metric::Decode), ("Prefill", Metric::Prefill)]
         .into_iter()

@@ -5,7 +5,7 @@ use crate::analysis::study::{Entry, Study, grouped};
 use crate::report::chart::{Group, Line, Mark, Point, Row};
 use crate::report::document::Block;
 use crate::report::{Table, profile, tables};
-use crate::results::{OperationTime, Quality, Run};
+use crate::results::{Case, OperationTime, Quality, Run};
 use crate::support::units::{self, figure};
 
 pub fn quantization(study: &Study) -> Vec<Block> {
@@ -107,14 +107,18 @@ pub fn steadiness(study: &Study) -> Vec<Block> {
             .into_iter()
             .take(MOST_CHARTS)
     {
-        let in_order = |value: fn(&Run) -> Option<f64>| {
+        let in_order = |value: fn(&Case, &Run) -> Option<f64>| {
             let line = |(name, entries): (String, Vec<&&Entry>)| {
-                let runs = entries.iter().flat_map(|entry| {
-                    entry.case.runs.iter().map(|run| (run, &entry.case.prompt.name))
-                });
+                let runs = entries
+                    .iter()
+                    .flat_map(|entry| entry.case.runs.iter().map(|run| (run, entry.case)));
                 let mut points: Vec<_> = runs
-                    .filter_map(|(run, prompt)| {
-                        Some(Point { x: run.started_s?, y: value(run)?, label: prompt.clone() })
+                    .filter_map(|(run, case)| {
+                        Some(Point {
+                            x: run.started_s?,
+                            y: value(case, run)?,
+                            label: case.prompt.name.clone(),
+                        })
                     })
                     .collect();
                 points.sort_by(|a, b| a.x.total_cmp(&b.x));
@@ -139,11 +143,19 @@ pub fn steadiness(study: &Study) -> Vec<Block> {
             title("Temperature after each run"),
             "The hotter of the processor and the GPU.",
         );
-        blocks.extend(rates.plot(TIME, "decode rate (tokens/s)", in_order(|run| run.decode_tps)));
+        // Prompts differ in their rates, which would hide any change over time.
+        blocks.extend(match grouped(&entries, |entry| &entry.series).len() == entries.len() {
+            true => rates.plot(TIME, "decode rate (tokens/s)", in_order(|_, run| run.decode_tps)),
+            false => rates.plot(
+                TIME,
+                "decode rate (% of its case's median)",
+                in_order(|case, run| Some(100.0 * run.decode_tps? / case.decode_tps.as_ref()?.p50)),
+            ),
+        });
         blocks.extend(heat.plot(
             TIME,
             "temperature (°C)",
-            in_order(|run| run.after.as_ref()?.hottest_c()),
+            in_order(|_, run| run.after.as_ref()?.hottest_c()),
         ));
     }
     blocks
