@@ -1,6 +1,6 @@
 """Compares the built-in engine with llama-bench: same file, same threads, taking turns.
 
-    python3 benches/versus_llama_cpp.py --llama-bench PATH [--suite main|lengths|avx2|gpu|load]
+    python3 benches/versus_llama_cpp.py --llama-bench PATH [--suite NAME]
 
 Give it a llama-bench that was built for this machine, and run nothing else meanwhile.
 It prints a Markdown table. Each ratio is the median over pairs, with the lowest and highest.
@@ -13,6 +13,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -46,6 +47,9 @@ SUITES = {
         ["lfm2.5-4bit", "qwen3-0.6b-q4km", "smollm2-135m-4bit"], [(279, 32)], kernels="avx2"
     ),
     "gpu": Suite([*ONE_B, "qwen3-0.6b-4bit"], [(279, 256)], backend="cuda"),
+    "new": Suite(["qwen3.5-0.8b-4bit", "qwen3.5-0.8b-6bit", "gemma4-e2b-4bit"], [(279, 32)]),
+    # The llama-server beside llama-bench, in place of the built-in engine.
+    "http": Suite(["smollm2-135m-4bit", "qwen3-0.6b-4bit"], [(279, 128)], backend="llama.cpp:cpu"),
     "load": Suite([*ONE_B, "lfm2.5-6bit", "llama3.2-1b-8bit"], []),
 }
 
@@ -81,7 +85,7 @@ class Rivals:
     path: str
 
     def llama_bench(self, *work: object) -> float:
-        layers = 0 if self.suite.backend == "cpu" else 99
+        layers = 0 if self.suite.backend.endswith("cpu") else 99
         common = ["-m", self.path, "-t", self.options.threads, "-ngl", layers, "-o", "json"]
         report = output_of(self.options.llama_bench, *common, "-r", self.options.repeat, *work)
         return float(statistics.median(json.loads(report)[0]["samples_ts"]))
@@ -92,8 +96,9 @@ class Rivals:
         def ours() -> tuple[float, float]:
             arguments = f"""run --backend {self.suite.backend} --kernels {self.suite.kernels}
                 --prompt {tokens_in}:{tokens_out} --threads {self.options.threads}
-                --warmup 1 --runs {self.options.repeat} --json --out /dev/null"""
-            report = output_of(self.options.bench, *arguments.split(), "--model", self.path)
+                --warmup 1 --runs {self.options.repeat} --json --out /dev/null --no-verify"""
+            places = ["--model", self.path, "--llama-server", Path(self.options.llama_bench).parent]
+            report = output_of(self.options.bench, *arguments.split(), *places)
             cases.extend(json.loads(report)["results"])
             return cases[-1]["prefill_tps"]["p50"], cases[-1]["decode_tps"]["p50"]
 
@@ -138,7 +143,7 @@ def main() -> None:
     parser.add_argument("--llama-bench", required=True)
     parser.add_argument("--bench", default="target/release/bench")
     parser.add_argument("--suite", choices=SUITES, default="main")
-    parser.add_argument("--models", help="a comma list, in place of the suite's")
+    parser.add_argument("--models", help="a comma list of names or files, in place of the suite's")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--pairs", type=int, default=7)
     parser.add_argument("--repeat", type=int, default=1, help="timed runs of a side in each turn")
@@ -152,7 +157,8 @@ def main() -> None:
     print(f"| {heading} |\n|{'---|' * (heading.count('|') + 1)}")
     ratios = []
     for model in options.models.split(",") if options.models else suite.models:
-        path = output_of(options.bench, "pull", "--synthetic", model).strip()
+        is_file = Path(model).is_file()
+        path = model if is_file else output_of(options.bench, "pull", "--synthetic", model).strip()
         rivals = Rivals(options, suite, path)
         if not suite.prompts:
             print(f"| {model} | {rivals.load()} |", flush=True)

@@ -142,6 +142,7 @@ fn self_test() -> Result<Vec<verify::Verdict>> {
         let kernels = if kernels.is_empty() { "auto".to_owned() } else { kernels.join(",") };
         let matrix: MatrixOptions = super::options_from(&[
             "--synthetic",
+            "--threads=1",
             "-m",
             &models,
             "-b",
@@ -149,7 +150,12 @@ fn self_test() -> Result<Vec<verify::Verdict>> {
             "--kernels",
             &kernels,
         ])?;
-        verdicts.extend(verify::verify_all(&catalog, &matrix, "70:12")?);
+        verdicts.extend(verify::verify_all(
+            &catalog,
+            &matrix,
+            "70:12",
+            crate::device::usable_cores(),
+        )?);
     }
     Ok(verdicts)
 }

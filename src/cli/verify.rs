@@ -52,7 +52,7 @@ pub struct Verdict {
 
 pub fn execute(options: &Options) -> Result<Exit> {
     let verdicts =
-        verify_all(&Catalog::load(&options.matrix.catalog.catalog)?, &options.matrix, PROMPT)?;
+        verify_all(&Catalog::load(&options.matrix.catalog.catalog)?, &options.matrix, PROMPT, 1)?;
     terminal::print(if options.json {
         results::to_json(&serde_json::json!({ "results": verdicts }))?
     } else {
@@ -61,10 +61,12 @@ pub fn execute(options: &Options) -> Result<Exit> {
     Ok(Exit::failed_unless(verdicts.iter().all(|verdict| verdict.passed)))
 }
 
+/// With `at_once` above 1, so many models are loaded together.
 pub fn verify_all(
     catalog: &Catalog,
     matrix: &MatrixOptions,
     default_prompt: &str,
+    at_once: usize,
 ) -> Result<Vec<Verdict>> {
     let mut plan = Plan::from_catalog(catalog, matrix, default_prompt)?;
     ensure!(
@@ -77,12 +79,7 @@ pub fn verify_all(
     );
     let mut on_cpu: MatrixOptions = super::options_from(&["--backend=cpu"])?;
     on_cpu.engine.kv_window = matrix.engine.kv_window.iter().copied().take(1).collect();
-    let on_cpu = MatrixOptions {
-        backend: on_cpu.backend,
-        threads: Vec::new(),
-        engine: on_cpu.engine,
-        ..matrix.clone()
-    };
+    let on_cpu = MatrixOptions { backend: on_cpu.backend, engine: on_cpu.engine, ..matrix.clone() };
     let mut references = Plan::from_catalog(catalog, &on_cpu, default_prompt)?;
     progress::announce(&plan.forecast()?);
     let (jobs, references) = (plan.jobs()?, references.jobs()?);
@@ -93,7 +90,18 @@ pub fn verify_all(
         };
         Some(verify(job, references.iter().find(is_same_work)?))
     };
-    Ok(jobs.iter().filter_map(verdict).collect())
+    let shares = jobs.chunks(jobs.len().div_ceil(at_once));
+    Ok(std::thread::scope(|scope| {
+        let threads: Vec<_> = shares
+            .map(|share| scope.spawn(|| share.iter().filter_map(verdict).collect::<Vec<_>>()))
+            .collect();
+        threads
+            .into_iter()
+            .flat_map(|thread| {
+                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
+            .collect()
+    }))
 }
 
 fn verify(job: &Job, reference: &Job) -> Verdict {

@@ -33,7 +33,7 @@ use crate::backend::{RunRequest, Setup};
 use crate::gguf::Tokenizer;
 use crate::results::{self, Tool};
 use crate::support::hash;
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// A case that has been checked and can be run.
 #[derive(Clone, Default)]
@@ -44,7 +44,7 @@ pub struct Job {
     pub record: results::Case,
     /// At least one. Each is run once in every round.
     pub tasks: Vec<Task>,
-    pub tokenizer: Option<Rc<Tokenizer>>,
+    pub tokenizer: Option<Arc<Tokenizer>>,
     /// An estimate, for deciding what fits in memory together.
     pub memory_bytes: u64,
     pub traffic: Option<Traffic>,

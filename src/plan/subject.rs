@@ -12,7 +12,7 @@ use crate::results::{self, Weights};
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 pub struct Subject {
     pub name: String,
@@ -45,7 +45,7 @@ pub struct Held {
 pub struct Ready {
     pub forms: BTreeMap<Form, Held>,
     pub shape: Shape,
-    pub tokenizer: Option<Rc<Tokenizer>>,
+    pub tokenizer: Option<Arc<Tokenizer>>,
     pub template: Option<ChatTemplate>,
 }
 

@@ -137,3 +137,69 @@ fn a_damaged_cached_model_is_made_again() {
     std::fs::write(sandbox.bench(&format!("pull {TINY}")).stdout.trim(), &model[..5000]).unwrap();
     assert!(sandbox.model() == model);
 }
+
+/// The outcome, if the process stayed under 200 MB.
+fn in_little_memory(sandbox: &Sandbox, arguments: &str) -> Outcome {
+    let watch = "import resource as r, subprocess, sys; status = subprocess.call(sys.argv[1:]); \
+                 peak = r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == \"darwin\" else 1024); \
+                 sys.exit(status if peak < 200e6 else 99)";
+    finish(
+        program(&format!("python3 -c '{watch}' {BENCH} {arguments}")).current_dir(sandbox.path("")),
+    )
+}
+
+#[test]
+fn a_strangers_template_cannot_loop_swell_or_read_files() {
+    let sandbox = Sandbox::new();
+    let model = sandbox.model();
+    let start = b"{% for message";
+    let at = model.windows(start.len()).position(|window| window == start).unwrap();
+    let length = usize::from(model[at - 8]);
+    for template in [
+        "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
+        "{% set n = namespace(s='ab') %}{% for a in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
+        "{{ 'a' * 9999999999 }}",
+        "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}",
+        "{% include 'tiny.toml' %}",
+    ] {
+        sandbox.write(
+            "m.gguf",
+            [&model[..at], format!("{template:length$}").as_bytes(), &model[at + length..]]
+                .concat(),
+        );
+        in_little_memory(&sandbox, "run -m m.gguf -b cpu")
+            .exits(2)
+            .says("chat template")
+            .says("--raw");
+    }
+}
+
+#[test]
+fn files_past_their_limits_are_refused_unread() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", sandbox.model());
+    let header = [
+        &b"GGUF\x03\0\0\0"[..],
+        &0u64.to_le_bytes(),
+        &1u64.to_le_bytes(),
+        &900_000_000u64.to_le_bytes(),
+    ]
+    .concat();
+    sandbox.write("huge", header);
+    std::fs::File::options()
+        .write(true)
+        .open(sandbox.path("huge"))
+        .unwrap()
+        .set_len(1 << 30)
+        .unwrap();
+    for arguments in [
+        "run -m huge",
+        "run -m m.gguf -p huge",
+        "run --catalog huge",
+        "run --suite huge",
+        "report huge",
+        "import huge",
+    ] {
+        in_little_memory(&sandbox, arguments).exits(2).says("limit");
+    }
+}

@@ -196,3 +196,30 @@ fn a_silent_hub_is_given_up() {
         .exits(2)
         .says("sent nothing");
 }
+
+#[test]
+fn a_type_finds_its_file_and_then_works_offline() {
+    let (sandbox, model, hub) = setting(Manner::Honest);
+    let path = finish(&mut hub.command(&sandbox, "pull hf:owner/repo:q4_0")).exits(0).stdout;
+    assert!(std::fs::read(path.trim()).unwrap() == model);
+    assert_eq!(sandbox.bench("pull hf:owner/repo:Q4_0").exits(0).stdout, path);
+    finish(&mut hub.command(&sandbox, "pull hf:owner/repo:Q8_0")).exits(2).says("m-Q4_0.gguf");
+}
+
+#[test]
+#[ignore = "needs Python 3.11; .ci/run includes it"]
+fn the_catalog_check_names_a_file_that_the_hub_lacks() {
+    let (sandbox, _, hub) = setting(Manner::Honest);
+    for (file, status, words) in
+        [("m-Q4_0.gguf", 0, "1 of 1"), ("gone.gguf", 1, "has no gone.gguf")]
+    {
+        sandbox.write(
+            "c.toml",
+            format!("family.m.files.4bit = {{ repo = 'owner/repo', file = '{file}' }}"),
+        );
+        let mut check = program(&format!("python3 {ROOT}/.ci/check_catalog.py c.toml"));
+        finish(check.current_dir(sandbox.path("")).env("HF_ENDPOINT", &hub.endpoint))
+            .exits(status)
+            .prints(words);
+    }
+}

@@ -64,13 +64,13 @@ fn llama_cpp_loads_the_converted_model() {
 }
 
 #[test]
-#[ignore = "writes 12 GB, one model at a time; .ci/run includes it"]
-fn every_family_runs_with_synthetic_weights() {
+#[ignore = "writes 15 GB, one model at a time; .ci/full includes it"]
+fn heavy_every_family_runs_with_synthetic_weights() {
     let listing = Sandbox::new().bench("models --synthetic --json").exits(0).json();
     let names =
         listing["models"].as_array().unwrap().iter().map(|model| model["name"].as_str().unwrap());
     let names: Vec<_> = names.filter(|name| name.ends_with("-4bit")).collect();
-    assert!(names.len() >= 12);
+    assert!(names.len() >= 14);
     for name in names {
         let work = if name == "lfm2.5-4bit" { "--quick" } else { "-p 4:3 --runs 1 --warmup 0" };
         let results = Sandbox::new()

@@ -199,3 +199,20 @@ fn a_debug_build_and_no_other_warns() {
     let outcome = Sandbox::new().bench(&format!("run {TINY} -b cpu -p 2:2 --quick")).exits(0);
     assert_eq!(outcome.stderr.contains("debug build"), cfg!(debug_assertions));
 }
+
+#[test]
+#[ignore = "needs llama.cpp; .ci/run provides it"]
+fn a_split_model_loads_from_any_shard_and_a_missing_one_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.write("sha256-0a1b", sandbox.model());
+    finish(
+        program("llama-gguf-split --split-max-tensors 8 sha256-0a1b m")
+            .current_dir(sandbox.path("")),
+    )
+    .exits(0);
+    let arguments = "run -m sha256-0a1b,m-00001-of-00003.gguf,m-00003-of-00003.gguf -b cpu,llama.cpp:cpu -t 1 -p 9:4 --runs 1 --warmup 0 --json";
+    let outputs = column(&sandbox.bench(arguments).exits(0).json(), "/output/ids");
+    assert!(outputs[..2] == outputs[2..4] && outputs[..2] == outputs[4..]);
+    std::fs::remove_file(sandbox.path("m-00002-of-00003.gguf")).unwrap();
+    sandbox.bench(arguments).exits(2).says("m-00002-of-00003.gguf");
+}

@@ -1,6 +1,6 @@
 //! Attention over an f16 cache.
 
-use super::loader::{Loader, Norm};
+use super::loader::Loader;
 use super::projection::{Ending, Input, Projection};
 use super::{Operation, Pass};
 use crate::engine::CacheLayout;
@@ -18,7 +18,7 @@ const SCORE_VALUES: usize = 16 << 20;
 /// Blocks that share one head's keys. A warp joins them, a lane for each.
 const MOST_SPLITS: usize = 32;
 
-/// As in attention.cu.
+/// These two are as in attention.cu.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Heads {
@@ -33,14 +33,51 @@ struct Heads {
     window: u32,
 }
 
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Rotation {
+    query_norm: Address,
+    key_norm: Address,
+    cos_sin: [Address; 2],
+    pairs: u32,
+    pairs_neighbours: u32,
+    has_keys: u32,
+    norms_values: u32,
+    epsilon: f32,
+    scale: f32,
+}
+
+impl Rotation {
+    fn load(plan: &blueprint::Attention, loader: &mut Loader) -> Result<Self> {
+        let (gpu, own) = (loader.gpu, plan.keys_values.as_ref());
+        let (query_norm, value_epsilon) =
+            (loader.norm(plan.query_norm.as_ref())?, own.and_then(|own| own.value_epsilon));
+        Ok(Self {
+            query_norm: query_norm.weights,
+            key_norm: loader.norm(own.and_then(|own| own.key_norm.as_ref()))?.weights,
+            cos_sin: loader.ropes.get(
+                loader.file,
+                &plan.rope,
+                loader.layout.context,
+                |cos, sin| Ok([gpu.upload(&cos)?, gpu.upload(&sin)?]),
+            )?,
+            pairs: plan.rope.size as u32 / 2,
+            pairs_neighbours: u32::from(plan.rope.pairing == Pairing::Neighbours),
+            has_keys: u32::from(own.is_some()),
+            norms_values: u32::from(value_epsilon.is_some()),
+            // A model has one epsilon for all its norms.
+            epsilon: value_epsilon.unwrap_or(query_norm.epsilon),
+            scale: plan.scale,
+        })
+    }
+}
+
 pub struct Attention {
     inputs: Projection,
     output: Projection,
     plan: blueprint::Attention,
     heads: Heads,
-    query_norm: Norm,
-    key_norm: Norm,
-    cos_sin: [Address; 2],
+    rotation: Rotation,
     cache: [Address; 2],
     layout: CacheLayout,
     attend_one: Kernel,
@@ -76,12 +113,7 @@ impl Attention {
             },
             inputs,
             output: loader.projection(&[(&plan.output, Step::AttentionOutput)])?,
-            query_norm: loader.norm(plan.query_norm.as_ref())?,
-            key_norm: loader
-                .norm(plan.keys_values.as_ref().and_then(|own| own.key_norm.as_ref()))?,
-            cos_sin: loader.ropes.get(loader.file, &plan.rope, layout.context, |cos, sin| {
-                Ok([gpu.upload(&cos)?, gpu.upload(&sin)?])
-            })?,
+            rotation: Rotation::load(plan, loader)?,
             cache: *loader.caches.get(&plan.cache).context("no layer fills this one's cache")?,
             layout,
             attend_one: gpu.kernel(&format!("attend_one_{}", heads.size))?,
@@ -91,33 +123,16 @@ impl Attention {
 
     /// Leaves the queries in `scratch.halves`.
     fn rotate_and_store(&self, pass: &Pass) -> Result<()> {
-        let (plan, scratch, own) = (&self.plan, pass.scratch, self.plan.keys_values.as_ref());
-        let value_epsilon = own.and_then(|own| own.value_epsilon);
-        // A model has one epsilon for all its norms.
-        let epsilon = value_epsilon.unwrap_or(self.query_norm.epsilon);
-        let [norms_values, pairs_neighbours] =
-            [value_epsilon.is_some(), plan.rope.pairing == Pairing::Neighbours].map(u32::from);
-        let grid = Grid::of(
-            [plan.heads.query + own.map_or(0, |_| 2 * plan.heads.key_value), pass.tokens],
-            32,
-        );
+        let (heads, scratch) = (self.plan.heads, pass.scratch);
+        let grid = Grid::of([(heads.query + 2 * heads.key_value).div_ceil(4), pass.tokens], 128);
         pass.gpu.launch(
             pass.kernels.rotate_and_store,
             grid,
             &[
                 &self.heads,
+                &self.rotation,
                 &scratch.pass,
-                &pass.skipped,
                 &scratch.products,
-                &self.query_norm.weights,
-                &self.key_norm.weights,
-                &norms_values,
-                &epsilon,
-                &self.cos_sin[0],
-                &self.cos_sin[1],
-                &(plan.rope.size / 2),
-                &pairs_neighbours,
-                &plan.scale,
                 &scratch.halves,
                 &self.cache[0],
                 &self.cache[1],
@@ -134,9 +149,9 @@ impl Attention {
             grid,
             &[
                 &self.heads,
+                &self.rotation,
                 &scratch.pass,
                 &pass.skipped,
-                &scratch.halves,
                 &self.cache[0],
                 &self.cache[1],
                 &scratch.products,
@@ -214,10 +229,10 @@ impl Attention {
 impl Operation for Attention {
     fn forward(&self, input: Input, pass: &mut Pass) -> Result<&Projection> {
         self.inputs.apply(input, Ending::Store, pass.scratch.products, pass)?;
-        self.rotate_and_store(pass)?;
         if pass.tokens == 1 {
             self.attend_one(pass)?
         } else {
+            self.rotate_and_store(pass)?;
             self.attend_many(pass)?
         }
         let last = pass.position + pass.skipped + pass.tokens - 1;

@@ -83,7 +83,7 @@ impl Block {
         let (hidden, update) = (Input::plain(pass.scratch.hidden), pass.scratch.products);
         let Some(after) = self.after else { return last.apply(hidden, Ending::Add, stream, pass) };
         last.apply(hidden, Ending::Store, update, pass)?;
-        let grid = Grid::of([pass.tokens, 1], 512);
+        let grid = Grid::of([pass.tokens, 1], if pass.tokens == 1 { 1024 } else { 512 });
         pass.gpu.launch(
             pass.kernels.add_update,
             grid,

@@ -39,6 +39,8 @@ struct Matrix {
     bias: Address,
     format: u32,
     first_row: i32,
+    body_bytes: u32,
+    odd_bytes: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -140,6 +142,8 @@ impl Projection {
                 bias: loader.floats(linear.bias.as_ref())?,
                 format: tensor.kind.id,
                 first_row: projection.stack.rows,
+                body_bytes: (body.len() / rows as usize) as u32,
+                odd_bytes: (odd.len() / rows as usize) as u32,
             };
             projection.stack.rows += rows;
             projection.keeps_floats |= tensor.kind.block_values == 1;

@@ -36,35 +36,61 @@ INLINE Visible visible_from(const Heads &heads, int position) {
     return {min(first, SINKS), max(first, position + 1 - (heads.kept - SINKS))};
 }
 
-// A warp for each token and head: queries, then keys and values if this layer has its own.
-KERNEL rotate_and_store(Heads heads, const Pass *pass, int skipped, const float *products,
-                        const float *query_norm, const float *key_norm, int norms_values, float epsilon,
-                        const float *cosines, const float *sines, int pairs, int pairs_neighbours, float scale,
-                        half_bits *queries, half_bits *keys, half_bits *values) {
-    const int token = blockIdx.y, size = heads.size, group = heads.queries / heads.keys;
-    const int position = pass->position + skipped + token, other = blockIdx.x - heads.queries;
-    const bool is_query = other < 0, is_value = other >= heads.keys;
-    const float *from = products + (size_t)token * heads.token_stride
-        + (is_query ? blockIdx.x * heads.query_stride : heads.queries * heads.query_stride + other * size);
-    half_bits *to = is_query
-        ? queries + ((size_t)(blockIdx.x / group * gridDim.y + token) * group + blockIdx.x % group) * size
-        : (is_value ? values : keys) + ((size_t)(other % heads.keys) * heads.padded_slots + slot_of(heads, position)) * size;
+// What happens to heads between their projection and the cache.
+struct Rotation {
+    const float *query_norm;
+    const float *key_norm;
+    const float *cosines;
+    const float *sines;
+    int pairs;
+    int pairs_neighbours;
+    // 0 where the layer reads another's cache.
+    int has_keys;
+    int norms_values;
+    float epsilon;
+    float scale;
+};
 
-    const float *norm = is_query ? query_norm : is_value ? nullptr : key_norm;
-    float factor = norm || (is_value && norms_values) ? inverse_rms(from, size, epsilon) : 1.0f;
-    if (is_query) factor *= scale;
-    const auto normalized = [&](int index) { return from[index] * factor * (norm ? norm[index] : 1.0f); };
-    for (int index = LANE; index < size; index += 32) {
-        float value = normalized(index);
-        if (!is_value && index < 2 * pairs) {
-            const bool is_second = pairs_neighbours ? index & 1 : index >= pairs;
-            const int pair = pairs_neighbours ? index / 2 : is_second ? index - pairs : index;
-            const float partner = normalized(pairs_neighbours ? index ^ 1 : is_second ? pair : pair + pairs);
+// One warp finishes a token's `head`th head, counting queries, then keys, then values.
+// It takes SHARE values a lane at a time, so that their loads are in flight together.
+template <int SHARE>
+INLINE void finish_head(const Heads &heads, const Rotation &rotation, int position, const float *__restrict__ products,
+                        int head, half_bits *__restrict__ to) {
+    const int size = heads.size, other = head - heads.queries, pairs = rotation.pairs;
+    const bool is_query = other < 0, is_value = other >= heads.keys;
+    const float *from = products + (is_query ? head * heads.query_stride : heads.queries * heads.query_stride + other * size);
+    const float *norm = is_query ? rotation.query_norm : is_value ? nullptr : rotation.key_norm;
+    const bool is_normalized = norm || (is_value && rotation.norms_values);
+    const auto weighted = [&](int index) { return from[index] * (norm ? __ldg(norm + index) : 1.0f); };
+    for (int start = LANE; start < size; start += 32 * SHARE) {
+        float values[SHARE];
+        UNROLL for (int part = 0; part < SHARE; part++) {
+            const int index = start + 32 * part;
+            const bool rotates = !is_value && index < 2 * pairs;
+            const bool is_second = rotation.pairs_neighbours ? index & 1 : index >= pairs;
+            const int pair = !rotates ? 0 : rotation.pairs_neighbours ? index / 2 : is_second ? index - pairs : index;
+            const float partner = weighted(rotation.pairs_neighbours ? index ^ 1 : is_second ? pair : pair + pairs);
             const size_t angle = (size_t)position * pairs + pair;
-            value = value * cosines[angle] + (is_second ? partner : -partner) * sines[angle];
+            const float value = weighted(index), cosine = __ldg(rotation.cosines + angle), sine = __ldg(rotation.sines + angle);
+            values[part] = rotates ? value * cosine + (is_second ? partner : -partner) * sine : value;
         }
-        to[index] = narrow(value);
+        const float factor = (is_normalized ? inverse_rms(from, size, rotation.epsilon) : 1.0f) * (is_query ? rotation.scale : 1.0f);
+        UNROLL for (int part = 0; part < SHARE; part++) to[start + 32 * part] = narrow(factor * values[part]);
     }
+}
+
+// A warp for each token and head.
+KERNEL rotate_and_store(Heads heads, Rotation rotation, const Pass *pass, const float *products,
+                        half_bits *queries, half_bits *keys, half_bits *values) {
+    const int token = blockIdx.y, head = blockIdx.x * WARPS + WARP, group = heads.queries / heads.keys;
+    const int position = pass->position + token, other = head - heads.queries;
+    if (other >= 2 * heads.keys * rotation.has_keys) return;
+    half_bits *to = other < 0
+        ? queries + ((size_t)(head / group * gridDim.y + token) * group + head % group) * heads.size
+        : (other < heads.keys ? keys : values) + ((size_t)(other % heads.keys) * heads.padded_slots + slot_of(heads, position)) * heads.size;
+    products += (size_t)token * heads.token_stride;
+    if (heads.size % 64 == 0) finish_head<2>(heads, rotation, position, products, head, to);
+    else finish_head<1>(heads, rotation, position, products, head, to);
 }
 
 INLINE float gate_of(const Heads &heads, const float *products, size_t token, int head, int index) {
@@ -79,8 +105,8 @@ template <int COUNT> struct alignas((COUNT & -COUNT) >= 8 ? 16 : 2 * (COUNT & -C
 // Blocks are (head, split), of 8 warps that each keep a running softmax over their own keys.
 // The last block of a head to finish joins them all.
 template <int SIZE>
-INLINE void attend_one(const Heads &heads, const Pass *pass, int skipped, const half_bits *queries, const half_bits *keys,
-                       const half_bits *values, const float *products, float *partials, u32 *finished, float *mixed) {
+INLINE void attend_one(const Heads &heads, const Rotation &rotation, const Pass *pass, int skipped, half_bits *keys,
+                       half_bits *values, const float *products, float *partials, u32 *finished, float *mixed) {
     constexpr int SHARE = SIZE / 32, BATCH = SIZE > 256 ? 2 : 4, PARTIAL = SIZE + 2;
     typedef Halves<SHARE> Share;
     const int head = blockIdx.x, position = pass->position + skipped;
@@ -89,16 +115,37 @@ INLINE void attend_one(const Heads &heads, const Pass *pass, int skipped, const 
     const int splits = min((int)gridDim.y, (count + 8 * BATCH - 1) / (8 * BATCH));
     if (blockIdx.y >= splits) return;
 
-    const size_t cache = (size_t)(head / (heads.queries / heads.keys)) * heads.padded_slots;
-    const Share query = ((const Share *)queries)[head * 32 + LANE];
+    const int group = heads.queries / heads.keys, first_index = (blockIdx.y * 8 + WARP) * BATCH;
+    const size_t cache = (size_t)(head / group) * heads.padded_slots;
+    const auto slot_at = [&](int index) {
+        return index < sinks ? visible.first_sink + index : slot_of(heads, visible.first + index - sinks);
+    };
+    UNROLL for (int at = 0; at < BATCH; at++) {
+        const size_t start = (cache + slot_at(min(first_index + at, count - 1))) * SIZE;
+        prefetch(keys + start, 2 * SIZE), prefetch(values + start, 2 * SIZE);
+    }
+
+    // Each block finishes the token's own query, key and value for itself, which saves a launch.
+    // One writes the last two to the cache, and none reads them from there.
+    __shared__ Share own[3][32];
+    if (WARP < 1 + 2 * rotation.has_keys) {
+        const int which = WARP ? heads.queries + (WARP - 1) * heads.keys + head / group : head;
+        finish_head<SHARE>(heads, rotation, position, products, which, (half_bits *)own[WARP]);
+    }
+    __syncthreads();
+    if (rotation.has_keys && blockIdx.y == 0 && head % group == 0 && WARP < 2) {
+        ((Share *)(WARP ? values : keys))[(cache + slot_of(heads, position)) * 32 + LANE] = own[1 + WARP][LANE];
+    }
+    const Share query = own[0][LANE];
     float largest = LOWEST, total = 0.0f, sums[SHARE] = {};
-    for (int start = (blockIdx.y * 8 + WARP) * BATCH; start < count; start += splits * 8 * BATCH) {
+    for (int start = first_index; start < count; start += splits * 8 * BATCH) {
         Share key[BATCH], value[BATCH];
         UNROLL for (int at = 0; at < BATCH; at++) {
             const int index = min(start + at, count - 1);
-            const int slot = index < sinks ? visible.first_sink + index : slot_of(heads, visible.first + index - sinks);
-            key[at] = ((const Share *)keys)[(cache + slot) * 32 + LANE];
-            value[at] = ((const Share *)values)[(cache + slot) * 32 + LANE];
+            const size_t row = (cache + slot_at(index)) * 32;
+            const bool is_own = rotation.has_keys && index == count - 1;
+            key[at] = (is_own ? own[1] : (const Share *)keys + row)[LANE];
+            value[at] = (is_own ? own[2] : (const Share *)values + row)[LANE];
         }
         float scores[BATCH], next_largest = largest;
         UNROLL for (int at = 0; at < BATCH; at++) {
@@ -154,9 +201,9 @@ INLINE void attend_one(const Heads &heads, const Pass *pass, int skipped, const 
 
 // The host adds one of these for each head size of the model.
 #define ATTEND_ONE(SIZE) \
-    KERNEL __launch_bounds__(256) attend_one_##SIZE(Heads heads, const Pass *pass, int skipped, const half_bits *queries, \
-        const half_bits *keys, const half_bits *values, const float *products, float *partials, u32 *finished, float *mixed) { \
-        attend_one<SIZE>(heads, pass, skipped, queries, keys, values, products, partials, finished, mixed); \
+    KERNEL __launch_bounds__(256) attend_one_##SIZE(Heads heads, Rotation rotation, const Pass *pass, int skipped, \
+        half_bits *keys, half_bits *values, const float *products, float *partials, u32 *finished, float *mixed) { \
+        attend_one<SIZE>(heads, rotation, pass, skipped, keys, values, products, partials, finished, mixed); \
     }
 
 // A warp for each row of scores, which are [key heads, tokens, group, seen] from `first_slot` on.

@@ -71,9 +71,16 @@ INLINE float block_max(float value) {
     return warp_max(LANE < WARPS ? of_warp[LANE] : LOWEST);
 }
 
+// By a whole warp.
+INLINE void prefetch(const void *start, int bytes) {
+    for (int byte = 128 * LANE; byte < bytes; byte += 128 * 32) {
+        asm volatile("prefetch.global.L2 [%0];" ::"l"((const char *)start + byte));
+    }
+}
+
 // One over the root mean square of `size` values, worked out by one warp.
 INLINE float inverse_rms(const float *values, int size, float epsilon) {
     float squares = 0.0f;
-    for (int index = LANE; index < size; index += 32) squares += values[index] * values[index];
+    _Pragma("unroll 8") for (int index = LANE; index < size; index += 32) squares += values[index] * values[index];
     return rsqrtf(warp_sum(squares) / size + epsilon);
 }

@@ -11,6 +11,9 @@ struct Matrix {
     const float *bias;
     int format;
     int first_row;
+    // Of one row.
+    int body_bytes;
+    int odd_bytes;
 };
 
 // Matrices that share an input, one below the other.

@@ -30,34 +30,40 @@ struct Input {
 };
 
 // Gives the factor that the norm still owes, which is NaN if the input is not finite.
+// A thread takes half a group, so that its loads are all in flight at once.
 INLINE float load_input(const Input &input, const float *values, const float *norm, float epsilon,
                         int columns, bool keeps_floats) {
     float squares = 0.0f;
-    _Pragma("unroll 4") for (int start = 0; start < columns / 4; start += blockDim.x) {
-        const int index = start + threadIdx.x;
-        const bool is_inside = index < columns / 4;
-        float4 four = is_inside ? ((const float4 *)values)[index] : float4{};
-        squares += four.x * four.x + four.y * four.y + four.z * four.z + four.w * four.w;
-        if (norm && is_inside) {
-            const float4 weights = __ldg((const float4 *)norm + index);
-            four = {four.x * weights.x, four.y * weights.y, four.z * weights.z, four.w * weights.w};
+    _Pragma("unroll 2") for (int start = 0; start < columns / 16; start += blockDim.x) {
+        const bool is_inside = start + threadIdx.x < columns / 16;
+        const int index = is_inside ? start + threadIdx.x : 0;
+        float4 fours[4], weights[4];
+        UNROLL for (int at = 0; at < 4; at++) {
+            fours[at] = ((const float4 *)values)[4 * index + at];
+            weights[at] = norm ? __ldg((const float4 *)norm + 4 * index + at) : float4{1.0f, 1.0f, 1.0f, 1.0f};
         }
-        float largest = fmaxf(fmaxf(fabsf(four.x), fabsf(four.y)), fmaxf(fabsf(four.z), fabsf(four.w)));
-        UNROLL for (int step = 1; step < 8; step <<= 1) {
-            largest = fmaxf(largest, __shfl_xor_sync(WHOLE_WARP, largest, step));
+        float largest = 0.0f;
+        UNROLL for (int at = 0; at < 4; at++) {
+            const float4 x = fours[at], w = weights[at], y = {x.x * w.x, x.y * w.y, x.z * w.z, x.w * w.w};
+            if (is_inside) squares += x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w;
+            largest = fmaxf(largest, fmaxf(fmaxf(fabsf(y.x), fabsf(y.y)), fmaxf(fabsf(y.z), fabsf(y.w))));
+            fours[at] = y;
         }
+        largest = fmaxf(largest, __shfl_xor_sync(WHOLE_WARP, largest, 1));
         const float inverse = largest > 1e-30f ? __fdividef(127.0f, largest) : 0.0f;
-        const int a = __float2int_rn(four.x * inverse), b = __float2int_rn(four.y * inverse);
-        const int c = __float2int_rn(four.z * inverse), d = __float2int_rn(four.w * inverse);
-        int sum = a + b + c + d;
-        sum += __shfl_xor_sync(WHOLE_WARP, sum, 1);
-        sum += __shfl_xor_sync(WHOLE_WARP, sum, 2);
-        const int late_sum = __shfl_xor_sync(WHOLE_WARP, sum, 4);
-        if (!is_inside) continue;
-        int *half = (int *)((index & 4 ? input.halves[1] : input.halves[0]) + index / 8);
-        half[index & 3] = (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24;
-        if (index % 8 == 0) input.measures[index / 8] = {largest / 127.0f, (float)sum, (float)late_sum, 0.0f};
-        if (keeps_floats) input.floats[index] = four;
+        int words[4], sum = 0;
+        UNROLL for (int at = 0; at < 4; at++) {
+            const int a = __float2int_rn(fours[at].x * inverse), b = __float2int_rn(fours[at].y * inverse);
+            const int c = __float2int_rn(fours[at].z * inverse), d = __float2int_rn(fours[at].w * inverse);
+            words[at] = (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24;
+            sum += a + b + c + d;
+        }
+        const int late_sum = __shfl_xor_sync(WHOLE_WARP, sum, 1);
+        if (is_inside) {
+            (index & 1 ? input.halves[1] : input.halves[0])[index / 2] = {words[0], words[1], words[2], words[3]};
+            if (index % 2 == 0) input.measures[index / 2] = {largest / 127.0f, (float)sum, (float)late_sum, 0.0f};
+            UNROLL for (int at = 0; at < 4; at++) if (keeps_floats) input.floats[4 * index + at] = fours[at];
+        }
     }
     squares = block_sum(squares);
     if (!is_finite(squares)) return __uint_as_float(0x7fc00000);
@@ -102,17 +108,12 @@ INLINE float2 dot_rows(const Matrix &a, int row_a, const Matrix &b, int row_b, c
     return sums;
 }
 
-// Starts a row on its way into the cache while the input is being prepared.
+// Starts a row on its way into the cache, some time before it is needed.
 INLINE void prefetch_row(const Stack &stack, int row) {
     const Matrix matrix = matrix_of(stack, row);
-    const int format = matrix.format;
-    const int bytes_in_256 = format == F32 ? 1024 : format == F16 || format == BF16 ? 512 : format == Q8_0 ? 256
-        : format == Q6_K ? 208 : format == Q5_K ? 176 : format == Q4_K ? 144 : 128;
-    const int row_bytes = stack.columns / 32 * bytes_in_256 / 8;
-    const char *start = (const char *)matrix.body + (size_t)(row - matrix.first_row) * row_bytes;
-    for (int byte = 128 * LANE; byte < row_bytes; byte += 128 * 32) {
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(start + byte));
-    }
+    const size_t index = row - matrix.first_row;
+    prefetch((const char *)matrix.body + index * matrix.body_bytes, matrix.body_bytes);
+    prefetch((const char *)matrix.odd + index * matrix.odd_bytes, matrix.odd_bytes);
 }
 
 // Each block prepares the input for itself, which costs less than another launch.
@@ -123,13 +124,14 @@ KERNEL __launch_bounds__(256, 3) multiply_one(Stack stack, const float *values, 
     const int groups = stack.columns / 32, pairs = (stack.rows + 1) / 2;
     const Input input = {{shared, shared + groups}, (float4 *)shared + 2 * groups, (float4 *)shared + 3 * groups};
     const int first_pair = blockIdx.x * WARPS + WARP;
-    if (first_pair < pairs) {
-        prefetch_row(stack, first_pair);
-        prefetch_row(stack, min(first_pair + pairs, stack.rows - 1));
-    }
+    const auto prefetch_pair = [&](int row) {
+        if (row < pairs) prefetch_row(stack, row), prefetch_row(stack, min(row + pairs, stack.rows - 1));
+    };
+    prefetch_pair(first_pair);
     const float factor = load_input(input, values, norm, epsilon, stack.columns, keeps_floats);
 
     for (int row = first_pair; row < pairs; row += gridDim.x * WARPS) {
+        prefetch_pair(row + gridDim.x * WARPS);
         const int other = min(row + pairs, stack.rows - 1);
         const Matrix a = matrix_of(stack, row), b = matrix_of(stack, other);
         const bool is_alike = a.format == b.format;

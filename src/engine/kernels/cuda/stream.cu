@@ -24,10 +24,11 @@ KERNEL mix_layer_inputs(const float *products, int size, const float *norm, floa
 // A block for each token: stream = scale * (stream + norm(update)).
 KERNEL add_update(const float *update, int width, const float *norm, float epsilon, float scale, float *stream) {
     update += (size_t)blockIdx.x * width, stream += (size_t)blockIdx.x * width;
+    if (norm && WARP == WARPS - 1) prefetch(norm, width * sizeof(float));
     float squares = 0.0f;
-    for (int index = threadIdx.x; index < width; index += blockDim.x) squares += update[index] * update[index];
+    _Pragma("unroll 4") for (int index = threadIdx.x; index < width; index += blockDim.x) squares += update[index] * update[index];
     const float factor = rsqrtf(block_sum(squares) / width + epsilon);
-    for (int index = threadIdx.x; index < width; index += blockDim.x) {
+    _Pragma("unroll 4") for (int index = threadIdx.x; index < width; index += blockDim.x) {
         stream[index] = scale * (stream[index] + update[index] * (norm ? factor * norm[index] : 1.0f));
     }
 }

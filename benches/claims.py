@@ -1,0 +1,105 @@
+"""Measures the smaller claims of docs/performance.md.
+
+    python3 benches/claims.py [synthetic] [scaling] [report] [accuracy --llama-perplexity PATH]
+
+Run nothing else meanwhile.
+"""
+
+import argparse
+import json
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from versus_llama_cpp import output_of
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def cases_of(bench: str, arguments: str) -> Any:
+    command = ["run", *arguments.split(), "--backend", "cpu", "--json", "--out", "/dev/null"]
+    return json.loads(output_of(bench, *command))["results"]
+
+
+def synthetic(options: argparse.Namespace) -> None:
+    """Synthetic weights against real ones, taking turns."""
+    fake = output_of(options.bench, "pull", "--synthetic", "smollm2-135m-4bit").strip()
+    real, fake_case = cases_of(options.bench, f"-m smollm2-135m-4bit,{fake} -p medium --runs 20")
+    for metric in ("prefill_tps", "decode_tps"):
+        pairs = zip(real["runs"], fake_case["runs"], strict=True)
+        ratios = sorted(b[metric] / a[metric] for a, b in pairs)
+        # The sign test's 95% interval for 20 pairs.
+        middle, low, high = statistics.median(ratios), ratios[5], ratios[14]
+        print(f"{metric}, synthetic over real: {middle:.3f} ({low:.3f} to {high:.3f})")
+
+
+def scaling(options: argparse.Namespace) -> None:
+    prompts = ",".join(f"{tokens}:16" for tokens in (512, 2048, 8192))
+    for model in ("lfm2.5-4bit", "qwen3-0.6b-4bit"):
+        for case in cases_of(
+            options.bench, f"-m {model} --synthetic -p {prompts} --runs 1 --warmup 0"
+        ):
+            tokens, ttft_s = case["prompt"]["tokens"], case["ttft_ms"]["p50"] / 1e3
+            step_ms, peak_mb = 1e3 / case["decode_tps"]["p50"], case["peak_memory_bytes"] / 1e6
+            print(f"| {model} | {tokens} | {ttft_s:.2f} | {step_ms:.1f} | {peak_mb:.0f} |")
+
+
+def report(options: argparse.Namespace) -> None:
+    """A thousand cases, copied from the study in results/."""
+    study = json.loads((ROOT / "results/phone-models.json").read_text())
+    cases = [study["results"][number % len(study["results"])] for number in range(1000)]
+    renamed = [
+        case | {"model": case["model"] | {"name": f"model-{number // 3}"}}
+        for number, case in enumerate(cases)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "many.json")
+        file.write_text(json.dumps(study | {"results": renamed}))
+        start = time.monotonic()
+        output_of(options.bench, "report", file, "--out", Path(folder, "many.html"))
+        print(f"1000 cases, {file.stat().st_size / 1e6:.0f} MB: {time.monotonic() - start:.2f} s")
+
+
+def accuracy(options: argparse.Namespace) -> None:
+    """Perplexity, and KL from each engine's own F16 results, on the bundled text."""
+    names = [f"smollm2-135m-{variant}" for variant in ("f16", "8bit", "6bit", "q4km", "4bit")]
+    command = ["quality", "-b", "cpu", "--reference", names[0], "-m", ",".join(names[1:]), "--json"]
+    ours = json.loads(output_of(options.bench, *command))["quality"]
+    with tempfile.TemporaryDirectory() as folder:
+        for name, own in zip(names, ours, strict=True):
+            model = output_of(options.bench, "pull", name).strip()
+            common = [options.llama_perplexity, "-m", model, "-c", "512"]
+            common += [
+                "-f",
+                str(ROOT / "prompts/essay.txt"),
+                "--kl-divergence-base",
+                f"{folder}/f16",
+            ]
+            done = subprocess.run(
+                common + ["--kl-divergence"] * bool(own["kl"]), capture_output=True, text=True
+            )
+            log = done.stdout + done.stderr
+            perplexity = float(re.findall(r"(?:PPL =|Mean PPL\(Q\) +:) +([\d.]+)", log)[-1])
+            row = f"| {name} | {own['perplexity']['mean']:.3f} | {perplexity:.3f} |"
+            for kl in re.findall(r"Mean +KLD: +([\d.]+)", log):
+                row += f" {own['kl']['mean']:.5f} | {float(kl):.5f} |"
+            print(row)
+
+
+def main() -> None:
+    claims = {claim.__name__: claim for claim in (synthetic, scaling, report, accuracy)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=claims)
+    parser.add_argument("--bench", default=str(ROOT / "target/release/bench"))
+    parser.add_argument("--llama-perplexity", default="llama-perplexity")
+    options = parser.parse_args()
+    for name in options.names:
+        claims[name](options)
+
+
+if __name__ == "__main__":
+    main()
