@@ -239,9 +239,13 @@ impl Projection {
         output: Address,
         pass: &Pass,
     ) -> Result<()> {
-        // A block has eight warps, and each takes two rows at a time.
-        let blocks = (stack.rows as usize).div_ceil(16);
-        let rounds = blocks.div_ceil(RESIDENT_BLOCKS * pass.gpu.multiprocessors);
+        // Small teams waste the fewest instructions, so they are only as large as filling the card takes.
+        let (pairs, resident) =
+            ((stack.rows as usize).div_ceil(2), RESIDENT_BLOCKS * pass.gpu.multiprocessors);
+        let lanes =
+            [32usize, 16].into_iter().find(|lanes| pairs * lanes <= 256 * resident).unwrap_or(8);
+        let blocks = (pairs * lanes).div_ceil(256);
+        let rounds = blocks.div_ceil(resident);
         let grid = Grid {
             shared_bytes: self.shared_bytes(),
             ..Grid::of([blocks.div_ceil(rounds), 1], 256)
@@ -260,6 +264,7 @@ impl Projection {
                 &kind,
                 &factors,
                 &cap,
+                &lanes,
                 &output,
             ],
         )

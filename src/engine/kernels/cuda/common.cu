@@ -71,9 +71,9 @@ INLINE float block_max(float value) {
     return warp_max(LANE < WARPS ? of_warp[LANE] : LOWEST);
 }
 
-// By a whole warp.
-INLINE void prefetch(const void *start, int bytes) {
-    for (int byte = 128 * LANE; byte < bytes; byte += 128 * 32) {
+// By a team of neighbouring lanes, a power of two in number.
+INLINE void prefetch(const void *start, int bytes, int lanes = 32) {
+    _Pragma("unroll 1") for (int byte = 128 * (LANE & lanes - 1); byte < bytes; byte += 128 * lanes) {
         asm volatile("prefetch.global.L2 [%0];" ::"l"((const char *)start + byte));
     }
 }

@@ -84,11 +84,12 @@ INLINE float dot_group(const Group &group, const int4 (&halves)[2], float4 measu
 
 // This lane's share of two rows at once, which keeps more loads in flight.
 template <int FORMAT>
-INLINE float2 dot_rows(const Matrix &a, int row_a, const Matrix &b, int row_b, const Input &input, int columns) {
+INLINE float2 dot_rows(const Matrix &a, int row_a, const Matrix &b, int row_b, const Input &input, int columns,
+                       int lanes) {
     const size_t start_a = (size_t)(row_a - a.first_row) * columns, start_b = (size_t)(row_b - b.first_row) * columns;
     float2 sums = {};
     if constexpr (FORMAT == F32 || FORMAT == F16 || FORMAT == BF16) {
-        _Pragma("unroll 2") for (int index = LANE; index < columns / 8; index += 32) {
+        _Pragma("unroll 2") for (int index = LANE & lanes - 1; index < columns / 8; index += lanes) {
             float of_a[8], of_b[8];
             load_eight<FORMAT>(a, start_a / 8 + index, of_a);
             load_eight<FORMAT>(b, start_b / 8 + index, of_b);
@@ -97,7 +98,7 @@ INLINE float2 dot_rows(const Matrix &a, int row_a, const Matrix &b, int row_b, c
             UNROLL for (int at = 0; at < 8; at++) sums.x += of_a[at] * x[at], sums.y += of_b[at] * x[at];
         }
     } else {
-        _Pragma("unroll 2") for (int index = LANE; index < columns / 32; index += 32) {
+        _Pragma("unroll 2") for (int index = LANE & lanes - 1; index < columns / 32; index += lanes) {
             const Group of_a = load_group<FORMAT>(a, start_a / 32 + index);
             const Group of_b = load_group<FORMAT>(b, start_b / 32 + index);
             const int4 halves[2] = {input.halves[0][index], input.halves[1][index]};
@@ -109,30 +110,32 @@ INLINE float2 dot_rows(const Matrix &a, int row_a, const Matrix &b, int row_b, c
 }
 
 // Starts a row on its way into the cache, some time before it is needed.
-INLINE void prefetch_row(const Stack &stack, int row) {
+INLINE void prefetch_row(const Stack &stack, int row, int lanes) {
     const Matrix matrix = matrix_of(stack, row);
     const size_t index = row - matrix.first_row;
-    prefetch((const char *)matrix.body + index * matrix.body_bytes, matrix.body_bytes);
-    prefetch((const char *)matrix.odd + index * matrix.odd_bytes, matrix.odd_bytes);
+    prefetch((const char *)matrix.body + index * matrix.body_bytes, matrix.body_bytes, lanes);
+    prefetch((const char *)matrix.odd + index * matrix.odd_bytes, matrix.odd_bytes, lanes);
 }
 
 // Each block prepares the input for itself, which costs less than another launch.
+// A team of `lanes` lanes then takes two rows at a time.
 KERNEL __launch_bounds__(256, 3) multiply_one(Stack stack, const float *values, const float *norm, float epsilon,
                                               int keeps_floats, int ending, const float *factors, float cap,
-                                              float *output) {
+                                              int lanes, float *output) {
     extern __shared__ int4 shared[];
     const int groups = stack.columns / 32, pairs = (stack.rows + 1) / 2;
     const Input input = {{shared, shared + groups}, (float4 *)shared + 2 * groups, (float4 *)shared + 3 * groups};
-    const int first_pair = blockIdx.x * WARPS + WARP;
+    const int first_pair = (blockIdx.x * blockDim.x + threadIdx.x) / lanes, teams = gridDim.x * blockDim.x / lanes;
     const auto prefetch_pair = [&](int row) {
-        if (row < pairs) prefetch_row(stack, row), prefetch_row(stack, min(row + pairs, stack.rows - 1));
+        if (row < pairs) prefetch_row(stack, row, lanes), prefetch_row(stack, min(row + pairs, stack.rows - 1), lanes);
     };
     prefetch_pair(first_pair);
     const float factor = load_input(input, values, norm, epsilon, stack.columns, keeps_floats);
 
-    for (int row = first_pair; row < pairs; row += gridDim.x * WARPS) {
-        prefetch_pair(row + gridDim.x * WARPS);
-        const int other = min(row + pairs, stack.rows - 1);
+    // A team with no rows left goes along with its warp, whose shuffles need every lane.
+    for (int pair = first_pair; __any_sync(WHOLE_WARP, pair < pairs); pair += teams) {
+        prefetch_pair(pair + teams);
+        const int row = min(pair, pairs - 1), other = min(row + pairs, stack.rows - 1);
         const Matrix a = matrix_of(stack, row), b = matrix_of(stack, other);
         const bool is_alike = a.format == b.format;
         float2 sums;
@@ -142,15 +145,18 @@ KERNEL __launch_bounds__(256, 3) multiply_one(Stack stack, const float *values, 
             const Matrix first = first_is_a ? a : b, second = second_is_b ? b : a;
             float2 dots = {};
             WITH_FORMAT(first.format, dots = dot_rows<FORMAT>(first, first_is_a ? row : other, second,
-                                                               second_is_b ? other : row, input, stack.columns))
+                                                               second_is_b ? other : row, input, stack.columns, lanes))
             if (first_is_a) sums.x = dots.x;
             sums.y = dots.y;
         }
-        const float value = factor * warp_sum(sums.x) + bias_of(a, row);
-        const float partner = factor * warp_sum(sums.y) + bias_of(b, other);
-        if (LANE == 0) end_row(ending, value, partner, factors + row, cap, output + row);
-        if (LANE == 1 && !is_gate(ending) && row + pairs < stack.rows) {
-            end_row(ending, partner, 0.0f, factors + other, cap, output + other);
+        UNROLL for (int step = 16; step; step >>= 1) {
+            if (step >= lanes) continue;
+            sums.x += __shfl_xor_sync(WHOLE_WARP, sums.x, step), sums.y += __shfl_xor_sync(WHOLE_WARP, sums.y, step);
+        }
+        const float value = factor * sums.x + bias_of(a, row), partner = factor * sums.y + bias_of(b, other);
+        const int member = LANE & lanes - 1, own = member ? other : row;
+        if (pair < pairs && (member == 0 || (member == 1 && !is_gate(ending) && row + pairs < stack.rows))) {
+            end_row(ending, member ? partner : value, partner, factors + own, cap, output + own);
         }
     }
 }
