@@ -92,18 +92,21 @@ class Rivals:
 
     def rates(self, tokens_in: int, tokens_out: int) -> tuple[str, list[float]]:
         cases: list[dict[str, Any]] = []
+        # Beside a long prompt, what a first run pays for is lost in the noise.
+        warmup = int(tokens_in < 1000)
+        cold = [] if warmup else ["--no-warmup"]
 
         def ours() -> tuple[float, float]:
             arguments = f"""run --backend {self.suite.backend} --kernels {self.suite.kernels}
                 --prompt {tokens_in}:{tokens_out} --threads {self.options.threads}
-                --warmup 1 --runs {self.options.repeat} --json --out /dev/null --no-verify"""
+                --warmup {warmup} --runs {self.options.repeat} --json --out /dev/null --no-verify"""
             places = ["--model", self.path, "--llama-server", Path(self.options.llama_bench).parent]
             report = output_of(self.options.bench, *arguments.split(), *places)
             cases.extend(json.loads(report)["results"])
             return cases[-1]["prefill_tps"]["p50"], cases[-1]["decode_tps"]["p50"]
 
         def theirs() -> tuple[float, float]:
-            prefill = self.llama_bench("-p", tokens_in, "-n", 0)
+            prefill = self.llama_bench("-p", tokens_in, "-n", 0, *cold)
             return prefill, self.llama_bench("-p", 0, "-n", tokens_out - 1, "-d", tokens_in)
 
         pairs = alternate(self.options.pairs, ours, theirs)

@@ -60,13 +60,13 @@ fn translate(source: &str, folder: Option<&Path>, given: &ArgMatches) -> Result<
     let command = super::run::Options::augment_args(clap::Command::new("run"));
     let is_typed = |id: &str| given.value_source(id) == Some(ValueSource::CommandLine);
     let mut arguments = Vec::new();
-    for (key, value) in source.parse::<toml::Table>()? {
+    let options: toml::Table = source.parse()?;
+    ensure!(!options.is_empty(), "it is empty; write `run`'s options in it, such as runs = 5");
+    for (key, value) in options {
         let key = key.to_lowercase().replace('_', "-");
         if key == "format" {
-            ensure!(
-                value.as_integer().is_some_and(|format| format <= FORMAT),
-                "it has format {value}, which needs a newer bench"
-            );
+            let format = value.as_integer().context("its format is no number; write format = 1")?;
+            ensure!(format <= FORMAT, "it has format {format}, which needs a newer bench");
             continue;
         }
         ensure!(
@@ -97,9 +97,9 @@ fn translate(source: &str, folder: Option<&Path>, given: &ArgMatches) -> Result<
                 Value::Boolean(true) => argument = format!("--{key}").into(),
                 Value::Integer(_) | Value::Float(_) => argument.push(item.to_string()),
                 Value::String(text) => {
-                    let beside = folder
-                        .map(|folder| folder.join(text))
-                        .filter(|path| PATHS.contains(&key.as_str()) && path.exists());
+                    let beside = folder.map(|folder| folder.join(text)).filter(|path| {
+                        PATHS.contains(&key.as_str()) && !text.is_empty() && path.exists()
+                    });
                     argument.push(beside.unwrap_or(text.into()));
                 }
                 _ => bail!("{key} must be text, a number, true or a list of them"),

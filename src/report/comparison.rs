@@ -1,7 +1,7 @@
 //! Verdicts as tables: one for each metric, with the evidence beside each claim.
 
 use super::Table;
-use super::markdown::markdown_text;
+use super::escape::markdown_text;
 use crate::compare::{CaseVerdicts, Comparison, Judgement, Metric, Obstacle, Outcome, Verdict};
 use crate::support::text::{one_line, printable};
 use crate::support::units::{self, signed_percent};

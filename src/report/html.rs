@@ -2,26 +2,9 @@
 
 use super::chart;
 use super::document::{Block, Document};
-use crate::support::text::printable;
+use super::escape::html_text;
 
 const STYLE: &str = include_str!("page.css");
-
-/// Text that HTML and SVG show as it is.
-pub fn escaped(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in printable(text).chars() {
-        match character {
-            '<' => safe.push_str("&lt;"),
-            '>' => safe.push_str("&gt;"),
-            '&' => safe.push_str("&amp;"),
-            '"' => safe.push_str("&quot;"),
-            // XML has no such characters.
-            '\u{fffe}' | '\u{ffff}' => safe.push(char::REPLACEMENT_CHARACTER),
-            _ => safe.push(character),
-        }
-    }
-    safe
-}
 
 pub fn page(document: &Document) -> String {
     let sections: String = document
@@ -51,14 +34,14 @@ pub fn page(document: &Document) -> String {
 {sections}</main>
 </html>
 "#,
-        title = escaped(&document.title),
-        subtitle = escaped(&document.subtitle),
+        title = html_text(&document.title),
+        subtitle = html_text(&document.subtitle),
         chart_style = chart::STYLE,
     )
 }
 
 fn blocks(all: &[Block]) -> String {
-    let tagged = |tag: &str, text: &str| format!("<{tag}>{}</{tag}>\n", escaped(text));
+    let tagged = |tag: &str, text: &str| format!("<{tag}>{}</{tag}>\n", html_text(text));
     let block = |block: &Block| match block {
         Block::Text(text) => tagged("p", text),
         Block::Subheading(text) => tagged("h3", text),

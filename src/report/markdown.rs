@@ -1,6 +1,7 @@
 //! A report as Markdown.
 
 use super::document::{Block, Document};
+use super::escape::{html_text, markdown_text};
 use crate::support::text::{one_line, printable};
 
 /// `charts` is the way from the report to the folder of its charts. Without it, each becomes a table.
@@ -54,26 +55,9 @@ fn blocks(all: &[Block], charts: Option<&str>) -> String {
         }
         Block::Folded(title, inner) => format!(
             "<details><summary>{}</summary>\n\n{}</details>\n",
-            super::html::escaped(&one_line(title)),
+            html_text(&one_line(title)),
             blocks(inner, charts)
         ),
     };
     all.iter().map(|each| block(each) + "\n").collect()
-}
-
-/// Text that Markdown shows as it is, on one line.
-pub fn markdown_text(text: &str) -> String {
-    let mut safe = String::new();
-    for character in one_line(text).chars() {
-        match character {
-            '<' => safe.push_str("&lt;"),
-            '>' => safe.push_str("&gt;"),
-            '&' => safe.push_str("&amp;"),
-            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '#' => {
-                safe.extend(['\\', character])
-            }
-            _ => safe.push(character),
-        }
-    }
-    safe
 }

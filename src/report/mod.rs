@@ -3,6 +3,7 @@
 mod chart;
 pub mod comparison;
 pub mod document;
+mod escape;
 pub mod export;
 pub mod html;
 pub mod markdown;

@@ -1,7 +1,6 @@
 //! A table whose cells stay text, whatever they hold.
 
-use super::html::escaped;
-use super::markdown::markdown_text;
+use super::escape::{html_text, markdown_text};
 use crate::support::text::one_line;
 use comfy_table::{CellAlignment, presets};
 
@@ -75,7 +74,7 @@ impl Table {
                 format!(
                     "<{tag}{}>{}</{tag}>",
                     if heading.starts_with('>') { " class=n" } else { "" },
-                    escaped(text)
+                    html_text(text)
                 )
             };
             format!("<tr>{}</tr>\n", cells.zip(&self.headings).map(cell).collect::<String>())

@@ -3,13 +3,17 @@
 use crate::sandbox::*;
 use serde_json::Value;
 
-/// Gives the first case, once it is sure that the model went over once and gives the tokens that it gives here.
+/// Gives the results, once it is sure that the model went over once and computes there what it does here.
 fn measures_through(sandbox: &Sandbox, via: &str, bench: &str) -> Value {
     let work = format!("run {TINY} -t 1 -p 9:4 --quick --json");
     let remote = format!("{work} --via '{via}' --via-program {bench}");
     let there = sandbox.bench(&remote).exits(0).says("Sending").json();
-    let here = sandbox.bench(&format!("{work} -b cpu")).exits(0).json();
-    assert_eq!(column(&there, "/output/ids"), column(&here, "/output/ids"));
+    // Another instruction set rounds otherwise, so its tokens may part from ours at a near tie.
+    let verdicts = sandbox
+        .bench(&format!("verify {TINY} -t 1 -p 9:4 --json --via '{via}' --via-program {bench}"))
+        .exits(0)
+        .json();
+    assert!(number(&verdicts["results"][0]["kl"]) < 0.02);
     assert!(
         there["results"][0]["runs"][0]["probes"].is_object() && !there.to_string().contains(via)
     );

@@ -8,7 +8,7 @@ pub use plot::{Line, Plot, Point};
 pub use rows::{Group, Mark, Row, SPEED_UP};
 
 use super::Table;
-use super::html::escaped;
+use super::escape::html_text;
 
 pub const STYLE: &str = include_str!("chart.css");
 const COLOURS: usize = 8;
@@ -49,13 +49,13 @@ impl Chart {
         let (body, height) = self.draw();
         format!(
             r#"<svg class="chart" width="100%" height="{height}" role="img" aria-label="{}">{body}</svg>"#,
-            escaped(&self.title)
+            html_text(&self.title)
         )
     }
 
     pub fn standalone_svg(&self) -> String {
         let ((body, height), title, note) =
-            (self.draw(), escaped(&self.title), escaped(&self.note));
+            (self.draw(), html_text(&self.title), html_text(&self.note));
         let whole = height + 72.0;
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" class="chart" width="760" height="{whole}" viewBox="0 0 760 {whole}" role="img" aria-label="{title}">
@@ -80,7 +80,7 @@ impl Chart {
 fn text(class: &str, anchor: &str, x: f64, y: f64, words: &str) -> String {
     format!(
         r#"<text class="{class}" text-anchor="{anchor}" x="{x:.2}%" y="{y:.1}">{}</text>"#,
-        escaped(words)
+        html_text(words)
     )
 }
 
@@ -104,6 +104,6 @@ fn with_hover(colour: usize, hover: &str, body: &str) -> String {
     format!(
         "<g class=\"hover c{}\"><title>{}</title>{body}</g>\n",
         colour % COLOURS,
-        escaped(hover)
+        html_text(hover)
     )
 }
