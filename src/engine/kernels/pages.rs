@@ -1,5 +1,6 @@
 //! Large zeroed buffers, on huge pages where the system has them.
 
+use super::parallel;
 use anyhow::{Context, Result};
 use memmap2::MmapMut;
 use std::ops::{Deref, DerefMut};
@@ -33,7 +34,9 @@ impl Pages {
     /// Takes its memory now, so that no timed run pays for page faults.
     pub fn touched(bytes: usize) -> Result<Self> {
         let mut pages = Self::reserve(bytes)?;
-        pages.iter_mut().step_by(4096).for_each(|byte| *byte = std::hint::black_box(0));
+        parallel::for_each_chunk(&mut pages, HUGE_PAGE_BYTES, |_, page| {
+            page.iter_mut().step_by(4096).for_each(|byte| *byte = std::hint::black_box(0))
+        });
         Ok(pages)
     }
 }

@@ -6,6 +6,12 @@ use super::format::{
 };
 use super::simd::{Isa, Simd, dispatch};
 use half::{bf16, f16};
+use std::borrow::Cow;
+
+/// One word from each row of a strip.
+type Column = [u32; WIDEST_STRIP];
+/// Of a Q6_K block's weights, which have the most.
+const MOST_WORDS: usize = 48;
 
 impl Format {
     /// Interleaves up to a strip's worth of the file's rows, each of `source_bytes`.
@@ -15,13 +21,18 @@ impl Format {
             let rows = 2 * S::LANES;
             match format {
                 Format::Quantized(format) => {
-                    specialized!(format: Quantized => format.pack_strip(source, source_bytes, rows, strip))
+                    specialized!(format: Quantized => format.pack_strip::<S>(source, source_bytes, strip))
                 }
                 Format::Float(Float::F32) => transpose::<4>(source, source_bytes, rows, strip),
                 Format::Float(_) => transpose::<2>(source, source_bytes, rows, strip),
             }
         }
-        let format = self;
+        let (format, whole_bytes, mut source) =
+            (self, isa.strip_rows() * source_bytes, Cow::from(source));
+        if source.len() < whole_bytes {
+            source.to_mut().resize(whole_bytes, 0);
+        }
+        let source = &*source;
         dispatch!(isa, on(format: Format, source: &[u8], source_bytes: usize, strip: &mut [u8]))
     }
 
@@ -60,6 +71,29 @@ fn transpose<const BYTES: usize>(
     }
 }
 
+/// Fills four `columns` or more, with the words from byte `start` of each row on.
+#[inline(always)]
+fn read_columns<S: Simd>(source: &[u8], source_bytes: usize, start: usize, columns: &mut [Column]) {
+    let (rows, count) = (2 * S::LANES, columns.len());
+    assert!(count >= 4 && start + 4 * count <= source_bytes && rows * source_bytes <= source.len());
+    for first in (0..count).step_by(4) {
+        // The last four may overlap those before, so that nothing beyond the row is read.
+        let first = first.min(count - 4);
+        for row in [0, S::LANES] {
+            // SAFETY: the assertion keeps the reads inside `source`, and a column has a word for each row.
+            unsafe {
+                let words = S::load_columns(
+                    source.as_ptr().add(row * source_bytes + start + 4 * first),
+                    source_bytes,
+                );
+                for (column, words) in columns[first..first + 4].iter_mut().zip(words) {
+                    S::store_ints(column.as_mut_ptr().add(row).cast(), words);
+                }
+            }
+        }
+    }
+}
+
 #[inline(always)]
 fn word(bytes: &[u8], index: usize) -> u32 {
     u32::from_le_bytes(bytes.as_chunks().0[index])
@@ -80,29 +114,36 @@ impl Quantized {
         }
     }
 
+    /// Where in one of the file's blocks to read 16 bytes that hold its header, and 16 that hold its factors.
     #[inline(always)]
-    fn source_header(self, source: &[u8]) -> [[u8; 2]; 2] {
-        match self {
-            Self::Q6K => [[source[208], source[209]], [0; 2]],
+    const fn source_starts(self) -> [usize; 2] {
+        if matches!(self, Self::Q6K) { [194, 192] } else { [0, 0] }
+    }
+
+    /// The scale and the minimum, as f16. `word` reads from the header's 16 bytes.
+    #[inline(always)]
+    fn source_header(self, word: impl Fn(usize) -> u32) -> [u16; 2] {
+        let header = match self {
+            Self::Q6K => word(3) >> 16,
             // These subtract their minimum, so its sign is flipped.
-            Self::Q4K | Self::Q5K => [[source[0], source[1]], [source[2], source[3] ^ 0x80]],
-            _ => [[source[0], source[1]], [source[2], source[3]]],
-        }
+            Self::Q4K | Self::Q5K => word(0) ^ 1 << 31,
+            _ => word(0),
+        };
+        [header as u16, (header >> 16) as u16]
     }
 
+    /// A block's first or second factor. `word` reads from the factors' 16 bytes.
     #[inline(always)]
-    fn source_factors(self, source: &[u8], block: usize) -> [u8; 2] {
-        match self {
-            Self::Q6K => [source[192 + 2 * block], source[193 + 2 * block]],
-            _ if block < 4 => [source[4 + block] & 63, source[8 + block] & 63],
-            _ => [
-                source[8 + block] & 15 | (source[block] >> 6) << 4,
-                source[8 + block] >> 4 | (source[4 + block] >> 6) << 4,
-            ],
-        }
+    fn source_factor(self, word: impl Fn(usize) -> u32, block: usize, which: usize) -> u8 {
+        let byte = |index: usize| word(index / 4) >> (index % 4 * 8) & 255;
+        (match self {
+            Self::Q6K => byte(2 * block + which),
+            _ if block < 4 => byte(4 + 4 * which + block) & 63,
+            _ => byte(8 + block) >> (4 * which) & 15 | (byte(4 * which + block) >> 6) << 4,
+        }) as u8
     }
 
-    /// The four stored values of one step, a byte each. `word` reads one of [`Self::source_words`].
+    /// The four stored values of one step, a byte each. `word` reads from the weights' own bits.
     #[inline(always)]
     fn source_step(self, word: impl Fn(usize) -> u32, block: usize, step: usize) -> u32 {
         let field = |index: usize, shift: usize, mask: u8| word(index) >> shift & each(mask);
@@ -124,42 +165,33 @@ impl Quantized {
         }
     }
 
-    /// The part of one of the file's blocks that holds the weights' own bits.
-    #[inline(always)]
-    fn source_words(self, source: &[u8]) -> &[[u8; 4]] {
-        let bytes = 4 * self.bits() * self.group_blocks();
-        if self == Self::Q6K { &source[..bytes] } else { &source[self.source_bytes() - bytes..] }
-            .as_chunks()
-            .0
-    }
-
     /// Transposes each group's words first, so that the bits of all rows move in the same vectors.
     #[inline(always)]
-    fn pack_strip(self, source: &[u8], source_bytes: usize, rows: usize, strip: &mut [u8]) {
-        let mut words = [[0; WIDEST_STRIP]; 48];
+    fn pack_strip<S: Simd>(self, source: &[u8], source_bytes: usize, strip: &mut [u8]) {
+        let (rows, word_count) = (2 * S::LANES, self.bits() * self.group_blocks());
+        let words_start = if self == Self::Q6K { 0 } else { self.source_bytes() - 4 * word_count };
+        let [header_start, factors_start] = self.source_starts();
+        let (mut few, mut words) = ([[0; WIDEST_STRIP]; 4], [[0; WIDEST_STRIP]; MOST_WORDS]);
         for (index, group) in strip.chunks_exact_mut(rows * self.group_bytes()).enumerate() {
+            let start = index * self.source_bytes();
             let (header, blocks) = group.split_at_mut(rows * self.header_bytes());
-            for (row, source) in (0..rows).zip(source.chunks_exact(source_bytes)) {
-                let source = &source[index * self.source_bytes()..][..self.source_bytes()];
-                for (field, value) in
-                    self.source_header(source).into_iter().take(self.header_bytes() / 2).enumerate()
-                {
-                    header.as_chunks_mut().0[field * rows + row] = value;
-                }
-                for block in (0..self.group_blocks()).filter(|_| self.has_factors()) {
-                    let at = block * rows * self.block_bytes() + row;
-                    [blocks[at], blocks[at + rows]] = self.source_factors(source, block);
-                }
-                for (words, word) in words.iter_mut().zip(self.source_words(source)) {
-                    words[row] = u32::from_le_bytes(*word);
+            read_columns::<S>(source, source_bytes, start + header_start, &mut few);
+            for (field, values) in header.as_chunks_mut().0.chunks_exact_mut(rows).enumerate() {
+                for (row, value) in values.iter_mut().enumerate() {
+                    *value = self.source_header(|index| few[index][row])[field].to_le_bytes();
                 }
             }
-            for block in 0..self.group_blocks() {
-                let planes =
-                    &mut blocks[rows * (block * self.block_bytes() + self.factor_bytes())..];
-                for (plane, values) in planes
-                    .chunks_exact_mut(4 * rows)
-                    .zip(&self.planes(&words, block)[..self.bits()])
+            if factors_start != header_start {
+                read_columns::<S>(source, source_bytes, start + factors_start, &mut few);
+            }
+            read_columns::<S>(source, source_bytes, start + words_start, &mut words[..word_count]);
+            for (block, packed) in blocks.chunks_exact_mut(rows * self.block_bytes()).enumerate() {
+                let (factors, planes) = packed.split_at_mut(rows * self.factor_bytes());
+                for (which, values) in factors.chunks_exact_mut(rows).enumerate() {
+                    values.copy_from_slice(&self.factors(&few, block, which)[..rows]);
+                }
+                for (plane, values) in
+                    planes.chunks_exact_mut(4 * rows).zip(&self.planes(&words, block))
                 {
                     plane.copy_from_slice(bytemuck::cast_slice(&values[..rows]));
                 }
@@ -168,12 +200,17 @@ impl Quantized {
     }
 
     #[inline(always)]
+    fn factors(self, words: &[Column; 4], block: usize, which: usize) -> [u8; WIDEST_STRIP] {
+        let mut factors = [0; WIDEST_STRIP];
+        for (row, factor) in factors.iter_mut().enumerate() {
+            *factor = self.source_factor(|index| words[index][row], block, which);
+        }
+        factors
+    }
+
+    #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "the row is a lane of several arrays")]
-    fn planes(
-        self,
-        words: &[[u32; WIDEST_STRIP]; 48],
-        block: usize,
-    ) -> [[u32; WIDEST_STRIP]; STEPS] {
+    fn planes(self, words: &[Column; MOST_WORDS], block: usize) -> [Column; STEPS] {
         let mut planes = [[0; WIDEST_STRIP]; STEPS];
         for_each_step!(step => {
             for row in 0..WIDEST_STRIP {

@@ -87,6 +87,19 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
     }
 
     #[inline(always)]
+    unsafe fn load_columns(at: *const u8, stride: usize) -> [Self::Ints; 4] {
+        let [a, b, c, d] = [0, 1, 2, 3].map(|row| Self::load_ints(at.add(row * stride)));
+        let (even, odd) = (vzipq_s32(a, c), vzipq_s32(b, d));
+        let (first, second) = (vzipq_s32(even.0, odd.0), vzipq_s32(even.1, odd.1));
+        [first.0, first.1, second.0, second.1]
+    }
+
+    #[inline(always)]
+    unsafe fn store_ints(at: *mut u8, values: Self::Ints) {
+        vst1q_u8(at, vreinterpretq_u8_s32(values))
+    }
+
+    #[inline(always)]
     unsafe fn and(a: Self::Ints, b: Self::Ints) -> Self::Ints {
         vandq_s32(a, b)
     }

@@ -99,6 +99,9 @@ pub trait Simd {
 
     unsafe fn splat_int(value: i32) -> Self::Ints;
     unsafe fn load_ints(at: *const u8) -> Self::Ints;
+    /// Reads four words from each of `LANES` rows, `stride` bytes apart. Each row gets a lane.
+    unsafe fn load_columns(at: *const u8, stride: usize) -> [Self::Ints; 4];
+    unsafe fn store_ints(at: *mut u8, values: Self::Ints);
     unsafe fn and(a: Self::Ints, b: Self::Ints) -> Self::Ints;
     unsafe fn xor(a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// Shifts each lane left, or right with zeros if `bits` is negative.

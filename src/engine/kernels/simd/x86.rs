@@ -5,6 +5,26 @@
 use super::Simd;
 use std::arch::x86_64::*;
 
+/// Transposes the four by four words in each 128 bits of four vectors.
+macro_rules! transposed {
+    ($rows:expr, $low_32:ident, $high_32:ident, $low_64:ident, $high_64:ident) => {{
+        let [a, b, c, d] = $rows;
+        let (low, high) = ([$low_32(a, b), $low_32(c, d)], [$high_32(a, b), $high_32(c, d)]);
+        [
+            $low_64(low[0], low[1]),
+            $high_64(low[0], low[1]),
+            $low_64(high[0], high[1]),
+            $high_64(high[0], high[1]),
+        ]
+    }};
+}
+
+/// Four words at `at`, then the four that lie `gap` bytes on.
+#[inline(always)]
+unsafe fn load_halves(at: *const u8, gap: usize) -> __m256i {
+    _mm256_loadu2_m128i(at.add(gap).cast(), at.cast())
+}
+
 pub struct Avx512Vnni;
 
 impl Simd for Avx512Vnni {
@@ -68,6 +88,28 @@ impl Simd for Avx512Vnni {
     #[inline(always)]
     unsafe fn load_ints(at: *const u8) -> Self::Ints {
         _mm512_loadu_si512(at.cast())
+    }
+
+    #[inline(always)]
+    unsafe fn load_columns(at: *const u8, stride: usize) -> [Self::Ints; 4] {
+        let mut rows = [_mm512_setzero_si512(); 4];
+        for (row, words) in rows.iter_mut().enumerate() {
+            let low = load_halves(at.add(row * stride), 4 * stride);
+            let high = load_halves(at.add((row + 8) * stride), 4 * stride);
+            *words = _mm512_inserti64x4::<1>(_mm512_castsi256_si512(low), high);
+        }
+        transposed!(
+            rows,
+            _mm512_unpacklo_epi32,
+            _mm512_unpackhi_epi32,
+            _mm512_unpacklo_epi64,
+            _mm512_unpackhi_epi64
+        )
+    }
+
+    #[inline(always)]
+    unsafe fn store_ints(at: *mut u8, values: Self::Ints) {
+        _mm512_storeu_si512(at.cast(), values)
     }
 
     #[inline(always)]
@@ -165,6 +207,26 @@ impl Simd for Avx2 {
     #[inline(always)]
     unsafe fn load_ints(at: *const u8) -> Self::Ints {
         _mm256_loadu_si256(at.cast())
+    }
+
+    #[inline(always)]
+    unsafe fn load_columns(at: *const u8, stride: usize) -> [Self::Ints; 4] {
+        let mut rows = [_mm256_setzero_si256(); 4];
+        for (row, words) in rows.iter_mut().enumerate() {
+            *words = load_halves(at.add(row * stride), 4 * stride);
+        }
+        transposed!(
+            rows,
+            _mm256_unpacklo_epi32,
+            _mm256_unpackhi_epi32,
+            _mm256_unpacklo_epi64,
+            _mm256_unpackhi_epi64
+        )
+    }
+
+    #[inline(always)]
+    unsafe fn store_ints(at: *mut u8, values: Self::Ints) {
+        _mm256_storeu_si256(at.cast(), values)
     }
 
     #[inline(always)]
