@@ -1,13 +1,14 @@
-//! The gated delta net, all heads at once and a token at a time.
+//! The gated delta net, all heads at once.
 
 use super::convolution::Convolution;
+use super::delta_rule::{DeltaRule, Signals};
 use super::layers::{Linear, Loader, Norm};
 use super::ops::{self, Unary};
 use super::{Operation, Pass};
 use crate::engine::blueprint;
 use crate::engine::profile::Step;
 use anyhow::Result;
-use candle_core::{DType, Tensor};
+use candle_core::Tensor;
 
 pub struct DeltaNet {
     /// Signals, gate, beta and alpha.
@@ -21,16 +22,15 @@ pub struct DeltaNet {
     key_norm: Norm,
     norm: Norm,
     key_heads: usize,
-    /// `[value heads, size, size]`
-    state: Tensor,
-    empty_state: Tensor,
+    value_heads: usize,
+    size: usize,
+    rule: DeltaRule,
 }
 
 impl DeltaNet {
     pub fn load(plan: &blueprint::DeltaNet, loader: &Loader) -> Result<Self> {
         let size = plan.size as f32;
-        let state =
-            Tensor::zeros((plan.value_heads, plan.size, plan.size), DType::F32, loader.device)?;
+
         Ok(Self {
             inputs: plan
                 .inputs()
@@ -49,13 +49,14 @@ impl DeltaNet {
             )?,
             norm: loader.norm(&plan.norm)?,
             key_heads: plan.key_heads,
-            empty_state: state.clone(),
-            state,
+            value_heads: plan.value_heads,
+            size: plan.size,
+            rule: DeltaRule::new(plan.value_heads, plan.size, loader.device)?,
         })
     }
 
-    /// `exp(rate * softplus(alpha + bias))`, in a form that cannot overflow.
-    fn decays(&self, alphas: &Tensor) -> Result<Tensor> {
+    /// `rate * softplus(alpha + bias)`, in a form that cannot overflow.
+    fn log_decays(&self, alphas: &Tensor) -> Result<Tensor> {
         let steps = ops::add(alphas, &self.step_biases)?;
         let small =
             ops::unary(Unary::Exp, &ops::affine(&ops::unary(Unary::Abs, &steps)?, -1.0, 0.0)?)?;
@@ -63,19 +64,18 @@ impl DeltaNet {
             &ops::unary(Unary::Relu, &steps)?,
             &ops::unary(Unary::Log, &ops::affine(&small, 1.0, 1.0)?)?,
         )?;
-        ops::unary(Unary::Exp, &ops::multiply(&softplus, &self.rates)?)
+        ops::multiply(&softplus, &self.rates)
     }
 }
 
 impl Operation for DeltaNet {
     fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let (tokens, (heads, size, _)) = (input.dim(0)?, self.state.dims3()?);
+        let (tokens, heads, size) = (input.dim(0)?, self.value_heads, self.size);
         let mut project = |index: usize| self.inputs[index].forward(input, pass);
         let (signals, gates, betas, alphas) = (project(0)?, project(1)?, project(2)?, project(3)?);
         let signals = ops::unary(Unary::Silu, &self.convolution.forward(signals, pass)?)?
-            .reshape((tokens, (), 1, size))?;
+            .reshape((tokens, (), size))?;
 
-        // Each of these is `[tokens, value heads, 1, size or 1]`.
         let for_each_value_head = |first: usize, norm: &Norm| {
             let own =
                 norm.forward(&ops::contiguous(&signals.narrow(1, first, self.key_heads)?)?)?;
@@ -83,30 +83,22 @@ impl Operation for DeltaNet {
                 ops::join(&vec![own; heads.div_ceil(self.key_heads)], 1)?.narrow(1, 0, heads)?,
             )
         };
-        let (queries, keys) = (
-            for_each_value_head(0, &self.query_norm)?,
-            for_each_value_head(self.key_heads, &self.key_norm)?,
-        );
-        let values = signals.narrow(1, 2 * self.key_heads, heads)?;
-        let decays = self.decays(&alphas)?.reshape((tokens, heads, 1, 1))?;
-        let strengths = ops::unary(Unary::Sigmoid, &betas)?.reshape((tokens, heads, 1, 1))?;
-
-        if pass.position == 0 {
-            self.state = self.empty_state.clone();
-        }
-        let step = |token: usize| {
-            let (key, state) = (keys.get(token)?, ops::multiply(&self.state, &decays.get(token)?)?);
-            let surprise = ops::subtract(&values.get(token)?, &ops::matmul(&key, &state)?)?;
-            let change = ops::multiply(&surprise, &strengths.get(token)?)?;
-            self.state = ops::add(&state, &ops::multiply(&key.t()?, &change)?)?;
-            ops::matmul(&queries.get(token)?, &self.state)
+        let signals = Signals {
+            queries: for_each_value_head(0, &self.query_norm)?,
+            keys: for_each_value_head(self.key_heads, &self.key_norm)?,
+            values: signals.narrow(1, 2 * self.key_heads, heads)?,
+            strengths: ops::unary(Unary::Sigmoid, &betas)?.unsqueeze(2)?,
+            log_decays: self.log_decays(&alphas)?.unsqueeze(2)?,
         };
-        let answers = ops::join(&(0..tokens).map(step).collect::<Result<Vec<_>>>()?, 0)?;
+        if pass.position == 0 {
+            self.rule.reset();
+        }
+        let answers = self.rule.answers(&signals)?;
         let gated = ops::multiply(
             &self.norm.forward(&answers)?.reshape((tokens, ()))?,
             &ops::unary(Unary::Silu, &gates)?,
         )?;
-        pass.profiler.lap(Step::Delta, self.state.elem_count() * size_of::<f32>())?;
+        pass.profiler.lap(Step::Delta, self.rule.state_bytes())?;
         self.output.forward(&gated, pass)
     }
 }

@@ -3,6 +3,7 @@
 mod attention;
 mod convolution;
 mod delta_net;
+mod delta_rule;
 mod feed_forward;
 mod layer_input;
 mod layers;
