@@ -1,6 +1,7 @@
 //! Files with a real model's shapes and tensor types, and seeded random weights.
 
 use super::family::Layout;
+use crate::engine::blueprint::{Blueprint, Operation};
 use crate::gguf::{
     self, Metadata, TensorInfo, TensorType, TokenKind, Value, Vocabulary, byte_alphabet,
 };
@@ -12,12 +13,13 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use std::io::Write;
 
 /// Raise this when the same layout would give another file.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 const MARK_KEY: &str = "bench.synthetic";
 const MAX_BYTES: u64 = 64_000_000_000;
 /// Matrices are drawn from this many really quantized values, which takes seconds, not minutes.
 const POOL_VALUES: usize = 1 << 16;
+const LOGIT_SPREAD: f32 = 4.0;
 /// In the stand-in vocabulary, the bytes from 128 on.
 const NON_ASCII_IDS: std::ops::Range<usize> = 131..259;
 const CHAT_TEMPLATE: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
@@ -43,28 +45,31 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
                 && plan.query_norm.as_ref().is_some_and(|norm| norm.weight.name == name)
         })
     };
-    let mut random = Xoshiro256PlusPlus::seed_from_u64(VERSION.into());
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    let embedding_gain = embedding_gain(&blueprint);
+    let gain_of = |name: &str| if name == blueprint.embedding.name { embedding_gain } else { 1.0 };
     gguf::write(out, &metadata, &tensors, |tensor| {
-        let length = tensor.dims[0];
+        let (length, gain) = (tensor.dims[0], gain_of(&tensor.name));
         let values: Vec<f32> = match tensor.name.as_str() {
             // A reply of broken characters would stop llama-server, so their bytes are never favourites.
             name if name == blueprint.output.name => {
                 let (mut data, row_bytes) =
-                    (matrix(tensor, &mut random)?, tensor.kind.bytes_for(length));
+                    (matrix(tensor, gain, &mut random)?, tensor.kind.bytes_for(length));
                 data.chunks_mut(row_bytes)
                     .take(NON_ASCII_IDS.end)
                     .skip(NON_ASCII_IDS.start)
                     .for_each(|row| row.fill(0));
                 return Ok(data);
             }
-            _ if tensor.dims.len() > 1 => return matrix(tensor, &mut random),
+            _ if tensor.dims.len() > 1 => return matrix(tensor, gain, &mut random),
             // Rises from 1 to 32, as Llama 3's does.
             "rope_freqs.weight" => (0..length)
                 .map(|pair| (1.0 + 124.0 * (pair as f32 / length as f32 - 0.25)).clamp(1.0, 32.0))
                 .collect(),
             // Without mixed signs, a model with tied embeddings only repeats its input.
             name if name == blueprint.output_norm.weight.name => {
-                (0..length).map(|_| if random.random() { 4.0 } else { -4.0 }).collect()
+                let size = LOGIT_SPREAD / gain_of(&blueprint.output.name);
+                (0..length).map(|_| if random.random() { size } else { -size }).collect()
             }
             // Decay rates, from a short memory to a long one.
             name if name.ends_with(".ssm_a") => {
@@ -83,14 +88,24 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
     })
 }
 
+/// Random layers that multiply three signals amplify rounding so much that sound engines disagree.
+/// An embedding that keeps a share of the stream to the last layer steadies them.
+fn embedding_gain(blueprint: &Blueprint) -> f32 {
+    let amplifies = blueprint
+        .blocks
+        .iter()
+        .any(|block| matches!(block.operation, Operation::ShortConv(_) | Operation::DeltaNet(_)));
+    if amplifies { ((blueprint.width() * blueprint.blocks.len()) as f32 / 8.0).sqrt() } else { 1.0 }
+}
+
 fn quantize(values: Vec<f32>, kind: TensorType) -> Result<Vec<u8>> {
     let dtype = kind.candle.context("candle cannot write this type")?;
     Ok(QTensor::quantize(&Tensor::new(values, &Device::Cpu)?, dtype)?.data()?.into_owned())
 }
 
-/// Values have a spread of `1 / sqrt(row length)`, which keeps activations near 1.
-fn matrix(tensor: &TensorInfo, random: &mut Xoshiro256PlusPlus) -> Result<Vec<u8>> {
-    let bound = (3.0 / tensor.dims[0] as f32).sqrt();
+/// Values have a spread of `gain / sqrt(row length)`. A gain of 1 keeps activations near 1.
+fn matrix(tensor: &TensorInfo, gain: f32, random: &mut Xoshiro256PlusPlus) -> Result<Vec<u8>> {
+    let bound = gain * (3.0 / tensor.dims[0] as f32).sqrt();
     let pool_values = tensor.elements().next_multiple_of(256).min(POOL_VALUES);
     let pool = quantize(
         (0..pool_values).map(|_| random.random_range(-bound..bound)).collect(),

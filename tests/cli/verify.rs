@@ -3,6 +3,14 @@
 use crate::sandbox::*;
 use serde_json::json;
 
+/// With these replacements in the tiny catalog.
+fn deepened(edits: &[(&str, &str)]) -> Sandbox {
+    let sandbox = Sandbox::new();
+    let edit = |catalog: String, (from, to): &(&str, &str)| catalog.replace(from, to);
+    sandbox.write("tiny.toml", edits.iter().fold(sandbox.read("tiny.toml"), edit));
+    sandbox
+}
+
 #[test]
 fn a_gpu_with_wrong_logits_fails_before_timing_unless_that_is_skipped_and_marked() {
     let sandbox = Sandbox::new();
@@ -31,13 +39,22 @@ fn a_gpu_with_wrong_logits_fails_before_timing_unless_that_is_skipped_and_marked
 
 #[test]
 fn verify_passes_our_engine_and_exposes_the_stock_models_faults() {
+    // Gemma's faults are small in each layer, so it gets as many as the real model has.
+    let sandbox = deepened(&[("block_count = 6", "block_count = 26")]);
     let arguments = "verify --catalog tiny.toml --synthetic -m tiny-llama-4bit,tiny-gemma3-4bit,tiny-qwen2-4bit -b cpu,candle-transformers:cpu -t 1 --json";
-    let results = Sandbox::new().bench(arguments).exits(3).json();
-    let (passed, kl) = (column(&results, "/passed"), column(&results, "/kl"));
-    assert_eq!([0, 1, 2, 4, 5].map(|case| passed[case] == true), [true, false, true, true, true]);
+    let results = sandbox.bench(arguments).exits(3).json();
+    assert_eq!(column(&results, "/passed"), [true, false, true, false, true, true]);
     assert!(number(&results["results"][1]["first_divergence"]["margin"]) > 0.0);
-    // Two layers are too few for Gemma's faults to pass the tolerance, but they stand far above rounding.
-    assert!(number(&kl[3]) > 50.0 * number(&kl[2]), "{kl:?}");
+}
+
+#[test]
+fn deep_synthetic_recurrent_models_do_not_amplify_rounding_into_a_failure() {
+    let key_heads = format!("{:?}", [0, 0, 2].repeat(8));
+    let sandbox =
+        deepened(&[("block_count = 4", "block_count = 24"), ("[0, 2, 0, 1]", &key_heads)]);
+    let arguments = "verify --catalog tiny.toml --synthetic -m tiny-lfm2-q4km,tiny-qwen35-q4km -b cpu -t 1 -p 60:16 --json";
+    let kl = column(&sandbox.bench(arguments).exits(0).json(), "/kl");
+    assert!(kl.iter().all(|kl| number(kl) < 0.03), "{kl:?}");
 }
 
 #[test]
