@@ -1,5 +1,7 @@
 //! Every parser of ours, and what runs on its output, against damaged input. `.ci/full` gives each ten minutes.
 
+mod damage;
+
 use crate::backend::{self, Generated, RunRequest};
 use crate::catalog::{Catalog, Variant, synthetic};
 use crate::compare::{Criteria, Limits, stored};
@@ -8,7 +10,7 @@ use crate::gguf::{self, ChatTemplate, Tokenizer};
 use crate::measure::{self, Job, Task, record};
 use crate::report::{document::Document, export, html, summary};
 use crate::results::{Case, ResultFile, Tool};
-use crate::testing::fuzz;
+use damage::fuzz;
 
 #[test]
 fn gguf_header() {
@@ -28,10 +30,8 @@ fn gguf_header() {
     };
     let seeds: Vec<Vec<u8>> =
         catalog.entries().filter(|(_, variant)| *variant == Variant::Q4_0).map(header).collect();
-    let mut whole = 0;
-    fuzz(&seeds.iter().map(Vec::as_slice).collect::<Vec<_>>(), |input| {
-        let Ok((metadata, tensors)) = gguf::read_header(input, 1 << 30) else { return };
-        whole += 1;
+    let whole = fuzz(&seeds.iter().map(Vec::as_slice).collect::<Vec<_>>(), |input| {
+        let Ok((metadata, tensors)) = gguf::read_header(input, 1 << 30) else { return false };
         assert!(tensors.values().all(|tensor| tensor.offset + tensor.bytes() as u64 <= 1 << 30));
         arch::describe(&metadata, 300, &|_| false).ok();
         if let Ok(tokenizer) = Tokenizer::new(&metadata) {
@@ -43,6 +43,7 @@ fn gguf_header() {
                 &tokenizer.encode_start(&text.unwrap_or("hé".to_owned())).unwrap_or_default(),
             );
         }
+        true
     });
     assert!(whole > 100);
 }
@@ -73,13 +74,14 @@ fn worker_protocol() {
         br#"{"op":"step","count":2}"#,
         br#"{"logits":["AACAPwAAAEA="],"error":"no"}"#,
     ];
-    let (mut worker, mut whole) = (measure::worker_on_a_fake_gpu(), 0);
-    fuzz(&seeds, |input| {
-        assert!(worker(input).is_object());
-        if let Ok(generated) = measure::read_answer::<Generated>(input) {
-            whole += usize::from(record_if_whole(generated.clone(), false))
-                + usize::from(record_if_whole(generated, true));
-        }
+    let mut worker = measure::worker_on_a_fake_gpu();
+    let whole = fuzz(&seeds, |input| {
+        let answer = worker(input);
+        assert!(answer.is_object());
+        let is_recorded = measure::read_answer::<Generated>(input).is_ok_and(|generated| {
+            [false, true].map(|visible| record_if_whole(generated.clone(), visible)).contains(&true)
+        });
+        is_recorded || answer["error"].is_null()
     });
     assert!(whole > 10);
 }
@@ -92,12 +94,12 @@ fn event_streams() {
     );
     let llama = "data: {\"tokens\":[4],\"content\":\"a\"}\n\ndata: {\"stop\":true,\"tokens_predicted\":3,\"tokens_evaluated\":2,\"timings\":{\"prompt_n\":2}}\n\n";
     let log = "system_info: | CPU : AVX2 = 1 |\noffloaded 4/17 layers\n CUDA0 model buffer size = 2.50 MiB\n  CUDA0: A (1 MiB)";
-    let mut whole = 0;
-    fuzz(&[openai, llama, log].map(str::as_bytes), |input| {
-        whole += backend::read_as_every_stream(input)
-            .into_iter()
-            .filter(|generated| record_if_whole(generated.clone(), true))
-            .count();
+    let whole = fuzz(&[openai, llama, log].map(str::as_bytes), |input| {
+        let replies = backend::read_as_every_stream(input).into_iter();
+        let recorded = replies.flat_map(|generated| {
+            [false, true].map(|visible| record_if_whole(generated.clone(), visible))
+        });
+        recorded.filter(|is_recorded| *is_recorded).count() > 0
     });
     assert!(whole > 10);
 }
@@ -106,15 +108,13 @@ fn event_streams() {
 fn imported_and_stored_results() {
     let llama_bench = br#"{"cpu_info":"x","backends":"CPU","model_filename":"m.gguf","model_size":900,"model_n_params":1000,"n_threads":2,"n_gpu_layers":0,"n_prompt":0,"n_gen":8,"n_depth":4,"samples_ns":[1000,2000]}"#;
     let saved: ResultFile =
-        serde_json::from_str(include_str!("../tests/data/result-v1.json")).unwrap();
-    let mut whole = 0;
-    fuzz(&[llama_bench, &serde_json::to_vec(&saved).unwrap()], |input| {
+        serde_json::from_str(include_str!("../../tests/data/result-v1.json")).unwrap();
+    let whole = fuzz(&[llama_bench, &serde_json::to_vec(&saved).unwrap()], |input| {
         let imported =
             crate::import::llama_bench::read(&String::from_utf8_lossy(input), Tool::default());
         let Some(mut file) = imported.ok().or_else(|| serde_json::from_slice(input).ok()) else {
-            return;
+            return false;
         };
-        whole += 1;
         file.results.iter_mut().for_each(Case::summarize);
         summary::text(&file);
         let files = [saved.clone(), file];
@@ -126,6 +126,7 @@ fn imported_and_stored_results() {
         ));
         html::page(&Document::of(&files, &Limits::default(), None));
         export::csv(&files).unwrap();
+        true
     });
     assert!(whole > 100);
 }
