@@ -209,7 +209,10 @@ impl Foreign {
             name: self.name.clone(),
             weights,
             sha256: Some(hash::sha256_of_all(
-                weight_files.iter().map(|file| hash::sha256_file(file)).collect::<Result<_>>()?,
+                &weight_files
+                    .iter()
+                    .map(|file| hash::sha256_file(file))
+                    .collect::<Result<Vec<_>>>()?,
             )),
             bytes: Some(bytes),
             bits_per_weight: parameters.map(|parameters| 8.0 * bytes as f64 / parameters as f64),

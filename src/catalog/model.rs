@@ -26,6 +26,8 @@ pub struct Model {
 pub struct Fetched {
     pub path: PathBuf,
     pub file: Gguf,
+    /// The SHA-256 of each of `file.paths`.
+    pub hashes: Vec<String>,
     pub record: results::Model,
 }
 
@@ -125,7 +127,7 @@ impl Model {
 
     /// Downloads, converts or writes the file as needed, then opens and hashes it.
     pub fn fetch(&self) -> Result<Fetched> {
-        let (path, sha256, origin) = match &self.source {
+        let (path, known_hashes, origin) = match &self.source {
             Source::Hub(file) => {
                 let downloads =
                     file.shards().iter().map(HubFile::fetch).collect::<Result<Vec<_>>>()?;
@@ -140,6 +142,8 @@ impl Model {
             _ => (self.make()?, None, None),
         };
         let file = Gguf::open(&path)?;
+        let hash_each = || file.paths.iter().map(|path| hash::sha256_file(path)).collect();
+        let hashes: Vec<String> = known_hashes.map_or_else(hash_each, Ok)?;
         let text =
             |key| file.metadata.0.get(key).and_then(|value| value.as_text()).map(str::to_owned);
         let parameters = file.parameters();
@@ -151,10 +155,7 @@ impl Model {
             } else {
                 self.weights()
             },
-            sha256: Some(hash::sha256_of_all(sha256.map_or_else(
-                || file.paths.iter().map(|path| hash::sha256_file(path)).collect(),
-                Ok,
-            )?)),
+            sha256: Some(hash::sha256_of_all(&hashes)),
             bytes: Some(file.bytes),
             bits_per_weight: (parameters > 0)
                 .then(|| 8.0 * file.tensor_bytes() as f64 / parameters as f64),
@@ -163,7 +164,7 @@ impl Model {
             architecture: text("general.architecture"),
             origin: origin.or_else(|| text(convert::ORIGIN_KEY)),
         };
-        Ok(Fetched { path: std::path::absolute(&file.paths[0])?, file, record })
+        Ok(Fetched { path: std::path::absolute(&file.paths[0])?, file, hashes, record })
     }
 
     fn make(&self) -> Result<PathBuf> {

@@ -54,8 +54,12 @@ pub struct Output {
 }
 
 impl Output {
+    pub fn is_json(&self) -> bool {
+        self.json || self.format == Format::Json
+    }
+
     pub fn conclude(&self, verdicts: &Comparison, criteria: &Criteria) -> Result<Exit> {
-        let format = if self.json { Format::Json } else { self.format };
+        let format = if self.is_json() { Format::Json } else { self.format };
         terminal::print(match format {
             Format::Text => comparison::text(verdicts),
             Format::Markdown => comparison::markdown(verdicts),

@@ -1,6 +1,7 @@
 //! `bench gate`
 
-use super::{Exit, compare, invocation, progress};
+use super::{Exit, compare, forecast, invocation, progress, suite};
+use crate::backend::EngineKind;
 use crate::compare::live::Tally;
 use crate::compare::{CaseVerdicts, Comparison, Criteria, Metric, Obstacle};
 use crate::device::{KeepAwake, SurveyRequest};
@@ -58,6 +59,9 @@ pub struct Options {
     files: Vec<PathBuf>,
 
     #[command(flatten)]
+    study: suite::Options,
+
+    #[command(flatten)]
     output: compare::Output,
 
     #[command(flatten)]
@@ -84,16 +88,29 @@ pub fn execute(options: &Options) -> Result<Exit> {
     );
     let base_matrix = baseline_matrix(options)?;
     let mut new_plan = Plan::new(&options.matrix, options.protocol.default_prompts())?;
+    ensure!(
+        options.baseline_llama_server.is_none()
+            || new_plan.engines().any(|engine| engine == EngineKind::LlamaCpp),
+        "--baseline-llama-server needs --backend llama.cpp"
+    );
+    ensure!(
+        options.baseline_python.is_none()
+            || new_plan.engines().any(|engine| matches!(engine, EngineKind::Python(_))),
+        "--baseline-python needs --backend mlx, onnx or litert"
+    );
     let mut base_plan = Plan::new(&base_matrix, options.protocol.default_prompts())?;
     ensure!(
         !new_plan.has_visible_prompt(),
         "gate judges work of a fixed length; leave out --visible and --prompt chat"
     );
-    let forecast = new_plan.forecast()?;
+    let cases = new_plan.forecast()?;
     ensure!(
-        base_plan.forecast()?.len() == forecast.len(),
+        base_plan.forecast()?.len() == cases.len(),
         "--baseline-model and --model must name equally many models"
     );
+    if options.study.dry_run {
+        return forecast::list(&cases, options.output.is_json());
+    }
     let baseline = options
         .baseline
         .as_deref()
@@ -102,13 +119,13 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let inputs = [
         new_plan.input_paths(),
         base_plan.input_paths(),
-        options.baseline.as_deref().into_iter().collect(),
+        options.baseline.as_deref().into_iter().chain(options.study.path()).collect(),
     ]
     .concat();
     let mut destination = Destination::if_given(options.out.as_deref(), &inputs)?;
-    progress::announce(&forecast);
+    forecast::announce(&cases);
 
-    let (mut results, at_launch, _) =
+    let (mut results, at_launch, free_bytes) =
         invocation::begin(&mut new_plan.station, options.protocol.require_quiet)?;
     let cooldown = options.protocol.cooldown.unwrap_or(Cooldown::Fixed(Duration::ZERO));
     let cooling = Cooling {
@@ -141,6 +158,13 @@ pub fn execute(options: &Options) -> Result<Exit> {
 
     measure::catch_interrupts();
     let (_awake, mut display) = (KeepAwake::start(), progress::Display::new());
+    let mut judge = Judge {
+        options,
+        cases_in_table: new_jobs.len(),
+        memory_limit_bytes: options.protocol.memory_limit_bytes(free_bytes),
+        cooling,
+        station: &mut new_plan.station,
+    };
     let mut verdicts = Vec::new();
     for (base, new) in base_jobs.iter().zip(&new_jobs) {
         let mut show = |state: String| {
@@ -150,13 +174,13 @@ pub fn execute(options: &Options) -> Result<Exit> {
                 &format!("{}: {state}", new.record.label()),
             )
         };
-        let (case, verdict) = judge(
-            [base, new],
-            new_jobs.len(),
-            options,
-            (&cooling, &mut new_plan.station),
-            &mut show,
-        );
+        let mut cases = [base, new].map(|job| job.record.clone());
+        let verdict = judge.case([base, new], &mut cases, &mut show);
+        let [_, mut case] = cases;
+        let verdict = verdict.unwrap_or_else(|error| {
+            record::failure(&mut case, &error);
+            CaseVerdicts::blocked(&case, Obstacle::Failed, case.error.clone().unwrap_or_default())
+        });
         verdicts.push(verdict);
         results.results.push(case);
         destination.save(&results)?;
@@ -177,21 +201,6 @@ fn baseline_matrix(options: &Options) -> Result<MatrixOptions> {
     let engine = &mut matrix.engine;
     engine.llama_server = options.baseline_llama_server.clone().or(engine.llama_server.take());
     engine.python = options.baseline_python.clone().or(engine.python.take());
-    let has_backend = |starts: &[&str]| {
-        options
-            .matrix
-            .backend
-            .iter()
-            .any(|typed| starts.iter().any(|start| typed.to_lowercase().contains(start)))
-    };
-    ensure!(
-        options.baseline_llama_server.is_none() || has_backend(&["llama.cpp"]),
-        "--baseline-llama-server needs --backend llama.cpp"
-    );
-    ensure!(
-        options.baseline_python.is_none() || has_backend(&["mlx", "onnx", "litert"]),
-        "--baseline-python needs --backend mlx, onnx or litert"
-    );
     ensure!(
         options.baseline_model.is_some()
             || [&options.baseline, &options.baseline_llama_server, &options.baseline_python]
@@ -222,66 +231,63 @@ fn baseline_launch(program: &Path, timeout: Duration) -> Result<Launch> {
     Ok(launch)
 }
 
-/// Adds pairs until every metric is decided or the time is spent. Also gives the new side's runs.
-fn judge(
-    jobs: [&Job; 2],
+/// What holds for every case of the table.
+struct Judge<'a> {
+    options: &'a Options,
     cases_in_table: usize,
-    options: &Options,
-    (cooling, station): (&Cooling, &mut Station),
-    show: &mut dyn FnMut(String),
-) -> (Case, CaseVerdicts) {
-    let mut cases = jobs.map(|job| job.record.clone());
-    let mut tally =
-        Tally::new(&options.criteria, cases_in_table, options.protocol.runs.unwrap_or(0));
-    let start = Instant::now();
-    for number in 0.. {
-        let rules = Rules {
-            warmup: options.protocol.warmup.unwrap_or(1),
-            turn_tokens: options.turn_tokens,
-            repeats_prefill: tally.is_open(Metric::Ttft),
-            decodes: tally.is_open(Metric::Decode),
-        };
-        let pair = (if number == 0 {
-            Ok(true)
-        } else {
-            cooling.wait(|| station.survey(SurveyRequest::default()).conditions, measure::pause)
-        })
-        .and_then(|_| duel::measure_pair(jobs, &mut cases, number, rules));
-        let [base, new] = match pair {
-            Ok(samples) => samples,
-            Err(error) => {
-                let [_, mut case] = cases;
-                record::failure(&mut case, &error);
-                let verdicts = CaseVerdicts::blocked(
-                    &case,
-                    Obstacle::Failed,
-                    case.error.clone().unwrap_or_default(),
-                );
-                return (case, verdicts);
+    memory_limit_bytes: Option<u64>,
+    cooling: Cooling,
+    station: &'a mut Station,
+}
+
+impl Judge<'_> {
+    /// Adds pairs to `cases` until every metric is decided or the time is spent. Baseline first.
+    fn case(
+        &mut self,
+        jobs: [&Job; 2],
+        cases: &mut [Case; 2],
+        show: &mut dyn FnMut(String),
+    ) -> Result<CaseVerdicts> {
+        let Options { criteria, protocol, max_time, turn_tokens, .. } = self.options;
+        measure::fits(jobs[0].memory_bytes + jobs[1].memory_bytes, self.memory_limit_bytes)
+            .context("a gate loads both sides at once")?;
+        let mut tally = Tally::new(criteria, self.cases_in_table, protocol.runs.unwrap_or(0));
+        let start = Instant::now();
+        for number in 0.. {
+            if number > 0 {
+                let conditions = || self.station.survey(SurveyRequest::default()).conditions;
+                self.cooling.wait(conditions, measure::pause)?;
             }
-        };
-        tally.add(Metric::Ttft, base.ttft_ms, new.ttft_ms);
-        tally.add(Metric::Decode, base.decode_tps, new.decode_tps);
-        tally.add(Metric::PeakMemory, base.peak_memory_bytes, new.peak_memory_bytes);
-        let states = tally.judgements().into_iter().map(|judgement| {
-            format!("{} {:+.1}%", judgement.metric.title(), 100.0 * judgement.change)
-        });
-        show(format!("pair {}, {}", number + 1, states.collect::<Vec<_>>().join(", ")));
-        if start.elapsed() >= options.max_time
-            || !Metric::JUDGED.into_iter().any(|metric| tally.is_open(metric))
-        {
-            break;
+            let rules = Rules {
+                warmup: protocol.warmup.unwrap_or(1),
+                turn_tokens: *turn_tokens,
+                repeats_prefill: tally.is_open(Metric::Ttft),
+                decodes: tally.is_open(Metric::Decode),
+            };
+            let [base, new] = duel::measure_pair(jobs, cases, number, rules)?;
+            tally.add(Metric::Ttft, base.ttft_ms, new.ttft_ms);
+            tally.add(Metric::Decode, base.decode_tps, new.decode_tps);
+            tally.add(Metric::PeakMemory, base.peak_memory_bytes, new.peak_memory_bytes);
+            let states = tally.judgements().into_iter().map(|judgement| {
+                format!("{} {:+.1}%", judgement.metric.title(), 100.0 * judgement.change)
+            });
+            show(format!("pair {}, {}", number + 1, states.collect::<Vec<_>>().join(", ")));
+            if start.elapsed() >= *max_time
+                || !Metric::JUDGED.into_iter().any(|metric| tally.is_open(metric))
+            {
+                break;
+            }
         }
+        let [base, new] = cases;
+        new.status = Status::Ok;
+        let mut verdicts = tally.verdicts(base, new);
+        if base.prompt.tokens != new.prompt.tokens {
+            verdicts.notes.push(format!(
+                "the prompt is {} tokens for the baseline, and {} now",
+                base.prompt.tokens, new.prompt.tokens
+            ));
+        }
+        verdicts.notes.extend(new.warnings.iter().cloned());
+        Ok(verdicts)
     }
-    let [base, mut new] = cases;
-    new.status = Status::Ok;
-    let mut verdicts = tally.verdicts(&base, &new);
-    if base.prompt.tokens != new.prompt.tokens {
-        verdicts.notes.push(format!(
-            "the prompt is {} tokens for the baseline, and {} now",
-            base.prompt.tokens, new.prompt.tokens
-        ));
-    }
-    verdicts.notes.extend(new.warnings.iter().cloned());
-    (new, verdicts)
 }

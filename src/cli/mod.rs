@@ -3,6 +3,7 @@
 mod check_worker;
 mod compare;
 mod doctor;
+mod forecast;
 mod gate;
 mod import;
 mod invocation;
@@ -90,10 +91,10 @@ impl Cli {
     pub fn read() -> Result<Self> {
         let mut arguments: Vec<_> = std::env::args_os().collect();
         let mut matches = Self::command().get_matches_from(&arguments);
-        if let Some(("run", given)) = matches.subcommand()
+        if let Some((command @ ("run" | "gate"), given)) = matches.subcommand()
             && let Some(suite) = given.get_one::<String>("suite")
         {
-            arguments.extend(suite::arguments(suite, given)?);
+            arguments.extend(suite::arguments(suite, command, given)?);
             matches = Self::command()
                 .try_get_matches_from(arguments)
                 .map_err(|error| suite::refusal(suite, &error))?;

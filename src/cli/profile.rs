@@ -1,6 +1,6 @@
 //! `bench profile`
 
-use super::{Exit, invocation, progress};
+use super::{Exit, forecast, invocation};
 use crate::measure::{Job, Worker, record};
 use crate::plan::{MatrixOptions, Plan};
 use crate::report;
@@ -33,7 +33,7 @@ pub struct Options {
 pub fn execute(options: &Options) -> Result<Exit> {
     let mut plan = Plan::new(&options.matrix, "279:32")?;
     let mut destination = Destination::if_given(options.out.as_deref(), &plan.input_paths())?;
-    progress::announce(&plan.forecast()?);
+    forecast::announce(&plan.forecast()?);
     let (mut results, ..) = invocation::begin(&mut plan.station, false)?;
     let cases = &mut results.results;
     for job in plan.jobs()? {

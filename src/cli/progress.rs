@@ -1,40 +1,12 @@
 //! Progress on stderr: a bar on a terminal, an occasional line in a log.
 
 use crate::measure::Progress;
-use crate::plan::Expected;
-use crate::support::units::{self, figure};
+use crate::support::units::figure;
 use crate::support::{terminal, text};
 use indicatif::ProgressBar;
 use std::time::{Duration, Instant};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
-
-pub fn announce(cases: &[Expected]) {
-    let of_unknown_size =
-        cases.iter().filter(|case| case.download.is_some() && case.download_bytes.is_none());
-    let download = match (
-        cases.iter().filter_map(|case| case.download_bytes).sum(),
-        of_unknown_size.count(),
-    ) {
-        (0, 0) => "nothing".to_owned(),
-        (bytes, 0) => units::bytes(bytes),
-        (0, files) => format!("{} of unknown size", units::count(files, "file")),
-        (bytes, files) => {
-            format!("{} and {} of unknown size", units::bytes(bytes), units::count(files, "file"))
-        }
-    };
-    let memory = cases
-        .iter()
-        .filter_map(|case| case.memory_bytes)
-        .max()
-        .map_or("memory not known yet".to_owned(), |bytes| {
-            format!("about {} of memory for the largest", units::bytes(bytes))
-        });
-    terminal::note(format!(
-        "{}; {download} to download; {memory}",
-        units::count(cases.len(), "case")
-    ));
-}
 
 /// Draws only when told to, so that nothing stirs during a run.
 pub struct Display {

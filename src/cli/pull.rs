@@ -44,9 +44,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
                 catalog.resolve_foreign(&name, options.catalog.synthetic, format)?,
                 Conversion { format, own_python: None },
             );
-            if model.needs_converting(&conversion)? {
-                conversion.python()?;
-            }
+            conversion.check_tools(&model)?;
             terminal::print(text::one_line(&model.fetch(&conversion)?.path.to_string_lossy()))?;
         }
         return Ok(Exit::Fine);

@@ -1,6 +1,6 @@
 //! `bench quality`
 
-use super::{Exit, invocation, progress};
+use super::{Exit, forecast, invocation, progress};
 use crate::measure::quality::{self, Tally};
 use crate::measure::{Job, Worker};
 use crate::plan::{ESSAY, MatrixOptions, Plan, lists};
@@ -98,7 +98,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         .chain(options.text.as_deref());
     let mut destination =
         Destination::if_given(options.out.as_deref(), &inputs.collect::<Vec<_>>())?;
-    progress::announce(&plan.forecast()?);
+    forecast::announce(&plan.forecast()?);
     let (mut results, ..) = invocation::begin(&mut plan.station, false)?;
 
     let reference = reference_plan

@@ -1,11 +1,11 @@
 //! `bench run`
 
-use super::{Exit, invocation, progress, report, resume};
+use super::{Exit, forecast, invocation, progress, report, resume, suite};
 use crate::device::KeepAwake;
 use crate::measure::{self, Cooldown, Cooling, Job, Observer, Progress, Schedule};
-use crate::plan::{Expected, MatrixOptions, Plan, ProtocolOptions};
-use crate::report::{Table, summary};
-use crate::results::{self, Between, Conditions, Destination, Order, Protocol, ResultFile, Status};
+use crate::plan::{MatrixOptions, Plan, ProtocolOptions};
+use crate::report::summary;
+use crate::results::{self, Between, Conditions, Destination, Order, ResultFile, Status};
 use crate::support::{files, terminal, units};
 use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
@@ -35,25 +35,16 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 
-    /// A TOML file of these options, or phone-models, cpu-vs-gpu, threads or replies
-    #[arg(long, value_name = "NAME|FILE")]
-    suite: Option<String>,
-
     /// With the same options, finish this result file [default: --out, or the latest unfinished one]
     #[arg(long, value_name = "FILE", num_args = 0..=1)]
     resume: Option<Option<PathBuf>>,
-
-    /// List the cases with their downloads and expected memory, and measure nothing
-    #[arg(long)]
-    dry_run: bool,
 
     /// Run each case without pause for this long, to see whether its speed lasts
     #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     duration: Option<Duration>,
 
-    /// Load a model even if it seems not to fit in the free memory
-    #[arg(long)]
-    ignore_memory: bool,
+    #[command(flatten)]
+    study: suite::Options,
 
     #[command(flatten)]
     matrix: MatrixOptions,
@@ -70,8 +61,8 @@ pub fn execute(options: &Options) -> Result<Exit> {
         options.duration.is_none() || !plan.has_visible_prompt(),
         "--duration repeats work of a fixed length; leave out --visible and --prompt chat"
     );
-    if options.dry_run {
-        return list_cases(&plan.forecast()?, options.json);
+    if options.study.dry_run {
+        return forecast::list(&plan.forecast()?, options.json);
     }
     let resumed = options
         .resume
@@ -85,15 +76,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         .transpose()?;
     let out = options.out.as_deref().or(resumed.as_deref());
     let mut inputs = plan.input_paths();
-    inputs.extend(
-        options
-            .matrix
-            .catalog
-            .catalog
-            .iter()
-            .map(PathBuf::as_path)
-            .chain(options.suite.as_ref().map(std::path::Path::new)),
-    );
+    inputs.extend(options.study.path());
     let mut destination = Destination::check(out, &inputs)?;
     ensure!(
         out.is_none() || out != options.report.as_deref(),
@@ -102,7 +85,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
     inputs.extend(out);
     let page =
         options.report.as_ref().map(|path| files::check_output(path, &inputs)).transpose()?;
-    progress::announce(&plan.forecast()?);
+    forecast::announce(&plan.forecast()?);
     let (mut results, at_launch, free_bytes) =
         invocation::begin(&mut plan.station, options.protocol.require_quiet)?;
     let said_early = results.warnings.len();
@@ -147,33 +130,6 @@ pub fn execute(options: &Options) -> Result<Exit> {
     Ok(exit)
 }
 
-fn list_cases(cases: &[Expected], as_json: bool) -> Result<Exit> {
-    progress::announce(cases);
-    let mut table =
-        Table::new(["model", "backend", "prompt", ">in:out", ">download", ">expected memory"]);
-    for case in cases {
-        let size = |bytes: Option<u64>| bytes.map_or("unknown".to_owned(), units::bytes);
-        table.row([
-            case.model.clone(),
-            case.backend.clone(),
-            case.prompt.clone(),
-            format!(
-                "{}:{}",
-                case.tokens.map_or("?".to_owned(), |tokens| tokens.to_string()),
-                case.output_tokens
-            ),
-            case.download.as_ref().map(|_| size(case.download_bytes)).unwrap_or_default(),
-            size(case.memory_bytes),
-        ]);
-    }
-    terminal::print(if as_json {
-        results::to_json(&serde_json::json!({ "cases": cases }))?
-    } else {
-        table.text()
-    })?;
-    Ok(Exit::Fine)
-}
-
 /// Also writes the protocol into `results`.
 fn schedule(
     jobs: &[Job],
@@ -209,24 +165,16 @@ fn schedule(
         results.warnings.push("this device has no temperature sensor, so --cooldown auto did not wait; give it a time, such as 15s".to_owned());
     }
     let cooling = Cooling { cooldown, between, limit: protocol.cooldown_limit, at_launch };
-    let runs =
-        if options.duration.is_some() { protocol.runs.unwrap_or(1) } else { protocol.runs() };
-    results.protocol = Protocol {
+    let schedule = Schedule {
         warmup: protocol.warmup(),
-        runs,
-        order,
-        duration_s: options.duration.map(|duration| duration.as_secs_f64()),
-        ..cooling.protocol()
-    };
-    let memory_limit_bytes = free_bytes.filter(|_| !options.ignore_memory);
-    Schedule {
-        warmup: protocol.warmup(),
-        runs,
+        runs: if options.duration.is_some() { protocol.runs.unwrap_or(1) } else { protocol.runs() },
         duration: options.duration,
         cooling,
-        memory_limit_bytes,
+        memory_limit_bytes: protocol.memory_limit_bytes(free_bytes),
         groups,
-    }
+    };
+    results.protocol = schedule.protocol(order);
+    schedule
 }
 
 fn exit_status(results: &ResultFile) -> Exit {

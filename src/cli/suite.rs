@@ -33,8 +33,28 @@ const ONLY_TYPED: [&str; 12] = [
 /// These may name a file, which is looked for beside the suite.
 const PATHS: [&str; 3] = ["model", "prompt", "catalog"];
 
-/// The arguments that the suite adds to those `given`.
-pub fn arguments(suite: &str, given: &ArgMatches) -> Result<Vec<OsString>> {
+/// What `run` and `gate` offer for a whole study.
+#[derive(Args)]
+#[group(skip)]
+pub struct Options {
+    /// A TOML file of `run`'s options, or phone-models, cpu-vs-gpu, threads or replies
+    #[arg(long, value_name = "NAME|FILE")]
+    suite: Option<String>,
+
+    /// List the cases with their downloads and expected memory, and measure nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+impl Options {
+    /// It may be no file, but a suite's name.
+    pub fn path(&self) -> Option<&Path> {
+        self.suite.as_ref().map(Path::new)
+    }
+}
+
+/// The arguments that the suite adds to those `given` to the command.
+pub fn arguments(suite: &str, command: &str, given: &ArgMatches) -> Result<Vec<OsString>> {
     let named = NAMED.iter().find(|(name, _)| name.eq_ignore_ascii_case(suite));
     ensure!(
         named.is_some() || Path::new(suite).exists(),
@@ -47,7 +67,13 @@ pub fn arguments(suite: &str, given: &ArgMatches) -> Result<Vec<OsString>> {
         |(_, source)| Ok((*source).to_owned()),
     )?;
     let folder = named.is_none().then(|| files::folder_of(Path::new(suite)));
-    translate(&source, folder, given).with_context(|| format!("cannot use the suite {suite}"))
+    let mut arguments = translate(&source, folder, given)
+        .with_context(|| format!("cannot use the suite {suite}"))?;
+    // A gate takes one case after another anyway.
+    arguments.retain(|argument| {
+        command != "gate" || !argument.as_encoded_bytes().starts_with(b"--order=")
+    });
+    Ok(arguments)
 }
 
 pub fn refusal(suite: &str, error: &clap::Error) -> anyhow::Error {
@@ -58,7 +84,10 @@ pub fn refusal(suite: &str, error: &clap::Error) -> anyhow::Error {
 
 fn translate(source: &str, folder: Option<&Path>, given: &ArgMatches) -> Result<Vec<OsString>> {
     let command = super::run::Options::augment_args(clap::Command::new("run"));
-    let is_typed = |id: &str| given.value_source(id) == Some(ValueSource::CommandLine);
+    let is_typed = |id: &str| {
+        given.try_contains_id(id).is_ok()
+            && given.value_source(id) == Some(ValueSource::CommandLine)
+    };
     let mut arguments = Vec::new();
     let options: toml::Table = source.parse()?;
     ensure!(!options.is_empty(), "it is empty; write `run`'s options in it, such as runs = 5");

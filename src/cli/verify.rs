@@ -1,12 +1,12 @@
 //! `bench verify`
 
-use super::{Exit, progress};
+use super::{Exit, forecast};
 use crate::catalog::Catalog;
 use crate::measure::agreement::{self, Agreement};
 use crate::measure::{Job, Worker, record};
 use crate::plan::{MatrixOptions, Plan};
 use crate::report::Table;
-use crate::results::{self, Weights};
+use crate::results;
 use crate::support::units::figure;
 use crate::support::{terminal, text};
 use anyhow::{Result, ensure};
@@ -23,9 +23,6 @@ Exits with 3 if a backend disagrees with the built-in engine on the CPU.";
 const PROMPT: &str = "600:32";
 /// In nats a token, for KL and for the mean margin alike.
 const TOLERANCE: f64 = 0.1;
-/// Random weights in layers that multiply several signals amplify rounding: sound engines reach 0.41.
-const TOLERANCE_OF_RANDOM_RECURRENCE: f64 = 0.6;
-const RECURRENT: [&str; 2] = ["lfm2", "qwen35"];
 /// Where each engine has quantized the model in its own way.
 const TOLERANCE_ACROSS_WEIGHTS: f64 = 1.5;
 
@@ -80,11 +77,12 @@ pub fn verify_all(
         matrix.engine.url.is_none(),
         "a server takes no token ids, so it cannot be verified; use another backend"
     );
-    let mut on_cpu: MatrixOptions = super::options_from(&["--backend=cpu"])?;
-    on_cpu.engine.kv_window = matrix.engine.kv_window.iter().copied().take(1).collect();
+    // A plan of its own, since the reference runs here and on GGUF, whatever the backend does.
+    let on_cpu: MatrixOptions = super::options_from(&["--backend=cpu"])?;
+
     let on_cpu = MatrixOptions { backend: on_cpu.backend, engine: on_cpu.engine, ..matrix.clone() };
     let mut references = Plan::from_catalog(catalog, &on_cpu, default_prompt)?;
-    progress::announce(&plan.forecast()?);
+    forecast::announce(&plan.forecast()?);
     let (jobs, references) = (plan.jobs()?, references.jobs()?);
     let verdict = |job: &Job| {
         let is_same_work = |other: &&Job| {
@@ -110,7 +108,8 @@ pub fn verify_all(
 fn verify(job: &Job, reference: &Job) -> Verdict {
     let (mut case, mut reference_case) = (job.record.clone(), reference.record.clone());
     let mut setup = reference.setup.clone();
-    setup.kv_window = job.setup.kv_window;
+    (setup.kv_window, reference_case.backend.kv_window) =
+        (job.setup.kv_window, job.setup.kv_window);
     // Against itself a code path would prove nothing.
     if (&job.launch, &job.setup.engine, &job.setup.device, &job.setup.kernels)
         == (&reference.launch, &setup.engine, &setup.device, &None)
@@ -134,14 +133,7 @@ fn verify(job: &Job, reference: &Job) -> Verdict {
     let is_exact = |job: &Job| job.record.model.bits_per_weight > Some(15.0);
     let has_same_weights = job.record.model.sha256 == reference.record.model.sha256
         || (is_exact(job) && is_exact(reference));
-    let model = &reference.record.model;
-    let tolerance = match model.architecture.as_deref() {
-        _ if !has_same_weights => TOLERANCE_ACROSS_WEIGHTS,
-        Some(name) if model.weights == Weights::Synthetic && RECURRENT.contains(&name) => {
-            TOLERANCE_OF_RANDOM_RECURRENCE
-        }
-        _ => TOLERANCE,
-    };
+    let tolerance = if has_same_weights { TOLERANCE } else { TOLERANCE_ACROSS_WEIGHTS };
     Verdict {
         model: case.model.label(),
         backend: case.backend.path(),

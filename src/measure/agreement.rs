@@ -10,7 +10,7 @@ use serde::Serialize;
 
 const EARLY_PROMPT_TOKENS: usize = 48;
 const EARLY_STEPS: usize = 4;
-/// Rounding gives under 0.1 on the devices that we have run, and broken arithmetic 1 or more.
+/// Well above what rounding gives, and below the 1 or more of broken arithmetic.
 const EARLY_TOLERANCE: f64 = 0.5;
 
 #[derive(Debug, Serialize)]
@@ -103,10 +103,10 @@ pub fn compare(
     })
 }
 
-/// Fails if the job has a reference, and a few steps plainly disagree with it.
-pub fn check_before_timing(job: &Job, worker: &mut Worker) -> Result<()> {
+/// Fails if a few steps plainly disagree with the job's reference. Says whether it could check.
+pub fn check_before_timing(job: &Job, worker: &mut Worker) -> Result<bool> {
     let Some((launch, setup)) = job.reference.as_ref().filter(|_| worker.can("score")) else {
-        return Ok(());
+        return Ok(false);
     };
     let whole = &job.tasks[0].request;
     let ids = whole.ids[..whole.ids.len().min(EARLY_PROMPT_TOKENS)].to_vec();
@@ -130,7 +130,7 @@ pub fn check_before_timing(job: &Job, worker: &mut Worker) -> Result<()> {
             "its logits are off by {:.0}% of their spread",
             100.0 * error
         );
-        Ok(())
+        Ok(true)
     };
     check().context(
         "the check against the CPU failed (`bench verify` says more, and --no-verify skips it)",

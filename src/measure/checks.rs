@@ -1,7 +1,20 @@
 //! What fails a case.
 
 use crate::backend::{Description, Generated, RunRequest, Setup};
+use crate::support::units;
 use anyhow::{Result, bail, ensure};
+
+/// Asked before loading, since a machine that has begun to swap may not recover.
+pub fn fits(needed_bytes: u64, limit_bytes: Option<u64>) -> Result<()> {
+    let Some(free_bytes) = limit_bytes else { return Ok(()) };
+    ensure!(
+        needed_bytes <= free_bytes,
+        "the model would not fit: it needs about {} of memory, and {} is free; try a smaller model or --context, or pass --ignore-memory",
+        units::bytes(needed_bytes),
+        units::bytes(free_bytes)
+    );
+    Ok(())
+}
 
 pub fn placement(setup: &Setup, description: &Description) -> Result<()> {
     let (wanted, used) = (&setup.device, &description.device);

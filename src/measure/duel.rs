@@ -53,8 +53,7 @@ pub fn measure_pair(
     for side in [duel.first, 1 - duel.first] {
         let job = jobs[side];
         let (mut worker, loaded) = Worker::start(&job.launch, &job.setup).context(SIDES[side])?;
-        if number == 0 && job.reference.is_some() && worker.can("score") {
-            agreement::check_before_timing(job, &mut worker).context(SIDES[side])?;
+        if number == 0 && agreement::check_before_timing(job, &mut worker).context(SIDES[side])? {
             cases[side].verified = Some(true);
         }
         record::load(&mut cases[side], &loaded);

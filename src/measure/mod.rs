@@ -6,6 +6,7 @@ mod client;
 pub mod conformance;
 mod cooling;
 pub mod duel;
+mod pace;
 mod process;
 pub mod protocol;
 pub mod quality;
@@ -19,6 +20,7 @@ mod timed;
 pub mod warnings;
 mod wording;
 
+pub use checks::fits;
 pub use client::Worker;
 pub use cooling::{Cooldown, Cooling};
 pub use process::{Launch, catch_interrupts, interrupted, pause};

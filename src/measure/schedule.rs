@@ -1,7 +1,7 @@
 //! Which cases take turns, and in what order.
 
 use super::{Cooling, Job};
-use crate::results::Order;
+use crate::results::{Order, Protocol};
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
@@ -15,6 +15,23 @@ pub struct Schedule {
     pub memory_limit_bytes: Option<u64>,
     /// Indices of jobs. Those of one group take turns, and groups follow each other.
     pub groups: Vec<Vec<usize>>,
+}
+
+impl Schedule {
+    pub fn rounds(&self) -> usize {
+        self.warmup + self.runs
+    }
+
+    /// How a result file describes it.
+    pub fn protocol(&self, order: Order) -> Protocol {
+        Protocol {
+            warmup: self.warmup,
+            runs: self.runs,
+            order,
+            duration_s: self.duration.map(|duration| duration.as_secs_f64()),
+            ..self.cooling.protocol()
+        }
+    }
 }
 
 /// The largest groups whose workers fit in `budget_bytes`: all jobs, those of one prompt, or each alone.

@@ -1,12 +1,12 @@
 //! Runs a schedule, and keeps the result file true after every run.
 
+use super::pace::{self, Pace};
 use super::protocol::Loaded;
 use super::schedule::{Schedule, round_order, worker_owner};
-use super::{Job, Station, Task, Worker, agreement, interrupted, pause, record, warnings};
+use super::{Job, Station, Task, Worker, agreement, checks, interrupted, pause, record, warnings};
 use crate::device::{Memory, SurveyRequest};
 use crate::results::{Between, Case, ResultFile, Run, Status, Sustained};
 use crate::stats::trend;
-use crate::support::units;
 use anyhow::{Result, ensure};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -33,13 +33,7 @@ struct Running {
     worker: Worker,
     loaded: Loaded,
     load_memory: Memory,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Pace {
-    rounds_done: usize,
-    last_turn: Option<Duration>,
-    measured_since: Option<Instant>,
+    is_verified: bool,
 }
 
 struct Session<'a> {
@@ -184,18 +178,11 @@ impl Session<'_> {
     }
 
     fn start_worker(&mut self, job: &Job) -> Result<Running> {
-        if let Some(free) = self.schedule.memory_limit_bytes.filter(|free| job.memory_bytes > *free)
-        {
-            anyhow::bail!(
-                "the model would not fit: it needs about {} of memory, and {} is free; try a smaller model or --context, or pass --ignore-memory",
-                units::bytes(job.memory_bytes),
-                units::bytes(free)
-            );
-        }
+        checks::fits(job.memory_bytes, self.schedule.memory_limit_bytes)?;
         let (mut worker, loaded) = Worker::start(&job.launch, &job.setup)?;
-        agreement::check_before_timing(job, &mut worker)?;
+        let is_verified = agreement::check_before_timing(job, &mut worker)?;
         let load_memory = worker.sense()?.memory;
-        Ok(Running { worker, loaded, load_memory })
+        Ok(Running { worker, loaded, load_memory, is_verified })
     }
 
     fn run_task(
@@ -221,7 +208,7 @@ impl Session<'_> {
         let case = &mut self.results.results[index];
         record::load(case, &running.loaded);
         record::peaks(case, running.load_memory);
-        if job.reference.is_some() && running.worker.can("score") {
+        if running.is_verified {
             case.verified = Some(true);
         }
 
@@ -266,7 +253,7 @@ impl Session<'_> {
 
     fn finish_if_done(&mut self, index: usize) {
         let (job, case) = (&self.jobs[index], &mut self.results.results[index]);
-        let spent = self.paces[index].measured_since.map(|start| start.elapsed());
+        let spent = self.paces[index].spent();
         if case.runs.len() < self.schedule.runs * job.tasks.len() || spent < self.schedule.duration
         {
             return;
@@ -278,40 +265,18 @@ impl Session<'_> {
     }
 
     fn report_progress(&mut self, index: usize, run: Option<&Run>) {
-        // A case that has not run yet is taken to cost as much a token as the latest one.
-        let weight = |index: usize| {
-            let prompt = &self.jobs[index].record.prompt;
-            prompt.output_tokens as f64 + prompt.tokens as f64 / 10.0
-        };
-        let rounds = self.schedule.warmup + self.schedule.runs;
-        let rounds_left = |other: usize| match self.is_open(other) {
-            true => {
-                rounds.saturating_sub(self.paces[other].rounds_done + usize::from(other == index))
-            }
-            false => 0,
-        };
-        let latest = self.paces[index].last_turn.unwrap_or_default();
-        let cooling = &self.schedule.cooling;
-        let pause =
-            if cooling.between == Between::Run { cooling.fixed_pause() } else { Duration::ZERO };
-        let left = self.paces.iter().enumerate().filter(|(other, _)| self.is_open(*other)).map(
-            |(other, pace)| {
-                let turn = pace.last_turn.unwrap_or(latest.mul_f64(weight(other) / weight(index)));
-                let spent = pace.measured_since.map(|start| start.elapsed()).unwrap_or_default();
-                (turn + pause)
-                    .saturating_mul(rounds_left(other) as u32)
-                    .max(self.schedule.duration.unwrap_or_default().saturating_sub(spent))
-            },
-        );
-        let total_runs = rounds * self.jobs.len();
-        let progress = Progress {
-            case: &self.results.results[index],
+        let open = (0..self.jobs.len()).filter(|other| self.is_open(*other));
+        let (runs_left, time_left) =
+            pace::remaining(self.jobs, self.schedule, &self.paces, open, index);
+        let total_runs = self.schedule.rounds() * self.jobs.len();
+        let case = &self.results.results[index];
+        self.observer.progress(Progress {
+            case,
             run,
-            done_runs: total_runs - (0..self.jobs.len()).map(rounds_left).sum::<usize>(),
+            done_runs: total_runs - runs_left,
             total_runs,
-            time_left: left.fold(Duration::ZERO, Duration::saturating_add),
-        };
-        self.observer.progress(progress);
+            time_left,
+        });
     }
 }
 

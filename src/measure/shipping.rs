@@ -12,17 +12,16 @@ use std::path::{Path, PathBuf};
 const PART_BYTES: u64 = 4 << 20;
 
 /// Gives the first file's path on the other device.
-pub fn send(worker: &mut Worker, paths: &[PathBuf]) -> Result<PathBuf> {
-    let hashes = paths.iter().map(|path| hash::sha256_file(path)).collect::<Result<Vec<_>>>()?;
-    let folder = hash::sha256_of_all(hashes.clone());
-    let send_one = |(path, sha256): (&PathBuf, String)| {
+pub fn send(worker: &mut Worker, paths: &[PathBuf], hashes: &[String]) -> Result<PathBuf> {
+    let folder = hash::sha256_of_all(hashes);
+    let send_one = |(path, sha256): (&PathBuf, &String)| {
         let (file, name) = (File::open(path)?, files::name_of(path));
         let bytes = file.metadata()?.len();
         let asking = StoreRequest {
             folder: folder.clone(),
             name: name.clone(),
             bytes,
-            sha256,
+            sha256: sha256.clone(),
             offset: 0,
             data: None,
         };

@@ -47,13 +47,13 @@ impl Station {
     }
 
     /// Where a worker finds the first of a model's files, once they are all there.
-    pub fn deliver(&mut self, files: &[PathBuf]) -> Result<PathBuf> {
+    pub fn deliver(&mut self, files: &[PathBuf], hashes: &[String]) -> Result<PathBuf> {
         match &mut self.place {
             Place::Here(_) => {
                 Ok(std::path::absolute(files.first().context("the model has no file")?)?)
             }
             Place::There(worker) => {
-                shipping::send(worker, files).context("cannot send the model through --via")
+                shipping::send(worker, files, hashes).context("cannot send the model through --via")
             }
         }
     }

@@ -1,6 +1,8 @@
 //! From options to a checked list of cases. Whatever can be refused is refused before any download.
 
+mod fitting;
 pub mod lists;
+mod matrix;
 mod options;
 mod prompt;
 mod subject;
@@ -9,13 +11,15 @@ mod target;
 pub use options::{CatalogOptions, EngineOptions, MatrixOptions, ProtocolOptions};
 pub use prompt::ESSAY;
 
+use crate::backend::EngineKind;
 use crate::catalog::{Catalog, DEFAULT_MODEL};
 use crate::measure::{Job, Station, Task, Traffic};
 use crate::results::{self, Prompt, Visible, Weights};
 use anyhow::{Context, Result, ensure};
 use prompt::PromptSpec;
 use serde::Serialize;
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use subject::{Ready, Shape, Subject};
 use target::{Form, Target};
 
@@ -28,6 +32,7 @@ pub struct Plan {
     prompts: Vec<PromptSpec>,
     context: Option<usize>,
     raw: bool,
+    catalogs: Vec<PathBuf>,
     pub station: Station,
 }
 
@@ -58,7 +63,7 @@ impl Plan {
         default_prompts: &str,
     ) -> Result<Self> {
         let station = Station::open(target::remote(&options.engine)?.as_ref())?;
-        let targets = target::matrix(options, station.device.usable_cores.unwrap_or(1))?;
+        let targets = matrix::targets(options, station.device.usable_cores.unwrap_or(1))?;
         let has_server = targets.iter().any(|target| target.form() == Form::Name);
         ensure!(
             !has_server || !options.model.is_empty(),
@@ -89,6 +94,7 @@ impl Plan {
             prompts,
             context: options.context,
             raw: options.raw,
+            catalogs: options.catalog.catalog.clone(),
             station,
         };
         for subject in &plan.subjects {
@@ -107,7 +113,12 @@ impl Plan {
     /// The user's files, which no output may replace.
     pub fn input_paths(&self) -> Vec<&Path> {
         let models = self.subjects.iter().filter_map(Subject::own_path);
-        models.chain(self.prompts.iter().filter_map(PromptSpec::path)).collect()
+        let prompts = self.prompts.iter().filter_map(PromptSpec::path);
+        models.chain(prompts).chain(self.catalogs.iter().map(PathBuf::as_path)).collect()
+    }
+
+    pub fn engines(&self) -> impl Iterator<Item = EngineKind> {
+        self.targets.iter().map(|target| target.engine)
     }
 
     pub fn has_visible_prompt(&self) -> bool {

@@ -155,6 +155,10 @@ pub struct ProtocolOptions {
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub order: Order,
 
+    /// Load a model even if it seems not to fit in the free memory
+    #[arg(long)]
+    pub ignore_memory: bool,
+
     /// Default to the short prompt, 1 warm-up and 3 runs
     #[arg(long)]
     pub quick: bool,
@@ -175,6 +179,10 @@ impl ProtocolOptions {
 
     pub fn warmup(&self) -> usize {
         self.warmup.unwrap_or(if self.quick { 1 } else { 2 })
+    }
+
+    pub fn memory_limit_bytes(&self, free_bytes: Option<u64>) -> Option<u64> {
+        free_bytes.filter(|_| !self.ignore_memory)
     }
 
     pub fn default_prompts(&self) -> &'static str {

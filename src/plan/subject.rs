@@ -95,9 +95,7 @@ impl Subject {
                             .map(python::own_python)
                             .transpose()?,
                     };
-                    if model.needs_converting(&conversion)? {
-                        conversion.python()?;
-                    }
+                    conversion.check_tools(&model)?;
                     subject.name.clone_from(&model.name);
                     layout = model
                         .entry
@@ -160,7 +158,7 @@ impl Subject {
         let named = |record| results::Model { name: self.name.clone(), ..record };
         let mut ready = Ready { shape: self.shape.clone(), ..Ready::default() };
         if let Some(model) = &self.gguf {
-            let Fetched { file, record, .. } = model.fetch()?;
+            let Fetched { file, hashes, record, .. } = model.fetch()?;
             ready.shape = self.shape_of(&file)?;
             match Tokenizer::new(&file.metadata) {
                 Err(_) if !self.needs_tokenizer => {}
@@ -182,7 +180,11 @@ impl Subject {
             });
             ready.forms.insert(
                 Form::Gguf,
-                Held { path: station.deliver(&file.paths)?, record: named(record), read_bytes },
+                Held {
+                    path: station.deliver(&file.paths, &hashes)?,
+                    record: named(record),
+                    read_bytes,
+                },
             );
         }
         for (format, (model, conversion)) in &self.foreign {

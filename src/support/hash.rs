@@ -17,8 +17,8 @@ pub fn sha256_file(path: &Path) -> Result<String> {
 }
 
 /// One file's own hash; for several, the hash of theirs, joined in order.
-pub fn sha256_of_all(hashes: Vec<String>) -> String {
-    if let [only] = &hashes[..] { only.clone() } else { sha256(hashes.concat().as_bytes()) }
+pub fn sha256_of_all(hashes: &[String]) -> String {
+    if let [only] = hashes { only.clone() } else { sha256(hashes.concat().as_bytes()) }
 }
 
 /// Feeds a file to `digest`, after whatever it has been fed already.

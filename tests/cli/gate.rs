@@ -75,6 +75,42 @@ fn mistakes_are_explained() {
 }
 
 #[test]
+fn a_baseline_for_an_engine_that_no_case_uses_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.bench("gate -b cpu --baseline-python old").exits(2).says("needs --backend mlx");
+    sandbox
+        .bench("gate -b cpu --baseline-llama-server old")
+        .exits(2)
+        .says("needs --backend llama.cpp");
+}
+
+#[test]
+fn a_suite_can_be_gated_and_listed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("s.toml", "order = 'sequential'\nruns = 14");
+    assert_eq!(
+        gate(&sandbox, "", "", "--suite s.toml --json").exits(0).json()["cases"][0]["metrics"][1]["samples"],
+        14
+    );
+    let listing =
+        sandbox.bench("gate --baseline old --suite phone-models --dry-run --json").exits(0).json();
+    assert_eq!(listing["cases"].as_array().unwrap().len(), 18);
+    sandbox.write("s.toml", "duration = '1m'");
+    gate(&sandbox, "", "", "--suite s.toml").exits(2).says("s.toml").says("--duration");
+}
+
+#[test]
+fn no_input_can_be_the_output() {
+    let sandbox = Sandbox::new();
+    sandbox.write("s.toml", "runs = 1");
+    for input in ["tiny.toml", "s.toml", "old"] {
+        gate(&sandbox, "", "", &format!("--suite s.toml --out {input}"))
+            .exits(2)
+            .says("also an input");
+    }
+}
+
+#[test]
 fn decoding_in_turns_gives_the_tokens_of_a_whole_run() {
     let sandbox = Sandbox::new();
     let whole =

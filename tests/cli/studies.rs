@@ -76,12 +76,19 @@ fn a_model_that_will_not_fit_is_recorded_and_never_loaded() {
     // Its cache alone would take a terabyte.
     let shape = "block_count = 64\nembedding_length = 32\nfeed_forward_length = 32\ncontext_length = 1048576\n'attention.head_count' = 32\n'attention.head_count_kv' = 32\n'attention.key_length' = 128\n'attention.layer_norm_rms_epsilon' = 1e-5";
     sandbox.write("vast.toml", format!("[family.vast]\narchitecture = 'llama'\nvocabulary = 1000\n[family.vast.metadata]\n{shape}"));
-    let arguments =
-        "run --catalog vast.toml --synthetic -m vast-4bit -b cpu -p 9:2 --context 1048576 --json";
+    let case =
+        "--catalog vast.toml --synthetic -m vast-4bit -b cpu -p 9:2 --context 1048576 --json";
     assert_eq!(
-        column(&sandbox.bench(arguments).exits(3).says("would not fit").json(), "/load_ms"),
+        column(
+            &sandbox.bench(&format!("run {case}")).exits(3).says("would not fit").json(),
+            "/load_ms"
+        ),
         [json!(null)]
     );
+    sandbox
+        .bench(&format!("gate --baseline-model vast-8bit {case}"))
+        .exits(3)
+        .says("would not fit");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The runtimes that Python drives: their private environments, workers and converters.
 
-use crate::catalog::{Converter, Format};
+use crate::catalog::{Converter, Foreign, Format};
 use crate::support::family::run_quietly;
 use crate::support::{cache, files, hash, terminal};
 use anyhow::{Context, Result, ensure};
@@ -141,7 +141,15 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    pub fn python(&self) -> Result<PathBuf> {
+    /// Fails before any download, if the model must be converted and the tools are missing.
+    pub fn check_tools(&self, model: &Foreign) -> Result<()> {
+        if model.needs_converting(self)? {
+            self.python()?;
+        }
+        Ok(())
+    }
+
+    fn python(&self) -> Result<PathBuf> {
         Environment::converter(self.format)
             .python()
             .or_else(|missing| self.own_python.clone().ok_or(missing))

@@ -103,7 +103,7 @@ impl BytePairs {
         let splitting = SPLITTINGS.iter().find(|splitting| splitting.names.contains(&name)).with_context(|| {
             let known: Vec<_> = SPLITTINGS.iter().flat_map(|splitting| splitting.names).copied().collect();
             format!(
-                "the pre-tokenizer \"{}\" is unknown, and a guess would give wrong token counts; use a file whose tokenizer.ggml.pre is one of {}",
+                "the pre-tokenizer \"{}\" is unknown, and a guess would give wrong token counts; try --backend llama.cpp, or use a file whose tokenizer.ggml.pre is one of {}",
                 excerpt(name),
                 known.join(", ")
             )

@@ -68,7 +68,7 @@ impl Tokenizer {
                 true,
             ),
             other => bail!(
-                "the tokenizer \"{}\" is not supported; use a model with byte-level BPE (gpt2), SentencePiece (llama) or Gemma 4's",
+                "the tokenizer \"{}\" is not supported; try --backend llama.cpp, or use a model with byte-level BPE (gpt2), SentencePiece (llama) or Gemma 4's",
                 excerpt(other)
             ),
         };

@@ -1,0 +1,54 @@
+//! How far each case has come, and how long the rest should take.
+
+use super::{Job, Schedule};
+use crate::results::Between;
+use std::time::{Duration, Instant};
+
+/// About how many prompt tokens cost as much as one decoded token.
+const PREFILL_ADVANTAGE: f64 = 10.0;
+
+#[derive(Clone, Copy, Default)]
+pub struct Pace {
+    pub rounds_done: usize,
+    pub last_turn: Option<Duration>,
+    pub measured_since: Option<Instant>,
+}
+
+impl Pace {
+    /// Since its first measured run began.
+    pub fn spent(&self) -> Option<Duration> {
+        self.measured_since.map(|start| start.elapsed())
+    }
+}
+
+/// The turns and the time that the `open` jobs still need, once the job `latest` has had its turn.
+pub fn remaining(
+    jobs: &[Job],
+    schedule: &Schedule,
+    paces: &[Pace],
+    open: impl Iterator<Item = usize>,
+    latest: usize,
+) -> (usize, Duration) {
+    let cost = |index: usize| {
+        let prompt = &jobs[index].record.prompt;
+        prompt.output_tokens as f64 + prompt.tokens as f64 / PREFILL_ADVANTAGE
+    };
+    let cooling = &schedule.cooling;
+    let pause =
+        if cooling.between == Between::Run { cooling.fixed_pause() } else { Duration::ZERO };
+    let latest_turn = paces[latest].last_turn.unwrap_or_default();
+    let (mut all_turns, mut all_time) = (0, Duration::ZERO);
+    for index in open {
+        let pace = &paces[index];
+        let turns =
+            schedule.rounds().saturating_sub(pace.rounds_done + usize::from(index == latest));
+        // A case that has not run yet is taken to cost as much a token as the latest one.
+        let turn = pace.last_turn.unwrap_or(latest_turn.mul_f64(cost(index) / cost(latest)));
+        let sustained =
+            schedule.duration.unwrap_or_default().saturating_sub(pace.spent().unwrap_or_default());
+        all_turns += turns;
+        all_time =
+            all_time.saturating_add((turn + pause).saturating_mul(turns as u32).max(sustained));
+    }
+    (all_turns, all_time)
+}
