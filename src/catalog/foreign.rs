@@ -111,7 +111,7 @@ impl Foreign {
 
     /// Reads `hf:owner/repo[/path]`, or a path here.
     pub fn at(typed: &str, format: Format) -> Result<Self> {
-        if let Some(address) = typed.strip_prefix("hf:") {
+        if let Some(address) = hub::address(typed) {
             let mut parts = address.trim_end_matches('/').splitn(3, '/');
             let repo = parts.by_ref().take(2).collect::<Vec<_>>().join("/");
             let source = Source::Hub(PublishedForm { repo, path: parts.collect() });

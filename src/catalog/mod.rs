@@ -61,7 +61,7 @@ impl Catalog {
     }
 
     fn add(&mut self, source: &str) -> Result<()> {
-        let file: CatalogFile = toml::from_str(source)?;
+        let file: CatalogFile = text::parse_toml(source)?;
         let format = file.format.unwrap_or(FORMAT);
         ensure!(format <= FORMAT, "it has format {format}, which needs a newer bench");
         for (name, mut family) in file.family {
@@ -96,7 +96,7 @@ impl Catalog {
         );
         match self.entry(typed) {
             Some((family, variant)) => Foreign::of(family, variant, format),
-            None if typed.starts_with("hf:") || Path::new(typed).exists() => {
+            None if hub::address(typed).is_some() || Path::new(typed).exists() => {
                 Foreign::at(typed, format)
             }
             None => self.resolve(typed, false).and_then(|_| Foreign::at(typed, format)),
@@ -110,7 +110,7 @@ impl Catalog {
             return Model::of(family, variant, synthetic);
         }
         let path = Path::new(typed);
-        let model = if let Some(address) = typed.strip_prefix("hf:") {
+        let model = if let Some(address) = hub::address(typed) {
             Model {
                 name: typed.to_owned(),
                 source: Source::Hub(HubFile::parse(address)?),

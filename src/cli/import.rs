@@ -8,6 +8,9 @@ use crate::support::{terminal, text};
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 
+/// Room for over 10,000 of llama-bench's cases.
+const MAX_FILE_BYTES: u64 = 20_000_000;
+
 const EXAMPLES: &str = "\
 Examples:
   llama-bench -m my.gguf -o json > llama.json
@@ -32,7 +35,7 @@ pub struct Options {
 pub fn execute(options: &Options) -> Result<Exit> {
     let path = if options.file == Path::new("-") { Path::new("/dev/stdin") } else { &options.file };
     let mut destination = Destination::check(options.out.as_deref(), &[path])?;
-    let source = text::read(path, results::MAX_FILE_BYTES)?;
+    let source = text::read(path, MAX_FILE_BYTES)?;
     let results = llama_bench::read(&source, crate::measure::this_tool())
         .with_context(|| format!("cannot import {}", options.file.display()))?;
     destination.save(&results)?;

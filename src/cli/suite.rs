@@ -89,7 +89,7 @@ fn translate(source: &str, folder: Option<&Path>, given: &ArgMatches) -> Result<
             && given.value_source(id) == Some(ValueSource::CommandLine)
     };
     let mut arguments = Vec::new();
-    let options: toml::Table = source.parse()?;
+    let options: toml::Table = text::parse_toml(source)?;
     ensure!(!options.is_empty(), "it is empty; write `run`'s options in it, such as runs = 5");
     for (key, value) in options {
         let key = key.to_lowercase().replace('_', "-");

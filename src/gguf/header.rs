@@ -179,8 +179,10 @@ impl<R: Read> Parser<R> {
             return self.scalar(type_id);
         }
         let item_type_id = self.u32()?;
-        let count = self.count("more list items", self.values_left)?;
-        self.values_left -= count;
+        let count = self.u64()?;
+        self.values_left = self.values_left.checked_sub(count).with_context(|| {
+            format!("its header's lists are over the limit of {MAX_VALUES} values; {AGAIN}")
+        })?;
         (0..count).map(|_| self.scalar(item_type_id)).collect::<Result<_>>().map(Value::List)
     }
 
@@ -280,6 +282,14 @@ mod tests {
             file[at..at + 8].fill(0xff);
             assert!(refusal(&file).contains(&format!("{} {things}", u64::MAX)));
         }
+    }
+
+    #[test]
+    fn lists_share_one_limit() {
+        let (_, mut file) = sample();
+        let count_at = file.windows(5).position(|key| key == b"words").unwrap() + 5 + 8;
+        file[count_at..][..8].copy_from_slice(&(MAX_VALUES - 1).to_le_bytes());
+        assert!(refusal(&file).contains("limit of 2500000 values"));
     }
 
     #[test]

@@ -204,11 +204,14 @@ impl Plan {
         for subject in &self.subjects {
             let ready = subject.fetch(self.raw, &mut self.station)?;
             let fit = |spec: &PromptSpec| {
-                ready
-                    .tokenizer
-                    .as_ref()
-                    .map(|tokenizer| spec.fit(tokenizer, ready.template.as_ref()))
-                    .transpose()
+                let Some(tokenizer) = &ready.tokenizer else { return Ok(None) };
+                let context = ready.shape.trained_context.unwrap_or(options::MAX_TOKENS);
+                ensure!(
+                    !spec.surely_exceeds(context, tokenizer)?,
+                    "the prompt {} is over the limit of the model's context, {context} tokens; use a shorter prompt",
+                    spec.name
+                );
+                spec.fit(tokenizer, ready.template.as_ref()).map(Some)
             };
             let fitted = self
                 .prompts

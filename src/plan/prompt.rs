@@ -172,6 +172,22 @@ impl PromptSpec {
         }
     }
 
+    /// Whether a file is surely more than `most_tokens`. It stops as soon as that is known, since
+    /// tokenizing all of a long file takes seconds and hundreds of megabytes.
+    pub fn surely_exceeds(&self, most_tokens: usize, tokenizer: &Tokenizer) -> Result<bool> {
+        const PIECE_BYTES: usize = 1 << 16;
+        /// More than a cut in the middle of a word can add.
+        const CUT_TOKENS: usize = 64;
+        let Content::Whole { text, .. } = &self.content else { return Ok(false) };
+        let (mut rest, mut tokens) = (text.as_str(), 0);
+        while rest.len() > PIECE_BYTES && tokens <= most_tokens {
+            let piece;
+            (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+            tokens += tokenizer.encode(piece)?.len().saturating_sub(CUT_TOKENS);
+        }
+        Ok(tokens > most_tokens)
+    }
+
     /// Each task's name and closing words.
     fn tasks(&self) -> impl Iterator<Item = (String, &'static str)> {
         let tasks =
@@ -317,6 +333,17 @@ mod tests {
             (prompt.name.as_str(), TOOLS.0.decode(&prompt.ids).as_str()),
             ("ask.txt", " two\nlines \n")
         );
+    }
+
+    #[test]
+    fn a_long_file_is_refused_early_only_if_it_cannot_fit() {
+        let text = "naïve café ".repeat(20_000);
+        let folder = crate::testing::file_tree([("long.txt", text.as_str())]);
+        let spec =
+            PromptSpec::parse(folder.path().join("long.txt").to_str().unwrap(), None).unwrap();
+        let tokens = TOOLS.0.encode(&text).unwrap().len();
+        assert!(spec.surely_exceeds(tokens / 2, &TOOLS.0).unwrap());
+        assert!(!spec.surely_exceeds(tokens, &TOOLS.0).unwrap());
     }
 
     #[test]

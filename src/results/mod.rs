@@ -7,7 +7,7 @@ mod studies;
 
 pub use case::*;
 pub use conditions::*;
-pub use store::{DEFAULT_FOLDER, Destination, MAX_FILE_BYTES, read, to_json};
+pub use store::{DEFAULT_FOLDER, Destination, read, to_json};
 pub use studies::*;
 
 use schemars::JsonSchema;

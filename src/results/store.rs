@@ -8,7 +8,7 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 /// A thousand cases of the long prompt take about 60 MB.
-pub const MAX_FILE_BYTES: u64 = 256_000_000;
+const MAX_FILE_BYTES: u64 = 256_000_000;
 pub const DEFAULT_FOLDER: &str = "results";
 
 /// Indented JSON, with each list of numbers on one line.

@@ -1,8 +1,9 @@
 //! Text that comes from people or goes to them.
 
 use super::units;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
+use serde::de::DeserializeOwned;
 use std::{fs::File, io::Read, path::Path};
 
 /// Reads UTF-8, or UTF-16 with a byte order mark, and makes its line ends LF.
@@ -23,6 +24,18 @@ pub fn read(path: &Path, limit_bytes: u64) -> Result<String> {
         Some(text) if !text.contains('\0') => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
         _ => bail!("{name} is not UTF-8 or UTF-16 text; save it as UTF-8"),
     }
+}
+
+/// An error names its place without quoting the line, which may be megabytes long.
+pub fn parse_toml<T: DeserializeOwned>(source: &str) -> Result<T> {
+    toml::from_str(source).map_err(|error| {
+        let Some(before) = error.span().and_then(|span| source.get(..span.start)) else {
+            return anyhow!("{}", error.message());
+        };
+        let line = before.split('\n').count();
+        let column = before.chars().rev().take_while(|character| *character != '\n').count() + 1;
+        anyhow!("line {line}, column {column}: {}", shortened(error.message(), 600))
+    })
 }
 
 /// Escapes what could drive a terminal or reorder its text. Line feeds stay.
@@ -46,7 +59,11 @@ pub fn one_line(text: &str) -> String {
 
 /// The start of a text that may be of any length, for a message.
 pub fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(200) {
+    shortened(text, 200)
+}
+
+fn shortened(text: &str, characters: usize) -> String {
+    match text.char_indices().nth(characters) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }
@@ -105,6 +122,13 @@ mod tests {
     fn other_bytes_are_refused() {
         assert!(read_bytes(b"caf\xe9").unwrap_err().to_string().contains("save it as UTF-8"));
         assert!(read_bytes(&[b'a'; 65]).unwrap_err().to_string().contains("limit"));
+    }
+
+    #[test]
+    fn a_toml_error_gives_its_place_and_stays_short() {
+        let source = format!("a = 1\nb = ?{}", "x".repeat(100_000));
+        let message = parse_toml::<toml::Table>(&source).unwrap_err().to_string();
+        assert!(message.starts_with("line 2, column 5: ") && message.len() < 1000, "{message}");
     }
 
     #[test]

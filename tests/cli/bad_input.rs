@@ -29,6 +29,7 @@ fn options_that_cannot_work() {
         ("-m ./absent.gguf", ["does not exist", "check the path"]),
         ("-m .", ["is not a file", ".gguf"]),
         ("-m hf:owner/repo", ["names no file", "hf:owner/repo/file.gguf"]),
+        ("-m HF:owner/repo", ["names no file", "hf:owner/repo/file.gguf"]),
         ("-m hf:owner/repo/../../x.gguf", ["does not name a file", "hf:owner/repo/file.gguf"]),
         ("-m lfm2.5-4bit", ["HF_HUB_OFFLINE", "--synthetic"]),
         ("-b metl", ["unknown backend", "did you mean metal?"]),
@@ -202,4 +203,6 @@ fn files_past_their_limits_are_refused_unread() {
     ] {
         in_little_memory(&sandbox, arguments).exits(2).says("limit");
     }
+    sandbox.write("book.txt", "word ".repeat(399_000));
+    in_little_memory(&sandbox, "run -m m.gguf -p book.txt").exits(2).says("limit").says("4096");
 }

@@ -24,6 +24,12 @@ pub struct HubFile {
     pub bytes: Option<u64>,
 }
 
+/// What follows `hf:`, if `typed` starts so.
+pub fn address(typed: &str) -> Option<&str> {
+    let (scheme, address) = typed.split_once(':')?;
+    scheme.eq_ignore_ascii_case("hf").then_some(address)
+}
+
 pub struct Download {
     pub path: PathBuf,
     pub sha256: String,
