@@ -3,7 +3,7 @@
 use super::{Backend, Description, Setup, candle_device};
 use crate::engine::profile::{Profiler, Spent, Step};
 use crate::engine::{CacheLayout, Engine, Kernels, arch};
-use crate::gguf::Gguf;
+use crate::gguf::{Gguf, Keys};
 use anyhow::Result;
 use candle_core::Device;
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ struct BuiltIn {
 pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
     let device = candle_device::open(setup)?;
     let mut description = candle_device::describe(&device);
-    let file = Gguf::open(&setup.model)?;
+    let file = Gguf::open_with(&setup.model, Keys::WithoutTokenizer)?;
     let blueprint = arch::check(&file)?;
     let mut kernels = Kernels::choose(setup.kernels.as_deref().unwrap_or("auto"), &setup.device)?;
     if let (None, Some(obstacle)) = (&setup.kernels, kernels.obstacle(&file, &blueprint)) {

@@ -6,7 +6,7 @@ use crate::backend::{self, Generated, RunRequest};
 use crate::catalog::{Catalog, Variant, synthetic};
 use crate::compare::{Criteria, Limits, stored};
 use crate::engine::arch;
-use crate::gguf::{self, ChatTemplate, Tokenizer};
+use crate::gguf::{self, ChatTemplate, Keys, Tokenizer};
 use crate::measure::{self, Job, Task, record};
 use crate::report::{document::Document, export, html, summary};
 use crate::results::{Case, ResultFile, Tool};
@@ -31,7 +31,10 @@ fn gguf_header() {
     let seeds: Vec<Vec<u8>> =
         catalog.entries().filter(|(_, variant)| *variant == Variant::Q4_0).map(header).collect();
     let whole = fuzz(&seeds.iter().map(Vec::as_slice).collect::<Vec<_>>(), |input| {
-        let Ok((metadata, tensors)) = gguf::read_header(input, 1 << 30) else { return false };
+        let [whole, rest] =
+            [Keys::All, Keys::WithoutTokenizer].map(|keys| gguf::read_header(input, 1 << 30, keys));
+        assert_eq!(whole.is_ok(), rest.is_ok());
+        let Ok((metadata, tensors)) = whole else { return false };
         assert!(tensors.values().all(|tensor| tensor.offset + tensor.bytes() as u64 <= 1 << 30));
         arch::describe(&metadata, 300, &|_| false).ok();
         if let Ok(tokenizer) = Tokenizer::new(&metadata) {

@@ -20,16 +20,27 @@ const MAX_TENSOR_ELEMENTS: u64 = 1 << 40;
 
 const AGAIN: &str = "download or convert it again";
 
+const TEXT_TYPE_ID: u32 = 8;
+const LIST_TYPE_ID: u32 = 9;
+
+/// Which of the header's keys to keep. The others are still checked.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keys {
+    All,
+    /// A vocabulary is nearly all of a header, and running a model needs none of it.
+    WithoutTokenizer,
+}
+
 pub fn read(
-    source: impl Read,
+    mut source: impl Read,
     file_bytes: u64,
+    keys: Keys,
 ) -> Result<(Metadata, BTreeMap<String, TensorInfo>)> {
-    let mut source = BufReader::with_capacity(1 << 16, source);
     let mut start = Vec::new();
     source.by_ref().take(64).read_to_end(&mut start)?;
     check_magic(&start)?;
     let mut parser = Parser {
-        source: start[4..].chain(source),
+        source: BufReader::with_capacity(1 << 16, start[4..].chain(source)),
         position: 4,
         file_bytes,
         values_left: MAX_VALUES,
@@ -49,8 +60,11 @@ pub fn read(
     for _ in 0..key_count {
         let key = parser.text()?;
         let type_id = parser.u32()?;
-        let value = parser.value(type_id)?;
-        metadata.set(key, value);
+        if keys == Keys::WithoutTokenizer && key.starts_with("tokenizer.") {
+            parser.skip_value(type_id)?;
+        } else {
+            metadata.set(key, parser.value(type_id)?);
+        }
     }
     let tensors = (0..tensor_count).map(|_| parser.tensor()).collect::<Result<Vec<_>>>()?;
 
@@ -164,26 +178,47 @@ impl<R: Read> Parser<R> {
         Ok(count)
     }
 
-    fn text(&mut self) -> Result<String> {
+    fn text_into(&mut self, bytes: &mut Vec<u8>) -> Result<()> {
         let length = self.u64()?;
         self.claim(length)?;
-        let mut bytes = vec![0; length as usize];
-        self.source.read_exact(&mut bytes)?;
+        bytes.resize(length as usize, 0);
+        Ok(self.source.read_exact(bytes)?)
+    }
+
+    fn text(&mut self) -> Result<String> {
+        let mut bytes = Vec::new();
+        self.text_into(&mut bytes)?;
         // Some published vocabularies hold tokens that are not UTF-8.
         Ok(String::from_utf8(bytes)
             .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned()))
     }
 
-    fn value(&mut self, type_id: u32) -> Result<Value> {
-        if type_id != 9 {
-            return self.scalar(type_id);
-        }
+    /// The type of a list's items, and their number.
+    fn list_start(&mut self) -> Result<(u32, u64)> {
         let item_type_id = self.u32()?;
         let count = self.u64()?;
         self.values_left = self.values_left.checked_sub(count).with_context(|| {
             format!("its header's lists are over the limit of {MAX_VALUES} values; {AGAIN}")
         })?;
+        Ok((item_type_id, count))
+    }
+
+    fn value(&mut self, type_id: u32) -> Result<Value> {
+        if type_id != LIST_TYPE_ID {
+            return self.scalar(type_id);
+        }
+        let (item_type_id, count) = self.list_start()?;
         (0..count).map(|_| self.scalar(item_type_id)).collect::<Result<_>>().map(Value::List)
+    }
+
+    fn skip_value(&mut self, type_id: u32) -> Result<()> {
+        let (type_id, count) =
+            if type_id == LIST_TYPE_ID { self.list_start()? } else { (type_id, 1) };
+        let mut text = Vec::new();
+        (0..count).try_for_each(|_| match type_id {
+            TEXT_TYPE_ID => self.text_into(&mut text),
+            _ => self.scalar(type_id).map(drop),
+        })
     }
 
     fn scalar(&mut self, type_id: u32) -> Result<Value> {
@@ -196,7 +231,7 @@ impl<R: Read> Parser<R> {
             5 => Value::Int(i32::from_le_bytes(self.bytes()?).into()),
             6 => Value::Float(f32::from_le_bytes(self.bytes()?)),
             7 => Value::Bool(self.bytes()? != [0]),
-            8 => Value::Text(self.text()?),
+            TEXT_TYPE_ID => Value::Text(self.text()?),
             10 => Value::Int(self.u64()?.try_into().unwrap_or(i64::MAX)),
             11 => Value::Int(i64::from_le_bytes(self.bytes()?)),
             12 => Value::Float(f64::from_le_bytes(self.bytes()?) as f32),
@@ -239,9 +274,9 @@ mod tests {
         metadata.set("general.architecture", "llama");
         metadata.set("count", 7);
         metadata.set("epsilon", Value::Float(1e-5));
-        metadata.set("flag", Value::Bool(true));
-        metadata.set("numbers", Value::List(vec![Value::Int(-1), Value::Int(8)]));
-        metadata.set("words", Value::List(vec!["é".into(), "".into()]));
+        metadata.set("tokenizer.flag", Value::Bool(true));
+        metadata.set("tokenizer.numbers", Value::List(vec![Value::Int(-1), Value::Int(8)]));
+        metadata.set("tokenizer.words", Value::List(vec!["é".into(), "".into()]));
         let tensor =
             |name: &str, dims, kind| TensorInfo { name: name.into(), dims, kind, offset: 0 };
         let tensors =
@@ -255,13 +290,13 @@ mod tests {
     }
 
     fn refusal(file: &[u8]) -> String {
-        format!("{:#}", read(file, file.len() as u64).unwrap_err())
+        format!("{:#}", read(file, file.len() as u64, Keys::All).unwrap_err())
     }
 
     #[test]
     fn what_is_written_is_read_back() {
         let (written, file) = sample();
-        let (metadata, tensors) = read(&file[..], file.len() as u64).unwrap();
+        let (metadata, tensors) = read(&file[..], file.len() as u64, Keys::All).unwrap();
         assert_eq!(metadata, written);
         assert_eq!(&file[tensors["a"].offset as usize..][..54], [b'a'; 54]);
         assert_eq!(&file[tensors["b"].offset as usize..], [b'b'; 32]);
@@ -304,12 +339,24 @@ mod tests {
     proptest! {
         #![proptest_config(seeded(2000))]
         #[test]
-        fn damage_is_refused_or_leaves_tensors_inside_the_file(edits in prop::collection::vec((0..330usize, any::<u8>()), 1..6)) {
+        fn damage_is_refused_or_leaves_tensors_inside_the_file(edits in prop::collection::vec((0..360usize, any::<u8>()), 1..6)) {
             let (_, mut file) = sample();
             edits.into_iter().for_each(|(at, byte)| file[at] = byte);
-            if let Ok((_, tensors)) = read(&file[..], file.len() as u64) {
+            if let Ok((_, tensors)) = read(&file[..], file.len() as u64, Keys::All) {
                 prop_assert!(tensors.values().all(|tensor| tensor.offset as usize + tensor.bytes() <= file.len()));
             }
+        }
+
+        #[test]
+        fn leaving_out_the_tokenizer_changes_nothing_else(edits in prop::collection::vec((0..360usize, any::<u8>()), 0..3)) {
+            let (_, mut file) = sample();
+            edits.into_iter().for_each(|(at, byte)| file[at] = byte);
+            let [mut whole, rest] = [Keys::All, Keys::WithoutTokenizer]
+                .map(|keys| read(&file[..], file.len() as u64, keys).map_err(|error| error.to_string()));
+            if let Ok((metadata, _)) = &mut whole {
+                metadata.0.retain(|key, _| !key.starts_with("tokenizer."));
+            }
+            prop_assert_eq!(whole, rest);
         }
     }
 }

@@ -8,6 +8,7 @@ mod tensor;
 mod tokenizer;
 mod writer;
 
+pub use header::Keys;
 #[cfg(test)]
 pub use header::read as read_header;
 pub use metadata::{Metadata, Value};
@@ -53,17 +54,21 @@ impl TensorReader {
 impl Gguf {
     /// A split model opens from any of its shards.
     pub fn open(path: &Path) -> Result<Self> {
-        shards::complete(Self::open_one(path)?)
+        Self::open_with(path, Keys::All)
     }
 
-    fn open_one(path: &Path) -> Result<Self> {
+    pub fn open_with(path: &Path, keys: Keys) -> Result<Self> {
+        shards::complete(Self::open_one(path, keys)?, keys)
+    }
+
+    fn open_one(path: &Path, keys: Keys) -> Result<Self> {
         let name = path.display();
         let cannot_open = || format!("cannot open {name}; check the path and its permissions");
         let status = path.metadata().with_context(cannot_open)?;
         ensure!(status.is_file(), "{name} is not a file; give the path of a .gguf file");
         let file = Arc::new(File::open(path).with_context(cannot_open)?);
-        let (metadata, tensors) =
-            header::read(&*file, status.len()).with_context(|| format!("cannot use {name}"))?;
+        let (metadata, tensors) = header::read(&*file, status.len(), keys)
+            .with_context(|| format!("cannot use {name}"))?;
         let holders = tensors.keys().map(|name| (name.clone(), Arc::clone(&file))).collect();
         Ok(Self { paths: vec![path.to_owned()], holders, bytes: status.len(), metadata, tensors })
     }

@@ -1,6 +1,6 @@
 //! A model that is split over files named `NAME-00001-of-00003.gguf`.
 
-use super::{Gguf, Value};
+use super::{Gguf, Keys, Value};
 use crate::support::files;
 use anyhow::{Context, Result, ensure};
 
@@ -16,7 +16,7 @@ pub fn siblings(name: &str) -> Option<Vec<String>> {
 }
 
 /// The whole model that `opened` is a shard of, which may be itself.
-pub fn complete(opened: Gguf) -> Result<Gguf> {
+pub fn complete(opened: Gguf, keys: Keys) -> Result<Gguf> {
     let count_of = |shard: &Gguf, key| shard.metadata.optional(key, Value::as_count);
     let Some(count @ 2..) = count_of(&opened, "split.count")? else { return Ok(opened) };
     let (path, name) = (&opened.paths[0], files::name_of(&opened.paths[0]));
@@ -26,7 +26,7 @@ pub fn complete(opened: Gguf) -> Result<Gguf> {
     let open = |(number, name): (usize, &String)| {
         let path = path.with_file_name(name);
         ensure!(path.exists(), "the shard {name} is missing; put all {count} shards in one folder");
-        let shard = Gguf::open_one(&path)?;
+        let shard = Gguf::open_one(&path, keys)?;
         ensure!(
             count_of(&shard, "split.no")? == Some(number)
                 && count_of(&shard, "split.count")? == Some(count),
