@@ -50,8 +50,8 @@ impl Attention {
             head_norms[2] =
                 own.value_epsilon.map(|epsilon| Norm::uniform(heads.size, 1.0, epsilon));
             let caches =
-                (0..heads.key_value).map(|_| HeadCache::new(loader.isa, heads.size, layout.slots));
-            loader.caches.insert(plan.cache, caches.collect::<Result<_>>()?);
+                HeadCache::for_heads(heads.key_value, loader.isa, heads.size, layout.slots)?;
+            loader.caches.insert(plan.cache, caches);
         }
         Ok(Self {
             inputs: loader.projection(&plan.inputs())?,

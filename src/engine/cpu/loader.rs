@@ -7,7 +7,7 @@ use crate::engine::blueprint::{self, Weight};
 use crate::engine::kernels::{Format, Isa, Packed, Pages, elementwise, parallel};
 use crate::engine::profile::Step;
 use crate::engine::weights::{self, RopeTables};
-use crate::gguf::{Gguf, TensorInfo, TensorType};
+use crate::gguf::{Gguf, TensorInfo, TensorReader, TensorType};
 use anyhow::{Result, ensure};
 use candle_core::Device;
 use candle_core::quantized::QMatMul;
@@ -24,8 +24,8 @@ pub struct Loader<'a> {
     pub caches: Caches,
     pub ropes: RopeTables<Arc<[Vec<f32>; 2]>>,
     /// All packed matrices, in the order of their use.
-    pub weights: Pages,
-    used_bytes: usize,
+    packed: Vec<(&'a TensorInfo, Packed)>,
+    packed_bytes: usize,
     pub needs: Needs,
 }
 
@@ -47,30 +47,25 @@ fn packing(tensor: &TensorInfo, isa: Isa, offset: usize) -> Option<Packed> {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(file: &'a Gguf, isa: Isa, layout: CacheLayout) -> Result<Self> {
-        let most_bytes = file
-            .tensors
-            .values()
-            .filter_map(|tensor| packing(tensor, isa, 0))
-            .map(|packed| packed.bytes())
-            .sum();
+    pub fn new(file: &'a Gguf, isa: Isa, layout: CacheLayout) -> Self {
         let needs = Needs { tokens: layout.chunk_tokens(), ..Needs::default() };
-        Ok(Self {
+        Self {
             file,
             isa,
             layout,
             caches: Caches::new(),
             ropes: RopeTables::new(),
-            weights: Pages::reserve(most_bytes)?,
-            used_bytes: 0,
+            packed: Vec::new(),
+            packed_bytes: 0,
             needs,
-        })
+        }
     }
 
+    /// A packed matrix only gets its place here, and its bytes from [`Self::read_packed`].
     pub fn matrix(&mut self, weight: &Weight) -> Result<Matrix> {
         let tensor = self.file.tensor(&weight.name)?;
         self.needs.input_length = self.needs.input_length.max(weight.dims[0]);
-        let Some(packed) = packing(tensor, self.isa, self.used_bytes) else {
+        let Some(packed) = packing(tensor, self.isa, self.packed_bytes) else {
             ensure!(
                 crate::engine::candle_runs_here(),
                 "tensor {} has the type {}, which needs a CPU with dotprod; use a Q4_0, Q4_K_M, Q6_K or Q8_0 file",
@@ -86,9 +81,33 @@ impl<'a> Loader<'a> {
                 bytes: tensor.bytes(),
             });
         };
-        self.used_bytes += packed.bytes();
-        read_packed(self.file, tensor, &packed, &mut self.weights[packed.offset..self.used_bytes])?;
+        self.packed_bytes += packed.bytes();
+        self.packed.push((tensor, packed));
         Ok(Matrix::Packed(packed))
+    }
+
+    /// In one parallel step, so that threads seldom wait or fault on the same huge page.
+    pub fn read_packed(&self) -> Result<Pages<u8>> {
+        let mut weights = Pages::reserve(self.packed_bytes)?;
+        let (mut rest, mut jobs) = (&mut weights[..], Vec::new());
+        for (tensor, packed) in &self.packed {
+            let matrix;
+            (matrix, rest) = rest.split_at_mut(packed.bytes());
+            let strips_at_once = READ_BYTES.div_ceil(packed.strip_bytes());
+            let first_rows = (0..).step_by(strips_at_once * packed.isa.strip_rows());
+            let parts = first_rows.zip(matrix.chunks_mut(strips_at_once * packed.strip_bytes()));
+            jobs.extend(parts.map(|(first_row, strips)| (*tensor, packed, first_row, strips)));
+        }
+        let (file, failure) = (self.file, OnceLock::new());
+        parallel::for_each(&mut jobs, |_, (tensor, packed, first_row, strips)| {
+            let row_bytes = tensor.kind.bytes_for(packed.columns);
+            if let Err(error) =
+                read_strips(&file.reader(tensor), row_bytes, packed, *first_row, strips)
+            {
+                failure.get_or_init(|| error);
+            }
+        });
+        failure.into_inner().map_or(Ok(weights), Err)
     }
 
     /// Projections of one input, which run as one.
@@ -112,37 +131,28 @@ impl<'a> Loader<'a> {
     }
 }
 
-fn read_packed(
-    file: &Gguf,
-    tensor: &TensorInfo,
+/// Fills `strips` with the tensor's rows from `first_row` on.
+fn read_strips(
+    reader: &TensorReader,
+    row_bytes: usize,
     packed: &Packed,
-    destination: &mut [u8],
+    first_row: usize,
+    strips: &mut [u8],
 ) -> Result<()> {
     thread_local!(static SOURCE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-    let (strip_rows, row_bytes) = (packed.isa.strip_rows(), tensor.kind.bytes_for(packed.columns));
-    let strips_at_once = READ_BYTES.div_ceil(packed.strip_bytes());
-    let (reader, failure) = (file.reader(tensor), OnceLock::new());
-    parallel::for_each_chunk(
-        destination,
-        strips_at_once * packed.strip_bytes(),
-        |number, strips| {
-            let first_row = (number * strips_at_once * strip_rows).min(packed.rows);
-            let bytes = (packed.rows - first_row).min(strips_at_once * strip_rows) * row_bytes;
-            SOURCE.with_borrow_mut(|source| {
-                source.resize(bytes.max(source.len()), 0);
-                if let Err(error) = reader.read(first_row * row_bytes, &mut source[..bytes]) {
-                    failure.get_or_init(|| error);
-                }
-                for (rows, strip) in source[..bytes]
-                    .chunks(strip_rows * row_bytes)
-                    .zip(strips.chunks_exact_mut(packed.strip_bytes()))
-                {
-                    packed.format.pack_strip(packed.isa, rows, row_bytes, strip);
-                }
-            });
-        },
-    );
-    failure.into_inner().map_or(Ok(()), Err)
+    let (strip_rows, strip_bytes) = (packed.isa.strip_rows(), packed.strip_bytes());
+    let rows = packed.rows.saturating_sub(first_row).min(strips.len() / strip_bytes * strip_rows);
+    SOURCE.with_borrow_mut(|source| {
+        source.resize(source.len().max(rows * row_bytes), 0);
+        let source = &mut source[..rows * row_bytes];
+        reader.read(first_row * row_bytes, source)?;
+        for (rows, strip) in
+            source.chunks(strip_rows * row_bytes).zip(strips.chunks_exact_mut(strip_bytes))
+        {
+            packed.format.pack_strip(packed.isa, rows, row_bytes, strip);
+        }
+        Ok(())
+    })
 }
 
 pub struct Norm {

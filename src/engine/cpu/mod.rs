@@ -84,7 +84,7 @@ impl Block {
 
 pub struct Tuned {
     isa: Isa,
-    weights: Pages,
+    weights: Pages<u8>,
     workspace: Workspace,
     embedding: Matrix,
     embedding_scale: f32,
@@ -101,7 +101,7 @@ pub struct Tuned {
 
 impl Tuned {
     pub fn load(file: &Gguf, blueprint: &Blueprint, layout: CacheLayout, isa: Isa) -> Result<Self> {
-        let mut loader = Loader::new(file, isa, layout)?;
+        let mut loader = Loader::new(file, isa, layout);
         let layer_inputs = blueprint
             .layer_inputs
             .as_ref()
@@ -132,8 +132,8 @@ impl Tuned {
             logit_cap: blueprint.logit_cap,
             vocabulary: blueprint.vocabulary(),
             masked_ids: Vec::new(),
+            weights: loader.read_packed()?,
             workspace: Workspace::new(blueprint.width(), &loader.needs, loader.caches)?,
-            weights: loader.weights,
         })
     }
 }

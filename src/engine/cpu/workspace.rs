@@ -11,40 +11,35 @@ use std::collections::BTreeMap;
 
 /// Rows of floats, whose length each user sets.
 pub struct Grid {
-    pages: Pages,
+    pages: Pages<f32>,
     stride: usize,
 }
 
 impl Grid {
     /// Starts as a single row.
     pub fn new(values: usize) -> Result<Self> {
-        Ok(Self { pages: Pages::touched(values * size_of::<f32>())?, stride: values })
+        Ok(Self { pages: Pages::touched(values)?, stride: values })
     }
 
     pub fn reshape(&mut self, rows: usize, stride: usize) -> Tile<'_, f32> {
         self.stride = stride;
-        Tile::of(bytemuck::cast_slice_mut(&mut self.pages), rows, stride)
+        Tile::of(&mut self.pages, rows, stride)
     }
 
     pub fn row(&self, index: usize) -> &[f32] {
-        &bytemuck::cast_slice(&self.pages)[index * self.stride..][..self.stride]
+        &self.pages[index * self.stride..][..self.stride]
     }
 
     pub fn row_mut(&mut self, index: usize) -> &mut [f32] {
-        &mut bytemuck::cast_slice_mut(&mut self.pages)[index * self.stride..][..self.stride]
+        &mut self.pages[index * self.stride..][..self.stride]
     }
 
     pub fn for_each_row(&mut self, rows: usize, job: impl Fn(usize, &mut [f32]) + Sync) {
-        parallel::for_each_chunk(
-            &mut bytemuck::cast_slice_mut(&mut self.pages)[..rows * self.stride],
-            self.stride,
-            job,
-        );
+        parallel::for_each_chunk(&mut self.pages[..rows * self.stride], self.stride, job);
     }
 
     pub fn move_to_top(&mut self, row: usize) {
-        bytemuck::cast_slice_mut::<u8, f32>(&mut self.pages)
-            .copy_within(row * self.stride..(row + 1) * self.stride, 0);
+        self.pages.copy_within(row * self.stride..(row + 1) * self.stride, 0);
     }
 }
 
@@ -86,7 +81,7 @@ impl Workspace {
             stream: for_each_token(width)?,
             layer_inputs: for_each_token(needs.layer_input_length)?,
             caches,
-            inputs: (0..needs.tokens).map(|_| Activations::new(needs.input_length)).collect(),
+            inputs: Activations::for_tokens(needs.tokens, needs.input_length)?,
             products: Grid::new(needs.tokens * needs.product_length)?,
             partials: Grid::new(needs.partial_values)?,
         })

@@ -21,22 +21,20 @@ pub struct HeadCache {
     isa: Isa,
     size: usize,
     positions: usize,
-    pages: Pages,
+    pages: Pages<f16>,
 }
 
 impl HeadCache {
-    pub fn new(isa: Isa, size: usize, context: usize) -> Result<Self> {
+    pub fn for_heads(heads: usize, isa: Isa, size: usize, context: usize) -> Result<Vec<Self>> {
         let positions = context.next_multiple_of(SPAN);
-        let pages = Pages::touched(
-            positions * (size + size.next_multiple_of(WIDEST_STRIP)) * size_of::<f16>(),
-        )?;
-        Ok(Self { isa, size, positions, pages })
+        let pages =
+            Pages::several(heads, positions * (size + size.next_multiple_of(WIDEST_STRIP)))?;
+        Ok(pages.into_iter().map(|pages| Self { isa, size, positions, pages }).collect())
     }
 
     pub fn store(&mut self, position: usize, key: &[f32], value: &[f32]) {
         let rows = self.isa.strip_rows();
-        let (keys, values) = bytemuck::cast_slice_mut::<u8, f16>(&mut self.pages)
-            .split_at_mut(self.positions * self.size);
+        let (keys, values) = self.pages.split_at_mut(self.positions * self.size);
         let key_strip = &mut keys[position / rows * rows * self.size..][..rows * self.size];
         for (key, columns) in
             key.chunks(WIDEST_STRIP).zip(key_strip.chunks_mut(WIDEST_STRIP * rows))
@@ -127,8 +125,7 @@ fn attend_span<S: Simd, const N: usize>(
     if used.is_empty() {
         return;
     }
-    let (keys, values) =
-        bytemuck::cast_slice::<u8, f16>(&cache.pages).split_at(cache.positions * size);
+    let (keys, values) = cache.pages.split_at(cache.positions * size);
 
     // For a lone token these short strips come from memory, and their own prefetch starts too late.
     if is_first_pass {

@@ -1,14 +1,17 @@
 //! Quantized weights times activations rounded to 8 bits.
 
+use super::Pages;
 use super::elementwise::round;
 use super::format::{BLOCK_VALUES, Quantized, STEPS, each, for_each_step};
 use super::simd::{Isa, Simd, dispatch};
+use anyhow::Result;
+use bytemuck::{Pod, Zeroable};
 
 /// Far enough ahead of the reads to hide the memory's latency.
 pub const PREFETCH_BYTES: usize = 2048;
 
-#[derive(Clone, Copy, Default)]
-#[repr(C, align(4))]
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub struct Block {
     values: [i8; BLOCK_VALUES],
     scale: f32,
@@ -20,15 +23,15 @@ pub struct Block {
 
 /// One token's input to a product, in both precisions.
 pub struct Activations {
-    pub(super) floats: Vec<f32>,
-    pub(super) blocks: Vec<Block>,
+    pub(super) floats: Pages<f32>,
+    pub(super) blocks: Pages<Block>,
 }
 
 impl Activations {
-    pub fn new(longest: usize) -> Self {
-        // Not zeros, so that the pages are touched now and not in a timed run.
-        let block = Block { scale: 1.0, ..Block::default() };
-        Self { floats: vec![1.0; longest], blocks: vec![block; longest / BLOCK_VALUES] }
+    pub fn for_tokens(tokens: usize, longest: usize) -> Result<Vec<Self>> {
+        let floats = Pages::several(tokens, longest)?;
+        let blocks = Pages::several(tokens, longest / BLOCK_VALUES)?;
+        Ok(floats.into_iter().zip(blocks).map(|(floats, blocks)| Self { floats, blocks }).collect())
     }
 
     pub fn floats(&self, length: usize) -> &[f32] {

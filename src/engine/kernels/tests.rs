@@ -102,7 +102,7 @@ fn check_product(
         {
             format.pack_strip(isa, rows, row_bytes, strip);
         }
-        let mut activations: Vec<_> = inputs.iter().map(|_| Activations::new(columns)).collect();
+        let mut activations = Activations::for_tokens(inputs.len(), columns).unwrap();
         activations.iter_mut().zip(&inputs).for_each(|(slot, input)| {
             slot.fill(isa, columns, |floats| floats.copy_from_slice(input))
         });
@@ -180,7 +180,7 @@ proptest! {
         let ranges: Vec<_> = (0..count).map(|_| random.random_range(0..positions)).collect::<Vec<_>>().into_iter().map(|start| start..random.random_range(start..positions) + 1).collect();
         let cut = random.random_range(0..=positions);
         for isa in Isa::available() {
-            let mut cache = HeadCache::new(isa, size, positions + 9).unwrap();
+            let mut cache = HeadCache::for_heads(1, isa, size, positions + 9).unwrap().remove(0);
             (0..positions).for_each(|position| cache.store(position, &keys[position], &values[position]));
             // What an earlier run left behind.
             (positions..positions + 9).for_each(|position| cache.store(position, &vec![f32::NAN; size], &vec![f32::NAN; size]));
