@@ -110,8 +110,8 @@ fn a_real_llama_server_can_be_the_server() {
 }
 
 #[test]
-#[ignore = "installs MLX; .ci/run includes it"]
-fn mlx_keeps_the_protocol() {
+#[ignore = "installs MLX; .ci/full includes it"]
+fn heavy_mlx_keeps_the_protocol() {
     online("setup mlx").exits(0);
     keeps_the_protocol("mlx:cpu", true);
 }

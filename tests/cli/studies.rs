@@ -162,8 +162,8 @@ fn quality_refuses_synthetic_weights_even_in_a_copy() {
 }
 
 #[test]
-#[ignore = "downloads SmolLM2 and needs llama.cpp; .ci/run provides it"]
-fn perplexity_is_within_a_hundredth_of_llama_cpps() {
+#[ignore = "needs llama.cpp, and takes minutes; .ci/full provides it"]
+fn heavy_perplexity_is_within_a_hundredth_of_llama_cpps() {
     let sandbox = Sandbox::new();
     let results = finish(&mut sandbox.online("quality -b cpu -m smollm2-135m-4bit,smollm2-135m-8bit --reference smollm2-135m-f16 --chunks 2 --json")).exits(0).json();
     let found = |model: usize, name: &str| number(&results["quality"][model][name]["mean"]);
