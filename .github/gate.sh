@@ -3,7 +3,8 @@
 set -euo pipefail
 [ -n "$GATE_BASE" ] || { echo "error: this event has no base commit; set the input 'base'" >&2; exit 2; }
 work=$(mktemp -d)
-trap 'rm -rf "$work"; git worktree prune' EXIT
+# Pruning would also forget the user's own worktrees that are out of reach just now.
+trap 'git worktree remove --force "$work/base" 2>/dev/null || true; rm -rf "$work"' EXIT
 
 git cat-file -e "$GATE_BASE^{commit}" 2>/dev/null || git fetch --quiet --depth=1 origin "$GATE_BASE"
 git cat-file -e "$GATE_BASE^{commit}" 2>/dev/null || GATE_BASE=FETCH_HEAD

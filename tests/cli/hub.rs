@@ -28,6 +28,10 @@ struct Hub {
     requests: Arc<Mutex<Vec<String>>>,
 }
 
+fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 fn answer(
     stream: &mut TcpStream,
     request: &str,
@@ -55,7 +59,7 @@ fn answer(
     let (first, last) = range.split_once('-').unwrap();
     let (first, last): (usize, usize) =
         (first.parse().unwrap(), last.parse().unwrap_or(file.len() - 1));
-    let hash: String = Sha256::digest(file).iter().map(|byte| format!("{byte:02x}")).collect();
+    let hash = sha256(file);
     let mut body = file[first..=last].to_vec();
     write!(stream, "HTTP/1.1 206 Partial Content\r\nconnection: close\r\n")?;
     if request.starts_with("head") || !matches!(manner, Manner::Mirror(_)) {
@@ -158,7 +162,7 @@ fn a_cut_download_resumes_where_it_stopped() {
 }
 
 #[test]
-fn a_file_that_differs_from_the_hubs_hash_is_deleted() {
+fn a_bad_download_is_deleted_and_a_damaged_cached_file_is_only_named() {
     let (sandbox, model, hub) = setting(Manner::Corrupts);
     hub.pull(&sandbox).exits(2).says("does not match the hub's hash");
     assert!(
@@ -168,8 +172,55 @@ fn a_file_that_differs_from_the_hubs_hash_is_deleted() {
     *hub.manner.lock().unwrap() = Manner::Honest;
     let path = hub.pull(&sandbox).exits(0).stdout.trim().to_owned();
     std::fs::write(&path, "rot").unwrap();
-    hub.pull(&sandbox).exits(0).says("was deleted");
+    let blob = std::fs::canonicalize(&path).unwrap();
+    hub.pull(&sandbox).exits(2).says(&format!("delete {}", blob.display()));
+    assert_eq!(std::fs::read(&path).unwrap(), b"rot");
+
+    std::fs::remove_file(blob).unwrap();
+    hub.pull(&sandbox).exits(0);
     assert!(std::fs::read(path).unwrap() == model);
+}
+
+/// Lays a file out as huggingface_hub 1.32 does, and gives its place in the store for the whole cache.
+fn cache_in_shared_store(sandbox: &Sandbox, name: &str, contents: &[u8]) -> std::path::PathBuf {
+    let (repo, in_store) = ("hf/hub/models--owner--repo", format!("blobs/ab/{}", "ab".repeat(32)));
+    let snapshot = format!("{repo}/snapshots/{COMMIT}");
+    for folder in ["hf/hub/blobs/ab", &format!("{repo}/blobs"), &snapshot] {
+        std::fs::create_dir_all(sandbox.path(folder)).unwrap();
+    }
+    sandbox.write(&format!("hf/hub/{in_store}"), contents);
+    let link = |target: String, link: String| {
+        std::os::unix::fs::symlink(format!("../../{target}"), sandbox.path(&link)).unwrap()
+    };
+    link(in_store.clone(), format!("{repo}/blobs/{}", sha256(contents)));
+    link(format!("blobs/{}", sha256(contents)), format!("{snapshot}/{name}"));
+    sandbox.path(&format!("hf/hub/{in_store}"))
+}
+
+#[test]
+fn a_file_in_the_shared_store_is_used_and_still_checked() {
+    let (sandbox, model, _) = setting(Manner::Honest);
+    let stored = cache_in_shared_store(&sandbox, "m-Q4_0.gguf", &model);
+    let path = sandbox.bench(&format!("pull {MODEL}")).exits(0).stdout;
+    assert!(std::fs::read(path.trim()).unwrap() == model);
+
+    std::fs::write(&stored, "rot").unwrap();
+    sandbox.bench(&format!("pull {MODEL}")).exits(2).says("does not match the hub's hash");
+    assert!(stored.exists());
+}
+
+#[test]
+fn a_download_touches_nothing_that_another_program_cached() {
+    for (manner, status) in [(Manner::Corrupts, 2), (Manner::Honest, 0)] {
+        let (sandbox, model, hub) = setting(manner);
+        cache_in_shared_store(&sandbox, "same-contents.gguf", &model);
+        let blob = format!("hf/hub/models--owner--repo/blobs/{}", sha256(&model));
+        sandbox.write(&format!("{blob}.part"), [&model[..], b"too long"].concat());
+        hub.pull(&sandbox).exits(status);
+        assert!(sandbox.path(&blob).is_symlink());
+        assert!(std::fs::read(sandbox.path(&blob)).unwrap() == model);
+        assert!(sandbox.path(&format!("{blob}.part")).exists());
+    }
 }
 
 #[test]

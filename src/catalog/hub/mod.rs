@@ -4,11 +4,13 @@
 mod mirror;
 mod search;
 #[cfg(feature = "download")]
+mod staging;
+#[cfg(feature = "download")]
 mod transfer;
 
 use crate::gguf::shards;
 use crate::support::cache::variable;
-use crate::support::{files, hash, terminal};
+use crate::support::{files, hash};
 use anyhow::{Context, Result, bail, ensure};
 use sha1::{Digest, Sha1};
 use std::path::{Path, PathBuf};
@@ -135,9 +137,8 @@ impl HubFile {
         Ok(cache_folder()?.join(self.folder_name()))
     }
 
-    /// The newest revision that was fetched, or else any earlier one that has the file.
-    fn cached_revision(&self) -> Result<Option<(String, PathBuf)>> {
-        let folder = self.repo_folder()?;
+    /// In a repository's folder: the newest revision that was fetched, or else any that has the file.
+    fn snapshot_in(&self, folder: &Path) -> Option<Snapshot> {
         let newest = fs::read_to_string(folder.join("refs/main"))
             .ok()
             .map(|commit| commit.trim().to_owned());
@@ -146,84 +147,90 @@ impl HubFile {
             .flatten()
             .flatten()
             .map(|entry| files::name_of(&entry.path()));
-        let with_path = |commit: String| {
-            let path = folder.join("snapshots").join(&commit).join(&self.file);
-            path.is_file().then_some((commit, path))
+        let with_path = |revision: String| {
+            let path = folder.join("snapshots").join(&revision).join(&self.file);
+            path.is_file().then_some(Snapshot { revision, path })
         };
-        Ok(newest.into_iter().chain(others).find_map(with_path))
+        newest.into_iter().chain(others).find_map(with_path)
     }
 
     pub fn cached(&self) -> Result<Option<PathBuf>> {
-        Ok(self.cached_revision()?.map(|(_, path)| path))
+        Ok(self.snapshot_in(&self.repo_folder()?).map(|snapshot| snapshot.path))
     }
 
     pub fn fetch(&self) -> Result<Download> {
-        match self.checked(None) {
-            Ok(Some(download)) => return Ok(download),
-            Ok(None) => {}
-            Err(damage) => terminal::warn(format!("{damage:#}")),
+        if let Some(download) = self.checked()? {
+            return Ok(download);
         }
         ensure!(
             !is_offline(),
             "{self} is not cached, and HF_HUB_OFFLINE is set; unset it, or run `bench pull` while online; {WITHOUT_DOWNLOAD}"
         );
-        let hub_bytes = self.download()?;
-        let download = self.checked(hub_bytes).with_context(|| {
-            format!("the download is bad; try again, or check HF_ENDPOINT; {WITHOUT_DOWNLOAD}")
-        })?;
-        download.with_context(|| format!("{self} did not arrive in the cache; try again"))
-    }
-
-    /// The cached file, if there is one. One that differs from the hub's is deleted.
-    fn checked(&self, hub_bytes: Option<u64>) -> Result<Option<Download>> {
-        let Some((revision, path)) = self.cached_revision()? else { return Ok(None) };
-        let blob = path.canonicalize()?;
-        let (bytes, sha256) = (blob.metadata()?.len(), hash::sha256_file(&blob)?);
-        let fault = match (hub_bytes, matches_own_name(&blob, bytes, &sha256)?) {
-            (Some(hub_bytes), _) if hub_bytes != bytes => {
-                format!("has the size {bytes}, where the hub gives {hub_bytes}")
-            }
-            (_, Some(false)) => "does not match the hub's hash (checksum)".to_owned(),
-            (_, matches) => {
-                if matches.is_none() && hub_bytes.is_some() {
-                    terminal::warn(format!(
-                        "the hub gave no hash for {self}, so only its size was checked"
-                    ));
-                }
-                return Ok(Some(Download { path, sha256, revision: Some(revision) }));
-            }
-        };
-        fs::remove_file(&blob)?;
-        if path.is_symlink() {
-            fs::remove_file(&path)?;
+        match self.download()? {
+            Some(download) => Ok(download),
+            None => self
+                .checked()?
+                .with_context(|| format!("{self} did not arrive in the cache; try again")),
         }
-        bail!("{self} {fault}, and was deleted")
     }
 
+    /// The cached file, if there is one. Other programs fill this cache too, so a damaged file is
+    /// left for its owner to remove.
+    fn checked(&self) -> Result<Option<Download>> {
+        let Some(snapshot) = self.snapshot_in(&self.repo_folder()?) else { return Ok(None) };
+        let sha256 = hash::sha256_file(&snapshot.path)?;
+        ensure!(
+            snapshot.matches_hub_hash(&sha256)? != Some(false),
+            "the cached {self} does not match the hub's hash (checksum), and was left as it is; to download it again, delete {}",
+            snapshot.path.canonicalize()?.display()
+        );
+        Ok(Some(snapshot.into_download(sha256)))
+    }
+
+    /// Gives `None` where the cache turned out to have the contents already.
     #[cfg(feature = "download")]
-    fn download(&self) -> Result<Option<u64>> {
-        transfer::download(self)
+    fn download(&self) -> Result<Option<Download>> {
+        staging::download(self)
     }
 
     #[cfg(not(feature = "download"))]
-    fn download(&self) -> Result<Option<u64>> {
+    fn download(&self) -> Result<Option<Download>> {
         bail!(
             "this build cannot download {self}; give a file's path, or build with the feature `download`; {WITHOUT_DOWNLOAD}"
         )
     }
 }
 
-/// The cache names each blob by the hub's hash: SHA-256 for large files, git's SHA-1 for the rest.
-fn matches_own_name(blob: &Path, bytes: u64, sha256: &str) -> Result<Option<bool>> {
-    let name = files::name_of(blob).to_lowercase();
-    Ok(match name.len() {
-        _ if !name.bytes().all(|digit| digit.is_ascii_hexdigit()) => None,
-        64 => Some(name == sha256),
-        40 => {
-            Some(name == hash::digest_file(Sha1::new_with_prefix(format!("blob {bytes}\0")), blob)?)
-        }
-        _ => None,
-    })
+/// A file of one revision in a cache. It is usually a link to a blob.
+struct Snapshot {
+    revision: String,
+    path: PathBuf,
+}
+
+impl Snapshot {
+    /// The name of the blob, which is the hub's hash. Only the first link counts: the blob may
+    /// itself link into a store for the whole cache, whose names are another kind of hash.
+    fn blob_name(&self) -> Option<String> {
+        fs::read_link(&self.path).ok().map(|blob| files::name_of(&blob))
+    }
+
+    /// The hub gives SHA-256 for large files, and git's SHA-1 for the rest. `None` if it gave neither.
+    fn matches_hub_hash(&self, sha256: &str) -> Result<Option<bool>> {
+        let name = self.blob_name().unwrap_or_default().to_lowercase();
+        Ok(match name.len() {
+            _ if !name.bytes().all(|digit| digit.is_ascii_hexdigit()) => None,
+            64 => Some(name == sha256),
+            40 => {
+                let header = format!("blob {}\0", self.path.metadata()?.len());
+                Some(name == hash::digest_file(Sha1::new_with_prefix(header), &self.path)?)
+            }
+            _ => None,
+        })
+    }
+
+    fn into_download(self, sha256: String) -> Download {
+        Download { path: self.path, sha256, revision: Some(self.revision) }
+    }
 }
 
 impl fmt::Display for HubFile {

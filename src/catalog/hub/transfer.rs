@@ -1,14 +1,15 @@
 //! Downloads through hf-hub, adding a time limit, retries and messages that say what to do.
 
 use super::{HubFile, WITHOUT_DOWNLOAD, cache_folder, home, mirror};
-use crate::support::cache::{self, variable};
+use crate::support::cache::variable;
 use crate::support::{terminal, text, units};
 use anyhow::{Context, Result, anyhow, bail};
 use hf_hub::Cache;
 use hf_hub::api::Progress;
 use hf_hub::api::sync::{ApiBuilder, ApiError, ApiRepo};
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::{fs, path::PathBuf, time::Duration};
+use std::{fs, time::Duration};
 
 const TRIES: usize = 4;
 const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
@@ -51,29 +52,23 @@ fn token() -> Result<Option<String>> {
     Ok(token.filter(|token| !token.is_empty()))
 }
 
-fn client(repo: &str) -> Result<ApiRepo> {
-    let mut builder = ApiBuilder::from_cache(Cache::new(cache_folder()?)).with_token(token()?);
+fn client(repo: &str, cache: Cache) -> Result<ApiRepo> {
+    let mut builder = ApiBuilder::from_cache(cache).with_token(token()?);
     if let Some(endpoint) = variable("HF_ENDPOINT") {
         builder = builder.with_endpoint(endpoint.trim_end_matches('/').to_owned());
     }
     Ok(builder.build()?.model(repo.to_owned()))
 }
 
-/// Gives the hub's size for the file, or `None` if another process fetched it meanwhile.
-pub fn download(file: &HubFile) -> Result<Option<u64>> {
-    let lock_path = cache_folder()?.join(".locks").join(file.folder_name());
-    let _lock = cache::lock(&lock_path).context(
-        "cannot write to the Hugging Face cache; set HF_HOME to a folder that you can write",
-    )?;
-    if file.cached()?.is_some() {
-        return Ok(None);
-    }
+/// Fills `staging`, which has a cache's layout and holds only this file. Gives the hub's size for it.
+pub fn download(file: &HubFile, staging: &Path) -> Result<Option<u64>> {
     let mut hub_bytes = None;
     for tries_left in (0..TRIES).rev() {
-        let Err(error) = attempt(file, &mut hub_bytes)? else { break };
+        let Err(error) = attempt(file, staging, &mut hub_bytes)? else { break };
         match (&error, status_of(&error)) {
-            (ApiError::InvalidResume, _) | (_, Some(416)) if tries_left > 0 => {
-                discard_overlong_parts(file, hub_bytes)?
+            // What had arrived is longer than the file, so the next attempt starts afresh.
+            (ApiError::InvalidResume, _) | (_, Some(416)) if tries_left > 0 && staging.exists() => {
+                fs::remove_dir_all(staging)?
             }
             // hf-hub keeps what has arrived, and the next attempt asks for the rest.
             (ApiError::IoError(_), _) if tries_left > 0 => {
@@ -86,13 +81,17 @@ pub fn download(file: &HubFile) -> Result<Option<u64>> {
 }
 
 /// hf-hub waits for ever on a silent server, so it runs on a thread that can be left behind.
-fn attempt(file: &HubFile, hub_bytes: &mut Option<u64>) -> Result<Result<(), ApiError>> {
+fn attempt(
+    file: &HubFile,
+    staging: &Path,
+    hub_bytes: &mut Option<u64>,
+) -> Result<Result<(), ApiError>> {
     let silence = variable("HF_HUB_DOWNLOAD_TIMEOUT")
         .and_then(|seconds| units::parse_duration(&seconds).ok())
         .unwrap_or(DEFAULT_SILENCE);
     let (sender, events) = mpsc::channel();
-    let (client, token, cache, wanted) =
-        (client(&file.repo)?, token()?, Cache::new(cache_folder()?), file.clone());
+    let cache = Cache::new(staging.to_owned());
+    let (client, token, wanted) = (client(&file.repo, cache.clone())?, token()?, file.clone());
     std::thread::spawn(move || {
         let reporter = || Reporter(sender.clone());
         let outcome = match client.download_with_progress(&wanted.file, reporter()) {
@@ -128,18 +127,6 @@ fn attempt(file: &HubFile, hub_bytes: &mut Option<u64>) -> Result<Result<(), Api
     }
 }
 
-fn discard_overlong_parts(file: &HubFile, hub_bytes: Option<u64>) -> Result<()> {
-    for entry in fs::read_dir(file.repo_folder()?.join("blobs"))? {
-        let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "part")
-            && Some(path.metadata()?.len()) >= hub_bytes
-        {
-            fs::remove_file(path)?;
-        }
-    }
-    Ok(())
-}
-
 fn status_of(error: &ApiError) -> Option<u16> {
     let ApiError::RequestError(error) = error else { return None };
     let ureq::Error::Status(status, _) = **error else { return None };
@@ -173,7 +160,8 @@ fn explain(file: &HubFile, error: &ApiError) -> anyhow::Error {
 
 /// The names of a repository's files.
 pub fn list(repo: &str) -> Result<Vec<String>> {
-    let answer = client(repo)?.info_request().timeout(DEFAULT_SILENCE).call().map_err(|error| match error {
+    let client = client(repo, Cache::new(cache_folder()?))?;
+    let answer = client.info_request().timeout(DEFAULT_SILENCE).call().map_err(|error| match error {
         ureq::Error::Status(status, _) => anyhow!(
             "the hub will not list {repo} (HTTP {status}). It may be gated, private, misspelt or blocked on this network: check the name, accept its licence on the hub, and set HF_TOKEN"
         ),
