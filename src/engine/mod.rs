@@ -6,7 +6,6 @@ mod cache;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
-mod kernels;
 mod launches;
 mod portable;
 pub mod profile;
@@ -21,7 +20,7 @@ use crate::gguf::Gguf;
 use anyhow::{Result, bail, ensure};
 use blueprint::Blueprint;
 use candle_core::Device;
-use kernels::Isa;
+use cpu::kernels::Isa;
 use profile::{Profiler, Step};
 
 pub const NOT_FINITE: &str = "the model produced a logit that is not finite (NaN or infinity), so its timing would mean nothing; check the file, or try another backend";

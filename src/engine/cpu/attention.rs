@@ -1,13 +1,13 @@
 //! Attention. A prompt is shared among threads by tokens, and a single token by spans of keys.
 
+use super::kernels::attention::{self, HeadCache, Query, SPAN, partial_length};
+use super::kernels::{elementwise, parallel};
 use super::loader::{Loader, Norm};
 use super::projection::Projection;
 use super::workspace::{Grid, Workspace, fill_inputs};
 use super::{Operation, Pass};
 use crate::engine::CacheLayout;
 use crate::engine::blueprint::{self, Heads, Pairing};
-use crate::engine::kernels::attention::{self, HeadCache, Query, SPAN, partial_length};
-use crate::engine::kernels::{elementwise, parallel};
 use crate::engine::profile::Step;
 use anyhow::{Context, Result};
 use std::ops::Range;

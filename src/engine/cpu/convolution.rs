@@ -1,10 +1,10 @@
 //! A causal convolution for each channel, over the start of each row of products.
 
 use super::Pass;
+use super::kernels::{Isa, elementwise};
 use super::loader::Loader;
 use super::workspace::Grid;
 use crate::engine::blueprint::Weight;
-use crate::engine::kernels::{Isa, elementwise};
 use crate::engine::weights;
 use anyhow::Result;
 

@@ -1,12 +1,12 @@
 //! The gated delta net. Threads share it by strips of the state, each over all tokens.
 
 use super::convolution::Convolution;
+use super::kernels::delta_rule::{self, STRIP, Token};
+use super::kernels::elementwise;
 use super::loader::{Loader, Norm};
 use super::projection::Projection;
 use super::workspace::{Grid, Workspace, fill_inputs};
 use super::{Operation, Pass};
-use crate::engine::kernels::delta_rule::{self, STRIP, Token};
-use crate::engine::kernels::elementwise;
 use crate::engine::profile::Step;
 use crate::engine::{blueprint, weights};
 use anyhow::Result;

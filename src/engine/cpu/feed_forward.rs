@@ -1,11 +1,11 @@
 //! The gated feed-forward.
 
+use super::kernels::elementwise;
 use super::loader::Loader;
 use super::projection::Projection;
 use super::workspace::{Workspace, fill_inputs};
 use super::{Operation, Pass};
 use crate::engine::blueprint::{self, Activation};
-use crate::engine::kernels::elementwise;
 use crate::engine::profile::Step;
 use anyhow::Result;
 

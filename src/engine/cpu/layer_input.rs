@@ -1,11 +1,11 @@
 //! Inputs for each layer: made once from the embedding, and then gated in by each.
 
+use super::kernels::elementwise;
 use super::loader::{Loader, Norm};
 use super::projection::Projection;
 use super::workspace::{Workspace, fill_inputs};
 use super::{Operation, Pass};
 use crate::engine::blueprint::{self, Activation};
-use crate::engine::kernels::elementwise;
 use crate::engine::profile::Step;
 use crate::engine::weights::LayerTable;
 use anyhow::Result;

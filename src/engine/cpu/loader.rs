@@ -1,10 +1,10 @@
 //! Reads weights straight into their packed form, so that the file's layout is never held.
 
+use super::kernels::{Format, Isa, Packed, Pages, elementwise, parallel};
 use super::projection::{Matrix, Projection};
 use super::workspace::{Caches, Needs};
 use crate::engine::CacheLayout;
 use crate::engine::blueprint::{self, Weight};
-use crate::engine::kernels::{Format, Isa, Packed, Pages, elementwise, parallel};
 use crate::engine::profile::Step;
 use crate::engine::weights::{self, RopeTables};
 use crate::gguf::{Gguf, TensorInfo, TensorReader, TensorType};

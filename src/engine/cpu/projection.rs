@@ -1,9 +1,9 @@
 //! Matrices that share an input, multiplied in one parallel step.
 
 use super::Pass;
+use super::kernels::parallel::{self, Tile};
+use super::kernels::{Activations, Packed, WIDEST_STRIP, elementwise};
 use super::workspace::Grid;
-use crate::engine::kernels::parallel::{self, Tile};
-use crate::engine::kernels::{Activations, Packed, WIDEST_STRIP, elementwise};
 use crate::engine::profile::Step;
 use anyhow::Result;
 use candle_core::quantized::QMatMul;

@@ -1,12 +1,12 @@
 //! The short convolution.
 
 use super::convolution::Convolution;
+use super::kernels::elementwise;
 use super::loader::Loader;
 use super::projection::Projection;
 use super::workspace::{Workspace, fill_inputs};
 use super::{Operation, Pass};
 use crate::engine::blueprint;
-use crate::engine::kernels::elementwise;
 use crate::engine::profile::Step;
 use anyhow::Result;
 

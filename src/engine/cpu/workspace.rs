@@ -1,10 +1,10 @@
 //! Scratch memory, allocated once and shared by all operations.
 
 use super::Pass;
+use super::kernels::attention::HeadCache;
+use super::kernels::parallel::{self, Tile};
+use super::kernels::{Activations, Pages};
 use super::loader::Norm;
-use crate::engine::kernels::attention::HeadCache;
-use crate::engine::kernels::parallel::{self, Tile};
-use crate::engine::kernels::{Activations, Pages};
 use crate::engine::profile::Step;
 use anyhow::Result;
 use std::collections::BTreeMap;

@@ -1,11 +1,11 @@
 //! Attention over an f16 cache.
 
+use super::driver::{Address, Grid, Kernel, Operand, Product};
 use super::loader::Loader;
 use super::projection::{Ending, Input, Projection};
 use super::{Operation, Pass};
 use crate::engine::CacheLayout;
 use crate::engine::blueprint::{self, Pairing};
-use crate::engine::kernels::cuda::{Address, Grid, Kernel, Operand, Product};
 use crate::engine::profile::Step;
 use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};

@@ -1,10 +1,10 @@
 //! The operations that are two projections with a gate between them.
 
+use super::driver::Grid;
 use super::loader::{Loader, Norm};
 use super::projection::{Ending, Input, Projection};
 use super::{Operation, Pass};
 use crate::engine::blueprint::{self, Activation};
-use crate::engine::kernels::cuda::Grid;
 use crate::engine::profile::Step;
 use crate::engine::weights::LayerTable;
 use anyhow::Result;

@@ -1,9 +1,9 @@
 //! Puts weights on the device, and then the scratch memory that all operations share.
 
+use super::driver::{Address, Gpu, Kernel};
 use super::projection::Projection;
 use crate::engine::CacheLayout;
 use crate::engine::blueprint::{self, Linear, Weight};
-use crate::engine::kernels::cuda::{Address, Gpu, Kernel};
 use crate::engine::profile::Step;
 use crate::engine::weights::{self, RopeTables};
 use crate::gguf::Gguf;

@@ -1,18 +1,19 @@
 //! The operations tuned for CUDA: a few fused kernels each, and a decode step as one graph.
 
 mod attention;
+mod driver;
 mod feed_forward;
 mod loader;
 mod projection;
 mod recurrent;
 
 use super::blueprint::{self, Blueprint};
-use super::kernels::cuda::{Address, Gpu, Graph, Grid};
 use super::profile::{Profiler, Step};
 use super::{CacheLayout, Chunk, Model, NOT_FINITE, weights};
 use crate::gguf::Gguf;
 use anyhow::{Result, ensure};
 use attention::Attention;
+use driver::{Address, Gpu, Graph, Grid};
 use feed_forward::{FeedForward, LayerInput, LayerInputs};
 use loader::{Kernels, Loader, Norm, Scratch};
 use projection::{Ending, Input, Projection};

@@ -1,9 +1,9 @@
 //! Matrices that share an input, with the norm before them and what follows them fused in.
 
 use super::Pass;
+use super::driver::{Address, Grid, Operand, Product};
 use super::loader::{Loader, Norm};
 use crate::engine::blueprint::{Activation, Linear};
-use crate::engine::kernels::cuda::{Address, Grid, Operand, Product};
 use crate::engine::profile::Step;
 use crate::gguf::TensorType;
 use anyhow::{Context, Result};

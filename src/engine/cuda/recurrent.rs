@@ -1,10 +1,10 @@
 //! The operations that carry a state of fixed size: the short convolution and the delta net.
 
+use super::driver::{Address, Grid};
 use super::loader::{Loader, Norm};
 use super::projection::{Ending, Input, Projection};
 use super::{Operation, Pass};
 use crate::engine::blueprint::{self, Linear, Weight};
-use crate::engine::kernels::cuda::{Address, Grid};
 use crate::engine::profile::Step;
 use crate::engine::weights;
 use anyhow::Result;

@@ -172,7 +172,8 @@ fn the_favourite_is_picked_unless_it_is_masked() {
 
 #[test]
 fn any_mix_of_candles_types_matches_its_own_dequantized_weights() {
-    let runs_here = |kind: &TensorType| candle_runs_here() || kernels::Format::of(*kind).is_some();
+    let runs_here =
+        |kind: &TensorType| candle_runs_here() || cpu::kernels::Format::of(*kind).is_some();
     let kinds: Vec<TensorType> = TensorType::loadable().filter(runs_here).collect();
     for first in [0, 4, 8, 12] {
         let mut next_kind = kinds.iter().cycle().skip(first);

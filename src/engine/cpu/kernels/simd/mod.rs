@@ -131,7 +131,7 @@ pub trait Simd {
 /// caller keeps its contract. Plain loops in it are vectorized for the instruction set too.
 macro_rules! dispatch {
     ($isa:expr, $function:ident($($name:ident: $type:ty),* $(,)?) $(-> $output:ty)?) => {
-        $crate::engine::kernels::simd::dispatch!(@ $isa, $function, ($($name: $type),*), ($($name),*), ($($output)?),
+        $crate::engine::cpu::kernels::simd::dispatch!(@ $isa, $function, ($($name: $type),*), ($($name),*), ($($output)?),
             "x86_64" Avx512Vnni "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512vnni" x86 Avx512Vnni,
             "x86_64" Avx2 "avx2,fma,f16c" x86 Avx2,
             "aarch64" Dotprod "neon,dotprod" arm WithDotprod,
@@ -140,12 +140,12 @@ macro_rules! dispatch {
     (@ $isa:expr, $function:ident, $parameters:tt, $arguments:tt, $output:tt, $($arch:literal $kind:ident $features:literal $module:ident $simd:ident),*) => {
         match $isa.kind {$(
             #[cfg(target_arch = $arch)]
-            $crate::engine::kernels::simd::Kind::$kind => {
+            $crate::engine::cpu::kernels::simd::Kind::$kind => {
                 #[target_feature(enable = $features)]
                 #[allow(unused_parens, unused_unsafe, clippy::unused_unit)]
                 fn with_features $parameters -> $output {
                     // SAFETY: the features are enabled, and the caller has checked the rest.
-                    unsafe { $function::<$crate::engine::kernels::simd::$module::$simd> $arguments }
+                    unsafe { $function::<$crate::engine::cpu::kernels::simd::$module::$simd> $arguments }
                 }
                 // SAFETY: an `Isa` is made only for an instruction set that the CPU has.
                 unsafe { with_features $arguments }

@@ -1,13 +1,10 @@
-//! Kernels: for CPUs on plain slices, and for CUDA in a folder of their own.
-//! All of the engine's unsafe code is here, behind safe functions.
+//! The CPU's kernels, on plain slices. All of this path's unsafe code is here, behind safe functions.
 //!
 //! A matrix is stored in *strips* of two vectors' worth of rows, interleaved so that each lane
 //! works on a row of its own. One register tile then serves every format and instruction set,
 //! and no result depends on how the work was shared among threads.
 
 pub mod attention;
-#[cfg(feature = "cuda")]
-pub mod cuda;
 pub mod delta_rule;
 pub mod elementwise;
 mod float_product;

@@ -17,12 +17,12 @@ use std::ffi::{CString, c_void};
 use std::sync::Arc;
 
 const SOURCES: [&str; 6] = [
-    include_str!("common.cu"),
-    include_str!("formats.cu"),
-    include_str!("products.cu"),
-    include_str!("attention.cu"),
-    include_str!("recurrent.cu"),
-    include_str!("stream.cu"),
+    include_str!("kernels/common.cu"),
+    include_str!("kernels/formats.cu"),
+    include_str!("kernels/products.cu"),
+    include_str!("kernels/attention.cu"),
+    include_str!("kernels/recurrent.cu"),
+    include_str!("kernels/stream.cu"),
 ];
 
 /// A place in device memory. The default is null.

@@ -44,8 +44,8 @@ pub enum Quantized {
 
 /// Evaluates `body` with `format` as a constant, so that each format gets code of its own.
 macro_rules! specialized {
-    ($format:ident: Quantized => $body:expr) => { $crate::engine::kernels::format::specialized!($format: Quantized [Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q4K Q5K Q6K] $body) };
-    ($format:ident: Float => $body:expr) => { $crate::engine::kernels::format::specialized!($format: Float [F32 F16 BF16] $body) };
+    ($format:ident: Quantized => $body:expr) => { $crate::engine::cpu::kernels::format::specialized!($format: Quantized [Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q4K Q5K Q6K] $body) };
+    ($format:ident: Float => $body:expr) => { $crate::engine::cpu::kernels::format::specialized!($format: Float [F32 F16 BF16] $body) };
     ($format:ident: $type:ident [$($variant:ident)*] $body:expr) => {
         match $format { $($type::$variant => { let $format = $type::$variant; $body })* }
     };
