@@ -81,7 +81,7 @@ fn known_faults(architecture: &str, blueprint: &Blueprint, context: usize) -> Ve
             "ignores this model's rope_freqs, so its output is wrong",
         ),
         (
-            blueprint.attentions().any(|attention| attention.rope.stretch != 1.0),
+            blueprint.attentions().any(|attention| attention.rope.linear_scale != 1.0),
             "ignores this model's rope scaling, so its output is wrong",
         ),
         (true, "expands the embedding table to f32, which adds to its peak memory"),

@@ -28,7 +28,7 @@ pub struct Linear {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pairing {
     /// `2i` and `2i + 1`
-    Neighbours,
+    Interleaved,
     /// `i` and `i + size / 2`
     Halves,
 }
@@ -39,7 +39,7 @@ pub struct Rope {
     pub size: usize,
     pub base: f32,
     /// Linear scaling: positions are divided by this.
-    pub stretch: f32,
+    pub linear_scale: f32,
     /// Divides each pair's frequency.
     pub divisors: Option<Weight>,
 }
@@ -48,7 +48,7 @@ impl Rope {
     /// Cosines and sines, each `[positions, size / 2]`.
     pub fn tables(&self, positions: usize, divisors: Option<&[f32]>) -> (Vec<f32>, Vec<f32>) {
         let frequency = |pair: usize| {
-            let divisor = self.stretch * divisors.map_or(1.0, |divisors| divisors[pair]);
+            let divisor = self.linear_scale * divisors.map_or(1.0, |divisors| divisors[pair]);
             f64::from(self.base).powf(-2.0 * pair as f64 / self.size as f64) / f64::from(divisor)
         };
         let frequencies: Vec<f64> = (0..self.size / 2).map(frequency).collect();

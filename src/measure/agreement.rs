@@ -3,7 +3,7 @@
 use super::{Job, Task, Worker};
 use crate::backend::RunRequest;
 use crate::gguf::Tokenizer;
-use crate::stats::logits::{favourite, kl_divergence, log_softmax, relative_error};
+use crate::stats::logits::{argmax, kl_divergence, log_softmax, relative_error};
 use crate::stats::mean_and_sd;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
@@ -77,7 +77,7 @@ pub fn compare(
             kls.push(kl_divergence(&expected, &got));
             errors.push(relative_error(&expected[..got.len().min(expected.len())], &got));
         }
-        let best = favourite(&expected, mask);
+        let best = argmax(&expected, mask);
         let margin = expected[best]
             - expected
                 .get(id as usize)

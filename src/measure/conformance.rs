@@ -3,7 +3,7 @@
 use super::protocol::Request;
 use super::{Job, Task, Worker};
 use crate::backend::{Generated, RunRequest};
-use crate::stats::logits::{favourite, log_softmax};
+use crate::stats::logits::{argmax, log_softmax};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::time::{Duration, Instant};
@@ -109,7 +109,7 @@ fn steps(worker: &mut Worker, task: &Task) -> Result<()> {
 fn scores(worker: &mut Worker, task: &Task) -> Result<()> {
     let picked = worker.run(task)?.ids;
     let row = worker.score(&task.request.ids, 1, false)?.remove(0);
-    let best = favourite(&log_softmax(&row), &task.request.mask) as u32;
+    let best = argmax(&log_softmax(&row), &task.request.mask) as u32;
     ensure!(picked.first() == Some(&best), "its logits favour {best}");
     Ok(())
 }

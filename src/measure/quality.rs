@@ -3,7 +3,7 @@
 use super::Worker;
 use super::agreement::scores;
 use crate::results::Estimate;
-use crate::stats::logits::{favourite, kl_divergence};
+use crate::stats::logits::{argmax, kl_divergence};
 use anyhow::{Context, Result, ensure};
 
 /// Logits are fetched and dropped this many rows at a time, which bounds the memory.
@@ -77,7 +77,7 @@ pub fn add_chunk(
                     "the reference has another vocabulary; give --reference the same model at more bits"
                 );
                 tally.kl.add(kl_divergence(expected, row));
-                tally.top1.add(f64::from(favourite(expected, &[]) == favourite(row, &[])));
+                tally.top1.add(f64::from(argmax(expected, &[]) == argmax(row, &[])));
             }
             if has_reference {
                 reference.get_or_insert(rows);

@@ -14,7 +14,7 @@ pub fn kl_divergence(reference: &[f64], other: &[f64]) -> f64 {
 }
 
 /// The first of the likeliest ids that is not masked.
-pub fn favourite(scores: &[f64], mask: &[u32]) -> usize {
+pub fn argmax(scores: &[f64], mask: &[u32]) -> usize {
     let better = |best: Option<usize>, id: usize| {
         if best.is_none_or(|best| scores[id] > scores[best]) && !mask.contains(&(id as u32)) {
             Some(id)
@@ -42,10 +42,7 @@ mod tests {
     fn a_fair_coin_against_a_bent_one() {
         let (fair, bent) = (log_softmax(&[7.0, 7.0]), log_softmax(&[0.0, 3f32.ln()]));
         assert!((kl_divergence(&fair, &bent) - 0.5 * (4.0f64 / 3.0).ln()).abs() < 1e-7);
-        assert_eq!(
-            [favourite(&fair, &[]), favourite(&bent, &[]), favourite(&bent, &[1])],
-            [0, 1, 0]
-        );
+        assert_eq!([argmax(&fair, &[]), argmax(&bent, &[]), argmax(&bent, &[1])], [0, 1, 0]);
     }
 
     proptest! {

@@ -14,7 +14,7 @@ pub fn describe(parts: &Parts) -> Result<Blueprint> {
         let mut attention = parts.normed_attention(layer)?;
         if window.is_some() && parts.slides(layer, 6)? {
             attention.window = window;
-            (attention.rope.base, attention.rope.stretch) = (sliding_base, 1.0);
+            (attention.rope.base, attention.rope.linear_scale) = (sliding_base, 1.0);
         }
         // No key records this one model's different scale.
         if parts.layers == LAYERS_OF_27B {

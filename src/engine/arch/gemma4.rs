@@ -63,8 +63,13 @@ fn attention(parts: &Parts, layer: usize, own_caches: usize) -> Result<Attention
     let heads = parts.heads(layer, size_key)?;
     let (rope, window) = if slides {
         let base = parts.float("rope.freq_base_swa")?.unwrap_or(10_000.0);
-        let rope =
-            Rope { pairing: Pairing::Halves, size: heads.size, base, stretch: 1.0, divisors: None };
+        let rope = Rope {
+            pairing: Pairing::Halves,
+            size: heads.size,
+            base,
+            linear_scale: 1.0,
+            divisors: None,
+        };
         (rope, Some(parts.size("attention.sliding_window")?))
     } else {
         (parts.rope(Pairing::Halves, heads)?, None)

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 pub fn describe(parts: &Parts) -> Result<Blueprint> {
     parts.decoder("output_norm", |layer| {
-        let attention = Operation::Attention(parts.attention(layer, Pairing::Neighbours)?.into());
+        let attention = Operation::Attention(parts.attention(layer, Pairing::Interleaved)?.into());
         Ok([parts.mixer(layer, attention), parts.feed_forward(layer, Activation::Silu)?])
     })
 }

@@ -166,7 +166,7 @@ impl<'a> Parts<'a> {
             "rope over {size} of a head's {} values is impossible; convert the model again",
             heads.size
         );
-        let stretch = match self
+        let linear_scale = match self
             .metadata
             .optional(&self.key("rope.scaling.type"), Value::as_text)?
         {
@@ -183,7 +183,7 @@ impl<'a> Parts<'a> {
             pairing,
             size,
             base: self.float("rope.freq_base")?.unwrap_or(10_000.0),
-            stretch: stretch.unwrap_or(1.0),
+            linear_scale: linear_scale.unwrap_or(1.0),
             divisors: self.optional_weight("rope_freqs.weight", &[size / 2]),
         })
     }

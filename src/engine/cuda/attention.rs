@@ -2,7 +2,7 @@
 
 use super::driver::{Address, Grid, Kernel, Operand, Product};
 use super::loader::Loader;
-use super::projection::{Ending, Input, Projection};
+use super::projection::{Epilogue, Input, Projection};
 use super::{Operation, Pass};
 use crate::engine::CacheLayout;
 use crate::engine::blueprint::{self, Pairing};
@@ -40,7 +40,7 @@ struct Rotation {
     key_norm: Address,
     cos_sin: [Address; 2],
     pairs: u32,
-    pairs_neighbours: u32,
+    is_interleaved: u32,
     has_keys: u32,
     norms_values: u32,
     epsilon: f32,
@@ -62,7 +62,7 @@ impl Rotation {
                 |cos, sin| Ok([gpu.upload(&cos)?, gpu.upload(&sin)?]),
             )?,
             pairs: plan.rope.size as u32 / 2,
-            pairs_neighbours: u32::from(plan.rope.pairing == Pairing::Neighbours),
+            is_interleaved: u32::from(plan.rope.pairing == Pairing::Interleaved),
             has_keys: u32::from(own.is_some()),
             norms_values: u32::from(value_epsilon.is_some()),
             // A model has one epsilon for all its norms.
@@ -80,7 +80,7 @@ pub struct Attention {
     rotation: Rotation,
     cache: [Address; 2],
     layout: CacheLayout,
-    attend_one: Kernel,
+    attend_decode: Kernel,
 }
 
 impl Attention {
@@ -116,7 +116,7 @@ impl Attention {
             rotation: Rotation::load(plan, loader)?,
             cache: *loader.caches.get(&plan.cache).context("no layer fills this one's cache")?,
             layout,
-            attend_one: gpu.kernel(&format!("attend_one_{}", heads.size))?,
+            attend_decode: gpu.kernel(&format!("attend_decode_{}", heads.size))?,
             plan: plan.clone(),
         })
     }
@@ -140,12 +140,12 @@ impl Attention {
         )
     }
 
-    fn attend_one(&self, pass: &Pass) -> Result<()> {
+    fn attend_decode(&self, pass: &Pass) -> Result<()> {
         let (scratch, heads) = (pass.scratch, self.plan.heads.query);
         let grid =
             Grid::of([heads, (3 * pass.gpu.multiprocessors / heads).clamp(1, MOST_SPLITS)], 256);
         pass.gpu.launch(
-            self.attend_one,
+            self.attend_decode,
             grid,
             &[
                 &self.heads,
@@ -162,7 +162,7 @@ impl Attention {
         )
     }
 
-    fn attend_many(&self, pass: &Pass) -> Result<()> {
+    fn attend_prefill(&self, pass: &Pass) -> Result<()> {
         let (gpu, scratch, heads, size) =
             (pass.gpu, pass.scratch, self.plan.heads, self.plan.heads.size);
         let aligned_hull = |first: usize, tokens: usize| {
@@ -195,7 +195,7 @@ impl Attention {
             })?;
             let grid = Grid::of([(heads.query * tokens).div_ceil(8), 1], 256);
             gpu.launch(
-                pass.kernels.soften,
+                pass.kernels.softmax,
                 grid,
                 &[
                     &self.heads,
@@ -228,12 +228,12 @@ impl Attention {
 
 impl Operation for Attention {
     fn forward(&self, input: Input, pass: &mut Pass) -> Result<&Projection> {
-        self.inputs.apply(input, Ending::Store, pass.scratch.products, pass)?;
+        self.inputs.apply(input, Epilogue::Store, pass.scratch.products, pass)?;
         if pass.tokens == 1 {
-            self.attend_one(pass)?
+            self.attend_decode(pass)?
         } else {
             self.rotate_and_store(pass)?;
-            self.attend_many(pass)?
+            self.attend_prefill(pass)?
         }
         let last = pass.position + pass.skipped + pass.tokens - 1;
         let seen: usize =

@@ -117,7 +117,7 @@ impl Gpu {
         let (major, minor) = stream.context().compute_capability()?;
         let mask = formats.fold(0u64, |mask, format| mask | 1 << format.id);
         let attends: String =
-            head_sizes.iter().map(|size| format!("ATTEND_ONE({size})\n")).collect();
+            head_sizes.iter().map(|size| format!("ATTEND_DECODE({size})\n")).collect();
         let source = format!("#define USED_FORMATS {mask}ull\n{}{attends}", SOURCES.concat());
         let options =
             vec![format!("--gpu-architecture=compute_{major}{minor}"), "--std=c++17".to_owned()];

@@ -2,7 +2,7 @@
 
 use super::driver::Grid;
 use super::loader::{Loader, Norm};
-use super::projection::{Ending, Input, Projection};
+use super::projection::{Epilogue, Input, Projection};
 use super::{Operation, Pass};
 use crate::engine::blueprint::{self, Activation};
 use crate::engine::profile::Step;
@@ -28,7 +28,12 @@ impl FeedForward {
 
 impl Operation for FeedForward {
     fn forward(&self, input: Input, pass: &mut Pass) -> Result<&Projection> {
-        self.gate_and_up.apply(input, Ending::Gate(self.activation), pass.scratch.hidden, pass)?;
+        self.gate_and_up.apply(
+            input,
+            Epilogue::Gate(self.activation),
+            pass.scratch.hidden,
+            pass,
+        )?;
         Ok(&self.down)
     }
 }
@@ -56,7 +61,7 @@ impl Operation for LayerInput {
         let own = scratch.layer_inputs.after::<f32>(
             pass.skipped * scratch.layer_input_length + self.layer * self.gate.rows(),
         );
-        self.gate.apply(input, Ending::TimesLayerInput(own), scratch.hidden, pass)?;
+        self.gate.apply(input, Epilogue::TimesLayerInput(own), scratch.hidden, pass)?;
         Ok(&self.output)
     }
 }
@@ -85,7 +90,7 @@ impl LayerInputs {
         let (scratch, Norm { weights, epsilon }) = (pass.scratch, self.norm);
         self.projection.apply(
             Input::plain(scratch.stream),
-            Ending::Store,
+            Epilogue::Store,
             scratch.products,
             pass,
         )?;

@@ -32,8 +32,8 @@ macro_rules! kernels {
     };
 }
 
-kernels!(embed mix_layer_inputs add_update pick_best multiply_one halve_inputs halve_weights finish_products
-    rotate_and_store soften join_heads convolve delta_rule gate_heads);
+kernels!(embed mix_layer_inputs add_update argmax gemv inputs_to_f16 weights_to_f16 apply_epilogue
+    rotate_and_store softmax join_heads convolve delta_rule gate_heads);
 
 /// The most that any operation asks of the scratch memory.
 #[derive(Default)]
@@ -132,7 +132,7 @@ impl<'a> Loader<'a> {
     pub fn finish(self, width: usize) -> Result<(Kernels, Scratch)> {
         let (gpu, needs, tokens) = (self.gpu, self.needs, self.layout.chunk_tokens());
         let kernels = Kernels::of(gpu)?;
-        gpu.allow_shared_bytes(kernels.multiply_one, needs.shared_bytes)?;
+        gpu.allow_shared_bytes(kernels.gemv, needs.shared_bytes)?;
         let rows_of = |length: usize| gpu.zeros::<f32>(tokens * length);
         let scratch = Scratch {
             pass: gpu.zeros::<u32>(1 + tokens)?,

@@ -16,7 +16,7 @@ use attention::Attention;
 use driver::{Address, Gpu, Graph, Grid};
 use feed_forward::{FeedForward, LayerInput, LayerInputs};
 use loader::{Kernels, Loader, Norm, Scratch};
-use projection::{Ending, Input, Projection};
+use projection::{Epilogue, Input, Projection};
 use recurrent::{DeltaNet, ShortConv};
 
 pub fn obstacle(file: &Gguf, blueprint: &Blueprint) -> Option<String> {
@@ -24,7 +24,7 @@ pub fn obstacle(file: &Gguf, blueprint: &Blueprint) -> Option<String> {
         tensor.dims.len() > 1 && !tensor.name.contains("conv.w") && !tensor.name.contains("conv1d")
     };
     let odd_matrix = file.tensors.values().filter(is_matrix).find(|tensor| {
-        projection::odd_bytes(tensor.kind).is_none() || !tensor.dims[0].is_multiple_of(32)
+        projection::scale_plane_bytes(tensor.kind).is_none() || !tensor.dims[0].is_multiple_of(32)
     });
     let odd_size = blueprint
         .attentions()
@@ -82,8 +82,10 @@ impl Block {
     fn forward(&self, stream: Address, width: usize, pass: &mut Pass) -> Result<()> {
         let last = self.operation.forward(Input { values: stream, norm: self.before }, pass)?;
         let (hidden, update) = (Input::plain(pass.scratch.hidden), pass.scratch.products);
-        let Some(after) = self.after else { return last.apply(hidden, Ending::Add, stream, pass) };
-        last.apply(hidden, Ending::Store, update, pass)?;
+        let Some(after) = self.after else {
+            return last.apply(hidden, Epilogue::Add, stream, pass);
+        };
+        last.apply(hidden, Epilogue::Store, update, pass)?;
         let grid = Grid::of([pass.tokens, 1], if pass.tokens == 1 { 1024 } else { 512 });
         pass.gpu.launch(
             pass.kernels.add_update,
@@ -195,17 +197,17 @@ impl Fused {
         let stream = scratch.stream.after::<f32>(pass.skipped * self.width);
         stateless.iter().try_for_each(|block| block.forward(stream, self.width, &mut pass))?;
 
-        let ending = self.logit_cap.map_or(Ending::Store, Ending::Cap);
-        self.output.multiply_one(
+        let epilogue = self.logit_cap.map_or(Epilogue::Store, Epilogue::Cap);
+        self.output.gemv(
             &self.output.stack,
             Input { values: stream, norm: self.output_norm },
-            ending,
+            epilogue,
             self.logits,
             &pass,
         )?;
         let grid = Grid::of([self.vocabulary.div_ceil(1024), 1], 256);
         gpu.launch(
-            kernels.pick_best,
+            kernels.argmax,
             grid,
             &[&self.logits, &self.is_masked, &self.vocabulary, &self.pick],
         )?;

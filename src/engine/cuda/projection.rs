@@ -10,11 +10,11 @@ use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
 use std::ops::Range;
 
-/// Blocks of `multiply_one` that a multiprocessor holds at once.
+/// Blocks of `gemv` that a multiprocessor holds at once.
 const RESIDENT_BLOCKS: usize = 3;
 
 /// The bytes of a block that go into a plane of their own. `None` where there is no kernel.
-pub fn odd_bytes(kind: TensorType) -> Option<Range<usize>> {
+pub fn scale_plane_bytes(kind: TensorType) -> Option<Range<usize>> {
     Some(match kind {
         TensorType::F32
         | TensorType::F16
@@ -35,12 +35,12 @@ pub fn odd_bytes(kind: TensorType) -> Option<Range<usize>> {
 #[repr(C)]
 struct Matrix {
     body: Address,
-    odd: Address,
+    scale_plane: Address,
     bias: Address,
     format: u32,
     first_row: i32,
     body_bytes: u32,
-    odd_bytes: u32,
+    scale_plane_bytes: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -71,7 +71,7 @@ impl Input {
 
 /// What becomes of the products.
 #[derive(Clone, Copy)]
-pub enum Ending {
+pub enum Epilogue {
     Store,
     Add,
     /// The activation of the upper half, times the lower.
@@ -81,7 +81,7 @@ pub enum Ending {
     Cap(f32),
 }
 
-impl Ending {
+impl Epilogue {
     /// Its number in products.cu, its factors and its cap.
     fn arguments(self) -> (u32, Address, f32) {
         let none = Address::default();
@@ -120,30 +120,30 @@ impl Projection {
         };
         for (index, (linear, step)) in linears.iter().enumerate() {
             let tensor = loader.file.tensor(&linear.weight.name)?;
-            let odd_range =
-                odd_bytes(tensor.kind).context("the weights' type has no fused kernel")?;
-            let (mut body, mut odd) = (loader.file.read(tensor)?, Vec::new());
-            if !odd_range.is_empty() {
+            let scale_range =
+                scale_plane_bytes(tensor.kind).context("the weights' type has no fused kernel")?;
+            let (mut body, mut scale_plane) = (loader.file.read(tensor)?, Vec::new());
+            if !scale_range.is_empty() {
                 for block in std::mem::replace(&mut body, Vec::with_capacity(tensor.bytes()))
                     .chunks_exact(tensor.kind.block_bytes)
                 {
-                    body.extend_from_slice(if odd_range.start == 0 {
-                        &block[odd_range.end..]
+                    body.extend_from_slice(if scale_range.start == 0 {
+                        &block[scale_range.end..]
                     } else {
-                        &block[..odd_range.start]
+                        &block[..scale_range.start]
                     });
-                    odd.extend_from_slice(&block[odd_range.clone()]);
+                    scale_plane.extend_from_slice(&block[scale_range.clone()]);
                 }
             }
             let rows = linear.weight.dims[1] as i32;
             projection.stack.matrices[index] = Matrix {
                 body: loader.gpu.upload(&body)?,
-                odd: loader.gpu.upload(&odd)?,
+                scale_plane: loader.gpu.upload(&scale_plane)?,
                 bias: loader.floats(linear.bias.as_ref())?,
                 format: tensor.kind.id,
                 first_row: projection.stack.rows,
                 body_bytes: (body.len() / rows as usize) as u32,
-                odd_bytes: (odd.len() / rows as usize) as u32,
+                scale_plane_bytes: (scale_plane.len() / rows as usize) as u32,
             };
             projection.stack.rows += rows;
             projection.keeps_floats |= tensor.kind.block_values == 1;
@@ -178,20 +178,20 @@ impl Projection {
     pub fn apply(
         &self,
         input: Input,
-        ending: Ending,
+        epilogue: Epilogue,
         output: Address,
         pass: &mut Pass,
     ) -> Result<()> {
         let (gpu, scratch, tokens) = (pass.gpu, pass.scratch, pass.tokens);
         if tokens == 1 && !pass.profiler.is_on() {
-            return self.multiply_one(&self.stack, input, ending, output, pass);
+            return self.gemv(&self.stack, input, epilogue, output, pass);
         }
         let mut scales = Address::default();
         if tokens > 1 {
             scales = scratch.scales;
             let Input { values, norm } = input;
             gpu.launch(
-                pass.kernels.halve_inputs,
+                pass.kernels.inputs_to_f16,
                 Grid::of([tokens, 1], 256),
                 &[&values, &norm.weights, &norm.epsilon, &self.columns(), &scratch.halves, &scales],
             )?;
@@ -202,20 +202,20 @@ impl Projection {
                 alone.matrices[0] = Matrix { first_row: 0, ..self.stack.matrices[index] };
                 let raw = scratch.raw.after::<f32>(self.start(index));
                 match tokens {
-                    1 => self.multiply_one(&alone, input, Ending::Store, raw, pass)?,
-                    _ => self.multiply_many(&alone, raw, pass)?,
+                    1 => self.gemv(&alone, input, Epilogue::Store, raw, pass)?,
+                    _ => self.gemm(&alone, raw, pass)?,
                 }
                 pass.profiler.lap(part.step, part.bytes)?;
             }
         } else {
-            self.multiply_many(&self.stack, scratch.raw, pass)?;
+            self.gemm(&self.stack, scratch.raw, pass)?;
         }
 
-        let is_gate = matches!(ending, Ending::Gate(_));
-        let (kind, factors, cap) = ending.arguments();
+        let is_gate = matches!(epilogue, Epilogue::Gate(_));
+        let (kind, factors, cap) = epilogue.arguments();
         let grid = Grid::of([(self.rows() >> usize::from(is_gate)).div_ceil(256), tokens], 256);
         gpu.launch(
-            pass.kernels.finish_products,
+            pass.kernels.apply_epilogue,
             grid,
             &[
                 &self.stack,
@@ -231,11 +231,11 @@ impl Projection {
         pass.profiler.lap(if is_gate { Step::Activation } else { self.parts[0].step }, 0)
     }
 
-    pub fn multiply_one(
+    pub fn gemv(
         &self,
         stack: &Stack,
         Input { values, norm }: Input,
-        ending: Ending,
+        epilogue: Epilogue,
         output: Address,
         pass: &Pass,
     ) -> Result<()> {
@@ -251,9 +251,9 @@ impl Projection {
             ..Grid::of([blocks.div_ceil(rounds), 1], 256)
         };
         let ((kind, factors, cap), keeps_floats) =
-            (ending.arguments(), u32::from(self.keeps_floats));
+            (epilogue.arguments(), u32::from(self.keeps_floats));
         pass.gpu.launch(
-            pass.kernels.multiply_one,
+            pass.kernels.gemv,
             grid,
             &[
                 stack,
@@ -270,11 +270,11 @@ impl Projection {
         )
     }
 
-    /// Takes the inputs that `halve_inputs` left.
-    fn multiply_many(&self, stack: &Stack, raw: Address, pass: &Pass) -> Result<()> {
+    /// Takes the inputs that `inputs_to_f16` left.
+    fn gemm(&self, stack: &Stack, raw: Address, pass: &Pass) -> Result<()> {
         let (scratch, columns, depth) = (pass.scratch, stack.rows as usize, self.columns());
         pass.gpu.launch(
-            pass.kernels.halve_weights,
+            pass.kernels.weights_to_f16,
             Grid::of([columns, 1], 128),
             &[stack, &scratch.weight_halves],
         )?;

@@ -2,7 +2,7 @@
 
 use super::driver::{Address, Grid};
 use super::loader::{Loader, Norm};
-use super::projection::{Ending, Input, Projection};
+use super::projection::{Epilogue, Input, Projection};
 use super::{Operation, Pass};
 use crate::engine::blueprint::{self, Linear, Weight};
 use crate::engine::profile::Step;
@@ -38,7 +38,7 @@ impl Convolved {
         pass: &mut Pass,
     ) -> Result<()> {
         let (scratch, tokens) = (pass.scratch, pass.tokens);
-        self.inputs.apply(input, Ending::Store, scratch.products, pass)?;
+        self.inputs.apply(input, Epilogue::Store, scratch.products, pass)?;
         let grid =
             Grid::of([self.width.div_ceil(128), 1 + tokens.saturating_sub(self.taps - 1)], 128);
         let (stride, is_gated) = (self.inputs.rows(), u32::from(is_gated));

@@ -131,8 +131,8 @@ impl DeltaRule {
 
     fn take_token(&mut self, token: &Signals) -> Result<Tensor> {
         let state = ops::multiply(&self.state, &ops::unary(Unary::Exp, &token.log_decays)?)?;
-        let surprise = ops::subtract(&token.values, &ops::matmul(&token.keys, &state)?)?;
-        let change = ops::multiply(&surprise, &token.strengths)?;
+        let residual = ops::subtract(&token.values, &ops::matmul(&token.keys, &state)?)?;
+        let change = ops::multiply(&residual, &token.strengths)?;
         self.state = ops::add(&state, &ops::multiply(&token.keys.t()?, &change)?)?;
         ops::matmul(&token.queries, &self.state)
     }

@@ -44,7 +44,7 @@ mod tests {
     }
 
     #[test]
-    fn a_masked_favourite_gives_way() {
+    fn a_masked_argmax_gives_way() {
         assert_eq!(pick([0.0, 9.0, 1.0]).unwrap(), 2);
     }
 

@@ -148,7 +148,7 @@ fn qwen3_agrees() {
 #[test]
 #[ignore = "needs llama-server; .ci/run provides it"]
 fn lfm2_agrees() {
-    check("lfm2", &[fault!(Attention, |plan| plan.rope.pairing = blueprint::Pairing::Neighbours)]);
+    check("lfm2", &[fault!(Attention, |plan| plan.rope.pairing = blueprint::Pairing::Interleaved)]);
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn gemma3_agrees() {
             fault!(FeedForward, |plan| plan.activation = Activation::Silu),
             fault!(Attention, |plan| plan.window = None),
             fault!(Attention, |plan| plan.window = plan.window.map(|window| window + 1)),
-            fault!(Attention, |plan| plan.rope.stretch = 1.0),
+            fault!(Attention, |plan| plan.rope.linear_scale = 1.0),
         ],
     );
 }
@@ -171,7 +171,7 @@ fn qwen35_agrees() {
     check(
         "qwen35",
         &[
-            fault!(Attention, |plan| plan.rope.pairing = blueprint::Pairing::Neighbours),
+            fault!(Attention, |plan| plan.rope.pairing = blueprint::Pairing::Interleaved),
             fault!(DeltaNet, |plan| std::mem::swap(&mut plan.alpha, &mut plan.beta)),
         ],
     );

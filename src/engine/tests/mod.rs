@@ -156,7 +156,7 @@ fn no_state_outlives_a_reset() {
 }
 
 #[test]
-fn the_favourite_is_picked_unless_it_is_masked() {
+fn the_argmax_is_picked_unless_it_is_masked() {
     for_each_model(Variant::Q4_0, |file, kernels, case| {
         let mut engine = engine(file, kernels);
         let logits = logits_after(&mut engine, &[5, 6]);

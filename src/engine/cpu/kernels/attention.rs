@@ -153,7 +153,7 @@ fn attend_span<S: Simd, const N: usize>(
     }
 
     for (query, scores) in queries.iter_mut().zip(scores.iter_mut()) {
-        soften(
+        online_softmax(
             scores,
             in_span(&query.visible),
             scale,
@@ -181,7 +181,7 @@ fn attend_span<S: Simd, const N: usize>(
 
 /// Turns a span's products into weights, and rescales the partial result to its new largest score.
 #[inline(always)]
-fn soften(
+fn online_softmax(
     scores: &mut [f32; SPAN],
     visible: Range<usize>,
     scale: f32,

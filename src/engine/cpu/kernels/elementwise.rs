@@ -160,7 +160,7 @@ pub fn rotate(isa: Isa, pairing: Pairing, head: &mut [f32], cos: &[f32], sin: &[
     #[inline(always)]
     fn on<S: Simd>(pairing: Pairing, head: &mut [f32], cos: &[f32], sin: &[f32]) {
         match pairing {
-            Pairing::Neighbours => {
+            Pairing::Interleaved => {
                 for (([x, y], cos), sin) in head.as_chunks_mut().0.iter_mut().zip(cos).zip(sin) {
                     (*x, *y) = (*x * cos - *y * sin, *x * sin + *y * cos);
                 }

@@ -219,7 +219,7 @@ proptest! {
             check(&|row| elementwise::gate(isa, Activation::Silu, &x, &y, row), &|i| wide_x(i) / (1.0 + (-wide_x(i)).exp()) * wide_y(i));
             let gelu = |x: f64| 0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh());
             check(&|row| elementwise::gate(isa, Activation::Gelu, &x, &y, row), &|i| gelu(wide_x(i)) * wide_y(i));
-            for pairing in [Pairing::Neighbours, Pairing::Halves] {
+            for pairing in [Pairing::Interleaved, Pairing::Halves] {
                 check(&|row| elementwise::rotate(isa, pairing, row, &y[..pairs], &y[pairs..]), &|i| {
                     let (pair, partner) = if pairing == Pairing::Halves { (i % pairs, (i + pairs) % (2 * pairs)) } else { (i / 2, i ^ 1) };
                     wide_x(i) * wide_y(pair) + wide_x(partner) * wide_y(pairs + pair) * if partner > i { -1.0 } else { 1.0 }

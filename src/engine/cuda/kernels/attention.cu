@@ -1,4 +1,4 @@
-// Attention. One token is a single kernel. Many are two products by cuBLAS around `soften`.
+// Attention. One token is a single kernel. Many are two products by cuBLAS around `softmax`.
 // Queries lie as [key heads, tokens, group, size], and a cache as [key heads, slots, size].
 
 struct Heads {
@@ -43,7 +43,7 @@ struct Rotation {
     const float *cosines;
     const float *sines;
     int pairs;
-    int pairs_neighbours;
+    int is_interleaved;
     // 0 where the layer reads another's cache.
     int has_keys;
     int norms_values;
@@ -67,9 +67,9 @@ INLINE void finish_head(const Heads &heads, const Rotation &rotation, int positi
         UNROLL for (int part = 0; part < SHARE; part++) {
             const int index = start + 32 * part;
             const bool rotates = !is_value && index < 2 * pairs;
-            const bool is_second = rotation.pairs_neighbours ? index & 1 : index >= pairs;
-            const int pair = !rotates ? 0 : rotation.pairs_neighbours ? index / 2 : is_second ? index - pairs : index;
-            const float partner = weighted(rotation.pairs_neighbours ? index ^ 1 : is_second ? pair : pair + pairs);
+            const bool is_second = rotation.is_interleaved ? index & 1 : index >= pairs;
+            const int pair = !rotates ? 0 : rotation.is_interleaved ? index / 2 : is_second ? index - pairs : index;
+            const float partner = weighted(rotation.is_interleaved ? index ^ 1 : is_second ? pair : pair + pairs);
             const size_t angle = (size_t)position * pairs + pair;
             const float value = weighted(index), cosine = __ldg(rotation.cosines + angle), sine = __ldg(rotation.sines + angle);
             values[part] = rotates ? value * cosine + (is_second ? partner : -partner) * sine : value;
@@ -105,7 +105,7 @@ template <int COUNT> struct alignas((COUNT & -COUNT) >= 8 ? 16 : 2 * (COUNT & -C
 // Blocks are (head, split), of 8 warps that each keep a running softmax over their own keys.
 // The last block of a head to finish joins them all.
 template <int SIZE>
-INLINE void attend_one(const Heads &heads, const Rotation &rotation, const Pass *pass, int skipped, half_bits *keys,
+INLINE void attend_decode(const Heads &heads, const Rotation &rotation, const Pass *pass, int skipped, half_bits *keys,
                        half_bits *values, const float *products, float *partials, u32 *finished, float *mixed) {
     constexpr int SHARE = SIZE / 32, BATCH = SIZE > 256 ? 2 : 4, PARTIAL = SIZE + 2;
     typedef Halves<SHARE> Share;
@@ -200,14 +200,14 @@ INLINE void attend_one(const Heads &heads, const Rotation &rotation, const Pass 
 }
 
 // The host adds one of these for each head size of the model.
-#define ATTEND_ONE(SIZE) \
-    KERNEL __launch_bounds__(256) attend_one_##SIZE(Heads heads, Rotation rotation, const Pass *pass, int skipped, \
+#define ATTEND_DECODE(SIZE) \
+    KERNEL __launch_bounds__(256) attend_decode_##SIZE(Heads heads, Rotation rotation, const Pass *pass, int skipped, \
         half_bits *keys, half_bits *values, const float *products, float *partials, u32 *finished, float *mixed) { \
-        attend_one<SIZE>(heads, rotation, pass, skipped, keys, values, products, partials, finished, mixed); \
+        attend_decode<SIZE>(heads, rotation, pass, skipped, keys, values, products, partials, finished, mixed); \
     }
 
 // A warp for each row of scores, which are [key heads, tokens, group, seen] from `first_slot` on.
-KERNEL soften(Heads heads, int first_position, int tokens, int first_slot, int seen, const float *scores, half_bits *weights) {
+KERNEL softmax(Heads heads, int first_position, int tokens, int first_slot, int seen, const float *scores, half_bits *weights) {
     const size_t row = blockIdx.x * WARPS + WARP;
     if (row >= (size_t)heads.queries * tokens) return;
     const int position = first_position + row / (heads.queries / heads.keys) % tokens;

@@ -1,4 +1,4 @@
-// Reading weights. Blocks keep ggml's layout, but their few odd bytes lie in a plane of their
+// Reading weights. Blocks keep ggml's layout, but their scales lie in a plane of their
 // own, so that the rest can be loaded 16 bytes at a time.
 
 // The numbers are ggml's.
@@ -7,13 +7,13 @@ enum { F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8,
 
 struct Matrix {
     const uint4 *body;
-    const half_bits *odd;
+    const half_bits *scale_plane;
     const float *bias;
     int format;
     int first_row;
     // Of one row.
     int body_bytes;
-    int odd_bytes;
+    int scale_plane_bytes;
 };
 
 // Matrices that share an input, one below the other.
@@ -50,22 +50,22 @@ template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index
     float scale = 0.0f, offset = 0.0f;
     if constexpr (FORMAT == Q8_0) {
         load_words(matrix.body + 2 * index, group.bytes);
-        scale = widen(__ldg(matrix.odd + index)), offset = 0.0f;
+        scale = widen(__ldg(matrix.scale_plane + index)), offset = 0.0f;
     } else if constexpr (FORMAT < Q8_0) {
         constexpr bool has_minimum = FORMAT == Q4_1 || FORMAT == Q5_1, has_fifth = FORMAT >= Q5_0;
         const uint4 packed = __ldg(matrix.body + index);
-        const half_bits *odd = matrix.odd + index * (1 + has_minimum + 2 * has_fifth);
+        const half_bits *scale_plane = matrix.scale_plane + index * (1 + has_minimum + 2 * has_fifth);
         const u32 words[4] = {packed.x, packed.y, packed.z, packed.w};
         UNROLL for (int word = 0; word < 8; word++) {
             group.bytes[word] = words[word & 3] >> (word & 4) & NIBBLES;
             if constexpr (has_fifth) {
-                const u32 fifths = __ldg(odd + 1 + has_minimum + word / 4) >> 4 * (word & 3) & 15;
+                const u32 fifths = __ldg(scale_plane + 1 + has_minimum + word / 4) >> 4 * (word & 3) & 15;
                 // The product moves each of four bits into a byte of its own.
                 group.bytes[word] |= (fifths * 0x00204081 & 0x01010101) << 4;
             }
         }
-        scale = widen(__ldg(odd));
-        offset = has_minimum ? -widen(__ldg(odd + 1)) : scale * (has_fifth ? 16.0f : 8.0f);
+        scale = widen(__ldg(scale_plane));
+        offset = has_minimum ? -widen(__ldg(scale_plane + 1)) : scale * (has_fifth ? 16.0f : 8.0f);
     } else if constexpr (FORMAT == Q6_K) {
         const int place = index & 7;
         const uint4 *block = matrix.body + index / 8 * 13;
@@ -77,7 +77,7 @@ template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index
                 | (high[word] >> 2 * (place & 3) & 0x03030303) << 4;
         }
         const char2 steps = __ldg((const char2 *)(block + 12) + place);
-        const float unit = widen(__ldg(matrix.odd + index / 8));
+        const float unit = widen(__ldg(matrix.scale_plane + index / 8));
         group.scale[0] = unit * steps.x, group.scale[1] = unit * steps.y;
         group.offset[0] = 32.0f * group.scale[0], group.offset[1] = 32.0f * group.scale[1];
         return group;

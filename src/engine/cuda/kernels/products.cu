@@ -1,13 +1,13 @@
 // Matrix products. One token is a single kernel on 8-bit inputs. Many are a half-precision
-// product by cuBLAS, between `halve_inputs` and `halve_weights` and `finish_products`.
+// product by cuBLAS, between `inputs_to_f16` and `weights_to_f16` and `apply_epilogue`.
 
 // What becomes of a row's product. A gate pairs each row of the upper half with one of the lower.
 enum { STORE, ADD, GATE_SILU, GATE_GELU, GELU_TIMES_FACTOR, CAP };
 
-INLINE bool is_gate(int ending) { return ending == GATE_SILU || ending == GATE_GELU; }
+INLINE bool is_gate(int epilogue) { return epilogue == GATE_SILU || epilogue == GATE_GELU; }
 
-INLINE void end_row(int ending, float value, float partner, const float *factor, float cap, float *output) {
-    switch (ending) {
+INLINE void store_with_epilogue(int epilogue, float value, float partner, const float *factor, float cap, float *output) {
+    switch (epilogue) {
     case ADD: value += *output; break;
     case GATE_SILU: value = silu(value) * partner; break;
     case GATE_GELU: value = gelu(value) * partner; break;
@@ -114,13 +114,13 @@ INLINE void prefetch_row(const Stack &stack, int row, int lanes) {
     const Matrix matrix = matrix_of(stack, row);
     const size_t index = row - matrix.first_row;
     prefetch((const char *)matrix.body + index * matrix.body_bytes, matrix.body_bytes, lanes);
-    prefetch((const char *)matrix.odd + index * matrix.odd_bytes, matrix.odd_bytes, lanes);
+    prefetch((const char *)matrix.scale_plane + index * matrix.scale_plane_bytes, matrix.scale_plane_bytes, lanes);
 }
 
 // Each block prepares the input for itself, which costs less than another launch.
 // A team of `lanes` lanes then takes two rows at a time.
-KERNEL __launch_bounds__(256, 3) multiply_one(Stack stack, const float *values, const float *norm, float epsilon,
-                                              int keeps_floats, int ending, const float *factors, float cap,
+KERNEL __launch_bounds__(256, 3) gemv(Stack stack, const float *values, const float *norm, float epsilon,
+                                              int keeps_floats, int epilogue, const float *factors, float cap,
                                               int lanes, float *output) {
     extern __shared__ int4 shared[];
     const int groups = stack.columns / 32, pairs = (stack.rows + 1) / 2;
@@ -155,15 +155,15 @@ KERNEL __launch_bounds__(256, 3) multiply_one(Stack stack, const float *values, 
         }
         const float value = factor * sums.x + bias_of(a, row), partner = factor * sums.y + bias_of(b, other);
         const int member = LANE & lanes - 1, own = member ? other : row;
-        if (pair < pairs && (member == 0 || (member == 1 && !is_gate(ending) && row + pairs < stack.rows))) {
-            end_row(ending, member ? partner : value, partner, factors + own, cap, output + own);
+        if (pair < pairs && (member == 0 || (member == 1 && !is_gate(epilogue) && row + pairs < stack.rows))) {
+            store_with_epilogue(epilogue, member ? partner : value, partner, factors + own, cap, output + own);
         }
     }
 }
 
 // A block for each token. Each row is scaled to a largest value of 1024, so that no model's
 // activations overflow half precision; `scales` undoes that, and applies the norm's factor.
-KERNEL halve_inputs(const float *values, const float *norm, float epsilon, int columns, half_bits *halves, float *scales) {
+KERNEL inputs_to_f16(const float *values, const float *norm, float epsilon, int columns, half_bits *halves, float *scales) {
     const float4 *row = (const float4 *)(values + (size_t)blockIdx.x * columns);
     const auto weighted = [&](int index) {
         const float4 x = row[index], w = norm ? ((const float4 *)norm)[index] : float4{1.0f, 1.0f, 1.0f, 1.0f};
@@ -186,7 +186,7 @@ KERNEL halve_inputs(const float *values, const float *norm, float epsilon, int c
 }
 
 // A block for each row.
-KERNEL halve_weights(Stack stack, uint4 *halves) {
+KERNEL weights_to_f16(Stack stack, uint4 *halves) {
     const Matrix matrix = matrix_of(stack, blockIdx.x);
     const int runs = stack.columns / 8;
     for (int run = threadIdx.x; run < runs; run += blockDim.x) {
@@ -198,15 +198,15 @@ KERNEL halve_weights(Stack stack, uint4 *halves) {
 }
 
 // A thread for each output of each token. Without `scales`, the products are already whole.
-KERNEL finish_products(Stack stack, const float *products, const float *scales, int ending,
+KERNEL apply_epilogue(Stack stack, const float *products, const float *scales, int epilogue,
                        const float *factors, int factor_stride, float cap, float *output) {
-    const int row = blockIdx.x * blockDim.x + threadIdx.x, outputs = is_gate(ending) ? stack.rows / 2 : stack.rows;
+    const int row = blockIdx.x * blockDim.x + threadIdx.x, outputs = is_gate(epilogue) ? stack.rows / 2 : stack.rows;
     const size_t token = blockIdx.y;
     if (row >= outputs) return;
     const auto whole = [&](int row) {
         const float product = products[token * stack.rows + row];
         return scales ? product * scales[token] + bias_of(matrix_of(stack, row), row) : product;
     };
-    end_row(ending, whole(row), is_gate(ending) ? whole(row + outputs) : 0.0f,
+    store_with_epilogue(epilogue, whole(row), is_gate(epilogue) ? whole(row + outputs) : 0.0f,
             factors + token * factor_stride + row, cap, output + token * outputs + row);
 }

@@ -35,7 +35,7 @@ KERNEL add_update(const float *update, int width, const float *norm, float epsil
 
 // The pick is the logit's bits, made to sort as numbers do, above the inverse of its id.
 // All ones means that some logit is not finite.
-KERNEL pick_best(const float *logits, const u8 *is_masked, int vocabulary, u64 *pick) {
+KERNEL argmax(const float *logits, const u8 *is_masked, int vocabulary, u64 *pick) {
     u64 best = 0;
     for (u32 id = blockIdx.x * blockDim.x + threadIdx.x; id < vocabulary; id += gridDim.x * blockDim.x) {
         const u32 bits = __float_as_uint(logits[id]);
