@@ -214,6 +214,26 @@ pub enum Operation {
     ShortConv(Box<ShortConv>),
 }
 
+impl Operation {
+    /// Its projections in the order of their use, with those that share an input together.
+    pub fn projections(&self) -> [Vec<(&Linear, Step)>; 2] {
+        match self {
+            Self::DeltaNet(plan) => [plan.inputs().into(), vec![(&plan.output, Step::DeltaOutput)]],
+            Self::LayerInput(plan) => {
+                [&plan.gate, &plan.output].map(|linear| vec![(linear, Step::LayerInput)])
+            }
+            Self::Attention(plan) => [plan.inputs(), vec![(&plan.output, Step::AttentionOutput)]],
+            Self::FeedForward(plan) => [
+                vec![(&plan.gate, Step::Gate), (&plan.up, Step::Up)],
+                vec![(&plan.down, Step::Down)],
+            ],
+            Self::ShortConv(plan) => {
+                [vec![(&plan.input, Step::ConvInput)], vec![(&plan.output, Step::ConvOutput)]]
+            }
+        }
+    }
+}
+
 /// `x = scale * (x + after(operation(before(x))))`
 #[derive(Clone, Debug)]
 pub struct Block {
@@ -247,6 +267,19 @@ impl Blueprint {
 
     pub fn vocabulary(&self) -> usize {
         self.embedding.dims[1]
+    }
+
+    /// Every projection but the output layer, with those that share an input together.
+    pub fn projections(&self) -> impl Iterator<Item = Vec<(&Linear, Step)>> {
+        let for_layers =
+            self.layer_inputs.iter().map(|inputs| vec![(&inputs.projection, Step::LayerInput)]);
+        for_layers.chain(self.blocks.iter().flat_map(|block| block.operation.projections()))
+    }
+
+    /// Every matrix that a path multiplies by or looks up.
+    pub fn matrices(&self) -> impl Iterator<Item = &Weight> {
+        let projections = self.projections().flatten().map(|(linear, _)| &linear.weight);
+        projections.chain([&self.embedding, &self.output])
     }
 
     /// From this block on nothing keeps state, so only a prompt's last token needs computing.

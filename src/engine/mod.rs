@@ -6,6 +6,7 @@ mod cache;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod decoder;
 mod launches;
 mod portable;
 pub mod profile;
@@ -21,6 +22,7 @@ use anyhow::{Result, bail, ensure};
 use blueprint::Blueprint;
 use candle_core::Device;
 use cpu::kernels::Isa;
+use decoder::{Chunk, Decoder, Model};
 use profile::{Profiler, Step};
 
 pub const NOT_FINITE: &str = "the model produced a logit that is not finite (NaN or infinity), so its timing would mean nothing; check the file, or try another backend";
@@ -34,24 +36,6 @@ pub fn candle_runs_here() -> bool {
     return std::arch::is_aarch64_feature_detected!("dotprod");
     #[cfg(not(target_arch = "aarch64"))]
     true
-}
-
-/// Tokens that go through the model together.
-#[derive(Clone, Copy)]
-struct Chunk<'a> {
-    ids: &'a [u32],
-    /// Of the first token. Position 0 starts from empty state.
-    position: usize,
-    /// For the last token. Only the last chunk of a prompt needs them.
-    wants_logits: bool,
-}
-
-/// A blueprint, built by one code path. The engine has checked ids and positions.
-trait Model {
-    fn set_mask(&mut self, masked_ids: &[u32]) -> Result<()>;
-    fn forward(&mut self, chunk: Chunk, profiler: &mut Profiler) -> Result<()>;
-    fn pick(&mut self) -> Result<u32>;
-    fn logits(&mut self) -> Result<Vec<f32>>;
 }
 
 /// Which form of the operations runs.
@@ -137,14 +121,12 @@ impl Engine {
             bail!("{obstacle}; pass --kernels portable");
         }
         let model: Box<dyn Model> = match kernels {
-            Kernels::Portable => Box::new(portable::Portable::load(
-                file,
-                blueprint,
-                layout,
-                device,
-                device.is_metal(),
-            )?),
-            Kernels::Cpu(isa) => Box::new(cpu::Tuned::load(file, blueprint, layout, isa)?),
+            Kernels::Portable => Box::new(Decoder::load(file, blueprint, || {
+                Ok(portable::Loader::new(file, device, layout, device.is_metal()))
+            })?),
+            Kernels::Cpu(isa) => Box::new(Decoder::load(file, blueprint, || {
+                Ok(cpu::Loader::new(file, isa, layout))
+            })?),
             #[cfg(feature = "cuda")]
             Kernels::Cuda => Box::new(cuda::Fused::load(file, blueprint, layout, device)?),
         };

@@ -8,7 +8,7 @@ use crate::engine::blueprint::{self, Weight};
 use crate::engine::profile::Step;
 use crate::engine::weights::{self, RopeTables};
 use crate::gguf::{Gguf, TensorInfo, TensorReader, TensorType};
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use candle_core::Device;
 use candle_core::quantized::QMatMul;
 use std::cell::RefCell;
@@ -66,12 +66,6 @@ impl<'a> Loader<'a> {
         let tensor = self.file.tensor(&weight.name)?;
         self.needs.input_length = self.needs.input_length.max(weight.dims[0]);
         let Some(packed) = packing(tensor, self.isa, self.packed_bytes) else {
-            ensure!(
-                crate::engine::candle_runs_here(),
-                "tensor {} has the type {}, which needs a CPU with dotprod; use a Q4_0, Q4_K_M, Q6_K or Q8_0 file",
-                tensor.name,
-                tensor.kind
-            );
             let product =
                 QMatMul::from_qtensor(weights::quantized(self.file, weight, &Device::Cpu)?)?;
             return Ok(Matrix::Candle {

@@ -11,24 +11,25 @@ mod projection;
 mod short_conv;
 mod workspace;
 
-use super::blueprint::{self, Blueprint};
+use super::NOT_FINITE;
+use super::blueprint::{self, Blueprint, Weight};
+use super::decoder::{Block, Chunk, Load, Path, Tokens};
 use super::profile::{Profiler, Step};
-use super::weights;
-use super::{CacheLayout, Chunk, Model, NOT_FINITE};
-use crate::gguf::Gguf;
-use anyhow::{Context, Result};
+use crate::gguf::TensorInfo;
+use anyhow::{Context, Result, ensure};
 use attention::Attention;
 use delta_net::DeltaNet;
 use feed_forward::FeedForward;
-use kernels::{Isa, Pages, elementwise, parallel};
+use kernels::{Format, Isa, Pages, elementwise, parallel};
 use layer_input::{LayerInput, LayerInputs};
-use loader::{Loader, Norm};
-use projection::{Matrix, Projection};
+pub use loader::Loader;
+use loader::Norm;
+use projection::Projection;
 use short_conv::ShortConv;
 use workspace::{Grid, Workspace};
 
 /// What all operations of one chunk share.
-struct Pass<'a> {
+pub struct Pass<'a> {
     isa: Isa,
     weights: &'a [u8],
     position: usize,
@@ -36,153 +37,155 @@ struct Pass<'a> {
     profiler: &'a mut Profiler,
 }
 
-trait Operation {
+pub trait Operation {
     /// Takes the workspace's inputs, and leaves its result in the rows of `products`.
     fn forward(&mut self, workspace: &mut Workspace, pass: &mut Pass) -> Result<()>;
 }
 
-struct Block {
-    before: Option<Norm>,
-    operation: Box<dyn Operation>,
-    after: Option<Norm>,
-    scale: f32,
-}
-
-impl Block {
-    fn load(block: &blueprint::Block, loader: &mut Loader) -> Result<Self> {
-        let operation: Box<dyn Operation> = match &block.operation {
-            blueprint::Operation::Attention(plan) => Box::new(Attention::load(plan, loader)?),
-            blueprint::Operation::FeedForward(plan) => Box::new(FeedForward::load(plan, loader)?),
-            blueprint::Operation::ShortConv(plan) => Box::new(ShortConv::load(plan, loader)?),
-            blueprint::Operation::DeltaNet(plan) => Box::new(DeltaNet::load(plan, loader)?),
-            blueprint::Operation::LayerInput(plan) => Box::new(LayerInput::load(plan, loader)?),
-        };
-        Ok(Self {
-            before: loader.optional_norm(&block.before)?,
-            operation,
-            after: loader.optional_norm(&block.after)?,
-            scale: weights::scale(loader.file, block.scale.as_ref())?,
-        })
-    }
-
-    fn forward(&mut self, workspace: &mut Workspace, pass: &mut Pass) -> Result<()> {
-        let isa = pass.isa;
-        workspace.normalize_stream(self.before.as_ref(), pass)?;
-        self.operation.forward(workspace, pass)?;
-        let Workspace { stream, products, .. } = workspace;
-        if let Some(after) = &self.after {
-            products.for_each_row(pass.tokens, |_, update| after.apply(isa, update));
-        }
-        stream.for_each_row(pass.tokens, |token, stream| {
-            elementwise::add_scaled(isa, stream, products.row(token), 1.0);
-            if self.scale != 1.0 {
-                stream.iter_mut().for_each(|value| *value *= self.scale);
-            }
-        });
-        Ok(())
-    }
-}
-
-pub struct Tuned {
+pub struct CpuPath {
     isa: Isa,
     weights: Pages<u8>,
     workspace: Workspace,
-    embedding: Matrix,
-    embedding_scale: f32,
-    layer_inputs: Option<LayerInputs>,
-    blocks: Vec<Block>,
-    stateless_from: usize,
-    output_norm: Norm,
-    output: Projection,
-    logit_cap: Option<f32>,
     logits: Grid,
     vocabulary: usize,
     masked_ids: Vec<u32>,
 }
 
-impl Tuned {
-    pub fn load(file: &Gguf, blueprint: &Blueprint, layout: CacheLayout, isa: Isa) -> Result<Self> {
-        let mut loader = Loader::new(file, isa, layout);
-        let layer_inputs = blueprint
-            .layer_inputs
-            .as_ref()
-            .map(|plan| LayerInputs::load(plan, &mut loader))
-            .transpose()?;
-        let blocks = blueprint
-            .blocks
-            .iter()
-            .map(|block| Block::load(block, &mut loader))
-            .collect::<Result<_>>()?;
-        let output = loader.matrix(&blueprint.output)?;
-        let embedding = if blueprint.output == blueprint.embedding {
-            output.clone()
-        } else {
-            loader.matrix(&blueprint.embedding)?
-        };
-        let output = Projection::of(output, Step::Output);
-        Ok(Self {
-            isa,
-            blocks,
-            stateless_from: blueprint.stateless_from(),
-            embedding,
-            embedding_scale: blueprint.embedding_scale,
-            layer_inputs,
-            output_norm: loader.norm(&blueprint.output_norm)?,
-            logits: Grid::new(output.width())?,
-            output,
-            logit_cap: blueprint.logit_cap,
+impl<'a> Pass<'a> {
+    fn new(isa: Isa, weights: &'a [u8], tokens: Tokens, profiler: &'a mut Profiler) -> Self {
+        Self { isa, weights, position: tokens.position, tokens: tokens.count, profiler }
+    }
+}
+
+impl Load<CpuPath> for Loader<'_> {
+    fn load_table(&mut self, weight: &Weight) -> Result<Projection> {
+        Ok(Projection::of(self.matrix(weight)?, Step::Output))
+    }
+
+    fn load_norm(&mut self, norm: &blueprint::Norm) -> Result<Norm> {
+        self.norm(norm)
+    }
+
+    fn load_operation(&mut self, operation: &blueprint::Operation) -> Result<Box<dyn Operation>> {
+        Ok(match operation {
+            blueprint::Operation::Attention(plan) => Box::new(Attention::load(plan, self)?),
+            blueprint::Operation::FeedForward(plan) => Box::new(FeedForward::load(plan, self)?),
+            blueprint::Operation::ShortConv(plan) => Box::new(ShortConv::load(plan, self)?),
+            blueprint::Operation::DeltaNet(plan) => Box::new(DeltaNet::load(plan, self)?),
+            blueprint::Operation::LayerInput(plan) => Box::new(LayerInput::load(plan, self)?),
+        })
+    }
+
+    fn load_layer_inputs(&mut self, inputs: &blueprint::LayerInputs) -> Result<LayerInputs> {
+        LayerInputs::load(inputs, self)
+    }
+
+    fn finish(self, blueprint: &Blueprint) -> Result<CpuPath> {
+        Ok(CpuPath {
+            isa: self.isa,
+            logits: Grid::new(Projection::width_for(blueprint.vocabulary()))?,
             vocabulary: blueprint.vocabulary(),
             masked_ids: Vec::new(),
-            weights: loader.read_packed()?,
-            workspace: Workspace::new(blueprint.width(), &loader.needs, loader.caches)?,
+            weights: self.read_packed()?,
+            workspace: Workspace::new(blueprint.width(), &self.needs, self.caches)?,
         })
     }
 }
 
-impl Model for Tuned {
-    fn set_mask(&mut self, masked_ids: &[u32]) -> Result<()> {
-        self.masked_ids = masked_ids.to_vec();
+impl Path for CpuPath {
+    type Table = Projection;
+    type Norm = Norm;
+    type Operation = Box<dyn Operation>;
+    type LayerInputs = LayerInputs;
+
+    fn check_matrix(tensor: &TensorInfo) -> Result<()> {
+        ensure!(
+            Format::of(tensor.kind).is_some() || super::candle_runs_here(),
+            "tensor {} has the type {}, which needs a CPU with dotprod; use a Q4_0, Q4_K_M, Q6_K or Q8_0 file",
+            tensor.name,
+            tensor.kind
+        );
         Ok(())
     }
 
-    fn forward(&mut self, chunk: Chunk, profiler: &mut Profiler) -> Result<()> {
-        let mut pass = Pass {
-            isa: self.isa,
-            weights: &self.weights,
-            position: chunk.position,
-            tokens: chunk.ids.len(),
-            profiler,
-        };
-        let workspace = &mut self.workspace;
-        self.embedding.look_up(chunk.ids, &mut workspace.stream, &pass)?;
-        if self.embedding_scale != 1.0 {
-            workspace.stream.for_each_row(pass.tokens, |_, row| {
-                row.iter_mut().for_each(|value| *value *= self.embedding_scale)
+    fn embed(
+        &mut self,
+        table: &Projection,
+        scale: f32,
+        chunk: Chunk,
+        profiler: &mut Profiler,
+    ) -> Result<()> {
+        let stream = &mut self.workspace.stream;
+        table.look_up(chunk.ids, &self.weights, stream)?;
+        if scale != 1.0 {
+            stream.for_each_row(chunk.ids.len(), |_, row| {
+                row.iter_mut().for_each(|value| *value *= scale)
             });
         }
-        pass.profiler.lap(Step::Embed, 0)?;
-        if let Some(inputs) = &self.layer_inputs {
-            inputs.prepare(chunk.ids, workspace, &mut pass)?;
-        }
+        profiler.lap(Step::Embed, 0)
+    }
 
-        let (stateful, stateless) = self.blocks.split_at_mut(self.stateless_from);
-        stateful.iter_mut().try_for_each(|block| block.forward(workspace, &mut pass))?;
-        if !chunk.wants_logits {
-            return Ok(());
-        }
-        let last = std::mem::replace(&mut pass.tokens, 1) - 1;
-        pass.position += last;
-        workspace.stream.move_to_top(last);
-        workspace.layer_inputs.move_to_top(last);
-        stateless.iter_mut().try_for_each(|block| block.forward(workspace, &mut pass))?;
+    fn prepare_layer_inputs(
+        &mut self,
+        inputs: &LayerInputs,
+        chunk: Chunk,
+        profiler: &mut Profiler,
+    ) -> Result<()> {
+        let pass = &mut Pass::new(self.isa, &self.weights, chunk.tokens(), profiler);
+        inputs.prepare(chunk.ids, &mut self.workspace, pass)
+    }
 
-        workspace.normalize_stream(Some(&self.output_norm), &mut pass)?;
-        self.output.apply(&workspace.inputs, &mut self.logits, &mut pass)?;
-        if let Some(cap) = self.logit_cap {
+    fn apply_block(
+        &mut self,
+        block: &mut Block<Self>,
+        tokens: Tokens,
+        profiler: &mut Profiler,
+    ) -> Result<()> {
+        let (isa, scale) = (self.isa, block.scale);
+        let pass = &mut Pass::new(isa, &self.weights, tokens, profiler);
+        self.workspace.normalize_stream(block.before.as_ref(), pass)?;
+        block.operation.forward(&mut self.workspace, pass)?;
+        let Workspace { stream, products, .. } = &mut self.workspace;
+        if let Some(after) = &block.after {
+            products.for_each_row(tokens.count, |_, update| after.apply(isa, update));
+        }
+        stream.for_each_row(tokens.count, |token, stream| {
+            elementwise::add_scaled(isa, stream, products.row(token), 1.0);
+            if scale != 1.0 {
+                stream.iter_mut().for_each(|value| *value *= scale);
+            }
+        });
+        Ok(())
+    }
+
+    fn keep_last_token(&mut self, tokens: Tokens) -> Result<()> {
+        self.workspace.stream.move_to_top(tokens.count - 1);
+        self.workspace.layer_inputs.move_to_top(tokens.count - 1);
+        Ok(())
+    }
+
+    fn compute_logits(
+        &mut self,
+        norm: &Norm,
+        output: &Projection,
+        cap: Option<f32>,
+        last: Tokens,
+        profiler: &mut Profiler,
+    ) -> Result<()> {
+        let isa = self.isa;
+        let pass = &mut Pass::new(isa, &self.weights, last, profiler);
+        self.workspace.normalize_stream(Some(norm), pass)?;
+        output.apply(&self.workspace.inputs, &mut self.logits, pass)?;
+        if let Some(cap) = cap {
             parallel::for_each_chunk(self.logits.row_mut(0), 4096, |_, logits| {
-                elementwise::cap(self.isa, logits, cap)
+                elementwise::cap(isa, logits, cap)
             });
         }
+        Ok(())
+    }
+
+    fn set_mask(&mut self, masked_ids: &[u32]) -> Result<()> {
+        self.masked_ids = masked_ids.to_vec();
         Ok(())
     }
 

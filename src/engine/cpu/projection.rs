@@ -15,7 +15,6 @@ const JOB_BYTES: usize = 192 << 10;
 /// At least this many jobs a thread, so that a slow core holds up little.
 const JOBS_PER_THREAD: usize = 6;
 
-#[derive(Clone)]
 pub enum Matrix {
     Packed(Packed),
     Candle { product: QMatMul, rows: usize, columns: usize, bytes: usize },
@@ -34,21 +33,6 @@ impl Matrix {
             Self::Packed(packed) => packed.bytes(),
             Self::Candle { bytes, .. } => *bytes,
         }
-    }
-
-    /// Dequantizes the row of each id into a row of `output`.
-    pub fn look_up(&self, ids: &[u32], output: &mut Grid, pass: &Pass) -> Result<()> {
-        let weights = pass.weights;
-        match self {
-            Self::Packed(packed) => output.for_each_row(ids.len(), |token, row| {
-                packed.unpack_row(weights, ids[token] as usize, row)
-            }),
-            Self::Candle { product, .. } => {
-                let rows = product.embedding(&Tensor::new(ids, &Device::Cpu)?)?.to_vec2::<f32>()?;
-                output.for_each_row(ids.len(), |token, row| row.copy_from_slice(&rows[token]));
-            }
-        }
-        Ok(())
     }
 }
 
@@ -78,9 +62,28 @@ impl Projection {
         self.parts.push(Part { matrix, bias, step, columns });
     }
 
-    /// Of an output row. One spare cache line keeps the rows from sharing cache sets.
+    /// The length of a token's row of outputs.
     pub fn width(&self) -> usize {
-        self.parts.last().map_or(0, |part| part.columns.end) + 16
+        Self::width_for(self.parts.last().map_or(0, |part| part.columns.end))
+    }
+
+    /// Whole strips, and one spare cache line that keeps the rows from sharing cache sets.
+    pub fn width_for(outputs: usize) -> usize {
+        outputs.next_multiple_of(WIDEST_STRIP) + 16
+    }
+
+    /// Dequantizes each id's row of the first matrix into a row of `output`.
+    pub fn look_up(&self, ids: &[u32], weights: &[u8], output: &mut Grid) -> Result<()> {
+        match &self.parts[0].matrix {
+            Matrix::Packed(packed) => output.for_each_row(ids.len(), |token, row| {
+                packed.unpack_row(weights, ids[token] as usize, row)
+            }),
+            Matrix::Candle { product, .. } => {
+                let rows = product.embedding(&Tensor::new(ids, &Device::Cpu)?)?.to_vec2::<f32>()?;
+                output.for_each_row(ids.len(), |token, row| row.copy_from_slice(&rows[token]));
+            }
+        }
+        Ok(())
     }
 
     /// Where the `index`th matrix's outputs lie in a row.

@@ -57,7 +57,7 @@ impl LayerInput {
 
 impl Operation for LayerInput {
     fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let all = pass.layer_inputs.as_ref().context("the model has no inputs for its layers")?;
+        let all = pass.layer_inputs.context("the model has no inputs for its layers")?;
         let own = all.narrow(1, self.layer, 1)?.squeeze(1)?;
         let gate = ops::unary(Unary::Gelu, &self.gate.forward(input, pass)?)?;
         self.output.forward(&ops::multiply(&gate, &own)?, pass)

@@ -22,7 +22,11 @@ pub struct Loader<'a> {
     pub ropes: RopeTables<(Tensor, Tensor)>,
 }
 
-impl Loader<'_> {
+impl<'a> Loader<'a> {
+    pub fn new(file: &'a Gguf, device: &'a Device, layout: CacheLayout, as_metal: bool) -> Self {
+        Self { file, device, as_metal, layout, caches: BTreeMap::new(), ropes: RopeTables::new() }
+    }
+
     pub fn matrix(&self, weight: &Weight) -> Result<Matrix> {
         let tensor = self.file.tensor(&weight.name)?;
         let (columns, rows, mut data) = (weight.dims[0], weight.dims[1], self.file.read(tensor)?);
@@ -71,7 +75,6 @@ impl Loader<'_> {
     }
 }
 
-#[derive(Clone)]
 pub struct Matrix {
     product: QMatMul,
     /// Without any padding.

@@ -11,122 +11,85 @@ mod ops;
 mod picker;
 mod short_conv;
 
+pub use layers::Loader;
 pub use picker::Picker;
 
-use super::blueprint::{self, Blueprint};
+use super::blueprint::{self, Blueprint, Weight};
+use super::decoder::{Block, Chunk, Load, Path, Tokens};
 use super::profile::{Profiler, Step};
-use super::weights::{self, RopeTables};
-use super::{CacheLayout, Chunk, Model};
-use crate::gguf::Gguf;
 use anyhow::{Context, Result};
 use attention::{Attention, Views};
-use candle_core::{Device, Tensor};
+use candle_core::{DType, Device, Tensor};
 use delta_net::DeltaNet;
 use feed_forward::FeedForward;
 use layer_input::{LayerInput, LayerInputs};
-use layers::{Loader, Matrix, Norm, normalized};
+use layers::{Matrix, Norm, normalized};
 use ops::Unary;
 use short_conv::ShortConv;
 
 /// What all operations of one chunk share.
-struct Pass<'a> {
+pub struct Pass<'a> {
     position: usize,
-    views: Views,
+    views: &'a mut Views,
     /// `[tokens, layers, size]`
-    layer_inputs: Option<Tensor>,
+    layer_inputs: Option<&'a Tensor>,
     profiler: &'a mut Profiler,
 }
 
-trait Operation {
+pub trait Operation {
     /// `[tokens, width]` in and out. Position 0 starts from empty state.
     fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor>;
 }
 
-struct Block {
-    before: Option<Norm>,
-    operation: Box<dyn Operation>,
-    after: Option<Norm>,
-    scale: f32,
-}
-
-impl Block {
-    fn load(block: &blueprint::Block, loader: &mut Loader) -> Result<Self> {
-        let operation: Box<dyn Operation> = match &block.operation {
-            blueprint::Operation::Attention(plan) => Box::new(Attention::load(plan, loader)?),
-            blueprint::Operation::FeedForward(plan) => Box::new(FeedForward::load(plan, loader)?),
-            blueprint::Operation::ShortConv(plan) => Box::new(ShortConv::load(plan, loader)?),
-            blueprint::Operation::DeltaNet(plan) => Box::new(DeltaNet::load(plan, loader)?),
-            blueprint::Operation::LayerInput(plan) => Box::new(LayerInput::load(plan, loader)?),
-        };
-        Ok(Self {
-            before: loader.optional_norm(&block.before)?,
-            operation,
-            after: loader.optional_norm(&block.after)?,
-            scale: weights::scale(loader.file, block.scale.as_ref())?,
-        })
-    }
-
-    fn forward(&mut self, stream: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let input = normalized(&self.before, stream)?;
-        pass.profiler.lap(Step::Norm, 0)?;
-        let update = normalized(&self.after, &self.operation.forward(&input, pass)?)?;
-        ops::affine(&ops::add(stream, &update)?, self.scale, 0.0)
-    }
-}
-
-pub struct Portable {
+pub struct PortablePath {
     device: Device,
-    embedding: Matrix,
-    embedding_scale: f32,
-    layer_inputs: Option<LayerInputs>,
-    blocks: Vec<Block>,
-    stateless_from: usize,
-    output_norm: Norm,
-    output: Matrix,
-    logit_cap: Option<f32>,
+    /// `[tokens, width]`
+    stream: Tensor,
+    views: Views,
+    layer_inputs: Option<Tensor>,
     logits: Option<Tensor>,
     picker: Picker,
 }
 
-impl Portable {
-    pub fn load(
-        file: &Gguf,
-        blueprint: &Blueprint,
-        layout: CacheLayout,
-        device: &Device,
-        as_metal: bool,
-    ) -> Result<Self> {
-        let mut loader = Loader {
-            file,
-            device,
-            as_metal,
-            layout,
-            caches: Default::default(),
-            ropes: RopeTables::new(),
-        };
-        let embedding = loader.matrix(&blueprint.embedding)?;
-        let tied = blueprint.output == blueprint.embedding;
-        Ok(Self {
-            device: device.clone(),
-            blocks: blueprint
-                .blocks
-                .iter()
-                .map(|block| Block::load(block, &mut loader))
-                .collect::<Result<_>>()?,
-            stateless_from: blueprint.stateless_from(),
-            output_norm: loader.norm(&blueprint.output_norm)?,
-            output: if tied { embedding.clone() } else { loader.matrix(&blueprint.output)? },
-            embedding,
-            embedding_scale: blueprint.embedding_scale,
-            layer_inputs: blueprint
-                .layer_inputs
-                .as_ref()
-                .map(|plan| LayerInputs::load(plan, &loader))
-                .transpose()?,
-            logit_cap: blueprint.logit_cap,
-            logits: None,
-            picker: Picker::new(&[], blueprint.vocabulary(), device)?,
+impl Load<PortablePath> for Loader<'_> {
+    fn load_table(&mut self, weight: &Weight) -> Result<Matrix> {
+        self.matrix(weight)
+    }
+
+    fn load_norm(&mut self, norm: &blueprint::Norm) -> Result<Norm> {
+        self.norm(norm)
+    }
+
+    fn load_operation(&mut self, operation: &blueprint::Operation) -> Result<Box<dyn Operation>> {
+        Ok(match operation {
+            blueprint::Operation::Attention(plan) => Box::new(Attention::load(plan, self)?),
+            blueprint::Operation::FeedForward(plan) => Box::new(FeedForward::load(plan, self)?),
+            blueprint::Operation::ShortConv(plan) => Box::new(ShortConv::load(plan, self)?),
+            blueprint::Operation::DeltaNet(plan) => Box::new(DeltaNet::load(plan, self)?),
+            blueprint::Operation::LayerInput(plan) => Box::new(LayerInput::load(plan, self)?),
         })
+    }
+
+    fn load_layer_inputs(&mut self, inputs: &blueprint::LayerInputs) -> Result<LayerInputs> {
+        LayerInputs::load(inputs, self)
+    }
+
+    fn finish(self, blueprint: &Blueprint) -> Result<PortablePath> {
+        Ok(PortablePath {
+            device: self.device.clone(),
+            stream: Tensor::zeros((1, blueprint.width()), DType::F32, self.device)?,
+            views: Views::default(),
+            layer_inputs: None,
+            logits: None,
+            picker: Picker::new(&[], blueprint.vocabulary(), self.device)?,
+        })
+    }
+}
+
+impl PortablePath {
+    fn pass<'a>(&'a mut self, position: usize, profiler: &'a mut Profiler) -> Pass<'a> {
+        let layer_inputs = self.layer_inputs.as_ref();
+        Pass { position, views: &mut self.views, layer_inputs, profiler }
     }
 
     fn last_logits(&self) -> Result<&Tensor> {
@@ -134,54 +97,83 @@ impl Portable {
     }
 }
 
-impl Model for Portable {
-    fn set_mask(&mut self, masked_ids: &[u32]) -> Result<()> {
-        self.picker = Picker::new(masked_ids, self.picker.vocabulary(), &self.device)?;
+impl Path for PortablePath {
+    type Table = Matrix;
+    type Norm = Norm;
+    type Operation = Box<dyn Operation>;
+    type LayerInputs = LayerInputs;
+
+    fn embed(
+        &mut self,
+        table: &Matrix,
+        scale: f32,
+        chunk: Chunk,
+        profiler: &mut Profiler,
+    ) -> Result<()> {
+        self.views = Views::default();
+        self.stream =
+            ops::affine(&table.rows(&Tensor::new(chunk.ids, &self.device)?)?, scale, 0.0)?;
+        profiler.lap(Step::Embed, 0)
+    }
+
+    fn prepare_layer_inputs(
+        &mut self,
+        inputs: &LayerInputs,
+        chunk: Chunk,
+        profiler: &mut Profiler,
+    ) -> Result<()> {
+        let embedded = self.stream.clone();
+        let pass = &mut self.pass(chunk.position, profiler);
+        self.layer_inputs = Some(inputs.prepare(chunk.ids, &embedded, pass)?);
         Ok(())
     }
 
-    fn forward(&mut self, chunk: Chunk, profiler: &mut Profiler) -> Result<()> {
-        let mut pass = Pass {
-            position: chunk.position,
-            views: Views::default(),
-            layer_inputs: None,
-            profiler,
-        };
-        let embedded = self.embedding.rows(&Tensor::new(chunk.ids, &self.device)?)?;
-        let mut stream = ops::affine(&embedded, self.embedding_scale, 0.0)?;
-        pass.profiler.lap(Step::Embed, 0)?;
-        if let Some(inputs) = &self.layer_inputs {
-            pass.layer_inputs = Some(inputs.prepare(chunk.ids, &stream, &mut pass)?);
-        }
+    fn apply_block(
+        &mut self,
+        block: &mut Block<Self>,
+        tokens: Tokens,
+        profiler: &mut Profiler,
+    ) -> Result<()> {
+        let input = normalized(&block.before, &self.stream)?;
+        profiler.lap(Step::Norm, 0)?;
+        let update = block.operation.forward(&input, &mut self.pass(tokens.position, profiler))?;
+        let update = normalized(&block.after, &update)?;
+        self.stream = ops::affine(&ops::add(&self.stream, &update)?, block.scale, 0.0)?;
+        Ok(())
+    }
 
-        let (stateful, stateless) = self.blocks.split_at_mut(self.stateless_from);
-        for block in stateful {
-            stream = block.forward(&stream, &mut pass)?;
+    fn keep_last_token(&mut self, tokens: Tokens) -> Result<()> {
+        if let last @ 1.. = tokens.count - 1 {
+            self.stream = self.stream.narrow(0, last, 1)?;
+            self.layer_inputs =
+                self.layer_inputs.take().map(|inputs| inputs.narrow(0, last, 1)).transpose()?;
+            self.views = Views::default();
         }
-        if !chunk.wants_logits {
-            return Ok(());
-        }
-        if let last @ 1.. = chunk.ids.len() - 1 {
-            stream = stream.narrow(0, last, 1)?;
-            pass.layer_inputs =
-                pass.layer_inputs.map(|inputs| inputs.narrow(0, last, 1)).transpose()?;
-            (pass.position, pass.views) = (pass.position + last, Views::default());
-        }
-        for block in stateless {
-            stream = block.forward(&stream, &mut pass)?;
-        }
-        let mut logits = self.output.multiply(&self.output_norm.forward(&stream)?)?.squeeze(0)?;
-        if let Some(cap) = self.logit_cap {
-            logits = ops::affine(
-                &ops::unary(Unary::Tanh, &ops::affine(&logits, 1.0 / cap, 0.0)?)?,
-                cap,
-                0.0,
-            )?;
+        Ok(())
+    }
+
+    fn compute_logits(
+        &mut self,
+        norm: &Norm,
+        output: &Matrix,
+        cap: Option<f32>,
+        _last: Tokens,
+        profiler: &mut Profiler,
+    ) -> Result<()> {
+        let mut logits = output.multiply(&norm.forward(&self.stream)?)?.squeeze(0)?;
+        if let Some(cap) = cap {
+            let squashed = ops::unary(Unary::Tanh, &ops::affine(&logits, 1.0 / cap, 0.0)?)?;
+            logits = ops::affine(&squashed, cap, 0.0)?;
         }
         // candle's 8-bit rounding turns NaN into 0, so a broken stream would give finite logits.
-        self.logits =
-            Some(ops::add(&logits, &ops::affine(&ops::sum(&stream.squeeze(0)?)?, 0.0, 0.0)?)?);
-        pass.profiler.lap(Step::Output, self.output.bytes)
+        let zero_or_nan = ops::affine(&ops::sum(&self.stream.squeeze(0)?)?, 0.0, 0.0)?;
+        self.logits = Some(ops::add(&logits, &zero_or_nan)?);
+        profiler.lap(Step::Output, output.bytes)
+    }
+
+    fn set_mask(&mut self, masked_ids: &[u32]) -> Result<()> {
+        self.picker = Picker::new(masked_ids, self.picker.vocabulary(), &self.device)?;
+        Ok(())
     }
 
     fn pick(&mut self) -> Result<u32> {

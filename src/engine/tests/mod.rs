@@ -107,11 +107,8 @@ fn a_rotating_cache_changes_nothing_until_it_is_full_and_then_agrees_on_every_pa
 /// The path that Metal takes, with each call checked against what Metal has a kernel for.
 fn as_metal(file: &Gguf) -> Engine {
     let (blueprint, layout) = (arch::check(file).unwrap(), CacheLayout::new(CONTEXT, None));
-    Engine::around(
-        Box::new(portable::Portable::load(file, &blueprint, layout, &Device::Cpu, true).unwrap()),
-        &blueprint,
-        layout,
-    )
+    let loader = || Ok(portable::Loader::new(file, &Device::Cpu, layout, true));
+    Engine::around(Box::new(Decoder::load(file, &blueprint, loader).unwrap()), &blueprint, layout)
 }
 
 #[test]
