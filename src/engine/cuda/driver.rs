@@ -3,16 +3,17 @@
 //! Kernels take raw device addresses. A wrong one can spoil device memory, which the driver
 //! reports as an error, but never the host's. So what is here can be safe to call.
 
+use crate::engine::gpu::{Address, Grid};
 use crate::engine::launches;
 use crate::gguf::TensorType;
 use anyhow::{Context, Result, anyhow};
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use candle_core::cuda::cudarc::cublas::{self, CudaBlas};
 use candle_core::cuda::cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use candle_core::cuda::cudarc::driver::{CudaGraph, CudaSlice, CudaStream, DevicePtr, result};
 use candle_core::cuda::cudarc::nvrtc;
-use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::{CString, c_void};
 use std::sync::Arc;
 
@@ -25,17 +26,6 @@ const SOURCES: [&str; 6] = [
     include_str!("kernels/stream.cu"),
 ];
 
-/// A place in device memory. The default is null.
-#[derive(Clone, Copy, Default, PartialEq, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Address(u64);
-
-impl Address {
-    pub fn after<T>(self, count: usize) -> Self {
-        Self(self.0 + (count * size_of::<T>()) as u64)
-    }
-}
-
 /// A kernel's parameter. Both sides are little-endian, so a `usize` serves for an `int`.
 pub trait Argument {
     fn pointer(&self) -> *mut c_void;
@@ -44,23 +34,6 @@ pub trait Argument {
 impl<T: Pod> Argument for T {
     fn pointer(&self) -> *mut c_void {
         std::ptr::from_ref(self).cast_mut().cast()
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Kernel(sys::CUfunction);
-
-/// How many blocks, of how many threads, with how much dynamic shared memory.
-#[derive(Clone, Copy)]
-pub struct Grid {
-    pub blocks: [usize; 2],
-    pub threads: usize,
-    pub shared_bytes: usize,
-}
-
-impl Grid {
-    pub fn of(blocks: [usize; 2], threads: usize) -> Self {
-        Self { blocks, threads, shared_bytes: 0 }
     }
 }
 
@@ -96,43 +69,51 @@ impl Graph {
     }
 }
 
-pub struct Gpu {
+pub struct Driver {
     stream: Arc<CudaStream>,
     blas: Arc<CudaBlas>,
-    /// Never unloaded, so each [`Kernel`] stays valid.
+    /// Never unloaded, so each of `kernels` stays valid.
     module: sys::CUmodule,
+    kernels: RefCell<HashMap<String, sys::CUfunction>>,
+    /// While a graph is being captured, how many kernels it has.
+    captured_kernels: Cell<Option<usize>>,
     allocations: RefCell<Vec<CudaSlice<u8>>>,
     pub multiprocessors: usize,
 }
 
-impl Gpu {
+impl Driver {
     /// Compiles the kernels for this card, and for these formats and head sizes alone.
     pub fn open(
         device: &candle_core::Device,
-        formats: impl Iterator<Item = TensorType>,
+        formats: &[TensorType],
         head_sizes: &BTreeSet<usize>,
     ) -> Result<Self> {
-        let device = device.as_cuda_device()?;
-        let stream = device.cuda_stream();
-        let (major, minor) = stream.context().compute_capability()?;
-        let mask = formats.fold(0u64, |mask, format| mask | 1 << format.id);
+        let mask = formats.iter().fold(0u64, |mask, format| mask | 1 << format.id);
         let attends: String =
             head_sizes.iter().map(|size| format!("ATTEND_DECODE({size})\n")).collect();
         let source = format!("#define USED_FORMATS {mask}ull\n{}{attends}", SOURCES.concat());
-        let options =
-            vec![format!("--gpu-architecture=compute_{major}{minor}"), "--std=c++17".to_owned()];
+        Self::with_source(device, source, &[])
+    }
+
+    pub fn with_source(device: &candle_core::Device, source: String, options: &[&str]) -> Result<Self> {
+        let device = device.as_cuda_device()?;
+        let stream = device.cuda_stream();
+        let (major, minor) = stream.context().compute_capability()?;
+        let architecture = format!("--gpu-architecture=compute_{major}{minor}");
+        let options = [&[&architecture, "--std=c++17"], options].concat();
+        let options = options.into_iter().map(str::to_owned).collect();
         let ptx = nvrtc::compile_ptx_with_opts(
             source,
             nvrtc::CompileOptions { options, ..Default::default() },
         )
         .map_err(|error| {
-            anyhow!("NVRTC cannot compile the kernels ({error}); pass --kernels portable")
+            anyhow!("NVRTC cannot compile the kernels ({error})")
         })?;
         let ptx = CString::new(ptx.to_src())?;
         stream.context().bind_to_thread()?;
         // SAFETY: the image is PTX that ends in NUL.
         let module = unsafe { result::module::load_data(ptx.as_ptr().cast()) }
-            .context("the driver cannot load the kernels; update it, or pass --kernels portable")?;
+            .context("the driver cannot load the kernels; update it")?;
         Ok(Self {
             multiprocessors: stream
                 .context()
@@ -141,21 +122,29 @@ impl Gpu {
             stream,
             blas: device.cublas_handle(),
             module,
+            kernels: RefCell::default(),
+            captured_kernels: Cell::default(),
             allocations: RefCell::default(),
         })
     }
 
-    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+    fn kernel(&self, name: &str) -> Result<sys::CUfunction> {
+        if let Some(kernel) = self.kernels.borrow().get(name) {
+            return Ok(*kernel);
+        }
         // SAFETY: the module is loaded.
-        Ok(Kernel(unsafe { result::module::get_function(self.module, CString::new(name)?) }?))
+        let kernel = unsafe { result::module::get_function(self.module, CString::new(name)?) }?;
+        self.kernels.borrow_mut().insert(name.to_owned(), kernel);
+        Ok(kernel)
     }
 
     /// Beyond 48 kB, a kernel has to ask.
-    pub fn allow_shared_bytes(&self, kernel: Kernel, bytes: usize) -> Result<()> {
+    pub fn allow_shared_bytes(&self, kernel: &str, bytes: usize) -> Result<()> {
+        let kernel = self.kernel(kernel)?;
         let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the kernel's module is loaded.
-        unsafe { result::function::set_function_attribute(kernel.0, attribute, bytes as i32) }
-            .context("the model's rows are too long for this card's shared memory; pass --kernels portable")
+        unsafe { result::function::set_function_attribute(kernel, attribute, bytes as i32) }
+            .context("the model's rows are too long for this card's shared memory")
     }
 
     fn keep(&self, allocation: Result<CudaSlice<u8>, result::DriverError>) -> Result<Address> {
@@ -187,11 +176,24 @@ impl Gpu {
     pub fn read<T: Pod>(&self, from: Address, values: &mut [T]) -> Result<()> {
         // SAFETY: any bits are a valid `T`, and the copy ends before `values` is let go.
         unsafe { result::memcpy_dtoh_async(values, from.0, self.stream.cu_stream()) }?;
+        self.wait()
+    }
+
+    pub fn wait(&self) -> Result<()> {
         Ok(self.stream.synchronize()?)
     }
 
     /// `arguments` must be the kernel's own, in order: the driver reads as many as the kernel has.
-    pub fn launch(&self, kernel: Kernel, grid: Grid, arguments: &[&dyn Argument]) -> Result<()> {
+    pub fn launch(&self, kernel: &str, grid: Grid, arguments: &[&dyn Argument]) -> Result<()> {
+        match self.captured_kernels.get() {
+            Some(count) => self.captured_kernels.set(Some(count + 1)),
+            None => launches::count(1),
+        }
+        self.launch_uncounted(kernel, grid, arguments)
+    }
+
+    /// As `launch`, for a caller that counts its launches itself.
+    pub fn launch_uncounted(&self, kernel: &str, grid: Grid, arguments: &[&dyn Argument]) -> Result<()> {
         const MOST_ARGUMENTS: usize = 24;
         static BLANK: [u64; 32] = [0; 32];
         let mut pointers = [BLANK.pointer(); MOST_ARGUMENTS];
@@ -199,14 +201,14 @@ impl Gpu {
             .iter_mut()
             .zip(arguments)
             .for_each(|(pointer, argument)| *pointer = argument.pointer());
-        launches::count(1);
+        let kernel = self.kernel(kernel)?;
         let (blocks, threads) =
-            ((grid.blocks[0] as u32, grid.blocks[1] as u32, 1), (grid.threads as u32, 1, 1));
+            ((grid.groups[0] as u32, grid.groups[1] as u32, 1), (grid.threads as u32, 1, 1));
         // SAFETY: no kernel has more parameters than there are pointers, each is to a live value
         // of at least its parameter's size, and the driver copies them before it returns.
         Ok(unsafe {
             result::launch_kernel(
-                kernel.0,
+                kernel,
                 blocks,
                 threads,
                 grid.shared_bytes as u32,
@@ -251,14 +253,20 @@ impl Gpu {
         }?)
     }
 
-    /// Records the kernels that `work` starts, and runs none.
-    pub fn capture(&self, work: impl FnOnce() -> Result<()>) -> Result<Graph> {
-        self.stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
-        let (outcome, kernels) = launches::during(work);
+    /// From now on, kernels are recorded and not run.
+    pub fn begin_capture(&self) -> Result<()> {
+        // Relaxed, since a kernel's first use loads it, which a stricter capture forbids.
+        self.stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+        self.captured_kernels.set(Some(0));
+        Ok(())
+    }
+
+    /// Gives what has been recorded, or `None` if no capture had begun.
+    pub fn end_capture(&self) -> Result<Option<Graph>> {
+        let Some(kernels) = self.captured_kernels.take() else { return Ok(None) };
         let graph = self.stream.end_capture(
             sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH,
-        );
-        outcome?;
-        Ok(Graph { graph: graph?.context("the graph is empty")?, kernels })
+        )?;
+        Ok(Some(Graph { graph: graph.context("the graph is empty")?, kernels }))
     }
 }

@@ -1,36 +1,32 @@
 //! Matrices that share an input, with the norm before them and what follows them fused in.
 
-use super::Pass;
-use super::driver::{Address, Grid, Operand, Product};
-use super::loader::{Loader, Norm};
-use crate::engine::blueprint::{Activation, Linear};
+use super::driver::{Driver, Operand, Product};
+use crate::engine::blueprint::Linear;
+use crate::engine::gpu::{Address, Epilogue, Gpu, Grid, Input, Needs, Part, Pass};
 use crate::engine::profile::Step;
-use crate::gguf::TensorType;
-use anyhow::{Context, Result};
+use crate::engine::weights;
+use crate::gguf::{Gguf, TensorType};
+use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
+use half::f16;
 use std::ops::Range;
 
 /// Blocks of `gemv` that a multiprocessor holds at once.
 const RESIDENT_BLOCKS: usize = 3;
 
-/// The bytes of a block that go into a plane of their own. `None` where there is no kernel.
-pub fn scale_plane_bytes(kind: TensorType) -> Option<Range<usize>> {
-    Some(match kind {
-        TensorType::F32
-        | TensorType::F16
-        | TensorType::BF16
-        | TensorType::Q4_K
-        | TensorType::Q5_K => 0..0,
+/// The bytes of a block that go into a plane of their own, so that the rest is aligned.
+fn scale_plane_range(kind: TensorType) -> Range<usize> {
+    match kind {
         TensorType::Q4_0 | TensorType::Q4_1 | TensorType::Q5_0 | TensorType::Q5_1 => {
             0..kind.block_bytes - 16
         }
         TensorType::Q8_0 => 0..2,
         TensorType::Q6_K => 208..210,
-        _ => return None,
-    })
+        _ => 0..0,
+    }
 }
 
-/// These two are as in formats.cu.
+/// `Matrix` of formats.cu.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Matrix {
@@ -43,6 +39,7 @@ struct Matrix {
     scale_plane_bytes: u32,
 }
 
+/// `Stack` of formats.cu.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Stack {
@@ -57,234 +54,182 @@ impl Stack {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Input {
-    pub values: Address,
-    pub norm: Norm,
-}
-
-impl Input {
-    pub fn plain(values: Address) -> Self {
-        Self { values, norm: Norm::default() }
-    }
-}
-
-/// What becomes of the products.
-#[derive(Clone, Copy)]
-pub enum Epilogue {
-    Store,
-    Add,
-    /// The activation of the upper half, times the lower.
-    Gate(Activation),
-    /// GELU, times each token's values from this place in the layer inputs.
-    TimesLayerInput(Address),
-    Cap(f32),
-}
-
-impl Epilogue {
-    /// Its number in products.cu, its factors and its cap.
-    fn arguments(self) -> (u32, Address, f32) {
-        let none = Address::default();
-        match self {
-            Self::Store => (0, none, 0.0),
-            Self::Add => (1, none, 0.0),
-            Self::Gate(Activation::Silu) => (2, none, 0.0),
-            Self::Gate(Activation::Gelu) => (3, none, 0.0),
-            Self::TimesLayerInput(factors) => (4, factors, 0.0),
-            Self::Cap(cap) => (5, none, cap),
-        }
-    }
-}
-
-#[derive(Clone)]
-struct Part {
-    step: Step,
-    bytes: usize,
-    rows: i32,
-}
-
-#[derive(Clone)]
-pub struct Projection {
+pub struct Matrices {
     pub stack: Stack,
-    parts: Vec<Part>,
     /// Whether any matrix is not quantized, and so needs its input as floats.
     keeps_floats: bool,
 }
 
-impl Projection {
-    pub fn load(linears: &[(&Linear, Step)], loader: &Loader) -> Result<Self> {
-        let mut projection = Self {
-            stack: Stack::empty(linears[0].0.weight.dims[0] as i32),
-            parts: Vec::new(),
-            keeps_floats: false,
-        };
-        for (index, (linear, step)) in linears.iter().enumerate() {
-            let tensor = loader.file.tensor(&linear.weight.name)?;
-            let scale_range =
-                scale_plane_bytes(tensor.kind).context("the weights' type has no fused kernel")?;
-            let (mut body, mut scale_plane) = (loader.file.read(tensor)?, Vec::new());
+impl Matrices {
+    pub fn load(driver: &Driver, file: &Gguf, linears: &[&Linear]) -> Result<Self> {
+        let mut stack = Stack::empty(linears[0].weight.dims[0] as i32);
+        let mut keeps_floats = false;
+        for (index, linear) in linears.iter().enumerate() {
+            let tensor = file.tensor(&linear.weight.name)?;
+            let scale_range = scale_plane_range(tensor.kind);
+            let (mut body, mut scale_plane) = (file.read(tensor)?, Vec::new());
             if !scale_range.is_empty() {
-                for block in std::mem::replace(&mut body, Vec::with_capacity(tensor.bytes()))
-                    .chunks_exact(tensor.kind.block_bytes)
-                {
-                    body.extend_from_slice(if scale_range.start == 0 {
-                        &block[scale_range.end..]
-                    } else {
-                        &block[..scale_range.start]
-                    });
+                let blocks = std::mem::replace(&mut body, Vec::with_capacity(tensor.bytes()));
+                for block in blocks.chunks_exact(tensor.kind.block_bytes) {
+                    body.extend_from_slice(&block[..scale_range.start]);
+                    body.extend_from_slice(&block[scale_range.end..]);
                     scale_plane.extend_from_slice(&block[scale_range.clone()]);
                 }
             }
-            let rows = linear.weight.dims[1] as i32;
-            projection.stack.matrices[index] = Matrix {
-                body: loader.gpu.upload(&body)?,
-                scale_plane: loader.gpu.upload(&scale_plane)?,
-                bias: loader.floats(linear.bias.as_ref())?,
+            let rows = linear.weight.dims[1];
+            let bias = linear.bias.as_ref().map(|bias| weights::floats(file, bias)).transpose()?;
+            stack.matrices[index] = Matrix {
+                body: driver.upload(&body)?,
+                scale_plane: driver.upload(&scale_plane)?,
+                bias: driver.upload(&bias.unwrap_or_default())?,
                 format: tensor.kind.id,
-                first_row: projection.stack.rows,
-                body_bytes: (body.len() / rows as usize) as u32,
-                scale_plane_bytes: (scale_plane.len() / rows as usize) as u32,
+                first_row: stack.rows,
+                body_bytes: (body.len() / rows) as u32,
+                scale_plane_bytes: (scale_plane.len() / rows) as u32,
             };
-            projection.stack.rows += rows;
-            projection.keeps_floats |= tensor.kind.block_values == 1;
-            projection.parts.push(Part { step: *step, bytes: tensor.bytes(), rows });
+            stack.rows += rows as i32;
+            keeps_floats |= tensor.kind.block_values == 1;
         }
-        Ok(projection)
+        Ok(Self { stack, keeps_floats })
     }
 
-    pub fn rows(&self) -> usize {
-        self.stack.rows as usize
-    }
-
-    pub fn columns(&self) -> usize {
-        self.stack.columns as usize
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.parts.iter().map(|part| part.bytes).sum()
-    }
-
-    /// Where the `index`th matrix's outputs start in a row.
-    pub fn start(&self, index: usize) -> usize {
-        self.stack.matrices[index].first_row as usize
-    }
-
-    /// Each 32 inputs take as many bytes and four floats.
+    /// What `gemv` needs for one token's input: each 32 values take as many bytes and four floats.
     pub fn shared_bytes(&self) -> usize {
-        self.columns() / 32 * 48
-            + usize::from(self.keeps_floats) * self.columns() * size_of::<f32>()
+        let columns = self.stack.columns as usize;
+        columns / 32 * 48 + usize::from(self.keeps_floats) * columns * size_of::<f32>()
     }
 
-    pub fn apply(
-        &self,
-        input: Input,
-        epilogue: Epilogue,
-        output: Address,
-        pass: &mut Pass,
-    ) -> Result<()> {
-        let (gpu, scratch, tokens) = (pass.gpu, pass.scratch, pass.tokens);
+    /// The `index`th matrix alone.
+    fn only(&self, index: usize, rows: usize) -> Self {
+        let mut stack = Stack { rows: rows as i32, ..Stack::empty(self.stack.columns) };
+        stack.matrices[0] = Matrix { first_row: 0, ..self.stack.matrices[index] };
+        Self { stack, ..*self }
+    }
+}
+
+/// What cuBLAS multiplies, and its results.
+pub struct ProductScratch {
+    /// Each token's input in f16, and the scale that undoes its scaling.
+    pub halves: Address,
+    scales: Address,
+    weight_halves: Address,
+    /// Results before their epilogue.
+    raw: Address,
+}
+
+impl ProductScratch {
+    pub fn new(driver: &Driver, needs: &Needs) -> Result<Self> {
+        let tokens = needs.layout.chunk_tokens();
+        let most_weights = needs.shapes.iter().map(|(rows, columns)| rows * columns).max();
+        Ok(Self {
+            halves: driver.zeros::<f16>(tokens * needs.most_columns())?,
+            scales: driver.zeros::<f32>(tokens)?,
+            weight_halves: driver.zeros::<f16>(most_weights.unwrap_or(0))?,
+            raw: driver.zeros::<f32>(tokens * needs.most_rows())?,
+        })
+    }
+}
+
+/// One product, from its input to its output.
+#[derive(Clone, Copy)]
+pub struct Multiplication<'a> {
+    pub driver: &'a Driver,
+    pub scratch: &'a ProductScratch,
+    pub input: Input,
+    pub epilogue: Epilogue,
+    pub output: Address,
+}
+
+impl Multiplication<'_> {
+    pub fn queue(self, matrices: &Matrices, parts: &[Part], pass: &mut Pass<impl Gpu>) -> Result<()> {
+        let Self { driver, scratch, input: Input { values, norm }, epilogue, output } = self;
+        let (stack, tokens) = (&matrices.stack, pass.tokens);
         if tokens == 1 && !pass.profiler.is_on() {
-            return self.gemv(&self.stack, input, epilogue, output, pass);
+            return self.gemv(matrices);
         }
         let mut scales = Address::default();
         if tokens > 1 {
             scales = scratch.scales;
-            let Input { values, norm } = input;
-            gpu.launch(
-                pass.kernels.inputs_to_f16,
+            driver.launch(
+                "inputs_to_f16",
                 Grid::of([tokens, 1], 256),
-                &[&values, &norm.weights, &norm.epsilon, &self.columns(), &scratch.halves, &scales],
+                &[&values, &norm.weights, &norm.epsilon, &stack.columns, &scratch.halves, &scales],
             )?;
         }
         if pass.profiler.is_on() {
-            for (index, part) in self.parts.iter().enumerate() {
-                let mut alone = Stack { rows: part.rows, ..Stack::empty(self.stack.columns) };
-                alone.matrices[0] = Matrix { first_row: 0, ..self.stack.matrices[index] };
-                let raw = scratch.raw.after::<f32>(self.start(index));
+            for (index, part) in parts.iter().enumerate() {
+                let alone = matrices.only(index, part.rows);
+                let raw = scratch.raw.after::<f32>(part.first_row);
                 match tokens {
-                    1 => self.gemv(&alone, input, Epilogue::Store, raw, pass)?,
-                    _ => self.gemm(&alone, raw, pass)?,
+                    1 => Self { epilogue: Epilogue::Store, output: raw, ..self }.gemv(&alone)?,
+                    _ => self.gemm(&alone.stack, tokens, raw, stack.rows as usize)?,
                 }
-                pass.profiler.lap(part.step, part.bytes)?;
+                pass.lap(part.step, part.bytes)?;
             }
         } else {
-            self.gemm(&self.stack, scratch.raw, pass)?;
+            self.gemm(stack, tokens, scratch.raw, stack.rows as usize)?;
         }
 
-        let is_gate = matches!(epilogue, Epilogue::Gate(_));
-        let (kind, factors, cap) = epilogue.arguments();
-        let grid = Grid::of([(self.rows() >> usize::from(is_gate)).div_ceil(256), tokens], 256);
-        gpu.launch(
-            pass.kernels.apply_epilogue,
-            grid,
+        let outputs = stack.rows as usize / if epilogue.is_gate() { 2 } else { 1 };
+        driver.launch(
+            "apply_epilogue",
+            Grid::of([outputs.div_ceil(256), tokens], 256),
             &[
-                &self.stack,
+                stack,
                 &scratch.raw,
                 &scales,
-                &kind,
-                &factors,
-                &scratch.layer_input_length,
-                &cap,
+                &epilogue.number(),
+                &epilogue.factors(),
+                &pass.scratch.layer_input_length,
+                &epilogue.cap(),
                 &output,
             ],
         )?;
-        pass.profiler.lap(if is_gate { Step::Activation } else { self.parts[0].step }, 0)
+        pass.lap(if epilogue.is_gate() { Step::Activation } else { parts[0].step }, 0)
     }
 
-    pub fn gemv(
-        &self,
-        stack: &Stack,
-        Input { values, norm }: Input,
-        epilogue: Epilogue,
-        output: Address,
-        pass: &Pass,
-    ) -> Result<()> {
+    fn gemv(self, matrices: &Matrices) -> Result<()> {
+        let Self { driver, input: Input { values, norm }, epilogue, output, .. } = self;
         // Small teams waste the fewest instructions, so they are only as large as filling the card takes.
-        let (pairs, resident) =
-            ((stack.rows as usize).div_ceil(2), RESIDENT_BLOCKS * pass.gpu.multiprocessors);
+        let pairs = (matrices.stack.rows as usize).div_ceil(2);
+        let resident = RESIDENT_BLOCKS * driver.multiprocessors;
         let lanes =
             [32usize, 16].into_iter().find(|lanes| pairs * lanes <= 256 * resident).unwrap_or(8);
         let blocks = (pairs * lanes).div_ceil(256);
         let rounds = blocks.div_ceil(resident);
-        let grid = Grid {
-            shared_bytes: self.shared_bytes(),
-            ..Grid::of([blocks.div_ceil(rounds), 1], 256)
-        };
-        let ((kind, factors, cap), keeps_floats) =
-            (epilogue.arguments(), u32::from(self.keeps_floats));
-        pass.gpu.launch(
-            pass.kernels.gemv,
-            grid,
+        driver.launch(
+            "gemv",
+            Grid::of([blocks.div_ceil(rounds), 1], 256).sharing(matrices.shared_bytes()),
             &[
-                stack,
+                &matrices.stack,
                 &values,
                 &norm.weights,
                 &norm.epsilon,
-                &keeps_floats,
-                &kind,
-                &factors,
-                &cap,
+                &u32::from(matrices.keeps_floats),
+                &epilogue.number(),
+                &epilogue.factors(),
+                &epilogue.cap(),
                 &lanes,
                 &output,
             ],
         )
     }
 
-    /// Takes the inputs that `inputs_to_f16` left.
-    fn gemm(&self, stack: &Stack, raw: Address, pass: &Pass) -> Result<()> {
-        let (scratch, columns, depth) = (pass.scratch, stack.rows as usize, self.columns());
-        pass.gpu.launch(
-            pass.kernels.weights_to_f16,
+    /// Takes the inputs that `inputs_to_f16` left. Tokens lie `raw_stride` apart in `raw`.
+    fn gemm(self, stack: &Stack, tokens: usize, raw: Address, raw_stride: usize) -> Result<()> {
+        let (scratch, columns, depth) = (self.scratch, stack.rows as usize, stack.columns as usize);
+        self.driver.launch(
+            "weights_to_f16",
             Grid::of([columns, 1], 128),
             &[stack, &scratch.weight_halves],
         )?;
         let operand = |address, row_length| Operand { address, row_length, step: 0 };
-        pass.gpu.multiply(&Product {
+        self.driver.multiply(&Product {
             left: operand(scratch.halves, depth),
             right: operand(scratch.weight_halves, depth),
             right_is_by_depth: false,
-            output: operand(raw, self.rows()),
-            rows: pass.tokens,
+            output: operand(raw, raw_stride),
+            rows: tokens,
             columns,
             depth,
             batch: 1,

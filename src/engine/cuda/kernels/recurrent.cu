@@ -1,10 +1,19 @@
 // The operations that carry a state of fixed size from token to token.
 
+struct Convolve {
+    int stride;
+    int tokens;
+    int width;
+    int is_gated;
+    int taps;
+};
+
 // A causal convolution for each channel. Gated, a token's products are [b, c, v] and the output
 // is c * convolve(b * v); otherwise it is silu(convolve(products)).
 // The first row of blocks takes every token that reads the history, and then renews it.
-KERNEL convolve(const Pass *pass, const float *products, int stride, int tokens, int width, int is_gated,
-                const float *kernel, int taps, float *history, float *output) {
+KERNEL convolve(const Pass *pass, const float *products, const float *kernel, float *history, float *output,
+                Convolve args) {
+    const int stride = args.stride, tokens = args.tokens, width = args.width, is_gated = args.is_gated, taps = args.taps;
     const int channel = blockIdx.x * blockDim.x + threadIdx.x, kept = taps - 1;
     if (channel >= width) return;
     const bool is_fresh = pass->position == 0;
@@ -24,11 +33,20 @@ KERNEL convolve(const Pass *pass, const float *products, int stride, int tokens,
     for (int age = 0; age < kept; age++) history[age * width + channel] = signal(tokens - kept + age);
 }
 
+struct DeltaRule {
+    int gate_stride;
+    int tokens;
+    int key_heads;
+    int value_heads;
+    int size;
+    float epsilon;
+};
+
 // A warp for each column of each head's state, which it holds in registers over all tokens.
 // `signals` is [q, k, v] for each token, and `gates` points at the first token's [beta, alpha].
-KERNEL delta_rule(const Pass *pass, const float *signals, const float *gates, int gate_stride, int tokens,
-                  int key_heads, int value_heads, int size, const float *step_biases, const float *rates,
-                  float epsilon, float *states, float *output) {
+KERNEL delta_rule(const Pass *pass, const float *signals, const float *gates, const float *step_biases,
+                  const float *rates, float *states, float *output, DeltaRule args) {
+    const auto [gate_stride, tokens, key_heads, value_heads, size, epsilon] = args;
     constexpr int MOST = 8;
     const int column = blockIdx.x * WARPS + WARP, head = column / size, keys = key_heads * size;
     float *own = states + (size_t)column * size;
@@ -61,9 +79,17 @@ KERNEL delta_rule(const Pass *pass, const float *signals, const float *gates, in
     UNROLL for (int part = 0; part < MOST; part++) if (32 * part < size) own[32 * part + LANE] = state[part];
 }
 
+struct GateHeads {
+    int size;
+    int heads;
+    int gate_stride;
+    float epsilon;
+};
+
 // A warp for each head and token: normalizes the head, and multiplies it by silu(gate).
-KERNEL gate_heads(float *heads, int size, const float *norm, float epsilon, const float *gates, int gate_stride) {
-    heads += ((size_t)blockIdx.y * gridDim.x + blockIdx.x) * size;
+KERNEL gate_heads(const float *norm, const float *gates, float *heads, GateHeads args) {
+    const auto [size, head_count, gate_stride, epsilon] = args;
+    heads += ((size_t)blockIdx.y * head_count + blockIdx.x) * size;
     gates += (size_t)blockIdx.y * gate_stride + blockIdx.x * size;
     const float factor = inverse_rms(heads, size, epsilon);
     for (int index = LANE; index < size; index += 32) heads[index] *= factor * norm[index] * silu(gates[index]);

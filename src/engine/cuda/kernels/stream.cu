@@ -12,24 +12,38 @@ KERNEL embed(Stack table, const Pass *pass, float scale, float *stream, u64 *pic
     if (blockIdx.x == 0 && threadIdx.x == 0) *pick = 0;
 }
 
+struct MixLayerInputs {
+    int size;
+    int layers;
+    float epsilon;
+};
+
 // A warp for each layer and token: inputs = (inputs + norm(products)) / sqrt(2).
-KERNEL mix_layer_inputs(const float *products, int size, const float *norm, float epsilon, float *inputs) {
-    const size_t start = ((size_t)blockIdx.y * gridDim.x + blockIdx.x) * size;
-    const float factor = inverse_rms(products + start, size, epsilon);
-    for (int index = LANE; index < size; index += 32) {
+KERNEL mix_layer_inputs(const float *products, const float *norm, float *inputs, MixLayerInputs args) {
+    const size_t start = ((size_t)blockIdx.y * args.layers + blockIdx.x) * args.size;
+    const float factor = inverse_rms(products + start, args.size, args.epsilon);
+    for (int index = LANE; index < args.size; index += 32) {
         inputs[start + index] = 0.70710678f * (inputs[start + index] + factor * norm[index] * products[start + index]);
     }
 }
 
+struct AddUpdate {
+    int width;
+    int has_norm;
+    float epsilon;
+    float scale;
+};
+
 // A block for each token: stream = scale * (stream + norm(update)).
-KERNEL add_update(const float *update, int width, const float *norm, float epsilon, float scale, float *stream) {
+KERNEL add_update(const float *update, const float *norm, float *stream, AddUpdate args) {
+    const auto [width, has_norm, epsilon, scale] = args;
     update += (size_t)blockIdx.x * width, stream += (size_t)blockIdx.x * width;
-    if (norm && WARP == WARPS - 1) prefetch(norm, width * sizeof(float));
+    if (has_norm && WARP == WARPS - 1) prefetch(norm, width * sizeof(float));
     float squares = 0.0f;
     _Pragma("unroll 4") for (int index = threadIdx.x; index < width; index += blockDim.x) squares += update[index] * update[index];
     const float factor = rsqrtf(block_sum(squares) / width + epsilon);
     _Pragma("unroll 4") for (int index = threadIdx.x; index < width; index += blockDim.x) {
-        stream[index] = scale * (stream[index] + update[index] * (norm ? factor * norm[index] : 1.0f));
+        stream[index] = scale * (stream[index] + update[index] * (has_norm ? factor * norm[index] : 1.0f));
     }
 }
 

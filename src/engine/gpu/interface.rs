@@ -1,0 +1,286 @@
+//! What the shared host code asks of a GPU, and the types that pass between the two.
+
+use crate::engine::CacheLayout;
+use crate::engine::blueprint::{self, Activation, Linear};
+use crate::engine::profile::{Profiler, Step};
+use crate::gguf::Gguf;
+use anyhow::Result;
+use bytemuck::{Pod, Zeroable};
+
+/// A place in a GPU's memory, which only that GPU can interpret. The default is null.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Address(pub u64);
+
+impl Address {
+    /// The place `count` values further on.
+    pub fn after<T>(self, count: usize) -> Self {
+        Self(self.0 + (count * size_of::<T>()) as u64)
+    }
+
+    pub fn is_null(self) -> bool {
+        self == Self::default()
+    }
+}
+
+/// How many groups of threads run a kernel: CUDA's blocks, or Metal's threadgroups.
+#[derive(Clone, Copy, Debug)]
+pub struct Grid {
+    pub groups: [usize; 2],
+    pub threads: usize,
+    /// The memory that the threads of each group share.
+    pub shared_bytes: usize,
+}
+
+impl Grid {
+    pub fn of(groups: [usize; 2], threads: usize) -> Self {
+        Self { groups, threads, shared_bytes: 0 }
+    }
+
+    pub fn sharing(self, shared_bytes: usize) -> Self {
+        Self { shared_bytes, ..self }
+    }
+}
+
+/// The last parameter of a kernel, which holds all but its buffers. Its type names the kernel.
+pub trait Arguments: Pod {
+    const KERNEL: &'static str;
+}
+
+/// Declares the [`Arguments`] of a kernel. The kernel's source has a struct with the same fields.
+macro_rules! arguments {
+    ($name:ident for $kernel:literal { $($(#[$doc:meta])* $field:ident: $type:ty),* $(,)? }) => {
+        #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+        #[repr(C)]
+        struct $name { $($(#[$doc])* $field: $type),* }
+
+        impl $crate::engine::gpu::Arguments for $name {
+            const KERNEL: &'static str = $kernel;
+        }
+    };
+}
+pub(in crate::engine) use arguments;
+
+/// RMS normalization. With null weights, it does nothing.
+#[derive(Clone, Copy, Default)]
+pub struct Norm {
+    pub weights: Address,
+    pub epsilon: f32,
+}
+
+impl Norm {
+    /// As a kernel's flag.
+    pub fn is_present(self) -> u32 {
+        u32::from(!self.weights.is_null())
+    }
+}
+
+/// A row of f32 for each token, and the norm that a product applies to it first.
+#[derive(Clone, Copy)]
+pub struct Input {
+    pub values: Address,
+    pub norm: Norm,
+}
+
+impl Input {
+    pub fn plain(values: Address) -> Self {
+        Self { values, norm: Norm::default() }
+    }
+}
+
+/// What a product does with its results.
+#[derive(Clone, Copy)]
+pub enum Epilogue {
+    Store,
+    /// Adds them to the output, which is the residual stream.
+    Add,
+    /// The activation of the first matrix's results, times the second's.
+    Gate(Activation),
+    /// GELU, times each token's values from this place in the layer inputs.
+    TimesLayerInput(Address),
+    /// `cap * tanh(result / cap)`
+    Cap(f32),
+}
+
+impl Epilogue {
+    /// Its number in the kernels' sources.
+    pub fn number(self) -> u32 {
+        match self {
+            Self::Store => 0,
+            Self::Add => 1,
+            Self::Gate(Activation::Silu) => 2,
+            Self::Gate(Activation::Gelu) => 3,
+            Self::TimesLayerInput(_) => 4,
+            Self::Cap(_) => 5,
+        }
+    }
+
+    pub fn is_gate(self) -> bool {
+        matches!(self, Self::Gate(_))
+    }
+
+    pub fn factors(self) -> Address {
+        if let Self::TimesLayerInput(factors) = self { factors } else { Address::default() }
+    }
+
+    pub fn cap(self) -> f32 {
+        if let Self::Cap(cap) = self { cap } else { 0.0 }
+    }
+}
+
+/// One matrix of a projection.
+#[derive(Clone, Copy)]
+pub struct Part {
+    pub step: Step,
+    pub bytes: usize,
+    /// Where its results start among the projection's.
+    pub first_row: usize,
+    pub rows: usize,
+}
+
+/// Up to four matrices that share an input, one below the other.
+pub struct Projection<G: Gpu> {
+    pub matrices: G::Matrices,
+    pub parts: Vec<Part>,
+    pub columns: usize,
+}
+
+impl<G: Gpu> Projection<G> {
+    pub fn rows(&self) -> usize {
+        self.parts.iter().map(|part| part.rows).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.parts.iter().map(|part| part.bytes).sum()
+    }
+}
+
+/// The shape of an attention layer, as both GPUs' kernels take it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct HeadShape {
+    pub queries: u32,
+    pub keys: u32,
+    pub size: u32,
+    /// From one query head to the next in a token's products. A gate follows its head.
+    pub query_stride: u32,
+    /// From one token's products to the next's.
+    pub token_stride: u32,
+    pub slots: u32,
+    /// The slots as allocated.
+    pub padded_slots: u32,
+    /// What a rotating cache keeps, and what the layer sees. Each is the context if unlimited.
+    pub kept: u32,
+    pub window: u32,
+}
+
+/// An attention layer between its two projections.
+pub struct AttentionLayer {
+    pub plan: blueprint::Attention,
+    pub shape: HeadShape,
+    pub layout: CacheLayout,
+    /// The weights of the query and key norms, or null.
+    pub query_norm: Address,
+    pub key_norm: Address,
+    pub norms_values: bool,
+    /// A model has one epsilon for all its norms.
+    pub epsilon: f32,
+    /// Each `[context, pairs]`.
+    pub cos_sin: [Address; 2],
+    /// Keys and values in f16, each `[key heads, padded slots, size]`.
+    pub cache: [Address; 2],
+}
+
+/// Memory that all operations share. Each has a row of f32 for each token, unless it says otherwise.
+pub struct Scratch {
+    /// The chunk's position, and then its ids.
+    pub chunk: Address,
+    pub stream: Address,
+    pub layer_inputs: Address,
+    pub layer_input_length: usize,
+    /// The results of an operation's first projection.
+    pub products: Address,
+    /// What an operation works out between its projections.
+    pub partials: Address,
+    /// The input of an operation's last projection.
+    pub hidden: Address,
+    /// One row.
+    pub logits: Address,
+    /// A byte for each id.
+    pub is_masked: Address,
+    pub vocabulary: usize,
+}
+
+/// What all operations of one chunk share.
+pub struct Pass<'a, G> {
+    pub gpu: &'a G,
+    pub scratch: &'a Scratch,
+    /// The position of the first token that is still being computed.
+    pub position: usize,
+    /// How many of the chunk's tokens come before that one.
+    pub skipped: usize,
+    pub tokens: usize,
+    pub profiler: &'a mut Profiler,
+}
+
+impl<G: Gpu> Pass<'_, G> {
+    /// While profiling, waits for the GPU and charges the time to `step`.
+    pub fn lap(&mut self, step: Step, bytes: usize) -> Result<()> {
+        if self.profiler.is_on() {
+            self.gpu.wait()?;
+        }
+        self.profiler.lap(step, bytes)
+    }
+}
+
+/// A GPU with our kernels compiled for one model. Memory lasts as long as it does.
+pub trait Gpu: Sized + 'static {
+    const NAME: &'static str;
+    /// The most threads that the host may put in a group.
+    const MOST_THREADS: usize;
+    /// A projection's weights and biases.
+    type Matrices;
+
+    fn zeros<T>(&self, count: usize) -> Result<Address>;
+    fn upload<T: Pod>(&self, values: &[T]) -> Result<Address>;
+    /// Takes effect after the work that is queued.
+    fn write<T: Pod>(&self, to: Address, values: &[T]) -> Result<()>;
+    /// Waits for the work that is queued.
+    fn read<T: Pod>(&self, from: Address, values: &mut [T]) -> Result<()>;
+    fn wait(&self) -> Result<()>;
+    fn load_matrices(&mut self, file: &Gguf, linears: &[&Linear]) -> Result<Self::Matrices>;
+
+    /// Starts a chunk. Gives `true` if it has replayed a recording, and no kernel need be queued.
+    fn begin_chunk(&mut self, is_decode_step: bool) -> Result<bool>;
+    /// Sends off the kernels queued since `begin_chunk`.
+    fn end_chunk(&mut self) -> Result<()>;
+
+    /// Queues a kernel that both GPUs have, whose parameters are `inputs`, `outputs`, `arguments`.
+    fn launch<A: Arguments>(
+        &self,
+        grid: Grid,
+        inputs: &[Address],
+        outputs: &[Address],
+        arguments: &A,
+    ) -> Result<()>;
+
+    /// Fills the stream from the ids in the scratch memory.
+    fn embed(table: &Projection<Self>, scale: f32, pass: &Pass<Self>) -> Result<()>;
+
+    /// Multiplies each token's input by the projection.
+    fn multiply(
+        projection: &Projection<Self>,
+        input: Input,
+        epilogue: Epilogue,
+        output: Address,
+        pass: &mut Pass<Self>,
+    ) -> Result<()>;
+
+    /// Takes queries, keys and values from the scratch's `products`, and fills its `hidden`.
+    fn attend(layer: &AttentionLayer, pass: &Pass<Self>) -> Result<()>;
+
+    /// Queues the choice among the logits that are not masked.
+    fn argmax(pass: &Pass<Self>) -> Result<()>;
+    /// Waits for that choice. `None` if any logit is not finite.
+    fn read_argmax(&self) -> Result<Option<u32>>;
+}

@@ -1,0 +1,14 @@
+//! The fused path on any GPU: the host code that CUDA and Metal share.
+
+mod attention;
+mod interface;
+mod layer_inputs;
+mod loader;
+mod needs;
+mod operation;
+mod path;
+mod recurrent;
+
+pub use interface::*;
+pub use loader::Loader;
+pub use needs::*;

@@ -1,0 +1,216 @@
+//! The steps of the forward pass, as kernels queued on a GPU.
+
+use super::interface::*;
+use super::layer_inputs::LayerInputs;
+use super::loader::Loader;
+use super::needs::TENSOR_TYPES;
+use super::operation::Operation;
+use crate::engine::NotFinite;
+use crate::engine::blueprint::{self, Blueprint, Linear, Weight};
+use crate::engine::decoder::{Block, Chunk, Load, Path, Tokens};
+use crate::engine::profile::{Profiler, Step};
+use crate::engine::weights::LayerTable;
+use crate::gguf::TensorInfo;
+use anyhow::{Context, Result, ensure};
+
+/// The threads of a warp or simdgroup. Rows and heads are shared out among them.
+const LANES: usize = 32;
+const LARGEST_HEAD_SIZE: usize = 512;
+
+arguments!(AddUpdate for "add_update" { width: u32, has_norm: u32, epsilon: f32, scale: f32 });
+
+pub struct GpuPath<G> {
+    gpu: G,
+    scratch: Scratch,
+    layer_table: Option<LayerTable>,
+    width: usize,
+    /// How many of the chunk's tokens need no more work.
+    skipped: usize,
+}
+
+impl<G: Gpu> Load<GpuPath<G>> for Loader<'_, G> {
+    fn load_table(&mut self, weight: &Weight) -> Result<Projection<G>> {
+        self.projection(&[(&Linear { weight: weight.clone(), bias: None }, Step::Output)])
+    }
+
+    fn load_norm(&mut self, norm: &blueprint::Norm) -> Result<Norm> {
+        self.norm(Some(norm))
+    }
+
+    fn load_operation(&mut self, operation: &blueprint::Operation) -> Result<Operation<G>> {
+        Operation::load(operation, self)
+    }
+
+    fn load_layer_inputs(&mut self, inputs: &blueprint::LayerInputs) -> Result<LayerInputs<G>> {
+        LayerInputs::load(inputs, self)
+    }
+
+    fn finish(self, blueprint: &Blueprint) -> Result<GpuPath<G>> {
+        let layer_inputs = blueprint.layer_inputs.as_ref();
+        Ok(GpuPath {
+            scratch: self.scratch(blueprint)?,
+            layer_table: layer_inputs.map(|plan| LayerTable::open(self.file, plan)).transpose()?,
+            width: blueprint.width(),
+            skipped: 0,
+            gpu: self.gpu,
+        })
+    }
+}
+
+impl<G> GpuPath<G> {
+    fn pass<'a>(&'a self, tokens: Tokens, profiler: &'a mut Profiler) -> Pass<'a, G> {
+        let Self { gpu, scratch, skipped, .. } = self;
+        let Tokens { position, count } = tokens;
+        Pass { gpu, scratch, position, skipped: *skipped, tokens: count, profiler }
+    }
+
+    /// The row of the first token that is still being computed.
+    fn stream(&self) -> Address {
+        self.scratch.stream.after::<f32>(self.skipped * self.width)
+    }
+}
+
+impl<G: Gpu> Path for GpuPath<G> {
+    type Table = Projection<G>;
+    type Norm = Norm;
+    type Operation = Operation<G>;
+    type LayerInputs = LayerInputs<G>;
+
+    fn check_matrix(tensor: &TensorInfo) -> Result<()> {
+        ensure!(
+            TENSOR_TYPES.contains(&tensor.kind) && tensor.dims[0].is_multiple_of(LANES),
+            "there is no fused {} kernel for {} with rows of {}",
+            G::NAME,
+            tensor.kind,
+            tensor.dims[0]
+        );
+        Ok(())
+    }
+
+    fn check_operation(operation: &blueprint::Operation) -> Result<()> {
+        if let blueprint::Operation::Attention(plan) = operation {
+            let size = plan.heads.size;
+            ensure!(
+                size.is_multiple_of(LANES) && size <= LARGEST_HEAD_SIZE,
+                "there is no fused {} kernel for heads of size {size}",
+                G::NAME
+            );
+        }
+        Ok(())
+    }
+
+    fn submit(
+        &mut self,
+        chunk: Chunk,
+        profiler: &mut Profiler,
+        steps: impl FnOnce(&mut Self, &mut Profiler) -> Result<()>,
+    ) -> Result<()> {
+        self.skipped = 0;
+        self.gpu.write(self.scratch.chunk, &[&[chunk.position as u32], chunk.ids].concat())?;
+        if let Some(table) = &self.layer_table {
+            self.gpu.write(self.scratch.layer_inputs, &table.rows(chunk.ids)?)?;
+        }
+        let is_decode_step = chunk.ids.len() == 1 && chunk.wants_logits && !profiler.is_on();
+        if self.gpu.begin_chunk(is_decode_step)? {
+            return Ok(());
+        }
+        let outcome = steps(self, profiler);
+        outcome.and(self.gpu.end_chunk())
+    }
+
+    fn embed(
+        &mut self,
+        table: &Projection<G>,
+        scale: f32,
+        chunk: Chunk,
+        profiler: &mut Profiler,
+    ) -> Result<()> {
+        let pass = &mut self.pass(chunk.tokens(), profiler);
+        G::embed(table, scale, pass)?;
+        pass.lap(Step::Embed, 0)
+    }
+
+    fn prepare_layer_inputs(
+        &mut self,
+        inputs: &LayerInputs<G>,
+        chunk: Chunk,
+        profiler: &mut Profiler,
+    ) -> Result<()> {
+        inputs.prepare(&mut self.pass(chunk.tokens(), profiler))
+    }
+
+    fn apply_block(
+        &mut self,
+        block: &mut Block<Self>,
+        tokens: Tokens,
+        profiler: &mut Profiler,
+    ) -> Result<()> {
+        let (stream, pass) = (self.stream(), &mut self.pass(tokens, profiler));
+        let Block { before, operation, after, scale } = block;
+        operation.fill_hidden(Input { values: stream, norm: before.unwrap_or_default() }, pass)?;
+        let hidden = Input::plain(self.scratch.hidden);
+        if after.is_none() && *scale == 1.0 {
+            return G::multiply(&operation.last, hidden, Epilogue::Add, stream, pass);
+        }
+
+        // A norm needs the whole update, so it cannot be part of the product.
+        let (update, after) = (self.scratch.products, after.unwrap_or_default());
+        G::multiply(&operation.last, hidden, Epilogue::Store, update, pass)?;
+        let threads = G::MOST_THREADS.min(if tokens.count == 1 { 1024 } else { 512 });
+        self.gpu.launch(
+            Grid::of([tokens.count, 1], threads).sharing(LANES * size_of::<f32>()),
+            &[update, after.weights],
+            &[stream],
+            &AddUpdate {
+                width: self.width as u32,
+                has_norm: after.is_present(),
+                epsilon: after.epsilon,
+                scale: *scale,
+            },
+        )?;
+        pass.lap(Step::Norm, 0)
+    }
+
+    fn keep_last_token(&mut self, tokens: Tokens) -> Result<()> {
+        self.skipped = tokens.count - 1;
+        Ok(())
+    }
+
+    fn compute_logits(
+        &mut self,
+        norm: &Norm,
+        output: &Projection<G>,
+        cap: Option<f32>,
+        last: Tokens,
+        profiler: &mut Profiler,
+    ) -> Result<()> {
+        let input = Input { values: self.stream(), norm: *norm };
+        let epilogue = cap.map_or(Epilogue::Store, Epilogue::Cap);
+        // The product and the choice are one step of a profile.
+        let unprofiled = &mut Profiler::default();
+        let pass = &mut self.pass(last, unprofiled);
+        G::multiply(output, input, epilogue, self.scratch.logits, pass)?;
+        G::argmax(pass)?;
+        self.pass(last, profiler).lap(Step::Output, output.bytes())
+    }
+
+    fn set_mask(&mut self, masked_ids: &[u32]) -> Result<()> {
+        let mut is_masked = vec![0u8; self.scratch.vocabulary];
+        for id in masked_ids {
+            if let Some(flag) = is_masked.get_mut(*id as usize) {
+                *flag = 1;
+            }
+        }
+        self.gpu.write(self.scratch.is_masked, &is_masked)
+    }
+
+    fn pick(&mut self) -> Result<u32> {
+        self.gpu.read_argmax()?.context(NotFinite)
+    }
+
+    fn logits(&mut self) -> Result<Vec<f32>> {
+        let mut logits = vec![0.0; self.scratch.vocabulary];
+        self.gpu.read(self.scratch.logits, &mut logits)?;
+        Ok(logits)
+    }
+}

@@ -1,0 +1,140 @@
+//! The operations that carry a state of fixed size: the short convolution and the delta net.
+
+use super::interface::{Address, Epilogue, Gpu, Grid, Input, Norm, Pass, Projection, arguments};
+use super::loader::Loader;
+use crate::engine::blueprint::{self, Weight};
+use crate::engine::profile::Step;
+use crate::engine::weights;
+use anyhow::Result;
+
+arguments!(Convolve for "convolve" {
+    /// From one token's products to the next's.
+    stride: u32,
+    tokens: u32,
+    width: u32,
+    is_gated: u32,
+    taps: u32,
+});
+
+arguments!(DeltaRule for "delta_rule" {
+    gate_stride: u32,
+    tokens: u32,
+    key_heads: u32,
+    value_heads: u32,
+    size: u32,
+    epsilon: f32,
+});
+
+arguments!(GateHeads for "gate_heads" { size: u32, heads: u32, gate_stride: u32, epsilon: f32 });
+
+/// A causal convolution over the start of each token's products.
+pub struct Convolution {
+    weights: Address,
+    history: Address,
+    taps: usize,
+    width: usize,
+    /// Products are `[b, c, v]` and the output `c * convolve(b * v)`, not `silu(convolve(products))`.
+    is_gated: bool,
+}
+
+impl Convolution {
+    pub fn load<G: Gpu>(kernel: &Weight, is_gated: bool, loader: &Loader<G>) -> Result<Self> {
+        let (taps, width) = (kernel.dims[0], kernel.dims[1]);
+        Ok(Self {
+            weights: loader.gpu.upload(&weights::taps(loader.file, kernel)?)?,
+            history: loader.gpu.zeros::<f32>((taps - 1) * width)?,
+            taps,
+            width,
+            is_gated,
+        })
+    }
+
+    pub fn forward<G: Gpu>(
+        &self,
+        projection: &Projection<G>,
+        input: Input,
+        output: Address,
+        pass: &mut Pass<G>,
+    ) -> Result<()> {
+        let (scratch, tokens) = (pass.scratch, pass.tokens);
+        G::multiply(projection, input, Epilogue::Store, scratch.products, pass)?;
+        pass.gpu.launch(
+            Grid::of([self.width.div_ceil(128), 1 + tokens.saturating_sub(self.taps - 1)], 128),
+            &[scratch.chunk, scratch.products, self.weights],
+            &[self.history, output],
+            &Convolve {
+                stride: projection.rows() as u32,
+                tokens: tokens as u32,
+                width: self.width as u32,
+                is_gated: u32::from(self.is_gated),
+                taps: self.taps as u32,
+            },
+        )?;
+        pass.lap(Step::Conv, 0)
+    }
+}
+
+pub struct DeltaNet {
+    convolution: Convolution,
+    step_biases: Address,
+    rates: Address,
+    norm: Norm,
+    states: Address,
+    key_heads: usize,
+    value_heads: usize,
+    size: usize,
+}
+
+impl DeltaNet {
+    pub fn load<G: Gpu>(plan: &blueprint::DeltaNet, loader: &Loader<G>) -> Result<Self> {
+        Ok(Self {
+            convolution: Convolution::load(&plan.kernel, false, loader)?,
+            step_biases: loader.floats(&plan.step_biases)?,
+            rates: loader.floats(&plan.rates)?,
+            norm: loader.norm(Some(&plan.norm))?,
+            states: loader.gpu.zeros::<f32>(plan.value_heads * plan.size * plan.size)?,
+            key_heads: plan.key_heads,
+            value_heads: plan.value_heads,
+            size: plan.size,
+        })
+    }
+
+    pub fn forward<G: Gpu>(
+        &self,
+        projection: &Projection<G>,
+        input: Input,
+        pass: &mut Pass<G>,
+    ) -> Result<()> {
+        let (gpu, scratch) = (pass.gpu, pass.scratch);
+        let Self { key_heads, value_heads, size, norm, .. } = *self;
+        self.convolution.forward(projection, input, scratch.partials, pass)?;
+        let [gates, betas] =
+            [1, 2].map(|index| scratch.products.after::<f32>(projection.parts[index].first_row));
+        let gate_stride = projection.rows() as u32;
+        gpu.launch(
+            Grid::of([value_heads * size / 4, 1], 128),
+            &[scratch.chunk, scratch.partials, betas, self.step_biases, self.rates],
+            &[self.states, scratch.hidden],
+            &DeltaRule {
+                gate_stride,
+                tokens: pass.tokens as u32,
+                key_heads: key_heads as u32,
+                value_heads: value_heads as u32,
+                size: size as u32,
+                epsilon: norm.epsilon,
+            },
+        )?;
+        gpu.launch(
+            Grid::of([value_heads, pass.tokens], 32),
+            &[norm.weights, gates],
+            &[scratch.hidden],
+            &GateHeads {
+                size: size as u32,
+                heads: value_heads as u32,
+                gate_stride,
+                epsilon: norm.epsilon,
+            },
+        )?;
+        pass.lap(Step::Delta, value_heads * size * size * size_of::<f32>())
+    }
+}
