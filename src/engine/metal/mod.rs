@@ -1,0 +1,155 @@
+//! The fused path on Metal: our own kernels, and what their host code does not share with CUDA's.
+
+#[cfg(target_os = "macos")]
+mod apple;
+mod attention;
+mod driver;
+#[cfg(feature = "metal-emulator")]
+pub mod emulator;
+mod library;
+mod projection;
+mod queue;
+#[cfg(all(test, feature = "metal-emulator"))]
+mod tests;
+pub mod timing;
+
+#[cfg(target_os = "macos")]
+pub use apple::open_driver;
+#[cfg(feature = "metal-emulator")]
+pub use emulator::open_driver;
+
+use super::blueprint::Linear;
+use super::gpu::{
+    Address, Arguments, AttentionLayer, Epilogue, Gpu, Grid, Input, Needs, Pass, Projection,
+};
+use crate::gguf::Gguf;
+use anyhow::Result;
+use bytemuck::Pod;
+use driver::Driver;
+use library::Library;
+use projection::Matrices;
+use queue::Queue;
+
+/// The logits that one simdgroup finds the best of.
+const ARGMAX_SPAN: usize = 512;
+/// The rank of a logit that is not finite, as stream.metal describes it.
+const NOT_FINITE_RANK: u32 = u32::MAX;
+
+pub struct Metal {
+    queue: Queue,
+    /// A single token's partial results of attention.
+    attention_partials: Address,
+    /// A rank and an id for each span of logits, and for the best of all.
+    candidates: Address,
+    best: Address,
+}
+
+impl Metal {
+    pub fn open(driver: Box<dyn Driver>, needs: &Needs) -> Result<Self> {
+        let queue = Queue::open(driver, &Library::for_model(needs))?;
+        Ok(Self {
+            attention_partials: queue.zeros::<f32>(attention::partial_values(needs))?,
+            candidates: queue.zeros::<[u32; 2]>(needs.vocabulary.div_ceil(ARGMAX_SPAN))?,
+            best: queue.zeros::<[u32; 2]>(1)?,
+            queue,
+        })
+    }
+}
+
+impl Gpu for Metal {
+    const NAME: &'static str = "Metal";
+    /// Low enough for a pipeline that uses many registers, on any of Apple's GPUs.
+    const MOST_THREADS: usize = 256;
+    type Matrices = Matrices;
+
+    fn zeros<T>(&self, count: usize) -> Result<Address> {
+        self.queue.zeros::<T>(count)
+    }
+
+    fn upload<T: Pod>(&self, values: &[T]) -> Result<Address> {
+        self.queue.upload(values)
+    }
+
+    fn write<T: Pod>(&self, to: Address, values: &[T]) -> Result<()> {
+        self.queue.write(to, values)
+    }
+
+    fn read<T: Pod>(&self, from: Address, values: &mut [T]) -> Result<()> {
+        self.queue.read(from, values)
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.queue.wait()
+    }
+
+    fn load_matrices(&mut self, file: &Gguf, linears: &[&Linear]) -> Result<Matrices> {
+        Matrices::load(&self.queue, file, linears)
+    }
+
+    fn begin_chunk(&mut self, _is_decode_step: bool) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn end_chunk(&mut self) -> Result<()> {
+        self.queue.commit()
+    }
+
+    fn launch<A: Arguments>(
+        &self,
+        grid: Grid,
+        inputs: &[Address],
+        outputs: &[Address],
+        arguments: &A,
+    ) -> Result<()> {
+        self.queue.dispatch((Library::General, A::KERNEL), grid, inputs, outputs, arguments)
+    }
+
+    fn embed(table: &Projection<Self>, scale: f32, pass: &Pass<Self>) -> Result<()> {
+        table.matrices.embed(&pass.gpu.queue, scale, pass)
+    }
+
+    fn multiply(
+        projection: &Projection<Self>,
+        input: Input,
+        epilogue: Epilogue,
+        output: Address,
+        pass: &mut Pass<Self>,
+    ) -> Result<()> {
+        let Projection { matrices, parts, .. } = projection;
+        matrices.multiply(&pass.gpu.queue, parts, (input, epilogue, output), pass)
+    }
+
+    fn attend(layer: &AttentionLayer, pass: &Pass<Self>) -> Result<()> {
+        let Self { queue, attention_partials, .. } = pass.gpu;
+        match pass.tokens {
+            1 => attention::decode(queue, layer, *attention_partials, pass),
+            _ => attention::prefill(queue, layer, pass),
+        }
+    }
+
+    fn argmax(pass: &Pass<Self>) -> Result<()> {
+        let (Self { queue, candidates, best, .. }, scratch) = (pass.gpu, pass.scratch);
+        let spans = scratch.vocabulary.div_ceil(ARGMAX_SPAN);
+        queue.dispatch(
+            (Library::General, "argmax_of_spans"),
+            Grid::of([spans, 1], 32),
+            &[scratch.logits, scratch.is_masked],
+            &[*candidates],
+            &[scratch.vocabulary as u32, ARGMAX_SPAN as u32],
+        )?;
+        queue.dispatch(
+            (Library::General, "argmax_of_candidates"),
+            Grid::of([1, 1], 32),
+            &[*candidates],
+            &[*best],
+            &[spans as u32; 2],
+        )
+    }
+
+    fn read_argmax(&self) -> Result<Option<u32>> {
+        let mut best = [0u32; 2];
+        self.queue.read(self.best, &mut best)?;
+        let [rank, id] = best;
+        Ok((rank != NOT_FINITE_RANK).then_some(id))
+    }
+}

@@ -1,0 +1,221 @@
+//! Matrices that share an input. Neighbours of one type lie in one buffer, and run as one.
+
+use super::library::Library;
+use super::queue::Queue;
+use crate::engine::blueprint::Linear;
+use crate::engine::gpu::{Address, Epilogue, Gpu, Grid, Input, Part, Pass};
+use crate::engine::profile::Step;
+use crate::engine::weights;
+use crate::gguf::{Gguf, TensorType};
+use anyhow::Result;
+use bytemuck::{Pod, Zeroable};
+
+/// With more tokens than this, a tile of simdgroup matrices beats a row at a time.
+const MOST_GEMV_TOKENS: usize = 8;
+/// The shapes of products.metal.
+const GEMV_ROWS: usize = 8;
+const GEMV_THREADS: usize = 64;
+const GEMM_ROWS: usize = 64;
+const GEMM_TOKENS: usize = 32;
+const GEMM_DEPTH: usize = 32;
+const GEMM_THREADS: usize = 128;
+/// A simdgroup of `embed` unpacks this many columns.
+const EMBED_COLUMNS: usize = 512;
+
+/// The structs of these names in products.metal and stream.metal.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Product {
+    first_row: u32,
+    rows: u32,
+    columns: u32,
+    row_bytes: u32,
+    tokens: u32,
+    output_stride: u32,
+    factor_stride: u32,
+    epilogue: u32,
+    has_norm: u32,
+    has_bias: u32,
+    epsilon: f32,
+    cap: f32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Embed {
+    columns: u32,
+    row_bytes: u32,
+    scale: f32,
+}
+
+/// Rows of one type in a buffer, in the file's own layout.
+#[derive(Clone, Copy)]
+pub struct Matrix {
+    pub weights: Address,
+    /// One for each row of the buffer, or null.
+    pub biases: Address,
+    pub kind: TensorType,
+    /// Among the buffer's rows.
+    pub first_row: usize,
+    pub rows: usize,
+    pub columns: usize,
+}
+
+/// Where a product's results go, and how many tokens it has.
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub address: Address,
+    pub epilogue: Epilogue,
+    pub tokens: usize,
+    /// From one token to the next, in the output and in the epilogue's factors.
+    pub stride: usize,
+    pub factor_stride: usize,
+}
+
+impl Matrix {
+    fn library(&self) -> Library {
+        Library::Products { tensor_type_id: self.kind.id }
+    }
+
+    pub fn multiply(&self, queue: &Queue, input: Input, output: Output) -> Result<()> {
+        let Output { epilogue, tokens, .. } = output;
+        let (kernel, grid) = if tokens <= MOST_GEMV_TOKENS {
+            ("gemv", Grid::of([self.rows.div_ceil(GEMV_ROWS), tokens], GEMV_THREADS))
+        } else {
+            let is_wide = [TensorType::F32, TensorType::BF16].contains(&self.kind);
+            let weight_bytes = if is_wide { 4 } else { 2 };
+            let shared_bytes = GEMM_DEPTH * (GEMM_TOKENS * 4 + GEMM_ROWS * weight_bytes);
+            let groups = [tokens.div_ceil(GEMM_TOKENS), self.rows.div_ceil(GEMM_ROWS)];
+            ("gemm", Grid::of(groups, GEMM_THREADS).sharing(shared_bytes))
+        };
+        queue.dispatch(
+            (self.library(), kernel),
+            grid,
+            &[self.weights, input.values, input.norm.weights, self.biases, epilogue.factors()],
+            &[output.address],
+            &Product {
+                first_row: self.first_row as u32,
+                rows: self.rows as u32,
+                columns: self.columns as u32,
+                row_bytes: self.kind.bytes_for(self.columns) as u32,
+                tokens: tokens as u32,
+                output_stride: output.stride as u32,
+                factor_stride: output.factor_stride as u32,
+                epilogue: epilogue.number(),
+                has_norm: input.norm.is_present(),
+                has_bias: u32::from(!self.biases.is_null()),
+                epsilon: input.norm.epsilon,
+                cap: epilogue.cap(),
+            },
+        )
+    }
+}
+
+pub struct Matrices {
+    /// Each of the projection's parts.
+    apart: Vec<Matrix>,
+    /// Each buffer as a whole.
+    joined: Vec<Matrix>,
+}
+
+impl Matrices {
+    /// The file is read straight into the buffers, so the weights are held once.
+    pub fn load(queue: &Queue, file: &Gguf, linears: &[&Linear]) -> Result<Self> {
+        let tensors = linears.iter().map(|linear| Ok((*linear, file.tensor(&linear.weight.name)?)));
+        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        let mut matrices = Self { apart: Vec::new(), joined: Vec::new() };
+        for alike in tensors.chunk_by(|(_, a), (_, b)| a.kind == b.kind) {
+            let bytes = alike.iter().map(|(_, tensor)| tensor.bytes()).sum();
+            let weights = queue.new_buffer(bytes, &mut |mut rest| {
+                for (_, tensor) in alike {
+                    let part;
+                    (part, rest) = rest.split_at_mut(tensor.bytes());
+                    file.reader(tensor).read(0, part)?;
+                }
+                Ok(())
+            })?;
+            let mut whole = Matrix {
+                weights,
+                biases: queue.upload(&biases(file, alike.iter().map(|(linear, _)| *linear))?)?,
+                kind: alike[0].1.kind,
+                first_row: 0,
+                rows: 0,
+                columns: linears[0].weight.dims[0],
+            };
+            for (linear, _) in alike {
+                let rows = linear.weight.dims[1];
+                matrices.apart.push(Matrix { first_row: whole.rows, rows, ..whole });
+                whole.rows += rows;
+            }
+            matrices.joined.push(whole);
+        }
+        Ok(matrices)
+    }
+
+    pub fn embed<G>(&self, queue: &Queue, scale: f32, pass: &Pass<G>) -> Result<()> {
+        let table = self.joined[0];
+        queue.dispatch(
+            (table.library(), "embed"),
+            Grid::of([table.columns.div_ceil(EMBED_COLUMNS), pass.tokens], 32),
+            &[table.weights, pass.scratch.chunk],
+            &[pass.scratch.stream],
+            &Embed {
+                columns: table.columns as u32,
+                row_bytes: table.kind.bytes_for(table.columns) as u32,
+                scale,
+            },
+        )
+    }
+
+    pub fn multiply(
+        &self,
+        queue: &Queue,
+        parts: &[Part],
+        (input, epilogue, address): (Input, Epilogue, Address),
+        pass: &mut Pass<impl Gpu>,
+    ) -> Result<()> {
+        let is_profiled = pass.profiler.is_on();
+        let matrices = if is_profiled { &self.apart } else { &self.joined };
+        let rows: usize = parts.iter().map(|part| part.rows).sum();
+        let (tokens, factor_stride) = (pass.tokens, pass.scratch.layer_input_length);
+        let mut output = Output { address, epilogue, tokens, stride: rows, factor_stride };
+        let gates_afterwards = epilogue.is_gate() && matrices.len() > 1;
+        if gates_afterwards {
+            (output.address, output.epilogue) = (pass.scratch.partials, Epilogue::Store);
+        } else if epilogue.is_gate() {
+            output.stride = rows / 2;
+        }
+
+        for (matrix, part) in matrices.iter().zip(parts) {
+            matrix.multiply(queue, input, output)?;
+            output.address = output.address.after::<f32>(matrix.rows);
+            // Only in a profile is each matrix a part, and only there does a lap count.
+            pass.lap(part.step, part.bytes)?;
+        }
+        if gates_afterwards {
+            queue.dispatch(
+                (Library::General, "apply_gate"),
+                Grid::of([(rows / 2).div_ceil(128), tokens], 128),
+                &[pass.scratch.partials],
+                &[address],
+                &[rows as u32 / 2, epilogue.number()],
+            )?;
+            pass.lap(Step::Activation, 0)?;
+        }
+        Ok(())
+    }
+}
+
+/// The biases of all rows, with zeros for a matrix that has none. Empty if none has any.
+fn biases<'a>(file: &Gguf, linears: impl Iterator<Item = &'a Linear> + Clone) -> Result<Vec<f32>> {
+    let mut all = Vec::new();
+    if linears.clone().any(|linear| linear.bias.is_some()) {
+        for linear in linears {
+            match &linear.bias {
+                Some(bias) => all.extend(weights::floats(file, bias)?),
+                None => all.resize(all.len() + linear.weight.dims[1], 0.0),
+            }
+        }
+    }
+    Ok(all)
+}
