@@ -1,0 +1,71 @@
+//! Runs the Metal kernels where there is no Metal. Only the driver differs from a Mac's.
+//!
+//! It shows that the kernels compute the right thing, and that they have no race or bad access.
+//! It cannot show that Apple's compiler takes them, or anything of their speed.
+
+pub mod clang;
+mod memory;
+mod on_cpu;
+#[cfg(feature = "cuda")]
+mod on_cuda;
+mod signature;
+mod threads;
+
+#[cfg(test)]
+pub use {on_cpu::Counts, signature::INCLUDE};
+pub use on_cpu::OnCpu;
+
+use super::driver::Driver;
+use crate::support::cache::variable;
+use anyhow::{Result, bail};
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("the feature `metal-emulator` is for Linux; a Mac has Metal itself");
+
+/// What the kernels run on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Host {
+    Cpu,
+    #[cfg(feature = "cuda")]
+    Cuda,
+}
+
+impl Host {
+    /// Reads `BENCH_EMULATE_METAL_ON`.
+    pub fn chosen() -> Result<Self> {
+        match variable("BENCH_EMULATE_METAL_ON").as_deref() {
+            None | Some("cpu") => Ok(Self::Cpu),
+            #[cfg(feature = "cuda")]
+            Some("cuda") => Ok(Self::Cuda),
+            Some(other) => bail!(
+                "BENCH_EMULATE_METAL_ON is \"{other}\"; set it to cpu, or to cuda in a build with that feature"
+            ),
+        }
+    }
+
+    pub fn device_name(self) -> &'static str {
+        match self {
+            Self::Cpu => "Metal, emulated on the CPU",
+            #[cfg(feature = "cuda")]
+            Self::Cuda => "Metal, emulated on a CUDA GPU",
+        }
+    }
+}
+
+/// Whether the emulator can work here.
+pub fn check() -> Result<()> {
+    match Host::chosen()? {
+        Host::Cpu => clang::find().map(drop),
+        #[cfg(feature = "cuda")]
+        Host::Cuda => Ok(()),
+    }
+}
+
+/// candle has no part in an emulated device.
+pub fn open_driver(_device: &candle_core::Device) -> Result<Box<dyn Driver>> {
+    Ok(match Host::chosen()? {
+        Host::Cpu => Box::new(OnCpu::new()?),
+        #[cfg(feature = "cuda")]
+        Host::Cuda => Box::new(on_cuda::OnCuda::new()?),
+    })
+}

@@ -1,0 +1,81 @@
+//! A kernel's parameters, read from its source. Their attributes say what Metal would pass to each.
+
+use anyhow::{Context, Result, bail};
+
+/// The line that each stand-in for Metal's library takes the place of.
+pub const INCLUDE: &str = "#include <metal_stdlib>";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Buffer(usize),
+    ThreadgroupMemory,
+    ThreadgroupPosition,
+    ThreadsPerThreadgroup,
+    ThreadPosition,
+    ThreadIndex,
+    SimdgroupIndex,
+    Lane,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Parameter {
+    /// As written, without the `&` of a reference.
+    pub type_name: String,
+    pub is_reference: bool,
+    pub role: Role,
+}
+
+/// `kernel` may have template arguments.
+pub fn parameters(source: &str, kernel: &str) -> Result<Vec<Parameter>> {
+    let name = kernel.split('<').next().unwrap_or(kernel);
+    let list = source
+        .split_once(&format!("kernel void {name}("))
+        .and_then(|(_, rest)| rest.split_once(") {"))
+        .with_context(|| format!("the source has no kernel {name}"))?
+        .0;
+    let mut buffers = 0;
+    let mut parameter = |text: &str| {
+        let (declaration, attribute) = text.split_once("[[").unwrap_or((text, ""));
+        let role = match attribute.trim().trim_end_matches("]]") {
+            "threadgroup(0)" => Role::ThreadgroupMemory,
+            "threadgroup_position_in_grid" => Role::ThreadgroupPosition,
+            "threads_per_threadgroup" => Role::ThreadsPerThreadgroup,
+            "thread_position_in_threadgroup" => Role::ThreadPosition,
+            "thread_index_in_threadgroup" => Role::ThreadIndex,
+            "simdgroup_index_in_threadgroup" => Role::SimdgroupIndex,
+            "thread_index_in_simdgroup" => Role::Lane,
+            // Metal numbers a buffer by its place unless told otherwise, and the host always does.
+            other if other.is_empty() || other == format!("buffer({buffers})") => {
+                buffers += 1;
+                Role::Buffer(buffers - 1)
+            }
+            other => bail!("the emulator cannot bind [[{other}]] of the kernel {name}"),
+        };
+        let written = declaration.trim().trim_end_matches(|c: char| c.is_alphanumeric() || c == '_');
+        let type_name = written.trim_end_matches([' ', '&']).to_owned();
+        Ok(Parameter { type_name, is_reference: written.contains('&'), role })
+    };
+    list.split(',').map(&mut parameter).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parameters_get_their_roles_and_a_buffer_out_of_order_is_refused() {
+        let source = "kernel void k(device float *a [[buffer(0)]],\n constant B & b, uint c[[thread_index_in_simdgroup]]) {}";
+        let found = parameters(source, "k<1>").unwrap();
+        let found: Vec<_> =
+            found.iter().map(|each| (&*each.type_name, each.is_reference, each.role)).collect();
+        assert_eq!(
+            found,
+            [
+                ("device float *", false, Role::Buffer(0)),
+                ("constant B", true, Role::Buffer(1)),
+                ("uint", false, Role::Lane)
+            ]
+        );
+        assert!(parameters(&source.replace("buffer(0)", "buffer(1)"), "k").is_err());
+    }
+}
