@@ -1,4 +1,5 @@
-//! Records the source revision, so that a result names the code that made it.
+//! Records the source revision, so that a result names the code that made it, and sets `cfg(metal)`
+//! for the builds that have Metal, real or emulated.
 
 use std::process::Command;
 
@@ -28,6 +29,11 @@ fn packaged_revision() -> Option<String> {
 
 fn main() {
     println!("cargo::rerun-if-changed=src");
+    println!("cargo::rustc-check-cfg=cfg(metal)");
+    let is_macos = std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "macos");
+    if is_macos || std::env::var_os("CARGO_FEATURE_METAL_EMULATOR").is_some() {
+        println!("cargo::rustc-cfg=metal");
+    }
     if let Some(revision) = packaged_revision().or_else(checkout_revision) {
         println!("cargo::rustc-env=BENCH_REVISION={revision}");
     }

@@ -1,73 +1,99 @@
 //! The built-in engine as a backend.
 
-use super::{Backend, Description, Setup, candle_device};
-use crate::engine::profile::{Profiler, Spent, Step};
-use crate::engine::{CacheLayout, Engine, Kernels, arch};
+use super::candle_device::{self, GpuPeak};
+use super::{Backend, Description, Setup};
+use crate::engine::candle_metal::{self, in_autorelease_pool};
+use crate::engine::profile::{ProductRates, Profiler, Spent, Step};
+use crate::engine::{self, CacheLayout, Device, DeviceKind, Engine, Kernels, arch};
 use crate::gguf::{Gguf, Keys};
-use anyhow::Result;
-use candle_core::Device;
+use crate::support::text;
+use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 
 struct BuiltIn {
     engine: Engine,
     device: Device,
+    gpu_peak: GpuPeak,
 }
 
 pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
     let device = candle_device::open(setup)?;
     let mut description = candle_device::describe(&device);
     let file = Gguf::open_with(&setup.model, Keys::WithoutTokenizer)?;
-    let blueprint = arch::check(&file)?;
-    let mut kernels = Kernels::choose(setup.kernels.as_deref().unwrap_or("auto"), &setup.device)?;
-    if let (None, Some(obstacle)) = (&setup.kernels, kernels.obstacle(&file, &blueprint)) {
-        description
-            .warnings
-            .push(format!("{obstacle}, so this model runs on candle's own operations"));
-        kernels = Kernels::Portable;
-    }
-    let mut engine = Engine::load(
-        &file,
-        &blueprint,
-        &device,
-        kernels,
-        CacheLayout::new(setup.context, setup.kv_window),
-    )?;
-    if !device.is_cpu() {
-        description.runtime.launches_per_token = Some(engine.launches_per_token()?);
-    }
-    device.synchronize()?;
+    let (blueprint, layout) = (arch::check(&file)?, CacheLayout::new(setup.context, setup.kv_window));
+    let start = |kernels: Kernels| {
+        let mut engine = Engine::load(&file, &blueprint, &device, kernels, layout)?;
+        // candle repacks weights and compiles kernels at their first use, which is part of loading.
+        let launches = match kernels {
+            Kernels::Cpu(_) => None,
+            Kernels::Portable | Kernels::Fused => Some(engine.launches_per_token()?),
+        };
+        candle_metal::wait(&device.candle)?;
+        anyhow::Ok((engine, kernels, launches))
+    };
+
+    let wanted = Kernels::choose(setup.kernels.as_deref().unwrap_or("auto"), &setup.device)?;
+    let (engine, kernels, launches) = match in_autorelease_pool(|| start(wanted)) {
+        Err(error) if wanted == Kernels::Fused && setup.kernels.is_none() => {
+            let cause = text::excerpt(&format!("{error:#}"));
+            description.warnings.push(format!("{cause}, so this model runs on candle's own operations"));
+            in_autorelease_pool(|| start(Kernels::Portable))?
+        }
+        outcome if wanted == Kernels::Fused => {
+            outcome.context("--kernels fused cannot run this model here; try --kernels portable")?
+        }
+        outcome => outcome?,
+    };
 
     let (activation_type, kv_type) = kernels.number_types();
-    description.runtime.kernels = Some(kernels.name().to_owned());
-    description.runtime.activation_type = Some(activation_type.to_owned());
-    description.runtime.kv_type = Some(kv_type.to_owned());
-    Ok((Box::new(BuiltIn { engine, device }), description))
+    let runtime = &mut description.runtime;
+    runtime.launches_per_token = launches.filter(|_| device.kind != DeviceKind::Cpu);
+    runtime.kernels = Some(kernels.name().to_owned());
+    runtime.activation_type = Some(activation_type.to_owned());
+    runtime.kv_type = Some(kv_type.to_owned());
+    Ok((Box::new(BuiltIn { engine, device, gpu_peak: GpuPeak::default() }), description))
+}
+
+/// Times each kind of product on Metal, in this process. A brief run suits an emulator.
+pub fn time_metal_products(is_brief: bool) -> Result<ProductRates> {
+    let device = candle_device::open_kind(candle_device::check(DeviceKind::Metal.name())?)?;
+    in_autorelease_pool(|| engine::time_metal_products(&device, is_brief))
 }
 
 impl Backend for BuiltIn {
     fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
-        self.engine.reset(masked_ids)?;
-        Ok(self.device.synchronize()?)
+        in_autorelease_pool(|| {
+            // An idle GPU lowers its clock, and macOS takes its memory away after about a second.
+            // A token that reads every weight undoes both before the clock starts.
+            if self.device.kind != DeviceKind::Cpu {
+                self.engine.reset(&[])?;
+                self.engine.take_idle_step()?;
+            }
+            self.engine.reset(masked_ids)?;
+            candle_metal::wait(&self.device.candle)
+        })
     }
 
     fn feed(&mut self, ids: &[u32]) -> Result<()> {
-        self.engine.feed(ids)
+        in_autorelease_pool(|| self.engine.feed(ids))?;
+        self.gpu_peak.sample_after(ids, &self.device.candle);
+        Ok(())
     }
 
     fn pick(&mut self) -> Result<u32> {
-        self.engine.pick()
+        in_autorelease_pool(|| self.engine.pick())
     }
 
     fn logits(&mut self) -> Result<Vec<f32>> {
-        self.engine.logits()
+        in_autorelease_pool(|| self.engine.logits())
     }
 
     fn gpu_memory_bytes(&self) -> Option<u64> {
-        candle_device::allocated_bytes(&self.device)
+        self.gpu_peak.bytes(&self.device.candle)
     }
 
     fn start_profile(&mut self) -> Result<()> {
-        self.engine.profiler = Profiler::start(&self.device);
+        self.engine.profiler = Profiler::start(&self.device.candle);
         Ok(())
     }
 

@@ -1,27 +1,39 @@
 //! candle's devices: opening one, and proving which it is.
 
 use super::{Description, Setup};
+use crate::engine::{Device, DeviceKind};
 use crate::results::Runtime;
-use anyhow::{Result, bail, ensure};
-use candle_core::Device;
+use anyhow::{Context, Result, ensure};
+use candle_core::Device as CandleDevice;
 
-pub const KINDS: [&str; 3] = ["cpu", "metal", "cuda"];
+pub const KINDS: [&str; 3] =
+    [DeviceKind::Cpu.name(), DeviceKind::Metal.name(), DeviceKind::Cuda.name()];
 /// A test keeps this equal to the locked version.
 pub const CANDLE_VERSION: &str = "0.11.1";
 
-/// Whether the device exists, found without holding any of its memory.
-pub fn check(kind: &str) -> Result<()> {
+/// Whether the built-in engine's device of this name is an emulator in this build.
+pub fn is_emulated(kind: &str) -> bool {
+    cfg!(feature = "metal-emulator") && DeviceKind::named(kind) == Some(DeviceKind::Metal)
+}
+
+/// Whether the built-in engine can use the device, found without holding any of its memory.
+pub fn check(kind: &str) -> Result<DeviceKind> {
+    let kind = DeviceKind::named(kind).with_context(|| format!("candle has no device \"{kind}\""))?;
     match kind {
-        "cpu" => {}
-        #[cfg(target_os = "macos")]
-        // candle panics on a device that is absent, as in some virtual machines.
-        "metal" => ensure!(
-            !candle_metal_kernels::metal::Device::all().is_empty(),
-            "this Mac has no Metal device"
-        ),
-        #[cfg(not(target_os = "macos"))]
-        "metal" => bail!("Metal needs macOS"),
-        "cuda" => {
+        DeviceKind::Cpu => {}
+        #[cfg(feature = "metal-emulator")]
+        DeviceKind::Metal => crate::engine::emulator::check()?,
+        #[cfg(not(feature = "metal-emulator"))]
+        DeviceKind::Metal => {
+            check_real_metal()?;
+            // candle makes a residency set without asking, and panics where the system has none.
+            #[cfg(target_os = "macos")]
+            ensure!(
+                objc2::available!(macos = 15.0),
+                "Metal needs macOS 15 or later; update macOS, or use --backend cpu or llama.cpp:metal"
+            );
+        }
+        DeviceKind::Cuda => {
             ensure!(
                 cfg!(feature = "cuda"),
                 "this build has no CUDA (build with `--features cuda`)"
@@ -33,14 +45,22 @@ pub fn check(kind: &str) -> Result<()> {
                 "no CUDA device was found"
             );
         }
-        _ => bail!("candle has no device \"{kind}\""),
     }
+    Ok(kind)
+}
+
+/// Whether this machine has a Metal device at all, for any engine.
+pub fn check_real_metal() -> Result<()> {
+    ensure!(cfg!(target_os = "macos"), "Metal needs macOS");
+    // candle panics on a device that is absent, as in some virtual machines.
+    #[cfg(target_os = "macos")]
+    ensure!(!candle_metal_kernels::metal::Device::all().is_empty(), "this Mac has no Metal device");
     Ok(())
 }
 
 /// candle sizes its thread pools once, so a process can do this only once.
 pub fn open(setup: &Setup) -> Result<Device> {
-    check(&setup.device)?;
+    let kind = check(&setup.device)?;
     let threads = setup.threads.unwrap_or_else(crate::device::usable_cores).to_string();
     for name in ["CANDLE_NUM_THREADS", "RAYON_NUM_THREADS"] {
         // SAFETY: the worker's only other thread is reading stdin, and never the environment.
@@ -49,32 +69,61 @@ pub fn open(setup: &Setup) -> Result<Device> {
     // Asks for performance cores, as candle does for the threads that it starts.
     #[cfg(target_os = "macos")]
     candle_core::utils::set_thread_affinity();
-    Ok(match setup.device.as_str() {
-        "metal" => Device::new_metal(0)?,
-        "cuda" => Device::new_cuda(0)?,
-        _ => Device::Cpu,
-    })
+    open_kind(kind)
+}
+
+/// `kind` has passed [`check`].
+pub fn open_kind(kind: DeviceKind) -> Result<Device> {
+    let candle = match kind {
+        DeviceKind::Cpu => CandleDevice::Cpu,
+        DeviceKind::Metal if is_emulated(kind.name()) => CandleDevice::Cpu,
+        DeviceKind::Metal => CandleDevice::new_metal(0)?,
+        DeviceKind::Cuda => CandleDevice::new_cuda(0)?,
+    };
+    Ok(Device { kind, candle })
 }
 
 /// Taken from the device itself, not from what was asked for.
 pub fn describe(device: &Device) -> Description {
-    let kind = match device {
-        Device::Cpu => "cpu",
-        Device::Metal(_) => "metal",
-        Device::Cuda(_) => "cuda",
-    };
-    let runtime = Runtime {
+    #[cfg_attr(not(feature = "metal-emulator"), allow(unused_mut))]
+    let mut runtime = Runtime {
         engine_version: Some(format!("candle {CANDLE_VERSION}")),
-        offloaded_share: (!device.is_cpu()).then_some(1.0),
-        ..hardware(device)
+        offloaded_share: (device.kind != DeviceKind::Cpu).then_some(1.0),
+        emulated: device.is_emulated(),
+        ..hardware(&device.candle)
     };
-    Description { device: kind.to_owned(), runtime, ..Description::default() }
+    #[cfg(feature = "metal-emulator")]
+    if device.is_emulated() {
+        let host = crate::engine::emulator::Host::chosen().ok();
+        runtime.device_name = host.map(|host| host.device_name().to_owned());
+    }
+    Description { device: device.kind.name().to_owned(), runtime, ..Description::default() }
 }
 
-fn hardware(device: &Device) -> Runtime {
+/// The most memory that a GPU has held.
+#[derive(Default)]
+pub struct GpuPeak {
+    sampled_bytes: Option<u64>,
+}
+
+impl GpuPeak {
+    /// Call it once `ids` have been fed. Metal keeps no peak of its own, and holds the most when
+    /// a prompt is queued but not yet waited for.
+    pub fn sample_after(&mut self, ids: &[u32], device: &CandleDevice) {
+        if ids.len() > 1 && device.is_metal() {
+            self.sampled_bytes = self.bytes(device);
+        }
+    }
+
+    pub fn bytes(&self, device: &CandleDevice) -> Option<u64> {
+        self.sampled_bytes.max(allocated_bytes(device))
+    }
+}
+
+fn hardware(device: &CandleDevice) -> Runtime {
     match device {
         #[cfg(target_os = "macos")]
-        Device::Metal(metal) => Runtime {
+        CandleDevice::Metal(metal) => Runtime {
             device_name: Some(
                 objc2_metal::MTLDevice::name(metal.metal_device().as_ref()).to_string(),
             ),
@@ -84,7 +133,7 @@ fn hardware(device: &Device) -> Runtime {
             ..Runtime::default()
         },
         #[cfg(feature = "cuda")]
-        Device::Cuda(cuda) => {
+        CandleDevice::Cuda(cuda) => {
             use candle_core::cuda::cudarc::driver::sys::CUdevice_attribute::*;
             let context = cuda.cuda_stream().context().clone();
             let attribute =
@@ -103,12 +152,13 @@ fn hardware(device: &Device) -> Runtime {
     }
 }
 
-pub fn allocated_bytes(device: &Device) -> Option<u64> {
+/// On Metal what is allocated now, and on CUDA the most that has been.
+fn allocated_bytes(device: &CandleDevice) -> Option<u64> {
     match device {
         #[cfg(target_os = "macos")]
-        Device::Metal(metal) => Some(metal.metal_device().current_allocated_size() as u64),
+        CandleDevice::Metal(metal) => Some(metal.metal_device().current_allocated_size() as u64),
         #[cfg(feature = "cuda")]
-        Device::Cuda(cuda) => {
+        CandleDevice::Cuda(cuda) => {
             use candle_core::cuda::cudarc::driver::{
                 result, sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH,
             };

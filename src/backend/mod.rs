@@ -10,6 +10,7 @@ pub mod python;
 mod server;
 mod stock;
 
+pub use built_in::time_metal_products;
 pub use llama_cpp::find_llama_server;
 pub use name::{BackendName, EngineKind};
 pub use server::check_url;

@@ -83,10 +83,16 @@ pub struct BackendName {
 }
 
 impl BackendName {
-    /// The built-in engine, on Metal where there is one.
+    /// The built-in engine, on Metal where there is a real one that it can use.
     pub fn default_here() -> Self {
-        let device = if candle_device::check("metal").is_ok() { "metal" } else { "cpu" };
-        Self { engine: EngineKind::BuiltIn, device: device.to_owned() }
+        let on = |device: &str| Self { engine: EngineKind::BuiltIn, device: device.to_owned() };
+        let metal = on("metal");
+        if !metal.is_emulated() && metal.check().is_ok() { metal } else { on("cpu") }
+    }
+
+    /// Whether this build runs it on an emulator.
+    pub fn is_emulated(&self) -> bool {
+        self.engine == EngineKind::BuiltIn && candle_device::is_emulated(&self.device)
     }
 
     /// The built-in engine on each device that this machine has.
@@ -135,11 +141,13 @@ impl BackendName {
             !is_stock_on_cpu || crate::engine::candle_runs_here(),
             "candle's own products need a CPU with dotprod"
         );
-        if self.engine.runs_on_candle() || self.device == "metal" {
-            candle_device::check(&self.device)
-        } else {
-            Ok(())
+        if self.device == "metal" && !self.is_emulated() {
+            candle_device::check_real_metal()?;
         }
+        if self.engine.runs_on_candle() {
+            candle_device::check(&self.device)?;
+        }
+        Ok(())
     }
 
     pub fn uses_threads(&self) -> bool {

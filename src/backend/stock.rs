@@ -1,8 +1,10 @@
 //! candle-transformers' own quantized models, unchanged, for people who ship them.
 
-use super::{Backend, Description, Setup, candle_device};
+use super::candle_device::{self, GpuPeak};
+use super::{Backend, Description, Setup};
 use crate::engine::blueprint::Blueprint;
-use crate::engine::{Picker, arch};
+use crate::engine::candle_metal::{self, in_autorelease_pool};
+use crate::engine::{NotFinite, Picker, arch};
 use crate::gguf::Gguf;
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::quantized::gguf_file::Content;
@@ -25,6 +27,7 @@ struct Stock {
     position: usize,
     logits: Option<Tensor>,
     picker: Picker,
+    gpu_peak: GpuPeak,
 }
 
 pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
@@ -38,7 +41,11 @@ pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
     let architecture = checked.metadata.architecture()?.to_owned();
     drop(checked);
 
-    let device = candle_device::open(setup)?;
+    let opened = candle_device::open(setup)?;
+    ensure!(!opened.is_emulated(), "candle-transformers cannot run on emulated Metal");
+    let mut description = candle_device::describe(&opened);
+    let device = opened.candle;
+    candle_metal::check_kernels(&device)?;
     let file = &mut std::io::BufReader::new(std::fs::File::open(&setup.model)?);
     let content = Content::read(file)?;
     let model = match architecture.as_str() {
@@ -53,12 +60,14 @@ pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
             bail!("candle-transformers has no quantized model for {other}; use the built-in engine")
         }
     };
-    device.synchronize()?;
 
-    let mut description = candle_device::describe(&device);
     description.warnings = known_faults(&architecture, &blueprint, setup.context);
     let picker = Picker::new(&[], blueprint.vocabulary(), &device)?;
-    Ok((Box::new(Stock { model, device, position: 0, logits: None, picker }), description))
+    let gpu_peak = GpuPeak::default();
+    let mut stock = Stock { model, device, position: 0, logits: None, picker, gpu_peak };
+    // candle repacks weights and compiles kernels at their first use, which is part of loading.
+    stock.take_idle_step()?;
+    Ok((Box::new(stock), description))
 }
 
 fn known_faults(architecture: &str, blueprint: &Blueprint, context: usize) -> Vec<String> {
@@ -97,10 +106,18 @@ impl Stock {
     fn last_logits(&self) -> Result<&Tensor> {
         self.logits.as_ref().context("no token has been fed")
     }
-}
 
-impl Backend for Stock {
-    fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
+    /// Runs tokens that mean nothing, waits for the device, and forgets them.
+    fn take_idle_step(&mut self) -> Result<()> {
+        self.clear();
+        // LFM2 needs more than one token to start afresh.
+        self.feed(&[0, 0])?;
+        let outcome = self.pick();
+        self.clear();
+        NotFinite::ignore(outcome)
+    }
+
+    fn clear(&mut self) {
         match &mut self.model {
             Model::Llama(model) => model.clear_kv_cache(),
             Model::Qwen2(model) => model.clear_kv_cache(),
@@ -109,8 +126,18 @@ impl Backend for Stock {
             Model::Gemma3(_) | Model::Lfm2(_) => {}
         }
         self.position = 0;
+    }
+}
+
+impl Backend for Stock {
+    fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
+        // As for the built-in engine, an idle GPU is woken before the clock starts.
+        if !self.device.is_cpu() {
+            self.take_idle_step()?;
+        }
+        self.clear();
         self.picker = Picker::new(masked_ids, self.picker.vocabulary(), &self.device)?;
-        Ok(self.device.synchronize()?)
+        in_autorelease_pool(|| candle_metal::wait(&self.device))
     }
 
     fn feed(&mut self, ids: &[u32]) -> Result<()> {
@@ -126,27 +153,28 @@ impl Backend for Stock {
             "candle-transformers' LFM2 keeps the last run's state after a one-token prompt; use a longer prompt"
         );
         let input = Tensor::from_slice(ids, (1, ids.len()), &self.device)?;
-        let logits = match &mut self.model {
+        let logits = in_autorelease_pool(|| match &mut self.model {
             Model::Gemma3(model) => model.forward(&input, position),
             Model::Lfm2(model) => model.forward(&input, position),
             Model::Llama(model) => model.forward(&input, position),
             Model::Qwen2(model) => model.forward(&input, position),
             Model::Qwen3(model) => model.forward(&input, position),
-        }?;
+        })?;
+        self.gpu_peak.sample_after(ids, &self.device);
         self.logits = Some(logits.flatten_all()?.to_dtype(DType::F32)?);
         self.position += ids.len();
         Ok(())
     }
 
     fn pick(&mut self) -> Result<u32> {
-        self.picker.pick(self.last_logits()?)
+        in_autorelease_pool(|| self.picker.pick(self.last_logits()?))
     }
 
     fn logits(&mut self) -> Result<Vec<f32>> {
-        Ok(self.last_logits()?.to_vec1()?)
+        in_autorelease_pool(|| candle_metal::read(self.last_logits()?))
     }
 
     fn gpu_memory_bytes(&self) -> Option<u64> {
-        candle_device::allocated_bytes(&self.device)
+        self.gpu_peak.bytes(&self.device)
     }
 }

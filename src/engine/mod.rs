@@ -7,7 +7,12 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod decoder;
+mod device;
+#[cfg(any(metal, feature = "cuda"))]
+mod gpu;
 mod launches;
+#[cfg(metal)]
+mod metal;
 mod portable;
 pub mod profile;
 #[cfg(test)]
@@ -15,17 +20,37 @@ mod tests;
 mod weights;
 
 pub use cache::{CacheLayout, SINKS};
-pub use portable::Picker;
+pub use device::{Device, DeviceKind};
+#[cfg(feature = "metal-emulator")]
+pub use metal::emulator;
+pub use portable::{Picker, candle_metal};
 
 use crate::gguf::Gguf;
 use anyhow::{Result, bail, ensure};
 use blueprint::Blueprint;
-use candle_core::Device;
 use cpu::kernels::Isa;
 use decoder::{Chunk, Decoder, Model};
-use profile::{Profiler, Step};
+use profile::{ProductRates, Profiler, Step};
 
-pub const NOT_FINITE: &str = "the model produced a logit that is not finite (NaN or infinity), so its timing would mean nothing; check the file, or try another backend";
+/// The error of a pick among logits of which one is NaN or infinite.
+#[derive(Debug)]
+pub struct NotFinite;
+
+impl NotFinite {
+    /// For a pick after tokens that mean nothing: this error counts only if a real prompt meets it.
+    pub fn ignore(pick: Result<u32>) -> Result<()> {
+        match pick {
+            Err(error) if !error.is::<Self>() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl std::fmt::Display for NotFinite {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("the model produced a logit that is not finite (NaN or infinity), so its timing would mean nothing; check the file, or try another backend")
+    }
+}
 
 /// A prompt goes in this many tokens at a time, which bounds the scratch memory.
 const CHUNK_TOKENS: usize = 512;
@@ -43,18 +68,21 @@ pub fn candle_runs_here() -> bool {
 pub enum Kernels {
     Portable,
     Cpu(Isa),
-    /// Fused kernels, with a decode step as one graph.
-    #[cfg(feature = "cuda")]
-    Cuda,
+    /// Our own kernels for a GPU.
+    Fused,
 }
 
 impl Kernels {
     /// Those that work on this machine's CPU, or its GPU, best first.
     pub fn available(device: &str) -> Vec<Self> {
-        let tuned = Isa::available().into_iter().filter(|_| device == "cpu").map(Self::Cpu);
-        #[cfg(feature = "cuda")]
-        let tuned = tuned.chain((device == "cuda").then_some(Self::Cuda));
-        tuned.chain((device != "cpu" || candle_runs_here()).then_some(Self::Portable)).collect()
+        match DeviceKind::named(device) {
+            Some(DeviceKind::Cpu) => {
+                let tuned = Isa::available().into_iter().map(Self::Cpu);
+                tuned.chain(candle_runs_here().then_some(Self::Portable)).collect()
+            }
+            Some(DeviceKind::Metal | DeviceKind::Cuda) => vec![Self::Fused, Self::Portable],
+            None => Vec::new(),
+        }
     }
 
     /// Reads `--kernels`.
@@ -76,8 +104,7 @@ impl Kernels {
         match self {
             Self::Portable => "portable",
             Self::Cpu(isa) => isa.name(),
-            #[cfg(feature = "cuda")]
-            Self::Cuda => "fused",
+            Self::Fused => "fused",
         }
     }
 
@@ -88,16 +115,33 @@ impl Kernels {
             _ => ("f32", "f16"),
         }
     }
+}
 
-    /// Why these kernels cannot run a file that the portable ones can.
-    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
-    pub fn obstacle(self, file: &Gguf, blueprint: &Blueprint) -> Option<String> {
-        #[cfg(feature = "cuda")]
-        if self == Self::Cuda {
-            return cuda::obstacle(file, blueprint);
-        }
-        None
+/// Times each kind of product on Metal, which takes some seconds.
+#[cfg_attr(not(metal), allow(unused_variables))]
+pub fn time_metal_products(device: &Device, is_brief: bool) -> Result<ProductRates> {
+    #[cfg(metal)]
+    {
+        use metal::timing::{Workload, time_products};
+        let workload = if is_brief { Workload::SMALL } else { Workload::FULL };
+        time_products(metal::open_driver(&device.candle)?, workload)
     }
+    #[cfg(not(metal))]
+    bail!("this build has no Metal")
+}
+
+/// Loads a model on the fused path, with the GPU that `open_gpu` sets up for its needs.
+#[cfg(any(metal, feature = "cuda"))]
+fn load_fused<G: gpu::Gpu>(
+    file: &Gguf,
+    blueprint: &Blueprint,
+    layout: CacheLayout,
+    open_gpu: impl FnOnce(&gpu::Needs) -> Result<G>,
+) -> Result<Box<dyn Model>> {
+    Ok(Box::new(Decoder::load(file, blueprint, || {
+        let needs = gpu::Needs::of(file, blueprint, layout)?;
+        Ok(gpu::Loader::new(file, open_gpu(&needs)?, needs))
+    })?))
 }
 
 pub struct Engine {
@@ -117,18 +161,24 @@ impl Engine {
         kernels: Kernels,
         layout: CacheLayout,
     ) -> Result<Self> {
-        if let Some(obstacle) = kernels.obstacle(file, blueprint) {
-            bail!("{obstacle}; pass --kernels portable");
-        }
-        let model: Box<dyn Model> = match kernels {
-            Kernels::Portable => Box::new(Decoder::load(file, blueprint, || {
-                Ok(portable::Loader::new(file, device, layout, device.is_metal()))
+        let Device { kind, candle } = device;
+        let model: Box<dyn Model> = match (kernels, kind) {
+            (Kernels::Portable, _) => Box::new(Decoder::load(file, blueprint, || {
+                candle_metal::check_kernels(candle)?;
+                Ok(portable::Loader::new(file, candle, layout, *kind == DeviceKind::Metal))
             })?),
-            Kernels::Cpu(isa) => Box::new(Decoder::load(file, blueprint, || {
+            (Kernels::Cpu(isa), _) => Box::new(Decoder::load(file, blueprint, || {
                 Ok(cpu::Loader::new(file, isa, layout))
             })?),
             #[cfg(feature = "cuda")]
-            Kernels::Cuda => Box::new(cuda::Fused::load(file, blueprint, layout, device)?),
+            (Kernels::Fused, DeviceKind::Cuda) => {
+                load_fused(file, blueprint, layout, |needs| cuda::Cuda::open(candle, needs))?
+            }
+            #[cfg(metal)]
+            (Kernels::Fused, DeviceKind::Metal) => load_fused(file, blueprint, layout, |needs| {
+                metal::Metal::open(metal::open_driver(candle)?, needs)
+            })?,
+            (Kernels::Fused, _) => bail!("this build has no fused kernels for {}", kind.name()),
         };
         Ok(Self::around(model, blueprint, layout))
     }
@@ -148,9 +198,15 @@ impl Engine {
     pub fn launches_per_token(&mut self) -> Result<usize> {
         self.reset(&[])?;
         self.feed(&[0])?;
-        let (outcome, launches) = launches::during(|| self.feed(&[0]).map(|()| self.pick().ok()));
+        let (outcome, launches) = launches::during(|| self.take_idle_step());
         self.reset(&[])?;
-        outcome.map(|_| launches)
+        outcome.map(|()| launches)
+    }
+
+    /// Feeds a token that means nothing, and waits for the device.
+    pub fn take_idle_step(&mut self) -> Result<()> {
+        self.feed(&[0])?;
+        NotFinite::ignore(self.pick())
     }
 
     /// Forgets every token. Until the next reset, `masked_ids` are never picked.

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use candle_core::Device;
+use serde::Serialize;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -59,6 +60,24 @@ pub struct Spent {
     pub time: Duration,
     /// Weights and cache read.
     pub bytes: u64,
+}
+
+/// How fast a GPU does each kind of product alone.
+#[derive(Debug, Serialize)]
+pub struct ProductRates {
+    /// The rate of a kernel that only reads, which is the limit for decode.
+    pub memory_gbps: f64,
+    pub prefill_tokens: usize,
+    pub products: Vec<ProductRate>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ProductRate {
+    pub tensor_type: &'static str,
+    pub rows: usize,
+    pub columns: usize,
+    pub decode_gbps: f64,
+    pub prefill_gflops: f64,
 }
 
 #[derive(Default)]

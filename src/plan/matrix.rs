@@ -79,12 +79,15 @@ fn vary<T: Clone>(
     }
 }
 
-/// The best is left unnamed, since an older worker may know it by no name.
+/// A CPU's best kernels are left unnamed, since an older worker may know them by no name.
+/// `fused` is named, since only an unnamed choice may fall back to `portable`.
 fn kernels_setting(name: &str, device: &str, options: &EngineOptions) -> Result<Option<String>> {
-    let is_best = name == "auto"
-        || (options.via.is_none()
-            && Kernels::choose(name, device)? == Kernels::choose("auto", device)?);
-    Ok((!is_best).then(|| name.to_owned()))
+    if name == "auto" || options.via.is_some() {
+        return Ok((name != "auto").then(|| name.to_owned()));
+    }
+    let kernels = Kernels::choose(name, device)?;
+    let is_default = kernels != Kernels::Fused && kernels == Kernels::choose("auto", device)?;
+    Ok((!is_default).then(|| name.to_owned()))
 }
 
 /// An option that changes no case would leave its user believing that it had.

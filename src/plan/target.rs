@@ -27,6 +27,7 @@ pub struct Target {
     pub setup: Setup,
     is_custom: bool,
     is_verified: bool,
+    is_emulated: bool,
     pub launch: Launch,
     pub warnings: Vec<String>,
 }
@@ -72,6 +73,7 @@ impl Target {
             setup,
             is_custom,
             is_verified: !options.no_verify,
+            is_emulated: backend.is_emulated() && !is_custom && options.via.is_none(),
             launch,
             warnings: Vec::new(),
         })
@@ -170,6 +172,7 @@ impl Target {
                 kernels: setup.kernels.clone(),
                 kv_type: setup.kv_type.clone(),
                 activation_type: setup.activations.clone(),
+                emulated: self.is_emulated,
                 ..Runtime::default()
             },
         };
@@ -199,12 +202,13 @@ impl Target {
         // candle's CPU products keep the original weights beside their repacked copy.
         let copies = if setup.device == "cpu" { 2.0 } else { 1.1 };
         let kernels = Kernels::choose(setup.kernels.as_deref().unwrap_or("auto"), &setup.device);
+        let is_fused = matches!(kernels, Ok(Kernels::Fused));
         let is_packed = kernels
             .is_ok_and(|kernels| matches!(kernels, Kernels::Cpu(_)) && kernels.name() != "dotprod");
         let held_bytes = match self.engine {
             EngineKind::Server => 0.0,
             _ if setup.device == "cuda" => RUNTIME_BYTES + file_bytes,
-            EngineKind::BuiltIn if is_packed => 1.02 * file_bytes + 2.0 * cache_values,
+            EngineKind::BuiltIn if is_packed || is_fused => 1.02 * file_bytes + 2.0 * cache_values,
             EngineKind::BuiltIn => copies * file_bytes + 4.0 * cache_values,
             EngineKind::CandleTransformers => {
                 copies * file_bytes + 4.0 * cache_values + f32_table_bytes

@@ -11,7 +11,7 @@ mod projection;
 mod short_conv;
 mod workspace;
 
-use super::NOT_FINITE;
+use super::NotFinite;
 use super::blueprint::{self, Blueprint, Weight};
 use super::decoder::{Block, Chunk, Load, Path, Tokens};
 use super::profile::{Profiler, Step};
@@ -197,7 +197,7 @@ impl Path for CpuPath {
             &self.logits.row(0)[..self.vocabulary],
             &self.masked_ids,
         );
-        best.filter(|_| is_sound).context(NOT_FINITE)
+        best.filter(|_| is_sound).context(NotFinite)
     }
 
     fn logits(&mut self) -> Result<Vec<f32>> {

@@ -6,7 +6,7 @@ use crate::engine::blueprint::{self, Weight};
 use crate::engine::profile::Step;
 use crate::engine::weights::{self, RopeTables};
 use crate::gguf::{Gguf, TensorType};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use candle_core::quantized::QMatMul;
 use candle_core::{DType, Device, Tensor};
 use std::collections::BTreeMap;
@@ -29,6 +29,12 @@ impl<'a> Loader<'a> {
 
     pub fn matrix(&self, weight: &Weight) -> Result<Matrix> {
         let tensor = self.file.tensor(&weight.name)?;
+        // candle dispatches twice the groups that its kernel for this type needs, and they write out of bounds.
+        ensure!(
+            !(self.as_metal && tensor.kind == TensorType::Q2_K),
+            "tensor {} has the type Q2_K, which the built-in engine cannot run on Metal; use --backend cpu or llama.cpp:metal",
+            tensor.name
+        );
         let (columns, rows, mut data) = (weight.dims[0], weight.dims[1], self.file.read(tensor)?);
         let half = match tensor.kind {
             TensorType::F16 if self.as_metal || !self.device.is_cpu() => Some(DType::F16),

@@ -1,6 +1,7 @@
 //! The operations made of candle's own. Metal runs these, and tuned forms are tested against them.
 
 mod attention;
+pub mod candle_metal;
 mod convolution;
 mod delta_net;
 mod delta_rule;
@@ -181,6 +182,6 @@ impl Path for PortablePath {
     }
 
     fn logits(&mut self) -> Result<Vec<f32>> {
-        Ok(self.last_logits()?.to_vec1()?)
+        candle_metal::read(self.last_logits()?)
     }
 }

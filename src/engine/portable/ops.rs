@@ -11,8 +11,11 @@ use candle_core::quantized::{GgmlDType, QMatMul};
 use candle_core::{DType, Module, Tensor};
 use candle_nn::rotary_emb;
 
-/// Those for which the single-token f32 `sdpa` has a kernel. candle's own check also lets 72 and 80 by.
-pub const FUSED_HEAD_SIZES: [usize; 6] = [32, 64, 96, 128, 256, 512];
+/// Those for which the single-token f32 `sdpa` has a kernel that every Apple GPU runs.
+///
+/// candle's own check also lets 72 and 80 by. It always asks for 1024 threads a group, which the
+/// kernels for 256 and 512 may not get on an M1 or M2, and Metal then drops the dispatch silently.
+pub const FUSED_HEAD_SIZES: [usize; 4] = [32, 64, 96, 128];
 /// Metal's single-token K-type products read and write up to this many rows at once, with no bounds check.
 pub const ROW_MULTIPLE: usize = 4;
 
@@ -159,6 +162,9 @@ pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 pub fn quantized_product(matrix: &QMatMul, input: &Tensor) -> Result<Tensor> {
     launch_contiguous(&[input])?;
     demand(input.rank() == 2, "an input with two dimensions")?;
+    // Its product for several tokens ignores where the input starts in its buffer.
+    let is_offset = input.dim(0)? > 1 && input.layout().start_offset() > 0;
+    demand(!is_offset, "several tokens to start their buffer")?;
     if let QMatMul::QTensor(weights) = matrix {
         // It names single-token kernels for these, and has none.
         let is_missing =
@@ -225,6 +231,7 @@ mod tests {
         for refused in [
             matmul(&with_gaps, &ones(&[4, 4])),
             fused_attention(&ones(&[2, 1, 80]), &ones(&[1, 3, 80]), &ones(&[1, 3, 80]), 1.0),
+            quantized_product(&QMatMul::Tensor(ones(&[4, 4])), &ones(&[3, 4]).narrow(0, 1, 2).unwrap()),
             unary(Unary::Silu, &ones(&[2]).to_dtype(DType::F64).unwrap()),
         ] {
             assert!(refused.unwrap_err().to_string().contains("Metal backend needs"));

@@ -1,7 +1,7 @@
 //! The greedy choice, made on the device.
 
-use super::ops;
-use crate::engine::NOT_FINITE;
+use super::{candle_metal, ops};
+use crate::engine::NotFinite;
 use anyhow::{Result, bail};
 use candle_core::{DType, Device, Tensor};
 
@@ -28,9 +28,9 @@ impl Picker {
     /// Waits for the device once. The sum is finite only if every logit is, and an id is exact in f32.
     pub fn pick(&self, logits: &Tensor) -> Result<u32> {
         let best = ops::cast(&ops::argmax(&ops::add(logits, &self.penalties)?)?, DType::F32)?;
-        match ops::join(&[best, ops::sum(logits)?], 0)?.to_vec1::<f32>()?[..] {
+        match candle_metal::read(&ops::join(&[best, ops::sum(logits)?], 0)?)?[..] {
             [id, sum] if sum.is_finite() => Ok(id as u32),
-            _ => bail!(NOT_FINITE),
+            _ => bail!(NotFinite),
         }
     }
 }

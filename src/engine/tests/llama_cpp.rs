@@ -78,7 +78,7 @@ fn error(
     reference: &[Vec<(usize, f32)>],
 ) -> f32 {
     let mut engine =
-        Engine::load(file, blueprint, &Device::Cpu, kernels, CacheLayout::new(CONTEXT, None))
+        Engine::load(file, blueprint, &Device::CPU, kernels, CacheLayout::new(CONTEXT, None))
             .unwrap();
     let step = |(length, likeliest): (usize, &Vec<(usize, f32)>)| {
         engine.feed(&ids[engine.position..length]).unwrap();

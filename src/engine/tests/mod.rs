@@ -19,7 +19,7 @@ fn engine(file: &Gguf, kernels: Kernels) -> Engine {
     Engine::load(
         file,
         &arch::check(file).unwrap(),
-        &Device::Cpu,
+        &Device::CPU,
         kernels,
         CacheLayout::new(CONTEXT, None),
     )
@@ -84,7 +84,7 @@ fn a_rotating_cache_changes_nothing_until_it_is_full_and_then_agrees_on_every_pa
             let mut engine = Engine::load(
                 &file,
                 &blueprint,
-                &Device::Cpu,
+                &Device::CPU,
                 kernels,
                 CacheLayout::new(CONTEXT, Some(40)),
             )
@@ -107,7 +107,7 @@ fn a_rotating_cache_changes_nothing_until_it_is_full_and_then_agrees_on_every_pa
 /// The path that Metal takes, with each call checked against what Metal has a kernel for.
 fn as_metal(file: &Gguf) -> Engine {
     let (blueprint, layout) = (arch::check(file).unwrap(), CacheLayout::new(CONTEXT, None));
-    let loader = || Ok(portable::Loader::new(file, &Device::Cpu, layout, true));
+    let loader = || Ok(portable::Loader::new(file, &candle_core::Device::Cpu, layout, true));
     Engine::around(Box::new(Decoder::load(file, &blueprint, loader).unwrap()), &blueprint, layout)
 }
 
@@ -221,7 +221,7 @@ fn a_nan_weight_fails_instead_of_picking_token_zero() {
     for kernels in Kernels::available("cpu") {
         let mut engine = engine(&file, kernels);
         logits_after(&mut engine, &[5, 6]);
-        assert_eq!(engine.pick().unwrap_err().to_string(), NOT_FINITE, "{kernels:?}");
+        assert!(engine.pick().unwrap_err().is::<NotFinite>(), "{kernels:?}");
     }
 }
 

@@ -1,0 +1,38 @@
+//! The device that the engine runs on.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DeviceKind {
+    Cpu,
+    Metal,
+    Cuda,
+}
+
+impl DeviceKind {
+    pub const ALL: [Self; 3] = [Self::Cpu, Self::Metal, Self::Cuda];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Metal => "metal",
+            Self::Cuda => "cuda",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
+    }
+}
+
+pub struct Device {
+    pub kind: DeviceKind,
+    /// Where candle's own operations run. For emulated Metal, that is the CPU.
+    pub candle: candle_core::Device,
+}
+
+impl Device {
+    pub const CPU: Self = Self { kind: DeviceKind::Cpu, candle: candle_core::Device::Cpu };
+
+    pub fn is_emulated(&self) -> bool {
+        self.kind != DeviceKind::Cpu && self.candle.is_cpu()
+    }
+}

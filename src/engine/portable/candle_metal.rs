@@ -1,0 +1,82 @@
+//! What candle's Metal backend leaves to its caller. On other devices these only do the work.
+
+use anyhow::Result;
+use candle_core::{Device, Tensor};
+
+/// Frees what Metal hands out on loan while `work` runs: command buffers and their encoders.
+/// Without a pool they would last as long as the thread, and memory would grow with each token.
+pub fn in_autorelease_pool<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_os = "macos")]
+    return objc2::rc::autoreleasepool(|_| work());
+    #[cfg(not(target_os = "macos"))]
+    work()
+}
+
+/// Fails where candle's Metal kernels would not compile, or would silently skip work.
+#[cfg(target_os = "macos")]
+pub fn check_kernels(device: &Device) -> Result<()> {
+    use candle_metal_kernels::source::Source;
+    use objc2_metal::{MTLCompileOptions, MTLLanguageVersion};
+    let Device::Metal(metal) = device else { return Ok(()) };
+    // candle takes the default version, which follows the SDK that this program was linked with.
+    anyhow::ensure!(
+        MTLCompileOptions::new().languageVersion() >= MTLLanguageVersion::Version3_1,
+        "candle's Metal kernels need version 3.1 of the shader language; build bench with Xcode 15 or later"
+    );
+    // Its reductions take the pipeline's limit for their width, and know only powers of two.
+    for name in ["fast_sum_f32", "fast_argmax_f32", "rmsnorm_f32", "softmax_f32"] {
+        let pipeline = metal.kernels().load_pipeline(metal.device(), Source::Reduce, name)?;
+        let threads = pipeline.max_total_threads_per_threadgroup();
+        anyhow::ensure!(
+            threads.is_power_of_two(),
+            "candle's kernel {name} cannot work with the {threads} threads that this GPU allows it; use --backend cpu or llama.cpp:metal"
+        );
+    }
+    Ok(())
+}
+
+#[cfg(not(target_os = "macos"))]
+pub fn check_kernels(_device: &Device) -> Result<()> {
+    Ok(())
+}
+
+/// Waits for the device.
+pub fn wait(device: &Device) -> Result<()> {
+    keeping_scratch(device, || Ok(device.synchronize()?))
+}
+
+/// Waits for a vector of f32, and copies it to the host.
+pub fn read(vector: &Tensor) -> Result<Vec<f32>> {
+    let device = vector.device();
+    keeping_scratch(device, || {
+        let values = vector.to_vec1()?;
+        // The copy checks only the last command buffer for errors. This checks the rest.
+        if device.is_metal() {
+            device.synchronize()?;
+        }
+        Ok(values)
+    })
+}
+
+/// Each of candle's waits frees the buffers that no tensor holds, so the next prefill would
+/// allocate its scratch again inside the clock. Holding them meanwhile keeps them in its pool.
+#[cfg(target_os = "macos")]
+fn keeping_scratch<T>(device: &Device, wait: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut held = Vec::new();
+    if let Device::Metal(metal) = device {
+        // The pool answers with any free buffer, and makes one of a single byte when none is left.
+        loop {
+            let buffer = metal.new_buffer(1, candle_core::DType::U8, "scratch")?;
+            if buffer.length() == 1 {
+                break;
+            }
+            held.push(buffer);
+        }
+    }
+    wait()
+}
+
+#[cfg(not(target_os = "macos"))]
+fn keeping_scratch<T>(_device: &Device, wait: impl FnOnce() -> Result<T>) -> Result<T> {
+    wait()
+}
