@@ -1,17 +1,23 @@
 //! Whether an engine computes what a reference does, when both are fed the same tokens.
 
-use super::{Job, Task, Worker};
-use crate::backend::RunRequest;
+use super::protocol::Loaded;
+use super::{Job, Task, Worker, interrupted};
+use crate::backend::{RunRequest, Setup};
+use crate::engine::Kernels;
 use crate::gguf::Tokenizer;
 use crate::stats::logits::{argmax, kl_divergence, log_softmax, relative_error};
 use crate::stats::mean_and_sd;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
+const CHECK_FAILED: &str =
+    "the check against the CPU failed (`bench verify` says more, and --no-verify skips it)";
 const EARLY_PROMPT_TOKENS: usize = 48;
 const EARLY_STEPS: usize = 4;
 /// Well above what rounding gives, and below the 1 or more of broken arithmetic.
 const EARLY_TOLERANCE: f64 = 0.5;
+/// In nats. Rounding costs a pick far less, and a broken argmax several times as much.
+const EARLY_MARGIN: f64 = 3.0;
 
 #[derive(Debug, Serialize)]
 pub struct Agreement {
@@ -103,8 +109,42 @@ pub fn compare(
     })
 }
 
+/// A worker that is ready to be timed.
+pub struct Checked {
+    pub worker: Worker,
+    pub loaded: Loaded,
+    /// Whether there was a reference to check it against.
+    pub is_verified: bool,
+}
+
+/// Starts the job's worker and checks it. Fused kernels that nobody asked for by name give way to
+/// the portable ones if they fail the check, and a warning says why.
+pub fn start_checked(job: &Job) -> Result<Checked> {
+    let (mut worker, loaded) = Worker::start(&job.launch, &job.setup)?;
+    let may_fall_back = job.setup.kernels.is_none()
+        && loaded.description.runtime.kernels.as_deref() == Some(Kernels::Fused.name());
+    let fault = match check_against_reference(job, &mut worker) {
+        Ok(is_verified) => return Ok(Checked { worker, loaded, is_verified }),
+        Err(fault) if may_fall_back && !interrupted() => fault,
+        Err(fault) => return Err(fault.context(CHECK_FAILED)),
+    };
+    drop(worker);
+
+    let portable = Setup { kernels: Some(Kernels::Portable.name().to_owned()), ..job.setup.clone() };
+    let (mut worker, mut loaded) = Worker::start(&job.launch, &portable)?;
+    let is_verified = check_before_timing(job, &mut worker)?;
+    loaded.description.warnings.push(format!(
+        "the fused kernels failed the check against the CPU ({fault:#}), so this model runs on candle's own operations; please report what `bench doctor --self-test` prints"
+    ));
+    Ok(Checked { worker, loaded, is_verified })
+}
+
 /// Fails if a few steps plainly disagree with the job's reference. Says whether it could check.
 pub fn check_before_timing(job: &Job, worker: &mut Worker) -> Result<bool> {
+    check_against_reference(job, worker).context(CHECK_FAILED)
+}
+
+fn check_against_reference(job: &Job, worker: &mut Worker) -> Result<bool> {
     let Some((launch, setup)) = job.reference.as_ref().filter(|_| worker.can("score")) else {
         return Ok(false);
     };
@@ -116,23 +156,10 @@ pub fn check_before_timing(job: &Job, worker: &mut Worker) -> Result<bool> {
         mask: whole.mask.clone(),
         ..RunRequest::default()
     };
-    let mut check = || {
-        let (mut reference, _) = Worker::start(launch, setup)?;
-        let agreement = compare(
-            &mut reference,
-            worker,
-            &Task { request: request.clone(), ..Task::default() },
-            None,
-        )?;
-        let error = agreement.relative_error.unwrap_or_default();
-        ensure!(
-            error < EARLY_TOLERANCE,
-            "its logits are off by {:.0}% of their spread",
-            100.0 * error
-        );
-        Ok(true)
-    };
-    check().context(
-        "the check against the CPU failed (`bench verify` says more, and --no-verify skips it)",
-    )
+    let (mut reference, _) = Worker::start(launch, setup)?;
+    let agreement = compare(&mut reference, worker, &Task { request, ..Task::default() }, None)?;
+    let error = agreement.relative_error.unwrap_or_default();
+    ensure!(error < EARLY_TOLERANCE, "its logits are off by {:.0}% of their spread", 100.0 * error);
+    ensure!(agreement.mean_margin < EARLY_MARGIN, "it picks tokens that are far from the likeliest");
+    Ok(true)
 }

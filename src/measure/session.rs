@@ -1,9 +1,10 @@
 //! Runs a schedule, and keeps the result file true after every run.
 
+use super::agreement::{self, Checked};
 use super::pace::{self, Pace};
 use super::protocol::Loaded;
 use super::schedule::{Schedule, round_order, worker_owner};
-use super::{Job, Station, Task, Worker, agreement, checks, interrupted, pause, record, warnings};
+use super::{Job, Station, Task, Worker, checks, interrupted, pause, record, warnings};
 use crate::device::{Memory, SurveyRequest};
 use crate::results::{Between, Case, ResultFile, Run, Status, Sustained};
 use crate::stats::trend;
@@ -179,8 +180,7 @@ impl Session<'_> {
 
     fn start_worker(&mut self, job: &Job) -> Result<Running> {
         checks::fits(job.memory_bytes, self.schedule.memory_limit_bytes)?;
-        let (mut worker, loaded) = Worker::start(&job.launch, &job.setup)?;
-        let is_verified = agreement::check_before_timing(job, &mut worker)?;
+        let Checked { mut worker, loaded, is_verified } = agreement::start_checked(job)?;
         let load_memory = worker.sense()?.memory;
         Ok(Running { worker, loaded, load_memory, is_verified })
     }
