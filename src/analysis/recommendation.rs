@@ -26,7 +26,7 @@ pub fn of<'a>(
     limits: &Limits,
     prompt: Option<&str>,
 ) -> Vec<Recommendation<'a>> {
-    let wanted = study.timed().filter(|entry| {
+    let wanted = study.ranked().filter(|entry| {
         prompt.is_none_or(|name| entry.case.prompt.name.eq_ignore_ascii_case(name))
     });
     let for_device = |(device, entries): (String, Vec<&'a Entry<'a>>)| {

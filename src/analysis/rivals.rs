@@ -13,9 +13,11 @@ pub struct Rivals<'a> {
     pub other: &'a Case,
 }
 
-/// Each finished case against the first that has its model and prompt.
+/// Each finished case against the first that has its model and prompt. Emulated ones take no part.
 pub fn of(cases: &[Case]) -> Vec<Rivals<'_>> {
-    let finished = cases.iter().filter(|case| case.status == Status::Ok && case.visible.is_none());
+    let finished = cases
+        .iter()
+        .filter(|case| case.status == Status::Ok && case.visible.is_none() && !case.is_emulated());
     let contests = super::study::grouped(finished, |case| (case.model.label(), &case.prompt.name));
     contests
         .iter()

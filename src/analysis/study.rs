@@ -12,7 +12,7 @@ pub struct Entry<'a> {
     /// Its file's place in the study.
     pub file: usize,
     pub device: String,
-    /// The model, with the backend wherever the study has several.
+    /// The model, with the backend wherever the study has several or an emulated one.
     pub setup: String,
     /// The setup, with the device wherever the study has several. One series has each prompt once.
     pub series: String,
@@ -71,8 +71,9 @@ impl<'a> Study<'a> {
             .filter(|(_, same)| grouped(same, |(_, case)| case.backend.path()).len() > 1)
             .map(|(key, _)| *key)
             .collect();
-        let has_backends =
-            !varied.is_empty() || grouped(cases(), |(_, case)| &case.backend.name).len() > 1;
+        let has_backends = !varied.is_empty()
+            || cases().any(|(_, case)| case.is_emulated())
+            || grouped(cases(), |(_, case)| &case.backend.name).len() > 1;
         let has_models = grouped(cases(), |(_, case)| case.model.label()).len() > 1;
         let (mut colours, mut repeats) = (HashMap::new(), HashMap::new());
         let entry = |(file, case): (usize, &'a Case)| {
@@ -81,7 +82,7 @@ impl<'a> Study<'a> {
             let backend = if varied.contains(&(&device, &case.backend.name)) {
                 case.backend.path()
             } else {
-                case.backend.name.clone()
+                case.backend.label()
             };
             let next_colour = colours.len();
             let colour = *colours
@@ -114,6 +115,11 @@ impl<'a> Study<'a> {
                 && entry.case.visible.is_none()
                 && !entry.case.runs.is_empty()
         })
+    }
+
+    /// The timed cases that may be held against each other, or against a limit.
+    pub fn ranked(&self) -> impl Iterator<Item = &Entry<'a>> {
+        self.timed().filter(|entry| !entry.case.is_emulated())
     }
 }
 

@@ -11,7 +11,7 @@ use crate::plan::{MatrixOptions, Plan, ProtocolOptions};
 use crate::results::{Between, Case, Destination, Order, Protocol, Status};
 use crate::support::units::parse_duration;
 use crate::support::{files, terminal};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -265,6 +265,11 @@ impl Judge<'_> {
                 decodes: tally.is_open(Metric::Decode),
             };
             let [base, new] = duel::measure_pair(jobs, cases, number, rules)?;
+            // Only a worker that has loaded can say so.
+            if let Some(refusal) = CaseVerdicts::refusing_emulation([&cases[0]], &cases[1]) {
+                record::failure(&mut cases[1], &anyhow!(refusal.notes.concat()));
+                return Ok(refusal);
+            }
             tally.add(Metric::Ttft, base.ttft_ms, new.ttft_ms);
             tally.add(Metric::Decode, base.decode_tps, new.decode_tps);
             tally.add(Metric::PeakMemory, base.peak_memory_bytes, new.peak_memory_bytes);

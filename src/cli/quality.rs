@@ -170,14 +170,17 @@ impl Reader {
         );
         let chunks = ids.chunks_exact(chunk_tokens).take(self.most_chunks);
 
-        let mut workers = jobs
-            .iter()
-            .map(|job| Ok(Worker::start(&job.launch, &job.setup)?.0))
-            .collect::<Result<Vec<_>>>()?;
+        let (mut workers, mut emulated) = (Vec::new(), Vec::new());
+        for job in jobs {
+            let (worker, loaded) = Worker::start(&job.launch, &job.setup)?;
+            workers.push(worker);
+            emulated.push(loaded.description.runtime.emulated);
+        }
+        let mark = if emulated.contains(&true) { ", emulated" } else { "" };
         let (mut tallies, mut display, count) =
             (vec![Tally::default(); jobs.len()], progress::Display::new(), chunks.len());
         for (number, chunk) in chunks.enumerate() {
-            display.show(number, count, &format!("chunk {} of {count}", number + 1));
+            display.show(number, count, &format!("chunk {} of {count}{mark}", number + 1));
             quality::add_chunk(
                 &mut workers,
                 &mut tallies,
@@ -185,10 +188,11 @@ impl Reader {
                 &[&bos, &chunk[bos.len()..]].concat(),
             )?;
         }
-        let found = |(job, tally): (&&Job, Tally)| {
+        let found = |((job, tally), is_emulated): ((&&Job, Tally), &bool)| {
             Some(Quality {
                 model: job.record.model.clone(),
                 backend: job.record.backend.name.clone(),
+                emulated: *is_emulated || (has_reference && emulated[0]),
                 reference: (tally.kl.count > 0).then(|| jobs[0].record.model.clone()),
                 text: self.name.clone(),
                 tokens: tally.surprise.count,
@@ -197,6 +201,6 @@ impl Reader {
                 top1_agreement: tally.top1.estimate(),
             })
         };
-        Ok(jobs.iter().zip(tallies).filter_map(found).collect())
+        Ok(jobs.iter().zip(tallies).zip(&emulated).filter_map(found).collect())
     }
 }

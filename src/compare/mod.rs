@@ -102,6 +102,7 @@ pub enum Obstacle {
 pub struct CaseVerdicts {
     /// Says so if the weights are synthetic.
     pub model: String,
+    /// Says so if the device is emulated.
     pub backend: String,
     pub threads: Option<usize>,
     pub prompt: String,
@@ -118,7 +119,7 @@ impl CaseVerdicts {
     fn of(case: &Case) -> Self {
         Self {
             model: case.model.label(),
-            backend: case.backend.name.clone(),
+            backend: case.backend.label(),
             threads: case.backend.threads,
             prompt: case.prompt.name.clone(),
             obstacle: None,
@@ -131,6 +132,23 @@ impl CaseVerdicts {
 
     pub fn blocked(case: &Case, obstacle: Obstacle, note: String) -> Self {
         Self { obstacle: Some(obstacle), notes: vec![note], ..Self::of(case) }
+    }
+
+    /// The refusal to judge, if either side is emulated.
+    pub fn refusing_emulation<'a>(
+        bases: impl IntoIterator<Item = &'a Case>,
+        new: &Case,
+    ) -> Option<Self> {
+        let sides = match (bases.into_iter().any(Case::is_emulated), new.is_emulated()) {
+            (false, false) => return None,
+            (true, false) => "the baseline",
+            (false, true) => "the new side",
+            (true, true) => "both sides",
+        };
+        let note = format!(
+            "{sides} ran on an emulated device, whose times and memory say nothing of a real one; measure on the real device, or leave this backend out"
+        );
+        Some(Self::blocked(new, Obstacle::NotComparable, note))
     }
 
     /// Adds what needs no statistics: the absolute limits, and the outputs.

@@ -67,6 +67,11 @@ fn judge(
             ),
         );
     }
+    if let Some(refusal) =
+        CaseVerdicts::refusing_emulation(bases.iter().map(|base| base.case), new.case)
+    {
+        return refusal;
+    }
     for base in bases {
         let fields = matching::differences(*base, new, across);
         if !fields.is_empty() {

@@ -129,7 +129,7 @@ pub fn run(case: &mut Case, job: &Job, run: Run, generated: Generated) {
 }
 
 pub fn roofline(case: &Case, job: &Job) -> Option<Roofline> {
-    let (traffic, runtime) = (job.traffic?, &case.backend.runtime);
+    let (traffic, runtime) = (job.traffic.filter(|_| !case.is_emulated())?, &case.backend.runtime);
     let bits = match runtime.kv_type.as_deref() {
         Some("f32") | None => 32.0,
         Some("q8_0") => 8.5,
@@ -211,9 +211,10 @@ mod tests {
         case.runs[0].probes = Some(Probes { memory_gbps: 40.0, arithmetic_gops: 1.0 });
         let traffic =
             Some(crate::measure::Traffic { weight_bytes: 380_000_000, cache_values: 10_000_000 });
-        let roofline = roofline(&case, &Job { traffic, ..Job::default() }).unwrap();
-        assert!(
-            roofline.bytes_per_token == 400_000_000 && (roofline.share.unwrap() - 0.5).abs() < 1e-9
-        );
+        let job = Job { traffic, ..Job::default() };
+        let found = roofline(&case, &job).unwrap();
+        assert!(found.bytes_per_token == 400_000_000 && (found.share.unwrap() - 0.5).abs() < 1e-9);
+        case.backend.runtime.emulated = true;
+        assert!(roofline(&case, &job).is_none());
     }
 }

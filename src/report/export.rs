@@ -1,9 +1,9 @@
 //! Results for other programs.
 
 use crate::analysis::study::{Entry, Study};
-use crate::results::{ResultFile, to_json};
+use crate::results::{Quality, ResultFile, to_json};
 use crate::support::text::one_line;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 /// A column's name, and the way to its value in a case's JSON.
@@ -61,15 +61,19 @@ pub fn csv(files: &[ResultFile]) -> Result<String> {
             .iter()
             .map(|(name, _)| *name)
             .chain(["device", "settings", "runs", "caveats", "warnings"])
-            .chain(QUALITY_COLUMNS),
+            .chain(QUALITY_COLUMNS)
+            .chain(["emulated"]),
     )?;
     let (study, qualities) = (Study::of(files), || files.iter().flat_map(|file| &file.quality));
-    let mut write = |case: Value, extra: [Value; 5]| {
-        let quality = json!(qualities().find(|quality| quality.model.sha256.is_some()
-            && quality.model.sha256.as_deref() == case["model"]["sha256"].as_str()));
+    let mut write = |case: Value, extra: [Value; 5], quality: Option<&Quality>| {
+        let quality = json!(quality);
+        let last = [json!(case["backend"]["emulated"] == true)];
         let own = COLUMNS.iter().map(|(_, pointer)| case.pointer(pointer).unwrap_or(&Value::Null));
         writer.write_record(
-            own.chain(&extra).chain(QUALITY_COLUMNS.map(|name| &quality[name]["mean"])).map(cell),
+            own.chain(&extra)
+                .chain(QUALITY_COLUMNS.map(|name| &quality[name]["mean"]))
+                .chain(&last)
+                .map(cell),
         )
     };
     for Entry { case, device, .. } in &study.entries {
@@ -81,23 +85,35 @@ pub fn csv(files: &[ResultFile]) -> Result<String> {
             list(&case.backend.runtime.caveats),
             list(&case.warnings),
         ];
-        write(json!(crate::results::Case { runs: Vec::new(), ..(*case).clone() }), extra)?;
-    }
-    for quality in qualities().filter(|quality| {
-        study.entries.iter().all(|entry| entry.case.model.sha256 != quality.model.sha256)
-    }) {
         write(
-            json!({"model": quality.model, "backend": {"name": quality.backend}}),
+            json!(crate::results::Case { runs: Vec::new(), ..(*case).clone() }),
+            extra,
+            qualities().find(|quality| quality.describes(case)),
+        )?;
+    }
+    for quality in qualities()
+        .filter(|quality| study.entries.iter().all(|entry| !quality.describes(entry.case)))
+    {
+        write(
+            json!({"model": quality.model, "backend": {"name": quality.backend, "emulated": quality.emulated}}),
             Default::default(),
+            Some(quality),
         )?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
 /// For github-action-benchmark's `customSmallerIsBetter`, so the decode rate becomes a time.
+///
+/// That action applies a threshold to every point, so an emulated case has none.
 pub fn github_action_benchmark(files: &[ResultFile]) -> Result<String> {
+    let study = Study::of(files);
+    ensure!(
+        study.ranked().next().is_some() || study.timed().next().is_none(),
+        "every finished case is emulated, so there is no point to export; measure on the real device, or choose another --format"
+    );
     let mut points = Vec::new();
-    for Entry { case, device, .. } in Study::of(files).timed() {
+    for Entry { case, device, .. } in study.ranked() {
         let token_ms = crate::stats::Summary::of(&case.samples(|run| Some(1e3 / run.decode_tps?)));
         let with_range = |summary: Option<&crate::stats::Summary>| {
             summary.map(|summary| (summary.p50, summary.sd))

@@ -19,7 +19,9 @@ pub fn findings(cases: &[Case]) -> Vec<Finding> {
     findings.extend(contests.iter().filter_map(|(_, lengths)| tasks(lengths)));
     findings.extend(start_up_costs(cases));
     let ran = |name: &str| {
-        cases.iter().any(|case| case.backend.name == name && case.status == Status::Ok)
+        cases.iter().any(|case| {
+            case.backend.name == name && case.status == Status::Ok && !case.is_emulated()
+        })
     };
     if ran("cpu") && ran("metal") && !ran("llama.cpp:metal") {
         let advice = "To see the chip with another engine's effort, run the same with --backend llama.cpp:cpu,llama.cpp:metal.";

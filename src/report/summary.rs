@@ -106,6 +106,13 @@ pub fn status(case: &Case) -> String {
     }
 }
 
+/// What the mark means, if any case has it.
+pub fn emulation<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Option<String> {
+    cases.into_iter().any(Case::is_emulated).then(|| {
+        "A case marked emulated ran on software in place of its device. Its times and memory say nothing of that device, so it is not ranked.".to_owned()
+    })
+}
+
 /// For each backend, the rules of the protocol that it cannot keep.
 pub fn caveats<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Vec<String> {
     let line = |(backend, cases): (&String, Vec<&Case>)| {
@@ -132,6 +139,7 @@ pub fn text(results: &ResultFile) -> String {
     {
         text += &format!("\n{}", table.text());
     }
+    text.extend(emulation(cases).map(|notice| format!("\n{notice}\n")));
     let caveats = Some(("Where the protocol could not be kept".to_owned(), caveats(cases)))
         .filter(|(_, lines)| !lines.is_empty());
     for (heading, lines) in caveats.into_iter().chain(super::rivals::findings(cases)) {

@@ -98,7 +98,7 @@ pub fn quality(all: &[Quality]) -> Table {
     for quality in all {
         table.row([
             quality.model.label(),
-            quality.backend.clone(),
+            quality.backend_label(),
             quality.model.bits_per_weight.map(figure).unwrap_or_default(),
             show(Some(quality.perplexity), 1.0, 2),
             show(quality.kl, 1.0, 4),

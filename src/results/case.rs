@@ -116,12 +116,18 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// The settings that were asked for beyond threads and kernels, a few words each.
+    /// The name for a view that shows no settings, which must never hide that the device is emulated.
+    pub fn label(&self) -> String {
+        marked_if_emulated(&self.name, self.runtime.emulated)
+    }
+
+    /// What sets it apart beyond threads and kernels, a few words each: emulation, and what was asked for.
     pub fn settings(&self) -> Vec<String> {
         let of_engine = |engine: &str, setting: &Option<String>| {
             setting.clone().filter(|_| self.engine == engine)
         };
         let settings = [
+            self.runtime.emulated.then(|| "emulated".to_owned()),
             self.gpu_layers.map(|layers| format!("{layers} GPU layers")),
             self.kv_window.map(|window| format!("window {window}")),
             of_engine("llama.cpp", &self.runtime.kv_type)
@@ -148,12 +154,19 @@ impl Backend {
     }
 }
 
+pub(super) fn marked_if_emulated(backend: &str, emulated: bool) -> String {
+    if emulated { format!("{backend} (emulated)") } else { backend.to_owned() }
+}
+
 /// What really ran, as the worker reported it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Runtime {
     pub engine_version: Option<String>,
     pub device_name: Option<String>,
+    /// Software stood in for the device, so times and memory say nothing of it. Left out if false.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub emulated: bool,
     /// The code path: `portable`, or an instruction set.
     pub kernels: Option<String>,
     pub activation_type: Option<String>,
@@ -280,6 +293,10 @@ impl Case {
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
+    }
+
+    pub fn is_emulated(&self) -> bool {
+        self.backend.runtime.emulated
     }
 
     /// Names the case in a sentence.

@@ -1,6 +1,6 @@
 //! What is measured beyond time to first token and decode rate.
 
-use super::Model;
+use super::{Case, Model, marked_if_emulated};
 use crate::stats::Summary;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -75,6 +75,9 @@ pub struct Estimate {
 pub struct Quality {
     pub model: Model,
     pub backend: String,
+    /// This model or its reference ran on an emulated device. Left out if false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub emulated: bool,
     pub reference: Option<Model>,
     /// The text's name.
     pub text: String,
@@ -85,4 +88,18 @@ pub struct Quality {
     pub kl: Option<Estimate>,
     /// The share of tokens for which both have the same favourite.
     pub top1_agreement: Option<Estimate>,
+}
+
+impl Quality {
+    /// The backend's name for any view.
+    pub fn backend_label(&self) -> String {
+        marked_if_emulated(&self.backend, self.emulated)
+    }
+
+    /// Whether it is of this case's weights. Emulated and real figures never share a row.
+    pub fn describes(&self, case: &Case) -> bool {
+        self.model.sha256.is_some()
+            && self.model.sha256 == case.model.sha256
+            && self.emulated == case.is_emulated()
+    }
 }

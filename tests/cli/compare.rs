@@ -182,3 +182,29 @@ fn real_llama_bench_output_is_imported_and_can_be_compared() {
         sandbox.bench("compare r.json r.json").exits(0).prints("prefill tok/s").prints("no probes");
     }
 }
+
+#[test]
+fn an_emulated_case_is_never_judged() {
+    let sandbox = Sandbox::new();
+    sandbox.write("real.json", stored(|_| {}));
+    sandbox.write(
+        "emulated.json",
+        stored(|file| file["results"][0]["backend"]["emulated"] = json!(true)),
+    );
+    sandbox.write(
+        "without.json",
+        stored(|file| drop(file["results"].as_array_mut().unwrap().remove(0))),
+    );
+    for (files, sides) in [
+        ("real.json emulated.json --across backend,device,settings", "the new side"),
+        ("without.json emulated.json", "the new side"),
+        ("real.json emulated.json real.json", "the baseline"),
+        ("emulated.json emulated.json", "both sides"),
+    ] {
+        sandbox
+            .bench(&format!("compare {files}"))
+            .exits(2)
+            .prints("FAIL")
+            .says(&format!("{sides} ran on an emulated device"));
+    }
+}

@@ -162,3 +162,21 @@ fn the_action_builds_both_commits_and_writes_the_summary() {
             && sandbox.read("summary.md").contains("| regression")
     );
 }
+
+#[test]
+fn an_emulated_side_is_refused() {
+    let sandbox = Sandbox::new();
+    for (base, new, sides) in [
+        ("emulated=cpu", "", "the baseline"),
+        ("", "emulated=cpu", "the new side"),
+        ("emulated=cpu", "emulated=cpu", "both sides"),
+    ] {
+        let comparison = gate(&sandbox, base, new, "--json --out r.json")
+            .exits(2)
+            .says(&format!("{sides} ran on an emulated device"))
+            .says("measure on the real device")
+            .json();
+        assert!(comparison["outcome"] == "not_comparable" && verdicts(&comparison).is_empty());
+        assert_eq!(column(&sandbox.json("r.json"), "/status"), ["failed"]);
+    }
+}

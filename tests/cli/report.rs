@@ -145,3 +145,97 @@ fn chromium_shows_the_page_with_no_error_and_no_request() {
         );
     }
 }
+
+/// A worker whose `metal` is emulated, and whose `cpu` is not.
+const EMULATOR: &str =
+    "--worker 'python3 fake.py emulated=metal \"can=profile score\"' --no-verify";
+
+#[test]
+fn an_emulated_case_says_so_in_every_view() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .bench(&format!("run {TINY} -b metal {EMULATOR} -p 9:4,19:4 --quick --out r.json"))
+        .exits(0)
+        .says("on worker:metal, emulated, 9:4")
+        .prints(" emulated")
+        .prints("so it is not ranked");
+    assert_eq!(column(&sandbox.json("r.json"), "/backend/emulated"), [true; 2]);
+    for format in ["markdown", "html"] {
+        let page =
+            sandbox.bench(&format!("report r.json --format {format} --charts charts")).exits(0);
+        assert!(!page.stdout.contains("Fastest"));
+        page.prints("so it is not ranked").prints("on worker:metal (emulated)");
+    }
+    let charts = files_under(&sandbox.path("charts"));
+    assert!(charts.len() >= 5);
+    for chart in charts {
+        assert!(std::fs::read_to_string(&chart).unwrap().contains("emulated"), "{chart:?}");
+    }
+    sandbox.bench("report r.json --format github-action-benchmark").exits(2).says("is emulated");
+
+    sandbox
+        .bench(&format!("profile {TINY} -b metal {EMULATOR} -p 9:4 --out p.json"))
+        .exits(0)
+        .prints("on worker:metal, emulated");
+    sandbox.bench("report p.json").exits(0).prints("on worker:metal (emulated), 9:4");
+}
+
+#[test]
+fn an_emulated_case_is_never_ranked() {
+    let sandbox = Sandbox::new();
+    let table = sandbox
+        .bench(&format!("run {TINY} -b metal,cpu {EMULATOR} -p 9:4 --runs 6 --out r.json"))
+        .exits(0)
+        .stdout;
+    assert!(!table.contains("against") && !table.contains("as fast"), "{table}");
+    let mut results = sandbox.json("r.json");
+    assert_eq!(column(&results, "/backend/emulated"), [json!(true), Value::Null]);
+    assert!(
+        results["results"][0]["roofline"].is_null()
+            && results["results"][1]["roofline"].is_object()
+    );
+
+    results["device"]["cpu"] = json!("Another");
+    results["results"].as_array_mut().unwrap().truncate(1);
+    sandbox.write("other.json", results.to_string());
+    let page =
+        sandbox.bench("report r.json other.json --min-tps 1").exits(0).prints("1 setup ran").stdout;
+    let awards: Vec<_> = page.lines().filter(|line| line.starts_with("- **")).collect();
+    assert!(
+        awards.len() == 5 && awards.iter().all(|award| award.ends_with("on worker:cpu")),
+        "{awards:?}"
+    );
+    assert!(!page.contains("Backend against backend") && !page.contains("Device against device"));
+
+    let points = sandbox.bench("report r.json --format github-action-benchmark").exits(0).stdout;
+    assert!(points.contains("on worker:cpu") && !points.contains("metal"));
+    assert_eq!(csv_column(&sandbox, "r.json", "emulated"), ["true", "false"]);
+}
+
+#[test]
+fn an_emulated_quality_says_so_and_joins_no_real_case() {
+    let sandbox = Sandbox::new();
+    // Without its mark, a synthetic file passes for real weights.
+    let mut model = sandbox.model();
+    let mark = model.windows(15).position(|bytes| bytes == b"bench.synthetic").unwrap();
+    model[mark] = b'_';
+    sandbox.write("m.gguf", model);
+    let options = EMULATOR.to_owned() + " -m m.gguf";
+    sandbox
+        .bench(&format!("quality {options} -b metal --context 16 --chunks 1 --out q.json"))
+        .exits(0)
+        .says("chunk 1 of 1, emulated")
+        .prints("metal (emulated)");
+    sandbox.bench(&format!("run {options} -b cpu -p 9:4 --quick --out r.json")).exits(0);
+    sandbox.bench("report r.json q.json").exits(0).prints("metal (emulated)");
+    assert_eq!(csv_column(&sandbox, "r.json q.json", "emulated"), ["false", "true"]);
+    let perplexities = csv_column(&sandbox, "r.json q.json", "perplexity");
+    assert!(perplexities[0].is_empty() && !perplexities[1].is_empty());
+}
+
+fn csv_column(sandbox: &Sandbox, files: &str, name: &str) -> Vec<String> {
+    let text = sandbox.bench(&format!("report {files} --format csv")).exits(0).stdout;
+    let mut table = csv::Reader::from_reader(text.as_bytes());
+    let place = table.headers().unwrap().iter().position(|header| header == name).unwrap();
+    table.records().map(|row| row.unwrap()[place].to_owned()).collect()
+}

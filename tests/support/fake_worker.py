@@ -3,6 +3,7 @@
 Arguments are NAME=VALUE settings. A fault applies to the prompt length `on`, or to all.
 """
 
+import base64
 import json
 import os
 import resource
@@ -30,7 +31,8 @@ def load(request):
     settings["threads"] = request["threads"]
     device = settings.get("device", request["device"])
     warnings = [f"LC_NUMERIC={os.environ.get('LC_NUMERIC')} LC_ALL={os.environ.get('LC_ALL')}"]
-    return {"device": device, "load_ms": 3000, "warnings": warnings, "from_the_future": 1}
+    loaded = {"device": device, "load_ms": 3000, "warnings": warnings, "from_the_future": 1}
+    return loaded | {"emulated": settings.get("emulated") == device}
 
 
 def run(request):
@@ -71,8 +73,18 @@ def sense(request):
         return {"peak_memory_bytes": 1024 * int(status.read().split("VmHWM:")[1].split()[0])}
 
 
+def profile(request: dict[str, object]) -> dict[str, object]:
+    phase = [{"name": "products", "ms": 5}]
+    return {"prefill": phase, "decode": phase}
+
+
+def score(request: dict[str, int]) -> dict[str, list[str]]:
+    """Finds every token of a tiny model equally likely."""
+    return {"logits": [base64.b64encode(bytes(4 * 1003)).decode()] * request["rows"]}
+
+
 def hello(request):
-    return {"protocol": 1, "capabilities": ["sense"]}
+    return {"protocol": 1, "capabilities": ["sense", *settings.get("can", "").split()]}
 
 
 for line in sys.stdin:

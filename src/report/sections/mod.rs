@@ -127,6 +127,8 @@ fn recommendation(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<B
     if study.entries.iter().any(|entry| entry.case.model.weights == Weights::Synthetic) {
         blocks.push(Block::Text("A model marked synthetic has random weights in the real model's shapes and types. It shows speed and memory, and nothing of quality.".to_owned()));
     }
+    blocks
+        .extend(summary::emulation(study.entries.iter().map(|entry| entry.case)).map(Block::Text));
     if let unfinished @ 1.. =
         study.entries.iter().filter(|entry| entry.case.status != Status::Ok).count()
     {

@@ -90,7 +90,7 @@ fn speed_up_charts(
 }
 
 pub fn devices(study: &Study) -> Vec<Block> {
-    let devices = grouped(study.timed(), |entry| entry.device.clone());
+    let devices = grouped(study.ranked(), |entry| entry.device.clone());
     let Some(((base_name, bases), others)) = devices.split_first() else { return Vec::new() };
     let mut blocks = Vec::new();
     let bases: HashMap<_, _> =
@@ -190,7 +190,7 @@ pub fn lengths(study: &Study) -> Vec<Block> {
 
 pub fn backends(study: &Study) -> Vec<Block> {
     const MOST_FINDINGS: usize = 40;
-    let contests = grouped(study.timed(), |entry| {
+    let contests = grouped(study.ranked(), |entry| {
         (entry.device.clone(), entry.case.model.label(), entry.work())
     });
     let pairs = contests

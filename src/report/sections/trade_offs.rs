@@ -11,11 +11,7 @@ use crate::support::units::{self, figure};
 pub fn quantization(study: &Study) -> Vec<Block> {
     let qualities: Vec<Quality> =
         study.files.iter().flat_map(|file| file.quality.clone()).collect();
-    let quality_of = |entry: &Entry| {
-        qualities.iter().find(|quality| {
-            quality.model.sha256.is_some() && quality.model.sha256 == entry.case.model.sha256
-        })
-    };
+    let quality_of = |entry: &Entry| qualities.iter().find(|quality| quality.describes(entry.case));
     // The variants of one model have the same number of weights.
     let family = |entry: &&Entry| {
         (
@@ -37,7 +33,7 @@ pub fn quantization(study: &Study) -> Vec<Block> {
     ]);
     let mut lines = Vec::new();
     for (_, entries) in
-        grouped(study.timed().filter(|entry| entry.case.model.parameters.is_some()), family)
+        grouped(study.ranked().filter(|entry| entry.case.model.parameters.is_some()), family)
     {
         let works = grouped(entries, |entry| entry.work()).into_iter().rev();
         let Some((_, mut variants)) = works.max_by_key(|(_, variants)| variants.len()) else {
@@ -203,7 +199,7 @@ pub fn roofline(study: &Study) -> Vec<Block> {
     );
     let mut table = Table::new(["setup", "prompt", ">read per token", ">GB/s", ">limit GB/s"]);
     for (entry, roofline) in
-        study.timed().filter_map(|entry| Some((entry, entry.case.roofline.as_ref()?)))
+        study.ranked().filter_map(|entry| Some((entry, entry.case.roofline.as_ref()?)))
     {
         table.row([
             entry.series.clone(),
@@ -216,7 +212,7 @@ pub fn roofline(study: &Study) -> Vec<Block> {
     let folded = (!table.is_empty())
         .then(|| Block::Folded("Bytes and GB/s".to_owned(), vec![Block::Table(table)]));
     chart
-        .rows("share of the limit (%)", by_series(study.timed(), share))
+        .rows("share of the limit (%)", by_series(study.ranked(), share))
         .into_iter()
         .chain(folded)
         .collect()
