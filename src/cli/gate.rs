@@ -264,6 +264,7 @@ impl Judge<'_> {
                 repeats_prefill: tally.is_open(Metric::Ttft),
                 decodes: tally.is_open(Metric::Decode),
             };
+            let earlier_peaks = cases.each_mut().map(record::take_peaks);
             let [base, new] = duel::measure_pair(jobs, cases, number, rules)?;
             // Only a worker that has loaded can say so.
             if let Some(refusal) = CaseVerdicts::refusing_emulation([&cases[0]], &cases[1]) {
@@ -272,7 +273,14 @@ impl Judge<'_> {
             }
             tally.add(Metric::Ttft, base.ttft_ms, new.ttft_ms);
             tally.add(Metric::Decode, base.decode_tps, new.decode_tps);
-            tally.add(Metric::PeakMemory, base.peak_memory_bytes, new.peak_memory_bytes);
+            let sides = cases.each_ref();
+            let [base_bytes, new_bytes] =
+                sides.map(|case| case.memory_bytes_among(&sides).map(|bytes| bytes as f64));
+            tally.add(Metric::PeakMemory, base_bytes, new_bytes);
+            cases
+                .iter_mut()
+                .zip(earlier_peaks)
+                .for_each(|(case, peaks)| record::peaks(case, peaks));
             let states = tally.judgements().into_iter().map(|judgement| {
                 format!("{} {:+.1}%", judgement.metric.title(), 100.0 * judgement.change)
             });

@@ -92,7 +92,7 @@ impl Limits {
             (
                 Metric::PeakMemory,
                 "",
-                case.peak_memory_bytes.map(|bytes| bytes as f64),
+                case.memory_bytes().map(|bytes| bytes as f64),
                 "--max-memory",
                 self.max_memory,
             ),

@@ -64,6 +64,7 @@ impl<'a> Tally<'a> {
 
     pub fn verdicts(&self, base: &Case, new: &Case) -> CaseVerdicts {
         let mut verdicts = CaseVerdicts::judged(base, new, self.judgements(), self.criteria);
+        verdicts.note_unshared_footprint(&[base, new]);
         if verdicts.metrics.iter().any(|judgement| judgement.verdict == Verdict::Inconclusive) {
             verdicts.notes.push("the time ran out before all was decided; raise --max-time or the threshold, or use a shorter prompt".to_owned());
         }

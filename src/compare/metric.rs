@@ -34,6 +34,11 @@ impl Metric {
 
     /// A value for each run; for memory, the one peak. Visible replies give their own counterparts.
     pub fn samples(self, case: &Case) -> Vec<f64> {
+        self.samples_among(case, &[])
+    }
+
+    /// As [`Self::samples`], but of memory only by the counters that `others` have too.
+    pub fn samples_among(self, case: &Case, others: &[&Case]) -> Vec<f64> {
         let mut samples = match self {
             Self::Ttft => {
                 case.samples(|run| run.ttft_ms.or_else(|| run.reply.as_ref()?.first_text_ms))
@@ -42,7 +47,9 @@ impl Metric {
                 case.samples(|run| run.decode_tps.or_else(|| run.reply.as_ref()?.visible_tps))
             }
             Self::Prefill => case.samples(|run| run.prefill_tps),
-            Self::PeakMemory => case.peak_memory_bytes.iter().map(|bytes| *bytes as f64).collect(),
+            Self::PeakMemory => {
+                case.memory_bytes_among(others).iter().map(|bytes| *bytes as f64).collect()
+            }
         };
         samples.retain(|value| *value > 0.0);
         samples

@@ -151,6 +151,13 @@ impl CaseVerdicts {
         Some(Self::blocked(new, Obstacle::NotComparable, note))
     }
 
+    /// Says so if memory was judged without the footprint that some of `sides` have.
+    fn note_unshared_footprint(&mut self, sides: &[&Case]) {
+        if sides.iter().any(|case| case.peak_footprint_bytes > case.memory_bytes_among(sides)) {
+            self.notes.push("not every side has macOS's footprint, so memory is judged by resident size, which leaves out Metal's buffers; measure both sides on macOS with this bench".to_owned());
+        }
+    }
+
     /// Adds what needs no statistics: the absolute limits, and the outputs.
     fn judged(base: &Case, new: &Case, metrics: Vec<Judgement>, criteria: &Criteria) -> Self {
         let mut verdicts =

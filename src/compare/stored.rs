@@ -117,6 +117,7 @@ fn judge(
         judge_metric(metric, &bases, &machine_changes, new.case, risk, criteria)
     });
     let mut verdicts = CaseVerdicts::judged(first_base, new.case, judgements.collect(), criteria);
+    verdicts.note_unshared_footprint(&[&bases[..], &[new.case]].concat());
 
     let is_open = |judgement: &&Judgement| judgement.verdict == Verdict::Inconclusive;
     let [slower, faster] = machine_changes
@@ -154,17 +155,16 @@ fn machine_change(base: &Case, new: &Case) -> Option<[f64; 2]> {
 
 /// `new` over `base`, less whatever the machine's own change could explain.
 pub fn difference_apart(metric: Metric, base: &Case, new: &Case, risk: f64) -> Option<Difference> {
-    allowing_for(machine_change(base, new), metric, base, new, risk)
+    let samples = [base, new].map(|case| metric.samples_among(case, &[base, new]));
+    allowing_for(machine_change(base, new), metric, samples, risk)
 }
 
 fn allowing_for(
     machine_change: Option<[f64; 2]>,
     metric: Metric,
-    base: &Case,
-    new: &Case,
+    [base, new]: [Vec<f64>; 2],
     risk: f64,
 ) -> Option<Difference> {
-    let (base, new) = (metric.samples(base), metric.samples(new));
     if metric == Metric::PeakMemory {
         let estimate = (new.first()? / base.first()?).ln();
         return Some(Difference {
@@ -191,19 +191,20 @@ fn judge_metric(
     risk: f64,
     criteria: &Criteria,
 ) -> Option<Judgement> {
-    let each = bases
-        .iter()
-        .zip(machine_changes)
-        .filter_map(|(base, change)| allowing_for(*change, metric, base, new, risk));
+    let all = [bases, &[new]].concat();
+    let samples_of = |case: &Case| metric.samples_among(case, &all);
+    let each = bases.iter().zip(machine_changes).filter_map(|(base, change)| {
+        allowing_for(*change, metric, [samples_of(base), samples_of(new)], risk)
+    });
     let (estimates, intervals): (Vec<_>, Vec<_>) =
         each.map(|difference| (difference.estimate, difference.interval)).unzip();
     let interval = intervals
         .into_iter()
         .reduce(|a, b| a.zip(b).map(|(a, b)| [a[0].min(b[0]), a[1].max(b[1])]))?;
     let base_medians: Vec<f64> =
-        bases.iter().filter_map(|base| median(&metric.samples(base))).collect();
-    let samples = bases.iter().chain([&new]).map(|case| metric.samples(case).len()).min()?;
-    let medians = [median(&base_medians)?, median(&metric.samples(new))?];
+        bases.iter().filter_map(|base| median(&samples_of(base))).collect();
+    let samples = all.iter().map(|case| samples_of(case).len()).min()?;
+    let medians = [median(&base_medians)?, median(&samples_of(new))?];
     Some(Judgement::new(
         metric,
         medians,

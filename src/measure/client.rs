@@ -147,11 +147,16 @@ impl Worker {
 
     /// Reads the memory peak since the last call, and starts a new one.
     pub fn sense(&mut self) -> Result<Sensed> {
-        if self.can("sense") {
-            self.ask(&Request::Sense { reset_peak: true })
-        } else {
-            Ok(Sensed::default())
+        if !self.can("sense") {
+            return Ok(Sensed::default());
         }
+        let mut sensed: Sensed = self.ask(&Request::Sense { reset_peak: true })?;
+        // Python has no call for its own footprint, and MLX's buffers show in nothing else.
+        let memory = &mut sensed.memory;
+        if memory.peak_memory_bytes.is_some() && memory.peak_footprint_bytes.is_none() {
+            memory.peak_footprint_bytes = self.process.peak_footprint_bytes();
+        }
+        Ok(sensed)
     }
 
     pub fn exits_when_left(self, patience: Duration) -> bool {

@@ -171,6 +171,12 @@ impl Process {
         }
     }
 
+    /// On macOS, and only if this process does the computing.
+    pub fn peak_footprint_bytes(&self) -> Option<u64> {
+        let pid = self.launch.computes_itself.then(|| self.family.child.id())?;
+        crate::device::peak_memory(pid).peak_footprint_bytes
+    }
+
     /// Closes its stdin, and says whether it then exits within `patience`.
     pub fn exits_when_left(mut self, patience: Duration) -> bool {
         self.requests = mpsc::channel().0;

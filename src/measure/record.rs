@@ -34,6 +34,15 @@ pub fn peaks(case: &mut Case, memory: Memory) {
     case.gpu_memory_bytes = case.gpu_memory_bytes.max(memory.gpu_memory_bytes);
 }
 
+/// Empties the case's peaks, so that those of the next worker stand alone.
+pub fn take_peaks(case: &mut Case) -> Memory {
+    Memory {
+        peak_memory_bytes: case.peak_memory_bytes.take(),
+        peak_footprint_bytes: case.peak_footprint_bytes.take(),
+        gpu_memory_bytes: case.gpu_memory_bytes.take(),
+    }
+}
+
 /// The figures of one run.
 pub fn timings(job: &Job, task: &Task, generated: &Generated) -> Run {
     let computed =

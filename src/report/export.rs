@@ -62,12 +62,13 @@ pub fn csv(files: &[ResultFile]) -> Result<String> {
             .map(|(name, _)| *name)
             .chain(["device", "settings", "runs", "caveats", "warnings"])
             .chain(QUALITY_COLUMNS)
-            .chain(["emulated"]),
+            .chain(["emulated", "peak_footprint_bytes"]),
     )?;
     let (study, qualities) = (Study::of(files), || files.iter().flat_map(|file| &file.quality));
     let mut write = |case: Value, extra: [Value; 5], quality: Option<&Quality>| {
         let quality = json!(quality);
-        let last = [json!(case["backend"]["emulated"] == true)];
+        let last =
+            [json!(case["backend"]["emulated"] == true), case["peak_footprint_bytes"].clone()];
         let own = COLUMNS.iter().map(|(_, pointer)| case.pointer(pointer).unwrap_or(&Value::Null));
         writer.write_record(
             own.chain(&extra)
@@ -118,10 +119,13 @@ pub fn github_action_benchmark(files: &[ResultFile]) -> Result<String> {
         let with_range = |summary: Option<&crate::stats::Summary>| {
             summary.map(|summary| (summary.p50, summary.sd))
         };
+        let in_mb = |bytes: Option<u64>| bytes.map(|bytes| (bytes as f64 / 1e6, None));
         for (metric, unit, figures) in [
             ("TTFT", "ms", with_range(case.ttft_ms.as_ref())),
             ("decode", "ms/token", with_range(token_ms.as_ref())),
-            ("peak memory", "MB", case.peak_memory_bytes.map(|bytes| (bytes as f64 / 1e6, None))),
+            // A history goes by name, so each counter has its own.
+            ("peak memory", "MB", in_mb(case.peak_memory_bytes)),
+            ("peak footprint", "MB", in_mb(case.peak_footprint_bytes)),
         ] {
             if let Some((value, sd)) = figures {
                 let name = format!(

@@ -86,7 +86,7 @@ pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
             statistic(&case.decode_tps, |summary| summary.p50),
             statistic(&case.decode_tps, |summary| summary.p90),
             statistic(&case.decode_tps, |summary| summary.p10),
-            case.peak_memory_bytes.map_or(NOT_MEASURED.to_owned(), units::bytes),
+            case.memory_bytes().map_or(NOT_MEASURED.to_owned(), units::bytes),
             case.gpu_memory_bytes.map(units::bytes).unwrap_or_default(),
             crate::stats::median(&case.samples(|run| run.joules_per_token))
                 .map(figure)

@@ -36,7 +36,7 @@ pub fn visible<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
             p50(&visible.visible_tps),
             p50(&visible.completion_ms),
             format!("{ended} of {}", case.runs.len()),
-            case.peak_memory_bytes.map(units::bytes).unwrap_or_default(),
+            case.memory_bytes().map(units::bytes).unwrap_or_default(),
             super::summary::status(case),
         ]));
     }

@@ -208,3 +208,26 @@ fn an_emulated_case_is_never_judged() {
             .says(&format!("{sides} ran on an emulated device"));
     }
 }
+
+#[test]
+fn the_footprint_is_compared_only_with_a_footprint() {
+    let sandbox = Sandbox::new();
+    sandbox.write("none.json", stored(|_| {}));
+    for (name, bytes) in [("small.json", 500_000_000), ("large.json", 900_000_000)] {
+        sandbox
+            .write(name, stored(|file| file["results"][0]["peak_footprint_bytes"] = json!(bytes)));
+    }
+    let grown = sandbox.bench("compare small.json large.json").exits(1).prints("+80.0%");
+    assert!(!grown.stdout.contains("resident size"));
+    for files in ["none.json large.json", "large.json none.json", "small.json none.json large.json"]
+    {
+        let same = sandbox
+            .bench(&format!("compare {files} --json"))
+            .exits(0)
+            .prints("judged by resident size")
+            .json();
+        let memory = &same["cases"][0]["metrics"][2];
+        assert!(memory["verdict"] == "no_change" && memory["base"] == memory["new"], "{memory}");
+    }
+    sandbox.bench("compare none.json large.json --max-memory 800MB").exits(1).prints("is 900 MB");
+}

@@ -180,3 +180,17 @@ fn an_emulated_side_is_refused() {
         assert_eq!(column(&sandbox.json("r.json"), "/status"), ["failed"]);
     }
 }
+
+#[test]
+fn memory_is_gated_on_the_footprint_where_both_sides_have_one() {
+    let (sandbox, new) = (Sandbox::new(), "resident_mb=100 footprint_mb=900");
+    let grown = gate(&sandbox, "resident_mb=100 footprint_mb=500", new, "--json --out r.json")
+        .exits(1)
+        .json();
+    assert_eq!(verdicts(&grown), ["no_change", "no_change", "regression"]);
+    assert_eq!(column(&sandbox.json("r.json"), "/peak_footprint_bytes"), [900_000_000]);
+    gate(&sandbox, "resident_mb=100", new, "")
+        .exits(0)
+        .prints("PASS")
+        .prints("judged by resident size");
+}

@@ -233,6 +233,30 @@ fn an_emulated_quality_says_so_and_joins_no_real_case() {
     assert!(perplexities[0].is_empty() && !perplexities[1].is_empty());
 }
 
+#[test]
+fn memory_is_the_footprint_unless_mapped_weights_make_the_resident_size_larger() {
+    let sandbox = Sandbox::new();
+    for (backend, counters, shown) in [
+        ("metal", "resident_mb=130 footprint_mb=900", "900 MB"),
+        ("cpu", "resident_mb=800 footprint_mb=150", "800 MB"),
+    ] {
+        sandbox
+            .bench(&format!("run {TINY} -b {backend} --worker 'python3 fake.py {counters}' --no-verify -p 9:4 --quick --out {backend}.json"))
+            .exits(0)
+            .prints(shown);
+    }
+    sandbox
+        .bench("report metal.json cpu.json --max-memory 500MB")
+        .exits(0)
+        .prints("**Smallest** (800 MB)")
+        .prints("none keeps them");
+    assert_eq!(csv_column(&sandbox, "metal.json", "peak_memory_bytes"), ["130000000"]);
+    assert_eq!(csv_column(&sandbox, "metal.json", "peak_footprint_bytes"), ["900000000"]);
+    let points =
+        sandbox.bench("report metal.json --format github-action-benchmark").exits(0).json();
+    assert_eq!([2, 3].map(|point| number(&points[point]["value"])), [130.0, 900.0]);
+}
+
 fn csv_column(sandbox: &Sandbox, files: &str, name: &str) -> Vec<String> {
     let text = sandbox.bench(&format!("report {files} --format csv")).exits(0).stdout;
     let mut table = csv::Reader::from_reader(text.as_bytes());

@@ -67,6 +67,9 @@ def run(request):
 
 
 def sense(request):
+    if "resident_mb" in settings:
+        counters = {"peak_memory_bytes": "resident_mb", "peak_footprint_bytes": "footprint_mb"}
+        return {key: int(settings[mb]) * 10**6 for key, mb in counters.items() if mb in settings}
     if sys.platform == "darwin":
         return {"peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
     with open("/proc/self/status") as status:

@@ -177,12 +177,12 @@ pub fn lengths(study: &Study) -> Vec<Block> {
         Figure::new(
             "memory-by-depth",
             "Peak memory against context depth",
-            "Resident memory, at the end of the reply.",
+            "At the end of the reply. Resident memory, or on macOS the footprint if that is larger.",
         )
         .plot(
             DEPTH,
             "peak memory (MB)",
-            series(|entry| Some((depth(entry, 1.0), entry.case.peak_memory_bytes? as f64 / 1e6))),
+            series(|entry| Some((depth(entry, 1.0), entry.case.memory_bytes()? as f64 / 1e6))),
         ),
     ];
     charts.into_iter().flatten().collect()
