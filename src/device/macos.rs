@@ -1,8 +1,10 @@
 //! macOS.
 
+use super::apple::{self, CoreTier};
 use super::{Memory, output_of};
 use crate::results::{Conditions, GpuConditions, Power};
 use objc2_foundation::NSProcessInfo;
+use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
@@ -10,23 +12,41 @@ use std::time::Duration;
 pub const PEAK_RESETS: bool = false;
 pub const KEEP_AWAKE: (&str, &[&str]) = ("caffeinate", &["-i"]);
 
-pub fn usable_cores() -> usize {
-    let count = |name: &std::ffi::CStr| {
-        let (mut value, mut size) = (0i32, size_of::<i32>());
-        // SAFETY: the name ends in NUL, and `size` is the room at `value`.
-        let status = unsafe {
-            libc::sysctlbyname(
-                name.as_ptr(),
-                (&raw mut value).cast(),
-                &mut size,
-                std::ptr::null_mut(),
-                0,
-            )
-        };
-        (status == 0 && value > 0).then_some(value as usize)
+/// A value of at most 64 bytes.
+fn sysctl(name: &str) -> Option<Vec<u8>> {
+    let (name, mut value) = (CString::new(name).ok()?, [0u8; 64]);
+    let mut size = value.len();
+    // SAFETY: the name ends in NUL, and `size` is the room at `value`.
+    let status = unsafe {
+        libc::sysctlbyname(
+            name.as_ptr(),
+            value.as_mut_ptr().cast(),
+            &mut size,
+            std::ptr::null_mut(),
+            0,
+        )
     };
-    // Level 0 is the performance cores of Apple silicon.
-    count(c"hw.perflevel0.physicalcpu").or_else(|| count(c"hw.physicalcpu")).unwrap_or(1)
+    value.get(..size).filter(|_| status == 0).map(<[u8]>::to_vec)
+}
+
+fn sysctl_count(name: &str) -> Option<usize> {
+    let count = i32::from_ne_bytes(sysctl(name)?.try_into().ok()?);
+    (count > 0).then_some(count as usize)
+}
+
+fn sysctl_text(name: &str) -> Option<String> {
+    Some(CStr::from_bytes_until_nul(&sysctl(name)?).ok()?.to_str().ok()?.to_owned())
+}
+
+pub fn usable_cores() -> usize {
+    let tier = |level: usize| {
+        Some(CoreTier {
+            name: sysctl_text(&format!("hw.perflevel{level}.name")),
+            cores: sysctl_count(&format!("hw.perflevel{level}.physicalcpu"))?,
+        })
+    };
+    let tiers: Vec<_> = (0..sysctl_count("hw.nperflevels").unwrap_or(0)).map_while(tier).collect();
+    apple::performance_cores(&tiers).or_else(|| sysctl_count("hw.physicalcpu")).unwrap_or(1)
 }
 
 pub fn memory_allowance_bytes() -> Option<u64> {

@@ -1,5 +1,7 @@
 //! The machine: what it is, and what its processes use.
 
+#[cfg(any(target_os = "macos", test))]
+mod apple;
 mod awake;
 #[cfg(not(target_os = "macos"))]
 mod linux;
