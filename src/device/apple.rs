@@ -16,6 +16,16 @@ pub fn performance_cores(tiers: &[CoreTier]) -> Option<usize> {
     Some(fastest.cores + rest.iter().filter(is_fast).map(|tier| tier.cores).sum::<usize>())
 }
 
+/// What new processes could take without swapping.
+///
+/// `used_bytes` is Activity Monitor's figure: programs' own pages, wired pages and the compressor.
+/// `pageable_bytes` is the free, active and inactive pages, so programs' own pages are in both.
+pub fn available_memory_bytes(total_bytes: u64, used_bytes: u64, pageable_bytes: u64) -> u64 {
+    let unused_bytes = total_bytes.saturating_sub(used_bytes);
+    // The system compresses programs' pages before it swaps, which is taken to halve them.
+    unused_bytes + pageable_bytes.saturating_sub(unused_bytes) / 2
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -33,5 +43,15 @@ mod tests {
         assert_eq!(count(&[(Some("Super"), 6), (Some("Performance"), 12)]), Some(18));
         assert_eq!(count(&[(None, 8), (None, 2)]), Some(8));
         assert_eq!(count(&[]), None);
+    }
+
+    #[test]
+    fn free_memory_is_what_is_unused_and_half_of_what_can_be_compressed() {
+        let available_mb = |wired_or_compressed: u64, programs: u64, free_or_cached: u64| {
+            available_memory_bytes(8000, wired_or_compressed + programs, programs + free_or_cached)
+        };
+        assert_eq!(available_mb(1000, 2000, 5000), 6000);
+        assert_eq!(available_mb(6000, 1600, 400), 1200);
+        assert_eq!(available_memory_bytes(8000, 8100, 0), 0);
     }
 }

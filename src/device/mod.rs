@@ -56,9 +56,11 @@ pub fn available_memory_bytes() -> u64 {
     let system = System::new_with_specifics(
         RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
     );
-    // macOS counts as used what it would compress or drop for us.
-    let reclaimable = if cfg!(target_os = "macos") { system.total_memory() / 2 } else { 0 };
-    system.available_memory().max(reclaimable).min(os::memory_allowance_bytes().unwrap_or(u64::MAX))
+    let bytes = system.available_memory();
+    // On macOS, sysinfo calls every page available that is neither wired nor compressed.
+    #[cfg(target_os = "macos")]
+    let bytes = apple::available_memory_bytes(system.total_memory(), system.used_memory(), bytes);
+    bytes.min(os::memory_allowance_bytes().unwrap_or(u64::MAX))
 }
 
 fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
