@@ -5,11 +5,17 @@ use std::collections::VecDeque;
 use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 const ENVIRONMENT: [(&str, &str); 3] =
     [("LC_NUMERIC", "C"), ("ORT_DISABLE_TELEMETRY", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1")];
 const LOG_TAIL_BYTES: usize = 1500;
+
+/// Held while pipes are made and processes started.
+///
+/// macOS makes a pipe and marks it close-on-exec in two steps. A child that another thread starts
+/// between them would keep the pipe open, and whoever waits for its end would hang.
+static STARTING: Mutex<()> = Mutex::new(());
 
 /// A process group, which also keeps Ctrl-C from its members.
 pub struct Family {
@@ -25,6 +31,7 @@ impl Family {
             command.env_remove("LC_ALL").env("LANG", locale);
         }
         let shell = if std::path::Path::new("/bin/sh").exists() { "/bin/sh" } else { "sh" };
+        let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
         let mut guard = Command::new(shell)
             .args(["-c", "read -r _; kill -s KILL 0"])
             .process_group(0)
@@ -84,7 +91,10 @@ impl LogTail {
 
 /// Runs a command to its end. What it prints is shown only if it fails.
 pub fn run_quietly(mut command: Command, title: &str) -> Result<()> {
-    let (log, writer) = std::io::pipe()?;
+    let (log, writer) = {
+        let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+        std::io::pipe()?
+    };
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let mut family =
         Family::start(&mut command).with_context(|| format!("cannot start {title}"))?;
