@@ -68,6 +68,7 @@ pub fn conditions() -> Conditions {
     Conditions {
         thermal_state: state.map(|state| (*state).to_owned()),
         temperature_c: degrees.reduce(f64::max),
+        spare_cores: sysctl_count("hw.physicalcpu").map(|all| all.saturating_sub(usable_cores())),
         ..Conditions::default()
     }
 }

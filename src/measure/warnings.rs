@@ -7,6 +7,14 @@ use crate::stats::{median, trend};
 /// Cores kept busy by other programs.
 const BUSY_CORES: f64 = 0.5;
 
+/// The other load that competes with a run, in cores.
+///
+/// A Mac's desktop is seldom idle, but an efficiency core can take its work. No more than one is
+/// allowed for, since heavier load would still take memory bandwidth.
+fn competing_load(conditions: &Conditions) -> Option<f64> {
+    Some(conditions.other_load? - conditions.spare_cores.unwrap_or(0).min(1) as f64)
+}
+
 fn is_hot(conditions: &Conditions) -> bool {
     conditions.thermal_level() >= Some(2)
 }
@@ -27,7 +35,10 @@ pub fn at_launch(survey: &Survey) -> Vec<String> {
             is_hot(&survey.conditions),
             "the device is already hot; let it cool, or pass --cooldown auto".to_owned(),
         ),
-        (load > BUSY_CORES, format!("other programs keep {load:.1} cores busy; close them")),
+        (
+            competing_load(&survey.conditions) > Some(BUSY_CORES),
+            format!("other programs keep {load:.1} cores busy; close them"),
+        ),
     ];
     all.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
 }
@@ -44,7 +55,7 @@ pub fn of_case(case: &Case) -> Vec<String> {
                 .to_owned(),
         );
     }
-    if median(&case.samples(|run| run.after.as_ref()?.other_load)) > Some(BUSY_CORES) {
+    if median(&case.samples(|run| competing_load(run.after.as_ref()?))) > Some(BUSY_CORES) {
         warnings.push("other programs were busy during the runs; close them".to_owned());
     }
     // A sustained run is meant to show these.
@@ -123,5 +134,19 @@ mod tests {
         let power = Power { on_battery: Some(true), low_power_mode: Some(true) };
         assert_eq!(at_launch(&Survey { conditions: poor, power, ..Survey::default() }).len(), 4);
         assert!(at_launch(&Survey::default()).is_empty());
+    }
+
+    #[test]
+    fn efficiency_cores_absorb_one_core_of_other_load() {
+        for (load, spare_cores, warnings) in
+            [(0.9, None, 1), (0.9, Some(0), 1), (1.4, Some(4), 0), (1.6, Some(4), 1)]
+        {
+            let conditions =
+                Conditions { other_load: Some(load), spare_cores, ..Conditions::default() };
+            let mut case = measured_case("m", "cpu", &[50.0]);
+            case.runs[0].after = Some(conditions.clone());
+            let at_launch = at_launch(&Survey { conditions, ..Survey::default() });
+            assert_eq!([at_launch.len(), of_case(&case).len()], [warnings; 2], "{load}");
+        }
     }
 }
