@@ -88,12 +88,9 @@ impl Gpu {
         Self
     }
 
+    /// The system gives only the GPU's use at this instant, which between runs says nothing of them.
     pub fn conditions(&self) -> Option<GpuConditions> {
-        let registry =
-            output_of("/usr/sbin/ioreg", &["-r", "-d", "1", "-w", "0", "-c", "IOAccelerator"])?;
-        let (_, rest) = registry.split_once("\"Device Utilization %\"=")?;
-        let percent: f64 = rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
-        Some(GpuConditions { utilization: Some(percent / 100.0), ..GpuConditions::default() })
+        None
     }
 }
 
