@@ -22,8 +22,14 @@ jobs:
     runs-on: macos-latest
     steps:
       - uses: actions/checkout@v4
+      - run: cargo build --release --locked
+      - run: target/release/bench doctor --self-test
+        timeout-minutes: 20
+      # The runner's GPU is virtual and may fail the self-test, which must not hide the rest.
       - run: cargo test --release --locked
-      - run: cargo run --release --locked -- run --backend cpu,metal --quick
+        if: ${{ !cancelled() }}
+      - run: target/release/bench run --backend cpu,metal --quick
+        if: ${{ !cancelled() }}
 
   gate:
     if: github.event_name == 'pull_request'

@@ -10,6 +10,7 @@ permissions:
 jobs:
   build:
     strategy:
+      fail-fast: false
       matrix:
         include:
           - { runner: macos-latest, name: macos-arm64 }
@@ -21,6 +22,9 @@ jobs:
       - uses: actions/checkout@v4
       - run: cargo build --release --locked
       - run: target/release/bench doctor --self-test
+        timeout-minutes: 20
+        # A macOS runner's GPU is virtual, so a failure there says little of a real Mac.
+        continue-on-error: ${{ runner.os == 'macOS' }}
       - run: tar czf "bench-${{ matrix.name }}.tar.gz" LICENSE README.md -C target/release bench
       - uses: actions/upload-artifact@v4
         with:
