@@ -141,15 +141,25 @@ fn chat_pools_three_tasks_and_has_no_fixed_length_figures() {
 
 #[test]
 fn a_rotating_cache_keeps_memory_flat() {
+    // 24 KB of cache a token, so that the gap is far wider than an allocator's whims.
+    let sandbox = Sandbox::new();
+    let deeper = sandbox
+        .read("tiny.toml")
+        .replace("qwen3.metadata]\nblock_count = 2", "qwen3.metadata]\nblock_count = 12")
+        .replace(
+            "kv\" = 2\n\"attention.key_length\" = 128",
+            "kv\" = 4\n\"attention.key_length\" = 128",
+        );
+    sandbox.write("tiny.toml", deeper);
     let peak = |options: &str| {
         let arguments = format!(
             "run --catalog tiny.toml --synthetic -m tiny-qwen3-4bit -b cpu -t 1 --runs 1 --warmup 0 --json {options}"
         );
-        number(&Sandbox::new().bench(&arguments).exits(0).json()["results"][0]["peak_memory_bytes"])
+        number(&sandbox.bench(&arguments).exits(0).json()["results"][0]["peak_memory_bytes"])
     };
     let (short, long, whole) =
-        (peak("-p 700:2 --kv-window 64"), peak("-p 4000:2 --kv-window 64"), peak("-p 4000:2"));
-    assert!(long - short < 0.5 * (whole - short), "{short} {long} {whole}");
+        (peak("-p 700:2 --kv-window 64"), peak("-p 2400:2 --kv-window 64"), peak("-p 2400:2"));
+    assert!(whole - short > 30e6 && long - short < 0.5 * (whole - short), "{short} {long} {whole}");
 }
 
 #[test]
