@@ -18,20 +18,28 @@ pub fn findings(cases: &[Case]) -> Vec<Finding> {
     });
     findings.extend(contests.iter().filter_map(|(_, lengths)| tasks(lengths)));
     findings.extend(start_up_costs(cases));
-    let ran = |name: &str| {
-        cases.iter().any(|case| {
-            case.backend.name == name && case.status == Status::Ok && !case.is_emulated()
+    findings.extend(metal_kernels(cases));
+    findings
+}
+
+/// What ran on Metal, where it stands against the CPU with no other engine to go by.
+fn metal_kernels(cases: &[Case]) -> Option<Finding> {
+    let finished = || cases.iter().filter(|case| case.status == Status::Ok && !case.is_emulated());
+    let ran = |name: &str| finished().any(|case| case.backend.name == name);
+    let metal_ran = |kernels: &str| {
+        finished().any(|case| {
+            case.backend.name == "metal" && case.backend.runtime.kernels.as_deref() == Some(kernels)
         })
     };
-    if ran("cpu") && ran("metal") && !ran("llama.cpp:metal") {
-        let advice = "To see the chip with another engine's effort, run the same with --backend llama.cpp:cpu,llama.cpp:metal.";
-        findings.push((
-            "The built-in engine is tuned for the CPU, and runs candle's own operations on Metal"
-                .to_owned(),
-            vec![advice.to_owned()],
-        ));
-    }
-    findings
+    let what = match (metal_ran("portable"), metal_ran("fused")) {
+        (true, false) => "candle's general operations, and not its own fused kernels",
+        (false, true) => "its own fused kernels",
+        (true, true) => "its own kernels (fused) and candle's general operations (portable)",
+        (false, false) => return None,
+    };
+    let advice = "To see the chip with another engine's effort, run the same with --backend llama.cpp:cpu,llama.cpp:metal.";
+    (ran("cpu") && !ran("llama.cpp:metal"))
+        .then(|| (format!("On Metal the built-in engine ran {what}"), vec![advice.to_owned()]))
 }
 
 /// Prefill and decode rates, each where the difference is beyond noise.
@@ -187,5 +195,16 @@ mod tests {
             few.contains("too few runs") && !few.contains("wins") && !few.contains("crossover")
         );
         assert!(level.contains("decode: a tie") && !level.contains("crossover"));
+    }
+
+    #[test]
+    fn what_is_said_of_metal_follows_the_kernels_that_ran() {
+        let heading = |kernels: &str| {
+            let mut cases = ["cpu", "metal"].map(|backend| measured_case("m", backend, &[50.0]));
+            cases[1].backend.runtime.kernels = Some(kernels.to_owned());
+            metal_kernels(&cases).unwrap().0
+        };
+        assert!(heading("portable").contains("ran candle's general operations"));
+        assert!(heading("fused").ends_with("ran its own fused kernels"));
     }
 }
