@@ -29,7 +29,6 @@ pub struct Rules {
 pub struct Sample {
     pub ttft_ms: Option<f64>,
     pub decode_tps: Option<f64>,
-    pub peak_memory_bytes: Option<f64>,
 }
 
 struct Duel<'a> {
@@ -91,7 +90,6 @@ pub fn measure_pair(
     (samples[0].ttft_ms, samples[1].ttft_ms) =
         (base_ms, base_ms.zip(log_ratio).map(|(base_ms, log_ratio)| base_ms * log_ratio.exp()));
     for (side, sensed) in duel.exchange(|worker, _| worker.sense())?.into_iter().enumerate() {
-        samples[side].peak_memory_bytes = sensed.memory.peak_memory_bytes.map(|bytes| bytes as f64);
         record::peaks(&mut cases[side], sensed.memory);
     }
     Ok(samples)
