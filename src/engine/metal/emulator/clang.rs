@@ -33,31 +33,35 @@ pub fn find() -> Result<PathBuf> {
         .context("the Metal emulator needs clang 19 or later on PATH; install it")
 }
 
-/// Runs clang on `source`, and gives what it prints.
+/// Runs clang on `source`, and gives the file that it makes.
 pub fn run<'a>(flags: impl IntoIterator<Item = &'a str>, source: &str) -> Result<Vec<u8>> {
+    let made = tempfile::NamedTempFile::new()?.into_temp_path();
     let mut clang = Command::new(find()?)
         .args(flags.into_iter().flat_map(str::split_whitespace))
+        .arg("-o")
+        .arg(&made)
         .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
+        .stdout(Stdio::null())
         .stderr(Stdio::piped())
         .spawn()?;
     // If clang has already given up, its own message says why.
     clang.stdin.take().context("clang has no input")?.write_all(source.as_bytes()).ok();
     let output = clang.wait_with_output()?;
     ensure!(output.status.success(), "clang: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(output.stdout)
+    Ok(std::fs::read(&made)?)
 }
 
 pub fn compile(source: &str, kernels: &[&str]) -> Result<Compiled> {
     let mut program = source.replacen(INCLUDE, include_str!("shim.h"), 1);
     for (number, kernel) in kernels.iter().enumerate() {
-        let arguments: Vec<_> = signature::parameters(source, kernel)?.iter().map(argument).collect();
+        let arguments: Vec<_> =
+            signature::parameters(source, kernel)?.iter().map(argument).collect();
         program += &format!(
             "\nEXPORTED UNCHECKED void entry_{number}(const emulator::Invocation *given) {{ {kernel}({}); }}\n",
             arguments.join(", ")
         );
     }
-    let flags = [FLAGS, &[vector_flags(), "-o -"]].concat();
+    let flags = [FLAGS, &[vector_flags()]].concat();
     let key = hash::sha256(format!("{flags:?}{program}").as_bytes());
     let path = cache::folder()?.join("metal-emulator").join(&key[..24]).with_extension("so");
     cache::make_once(&path, |file| Ok(file.write_all(&run(flags, &program)?)?))?;
