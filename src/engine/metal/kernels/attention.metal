@@ -248,17 +248,15 @@ inline uint slot_of(constant HeadShape &shape, uint position) {
     return position < shape.slots ? position : SINKS + (position - SINKS) % (shape.slots - SINKS);
 }
 
-inline Visible visible_from(constant HeadShape &shape, uint position) {
+inline void find_visible(constant HeadShape &shape, uint position, thread Visible &visible) {
     const uint first = position + 1 - min(position + 1, shape.window);
-    Visible visible;
     visible.first_sink = first;
     visible.oldest = position < shape.kept ? first : slot_of(shape, max(first, position + 1 + SINKS - shape.kept));
     visible.newest = slot_of(shape, position);
-    return visible;
 }
 
 // Whether any of the slots from `first` to `last` is visible.
-inline bool sees_any(constant HeadShape &shape, Visible visible, uint first, uint last) {
+inline bool sees_any(constant HeadShape &shape, thread const Visible &visible, uint first, uint last) {
     if (max(first, visible.first_sink) <= min(min(last, visible.newest), (uint)SINKS - 1)) return true;
     if (visible.oldest <= visible.newest) return last >= visible.oldest && first <= visible.newest;
     return last >= SINKS && first < shape.slots && (last >= visible.oldest || first <= visible.newest);
@@ -308,11 +306,12 @@ kernel void attend_prefill(const device float *products [[buffer(0)]],
             queries[row * HEAD_SIZE + index] =
                 (half)(factor * rotated(layer, query, query_norm, layer.has_query_norm, cosines, sines, layer.position + token, index));
         }
-        visible[own] = visible_from(shape, layer.position + token);
+        find_visible(shape, layer.position + token, visible[own]);
         largest[own] = LOWEST;
         total[own] = 0.0f;
     }
-    Visible to_any = visible_from(shape, layer.position + first_token);
+    Visible to_any;
+    find_visible(shape, layer.position + first_token, to_any);
     to_any.newest = layer.slot + min(first_token + TILE_QUERIES, layer.tokens) - 1;
     simdgroup_float8x8 sums[SUM_MATRICES];
     UNROLL for (int at = 0; at < SUM_MATRICES; at++) sums[at] = make_filled_simdgroup_matrix<float, 8>(0.0f);
