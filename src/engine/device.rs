@@ -30,6 +30,7 @@ pub struct Device {
 }
 
 impl Device {
+    #[cfg(test)]
     pub const CPU: Self = Self { kind: DeviceKind::Cpu, candle: candle_core::Device::Cpu };
 
     pub fn is_emulated(&self) -> bool {

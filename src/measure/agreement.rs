@@ -130,7 +130,8 @@ pub fn start_checked(job: &Job) -> Result<Checked> {
     };
     drop(worker);
 
-    let portable = Setup { kernels: Some(Kernels::Portable.name().to_owned()), ..job.setup.clone() };
+    let portable =
+        Setup { kernels: Some(Kernels::Portable.name().to_owned()), ..job.setup.clone() };
     let (mut worker, mut loaded) = Worker::start(&job.launch, &portable)?;
     let is_verified = check_before_timing(job, &mut worker)?;
     loaded.description.warnings.push(format!(
@@ -160,6 +161,9 @@ fn check_against_reference(job: &Job, worker: &mut Worker) -> Result<bool> {
     let agreement = compare(&mut reference, worker, &Task { request, ..Task::default() }, None)?;
     let error = agreement.relative_error.unwrap_or_default();
     ensure!(error < EARLY_TOLERANCE, "its logits are off by {:.0}% of their spread", 100.0 * error);
-    ensure!(agreement.mean_margin < EARLY_MARGIN, "it picks tokens that are far from the likeliest");
+    ensure!(
+        agreement.mean_margin < EARLY_MARGIN,
+        "it picks tokens that are far from the likeliest"
+    );
     Ok(true)
 }

@@ -95,7 +95,11 @@ impl Driver {
         Self::with_source(device, source, &[])
     }
 
-    pub fn with_source(device: &candle_core::Device, source: String, options: &[&str]) -> Result<Self> {
+    pub fn with_source(
+        device: &candle_core::Device,
+        source: String,
+        options: &[&str],
+    ) -> Result<Self> {
         let device = device.as_cuda_device()?;
         let stream = device.cuda_stream();
         let (major, minor) = stream.context().compute_capability()?;
@@ -106,9 +110,7 @@ impl Driver {
             source,
             nvrtc::CompileOptions { options, ..Default::default() },
         )
-        .map_err(|error| {
-            anyhow!("NVRTC cannot compile the kernels ({error})")
-        })?;
+        .map_err(|error| anyhow!("NVRTC cannot compile the kernels ({error})"))?;
         let ptx = CString::new(ptx.to_src())?;
         stream.context().bind_to_thread()?;
         // SAFETY: the image is PTX that ends in NUL.
@@ -193,7 +195,12 @@ impl Driver {
     }
 
     /// As `launch`, for a caller that counts its launches itself.
-    pub fn launch_uncounted(&self, kernel: &str, grid: Grid, arguments: &[&dyn Argument]) -> Result<()> {
+    pub fn launch_uncounted(
+        &self,
+        kernel: &str,
+        grid: Grid,
+        arguments: &[&dyn Argument],
+    ) -> Result<()> {
         const MOST_ARGUMENTS: usize = 24;
         static BLANK: [u64; 32] = [0; 32];
         let mut pointers = [BLANK.pointer(); MOST_ARGUMENTS];

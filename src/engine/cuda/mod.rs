@@ -119,13 +119,15 @@ impl Gpu for Cuda {
         pass: &mut Pass<Self>,
     ) -> Result<()> {
         let Self { driver, products, .. } = pass.gpu;
-        let product = projection::Multiplication { driver, scratch: products, input, epilogue, output };
+        let product =
+            projection::Multiplication { driver, scratch: products, input, epilogue, output };
         product.queue(&projection.matrices, &projection.parts, pass)
     }
 
     fn attend(layer: &AttentionLayer, pass: &Pass<Self>) -> Result<()> {
         let Self { driver, attention, products, .. } = pass.gpu;
-        let attention = attention::Attention { driver, layer, own: attention, queries: products.halves };
+        let attention =
+            attention::Attention { driver, layer, own: attention, queries: products.halves };
         if pass.tokens == 1 { attention.decode(pass) } else { attention.prefill(pass) }
     }
 

@@ -141,7 +141,12 @@ pub struct Multiplication<'a> {
 }
 
 impl Multiplication<'_> {
-    pub fn queue(self, matrices: &Matrices, parts: &[Part], pass: &mut Pass<impl Gpu>) -> Result<()> {
+    pub fn queue(
+        self,
+        matrices: &Matrices,
+        parts: &[Part],
+        pass: &mut Pass<impl Gpu>,
+    ) -> Result<()> {
         let Self { driver, scratch, input: Input { values, norm }, epilogue, output } = self;
         let (stack, tokens) = (&matrices.stack, pass.tokens);
         if tokens == 1 && !pass.profiler.is_on() {

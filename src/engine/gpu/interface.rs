@@ -142,7 +142,6 @@ pub struct Part {
 pub struct Projection<G: Gpu> {
     pub matrices: G::Matrices,
     pub parts: Vec<Part>,
-    pub columns: usize,
 }
 
 impl<G: Gpu> Projection<G> {

@@ -45,7 +45,7 @@ impl<'a, G: Gpu> Loader<'a, G> {
         }
         let linears: Vec<_> = linears.iter().map(|(linear, _)| *linear).collect();
         let matrices = self.gpu.load_matrices(self.file, &linears)?;
-        Ok(Projection { matrices, parts, columns: linears[0].weight.dims[0] })
+        Ok(Projection { matrices, parts })
     }
 
     pub fn scratch(&self, blueprint: &Blueprint) -> Result<Scratch> {

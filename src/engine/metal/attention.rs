@@ -76,7 +76,10 @@ pub fn decode<G>(
     if layer.plan.keys_values.is_some() {
         // The token's own slot ends the range that it is in.
         let own_slot = layer.layout.slot(pass.position);
-        cached.iter_mut().filter(|slots| slots.contains(&own_slot)).for_each(|slots| slots.end -= 1);
+        cached
+            .iter_mut()
+            .filter(|slots| slots.contains(&own_slot))
+            .for_each(|slots| slots.end -= 1);
     }
     let keys: usize = cached.iter().map(|slots| slots.len()).sum();
     let splits = keys.div_ceil(DECODE_KEYS).clamp(1, MOST_SPLITS);

@@ -13,17 +13,20 @@ impl Library {
     pub fn for_model(needs: &Needs) -> Vec<Self> {
         let products =
             needs.tensor_types.iter().map(|kind| Self::Products { tensor_type_id: kind.id });
-        let attention = needs.head_sizes().into_iter().map(|head_size| Self::Attention { head_size });
+        let attention =
+            needs.head_sizes().into_iter().map(|head_size| Self::Attention { head_size });
         [Self::General].into_iter().chain(products).chain(attention).collect()
     }
 
     pub fn source(self) -> String {
         let common = include_str!("kernels/common.metal");
         match self {
-            Self::General => {
-                [common, include_str!("kernels/recurrent.metal"), include_str!("kernels/stream.metal")]
-                    .concat()
-            }
+            Self::General => [
+                common,
+                include_str!("kernels/recurrent.metal"),
+                include_str!("kernels/stream.metal"),
+            ]
+            .concat(),
             Self::Products { tensor_type_id } => format!(
                 "{common}#define FORMAT {tensor_type_id}\n{}{}",
                 include_str!("kernels/formats.metal"),

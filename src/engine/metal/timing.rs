@@ -72,11 +72,17 @@ pub fn time_products(driver: Box<dyn Driver>, workload: Workload) -> Result<Prod
         let matrix_bytes = kind.bytes_for(rows * columns);
         let matrices = memory_bytes / matrix_bytes;
         let seconds_each = |count: usize, tokens: usize| {
-            let output =
-                Output { address, epilogue: Epilogue::Store, tokens, stride: rows, factor_stride: 0 };
+            let output = Output {
+                address,
+                epilogue: Epilogue::Store,
+                tokens,
+                stride: rows,
+                factor_stride: 0,
+            };
             let multiply = |index: usize| {
                 let (biases, first_row) = (Address::default(), index * rows);
-                Matrix { weights, biases, kind, first_row, rows, columns }.multiply(queue, input, output)
+                Matrix { weights, biases, kind, first_row, rows, columns }
+                    .multiply(queue, input, output)
             };
             anyhow::Ok(best_seconds(queue, || (0..count).try_for_each(multiply))? / count as f64)
         };
@@ -100,7 +106,8 @@ fn memory_gbps(queue: &Queue, memory: Address, bytes: usize) -> Result<f64> {
     let grid = Grid::of([bytes / READ_SPAN_BYTES, 1], READ_THREADS);
     let sums = queue.zeros::<f32>(grid.groups[0] * READ_THREADS)?;
     let span = (READ_SPAN_BYTES / 16) as u32;
-    let read = |_| queue.dispatch((Library::General, "read_memory"), grid, &[memory], &[sums], &span);
+    let read =
+        |_| queue.dispatch((Library::General, "read_memory"), grid, &[memory], &[sums], &span);
     Ok((PASSES * bytes) as f64 / best_seconds(queue, || (0..PASSES).try_for_each(read))? / 1e9)
 }
 

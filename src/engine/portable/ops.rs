@@ -231,7 +231,10 @@ mod tests {
         for refused in [
             matmul(&with_gaps, &ones(&[4, 4])),
             fused_attention(&ones(&[2, 1, 80]), &ones(&[1, 3, 80]), &ones(&[1, 3, 80]), 1.0),
-            quantized_product(&QMatMul::Tensor(ones(&[4, 4])), &ones(&[3, 4]).narrow(0, 1, 2).unwrap()),
+            quantized_product(
+                &QMatMul::Tensor(ones(&[4, 4])),
+                &ones(&[3, 4]).narrow(0, 1, 2).unwrap(),
+            ),
             unary(Unary::Silu, &ones(&[2]).to_dtype(DType::F64).unwrap()),
         ] {
             assert!(refused.unwrap_err().to_string().contains("Metal backend needs"));

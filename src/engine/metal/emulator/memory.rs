@@ -152,7 +152,9 @@ impl Clock {
         if is_write {
             return match is_read_over {
                 true => Ok(History { write: Stamp::new(self.now, actor), ..history }),
-                false => Err("a race: it writes what another thread read, with no barrier between them"),
+                false => {
+                    Err("a race: it writes what another thread read, with no barrier between them")
+                }
             };
         }
         if space == Space::Threadgroup && history.write.time() < self.threadgroup_start {

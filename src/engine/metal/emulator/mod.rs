@@ -11,9 +11,9 @@ mod on_cuda;
 mod signature;
 mod threads;
 
+pub use on_cpu::OnCpu;
 #[cfg(test)]
 pub use {on_cpu::Counts, signature::INCLUDE};
-pub use on_cpu::OnCpu;
 
 use super::driver::Driver;
 use crate::support::cache::variable;

@@ -45,7 +45,13 @@ impl Buffer {
     }
 
     /// The bytes from `start` to `end`, and a pointer to the first.
-    fn region(&mut self, start: usize, end: usize, space: Space, is_output: bool) -> (Region, *mut u8) {
+    fn region(
+        &mut self,
+        start: usize,
+        end: usize,
+        space: Space,
+        is_output: bool,
+    ) -> (Region, *mut u8) {
         let first = self.contents().as_mut_ptr().wrapping_add(start);
         let histories: &mut [History] = bytemuck::cast_slice_mut(&mut self.histories);
         let histories = if is_output { &mut histories[start / CELL_BYTES..] } else { &mut [] };
@@ -113,7 +119,8 @@ impl OnCpu {
         );
         ensure!(!grid.groups.contains(&0), "the grid is empty");
         ensure!(arguments.len() <= MOST_ARGUMENT_BYTES, "the arguments pass the limit of 4 KiB");
-        let (bound, wanted) = (inputs.len() + outputs.len() + 1, self.kernels[pipeline.index].buffers);
+        let (bound, wanted) =
+            (inputs.len() + outputs.len() + 1, self.kernels[pipeline.index].buffers);
         ensure!(bound == wanted, "{bound} buffers are bound, and it has {wanted}");
         Ok(())
     }
@@ -161,7 +168,8 @@ impl Driver for OnCpu {
         let mut pipelines = Vec::new();
         for (name, entry) in kernels.iter().zip(&library.entries) {
             let parameters = signature::parameters(source, name)?;
-            let buffers = parameters.iter().filter(|each| matches!(each.role, Role::Buffer(_))).count();
+            let buffers =
+                parameters.iter().filter(|each| matches!(each.role, Role::Buffer(_))).count();
             pipelines.push(Pipeline { index: self.kernels.len(), most_threads: self.most_threads });
             self.kernels.push(Kernel { name: (*name).to_owned(), entry: *entry, buffers });
         }
@@ -194,7 +202,10 @@ impl Driver for OnCpu {
         self.counts.borrow_mut().encoders += usize::from(!self.has_encoder);
         (self.has_encoder, self.is_busy) = (true, true);
         self.run(dispatch).with_context(|| {
-            format!("the emulator stopped the kernel {}", self.kernels[dispatch.pipeline.index].name)
+            format!(
+                "the emulator stopped the kernel {}",
+                self.kernels[dispatch.pipeline.index].name
+            )
         })
     }
 

@@ -62,7 +62,9 @@ fn entry_point(source: &str, kernel: &str) -> Result<String> {
         });
     }
     let (declarations, arguments) = (declarations.join(", "), arguments.join(", "));
-    Ok(format!("extern \"C\" __global__ void entry_{kernel}({declarations}) {{ {kernel}({arguments}); }}\n"))
+    Ok(format!(
+        "extern \"C\" __global__ void entry_{kernel}({declarations}) {{ {kernel}({arguments}); }}\n"
+    ))
 }
 
 impl Driver for OnCuda {

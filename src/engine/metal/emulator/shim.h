@@ -160,7 +160,7 @@ UNCHECKED inline void simdgroup_multiply(Matrix8x8<float> &result, const Matrix8
 
 }  // namespace metal
 
-// Address spaces mean nothing here; address_spaces.h checks them. `threadgroup` is also the name
+// Address spaces mean nothing here; tests/address_spaces.h checks them. `threadgroup` is also the name
 // of an attribute, so it has to stay one word, and clang ignores this one in both places.
 #define kernel static
 #define device

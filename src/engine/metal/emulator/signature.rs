@@ -51,7 +51,8 @@ pub fn parameters(source: &str, kernel: &str) -> Result<Vec<Parameter>> {
             }
             other => bail!("the emulator cannot bind [[{other}]] of the kernel {name}"),
         };
-        let written = declaration.trim().trim_end_matches(|c: char| c.is_alphanumeric() || c == '_');
+        let written =
+            declaration.trim().trim_end_matches(|c: char| c.is_alphanumeric() || c == '_');
         let type_name = written.trim_end_matches([' ', '&']).to_owned();
         Ok(Parameter { type_name, is_reference: written.contains('&'), role })
     };

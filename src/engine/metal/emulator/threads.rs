@@ -87,7 +87,9 @@ extern "C" fn access(address: usize, bytes: usize, is_write: bool, by_simdgroup:
         let actor = if by_simdgroup { thread.whole_simdgroup() } else { thread };
         let addresses = address..address.saturating_add(bytes);
         // SAFETY: the contract of `Threads::run`, during which alone a hook is called.
-        unsafe { memory::check_access(&machine.regions, &machine.clock, addresses, actor, is_write) }
+        unsafe {
+            memory::check_access(&machine.regions, &machine.clock, addresses, actor, is_write)
+        }
     });
     if let Err(fault) = outcome {
         stop(Stop::Fault(fault));
@@ -147,7 +149,8 @@ impl Threads {
             machine.regions = regions;
             machine.clock.start_dispatch();
         });
-        for (y, x) in (0..groups[1] as u32).flat_map(|y| (0..groups[0] as u32).map(move |x| (y, x))) {
+        for (y, x) in (0..groups[1] as u32).flat_map(|y| (0..groups[0] as u32).map(move |x| (y, x)))
+        {
             MACHINE.with_borrow_mut(|machine| machine.clock.start_threadgroup());
             let mut threads = Vec::with_capacity(first.threads as usize);
             for index in 0..first.threads {
@@ -218,8 +221,11 @@ fn run_simdgroup(simdgroup: usize, lanes: &mut [Thread]) -> Result<Stop> {
             Stop::Exchange { .. } => MACHINE.with_borrow_mut(|machine| {
                 machine.exchanged[..LANES].copy_from_slice(&machine.offered)
             }),
-            Stop::Barrier { of_threadgroup: false, memory_flags } => MACHINE
-                .with_borrow_mut(|machine| machine.clock.pass_barrier(Some(simdgroup), memory_flags)),
+            Stop::Barrier { of_threadgroup: false, memory_flags } => {
+                MACHINE.with_borrow_mut(|machine| {
+                    machine.clock.pass_barrier(Some(simdgroup), memory_flags)
+                })
+            }
             stop => return Ok(stop),
         }
     }
