@@ -1,6 +1,6 @@
 //! What the unit tests of several modules share.
 
-use crate::catalog::{Catalog, Variant, synthetic};
+use crate::catalog::{Catalog, Family, Variant, synthetic};
 use crate::gguf::{Gguf, Metadata, TensorInfo};
 use crate::results::{Case, ResultFile, Run, Status};
 use proptest::test_runner::{Config, RngSeed};
@@ -16,6 +16,23 @@ pub fn llama_cpp_data(name: &str) -> PathBuf {
     let source = std::env::var_os("LLAMA_CPP_SOURCE")
         .expect("LLAMA_CPP_SOURCE names llama.cpp's source folder");
     Path::new(&source).join("models").join(name)
+}
+
+/// The folder of candle's own Metal kernels, which Cargo fetches if it has not yet.
+#[cfg(feature = "metal-emulator")]
+pub fn candle_metal_source() -> PathBuf {
+    let cargo = std::process::Command::new(env!("CARGO"))
+        .args(
+            "metadata --format-version=1 --locked --filter-platform=aarch64-apple-darwin"
+                .split(' '),
+        )
+        .output()
+        .unwrap();
+    assert!(cargo.status.success(), "{}", String::from_utf8_lossy(&cargo.stderr));
+    let metadata: serde_json::Value = serde_json::from_slice(&cargo.stdout).unwrap();
+    let mut packages = metadata["packages"].as_array().unwrap().iter();
+    let package = packages.find(|package| package["name"] == "candle-metal-kernels").unwrap();
+    Path::new(package["manifest_path"].as_str().unwrap()).with_file_name("src/metal_src")
 }
 
 pub fn stand_in_metadata(vocabulary: usize) -> Metadata {
@@ -34,17 +51,25 @@ pub fn file_tree(files: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef<[
     root
 }
 
+pub fn tiny_family(architecture: &str) -> Family {
+    let (catalog, name) = (Catalog::tiny().unwrap(), format!("tiny-{architecture}"));
+    catalog.entries().find(|(family, _)| family.name == name).unwrap().0.clone()
+}
+
 /// A synthetic model of a few megabytes. `retype` may change any tensor's type.
 pub fn tiny_model(
     architecture: &str,
     variant: Variant,
     retype: impl FnMut(&mut TensorInfo),
 ) -> (NamedTempFile, Gguf) {
-    let catalog = Catalog::tiny().unwrap();
-    let (family, _) = catalog
-        .entries()
-        .find(|(family, _)| family.name == format!("tiny-{architecture}"))
-        .unwrap();
+    synthetic_model(&tiny_family(architecture), variant, retype)
+}
+
+pub fn synthetic_model(
+    family: &Family,
+    variant: Variant,
+    retype: impl FnMut(&mut TensorInfo),
+) -> (NamedTempFile, Gguf) {
     let mut layout = family.layout(variant).unwrap();
     layout.tensors.iter_mut().for_each(retype);
     let mut file = NamedTempFile::new().unwrap();

@@ -20,7 +20,8 @@ pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
     let device = candle_device::open(setup)?;
     let mut description = candle_device::describe(&device);
     let file = Gguf::open_with(&setup.model, Keys::WithoutTokenizer)?;
-    let (blueprint, layout) = (arch::check(&file)?, CacheLayout::new(setup.context, setup.kv_window));
+    let (blueprint, layout) =
+        (arch::check(&file)?, CacheLayout::new(setup.context, setup.kv_window));
     let start = |kernels: Kernels| {
         let mut engine = Engine::load(&file, &blueprint, &device, kernels, layout)?;
         // candle repacks weights and compiles kernels at their first use, which is part of loading.
@@ -36,7 +37,9 @@ pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
     let (engine, kernels, launches) = match in_autorelease_pool(|| start(wanted)) {
         Err(error) if wanted == Kernels::Fused && setup.kernels.is_none() => {
             let cause = text::excerpt(&format!("{error:#}"));
-            description.warnings.push(format!("{cause}, so this model runs on candle's own operations"));
+            description
+                .warnings
+                .push(format!("{cause}, so this model runs on candle's own operations"));
             in_autorelease_pool(|| start(Kernels::Portable))?
         }
         outcome if wanted == Kernels::Fused => {
@@ -99,5 +102,27 @@ impl Backend for BuiltIn {
 
     fn finish_profile(&mut self) -> BTreeMap<Step, Spent> {
         std::mem::take(&mut self.engine.profiler).finish()
+    }
+}
+
+#[cfg(all(test, feature = "metal-emulator"))]
+mod tests {
+    use super::*;
+    use crate::catalog::Variant;
+    use crate::testing::tiny_model;
+
+    #[test]
+    fn a_reset_wakes_metal_by_reading_every_weight_and_leaves_no_token_behind() {
+        let (_path, file) = tiny_model("qwen2", Variant::Q4_0, |_| {});
+        let device = candle_device::open_kind(DeviceKind::Metal).unwrap();
+        let (blueprint, layout) = (arch::check(&file).unwrap(), CacheLayout::new(2, None));
+        let engine = Engine::load(&file, &blueprint, &device, Kernels::Fused, layout).unwrap();
+        let mut backend = BuiltIn { engine, device, gpu_peak: GpuPeak::default() };
+        backend.start_profile().unwrap();
+        backend.reset(&[]).unwrap();
+        let steps = backend.finish_profile();
+        assert!([Step::Query, Step::Down, Step::Output].iter().all(|step| steps[step].bytes > 0));
+        // The context has no room for a third.
+        backend.feed(&[5, 6]).unwrap();
     }
 }

@@ -4,12 +4,13 @@ mod llama_cpp;
 
 use super::*;
 use crate::catalog::Variant;
-use crate::gguf::{TensorType, Value};
+use crate::gguf::{TensorInfo, TensorType, Value};
 use crate::testing::tiny_model;
+use tempfile::NamedTempFile;
 
 const CONTEXT: usize = 640;
 
-fn prompt(length: usize, seed: usize) -> Vec<u32> {
+pub(super) fn prompt(length: usize, seed: usize) -> Vec<u32> {
     (0..length)
         .map(|index| (3 + (index * index * 31 + index * 7 + seed * 101) % 1000) as u32)
         .collect()
@@ -26,16 +27,30 @@ fn engine(file: &Gguf, kernels: Kernels) -> Engine {
     .unwrap()
 }
 
-fn logits_after(engine: &mut Engine, ids: &[u32]) -> Vec<f32> {
+pub(super) fn logits_after(engine: &mut Engine, ids: &[u32]) -> Vec<f32> {
     engine.reset(&[]).unwrap();
     engine.feed(ids).unwrap();
     engine.logits().unwrap()
 }
 
 /// The root mean square difference. Logits of these models have a spread of 4.
-fn distance(ours: &[f32], theirs: &[f32]) -> f32 {
+pub(super) fn distance(ours: &[f32], theirs: &[f32]) -> f32 {
     assert_eq!(ours.len(), theirs.len());
     (ours.iter().zip(theirs).map(|(a, b)| (a - b).powi(2)).sum::<f32>() / ours.len() as f32).sqrt()
+}
+
+/// The same model with every tensor in f32, as candle dequantizes it.
+pub(super) fn dequantized(file: &Gguf) -> (NamedTempFile, Gguf) {
+    let as_f32 = |tensor: &TensorInfo| TensorInfo { kind: TensorType::F32, ..tensor.clone() };
+    let tensors: Vec<_> = file.tensors.values().map(as_f32).collect();
+    let mut path = NamedTempFile::new().unwrap();
+    crate::gguf::write(&mut path, &file.metadata, &tensors, |tensor| {
+        let weight = blueprint::Weight { name: tensor.name.clone(), dims: tensor.dims.clone() };
+        Ok(bytemuck::cast_slice(&weights::floats(file, &weight)?).to_vec())
+    })
+    .unwrap();
+    let plain = Gguf::open(path.path()).unwrap();
+    (path, plain)
 }
 
 fn for_each_model(variant: Variant, check: impl Fn(&Gguf, Kernels, &str)) {
@@ -104,7 +119,7 @@ fn a_rotating_cache_changes_nothing_until_it_is_full_and_then_agrees_on_every_pa
     }
 }
 
-/// The path that Metal takes, with each call checked against what Metal has a kernel for.
+/// The portable path, with each call checked against what candle has a Metal kernel for.
 fn as_metal(file: &Gguf) -> Engine {
     let (blueprint, layout) = (arch::check(file).unwrap(), CacheLayout::new(CONTEXT, None));
     let loader = || Ok(portable::Loader::new(file, &candle_core::Device::Cpu, layout, true));
@@ -179,28 +194,8 @@ fn any_mix_of_candles_types_matches_its_own_dequantized_weights() {
                 tensor.kind = *next_kind.next().unwrap();
             }
         });
-        let plain: Vec<_> = file
-            .tensors
-            .values()
-            .map(|tensor| crate::gguf::TensorInfo { kind: TensorType::F32, ..tensor.clone() })
-            .collect();
-        let mut plain_path = tempfile::NamedTempFile::new().unwrap();
-        let floats = |tensor: &crate::gguf::TensorInfo| {
-            weights::floats(
-                &file,
-                &blueprint::Weight { name: tensor.name.clone(), dims: tensor.dims.clone() },
-            )
-        };
-        crate::gguf::write(&mut plain_path, &file.metadata, &plain, |tensor| {
-            Ok(bytemuck::cast_slice(&floats(tensor)?).to_vec())
-        })
-        .unwrap();
-
-        let ids = prompt(21, 0);
-        let exact = logits_after(
-            &mut engine(&Gguf::open(plain_path.path()).unwrap(), Kernels::Portable),
-            &ids,
-        );
+        let (ids, (_plain_path, plain)) = (prompt(21, 0), dequantized(&file));
+        let exact = logits_after(&mut engine(&plain, Kernels::Portable), &ids);
         for kernels in Kernels::available("cpu") {
             let distance = distance(&logits_after(&mut engine(&file, kernels), &ids), &exact);
             assert!(distance < 0.15, "{kernels:?}: {distance}");

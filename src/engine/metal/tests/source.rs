@@ -1,0 +1,66 @@
+//! What can be known from the kernels' text of whether Apple's compiler will take it.
+
+use crate::engine::gpu::TENSOR_TYPES;
+use crate::engine::metal::emulator::{INCLUDE, clang};
+use crate::engine::metal::library::Library;
+use crate::testing::{candle_metal_source, llama_cpp_data};
+use anyhow::Result;
+use std::path::PathBuf;
+
+/// All that the kernels may use of Metal's library, since the check below knows nothing else.
+const DECLARATIONS: &str = include_str!("address_spaces.h");
+
+fn check_address_spaces(source: &str) -> Result<()> {
+    let flags = [
+        "-x clcpp -cl-std=clc++2021 -target spir64 -cl-no-stdinc -Xclang -cl-ext=-all,+cl_khr_fp16",
+        "-fsyntax-only -Werror -Wno-unknown-attributes -",
+    ];
+    // The macro for the address space would rename the attribute of the same name.
+    let source = source.replacen(INCLUDE, DECLARATIONS, 1).replace("[[threadgroup(0)]]", "");
+    clang::run(flags, &source).map(drop)
+}
+
+#[test]
+fn every_pointer_has_its_address_space() {
+    let products = TENSOR_TYPES.map(|kind| Library::Products { tensor_type_id: kind.id });
+    let others = [Library::General, Library::Attention { head_size: 64 }];
+    for library in products.into_iter().chain(others) {
+        check_address_spaces(&library.source())
+            .unwrap_or_else(|error| panic!("{library:?}: {error}"));
+    }
+}
+
+#[test]
+fn that_check_rejects_what_metal_rejects_and_plain_cpp_allows() {
+    let source = Library::Products { tensor_type_id: 0 }.source();
+    for (sound, faulty) in [
+        ("device float *to =", "float *to ="),
+        ("(const device float4 *)(norm", "(const float4 *)(norm"),
+        ("threadgroup float *results", "device float *results"),
+        ("float squares = 0.0f;", "double squares = 0.0f;"),
+        ("const bool has_gate", "threadgroup float spare[4]; const bool has_gate"),
+    ] {
+        assert!(source.contains(sound), "{sound}");
+        assert!(check_address_spaces(&source.replace(sound, faulty)).is_err(), "{faulty}");
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp's source; .ci/run provides it"]
+fn candles_or_llama_cpps_kernels_use_every_built_in_that_ours_may() {
+    let folders = [candle_metal_source(), llama_cpp_data("../ggml/src/ggml-metal/kernels")];
+    let files = folders.iter().flat_map(|folder| std::fs::read_dir(folder).unwrap());
+    let is_metal = |path: &PathBuf| path.extension().is_some_and(|kind| kind == "metal");
+    let sources = files.map(|file| file.unwrap().path()).filter(is_metal);
+    let theirs: String = sources.map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    let (_, library) = DECLARATIONS.split_once("namespace metal {").unwrap();
+    let before_brackets = library.split_inclusive('(').filter_map(|text| text.strip_suffix('('));
+    let names = before_brackets.filter_map(|text| text.split_whitespace().last());
+    let is_function = |name: &&str| name.chars().all(|c| c.is_ascii_lowercase() || c == '_');
+    let functions: Vec<_> =
+        names.filter(is_function).filter(|name| !name.starts_with("__")).collect();
+    assert!(functions.contains(&"simd_shuffle_xor"), "{functions:?}");
+    for name in functions.into_iter().filter(|name| *name != "ext_vector_type") {
+        assert!(["(", "<"].iter().any(|next| theirs.contains(&format!("{name}{next}"))), "{name}");
+    }
+}
