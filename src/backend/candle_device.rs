@@ -16,9 +16,21 @@ pub fn is_emulated(kind: &str) -> bool {
     cfg!(feature = "metal-emulator") && DeviceKind::named(kind) == Some(DeviceKind::Metal)
 }
 
+/// Whether this build's emulator runs on the CPU, where only tiny models finish in seconds.
+pub fn emulator_is_on_cpu() -> bool {
+    #[cfg(feature = "metal-emulator")]
+    {
+        use crate::engine::emulator::Host;
+        Host::chosen().is_ok_and(|host| host == Host::Cpu)
+    }
+    #[cfg(not(feature = "metal-emulator"))]
+    false
+}
+
 /// Whether the built-in engine can use the device, found without holding any of its memory.
 pub fn check(kind: &str) -> Result<DeviceKind> {
-    let kind = DeviceKind::named(kind).with_context(|| format!("candle has no device \"{kind}\""))?;
+    let kind =
+        DeviceKind::named(kind).with_context(|| format!("candle has no device \"{kind}\""))?;
     match kind {
         DeviceKind::Cpu => {}
         #[cfg(feature = "metal-emulator")]

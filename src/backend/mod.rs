@@ -11,6 +11,7 @@ mod server;
 mod stock;
 
 pub use built_in::time_metal_products;
+pub use candle_device::emulator_is_on_cpu;
 pub use llama_cpp::find_llama_server;
 pub use name::{BackendName, EngineKind};
 pub use server::check_url;

@@ -1,13 +1,12 @@
 //! `bench doctor`
 
-use super::{Exit, verify};
+use super::Exit;
+use super::self_test::{SelfTest, kernel_names};
 use crate::backend::python::Environment;
 use crate::backend::{self, BackendName, EngineKind};
-use crate::catalog::{Catalog, Format};
+use crate::catalog::Format;
 use crate::device::Prober;
-use crate::engine::{Kernels, arch};
 use crate::measure::{self, Station, warnings};
-use crate::plan::MatrixOptions;
 use crate::report::{Table, summary};
 use crate::results;
 use crate::support::units::{self, figure};
@@ -24,7 +23,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {
-    /// Also check every architecture on every built-in backend, with tiny synthetic models
+    /// Also check every architecture on every built-in backend, with tiny synthetic models,
+    /// and time a GPU's kernels, for which a synthetic model of 0.7 GB is written to the cache
     #[arg(long)]
     self_test: bool,
 
@@ -46,12 +46,14 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let (survey, prober, tool) = (station.on_arrival(), Prober::new(), measure::this_tool());
     let memory_gbps = (0..15).map(|_| prober.memory_gbps()).fold(0.0, f64::max);
     let (engines, warnings) = (engines(), warnings::at_launch(&survey));
-    let verdicts = options.self_test.then(self_test).transpose()?;
-    let exit = Exit::failed_unless(verdicts.iter().flatten().all(|verdict| verdict.passed));
+    let self_test = options.self_test.then(SelfTest::run).transpose()?;
+    let exit = Exit::failed_unless(self_test.as_ref().is_none_or(SelfTest::passed));
     if options.json {
         terminal::print(results::to_json(&serde_json::json!({
             "tool": tool, "device": station.device, "memory_gbps": memory_gbps, "power": survey.power,
-            "conditions": survey.conditions, "engines": engines, "warnings": warnings, "self_test": verdicts,
+            "conditions": survey.conditions, "engines": engines, "warnings": warnings,
+            "self_test": self_test.as_ref().map(|test| &test.verdicts),
+            "gpu_timings": self_test.as_ref().map(|test| &test.gpu_timings),
         }))?)?;
         return Ok(exit);
     }
@@ -89,14 +91,10 @@ pub fn execute(options: &Options) -> Result<Exit> {
             engine.detail,
         ]);
     }
-    let parts = [Some(facts.text()), Some(table.text()), verdicts.as_deref().map(verify::table)];
+    let parts = [Some(facts.text()), Some(table.text()), self_test.as_ref().map(SelfTest::text)];
     terminal::print(parts.into_iter().flatten().collect::<Vec<_>>().join("\n"))?;
     warnings.iter().for_each(terminal::warn);
     Ok(exit)
-}
-
-fn kernel_names(device: &str) -> Vec<&'static str> {
-    Kernels::available(device).into_iter().map(Kernels::name).collect()
 }
 
 fn engines() -> Vec<Readiness> {
@@ -106,8 +104,12 @@ fn engines() -> Vec<Readiness> {
         detail: text::without_paths(&outcome.unwrap_or_else(|error| error.to_string())),
     };
     let built_in = EngineKind::BuiltIn.devices().iter().map(|device| {
-        let checked = BackendName::parse(device).and_then(|backend| backend.check());
-        readiness(device, checked.map(|()| format!("kernels: {}", kernel_names(device).join(", "))))
+        let detail = BackendName::parse(device).and_then(|backend| {
+            backend.check()?;
+            let mark = if backend.is_emulated() { "emulated; " } else { "" };
+            Ok(format!("{mark}kernels: {}", kernel_names(device).join(", ")))
+        });
+        readiness(device, detail)
     });
     let stock = BackendName::parse("candle-transformers").and_then(|backend| backend.check());
     let others = [
@@ -126,36 +128,4 @@ fn engines() -> Vec<Readiness> {
         .chain(python)
         .chain([readiness("server", Ok("needs only --url".to_owned()))])
         .collect()
-}
-
-fn self_test() -> Result<Vec<verify::Verdict>> {
-    // K types and plain blocks take different kernels on every device.
-    let names = arch::names()
-        .into_iter()
-        .flat_map(|name| ["4bit", "q4km"].map(|variant| format!("tiny-{name}-{variant}")));
-    let (catalog, models) = (Catalog::tiny()?, names.collect::<Vec<_>>().join(","));
-    let mut verdicts = Vec::new();
-    for backend in BackendName::built_in_here() {
-        let mut kernels = kernel_names(&backend.device);
-        // The CPU's best kernels are checked against these already.
-        kernels.retain(|name| backend.device != "cpu" || *name != "portable");
-        let kernels = if kernels.is_empty() { "auto".to_owned() } else { kernels.join(",") };
-        let matrix: MatrixOptions = super::options_from(&[
-            "--synthetic",
-            "--threads=1",
-            "-m",
-            &models,
-            "-b",
-            &backend.device,
-            "--kernels",
-            &kernels,
-        ])?;
-        verdicts.extend(verify::verify_all(
-            &catalog,
-            &matrix,
-            "70:12",
-            crate::device::usable_cores(),
-        )?);
-    }
-    Ok(verdicts)
 }

@@ -15,6 +15,7 @@ mod quality;
 mod report;
 mod resume;
 mod run;
+mod self_test;
 mod setup;
 mod suite;
 mod verify;

@@ -40,14 +40,15 @@ pub struct Options {
 
 #[derive(Serialize)]
 pub struct Verdict {
-    model: String,
-    backend: String,
+    pub model: String,
+    pub prompt: String,
+    pub backend: String,
     reference: String,
     pub passed: bool,
     tolerance: f64,
     #[serde(flatten)]
-    agreement: Option<Agreement>,
-    error: Option<String>,
+    pub agreement: Option<Agreement>,
+    pub error: Option<String>,
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
@@ -136,6 +137,7 @@ fn verify(job: &Job, reference: &Job) -> Verdict {
     let tolerance = if has_same_weights { TOLERANCE } else { TOLERANCE_ACROSS_WEIGHTS };
     Verdict {
         model: case.model.label(),
+        prompt: case.prompt.name.clone(),
         backend: case.backend.path(),
         reference: reference_case.backend.path(),
         passed: outcome.as_ref().is_ok_and(|found| {
@@ -147,7 +149,7 @@ fn verify(job: &Job, reference: &Job) -> Verdict {
     }
 }
 
-pub fn table(verdicts: &[Verdict]) -> String {
+fn table(verdicts: &[Verdict]) -> String {
     let mut table = Table::new([
         "model",
         "backend",

@@ -49,7 +49,7 @@ fn options_that_cannot_work() {
 }
 
 #[test]
-#[cfg(not(target_os = "macos"))]
+#[cfg(not(metal))]
 fn a_missing_backend_fails_before_any_download_and_names_those_that_work() {
     let sandbox = Sandbox::new();
     refused(&sandbox, "-m lfm2.5-4bit -b cpu,metal", ["Metal needs macOS", "These work here: cpu"]);

@@ -8,6 +8,8 @@ mod harness;
 #[cfg(feature = "download")]
 mod hub;
 mod manual;
+#[cfg(feature = "metal-emulator")]
+mod metal;
 mod mishaps;
 mod real_models;
 mod remote;

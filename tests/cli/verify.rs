@@ -59,8 +59,10 @@ fn deep_synthetic_recurrent_models_do_not_amplify_rounding_into_a_failure() {
 
 #[test]
 fn the_self_test_covers_every_architecture() {
-    let outcome = Sandbox::new().bench("doctor --self-test").exits(0);
+    let report = Sandbox::new().bench("doctor --self-test --json").exits(0).json();
+    let verdicts = report["self_test"].as_array().unwrap();
     for name in ["llama", "qwen2", "qwen3", "qwen35", "lfm2", "gemma3", "gemma4"] {
-        assert!(outcome.stdout.contains(&format!("tiny-{name}-q4km (synthetic)")), "{name}");
+        let model = format!("tiny-{name}-q4km (synthetic)");
+        assert!(verdicts.iter().any(|verdict| verdict["model"] == model), "{name}");
     }
 }
