@@ -70,18 +70,16 @@ pub fn check_real_metal() -> Result<()> {
     Ok(())
 }
 
-/// candle sizes its thread pools once, so a process can do this only once.
+/// candle sizes the pools for its own operations once, so a process can do this only once.
 pub fn open(setup: &Setup) -> Result<Device> {
     let kind = check(&setup.device)?;
-    let threads = setup.threads.unwrap_or_else(crate::device::usable_cores).to_string();
+    let threads = setup.threads.unwrap_or_else(crate::device::usable_cores);
     for name in ["CANDLE_NUM_THREADS", "RAYON_NUM_THREADS"] {
         // SAFETY: the worker's only other thread is reading stdin, and never the environment.
-        unsafe { std::env::set_var(name, &threads) };
+        unsafe { std::env::set_var(name, threads.to_string()) };
     }
-    // Asks for performance cores, as candle does for the threads that it starts.
-    #[cfg(target_os = "macos")]
-    candle_core::utils::set_thread_affinity();
-    open_kind(kind)
+    crate::engine::ask_for_performance_cores();
+    Ok(Device { threads, ..open_kind(kind)? })
 }
 
 /// `kind` has passed [`check`].
@@ -92,7 +90,7 @@ pub fn open_kind(kind: DeviceKind) -> Result<Device> {
         DeviceKind::Metal => CandleDevice::new_metal(0)?,
         DeviceKind::Cuda => CandleDevice::new_cuda(0)?,
     };
-    Ok(Device { kind, candle })
+    Ok(Device { kind, candle, threads: 1 })
 }
 
 /// Taken from the device itself, not from what was asked for.

@@ -27,11 +27,13 @@ pub struct Device {
     pub kind: DeviceKind,
     /// Where candle's own operations run. For emulated Metal, that is the CPU.
     pub candle: candle_core::Device,
+    /// For the tuned CPU path. candle sizes its own pools, once for the whole process.
+    pub threads: usize,
 }
 
 impl Device {
     #[cfg(test)]
-    pub const CPU: Self = Self { kind: DeviceKind::Cpu, candle: candle_core::Device::Cpu };
+    pub const CPU: Self = Self { kind: DeviceKind::Cpu, candle: candle_core::Device::Cpu, threads: 2 };
 
     pub fn is_emulated(&self) -> bool {
         self.kind != DeviceKind::Cpu && self.candle.is_cpu()

@@ -20,6 +20,7 @@ mod tests;
 mod weights;
 
 pub use cache::{CacheLayout, SINKS};
+pub use cpu::kernels::ask_for_performance_cores;
 pub use device::{Device, DeviceKind};
 #[cfg(feature = "metal-emulator")]
 pub use metal::emulator;
@@ -28,7 +29,7 @@ pub use portable::{Picker, candle_metal};
 use crate::gguf::Gguf;
 use anyhow::{Result, bail, ensure};
 use blueprint::Blueprint;
-use cpu::kernels::Isa;
+use cpu::kernels::{Isa, Pool};
 use decoder::{Chunk, Decoder, Model};
 use profile::{ProductRates, Profiler, Step};
 
@@ -161,14 +162,14 @@ impl Engine {
         kernels: Kernels,
         layout: CacheLayout,
     ) -> Result<Self> {
-        let Device { kind, candle } = device;
+        let Device { kind, candle, threads } = device;
         let model: Box<dyn Model> = match (kernels, kind) {
             (Kernels::Portable, _) => Box::new(Decoder::load(file, blueprint, || {
                 candle_metal::check_kernels(candle)?;
                 Ok(portable::Loader::new(file, candle, layout, *kind == DeviceKind::Metal))
             })?),
             (Kernels::Cpu(isa), _) => Box::new(Decoder::load(file, blueprint, || {
-                Ok(cpu::Loader::new(file, isa, layout))
+                Ok(cpu::Loader::new(file, isa, Pool::new(*threads)?, layout))
             })?),
             #[cfg(feature = "cuda")]
             (Kernels::Fused, DeviceKind::Cuda) => {

@@ -1,7 +1,7 @@
 //! Attention. A prompt is shared among threads by tokens, and a single token by spans of keys.
 
 use super::kernels::attention::{self, HeadCache, Query, SPAN, partial_length};
-use super::kernels::{elementwise, parallel};
+use super::kernels::{Pool, elementwise};
 use super::loader::{Loader, Norm};
 use super::projection::Projection;
 use super::workspace::{Grid, Workspace, fill_inputs};
@@ -50,7 +50,7 @@ impl Attention {
             head_norms[2] =
                 own.value_epsilon.map(|epsilon| Norm::uniform(heads.size, 1.0, epsilon));
             let caches =
-                HeadCache::for_heads(heads.key_value, loader.isa, heads.size, layout.slots)?;
+                HeadCache::for_heads(&loader.pool, heads.key_value, loader.isa, heads.size, layout.slots)?;
             loader.caches.insert(plan.cache, caches);
         }
         Ok(Self {
@@ -75,7 +75,7 @@ impl Attention {
     fn rotate(&self, products: &mut Grid, pass: &Pass) {
         let (isa, position, pairs, size) = (pass.isa, pass.position, self.pairs, self.heads.size);
         let kinds = [(self.query_stride, true), (size, true), (size, false)];
-        products.for_each_row(pass.tokens, |token, row| {
+        products.for_each_row(pass.pool, pass.tokens, |token, row| {
             let [cos, sin] =
                 self.cos_sin.each_ref().map(|table| &table[(position + token) * pairs..][..pairs]);
             for (index, (stride, rotates)) in
@@ -95,7 +95,7 @@ impl Attention {
         let (slot, tokens, size) = (self.layout.slot(pass.position), pass.tokens, self.heads.size);
         let starts = [1, 2].map(|index| self.inputs.span(index).start);
         // Each key touches a cache line for every value, so even one token is worth sharing out.
-        parallel::for_each(caches, |head, cache| {
+        pass.pool.for_each(caches, |head, cache| {
             for token in 0..tokens {
                 let [key, value] =
                     starts.map(|start| &products.row(token)[start + head * size..][..size]);
@@ -104,18 +104,20 @@ impl Attention {
         });
     }
 
-    /// Fills `rows` rows of partial results. `query_of` gives a row's token and what it looks at.
+    /// Fills `rows` rows of partial results, `height` to a job. `query_of` gives a row's token and
+    /// what it looks at.
     fn attend(
         &self,
+        pool: &Pool,
         products: &Grid,
         caches: &[HeadCache],
         partials: &mut Grid,
-        rows: usize,
-        height: usize,
+        [rows, height]: [usize; 2],
         query_of: impl Fn(usize) -> (usize, Range<usize>) + Sync,
     ) {
         let length = partial_length(self.heads.size);
         partials.reshape(rows, self.heads.query * length).for_each_piece(
+            pool,
             height,
             self.heads.group() * length,
             |piece| {
@@ -159,14 +161,14 @@ impl Operation for Attention {
         let rows_per_token = if tokens == 1 {
             let spans = || visible(0).into_iter().flat_map(in_spans);
             let rows = spans().count();
-            self.attend(products, caches, partials, rows, 1, |row| {
+            self.attend(pass.pool, products, caches, partials, [rows, 1], |row| {
                 (0, spans().nth(row).unwrap_or_default())
             });
             rows
         } else {
             let ranges = if position + tokens > self.layout.kept { 3 } else { 1 };
             let height = (BATCH / self.heads.group()).max(1);
-            self.attend(products, caches, partials, ranges * tokens, height, |row| {
+            self.attend(pass.pool, products, caches, partials, [ranges * tokens, height], |row| {
                 (row % tokens, visible(row % tokens)[row / tokens].clone())
             });
             ranges

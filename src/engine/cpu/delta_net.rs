@@ -54,7 +54,7 @@ impl DeltaNet {
     fn prepare(&self, products: &Grid, signals: &mut Grid, pass: &Pass) {
         let (isa, width) = (pass.isa, self.convolution.width);
         signals.reshape(pass.tokens, width + 2 * self.rates.len());
-        signals.for_each_row(pass.tokens, |token, row| {
+        signals.for_each_row(pass.pool, pass.tokens, |token, row| {
             let (signal, gates) = row.split_at_mut(width);
             self.convolution.apply(isa, products, token, signal);
             elementwise::times_sigmoid(isa, signal, None);
@@ -79,7 +79,7 @@ impl DeltaNet {
         let (isa, is_fresh, size) = (pass.isa, pass.position == 0, self.size);
         let keys = self.key_heads * size;
         let mut answers = products.reshape(pass.tokens, self.inputs.width());
-        answers.within(0..self.strips.len() * STRIP).for_each_piece(pass.tokens, STRIP, |piece| {
+        answers.within(0..self.strips.len() * STRIP).for_each_piece(pass.pool, pass.tokens, STRIP, |piece| {
             let (column, head) = (piece.columns.start, piece.columns.start / size);
             let mut state =
                 self.strips[column / STRIP].lock().unwrap_or_else(PoisonError::into_inner);

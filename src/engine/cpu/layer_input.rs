@@ -34,7 +34,7 @@ impl LayerInputs {
         workspace.normalize_stream(None, pass)?;
         let Workspace { inputs, products, layer_inputs, .. } = workspace;
         self.projection.apply(inputs, products, pass)?;
-        layer_inputs.for_each_row(pass.tokens, |token, row| {
+        layer_inputs.for_each_row(pass.pool, pass.tokens, |token, row| {
             let length = row.len();
             row.copy_from_slice(&products.row(token)[..length]);
             row.chunks_exact_mut(self.size).for_each(|input| self.norm.apply(isa, input));

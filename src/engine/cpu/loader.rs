@@ -1,6 +1,6 @@
 //! Reads weights straight into their packed form, so that the file's layout is never held.
 
-use super::kernels::{Format, Isa, Packed, Pages, elementwise, parallel};
+use super::kernels::{Format, Isa, Packed, Pages, Pool, elementwise};
 use super::projection::{Matrix, Projection};
 use super::workspace::{Caches, Needs};
 use crate::engine::CacheLayout;
@@ -20,6 +20,7 @@ const READ_BYTES: usize = 128 << 10;
 pub struct Loader<'a> {
     pub file: &'a Gguf,
     pub isa: Isa,
+    pub pool: Pool,
     pub layout: CacheLayout,
     pub caches: Caches,
     pub ropes: RopeTables<Arc<[Vec<f32>; 2]>>,
@@ -47,11 +48,12 @@ fn packing(tensor: &TensorInfo, isa: Isa, offset: usize) -> Option<Packed> {
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(file: &'a Gguf, isa: Isa, layout: CacheLayout) -> Self {
+    pub fn new(file: &'a Gguf, isa: Isa, pool: Pool, layout: CacheLayout) -> Self {
         let needs = Needs { tokens: layout.chunk_tokens(), ..Needs::default() };
         Self {
             file,
             isa,
+            pool,
             layout,
             caches: Caches::new(),
             ropes: RopeTables::new(),
@@ -93,7 +95,7 @@ impl<'a> Loader<'a> {
             jobs.extend(parts.map(|(first_row, strips)| (*tensor, packed, first_row, strips)));
         }
         let (file, failure) = (self.file, OnceLock::new());
-        parallel::for_each(&mut jobs, |_, (tensor, packed, first_row, strips)| {
+        self.pool.for_each(&mut jobs, |_, (tensor, packed, first_row, strips)| {
             let row_bytes = tensor.kind.bytes_for(packed.columns);
             if let Err(error) =
                 read_strips(&file.reader(tensor), row_bytes, packed, *first_row, strips)

@@ -20,7 +20,7 @@ use anyhow::{Context, Result, ensure};
 use attention::Attention;
 use delta_net::DeltaNet;
 use feed_forward::FeedForward;
-use kernels::{Format, Isa, Pages, elementwise, parallel};
+use kernels::{Format, Isa, Pages, Pool, elementwise};
 use layer_input::{LayerInput, LayerInputs};
 pub use loader::Loader;
 use loader::Norm;
@@ -31,6 +31,7 @@ use workspace::{Grid, Workspace};
 /// What all operations of one chunk share.
 pub struct Pass<'a> {
     isa: Isa,
+    pool: &'a Pool,
     weights: &'a [u8],
     position: usize,
     tokens: usize,
@@ -43,17 +44,24 @@ pub trait Operation {
 }
 
 pub struct CpuPath {
-    isa: Isa,
-    weights: Pages<u8>,
+    machine: Machine,
     workspace: Workspace,
     logits: Grid,
     vocabulary: usize,
     masked_ids: Vec<u32>,
 }
 
-impl<'a> Pass<'a> {
-    fn new(isa: Isa, weights: &'a [u8], tokens: Tokens, profiler: &'a mut Profiler) -> Self {
-        Self { isa, weights, position: tokens.position, tokens: tokens.count, profiler }
+/// What stays the same from one chunk to the next.
+struct Machine {
+    isa: Isa,
+    pool: Pool,
+    weights: Pages<u8>,
+}
+
+impl Machine {
+    fn pass<'a>(&'a self, tokens: Tokens, profiler: &'a mut Profiler) -> Pass<'a> {
+        let Self { isa, pool, weights } = self;
+        Pass { isa: *isa, pool, weights, position: tokens.position, tokens: tokens.count, profiler }
     }
 }
 
@@ -81,13 +89,13 @@ impl Load<CpuPath> for Loader<'_> {
     }
 
     fn finish(self, blueprint: &Blueprint) -> Result<CpuPath> {
+        let weights = self.read_packed()?;
         Ok(CpuPath {
-            isa: self.isa,
-            logits: Grid::new(Projection::width_for(blueprint.vocabulary()))?,
+            logits: Grid::new(&self.pool, Projection::width_for(blueprint.vocabulary()))?,
             vocabulary: blueprint.vocabulary(),
             masked_ids: Vec::new(),
-            weights: self.read_packed()?,
-            workspace: Workspace::new(blueprint.width(), &self.needs, self.caches)?,
+            workspace: Workspace::new(&self.pool, blueprint.width(), &self.needs, self.caches)?,
+            machine: Machine { isa: self.isa, pool: self.pool, weights },
         })
     }
 }
@@ -115,10 +123,10 @@ impl Path for CpuPath {
         chunk: Chunk,
         profiler: &mut Profiler,
     ) -> Result<()> {
-        let stream = &mut self.workspace.stream;
-        table.look_up(chunk.ids, &self.weights, stream)?;
+        let (stream, Machine { pool, weights, .. }) = (&mut self.workspace.stream, &self.machine);
+        table.look_up(pool, chunk.ids, weights, stream)?;
         if scale != 1.0 {
-            stream.for_each_row(chunk.ids.len(), |_, row| {
+            stream.for_each_row(pool, chunk.ids.len(), |_, row| {
                 row.iter_mut().for_each(|value| *value *= scale)
             });
         }
@@ -131,7 +139,7 @@ impl Path for CpuPath {
         chunk: Chunk,
         profiler: &mut Profiler,
     ) -> Result<()> {
-        let pass = &mut Pass::new(self.isa, &self.weights, chunk.tokens(), profiler);
+        let pass = &mut self.machine.pass(chunk.tokens(), profiler);
         inputs.prepare(chunk.ids, &mut self.workspace, pass)
     }
 
@@ -141,15 +149,15 @@ impl Path for CpuPath {
         tokens: Tokens,
         profiler: &mut Profiler,
     ) -> Result<()> {
-        let (isa, scale) = (self.isa, block.scale);
-        let pass = &mut Pass::new(isa, &self.weights, tokens, profiler);
+        let (isa, scale) = (self.machine.isa, block.scale);
+        let pass = &mut self.machine.pass(tokens, profiler);
         self.workspace.normalize_stream(block.before.as_ref(), pass)?;
         block.operation.forward(&mut self.workspace, pass)?;
         let Workspace { stream, products, .. } = &mut self.workspace;
         if let Some(after) = &block.after {
-            products.for_each_row(tokens.count, |_, update| after.apply(isa, update));
+            products.for_each_row(pass.pool, tokens.count, |_, update| after.apply(isa, update));
         }
-        stream.for_each_row(tokens.count, |token, stream| {
+        stream.for_each_row(pass.pool, tokens.count, |token, stream| {
             elementwise::add_scaled(isa, stream, products.row(token), 1.0);
             if scale != 1.0 {
                 stream.iter_mut().for_each(|value| *value *= scale);
@@ -172,12 +180,12 @@ impl Path for CpuPath {
         last: Tokens,
         profiler: &mut Profiler,
     ) -> Result<()> {
-        let isa = self.isa;
-        let pass = &mut Pass::new(isa, &self.weights, last, profiler);
+        let isa = self.machine.isa;
+        let pass = &mut self.machine.pass(last, profiler);
         self.workspace.normalize_stream(Some(norm), pass)?;
         output.apply(&self.workspace.inputs, &mut self.logits, pass)?;
         if let Some(cap) = cap {
-            parallel::for_each_chunk(self.logits.row_mut(0), 4096, |_, logits| {
+            pass.pool.for_each_chunk(self.logits.row_mut(0), 4096, |_, logits| {
                 elementwise::cap(isa, logits, cap)
             });
         }
@@ -193,7 +201,7 @@ impl Path for CpuPath {
         // A product that candle makes would turn a broken stream into finite logits.
         let is_sound = self.workspace.stream.row(0).iter().all(|value| value.is_finite());
         let best = elementwise::masked_argmax(
-            self.isa,
+            self.machine.isa,
             &self.logits.row(0)[..self.vocabulary],
             &self.masked_ids,
         );

@@ -1,8 +1,8 @@
 //! Matrices that share an input, multiplied in one parallel step.
 
 use super::Pass;
-use super::kernels::parallel::{self, Tile};
-use super::kernels::{Activations, Packed, WIDEST_STRIP, elementwise};
+use super::kernels::parallel::Tile;
+use super::kernels::{Activations, Packed, Pool, WIDEST_STRIP, elementwise};
 use super::workspace::Grid;
 use crate::engine::profile::Step;
 use anyhow::Result;
@@ -73,14 +73,14 @@ impl Projection {
     }
 
     /// Dequantizes each id's row of the first matrix into a row of `output`.
-    pub fn look_up(&self, ids: &[u32], weights: &[u8], output: &mut Grid) -> Result<()> {
+    pub fn look_up(&self, pool: &Pool, ids: &[u32], weights: &[u8], output: &mut Grid) -> Result<()> {
         match &self.parts[0].matrix {
-            Matrix::Packed(packed) => output.for_each_row(ids.len(), |token, row| {
+            Matrix::Packed(packed) => output.for_each_row(pool, ids.len(), |token, row| {
                 packed.unpack_row(weights, ids[token] as usize, row)
             }),
             Matrix::Candle { product, .. } => {
                 let rows = product.embedding(&Tensor::new(ids, &Device::Cpu)?)?.to_vec2::<f32>()?;
-                output.for_each_row(ids.len(), |token, row| row.copy_from_slice(&rows[token]));
+                output.for_each_row(pool, ids.len(), |token, row| row.copy_from_slice(&rows[token]));
             }
         }
         Ok(())
@@ -130,10 +130,10 @@ fn multiply(
 
     let columns = parts[0].columns.start..parts[parts.len() - 1].columns.end;
     let bytes: usize = parts.iter().map(|part| part.matrix.bytes()).sum();
-    let jobs = bytes.div_ceil(JOB_BYTES).max(JOBS_PER_THREAD * parallel::threads());
+    let jobs = bytes.div_ceil(JOB_BYTES).max(JOBS_PER_THREAD * pass.pool.threads());
     let job_width = (columns.len() / jobs / WIDEST_STRIP).max(1) * WIDEST_STRIP;
     let (isa, weights) = (pass.isa, pass.weights);
-    output.within(columns).for_each_piece(inputs.len(), job_width, |mut piece| {
+    output.within(columns).for_each_piece(pass.pool, inputs.len(), job_width, |mut piece| {
         for part in parts {
             let mut piece = piece.within(part.columns.clone());
             if piece.columns.is_empty() {

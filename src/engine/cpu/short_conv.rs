@@ -36,7 +36,7 @@ impl Operation for ShortConv {
         self.convolution.begin(pass);
         self.input.apply(inputs, products, pass)?;
         // Each row is [b, c, v], and its b becomes the signal b * v.
-        products.for_each_row(pass.tokens, |_, row| {
+        products.for_each_row(pass.pool, pass.tokens, |_, row| {
             let (b_and_c, v) = row.split_at_mut(2 * width);
             elementwise::multiply(isa, &mut b_and_c[..width], v);
         });

@@ -2,8 +2,8 @@
 
 use super::Pass;
 use super::kernels::attention::HeadCache;
-use super::kernels::parallel::{self, Tile};
-use super::kernels::{Activations, Pages};
+use super::kernels::parallel::Tile;
+use super::kernels::{Activations, Pages, Pool};
 use super::loader::Norm;
 use crate::engine::profile::Step;
 use anyhow::Result;
@@ -17,8 +17,8 @@ pub struct Grid {
 
 impl Grid {
     /// Starts as a single row.
-    pub fn new(values: usize) -> Result<Self> {
-        Ok(Self { pages: Pages::touched(values)?, stride: values })
+    pub fn new(pool: &Pool, values: usize) -> Result<Self> {
+        Ok(Self { pages: Pages::touched(pool, values)?, stride: values })
     }
 
     pub fn reshape(&mut self, rows: usize, stride: usize) -> Tile<'_, f32> {
@@ -34,8 +34,8 @@ impl Grid {
         &mut self.pages[index * self.stride..][..self.stride]
     }
 
-    pub fn for_each_row(&mut self, rows: usize, job: impl Fn(usize, &mut [f32]) + Sync) {
-        parallel::for_each_chunk(&mut self.pages[..rows * self.stride], self.stride, job);
+    pub fn for_each_row(&mut self, pool: &Pool, rows: usize, job: impl Fn(usize, &mut [f32]) + Sync) {
+        pool.for_each_chunk(&mut self.pages[..rows * self.stride], self.stride, job);
     }
 
     pub fn move_to_top(&mut self, row: usize) {
@@ -71,9 +71,9 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub fn new(width: usize, needs: &Needs, caches: Caches) -> Result<Self> {
+    pub fn new(pool: &Pool, width: usize, needs: &Needs, caches: Caches) -> Result<Self> {
         let for_each_token = |length: usize| {
-            let mut grid = Grid::new((needs.tokens * length).max(1))?;
+            let mut grid = Grid::new(pool, (needs.tokens * length).max(1))?;
             grid.reshape(needs.tokens, length);
             anyhow::Ok(grid)
         };
@@ -81,9 +81,9 @@ impl Workspace {
             stream: for_each_token(width)?,
             layer_inputs: for_each_token(needs.layer_input_length)?,
             caches,
-            inputs: Activations::for_tokens(needs.tokens, needs.input_length)?,
-            products: Grid::new(needs.tokens * needs.product_length)?,
-            partials: Grid::new(needs.partial_values)?,
+            inputs: Activations::for_tokens(pool, needs.tokens, needs.input_length)?,
+            products: Grid::new(pool, needs.tokens * needs.product_length)?,
+            partials: Grid::new(pool, needs.partial_values)?,
         })
     }
 
@@ -105,7 +105,7 @@ pub fn fill_inputs(
     write: impl Fn(usize, &mut [f32]) + Sync,
 ) {
     let isa = pass.isa;
-    parallel::for_each(&mut inputs[..pass.tokens], |token, input| {
+    pass.pool.for_each(&mut inputs[..pass.tokens], |token, input| {
         input.fill(isa, length, |floats| write(token, floats))
     });
 }

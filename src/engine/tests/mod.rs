@@ -168,6 +168,22 @@ fn no_state_outlives_a_reset() {
 }
 
 #[test]
+fn logits_do_not_depend_on_the_thread_count() {
+    for architecture in arch::names() {
+        let (_path, file) = tiny_model(architecture, Variant::Q4KM, |_| {});
+        let (blueprint, layout) = (arch::check(&file).unwrap(), CacheLayout::new(24, None));
+        let logits = [1, 2, 5].map(|threads| {
+            let (device, kernels) = (Device { threads, ..Device::CPU }, Kernels::available("cpu")[0]);
+            let mut engine = Engine::load(&file, &blueprint, &device, kernels, layout).unwrap();
+            logits_after(&mut engine, &prompt(11, 0));
+            engine.feed(&[9]).unwrap();
+            engine.logits().unwrap()
+        });
+        assert!(logits[0] == logits[1] && logits[0] == logits[2], "{architecture}");
+    }
+}
+
+#[test]
 fn the_argmax_is_picked_unless_it_is_masked() {
     for_each_model(Variant::Q4_0, |file, kernels, case| {
         let mut engine = engine(file, kernels);

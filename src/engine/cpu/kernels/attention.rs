@@ -8,7 +8,7 @@ use super::float_product::{in_tiles, read_strip, tile, write_strip};
 use super::format::Float;
 use super::int_product::PREFETCH_BYTES;
 use super::simd::{Isa, Simd, dispatch};
-use super::{Pages, WIDEST_STRIP};
+use super::{Pages, Pool, WIDEST_STRIP};
 use anyhow::Result;
 use half::{f16, slice::HalfFloatSliceExt};
 use std::ops::Range;
@@ -25,10 +25,10 @@ pub struct HeadCache {
 }
 
 impl HeadCache {
-    pub fn for_heads(heads: usize, isa: Isa, size: usize, context: usize) -> Result<Vec<Self>> {
+    pub fn for_heads(pool: &Pool, heads: usize, isa: Isa, size: usize, context: usize) -> Result<Vec<Self>> {
         let positions = context.next_multiple_of(SPAN);
         let pages =
-            Pages::several(heads, positions * (size + size.next_multiple_of(WIDEST_STRIP)))?;
+            Pages::several(pool, heads, positions * (size + size.next_multiple_of(WIDEST_STRIP)))?;
         Ok(pages.into_iter().map(|pages| Self { isa, size, positions, pages }).collect())
     }
 

@@ -1,6 +1,6 @@
 //! Quantized weights times activations rounded to 8 bits.
 
-use super::Pages;
+use super::{Pages, Pool};
 use super::elementwise::round;
 use super::format::{BLOCK_VALUES, Quantized, STEPS, each, for_each_step};
 use super::simd::{Isa, Simd, dispatch};
@@ -28,9 +28,9 @@ pub struct Activations {
 }
 
 impl Activations {
-    pub fn for_tokens(tokens: usize, longest: usize) -> Result<Vec<Self>> {
-        let floats = Pages::several(tokens, longest)?;
-        let blocks = Pages::several(tokens, longest / BLOCK_VALUES)?;
+    pub fn for_tokens(pool: &Pool, tokens: usize, longest: usize) -> Result<Vec<Self>> {
+        let floats = Pages::several(pool, tokens, longest)?;
+        let blocks = Pages::several(pool, tokens, longest / BLOCK_VALUES)?;
         Ok(floats.into_iter().zip(blocks).map(|(floats, blocks)| Self { floats, blocks }).collect())
     }
 

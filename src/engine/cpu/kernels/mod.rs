@@ -13,6 +13,7 @@ mod int_product;
 mod matrix;
 mod pages;
 pub mod parallel;
+mod pool;
 mod repack;
 mod simd;
 #[cfg(test)]
@@ -22,6 +23,7 @@ pub use format::Format;
 pub use int_product::Activations;
 pub use matrix::Packed;
 pub use pages::Pages;
+pub use pool::{Pool, ask_for_performance_cores};
 pub use simd::Isa;
 
 /// The most rows that a strip has on any instruction set. Outputs are padded to a multiple of it.

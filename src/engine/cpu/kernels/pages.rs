@@ -1,6 +1,6 @@
 //! Large zeroed buffers, on huge pages where the system has them.
 
-use super::parallel;
+use super::Pool;
 use anyhow::{Context, Result};
 use bytemuck::Pod;
 use memmap2::MmapMut;
@@ -41,21 +41,21 @@ impl<T: Pod + Send> Pages<T> {
     }
 
     /// Takes its memory now, so that no timed run pays for page faults.
-    pub fn touched(length: usize) -> Result<Self> {
+    pub fn touched(pool: &Pool, length: usize) -> Result<Self> {
         let mut pages = Self::reserve(length)?;
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut pages);
-        parallel::for_each_chunk(bytes, HUGE_PAGE_BYTES, |_, page| {
+        pool.for_each_chunk(bytes, HUGE_PAGE_BYTES, |_, page| {
             page.iter_mut().step_by(4096).for_each(|byte| *byte = std::hint::black_box(0))
         });
         Ok(pages)
     }
 
     /// `count` touched buffers of `length` values, which share huge pages that none would fill alone.
-    pub fn several(count: usize, length: usize) -> Result<Vec<Self>> {
+    pub fn several(pool: &Pool, count: usize, length: usize) -> Result<Vec<Self>> {
         let bytes = length * size_of::<T>();
         // One spare cache line keeps the buffers from sharing cache sets.
         let stride = bytes.next_multiple_of(CACHE_LINE_BYTES) + CACHE_LINE_BYTES;
-        let mut whole = Pages::<u8>::touched(count * stride)?;
+        let mut whole = Pages::<u8>::touched(pool, count * stride)?;
         let map = Arc::clone(&whole.map);
         let own = |part: &mut [u8]| Self {
             values: bytemuck::cast_slice_mut(&mut part[..bytes]),
@@ -91,7 +91,7 @@ mod tests {
         #![proptest_config(seeded(40))]
         #[test]
         fn buffers_start_as_zeros_and_are_independent(count in 1..9usize, length in prop_oneof![0..40usize, 0..200_000usize]) {
-            let mut buffers = Pages::<u32>::several(count, length).unwrap();
+            let mut buffers = Pages::<u32>::several(&Pool::new(2).unwrap(), count, length).unwrap();
             prop_assert_eq!(buffers.len(), count);
             for (mark, buffer) in (1..).zip(&mut buffers) {
                 prop_assert!(**buffer == vec![0; length]);

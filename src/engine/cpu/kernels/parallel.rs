@@ -1,42 +1,8 @@
-//! Shares work among the threads of candle's pool, which spin briefly and then park.
+//! Cuts slices and grids into pieces that a pool's threads may write at the same time.
 
-use candle_core::utils::barrier_pool;
+use super::Pool;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-const MAX_QUEUES: usize = 16;
-
-pub fn threads() -> usize {
-    barrier_pool().n_workers() + 1
-}
-
-/// On a cache line of its own.
-#[derive(Default)]
-#[repr(align(128))]
-struct Taken(AtomicUsize);
-
-/// Runs each job once. A thread takes its own stretch in order, which keeps its reads
-/// sequential, and then helps with the others'. Jobs must not call this again.
-fn run(jobs: usize, job: &(dyn Fn(usize) + Sync)) {
-    if jobs < 2 {
-        return (0..jobs).for_each(job);
-    }
-    let queues = threads().min(MAX_QUEUES);
-    let taken: [Taken; MAX_QUEUES] = Default::default();
-    barrier_pool().execute(|thread| {
-        for queue in (thread..thread + queues).map(|queue| queue % queues) {
-            let (start, end) = (jobs * queue / queues, jobs * (queue + 1) / queues);
-            // Looking first spares a finished queue's cache line from a write.
-            while start + taken[queue].0.load(Ordering::Relaxed) < end {
-                let index = start + taken[queue].0.fetch_add(1, Ordering::Relaxed);
-                if index < end {
-                    job(index);
-                }
-            }
-        }
-    });
-}
 
 /// A rectangle of a row-major grid, borrowed exclusively.
 pub struct Tile<'a, T> {
@@ -104,10 +70,10 @@ impl<'a, T: Send> Tile<'a, T> {
     }
 
     /// Cuts the tile into pieces of at most `height` by `width`, and gives each to `job` in parallel.
-    pub fn for_each_piece(&mut self, height: usize, width: usize, job: impl Fn(Tile<T>) + Sync) {
+    pub fn for_each_piece(&mut self, pool: &Pool, height: usize, width: usize, job: impl Fn(Tile<T>) + Sync) {
         let ([rows, columns], whole) = (self.bounds.clone(), &*self);
         let down = rows.len().div_ceil(height);
-        run(down * columns.len().div_ceil(width), &|index| {
+        pool.run(down * columns.len().div_ceil(width), &|index| {
             let (top, left) =
                 (rows.start + index % down * height, columns.start + index / down * width);
             // SAFETY: each index comes once, pieces do not overlap, and `self` is borrowed meanwhile.
@@ -116,17 +82,21 @@ impl<'a, T: Send> Tile<'a, T> {
     }
 }
 
-/// Gives each chunk of `items` and its number to `job`, in parallel. The last may be short.
-pub fn for_each_chunk<T: Send>(
-    items: &mut [T],
-    length: usize,
-    job: impl Fn(usize, &mut [T]) + Sync,
-) {
-    let count = items.len();
-    Tile::of(items, 1, count)
-        .for_each_piece(1, length, |mut piece| job(piece.columns.start / length, piece.row(0)));
-}
+impl Pool {
+    /// Gives each chunk of `items` and its number to `job`, in parallel. The last may be short.
+    pub fn for_each_chunk<T: Send>(
+        &self,
+        items: &mut [T],
+        length: usize,
+        job: impl Fn(usize, &mut [T]) + Sync,
+    ) {
+        let count = items.len();
+        Tile::of(items, 1, count).for_each_piece(self, 1, length, |mut piece| {
+            job(piece.columns.start / length, piece.row(0))
+        });
+    }
 
-pub fn for_each<T: Send>(items: &mut [T], job: impl Fn(usize, &mut T) + Sync) {
-    for_each_chunk(items, 1, |index, item| job(index, &mut item[0]));
+    pub fn for_each<T: Send>(&self, items: &mut [T], job: impl Fn(usize, &mut T) + Sync) {
+        self.for_each_chunk(items, 1, |index, item| job(index, &mut item[0]));
+    }
 }

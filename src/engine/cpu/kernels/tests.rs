@@ -92,6 +92,7 @@ fn check_product(
     };
     let inputs: Vec<Vec<f32>> = (0..tokens).map(input).collect();
 
+    let pool = Pool::new(2).unwrap();
     for isa in Isa::available() {
         let (packed, row_bytes) =
             (Packed { isa, format, rows, columns, offset: 0 }, kind.bytes_for(columns));
@@ -102,13 +103,13 @@ fn check_product(
         {
             format.pack_strip(isa, rows, row_bytes, strip);
         }
-        let mut activations = Activations::for_tokens(inputs.len(), columns).unwrap();
+        let mut activations = Activations::for_tokens(&pool, inputs.len(), columns).unwrap();
         activations.iter_mut().zip(&inputs).for_each(|(slot, input)| {
             slot.fill(isa, columns, |floats| floats.copy_from_slice(input))
         });
         let width = rows.next_multiple_of(WIDEST_STRIP);
         let mut output = vec![f32::NAN; tokens * width];
-        Tile::of(&mut output, tokens, width).for_each_piece(tokens, WIDEST_STRIP, |mut piece| {
+        Tile::of(&mut output, tokens, width).for_each_piece(&pool, tokens, WIDEST_STRIP, |mut piece| {
             packed.multiply(&buffer, piece.columns.start, &activations, &mut piece)
         });
 
@@ -180,7 +181,7 @@ proptest! {
         let ranges: Vec<_> = (0..count).map(|_| random.random_range(0..positions)).collect::<Vec<_>>().into_iter().map(|start| start..random.random_range(start..positions) + 1).collect();
         let cut = random.random_range(0..=positions);
         for isa in Isa::available() {
-            let mut cache = HeadCache::for_heads(1, isa, size, positions + 9).unwrap().remove(0);
+            let mut cache = HeadCache::for_heads(&Pool::new(1).unwrap(), 1, isa, size, positions + 9).unwrap().remove(0);
             (0..positions).for_each(|position| cache.store(position, &keys[position], &values[position]));
             // What an earlier run left behind.
             (positions..positions + 9).for_each(|position| cache.store(position, &vec![f32::NAN; size], &vec![f32::NAN; size]));
@@ -244,7 +245,7 @@ proptest! {
     #[test]
     fn pieces_cover_a_tile_exactly_once(rows in 1..20usize, stride in 1..50usize, height in 1..9usize, width in 1..9usize, left in 0..50usize) {
         let mut grid = vec![0; (rows + 1) * stride];
-        Tile::of(&mut grid, rows, stride).within(left..99).for_each_piece(height, width, |piece| piece.into_rows().flatten().for_each(|visits| *visits += 1));
+        Tile::of(&mut grid, rows, stride).within(left..99).for_each_piece(&Pool::new(3).unwrap(), height, width, |piece| piece.into_rows().flatten().for_each(|visits| *visits += 1));
         prop_assert!(grid.iter().enumerate().all(|(index, visits)| *visits == i32::from(index / stride < rows && index % stride >= left)));
     }
 }

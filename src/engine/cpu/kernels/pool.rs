@@ -1,0 +1,276 @@
+//! Threads that share out the jobs of one step at a time, and stay useful on a busy device.
+//!
+//! A step ends when its jobs are done, whoever did them. A thread that is asleep, slow or has lost
+//! its core holds up only the job that it has taken. A thread with nothing to do spins briefly,
+//! then yields, and then parks.
+
+use anyhow::{Context, Result};
+use std::any::Any;
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::{Duration, Instant};
+
+/// Longer than most waits between the steps of a token, when each thread has a core.
+const SPIN_TIME: Duration = Duration::from_micros(20);
+/// Including the spinning.
+const YIELD_TIME: Duration = Duration::from_micros(200);
+/// A helper that shares the caller's core parks after every step. Waking it for each would waste
+/// more of that core than the step takes.
+const LEAST_TIME_BETWEEN_WAKES: Duration = Duration::from_millis(2);
+
+/// A step's work. It lies on the caller's stack.
+struct Step<'a> {
+    job: &'a (dyn Fn(usize) + Sync),
+    caller: Thread,
+}
+
+/// Keeps a value on a cache line of its own.
+#[derive(Default)]
+#[repr(align(128))]
+struct Padded<T>(T);
+
+/// The jobs that one thread takes first: the end of their range, above the next to be taken.
+#[derive(Default)]
+struct Queue(AtomicU64);
+
+impl Queue {
+    fn job_in(state: u64) -> Option<usize> {
+        (u64::from(state as u32) < state >> 32).then_some(state as u32 as usize)
+    }
+
+    fn has_job(&self) -> bool {
+        Self::job_in(self.0.load(Relaxed)).is_some()
+    }
+
+    fn take(&self) -> Option<usize> {
+        // Looking first spares an empty queue's cache line from a write.
+        self.has_job().then(|| Self::job_in(self.0.fetch_add(1, Acquire)))?
+    }
+}
+
+#[derive(Default)]
+struct Shared {
+    /// One for each thread, the caller's first.
+    queues: Vec<Padded<Queue>>,
+    step: AtomicPtr<Step<'static>>,
+    unfinished_jobs: Padded<AtomicUsize>,
+    has_parked_helper: Padded<AtomicBool>,
+    is_closing: AtomicBool,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+/// It is not `Sync`, so a job cannot start a step of its own.
+pub struct Pool {
+    shared: Arc<Shared>,
+    helpers: Vec<JoinHandle<()>>,
+    next_wake: Cell<Instant>,
+}
+
+impl Pool {
+    /// `threads` counts the one that will call [`Self::run`].
+    pub fn new(threads: usize) -> Result<Self> {
+        let queues = (0..threads.max(1)).map(|_| Padded::default()).collect();
+        let shared = Arc::new(Shared { queues, ..Shared::default() });
+        let mut pool = Self { shared, helpers: Vec::new(), next_wake: Cell::new(Instant::now()) };
+        for number in 1..threads {
+            let shared = Arc::clone(&pool.shared);
+            let helper = thread::Builder::new()
+                .name(format!("engine-{number}"))
+                .spawn(move || shared.help(number))
+                .with_context(|| format!("cannot start {threads} threads; lower --threads"))?;
+            pool.helpers.push(helper);
+        }
+        Ok(pool)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.shared.queues.len()
+    }
+
+    /// Runs each job once. A panic in one is passed on when the others are done.
+    pub fn run(&self, jobs: usize, job: &(dyn Fn(usize) + Sync)) {
+        if jobs < 2 || self.helpers.is_empty() {
+            return (0..jobs).for_each(job);
+        }
+        assert!(jobs <= i32::MAX as usize, "a queue counts its jobs in 32 bits");
+        let (shared, step) = (&*self.shared, Step { job, caller: thread::current() });
+        shared.step.store(std::ptr::from_ref(&step).cast_mut().cast(), Relaxed);
+        shared.unfinished_jobs.0.store(jobs, Relaxed);
+        let first_job = |queue: usize| (jobs * queue).div_ceil(self.threads()) as u64;
+        for (number, queue) in shared.queues.iter().enumerate().rev() {
+            queue.0.0.store(first_job(number + 1) << 32 | first_job(number), Release);
+        }
+
+        shared.work(0, || self.wake_helpers());
+        let is_done = || shared.unfinished_jobs.0.load(Acquire) == 0;
+        if !spin_then_yield(is_done) {
+            while !is_done() {
+                thread::park();
+            }
+        }
+        if let Some(payload) = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            panic::resume_unwind(payload);
+        }
+    }
+
+    /// A helper that parks just after this looks is woken by the next call, and no job needs it.
+    fn wake_helpers(&self) {
+        let has_parked = &self.shared.has_parked_helper.0;
+        if has_parked.load(Relaxed) && Instant::now() >= self.next_wake.get() {
+            has_parked.store(false, SeqCst);
+            self.helpers.iter().for_each(|helper| helper.thread().unpark());
+            self.next_wake.set(Instant::now() + LEAST_TIME_BETWEEN_WAKES);
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.is_closing.store(true, SeqCst);
+        for helper in self.helpers.drain(..) {
+            helper.thread().unpark();
+            // A helper catches the panics of its jobs, and has none of its own.
+            helper.join().ok();
+        }
+    }
+}
+
+impl Shared {
+    fn help(&self, number: usize) {
+        ask_for_performance_cores();
+        while !self.is_closing.load(SeqCst) {
+            if spin_then_yield(|| self.queues[number].0.has_job()) {
+                self.work(number, || {});
+            } else {
+                self.has_parked_helper.0.store(true, SeqCst);
+                thread::park();
+                self.work(number, || {});
+            }
+        }
+    }
+
+    /// Takes the thread's own jobs in order, which keeps its reads sequential, and then the others'.
+    fn work(&self, number: usize, before_each_job: impl Fn()) {
+        let (mut done, mut caller) = (0, None);
+        let (earlier, own_and_later) = self.queues.split_at(number);
+        for queue in own_and_later.iter().chain(earlier) {
+            while let Some(index) = queue.0.take() {
+                // SAFETY: a step is stored before its jobs are queued, and `run` does not return
+                // until this job is counted as finished, below.
+                let step = unsafe { &*self.step.load(Relaxed) };
+                caller.get_or_insert_with(|| step.caller.clone());
+                before_each_job();
+                if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| (step.job)(index))) {
+                    *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+                }
+                done += 1;
+            }
+        }
+        if let Some(caller) = caller
+            && self.unfinished_jobs.0.fetch_sub(done, Release) == done
+            && number > 0
+        {
+            caller.unpark();
+        }
+    }
+}
+
+/// Whether `is_ready` came true before it was time to park.
+fn spin_then_yield(is_ready: impl Fn() -> bool) -> bool {
+    const SPINS_BETWEEN_CLOCK_READINGS: usize = 32;
+    let mut start = None;
+    loop {
+        for _ in 0..SPINS_BETWEEN_CLOCK_READINGS {
+            if is_ready() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        let waited = start.get_or_insert_with(Instant::now).elapsed();
+        if waited > YIELD_TIME {
+            return is_ready();
+        }
+        if waited > SPIN_TIME {
+            thread::yield_now();
+        }
+    }
+}
+
+/// Apple's systems place a thread by its quality of service, and have no affinity.
+pub fn ask_for_performance_cores() {
+    #[cfg(target_vendor = "apple")]
+    // SAFETY: the call takes no pointer, and changes only the calling thread.
+    unsafe {
+        libc::pthread_set_qos_class_self_np(libc::qos_class_t::QOS_CLASS_USER_INTERACTIVE, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::Barrier;
+
+    #[test]
+    fn each_job_runs_once_over_many_steps_with_helpers_that_park_and_wake() {
+        for threads in [1, 2, 7] {
+            let pool = Pool::new(threads).unwrap();
+            for step in 0..3000 {
+                let visits: Vec<_> = (0..step % 23).map(|_| AtomicUsize::new(0)).collect();
+                pool.run(visits.len(), &|index| drop(visits[index].fetch_add(1, Relaxed)));
+                assert!(visits.iter().all(|count| count.load(Relaxed) == 1), "step {step}");
+                if step % 500 == 0 {
+                    thread::sleep(2 * LEAST_TIME_BETWEEN_WAKES);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_step_ends_without_a_helper_that_never_comes() {
+        let mut pool = Pool::new(3).unwrap();
+        pool.shared.is_closing.store(true, SeqCst);
+        while !pool.helpers.iter().all(JoinHandle::is_finished) {
+            pool.helpers.iter().for_each(|helper| helper.thread().unpark());
+        }
+        let sum = AtomicUsize::new(0);
+        pool.run(10, &|index| drop(sum.fetch_add(index, Relaxed)));
+        assert_eq!(sum.into_inner(), 45);
+        pool.helpers.clear();
+    }
+
+    #[test]
+    fn a_stuck_thread_holds_up_only_its_own_job() {
+        let (pool, others_done) = (Pool::new(2).unwrap(), AtomicUsize::new(0));
+        // The helper has parked, and so has to be woken.
+        while !pool.shared.has_parked_helper.0.load(SeqCst) {
+            thread::yield_now();
+        }
+        pool.run(12, &|index| match index {
+            0 => while others_done.load(SeqCst) < 11 {
+                thread::yield_now();
+            },
+            _ => drop(others_done.fetch_add(1, SeqCst)),
+        });
+        assert_eq!(others_done.into_inner(), 11);
+    }
+
+    #[test]
+    fn a_helpers_panic_reaches_the_caller_and_the_pool_goes_on() {
+        let (pool, both) = (Pool::new(2).unwrap(), Barrier::new(2));
+        while !pool.shared.has_parked_helper.0.load(SeqCst) {
+            thread::yield_now();
+        }
+        let caller = thread::current().id();
+        let job = |_| {
+            both.wait();
+            assert!(thread::current().id() == caller, "planted");
+        };
+        let payload = panic::catch_unwind(AssertUnwindSafe(|| pool.run(2, &job))).unwrap_err();
+        assert_eq!(payload.downcast_ref::<&str>(), Some(&"planted"));
+        pool.run(5, &|_| {});
+    }
+}
