@@ -33,7 +33,8 @@ pub struct Device {
 
 impl Device {
     #[cfg(test)]
-    pub const CPU: Self = Self { kind: DeviceKind::Cpu, candle: candle_core::Device::Cpu, threads: 2 };
+    pub const CPU: Self =
+        Self { kind: DeviceKind::Cpu, candle: candle_core::Device::Cpu, threads: 2 };
 
     pub fn is_emulated(&self) -> bool {
         self.kind != DeviceKind::Cpu && self.candle.is_cpu()

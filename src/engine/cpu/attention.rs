@@ -49,8 +49,13 @@ impl Attention {
             head_norms[1] = loader.optional_norm(&own.key_norm)?;
             head_norms[2] =
                 own.value_epsilon.map(|epsilon| Norm::uniform(heads.size, 1.0, epsilon));
-            let caches =
-                HeadCache::for_heads(&loader.pool, heads.key_value, loader.isa, heads.size, layout.slots)?;
+            let caches = HeadCache::for_heads(
+                &loader.pool,
+                heads.key_value,
+                loader.isa,
+                heads.size,
+                layout.slots,
+            )?;
             loader.caches.insert(plan.cache, caches);
         }
         Ok(Self {

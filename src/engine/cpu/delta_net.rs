@@ -79,28 +79,33 @@ impl DeltaNet {
         let (isa, is_fresh, size) = (pass.isa, pass.position == 0, self.size);
         let keys = self.key_heads * size;
         let mut answers = products.reshape(pass.tokens, self.inputs.width());
-        answers.within(0..self.strips.len() * STRIP).for_each_piece(pass.pool, pass.tokens, STRIP, |piece| {
-            let (column, head) = (piece.columns.start, piece.columns.start / size);
-            let mut state =
-                self.strips[column / STRIP].lock().unwrap_or_else(PoisonError::into_inner);
-            if is_fresh {
-                state.fill([0.0; STRIP]);
-            }
-            for (token, answer) in piece.into_rows().enumerate() {
-                let row = signals.row(token);
-                let [query, key] =
-                    [0, keys].map(|start| &row[start + head % self.key_heads * size..][..size]);
-                let gates = &row[self.convolution.width + 2 * head..];
-                let token = Token {
-                    query,
-                    key,
-                    value: &row[2 * keys + column..],
-                    decay: gates[0],
-                    strength: gates[1],
-                };
-                delta_rule::step(isa, &mut state, &token, answer);
-            }
-        });
+        answers.within(0..self.strips.len() * STRIP).for_each_piece(
+            pass.pool,
+            pass.tokens,
+            STRIP,
+            |piece| {
+                let (column, head) = (piece.columns.start, piece.columns.start / size);
+                let mut state =
+                    self.strips[column / STRIP].lock().unwrap_or_else(PoisonError::into_inner);
+                if is_fresh {
+                    state.fill([0.0; STRIP]);
+                }
+                for (token, answer) in piece.into_rows().enumerate() {
+                    let row = signals.row(token);
+                    let [query, key] =
+                        [0, keys].map(|start| &row[start + head % self.key_heads * size..][..size]);
+                    let gates = &row[self.convolution.width + 2 * head..];
+                    let token = Token {
+                        query,
+                        key,
+                        value: &row[2 * keys + column..],
+                        decay: gates[0],
+                        strength: gates[1],
+                    };
+                    delta_rule::step(isa, &mut state, &token, answer);
+                }
+            },
+        );
     }
 }
 

@@ -7,7 +7,7 @@ use crate::engine::CacheLayout;
 use crate::engine::blueprint::{self, Weight};
 use crate::engine::profile::Step;
 use crate::engine::weights::{self, RopeTables};
-use crate::gguf::{Gguf, TensorInfo, TensorReader, TensorType};
+use crate::gguf::{Gguf, TensorInfo, TensorReader};
 use anyhow::Result;
 use candle_core::Device;
 use candle_core::quantized::QMatMul;
@@ -33,18 +33,7 @@ pub struct Loader<'a> {
 /// `None` leaves the matrix to candle.
 fn packing(tensor: &TensorInfo, isa: Isa, offset: usize) -> Option<Packed> {
     let (columns, rows) = (tensor.dims[0], tensor.elements() / tensor.dims[0]);
-    // On ARM, candle has repacked dotprod and i8mm products that were tuned on real cores.
-    let candles =
-        [TensorType::Q4_0, TensorType::Q8_0, TensorType::Q4_K, TensorType::Q5_K, TensorType::Q6_K];
-    let candle_is_tuned =
-        isa.name() == "dotprod" && candles.contains(&tensor.kind) && rows.is_multiple_of(8);
-    Format::of(tensor.kind).filter(|_| !candle_is_tuned).map(|format| Packed {
-        isa,
-        format,
-        rows,
-        columns,
-        offset,
-    })
+    Format::of(tensor.kind).map(|format| Packed { isa, format, rows, columns, offset })
 }
 
 impl<'a> Loader<'a> {

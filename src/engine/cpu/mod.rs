@@ -94,7 +94,13 @@ impl Load<CpuPath> for Loader<'_> {
             logits: Grid::new(&self.pool, Projection::width_for(blueprint.vocabulary()))?,
             vocabulary: blueprint.vocabulary(),
             masked_ids: Vec::new(),
-            workspace: Workspace::new(&self.pool, blueprint.width(), &self.needs, self.caches)?,
+            workspace: Workspace::new(
+                self.isa,
+                &self.pool,
+                blueprint.width(),
+                &self.needs,
+                self.caches,
+            )?,
             machine: Machine { isa: self.isa, pool: self.pool, weights },
         })
     }

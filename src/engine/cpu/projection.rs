@@ -73,14 +73,21 @@ impl Projection {
     }
 
     /// Dequantizes each id's row of the first matrix into a row of `output`.
-    pub fn look_up(&self, pool: &Pool, ids: &[u32], weights: &[u8], output: &mut Grid) -> Result<()> {
+    pub fn look_up(
+        &self,
+        pool: &Pool,
+        ids: &[u32],
+        weights: &[u8],
+        output: &mut Grid,
+    ) -> Result<()> {
         match &self.parts[0].matrix {
             Matrix::Packed(packed) => output.for_each_row(pool, ids.len(), |token, row| {
                 packed.unpack_row(weights, ids[token] as usize, row)
             }),
             Matrix::Candle { product, .. } => {
                 let rows = product.embedding(&Tensor::new(ids, &Device::Cpu)?)?.to_vec2::<f32>()?;
-                output.for_each_row(pool, ids.len(), |token, row| row.copy_from_slice(&rows[token]));
+                output
+                    .for_each_row(pool, ids.len(), |token, row| row.copy_from_slice(&rows[token]));
             }
         }
         Ok(())
@@ -92,10 +99,10 @@ impl Projection {
         part.columns.start..part.columns.start + part.matrix.rows()
     }
 
-    pub fn apply(&self, inputs: &[Activations], output: &mut Grid, pass: &mut Pass) -> Result<()> {
+    pub fn apply(&self, inputs: &Activations, output: &mut Grid, pass: &mut Pass) -> Result<()> {
         let mut output = output.reshape(pass.tokens, self.width());
         for parts in self.parts.chunks(if pass.profiler.is_on() { 1 } else { self.parts.len() }) {
-            multiply(parts, &inputs[..pass.tokens], &mut output, pass)?;
+            multiply(parts, inputs, &mut output, pass)?;
             pass.profiler.lap(parts[0].step, parts[0].matrix.bytes())?;
         }
         Ok(())
@@ -104,16 +111,19 @@ impl Projection {
 
 fn multiply(
     parts: &[Part],
-    inputs: &[Activations],
+    inputs: &Activations,
     output: &mut Tile<f32>,
     pass: &Pass,
 ) -> Result<()> {
+    let tokens = pass.tokens;
     for part in parts {
         if let Matrix::Candle { product, rows, columns, .. } = &part.matrix {
-            let input =
-                inputs.iter().map(|input| input.floats(*columns)).collect::<Vec<_>>().concat();
+            let input = (0..tokens)
+                .map(|token| inputs.floats(token, *columns))
+                .collect::<Vec<_>>()
+                .concat();
             let products = product
-                .forward(&Tensor::from_vec(input, (inputs.len(), *columns), &Device::Cpu)?)?
+                .forward(&Tensor::from_vec(input, (tokens, *columns), &Device::Cpu)?)?
                 .flatten_all()?
                 .to_vec1::<f32>()?;
             let mut output = output.within(part.columns.clone());
@@ -133,7 +143,7 @@ fn multiply(
     let jobs = bytes.div_ceil(JOB_BYTES).max(JOBS_PER_THREAD * pass.pool.threads());
     let job_width = (columns.len() / jobs / WIDEST_STRIP).max(1) * WIDEST_STRIP;
     let (isa, weights) = (pass.isa, pass.weights);
-    output.within(columns).for_each_piece(pass.pool, inputs.len(), job_width, |mut piece| {
+    output.within(columns).for_each_piece(pass.pool, tokens, job_width, |mut piece| {
         for part in parts {
             let mut piece = piece.within(part.columns.clone());
             if piece.columns.is_empty() {
@@ -144,7 +154,7 @@ fn multiply(
                 packed.multiply(weights, first_row, inputs, &mut piece);
             }
             if let Some(bias) = &part.bias {
-                (0..inputs.len()).for_each(|token| {
+                (0..tokens).for_each(|token| {
                     elementwise::add_scaled(isa, piece.row(token), &bias[first_row..], 1.0)
                 });
             }

@@ -3,7 +3,7 @@
 use super::Pass;
 use super::kernels::attention::HeadCache;
 use super::kernels::parallel::Tile;
-use super::kernels::{Activations, Pages, Pool};
+use super::kernels::{Activations, Isa, Pages, Pool};
 use super::loader::Norm;
 use crate::engine::profile::Step;
 use anyhow::Result;
@@ -34,7 +34,12 @@ impl Grid {
         &mut self.pages[index * self.stride..][..self.stride]
     }
 
-    pub fn for_each_row(&mut self, pool: &Pool, rows: usize, job: impl Fn(usize, &mut [f32]) + Sync) {
+    pub fn for_each_row(
+        &mut self,
+        pool: &Pool,
+        rows: usize,
+        job: impl Fn(usize, &mut [f32]) + Sync,
+    ) {
         pool.for_each_chunk(&mut self.pages[..rows * self.stride], self.stride, job);
     }
 
@@ -60,7 +65,7 @@ pub struct Workspace {
     /// The residual stream, a row for each token.
     pub stream: Grid,
     /// Each token's input to the next projection.
-    pub inputs: Vec<Activations>,
+    pub inputs: Activations,
     /// Each token's output of the last projection.
     pub products: Grid,
     /// What an operation works out between its two projections.
@@ -71,7 +76,7 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub fn new(pool: &Pool, width: usize, needs: &Needs, caches: Caches) -> Result<Self> {
+    pub fn new(isa: Isa, pool: &Pool, width: usize, needs: &Needs, caches: Caches) -> Result<Self> {
         let for_each_token = |length: usize| {
             let mut grid = Grid::new(pool, (needs.tokens * length).max(1))?;
             grid.reshape(needs.tokens, length);
@@ -81,7 +86,7 @@ impl Workspace {
             stream: for_each_token(width)?,
             layer_inputs: for_each_token(needs.layer_input_length)?,
             caches,
-            inputs: Activations::for_tokens(pool, needs.tokens, needs.input_length)?,
+            inputs: Activations::new(isa, pool, needs.tokens, needs.input_length)?,
             products: Grid::new(pool, needs.tokens * needs.product_length)?,
             partials: Grid::new(pool, needs.partial_values)?,
         })
@@ -99,13 +104,10 @@ impl Workspace {
 
 /// Has `write` give each token's next input, of `length` values.
 pub fn fill_inputs(
-    inputs: &mut [Activations],
+    inputs: &mut Activations,
     length: usize,
     pass: &Pass,
     write: impl Fn(usize, &mut [f32]) + Sync,
 ) {
-    let isa = pass.isa;
-    pass.pool.for_each(&mut inputs[..pass.tokens], |token, input| {
-        input.fill(isa, length, |floats| write(token, floats))
-    });
+    inputs.fill(pass.pool, pass.tokens, length, write);
 }

@@ -167,19 +167,26 @@ fn no_state_outlives_a_reset() {
     });
 }
 
+/// Small enough to run on each kind of ARM core under qemu.
 #[test]
-fn logits_do_not_depend_on_the_thread_count() {
+fn each_architecture_matches_its_dequantized_weights_on_any_number_of_threads() {
     for architecture in arch::names() {
         let (_path, file) = tiny_model(architecture, Variant::Q4KM, |_| {});
-        let (blueprint, layout) = (arch::check(&file).unwrap(), CacheLayout::new(24, None));
-        let logits = [1, 2, 5].map(|threads| {
-            let (device, kernels) = (Device { threads, ..Device::CPU }, Kernels::available("cpu")[0]);
-            let mut engine = Engine::load(&file, &blueprint, &device, kernels, layout).unwrap();
-            logits_after(&mut engine, &prompt(11, 0));
+        let (_plain_path, plain) = dequantized(&file);
+        let reply = |mut engine: Engine| {
+            logits_after(&mut engine, &prompt(5, 0));
             engine.feed(&[9]).unwrap();
             engine.logits().unwrap()
+        };
+        let exact = reply(engine(&plain, Kernels::Portable));
+        let (blueprint, layout) = (arch::check(&file).unwrap(), CacheLayout::new(24, None));
+        let [one, three] = [1, 3].map(|threads| {
+            let (device, kernels) =
+                (Device { threads, ..Device::CPU }, Kernels::available("cpu")[0]);
+            reply(Engine::load(&file, &blueprint, &device, kernels, layout).unwrap())
         });
-        assert!(logits[0] == logits[1] && logits[0] == logits[2], "{architecture}");
+        assert!(one == three, "{architecture}");
+        assert!(distance(&one, &exact) < 0.2, "{architecture}: {}", distance(&one, &exact));
     }
 }
 

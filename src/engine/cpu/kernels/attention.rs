@@ -3,14 +3,14 @@
 //! Both halves are float products. Keys lie as a packed matrix with a row for each position,
 //! and values as one with a column for each position.
 
-use super::elementwise::{add_scaled, exp, larger, reduce};
+use super::elementwise::{add_scaled, exp, larger, reduce, to_f16};
 use super::float_product::{in_tiles, read_strip, tile, write_strip};
 use super::format::Float;
 use super::int_product::PREFETCH_BYTES;
 use super::simd::{Isa, Simd, dispatch};
 use super::{Pages, Pool, WIDEST_STRIP};
 use anyhow::Result;
-use half::{f16, slice::HalfFloatSliceExt};
+use half::f16;
 use std::ops::Range;
 
 /// Keys scored at once. Spans start at its multiples, wherever the work is cut.
@@ -25,7 +25,13 @@ pub struct HeadCache {
 }
 
 impl HeadCache {
-    pub fn for_heads(pool: &Pool, heads: usize, isa: Isa, size: usize, context: usize) -> Result<Vec<Self>> {
+    pub fn for_heads(
+        pool: &Pool,
+        heads: usize,
+        isa: Isa,
+        size: usize,
+        context: usize,
+    ) -> Result<Vec<Self>> {
         let positions = context.next_multiple_of(SPAN);
         let pages =
             Pages::several(pool, heads, positions * (size + size.next_multiple_of(WIDEST_STRIP)))?;
@@ -40,7 +46,7 @@ impl HeadCache {
             key.chunks(WIDEST_STRIP).zip(key_strip.chunks_mut(WIDEST_STRIP * rows))
         {
             let halves = &mut [f16::ZERO; WIDEST_STRIP][..key.len()];
-            halves.convert_from_f32_slice(key);
+            to_f16(self.isa, key, halves);
             halves
                 .iter()
                 .zip(columns.chunks_exact_mut(rows))
@@ -48,7 +54,7 @@ impl HeadCache {
         }
         for (value, strip) in value.chunks(rows).zip(values.chunks_exact_mut(self.positions * rows))
         {
-            strip[position * rows..][..value.len()].convert_from_f32_slice(value);
+            to_f16(self.isa, value, &mut strip[position * rows..][..value.len()]);
         }
     }
 
@@ -134,9 +140,7 @@ fn attend_span<S: Simd, const N: usize>(
             .map(|offset| &values[offset * cache.positions + start * rows..]);
         for strip in [&keys[start * size..]].into_iter().chain(value_strips) {
             // SAFETY: any address may be prefetched.
-            (0..PREFETCH_BYTES).step_by(64).for_each(|line| unsafe {
-                S::prefetch(strip.as_ptr().cast::<u8>().wrapping_add(line))
-            });
+            unsafe { S::prefetch(strip.as_ptr().cast(), PREFETCH_BYTES / 64) }
         }
     }
 

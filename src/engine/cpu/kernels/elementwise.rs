@@ -4,6 +4,7 @@
 
 use super::simd::{Isa, Simd, dispatch};
 use crate::engine::blueprint::{Activation, Pairing};
+use half::f16;
 
 /// Reductions keep this many running values, since the compiler may not reorder float sums.
 const WAYS: usize = 16;
@@ -72,6 +73,22 @@ pub fn normalize(isa: Isa, values: &mut [f32], weights: &[f32], epsilon: f32) {
         }
     }
     dispatch!(isa, on(values: &mut [f32], weights: &[f32], epsilon: f32))
+}
+
+pub(super) fn to_f16(isa: Isa, values: &[f32], halves: &mut [f16]) {
+    #[inline(always)]
+    fn on<S: Simd>(values: &[f32], halves: &mut [f16]) {
+        let (mut values, mut halves) =
+            (values.chunks_exact(S::LANES), halves[..values.len()].chunks_exact_mut(S::LANES));
+        for (values, halves) in (&mut values).zip(&mut halves) {
+            // SAFETY: each chunk is one vector, and `S` reaches code only through `dispatch`.
+            unsafe { S::store_f16(halves.as_mut_ptr().cast(), S::load(values.as_ptr())) }
+        }
+        for (value, half) in values.remainder().iter().zip(halves.into_remainder()) {
+            *half = f16::from_f32(*value);
+        }
+    }
+    dispatch!(isa, on(values: &[f32], halves: &mut [f16]))
 }
 
 /// `sums += values * scale`

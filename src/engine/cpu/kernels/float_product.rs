@@ -17,34 +17,56 @@ pub unsafe fn tile<S: Simd, const N: usize>(
     inputs: [*const f32; N],
     mut totals: [[S::Floats; 2]; N],
 ) -> [[S::Floats; 2]; N] {
-    let vector_bytes = S::LANES * format.bytes();
-    // SAFETY: a column is two vectors, and `column` stays below `columns`.
+    let in_runs = columns - columns % S::FLOAT_RUN;
+    // SAFETY: `column` stays below `columns`, and so does each run's last column.
     unsafe {
-        for column in 0..columns {
-            let at = strip.add(2 * vector_bytes * column);
-            S::prefetch(at.wrapping_add(PREFETCH_BYTES));
-            let weights = [load::<S>(format, at), load::<S>(format, at.add(vector_bytes))];
-            for row in 0..N {
-                let input = S::splat(inputs[row].add(column).read());
-                for half in 0..2 {
-                    totals[row][half] = S::mul_add(weights[half], input, totals[row][half]);
+        for first in (0..in_runs).step_by(S::FLOAT_RUN) {
+            S::prefetch(column_at::<S>(format, strip, first).wrapping_add(PREFETCH_BYTES), 1);
+            for place in 0..S::FLOAT_RUN {
+                let weights = load::<S>(format, column_at::<S>(format, strip, first + place));
+                for row in 0..N {
+                    let input = S::splat_from_run(inputs[row].add(first), place);
+                    add_product::<S>(&mut totals[row], weights, input);
                 }
+            }
+        }
+        for column in in_runs..columns {
+            let weights = load::<S>(format, column_at::<S>(format, strip, column));
+            for row in 0..N {
+                add_product::<S>(
+                    &mut totals[row],
+                    weights,
+                    S::splat(inputs[row].add(column).read()),
+                );
             }
         }
     }
     totals
 }
 
-/// # Safety
-/// `at` points at a vector of values in `format`.
 #[inline(always)]
-unsafe fn load<S: Simd>(format: Float, at: *const u8) -> S::Floats {
+fn column_at<S: Simd>(format: Float, strip: *const u8, column: usize) -> *const u8 {
+    strip.wrapping_add(2 * S::LANES * format.bytes() * column)
+}
+
+#[inline(always)]
+fn add_product<S: Simd>(totals: &mut [S::Floats; 2], weights: [S::Floats; 2], input: S::Floats) {
+    // SAFETY: `S` reaches code only through `dispatch`.
+    *totals = unsafe {
+        [S::mul_add(weights[0], input, totals[0]), S::mul_add(weights[1], input, totals[1])]
+    };
+}
+
+/// # Safety
+/// `at` points at two vectors of values in `format`.
+#[inline(always)]
+unsafe fn load<S: Simd>(format: Float, at: *const u8) -> [S::Floats; 2] {
     // SAFETY: the caller's promise.
     unsafe {
         match format {
-            Float::F32 => S::load(at.cast()),
+            Float::F32 => [S::load(at.cast()), S::load(at.cast::<f32>().add(S::LANES))],
             Float::F16 => S::load_f16(at),
-            Float::BF16 => S::load_bf16(at),
+            Float::BF16 => [S::load_bf16(at), S::load_bf16(at.add(2 * S::LANES))],
         }
     }
 }

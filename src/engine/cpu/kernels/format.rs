@@ -1,4 +1,4 @@
-//! The packed layout of weights.
+//! The packed layout of weights, and of the inputs that quantized weights multiply.
 //!
 //! A quantized strip is a sequence of *groups* of one or eight *blocks* of 32 columns:
 //!
@@ -8,14 +8,31 @@
 //! plane: four bytes per row
 //! ```
 //!
-//! A block is used in eight *steps* of four columns. With 8 bits, plane `s` is step `s`. Otherwise
-//! plane `s % 4` holds the step's low four bits in one nibble, and planes 4 and 5 its higher bits.
+//! A block is used in eight *steps* of four columns, which lie where they cost least to unpack:
+//!
+//! - 8 bits: plane `s` is step `s`.
+//! - 6 bits: three planes hold a step each in their low bits, and a fourth in their top two.
+//! - 4 and 5 bits: plane `s % 4` holds step `s` in one nibble, and bit `s` of plane 4 is its fifth.
+//!
 //! A float strip is simply one column after another.
 
 use crate::gguf::TensorType;
+use bytemuck::{Pod, Zeroable};
 
 pub const BLOCK_VALUES: usize = 32;
 pub const STEPS: usize = 8;
+
+/// 32 values of one token, rounded to 8 bits.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Block {
+    pub values: [i8; BLOCK_VALUES],
+    pub scale: f32,
+    /// `scale` times the sum of the values, which a weight's minimum multiplies.
+    pub scaled_sum: f32,
+    /// Minus the sums of each half and of the whole, which a weight's offset multiplies.
+    pub negated_sums: [i32; 3],
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
@@ -164,11 +181,10 @@ impl Quantized {
     pub const fn group_bytes(self) -> usize {
         self.header_bytes() + self.group_blocks() * self.block_bytes()
     }
+}
 
-    /// For 5 and 6 bits: the plane with a step's high bits, their place in each byte, and their mask.
-    #[inline(always)]
-    pub const fn high_bits(self, step: usize) -> (usize, usize, u32) {
-        let extra = self.bits() - 4;
-        (4 + step * extra / 8, step * extra % 8, each((1 << extra) - 1))
-    }
+/// For 6 bits: the first of the three planes that hold a step.
+#[inline(always)]
+pub const fn first_of_three_planes(step: usize) -> usize {
+    step / 4 * 3
 }

@@ -1,75 +1,17 @@
 //! Quantized weights times activations rounded to 8 bits.
 
-use super::{Pages, Pool};
-use super::elementwise::round;
-use super::format::{BLOCK_VALUES, Quantized, STEPS, each, for_each_step};
-use super::simd::{Isa, Simd, dispatch};
-use anyhow::Result;
-use bytemuck::{Pod, Zeroable};
+use super::format::{Block, Quantized, STEPS, each, first_of_three_planes, for_each_step};
+use super::simd::Simd;
 
 /// Far enough ahead of the reads to hide the memory's latency.
 pub const PREFETCH_BYTES: usize = 2048;
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Block {
-    values: [i8; BLOCK_VALUES],
-    scale: f32,
-    /// `scale` times the sum of the values, which a weight's minimum multiplies.
-    scaled_sum: f32,
-    /// Minus the sums of each half and of the whole, which a weight's offset multiplies.
-    negated_sums: [i32; 3],
-}
-
-/// One token's input to a product, in both precisions.
-pub struct Activations {
-    pub(super) floats: Pages<f32>,
-    pub(super) blocks: Pages<Block>,
-}
-
-impl Activations {
-    pub fn for_tokens(pool: &Pool, tokens: usize, longest: usize) -> Result<Vec<Self>> {
-        let floats = Pages::several(pool, tokens, longest)?;
-        let blocks = Pages::several(pool, tokens, longest / BLOCK_VALUES)?;
-        Ok(floats.into_iter().zip(blocks).map(|(floats, blocks)| Self { floats, blocks }).collect())
-    }
-
-    pub fn floats(&self, length: usize) -> &[f32] {
-        &self.floats[..length]
-    }
-
-    /// Has `write` give the first `length` values, and rounds them once for all products.
-    pub fn fill(&mut self, isa: Isa, length: usize, write: impl FnOnce(&mut [f32])) {
-        write(&mut self.floats[..length]);
-        let (floats, blocks) = (&self.floats[..length], &mut self.blocks[..]);
-        dispatch!(isa, quantize(floats: &[f32], blocks: &mut [Block]))
-    }
-}
-
+/// Asks for as many bytes as a block and its share of a header have, some way ahead of `block`.
 #[inline(always)]
-#[allow(clippy::extra_unused_type_parameters, reason = "`dispatch` names the instruction set")]
-fn quantize<S: Simd>(floats: &[f32], blocks: &mut [Block]) {
-    let floats = floats.as_chunks::<BLOCK_VALUES>().0;
-    let blocks = &mut blocks[..floats.len()];
-    // Three short loops, since one would be a single long chain of dependent instructions.
-    for (floats, block) in floats.iter().zip(&mut *blocks) {
-        // Compared as bits, NaN is the largest magnitude, so it reaches the scale and the result.
-        let largest = floats.iter().fold(0, |largest, value| value.abs().to_bits().max(largest));
-        block.scale = f32::from_bits(largest) / 127.0;
-    }
-    for (floats, block) in floats.iter().zip(&mut *blocks) {
-        let inverse = if block.scale >= f32::MIN_POSITIVE { 1.0 / block.scale } else { 0.0 };
-        for (rounded, value) in block.values.iter_mut().zip(floats) {
-            *rounded = round(value * inverse).1 as i8;
-        }
-    }
-    for block in blocks {
-        let whole: i16 = block.values.iter().map(|value| i16::from(*value)).sum();
-        let first_half: i16 =
-            block.values[..BLOCK_VALUES / 2].iter().map(|value| i16::from(*value)).sum();
-        block.negated_sums = [-first_half, first_half - whole, -whole].map(i32::from);
-        block.scaled_sum = block.scale * f32::from(whole);
-    }
+pub fn prefetch_block<S: Simd>(format: Quantized, block: *const u8) {
+    let lines = (2 * S::LANES * (format.block_bytes() + 2)).div_ceil(64);
+    // SAFETY: any address may be prefetched, and `S` reaches code only through `dispatch`.
+    unsafe { S::prefetch(block.wrapping_add(PREFETCH_BYTES), lines) }
 }
 
 /// One step's weights for the rows of one vector, a byte each.
@@ -77,27 +19,32 @@ fn quantize<S: Simd>(floats: &[f32], blocks: &mut [Block]) {
 /// # Safety
 /// `planes` points at those rows in a block's first plane.
 #[inline(always)]
-unsafe fn unpack<S: Simd>(format: Quantized, planes: *const u8, step: usize) -> S::Ints {
-    let plane_bytes = 8 * S::LANES;
+pub unsafe fn unpack<S: Simd>(format: Quantized, planes: *const u8, step: usize) -> S::Ints {
+    let plane = |index: usize| planes.wrapping_add(index * 8 * S::LANES);
     // SAFETY: a block has `format.bits()` planes, and each index below is less than that.
     unsafe {
-        if format.bits() == 8 {
-            let signed = S::load_ints(planes.add(step * plane_bytes));
-            return if S::UNSIGNED_BYTES {
-                S::xor(signed, S::splat_int(each(128) as i32))
-            } else {
-                signed
-            };
+        match format.bits() {
+            8 if S::UNSIGNED_BYTES => {
+                S::xor(S::load_ints(plane(step)), S::splat_int(each(128) as i32))
+            }
+            8 => S::load_ints(plane(step)),
+            6 => match (first_of_three_planes(step), step % 4) {
+                (first, 3) => S::join_top_bits([
+                    S::load_ints(plane(first)),
+                    S::load_ints(plane(first + 1)),
+                    S::load_ints(plane(first + 2)),
+                ]),
+                (first, own) => S::masked(S::load_ints(plane(first + own)), 63),
+            },
+            bits => {
+                let nibbles = S::load_ints(plane(step % 4));
+                let low = if step < 4 { S::masked(nibbles, 15) } else { S::high_nibbles(nibbles) };
+                if bits == 4 {
+                    return low;
+                }
+                S::xor(low, S::masked(S::shift(S::load_ints(plane(4)), 4 - step as i32), 16))
+            }
         }
-        let nibbles =
-            S::shift(S::load_ints(planes.add(step % 4 * plane_bytes)), step as i32 / 4 * -4);
-        let low = S::and(nibbles, S::splat_int(each(15) as i32));
-        if format.bits() == 4 {
-            return low;
-        }
-        let (plane, place, mask) = format.high_bits(step);
-        let high = S::shift(S::load_ints(planes.add(plane * plane_bytes)), 4 - place as i32);
-        S::xor(low, S::and(high, S::splat_int((mask << 4) as i32)))
     }
 }
 
@@ -127,9 +74,7 @@ pub unsafe fn tile<S: Simd, const N: usize>(
             let header = at;
             at = at.add(rows * format.header_bytes());
             for _ in 0..format.group_blocks() {
-                for line in (0..rows * (format.block_bytes() + 2)).step_by(64) {
-                    S::prefetch(at.wrapping_add(PREFETCH_BYTES + line));
-                }
+                prefetch_block::<S>(format, at);
                 let (factors, planes) = (at, at.add(rows * format.factor_bytes()));
                 let (mut sums, mut narrow) = (zeros, zeros);
 
@@ -144,16 +89,16 @@ pub unsafe fn tile<S: Simd, const N: usize>(
 
                     let weights = [unpack::<S>(format, planes, step), unpack::<S>(format, planes.add(4 * lanes), step)];
                     for token in 0..N {
-                        let input = S::splat_int(inputs[token].add(index).cast::<i32>().add(step).read());
+                        let input = S::load_step(inputs[token].add(index).cast(), step);
                         for half in 0..2 {
                             let (sum, narrow) = (&mut sums[token][half], &mut narrow[token][half]);
                             if S::NARROW_SUMS {
-                                *narrow = S::dot(*narrow, weights[half], input, bits == 8);
+                                *narrow = S::dot(*narrow, weights[half], input, step, bits == 8);
                                 if (step + 1).is_multiple_of(narrow_steps) {
                                     (*sum, *narrow) = (S::widen_into(*sum, *narrow), S::splat_int(0));
                                 }
                             } else {
-                                *sum = S::dot(*sum, weights[half], input, bits == 8);
+                                *sum = S::dot(*sum, weights[half], input, step, bits == 8);
                             }
                         }
                     }
@@ -191,18 +136,18 @@ pub unsafe fn tile<S: Simd, const N: usize>(
 /// # Safety
 /// `halves`, and `factors` if it is used, have a value for each row of a strip.
 #[inline(always)]
-unsafe fn row_scales<S: Simd>(
+pub unsafe fn row_scales<S: Simd>(
     format: Quantized,
     halves: *const u8,
     factors: *const u8,
 ) -> [S::Floats; 2] {
     // SAFETY: a strip has two vectors of rows.
     unsafe {
-        let [first, second] = [S::load_f16(halves), S::load_f16(halves.add(2 * S::LANES))];
-        if format.has_factors() {
-            [S::mul(first, S::load_i8(factors)), S::mul(second, S::load_i8(factors.add(S::LANES)))]
-        } else {
-            [first, second]
+        let values = S::load_f16(halves);
+        if !format.has_factors() {
+            return values;
         }
+        let factors = S::load_i8(factors);
+        [S::mul(values[0], factors[0]), S::mul(values[1], factors[1])]
     }
 }

@@ -1,5 +1,6 @@
 //! A packed matrix, and its product with a batch of tokens.
 
+use super::activations::TokenInput;
 use super::float_product::{self, in_tiles, write_strip};
 use super::format::{BLOCK_VALUES, Float, Format, Quantized, specialized};
 use super::parallel::Tile;
@@ -44,9 +45,10 @@ impl Packed {
         &self,
         buffer: &[u8],
         first_row: usize,
-        inputs: &[Activations],
+        activations: &Activations,
         output: &mut Tile<f32>,
     ) {
+        let inputs = &activations.tokens[..output.rows.len()];
         let (strip_rows, columns) = (self.isa.strip_rows(), self.columns);
         assert!(
             first_row.is_multiple_of(strip_rows) && output.columns.len().is_multiple_of(strip_rows)
@@ -58,11 +60,15 @@ impl Packed {
         let strips = &self.strips_from(buffer, first_row)
             [..output.columns.len() / strip_rows * self.strip_bytes()];
         match self.format {
+            #[cfg(target_arch = "aarch64")]
+            Format::Quantized(format) if activations.quads.serve(inputs.len()) => {
+                activations.quads.multiply(format, strips, columns, output)
+            }
             Format::Quantized(format) => {
-                dispatch!(self.isa, multiply_quantized(format: Quantized, strips: &[u8], columns: usize, inputs: &[Activations], output: &mut Tile<f32>))
+                dispatch!(self.isa, multiply_quantized(format: Quantized, strips: &[u8], columns: usize, inputs: &[TokenInput], output: &mut Tile<f32>))
             }
             Format::Float(format) => {
-                dispatch!(self.isa, multiply_float(format: Float, strips: &[u8], columns: usize, inputs: &[Activations], output: &mut Tile<f32>))
+                dispatch!(self.isa, multiply_float(format: Float, strips: &[u8], columns: usize, inputs: &[TokenInput], output: &mut Tile<f32>))
             }
         }
     }
@@ -75,7 +81,7 @@ unsafe fn multiply_quantized<S: Simd>(
     format: Quantized,
     strips: &[u8],
     columns: usize,
-    inputs: &[Activations],
+    inputs: &[TokenInput],
     output: &mut Tile<f32>,
 ) {
     let (strip_rows, groups) = (2 * S::LANES, columns / format.group_values());
@@ -99,7 +105,7 @@ unsafe fn multiply_float<S: Simd>(
     format: Float,
     strips: &[u8],
     columns: usize,
-    inputs: &[Activations],
+    inputs: &[TokenInput],
     output: &mut Tile<f32>,
 ) {
     let strip_rows = 2 * S::LANES;

@@ -4,6 +4,7 @@
 //! works on a row of its own. One register tile then serves every format and instruction set,
 //! and no result depends on how the work was shared among threads.
 
+mod activations;
 pub mod attention;
 pub mod delta_rule;
 pub mod elementwise;
@@ -12,6 +13,8 @@ mod format;
 mod int_product;
 mod matrix;
 mod pages;
+#[cfg(target_arch = "aarch64")]
+mod panel_product;
 pub mod parallel;
 mod pool;
 mod repack;
@@ -19,8 +22,8 @@ mod simd;
 #[cfg(test)]
 mod tests;
 
+pub use activations::Activations;
 pub use format::Format;
-pub use int_product::Activations;
 pub use matrix::Packed;
 pub use pages::Pages;
 pub use pool::{Pool, ask_for_performance_cores};

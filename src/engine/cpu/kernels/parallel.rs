@@ -63,6 +63,21 @@ impl<'a, T: Send> Tile<'a, T> {
         }
     }
 
+    /// Where `columns` start in each of `rows`, both counted from the tile's corner. The pointers
+    /// are good for those columns until the tile is used again.
+    #[cfg(target_arch = "aarch64")]
+    #[inline(always)]
+    pub fn row_starts<const N: usize>(
+        &mut self,
+        rows: [usize; N],
+        columns: Range<usize>,
+    ) -> [*mut T; N] {
+        let [own_rows, own_columns] = &self.bounds;
+        assert!(columns.end <= own_columns.len() && rows.iter().all(|row| *row < own_rows.len()));
+        let first = own_rows.start * self.stride + own_columns.start + columns.start;
+        rows.map(|row| self.origin.wrapping_add(first + row * self.stride))
+    }
+
     pub fn into_rows(mut self) -> impl Iterator<Item = &'a mut [T]> {
         // SAFETY: each row is given out once, and the tile held them all for `'a`.
         (0..self.bounds[0].len())
@@ -70,7 +85,13 @@ impl<'a, T: Send> Tile<'a, T> {
     }
 
     /// Cuts the tile into pieces of at most `height` by `width`, and gives each to `job` in parallel.
-    pub fn for_each_piece(&mut self, pool: &Pool, height: usize, width: usize, job: impl Fn(Tile<T>) + Sync) {
+    pub fn for_each_piece(
+        &mut self,
+        pool: &Pool,
+        height: usize,
+        width: usize,
+        job: impl Fn(Tile<T>) + Sync,
+    ) {
         let ([rows, columns], whole) = (self.bounds.clone(), &*self);
         let down = rows.len().div_ceil(height);
         pool.run(down * columns.len().div_ceil(width), &|index| {

@@ -220,7 +220,7 @@ mod tests {
             let pool = Pool::new(threads).unwrap();
             for step in 0..3000 {
                 let visits: Vec<_> = (0..step % 23).map(|_| AtomicUsize::new(0)).collect();
-                pool.run(visits.len(), &|index| drop(visits[index].fetch_add(1, Relaxed)));
+                pool.run(visits.len(), &|index| _ = visits[index].fetch_add(1, Relaxed));
                 assert!(visits.iter().all(|count| count.load(Relaxed) == 1), "step {step}");
                 if step % 500 == 0 {
                     thread::sleep(2 * LEAST_TIME_BETWEEN_WAKES);
@@ -237,7 +237,7 @@ mod tests {
             pool.helpers.iter().for_each(|helper| helper.thread().unpark());
         }
         let sum = AtomicUsize::new(0);
-        pool.run(10, &|index| drop(sum.fetch_add(index, Relaxed)));
+        pool.run(10, &|index| _ = sum.fetch_add(index, Relaxed));
         assert_eq!(sum.into_inner(), 45);
         pool.helpers.clear();
     }
@@ -250,10 +250,12 @@ mod tests {
             thread::yield_now();
         }
         pool.run(12, &|index| match index {
-            0 => while others_done.load(SeqCst) < 11 {
-                thread::yield_now();
-            },
-            _ => drop(others_done.fetch_add(1, SeqCst)),
+            0 => {
+                while others_done.load(SeqCst) < 11 {
+                    thread::yield_now();
+                }
+            }
+            _ => _ = others_done.fetch_add(1, SeqCst),
         });
         assert_eq!(others_done.into_inner(), 11);
     }

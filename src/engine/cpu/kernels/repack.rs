@@ -2,7 +2,8 @@
 
 use super::WIDEST_STRIP;
 use super::format::{
-    BLOCK_VALUES, Float, Format, Quantized, STEPS, each, for_each_step, specialized,
+    BLOCK_VALUES, Float, Format, Quantized, STEPS, each, first_of_three_planes, for_each_step,
+    specialized,
 };
 use super::simd::{Isa, Simd, dispatch};
 use half::{bf16, f16};
@@ -215,12 +216,17 @@ impl Quantized {
         for_each_step!(step => {
             for row in 0..WIDEST_STRIP {
                 let values = self.source_step(|index| words[index][row], block, step);
-                if self.bits() == 8 {
-                    planes[step][row] = values;
-                } else {
-                    let (plane, place, mask) = self.high_bits(step);
-                    planes[step % 4][row] |= (values & each(15)) << (step / 4 * 4);
-                    planes[plane][row] |= (values >> 4 & mask) << place;
+                let first = first_of_three_planes(step);
+                match self.bits() {
+                    8 => planes[step][row] = values,
+                    6 if step % 4 < 3 => planes[first + step % 4][row] |= values,
+                    6 => for pair in 0..3 {
+                        planes[first + pair][row] |= (values >> (2 * pair) & each(3)) << 6;
+                    },
+                    _ => {
+                        planes[step % 4][row] |= (values & each(15)) << (step / 4 * 4);
+                        planes[4][row] |= (values >> 4 & each(1)) << step;
+                    }
                 }
             }
         });
@@ -254,10 +260,14 @@ impl Quantized {
                 for (step, values) in values.chunks_exact_mut(4).enumerate() {
                     let plane = |plane: usize| word(planes, plane * rows + row);
                     let low = || plane(step % 4) >> (step / 4 * 4) & each(15);
-                    let stored = match (self.bits(), self.high_bits(step)) {
-                        (8, _) => plane(step),
-                        (4, _) => low(),
-                        (_, (high, place, mask)) => low() | (plane(high) >> place & mask) << 4,
+                    let first = first_of_three_planes(step);
+                    let top_bits = |pair: usize| (plane(first + pair) >> 6 & each(3)) << (2 * pair);
+                    let stored = match self.bits() {
+                        8 => plane(step),
+                        6 if step % 4 < 3 => plane(first + step % 4) & each(63),
+                        6 => top_bits(0) | top_bits(1) | top_bits(2),
+                        5 => low() | (plane(4) >> step & each(1)) << 4,
+                        _ => low(),
                     };
                     for (value, stored) in values.iter_mut().zip(stored.to_le_bytes()) {
                         *value = scale

@@ -69,6 +69,33 @@ fn rounded_to_8_bits(values: &[f32]) -> Vec<f32> {
     values.chunks(32).flat_map(round_block).collect()
 }
 
+fn pack(isa: Isa, kind: TensorType, columns: usize, source: &[u8]) -> (Packed, Vec<u8>) {
+    let (format, row_bytes) = (Format::of(kind).unwrap(), kind.bytes_for(columns));
+    let packed = Packed { isa, format, rows: source.len() / row_bytes, columns, offset: 0 };
+    let mut buffer = vec![0; packed.bytes()];
+    let strips = buffer.chunks_exact_mut(packed.strip_bytes());
+    for (rows, strip) in source.chunks(isa.strip_rows() * row_bytes).zip(strips) {
+        format.pack_strip(isa, rows, row_bytes, strip);
+    }
+    (packed, buffer)
+}
+
+/// A row of products for each input, padded to whole strips.
+fn multiply(pool: &Pool, packed: &Packed, buffer: &[u8], inputs: &[&[f32]]) -> Vec<f32> {
+    let (tokens, width) = (inputs.len(), packed.rows.next_multiple_of(WIDEST_STRIP));
+    let mut activations = Activations::new(packed.isa, pool, tokens, packed.columns).unwrap();
+    activations
+        .fill(pool, tokens, packed.columns, |token, floats| floats.copy_from_slice(inputs[token]));
+    let mut output = vec![f32::NAN; tokens * width];
+    Tile::of(&mut output, tokens, width).for_each_piece(
+        pool,
+        tokens,
+        2 * WIDEST_STRIP,
+        |mut piece| packed.multiply(buffer, piece.columns.start, &activations, &mut piece),
+    );
+    output
+}
+
 fn check_product(
     random: &mut Random,
     kind: TensorType,
@@ -76,7 +103,7 @@ fn check_product(
     columns: usize,
     tokens: usize,
 ) {
-    let (format, source) = (Format::of(kind).unwrap(), file_rows(random, kind, rows * columns));
+    let source = file_rows(random, kind, rows * columns);
     let storage =
         QStorage::from_data(source.as_slice().into(), &Device::Cpu, kind.candle.unwrap()).unwrap();
     let exact_rows = QTensor::new(storage, (rows, columns))
@@ -94,24 +121,14 @@ fn check_product(
 
     let pool = Pool::new(2).unwrap();
     for isa in Isa::available() {
-        let (packed, row_bytes) =
-            (Packed { isa, format, rows, columns, offset: 0 }, kind.bytes_for(columns));
-        let mut buffer = vec![0; packed.bytes()];
-        for (rows, strip) in source
-            .chunks(isa.strip_rows() * row_bytes)
-            .zip(buffer.chunks_exact_mut(packed.strip_bytes()))
-        {
-            format.pack_strip(isa, rows, row_bytes, strip);
-        }
-        let mut activations = Activations::for_tokens(&pool, inputs.len(), columns).unwrap();
-        activations.iter_mut().zip(&inputs).for_each(|(slot, input)| {
-            slot.fill(isa, columns, |floats| floats.copy_from_slice(input))
-        });
+        let (packed, buffer) = pack(isa, kind, columns, &source);
+        let output = multiply(
+            &pool,
+            &packed,
+            &buffer,
+            &inputs.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+        );
         let width = rows.next_multiple_of(WIDEST_STRIP);
-        let mut output = vec![f32::NAN; tokens * width];
-        Tile::of(&mut output, tokens, width).for_each_piece(&pool, tokens, WIDEST_STRIP, |mut piece| {
-            packed.multiply(&buffer, piece.columns.start, &activations, &mut piece)
-        });
 
         let seen: Vec<_> = inputs
             .iter()
@@ -169,8 +186,24 @@ proptest! {
     fn products_match_dequantized_weights(seed: u64, rows in 1..70usize, blocks in 1..4usize, tokens in 1..16usize) {
         let random = &mut Random::seed_from_u64(seed);
         for kind in TensorType::loadable().filter(|kind| Format::of(*kind).is_some()) {
-            let columns = if kind.block_values == 1 { random.random_range(1..100) } else { blocks * kind.block_values };
+            let columns = if kind.block_values == 1 { random.random_range(1..100) } else { blocks * kind.block_values.max(random.random_range(1..8) * 32) };
             check_product(random, kind, rows, columns, tokens);
+        }
+    }
+
+    #[test]
+    fn a_tokens_products_are_the_same_bits_alone_and_in_a_chunk(seed: u64, tokens in 2..11usize) {
+        const ROWS: usize = WIDEST_STRIP;
+        const COLUMNS: usize = 768;
+        let (random, pool) = (&mut Random::seed_from_u64(seed), Pool::new(1).unwrap());
+        let kinds: Vec<_> = TensorType::loadable().filter(|kind| Format::of(*kind).is_some()).collect();
+        let kind = *kinds.choose(random).unwrap();
+        let (source, inputs) = (file_rows(random, kind, ROWS * COLUMNS), floats(random, tokens * COLUMNS, 4.0));
+        for isa in Isa::available() {
+            let (packed, buffer) = pack(isa, kind, COLUMNS, &source);
+            let products = |inputs: &[f32]| multiply(&pool, &packed, &buffer, &inputs.chunks(COLUMNS).collect::<Vec<_>>());
+            let alone: Vec<f32> = inputs.chunks(COLUMNS).flat_map(products).collect();
+            prop_assert!(products(&inputs) == alone, "{kind} on {}", isa.name());
         }
     }
 

@@ -9,21 +9,50 @@ pub struct Neon<const DOTPROD: bool>;
 pub type WithDotprod = Neon<true>;
 pub type WithoutDotprod = Neon<false>;
 
-/// Stable Rust has no intrinsic for `sdot`.
+/// `sdot` by lane, for which stable Rust has no intrinsic: adds each lane of `weights` times the
+/// four bytes in one lane of `inputs`.
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn signed_dot(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
+fn dot_by_constant_lane<const LANE: usize>(
+    mut sums: int32x4_t,
+    weights: int32x4_t,
+    inputs: int32x4_t,
+) -> int32x4_t {
     // SAFETY: the instruction touches only these registers, and the feature is enabled.
     unsafe {
-        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sums, in(vreg) a, in(vreg) b, options(pure, nomem, nostack))
+        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]", inout(vreg) sums, in(vreg) weights, in(vreg) inputs, const LANE, options(pure, nomem, nostack, preserves_flags))
     };
     sums
 }
 
+/// `smmla`: adds the 2 x 2 products of two rows of eight bytes in `left` with two in `right`.
+#[inline]
+#[target_feature(enable = "i8mm")]
+pub fn matrix_multiply(mut sums: int32x4_t, left: int32x4_t, right: int32x4_t) -> int32x4_t {
+    // SAFETY: the instruction touches only these registers, and the feature is enabled.
+    unsafe {
+        asm!("smmla {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sums, in(vreg) left, in(vreg) right, options(pure, nomem, nostack, preserves_flags))
+    };
+    sums
+}
+
+/// One lane in all four. Followed by a multiplication, it costs no instruction of its own.
+#[inline(always)]
+pub unsafe fn splat_lane(values: float32x4_t, lane: usize) -> float32x4_t {
+    match lane {
+        0 => vdupq_laneq_f32::<0>(values),
+        1 => vdupq_laneq_f32::<1>(values),
+        2 => vdupq_laneq_f32::<2>(values),
+        _ => vdupq_laneq_f32::<3>(values),
+    }
+}
+
 impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
     const LANES: usize = 4;
-    const INT_TILE: usize = if DOTPROD { 6 } else { 4 };
+    // With `dotprod`, more tokens than a few go through `panel_product`.
+    const INT_TILE: usize = if DOTPROD { 2 } else { 4 };
     const FLOAT_TILE: usize = 8;
+    const FLOAT_RUN: usize = 4;
     const NARROW_SUMS: bool = !DOTPROD;
     type Floats = float32x4_t;
     type Ints = int32x4_t;
@@ -39,10 +68,12 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
     }
 
     #[inline(always)]
-    unsafe fn load_f16(at: *const u8) -> Self::Floats {
-        let floats;
-        asm!("fcvtl {0:v}.4s, {1:v}.4h", out(vreg) floats, in(vreg) vld1_u8(at), options(pure, nomem, nostack));
-        floats
+    unsafe fn load_f16(at: *const u8) -> [Self::Floats; 2] {
+        let (low, high);
+        let halves = vld1q_u8(at);
+        asm!("fcvtl {0:v}.4s, {1:v}.4h", lateout(vreg) low, in(vreg) halves, options(pure, nomem, nostack, preserves_flags));
+        asm!("fcvtl2 {0:v}.4s, {1:v}.8h", lateout(vreg) high, in(vreg) halves, options(pure, nomem, nostack, preserves_flags));
+        [low, high]
     }
 
     #[inline(always)]
@@ -51,14 +82,21 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
     }
 
     #[inline(always)]
-    unsafe fn load_i8(at: *const u8) -> Self::Floats {
-        let bytes = vreinterpret_s8_s32(vdup_n_s32(at.cast::<i32>().read_unaligned()));
-        vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(bytes))))
+    unsafe fn load_i8(at: *const u8) -> [Self::Floats; 2] {
+        let shorts = vmovl_s8(vld1_s8(at.cast()));
+        [vcvtq_f32_s32(vmovl_s16(vget_low_s16(shorts))), vcvtq_f32_s32(vmovl_high_s16(shorts))]
     }
 
     #[inline(always)]
     unsafe fn store(at: *mut f32, values: Self::Floats) {
         vst1q_f32(at, values)
+    }
+
+    #[inline(always)]
+    unsafe fn store_f16(at: *mut u8, values: Self::Floats) {
+        let halves: uint8x8_t;
+        asm!("fcvtn {0:v}.4h, {1:v}.4s", lateout(vreg) halves, in(vreg) values, options(pure, nomem, nostack, preserves_flags));
+        vst1_u8(at, halves)
     }
 
     #[inline(always)]
@@ -74,6 +112,11 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
     #[inline(always)]
     unsafe fn to_floats(values: Self::Ints) -> Self::Floats {
         vcvtq_f32_s32(values)
+    }
+
+    #[inline(always)]
+    unsafe fn splat_from_run(run: *const f32, place: usize) -> Self::Floats {
+        splat_lane(vld1q_f32(run), place)
     }
 
     #[inline(always)]
@@ -115,14 +158,37 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
     }
 
     #[inline(always)]
+    unsafe fn high_nibbles(bytes: Self::Ints) -> Self::Ints {
+        vreinterpretq_s32_u8(vshrq_n_u8::<4>(vreinterpretq_u8_s32(bytes)))
+    }
+
+    #[inline(always)]
+    unsafe fn join_top_bits([low, middle, high]: [Self::Ints; 3]) -> Self::Ints {
+        let four = vsriq_n_u8::<2>(vreinterpretq_u8_s32(middle), vreinterpretq_u8_s32(low));
+        vreinterpretq_s32_u8(vshrq_n_u8::<2>(vsriq_n_u8::<2>(vreinterpretq_u8_s32(high), four)))
+    }
+
+    #[inline(always)]
+    unsafe fn load_step(words: *const i32, step: usize) -> Self::Ints {
+        // The compiler keeps one load for the four steps that share it.
+        if DOTPROD { vld1q_s32(words.add(step / 4 * 4)) } else { vld1q_dup_s32(words.add(step)) }
+    }
+
+    #[inline(always)]
     unsafe fn dot(
         partial: Self::Ints,
         weights: Self::Ints,
         inputs: Self::Ints,
+        step: usize,
         _full_bytes: bool,
     ) -> Self::Ints {
         if DOTPROD {
-            return signed_dot(partial, weights, inputs);
+            return match step % 4 {
+                0 => dot_by_constant_lane::<0>(partial, weights, inputs),
+                1 => dot_by_constant_lane::<1>(partial, weights, inputs),
+                2 => dot_by_constant_lane::<2>(partial, weights, inputs),
+                _ => dot_by_constant_lane::<3>(partial, weights, inputs),
+            };
         }
         let (weights, inputs) = (vreinterpretq_s8_s32(weights), vreinterpretq_s8_s32(inputs));
         let pairs = vpaddq_s16(
@@ -138,7 +204,17 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
     }
 
     #[inline(always)]
-    unsafe fn prefetch(at: *const u8) {
-        asm!("prfm pldl1keep, [{0}]", in(reg) at, options(readonly, nostack, preserves_flags));
+    unsafe fn prefetch(at: *const u8, lines: usize) {
+        // An offset within the instruction saves one that would add it.
+        macro_rules! each_line {
+            ($from:ident, $($line:literal)*) => {$(
+                if $from + $line < lines {
+                    asm!("prfm pldl1keep, [{0}, #{1}]", in(reg) at.wrapping_add(64 * $from), const 64 * $line, options(readonly, nostack, preserves_flags));
+                }
+            )*};
+        }
+        for first in (0..lines).step_by(5) {
+            each_line!(first, 0 1 2 3 4);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! AVX-512 with VNNI, and AVX2.
+//! AVX-512 with VNNI, and AVX2 with and without it.
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "each body is intrinsics under the contract of `Simd`")]
 
@@ -25,6 +25,13 @@ unsafe fn load_halves(at: *const u8, gap: usize) -> __m256i {
     _mm256_loadu2_m128i(at.add(gap).cast(), at.cast())
 }
 
+#[inline(always)]
+unsafe fn prefetch(at: *const u8, lines: usize) {
+    for line in 0..lines {
+        _mm_prefetch::<_MM_HINT_T0>(at.wrapping_add(64 * line).cast())
+    }
+}
+
 pub struct Avx512Vnni;
 
 impl Simd for Avx512Vnni {
@@ -46,8 +53,11 @@ impl Simd for Avx512Vnni {
     }
 
     #[inline(always)]
-    unsafe fn load_f16(at: *const u8) -> Self::Floats {
-        _mm512_cvtph_ps(_mm256_loadu_si256(at.cast()))
+    unsafe fn load_f16(at: *const u8) -> [Self::Floats; 2] {
+        [
+            _mm512_cvtph_ps(_mm256_loadu_si256(at.cast())),
+            _mm512_cvtph_ps(_mm256_loadu_si256(at.add(32).cast())),
+        ]
     }
 
     #[inline(always)]
@@ -56,13 +66,21 @@ impl Simd for Avx512Vnni {
     }
 
     #[inline(always)]
-    unsafe fn load_i8(at: *const u8) -> Self::Floats {
-        _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(at.cast())))
+    unsafe fn load_i8(at: *const u8) -> [Self::Floats; 2] {
+        [
+            _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(at.cast()))),
+            _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(at.add(16).cast()))),
+        ]
     }
 
     #[inline(always)]
     unsafe fn store(at: *mut f32, values: Self::Floats) {
         _mm512_storeu_ps(at, values)
+    }
+
+    #[inline(always)]
+    unsafe fn store_f16(at: *mut u8, values: Self::Floats) {
+        _mm256_storeu_si256(at.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(values))
     }
 
     #[inline(always)]
@@ -133,24 +151,28 @@ impl Simd for Avx512Vnni {
         partial: Self::Ints,
         weights: Self::Ints,
         inputs: Self::Ints,
+        _step: usize,
         _full_bytes: bool,
     ) -> Self::Ints {
         _mm512_dpbusd_epi32(partial, weights, inputs)
     }
 
     #[inline(always)]
-    unsafe fn prefetch(at: *const u8) {
-        _mm_prefetch::<_MM_HINT_T0>(at.cast())
+    unsafe fn prefetch(at: *const u8, lines: usize) {
+        prefetch(at, lines)
     }
 }
 
-pub struct Avx2;
+pub struct Avx256<const VNNI: bool>;
+pub type AvxVnni = Avx256<true>;
+pub type Avx2 = Avx256<false>;
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx256<VNNI> {
     const LANES: usize = 8;
-    const INT_TILE: usize = 4;
+    const INT_TILE: usize = if VNNI { 6 } else { 4 };
     const FLOAT_TILE: usize = 4;
-    const NARROW_SUMS: bool = true;
+    const UNSIGNED_BYTES: bool = VNNI;
+    const NARROW_SUMS: bool = !VNNI;
     type Floats = __m256;
     type Ints = __m256i;
 
@@ -165,8 +187,11 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn load_f16(at: *const u8) -> Self::Floats {
-        _mm256_cvtph_ps(_mm_loadu_si128(at.cast()))
+    unsafe fn load_f16(at: *const u8) -> [Self::Floats; 2] {
+        [
+            _mm256_cvtph_ps(_mm_loadu_si128(at.cast())),
+            _mm256_cvtph_ps(_mm_loadu_si128(at.add(16).cast())),
+        ]
     }
 
     #[inline(always)]
@@ -175,13 +200,21 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn load_i8(at: *const u8) -> Self::Floats {
-        _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(at.cast())))
+    unsafe fn load_i8(at: *const u8) -> [Self::Floats; 2] {
+        [
+            _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(at.cast()))),
+            _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(at.add(8).cast()))),
+        ]
     }
 
     #[inline(always)]
     unsafe fn store(at: *mut f32, values: Self::Floats) {
         _mm256_storeu_ps(at, values)
+    }
+
+    #[inline(always)]
+    unsafe fn store_f16(at: *mut u8, values: Self::Floats) {
+        _mm_storeu_si128(at.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(values))
     }
 
     #[inline(always)]
@@ -250,8 +283,12 @@ impl Simd for Avx2 {
         partial: Self::Ints,
         weights: Self::Ints,
         inputs: Self::Ints,
+        _step: usize,
         full_bytes: bool,
     ) -> Self::Ints {
+        if VNNI {
+            return _mm256_dpbusd_avx_epi32(partial, weights, inputs);
+        }
         // The first factor is unsigned, so a signed weight hands its sign to the input.
         let pairs = match full_bytes {
             true => {
@@ -268,7 +305,7 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn prefetch(at: *const u8) {
-        _mm_prefetch::<_MM_HINT_T0>(at.cast())
+    unsafe fn prefetch(at: *const u8, lines: usize) {
+        prefetch(at, lines)
     }
 }

@@ -1,0 +1,397 @@
+//! Quantized weights times many tokens, on ARM cores with `sdot` or `smmla`.
+//!
+//! NEON's vectors are narrow, so unpacking weights for each few tokens would cost a fifth of the
+//! work. Here a *panel* of weights is unpacked once, into the first cache, and serves every token.
+//! Tokens go four at a time, as a *quad*. A tile of a strip by a quad takes 8 registers of integer
+//! sums, 8 of totals, 8 of operands and up to 6 of scales.
+//!
+//! With `sdot`, a register of sums is four rows of one token. With `smmla` it is two rows of two
+//! tokens. Either way, the results are the same bits as `int_product` gives for a token alone.
+
+#![allow(clippy::needless_range_loop, reason = "the indices name registers of several arrays")]
+
+use super::format::{BLOCK_VALUES, Block, Quantized, STEPS, for_each_step, specialized};
+use super::int_product::{prefetch_block, row_scales, unpack};
+use super::parallel::Tile;
+use super::simd::arm::{WithDotprod as S, matrix_multiply, splat_lane};
+use super::simd::{Isa, Kind, Simd};
+use super::{Pages, Pool};
+use anyhow::Result;
+use bytemuck::{Pod, Zeroable};
+use std::arch::{aarch64::*, asm};
+
+const QUAD_TOKENS: usize = 4;
+const STRIP_ROWS: usize = 2 * S::LANES;
+/// A panel of 24 KiB, which leaves room in a first cache of 32.
+const PANEL_STRIPS: usize = 4;
+const PANEL_BLOCKS: usize = 16;
+
+/// One block of four tokens, in the order in which a tile reads it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct QuadBlock {
+    values: [[i32; 4]; 8],
+    /// With `sdot` a token's is in its lane of the first. With `smmla` each is there twice.
+    scales: [[f32; 4]; 2],
+    scaled_sums: [[f32; 4]; 2],
+}
+
+/// One block of a strip, as signed bytes and floats.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct PanelBlock {
+    weights: [[i32; 4]; 16],
+    /// Each row's scale, and then its minimum or the scale of its second half.
+    /// `sdot` uses two vectors of each, and `smmla` four, with each pair of rows twice.
+    scales: [[[f32; 4]; 4]; 2],
+}
+
+/// The inputs of a chunk, interleaved. On a core without `sdot` it holds nothing.
+pub struct Quads {
+    kind: Kind,
+    quads: Vec<Pages<QuadBlock>>,
+}
+
+impl Quads {
+    pub fn new(isa: Isa, pool: &Pool, tokens: usize, blocks: usize) -> Result<Self> {
+        let count = if isa.kind == Kind::Neon { 0 } else { tokens.div_ceil(QUAD_TOKENS) };
+        Ok(Self { kind: isa.kind, quads: Pages::several(pool, count, blocks)? })
+    }
+
+    /// Whether a chunk of this many tokens takes this way.
+    pub fn serve(&self, tokens: usize) -> bool {
+        self.kind != Kind::Neon && tokens >= QUAD_TOKENS
+    }
+
+    /// The last token also fills what is left of its quad.
+    pub fn fill<'a>(
+        &mut self,
+        pool: &Pool,
+        tokens: usize,
+        blocks_of: impl Fn(usize) -> &'a [Block] + Sync,
+    ) {
+        if !self.serve(tokens) {
+            return;
+        }
+        let uses_smmla = self.kind == Kind::I8mm;
+        pool.for_each(&mut self.quads[..tokens.div_ceil(QUAD_TOKENS)], |number, quad| {
+            let [a, b, c, d] = tokens_of(number, tokens).map(&blocks_of);
+            for (index, to) in quad[..a.len()].iter_mut().enumerate() {
+                *to = interleave([&a[index], &b[index], &c[index], &d[index]], uses_smmla);
+            }
+        });
+    }
+
+    /// Fills `output`, a token to each of its rows, from whole strips of `columns` columns.
+    pub fn multiply(
+        &self,
+        format: Quantized,
+        strips: &[u8],
+        columns: usize,
+        output: &mut Tile<f32>,
+    ) {
+        #[target_feature(enable = "dotprod")]
+        fn with_sdot(quads: &Quads, matrix: Strips, output: &mut Tile<f32>) {
+            // SAFETY: the feature is enabled.
+            unsafe { multiply::<false>(&quads.quads, matrix, output) }
+        }
+        #[target_feature(enable = "dotprod,i8mm")]
+        fn with_smmla(quads: &Quads, matrix: Strips, output: &mut Tile<f32>) {
+            // SAFETY: the features are enabled.
+            unsafe { multiply::<true>(&quads.quads, matrix, output) }
+        }
+        let matrix = Strips { format, bytes: strips, blocks: columns / BLOCK_VALUES };
+        match self.kind {
+            // SAFETY: the kind is that of an `Isa`, which proves that the core has the instructions.
+            Kind::I8mm => unsafe { with_smmla(self, matrix, output) },
+            // SAFETY: as above.
+            Kind::Dotprod => unsafe { with_sdot(self, matrix, output) },
+            Kind::Neon => unreachable!("`serve` is false without `sdot`"),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Strips<'a> {
+    format: Quantized,
+    bytes: &'a [u8],
+    /// In each row.
+    blocks: usize,
+}
+
+#[inline(always)]
+fn tokens_of(quad: usize, tokens: usize) -> [usize; QUAD_TOKENS] {
+    std::array::from_fn(|token| (quad * QUAD_TOKENS + token).min(tokens - 1))
+}
+
+#[inline(always)]
+fn interleave(blocks: [&Block; QUAD_TOKENS], uses_smmla: bool) -> QuadBlock {
+    let eights = blocks.map(|block| bytemuck::cast::<_, [u64; 4]>(block.values));
+    let values: [[u64; 2]; 8] = std::array::from_fn(|index| match uses_smmla {
+        true => [0, 1].map(|token| eights[index % 2 * 2 + token][index / 2]),
+        false => [0, 1].map(|part| eights[index % 4][index / 4 * 2 + part]),
+    });
+    let spread = |[a, b, c, d]: [f32; 4]| match uses_smmla {
+        true => [[a, a, b, b], [c, c, d, d]],
+        false => [[a, b, c, d], [0.0; 4]],
+    };
+    QuadBlock {
+        values: bytemuck::cast(values),
+        scales: spread(blocks.map(|block| block.scale)),
+        scaled_sums: spread(blocks.map(|block| block.scaled_sum)),
+    }
+}
+
+/// # Safety
+/// The core has `sdot`, and `smmla` too with `SMMLA`.
+#[inline(always)]
+unsafe fn multiply<const SMMLA: bool>(
+    quads: &[Pages<QuadBlock>],
+    matrix: Strips,
+    output: &mut Tile<f32>,
+) {
+    let Strips { format, bytes, blocks } = matrix;
+    let strip_bytes = STRIP_ROWS * blocks / format.group_blocks() * format.group_bytes();
+    let (tokens, mut panel) =
+        (output.rows.len(), [[PanelBlock::zeroed(); PANEL_BLOCKS]; PANEL_STRIPS]);
+    for (number, strips) in bytes.chunks(PANEL_STRIPS * strip_bytes).enumerate() {
+        let (first_row, panel) =
+            (number * PANEL_STRIPS * STRIP_ROWS, &mut panel[..strips.len() / strip_bytes]);
+        let rows = first_row..first_row + panel.len() * STRIP_ROWS;
+        for first in (0..blocks).step_by(PANEL_BLOCKS) {
+            let count = PANEL_BLOCKS.min(blocks - first);
+            for (strip, unpacked) in strips.chunks_exact(strip_bytes).zip(&mut *panel) {
+                // SAFETY: the strip has `blocks` blocks, and `first + count` is no more.
+                unsafe {
+                    specialized!(format: Quantized => unpack_blocks::<SMMLA>(format, strip.as_ptr(), first, &mut unpacked[..count]))
+                };
+            }
+            for (number, quad) in quads[..tokens.div_ceil(QUAD_TOKENS)].iter().enumerate() {
+                let inputs = &quad[first..first + count];
+                let starts = output.row_starts(tokens_of(number, tokens), rows.clone());
+                for (strip, unpacked) in panel.iter().enumerate() {
+                    let at = starts.map(|start| start.wrapping_add(strip * STRIP_ROWS));
+                    // SAFETY: each of `at` has a strip's width of the output, which is borrowed
+                    // exclusively. Where two are the same row, they get the same values.
+                    unsafe {
+                        let totals =
+                            if first == 0 { [S::splat(0.0); 8] } else { read_totals::<SMMLA>(at) };
+                        let totals = match (format.has_minimum(), format.factor_steps() < STEPS) {
+                            (true, _) => tile::<SMMLA, true, false>(unpacked, inputs, totals),
+                            (_, true) => tile::<SMMLA, false, true>(unpacked, inputs, totals),
+                            _ => tile::<SMMLA, false, false>(unpacked, inputs, totals),
+                        };
+                        write_totals::<SMMLA>(at, totals);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Fills `unpacked` from the strip's blocks from `first` on.
+///
+/// # Safety
+/// `strip` holds that many blocks in `format`.
+#[inline(always)]
+unsafe fn unpack_blocks<const SMMLA: bool>(
+    format: Quantized,
+    strip: *const u8,
+    first: usize,
+    unpacked: &mut [PanelBlock],
+) {
+    let offset = if format.has_offset() { 1 << (format.bits() - 1) } else { 0 };
+    for (index, to) in (first..).zip(unpacked) {
+        // SAFETY: the addresses follow the layout in `format.rs`, within the block `index`.
+        unsafe {
+            let header =
+                strip.add(STRIP_ROWS * (index / format.group_blocks()) * format.group_bytes());
+            let factors = header.add(
+                STRIP_ROWS
+                    * (format.header_bytes()
+                        + index % format.group_blocks() * format.block_bytes()),
+            );
+            let planes = factors.add(STRIP_ROWS * format.factor_bytes());
+            prefetch_block::<S>(format, factors);
+
+            let mut weights = [[S::splat_int(0); 2]; STEPS];
+            for_each_step!(step => {
+                for half in 0..2 {
+                    let stored = vreinterpretq_s8_s32(unpack::<S>(format, planes.add(16 * half), step));
+                    weights[step][half] = vreinterpretq_s32_s8(vsubq_s8(stored, vdupq_n_s8(offset)));
+                }
+            });
+            for ([even, odd], to) in weights.as_chunks().0.iter().zip(to.weights.as_chunks_mut().0)
+            {
+                let (low, high) = (vzipq_s32(even[0], odd[0]), vzipq_s32(even[1], odd[1]));
+                let four = if SMMLA {
+                    [low.0, low.1, high.0, high.1]
+                } else {
+                    [even[0], even[1], odd[0], odd[1]]
+                };
+                *to = std::mem::transmute::<[int32x4_t; 4], [[i32; 4]; 4]>(four);
+            }
+
+            store_scales::<SMMLA>(&mut to.scales[0], row_scales::<S>(format, header, factors));
+            if format.has_minimum() || format.has_factors() {
+                let halves = if format.has_minimum() { header.add(2 * STRIP_ROWS) } else { header };
+                store_scales::<SMMLA>(
+                    &mut to.scales[1],
+                    row_scales::<S>(format, halves, factors.add(STRIP_ROWS)),
+                );
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn store_scales<const SMMLA: bool>(to: &mut [[f32; 4]; 4], scales: [float32x4_t; 2]) {
+    for (half, scales) in scales.into_iter().enumerate() {
+        let [low, high] = swap_pairs([scales; 2]);
+        // SAFETY: each array is one vector.
+        unsafe {
+            if SMMLA {
+                S::store(to[2 * half].as_mut_ptr(), low);
+                S::store(to[2 * half + 1].as_mut_ptr(), high);
+            } else {
+                S::store(to[half].as_mut_ptr(), scales);
+            }
+        }
+    }
+}
+
+/// The low pairs of both vectors, and then the high pairs. Done twice, it changes nothing.
+#[inline(always)]
+fn swap_pairs([a, b]: [float32x4_t; 2]) -> [float32x4_t; 2] {
+    // SAFETY: every ARM core has NEON.
+    unsafe {
+        [
+            vcombine_f32(vget_low_f32(a), vget_low_f32(b)),
+            vcombine_f32(vget_high_f32(a), vget_high_f32(b)),
+        ]
+    }
+}
+
+/// # Safety
+/// Each of `rows` has a strip's width of floats.
+#[inline(always)]
+unsafe fn read_totals<const SMMLA: bool>(rows: [*mut f32; QUAD_TOKENS]) -> [float32x4_t; 8] {
+    // SAFETY: the caller's promise.
+    let mut totals: [_; 8] =
+        std::array::from_fn(|index| unsafe { S::load(rows[index / 2].add(index % 2 * 4)) });
+    if SMMLA {
+        for [a, b, c, d] in totals.as_chunks_mut().0 {
+            ([*a, *b], [*c, *d]) = (swap_pairs([*a, *c]), swap_pairs([*b, *d]));
+        }
+    }
+    totals
+}
+
+/// # Safety
+/// As for [`read_totals`], and nothing else is using those floats.
+#[inline(always)]
+unsafe fn write_totals<const SMMLA: bool>(
+    rows: [*mut f32; QUAD_TOKENS],
+    mut totals: [float32x4_t; 8],
+) {
+    if SMMLA {
+        for [a, b, c, d] in totals.as_chunks_mut().0 {
+            ([*a, *c], [*b, *d]) = (swap_pairs([*a, *b]), swap_pairs([*c, *d]));
+        }
+    }
+    for (index, values) in totals.into_iter().enumerate() {
+        // SAFETY: the caller's promise.
+        unsafe { S::store(rows[index / 2].add(index % 2 * 4), values) }
+    }
+}
+
+/// Adds one strip times one quad to `totals`.
+///
+/// # Safety
+/// The core has `sdot`, and `smmla` too with `SMMLA`.
+#[inline(always)]
+unsafe fn tile<const SMMLA: bool, const HAS_MINIMUM: bool, const SCALES_HALVES: bool>(
+    strip: &[PanelBlock],
+    quad: &[QuadBlock],
+    mut totals: [float32x4_t; 8],
+) -> [float32x4_t; 8] {
+    // SAFETY: the caller's promise, and each load is of an array of as many vectors.
+    unsafe {
+        for (block, inputs) in strip.iter().zip(quad) {
+            let mut sums = zero_sums::<SMMLA>();
+            // Each turn is a pair of steps. The compiler must know which, as in `for_each_step`.
+            for_each_step!(step => {
+                if step % 2 == 0 {
+                    let values = four_vectors(&inputs.values[step / 4 * 4..]);
+                    let weights = four_vectors(&block.weights[2 * step..]);
+                    for index in 0..8 {
+                        sums[index] = match SMMLA {
+                            true => matrix_multiply(sums[index], values[step % 4 + index / 4], weights[index % 4]),
+                            false => S::dot(sums[index], weights[index % 2], values[index / 2], step, true),
+                        };
+                    }
+                    for index in 0..if SMMLA { 0 } else { 8 } {
+                        sums[index] = S::dot(sums[index], weights[2 + index % 2], values[index / 2], step + 1, true);
+                    }
+                }
+                if step == STEPS - 1 || (SCALES_HALVES && step == STEPS / 2 - 1) {
+                    let scales = &block.scales[if SCALES_HALVES { step / 4 } else { 0 }];
+                    for index in 0..8 {
+                        let (of_rows, of_tokens) = factors::<SMMLA>(scales, &inputs.scales, index);
+                        totals[index] = S::mul_add(S::to_floats(sums[index]), S::mul(of_rows, of_tokens), totals[index]);
+                    }
+                    if step < STEPS - 1 {
+                        sums = zero_sums::<SMMLA>();
+                    }
+                }
+            });
+            for index in 0..if HAS_MINIMUM { 8 } else { 0 } {
+                let (of_rows, of_tokens) =
+                    factors::<SMMLA>(&block.scales[1], &inputs.scaled_sums, index);
+                totals[index] = S::mul_add(of_rows, of_tokens, totals[index]);
+            }
+        }
+    }
+    totals
+}
+
+/// The cores that have `sdot` but no `smmla` spend a vector pipe on clearing a register, while
+/// their load pipes have room.
+#[inline(always)]
+fn zero_sums<const SMMLA: bool>() -> [int32x4_t; 8] {
+    static ZEROS: [u128; 2] = [0; 2];
+    // SAFETY: every ARM core has NEON.
+    let mut sums = [unsafe { S::splat_int(0) }; 8];
+    for [first, second] in sums.as_chunks_mut().0.iter_mut().filter(|_| !SMMLA) {
+        // SAFETY: it reads the two vectors of `ZEROS`. Not being `pure`, it stays in its loop.
+        unsafe {
+            asm!("ldp {0:q}, {1:q}, [{2}]", out(vreg) *first, out(vreg) *second, in(reg) &ZEROS, options(readonly, nostack, preserves_flags))
+        }
+    }
+    sums
+}
+
+#[inline(always)]
+fn four_vectors(from: &[[i32; 4]]) -> [int32x4_t; 4] {
+    // SAFETY: each array is one vector, and every ARM core has NEON.
+    std::array::from_fn(|index| unsafe { vld1q_s32(from[index].as_ptr()) })
+}
+
+/// What the rows and the tokens of the `index`th register of sums are multiplied by.
+#[inline(always)]
+fn factors<const SMMLA: bool>(
+    of_rows: &[[f32; 4]; 4],
+    of_tokens: &[[f32; 4]; 2],
+    index: usize,
+) -> (float32x4_t, float32x4_t) {
+    // SAFETY: each array is one vector, and every ARM core has NEON.
+    unsafe {
+        match SMMLA {
+            true => (S::load(of_rows[index % 4].as_ptr()), S::load(of_tokens[index / 4].as_ptr())),
+            false => (
+                S::load(of_rows[index % 2].as_ptr()),
+                splat_lane(S::load(of_tokens[0].as_ptr()), index / 2),
+            ),
+        }
+    }
+}
