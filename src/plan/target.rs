@@ -201,14 +201,12 @@ impl Target {
             blueprint.map_or(0, |blueprint| 4 * blueprint.width() * blueprint.vocabulary()) as f64;
         // candle's CPU products keep the original weights beside their repacked copy.
         let copies = if setup.device == "cpu" { 2.0 } else { 1.1 };
-        let kernels = Kernels::choose(setup.kernels.as_deref().unwrap_or("auto"), &setup.device);
-        let is_fused = matches!(kernels, Ok(Kernels::Fused));
-        let is_packed = kernels
-            .is_ok_and(|kernels| matches!(kernels, Kernels::Cpu(_)) && kernels.name() != "dotprod");
+        // The kernels are told by their name, since a remote device has others than this one.
+        let is_tuned = setup.kernels.as_deref() != Some(Kernels::Portable.name());
         let held_bytes = match self.engine {
             EngineKind::Server => 0.0,
             _ if setup.device == "cuda" => RUNTIME_BYTES + file_bytes,
-            EngineKind::BuiltIn if is_packed || is_fused => 1.02 * file_bytes + 2.0 * cache_values,
+            EngineKind::BuiltIn if is_tuned => 1.02 * file_bytes + 2.0 * cache_values,
             EngineKind::BuiltIn => copies * file_bytes + 4.0 * cache_values,
             EngineKind::CandleTransformers => {
                 copies * file_bytes + 4.0 * cache_values + f32_table_bytes
