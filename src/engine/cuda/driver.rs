@@ -79,6 +79,8 @@ pub struct Driver {
     captured_kernels: Cell<Option<usize>>,
     allocations: RefCell<Vec<CudaSlice<u8>>>,
     pub multiprocessors: usize,
+    /// Whether the card can start a kernel before the previous one has ended.
+    can_overlap_kernels: bool,
 }
 
 impl Driver {
@@ -121,6 +123,7 @@ impl Driver {
                 .context()
                 .attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
                 as usize,
+            can_overlap_kernels: major >= 9,
             stream,
             blas: device.cublas_handle(),
             module,
@@ -209,20 +212,30 @@ impl Driver {
             .zip(arguments)
             .for_each(|(pointer, argument)| *pointer = argument.pointer());
         let kernel = self.kernel(kernel)?;
-        let (blocks, threads) =
-            ((grid.groups[0] as u32, grid.groups[1] as u32, 1), (grid.threads as u32, 1, 1));
+        // Only a decode step is captured, and only its kernels call `await_previous_kernel`.
+        let overlaps = self.can_overlap_kernels && self.captured_kernels.get().is_some();
+        let mut overlap = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+        };
+        let config = sys::CUlaunchConfig {
+            gridDimX: grid.groups[0] as u32,
+            gridDimY: grid.groups[1] as u32,
+            gridDimZ: 1,
+            blockDimX: grid.threads as u32,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: grid.shared_bytes as u32,
+            hStream: self.stream.cu_stream(),
+            attrs: &raw mut overlap,
+            numAttrs: u32::from(overlaps),
+        };
+        let extra = std::ptr::null_mut();
         // SAFETY: no kernel has more parameters than there are pointers, each is to a live value
         // of at least its parameter's size, and the driver copies them before it returns.
-        Ok(unsafe {
-            result::launch_kernel(
-                kernel,
-                blocks,
-                threads,
-                grid.shared_bytes as u32,
-                self.stream.cu_stream(),
-                &mut pointers,
-            )
-        }?)
+        Ok(unsafe { sys::cuLaunchKernelEx(&config, kernel, pointers.as_mut_ptr(), extra) }
+            .result()?)
     }
 
     pub fn multiply(&self, product: &Product) -> Result<()> {

@@ -54,8 +54,8 @@ struct Rotation {
 // One warp finishes a token's `head`th head, counting queries, then keys, then values.
 // It takes SHARE values a lane at a time, so that their loads are in flight together.
 template <int SHARE>
-INLINE void finish_head(const Heads &heads, const Rotation &rotation, int position, const float *__restrict__ products,
-                        int head, half_bits *__restrict__ to) {
+INLINE void finish_head(const Heads &heads, const Rotation &rotation, int position, const float *products,
+                        int head, half_bits *to) {
     const int size = heads.size, other = head - heads.queries, pairs = rotation.pairs;
     const bool is_query = other < 0, is_value = other >= heads.keys;
     const float *from = products + (is_query ? head * heads.query_stride : heads.queries * heads.query_stride + other * size);
@@ -124,6 +124,13 @@ INLINE void attend_decode(const Heads &heads, const Rotation &rotation, const Pa
         const size_t start = (cache + slot_at(min(first_index + at, count - 1))) * SIZE;
         prefetch(keys + start, 2 * SIZE), prefetch(values + start, 2 * SIZE);
     }
+
+    if (WARP < 2) {
+        const float *norm = WARP ? rotation.key_norm : rotation.query_norm;
+        if (norm) prefetch(norm, SIZE * sizeof(float));
+        prefetch((WARP ? rotation.sines : rotation.cosines) + (size_t)position * rotation.pairs, rotation.pairs * sizeof(float));
+    }
+    await_previous_kernel();
 
     // Each block finishes the token's own query, key and value for itself, which saves a launch.
     // One writes the last two to the cache, and none reads them from there.

@@ -21,6 +21,16 @@ struct Pass {
     u32 ids[1];
 };
 
+// From Hopper on, a decode step's kernels overlap: each lets the next one start, which then finds
+// its weights and waits here. Every kernel of the step must call this before it touches memory
+// that a kernel writes. Elsewhere, and outside a graph, a kernel starts after the last has ended.
+INLINE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 INLINE float widen(half_bits bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

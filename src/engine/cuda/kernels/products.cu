@@ -98,7 +98,7 @@ INLINE float2 dot_rows(const Matrix &a, int row_a, const Matrix &b, int row_b, c
             UNROLL for (int at = 0; at < 8; at++) sums.x += of_a[at] * x[at], sums.y += of_b[at] * x[at];
         }
     } else {
-        _Pragma("unroll 2") for (int index = LANE & lanes - 1; index < columns / 32; index += lanes) {
+        _Pragma("unroll 1") for (int index = LANE & lanes - 1; index < columns / 32; index += lanes) {
             const Group of_a = load_group<FORMAT>(a, start_a / 32 + index);
             const Group of_b = load_group<FORMAT>(b, start_b / 32 + index);
             const int4 halves[2] = {input.halves[0][index], input.halves[1][index]};
@@ -130,6 +130,8 @@ KERNEL __launch_bounds__(256, 3) gemv(Stack stack, const float *values, const fl
         if (row < pairs) prefetch_row(stack, row, lanes), prefetch_row(stack, min(row + pairs, stack.rows - 1), lanes);
     };
     prefetch_pair(first_pair);
+    if (norm && blockIdx.x == 0 && WARP == 0) prefetch(norm, stack.columns * sizeof(float));
+    await_previous_kernel();
     const float factor = load_input(input, values, norm, epsilon, stack.columns, keeps_floats);
 
     // A team with no rows left goes along with its warp, whose shuffles need every lane.

@@ -17,6 +17,11 @@ KERNEL convolve(const Pass *pass, const float *products, const float *kernel, fl
     const int channel = blockIdx.x * blockDim.x + threadIdx.x, kept = taps - 1;
     if (channel >= width) return;
     const bool is_fresh = pass->position == 0;
+    for (int tap = 0; tap < taps && blockIdx.y == 0; tap++) {
+        prefetch(kernel + tap * width + channel, sizeof(float), 1);
+        if (tap < kept) prefetch(history + tap * width + channel, sizeof(float), 1);
+    }
+    await_previous_kernel();
     const auto signal = [&](int token) {
         if (token < 0) return is_fresh ? 0.0f : history[(kept + token) * width + channel];
         const float *row = products + (size_t)token * stride + channel;
@@ -51,6 +56,7 @@ KERNEL delta_rule(const Pass *pass, const float *signals, const float *gates, co
     const int column = blockIdx.x * WARPS + WARP, head = column / size, keys = key_heads * size;
     float *own = states + (size_t)column * size;
     float state[MOST];
+    await_previous_kernel();
     UNROLL for (int part = 0; part < MOST; part++) {
         state[part] = pass->position > 0 && 32 * part < size ? own[32 * part + LANE] : 0.0f;
     }
@@ -91,6 +97,7 @@ KERNEL gate_heads(const float *norm, const float *gates, float *heads, GateHeads
     const auto [size, head_count, gate_stride, epsilon] = args;
     heads += ((size_t)blockIdx.y * head_count + blockIdx.x) * size;
     gates += (size_t)blockIdx.y * gate_stride + blockIdx.x * size;
+    await_previous_kernel();
     const float factor = inverse_rms(heads, size, epsilon);
     for (int index = LANE; index < size; index += 32) heads[index] *= factor * norm[index] * silu(gates[index]);
 }

@@ -4,6 +4,7 @@
 KERNEL embed(Stack table, const Pass *pass, float scale, float *stream, u64 *pick) {
     const int runs = table.columns / 8;
     const size_t first = (size_t)pass->ids[blockIdx.x] * runs;
+    await_previous_kernel();
     for (int run = threadIdx.x; run < runs; run += blockDim.x) {
         float values[8];
         WITH_FORMAT(table.matrices[0].format, load_eight<FORMAT>(table.matrices[0], first + run, values))
@@ -21,6 +22,7 @@ struct MixLayerInputs {
 // A warp for each layer and token: inputs = (inputs + norm(products)) / sqrt(2).
 KERNEL mix_layer_inputs(const float *products, const float *norm, float *inputs, MixLayerInputs args) {
     const size_t start = ((size_t)blockIdx.y * args.layers + blockIdx.x) * args.size;
+    await_previous_kernel();
     const float factor = inverse_rms(products + start, args.size, args.epsilon);
     for (int index = LANE; index < args.size; index += 32) {
         inputs[start + index] = 0.70710678f * (inputs[start + index] + factor * norm[index] * products[start + index]);
@@ -39,6 +41,7 @@ KERNEL add_update(const float *update, const float *norm, float *stream, AddUpda
     const auto [width, has_norm, epsilon, scale] = args;
     update += (size_t)blockIdx.x * width, stream += (size_t)blockIdx.x * width;
     if (has_norm && WARP == WARPS - 1) prefetch(norm, width * sizeof(float));
+    await_previous_kernel();
     float squares = 0.0f;
     _Pragma("unroll 4") for (int index = threadIdx.x; index < width; index += blockDim.x) squares += update[index] * update[index];
     const float factor = rsqrtf(block_sum(squares) / width + epsilon);
@@ -51,6 +54,8 @@ KERNEL add_update(const float *update, const float *norm, float *stream, AddUpda
 // All ones means that some logit is not finite.
 KERNEL argmax(const float *logits, const u8 *is_masked, int vocabulary, u64 *pick) {
     u64 best = 0;
+    if (WARP == 0) prefetch(is_masked + 1024 * blockIdx.x, min(1024, vocabulary - 1024 * (int)blockIdx.x));
+    await_previous_kernel();
     for (u32 id = blockIdx.x * blockDim.x + threadIdx.x; id < vocabulary; id += gridDim.x * blockDim.x) {
         const u32 bits = __float_as_uint(logits[id]);
         const u64 ranked = (u64)(bits >> 31 ? ~bits : bits | 0x80000000) << 32 | ~id;
