@@ -1,4 +1,4 @@
-//! The operations made of candle's own. Metal runs these, and tuned forms are tested against them.
+//! The operations made of candle's own. They run on any device, and tuned forms are tested against them.
 
 mod attention;
 pub mod candle_metal;
