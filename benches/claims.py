@@ -1,21 +1,24 @@
 """Measures the smaller claims of docs/performance.md.
 
-    python3 benches/claims.py [synthetic] [scaling] [report] [accuracy --llama-perplexity PATH]
+    python3 benches/claims.py [synthetic] [scaling] [threads] [bandwidth] [report]
+    python3 benches/claims.py accuracy --llama-perplexity PATH
 
 Run nothing else meanwhile.
 """
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-from versus_llama_cpp import output_of
+from versus_llama_cpp import cells, output_of
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -46,6 +49,37 @@ def scaling(options: argparse.Namespace) -> None:
             tokens, ttft_s = case["prompt"]["tokens"], case["ttft_ms"]["p50"] / 1e3
             step_ms, peak_mb = 1e3 / case["decode_tps"]["p50"], case["peak_memory_bytes"] / 1e6
             print(f"| {model} | {tokens} | {ttft_s:.2f} | {step_ms:.1f} | {peak_mb:.0f} |")
+
+
+def threads(options: argparse.Namespace) -> None:
+    """Decode on two cores: four threads over two, and two over one beside a busy process."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+
+    def ratio(model: str, counts: str) -> str:
+        work = f"-m {model} --synthetic -p 16:48 --runs 8 --warmup 1 --threads {counts}"
+        fewer, more = cases_of(options.bench, work)
+        pairs = zip(more["runs"], fewer["runs"], strict=True)
+        return cells([(a["decode_tps"], b["decode_tps"]) for a, b in pairs])[0]
+
+    for model in ("smollm2-135m-4bit", "lfm2.5-4bit"):
+        crowded = ratio(model, "2,4")
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+            try:
+                print(f"| {model} | {crowded} | {ratio(model, '1,2')} |", flush=True)
+            finally:
+                busy.kill()
+
+
+def bandwidth(options: argparse.Namespace) -> None:
+    """The GB/s that decode reads, over those of the probe that follows each run."""
+    for family in ("lfm2.5", "llama3.2-1b", "gemma3-1b"):
+        for model in (f"{family}-4bit", f"{family}-8bit"):
+            work = f"-m {model} --synthetic -p 16:24 --runs 8 --warmup 1"
+            (case,) = cases_of(options.bench, work)
+            token_gb = case["roofline"]["bytes_per_token"] / 1e9
+            rates = [(run["decode_tps"], run["probes"]["memory_gbps"]) for run in case["runs"]]
+            row, _ = cells([(token_gb * decode_tps, probe) for decode_tps, probe in rates])
+            print(f"| {model} | {row} |", flush=True)
 
 
 def report(options: argparse.Namespace) -> None:
@@ -91,7 +125,8 @@ def accuracy(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    claims = {claim.__name__: claim for claim in (synthetic, scaling, report, accuracy)}
+    functions = (synthetic, scaling, threads, bandwidth, report, accuracy)
+    claims = {claim.__name__: claim for claim in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=claims)
     parser.add_argument("--bench", default=str(ROOT / "target/release/bench"))

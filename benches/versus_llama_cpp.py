@@ -46,6 +46,9 @@ SUITES = {
     "avx2": Suite(
         ["lfm2.5-4bit", "qwen3-0.6b-q4km", "smollm2-135m-4bit"], [(279, 32)], kernels="avx2"
     ),
+    "avx-vnni": Suite(
+        ["lfm2.5-4bit", "qwen3-0.6b-q4km", "llama3.2-1b-8bit"], [(279, 32)], kernels="avx-vnni"
+    ),
     "gpu": Suite([*ONE_B, "qwen3-0.6b-4bit"], [(279, 256)], backend="cuda"),
     "new": Suite(["qwen3.5-0.8b-4bit", "qwen3.5-0.8b-6bit", "gemma4-e2b-4bit"], [(279, 32)]),
     # The llama-server beside llama-bench, in place of the built-in engine.
