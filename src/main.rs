@@ -2,7 +2,9 @@
 
 mod analysis;
 mod backend;
+mod cache;
 mod catalog;
+mod child_process;
 mod cli;
 mod compare;
 mod device;
@@ -12,13 +14,17 @@ mod fuzzing;
 mod gguf;
 mod import;
 mod measure;
-mod plan;
+mod protocol;
+mod quality;
 mod report;
 mod results;
 mod stats;
+mod study;
 mod support;
 #[cfg(test)]
 mod testing;
+mod tokenizer;
+mod worker;
 
 use std::process::ExitCode;
 

@@ -1,6 +1,6 @@
 //! Conclusions from result files. All pure functions.
 
+pub mod case_pair;
 pub mod crossover;
 pub mod recommendation;
-pub mod rivals;
-pub mod study;
+pub mod result_set;

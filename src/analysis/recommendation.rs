@@ -1,8 +1,10 @@
 //! What to ship on each device. A lead that noise could explain is a tie.
 
-use super::study::{Entry, Study, grouped};
+use super::result_set::Entry;
+use crate::analysis::result_set::Study;
 use crate::compare::{Limits, Metric};
 use crate::stats::median;
+use crate::support::lists::grouped;
 use statrs::distribution::{ContinuousCDF, FisherSnedecor};
 
 pub struct Award<'a> {

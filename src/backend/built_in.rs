@@ -1,11 +1,18 @@
 //! The built-in engine as a backend.
 
-use super::candle_device::{self, GpuPeak};
-use super::{Backend, Description, Setup};
-use crate::engine::candle_metal::{self, in_autorelease_pool};
+use super::Backend;
+use super::candle_device::{
+    GpuPeak, {self},
+};
+use crate::engine::candle_metal::{
+    in_autorelease_pool, {self},
+};
 use crate::engine::profile::{ProductRates, Profiler, Spent, Step};
-use crate::engine::{self, CacheLayout, Device, DeviceKind, Engine, Kernels, arch};
+use crate::engine::{
+    CacheLayout, Device, DeviceKind, Engine, Kernels, arch, {self},
+};
 use crate::gguf::{Gguf, Keys};
+use crate::protocol::{Description, Setup};
 use crate::support::text;
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;

@@ -1,8 +1,7 @@
 //! candle's devices: opening one, and proving which it is.
 
-use super::{Description, Setup};
 use crate::engine::{Device, DeviceKind};
-use crate::results::Runtime;
+use crate::protocol::{Description, Runtime, Setup};
 use anyhow::{Context, Result, ensure};
 use candle_core::Device as CandleDevice;
 
@@ -169,9 +168,8 @@ fn allocated_bytes(device: &CandleDevice) -> Option<u64> {
         CandleDevice::Metal(metal) => Some(metal.metal_device().current_allocated_size() as u64),
         #[cfg(feature = "cuda")]
         CandleDevice::Cuda(cuda) => {
-            use candle_core::cuda::cudarc::driver::{
-                result, sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH,
-            };
+            use candle_core::cuda::cudarc::driver::result;
+            use candle_core::cuda::cudarc::driver::sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH;
             let mut bytes = 0u64;
             // SAFETY: the device is open, and this attribute is a 64-bit count. cudarc allocates from this pool.
             unsafe {

@@ -1,7 +1,8 @@
 //! An engine that does nothing, so that the harness's own cost can be measured.
 //! Only the worker protocol reaches it: it can never be a case in a result.
 
-use super::{Backend, Description};
+use super::Backend;
+use crate::protocol::Description;
 use anyhow::{Result, bail};
 
 pub const NAME: &str = "idle";

@@ -1,9 +1,11 @@
 //! A running server with OpenAI's API. Nothing in its stream is taken on trust but its usage.
 
-use super::http::{self, Client, Recording, Refusal, count};
-use super::{Description, Generated, RunRequest, Service, Setup};
-use crate::results::Runtime;
-use crate::support::cache::variable;
+use super::Service;
+use super::http::{
+    Client, Recording, Refusal, count, {self},
+};
+use crate::protocol::{Description, Generated, RunRequest, Runtime, Setup};
+use crate::support::env::variable;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 

@@ -2,13 +2,19 @@
 
 use super::family::{Conversion, Layout};
 use super::hub::HubFile;
-use crate::gguf::{self, Metadata, TensorInfo, TokenKind, Value, Vocabulary};
+use crate::gguf::{
+    Metadata, TensorInfo, Value, {self},
+};
+use crate::tokenizer::{TokenKind, Vocabulary};
 use anyhow::{Context, Result, ensure};
 use candle_core::quantized::QTensor;
 use candle_core::safetensors::BufferedSafetensors;
 use candle_core::{Device, Tensor};
-use serde::{Deserialize, de::DeserializeOwned};
-use std::{collections::HashMap, io::Write, path::PathBuf};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use std::collections::HashMap;
+use std::io::Write;
+use std::path::PathBuf;
 
 /// Raise this when the same checkpoint would give another file.
 pub const VERSION: u32 = 1;

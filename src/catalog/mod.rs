@@ -2,15 +2,15 @@
 
 mod convert;
 mod family;
-mod foreign;
 mod hub;
 mod model;
+mod non_gguf;
 mod recipe;
 pub mod synthetic;
 
 pub use family::Family;
-pub use foreign::{Converter, FetchedForeign, Foreign, Format};
 pub use model::{Fetched, Model};
+pub use non_gguf::{Converter, FetchedForeign, Foreign, Format};
 pub use recipe::Variant;
 
 use crate::support::{files, text};

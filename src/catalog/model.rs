@@ -3,9 +3,12 @@
 use super::family::{Conversion, Layout};
 use super::hub::HubFile;
 use super::{Family, Variant, convert, synthetic};
+use crate::cache;
 use crate::gguf::{Gguf, shards};
-use crate::results::{self, Weights};
-use crate::support::{cache, files, hash, terminal};
+use crate::results::{
+    Weights, {self},
+};
+use crate::support::{files, hash, terminal};
 use anyhow::{Context, Result, bail};
 use std::path::PathBuf;
 

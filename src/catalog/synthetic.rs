@@ -3,8 +3,9 @@
 use super::family::Layout;
 use crate::engine::blueprint::{Blueprint, Operation};
 use crate::gguf::{
-    self, Metadata, TensorInfo, TensorType, TokenKind, Value, Vocabulary, byte_alphabet,
+    Metadata, TensorInfo, TensorType, Value, {self},
 };
+use crate::tokenizer::{TokenKind, Vocabulary, byte_alphabet};
 use anyhow::{Context, Result, ensure};
 use candle_core::quantized::QTensor;
 use candle_core::{Device, Tensor};

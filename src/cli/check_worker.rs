@@ -1,8 +1,8 @@
 //! `bench check-worker`
 
 use super::Exit;
-use crate::measure::conformance;
-use crate::plan::{MatrixOptions, Plan};
+use crate::quality::conformance;
+use crate::study::{MatrixOptions, Plan};
 use crate::support::{terminal, text};
 use anyhow::Result;
 

@@ -3,14 +3,19 @@
 use super::Exit;
 use super::self_test::{SelfTest, kernel_names};
 use crate::backend::python::Environment;
-use crate::backend::{self, BackendName, EngineKind};
+use crate::backend::{
+    BackendName, EngineKind, {self},
+};
 use crate::catalog::Format;
 use crate::device::Prober;
-use crate::measure::{self, Station, warnings};
+use crate::measure::warnings;
 use crate::report::{Table, summary};
-use crate::results;
-use crate::support::units::{self, figure};
-use crate::support::{terminal, text};
+use crate::support::terminal;
+use crate::support::units::{
+    figure, {self},
+};
+use crate::worker::Station;
+use crate::{results, worker};
 use anyhow::Result;
 use serde::Serialize;
 
@@ -43,7 +48,7 @@ struct Readiness {
 
 pub fn execute(options: &Options) -> Result<Exit> {
     let mut station = Station::open(None)?;
-    let (survey, prober, tool) = (station.on_arrival(), Prober::new(), measure::this_tool());
+    let (survey, prober, tool) = (station.on_arrival(), Prober::new(), worker::this_tool());
     let memory_gbps = (0..15).map(|_| prober.memory_gbps()).fold(0.0, f64::max);
     let (engines, warnings) = (engines(), warnings::at_launch(&survey));
     let self_test = options.self_test.then(SelfTest::run).transpose()?;
@@ -101,7 +106,7 @@ fn engines() -> Vec<Readiness> {
     let readiness = |backend: &str, outcome: Result<String>| Readiness {
         backend: backend.to_owned(),
         ready: outcome.is_ok(),
-        detail: text::without_paths(&outcome.unwrap_or_else(|error| error.to_string())),
+        detail: results::without_paths(&outcome.unwrap_or_else(|error| error.to_string())),
     };
     let built_in = EngineKind::BuiltIn.devices().iter().map(|device| {
         let detail = BackendName::parse(device).and_then(|backend| {

@@ -1,9 +1,9 @@
 //! What a command is about to do: its cases, downloads and memory.
 
 use super::Exit;
-use crate::plan::Expected;
 use crate::report::Table;
 use crate::results;
+use crate::study::Expected;
 use crate::support::{terminal, units};
 use anyhow::Result;
 

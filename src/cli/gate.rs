@@ -4,13 +4,20 @@ use super::{Exit, compare, forecast, invocation, progress, suite};
 use crate::backend::EngineKind;
 use crate::compare::live::Tally;
 use crate::compare::{CaseVerdicts, Comparison, Criteria, Metric, Obstacle};
-use crate::device::{KeepAwake, SurveyRequest};
-use crate::measure::duel::{self, Rules};
-use crate::measure::{self, Cooldown, Cooling, Job, Launch, Station, Worker, record};
-use crate::plan::{MatrixOptions, Plan, ProtocolOptions};
+use crate::device::KeepAwake;
+use crate::measure::paired_trial::{
+    Rules, {self},
+};
+use crate::measure::{
+    Cooldown, Cooling, Job, record, {self},
+};
+use crate::protocol::SurveyRequest;
 use crate::results::{Between, Case, Destination, Order, Protocol, Status};
+use crate::study::{MatrixOptions, Plan, ProtocolOptions};
 use crate::support::units::parse_duration;
 use crate::support::{files, terminal};
+use crate::worker;
+use crate::worker::{Launch, Station, Worker};
 use anyhow::{Context, Result, anyhow, ensure};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -156,7 +163,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         }
     }
 
-    measure::catch_interrupts();
+    worker::catch_interrupts();
     let (_awake, mut display) = (KeepAwake::start(), progress::Display::new());
     let mut judge = Judge {
         options,
@@ -187,7 +194,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
     }
     drop(display);
     let exit = options.output.conclude(&Comparison::of(verdicts), &options.criteria)?;
-    Ok(if measure::interrupted() { Exit::Interrupted } else { exit })
+    Ok(if worker::interrupted() { Exit::Interrupted } else { exit })
 }
 
 fn baseline_matrix(options: &Options) -> Result<MatrixOptions> {
@@ -256,7 +263,7 @@ impl Judge<'_> {
         for number in 0.. {
             if number > 0 {
                 let conditions = || self.station.survey(SurveyRequest::default()).conditions;
-                self.cooling.wait(conditions, measure::pause)?;
+                self.cooling.wait(conditions, worker::pause)?;
             }
             let rules = Rules {
                 warmup: protocol.warmup.unwrap_or(1),
@@ -265,7 +272,7 @@ impl Judge<'_> {
                 decodes: tally.is_open(Metric::Decode),
             };
             let earlier_peaks = cases.each_mut().map(record::take_peaks);
-            let [base, new] = duel::measure_pair(jobs, cases, number, rules)?;
+            let [base, new] = paired_trial::measure_pair(jobs, cases, number, rules)?;
             // Only a worker that has loaded can say so.
             if let Some(refusal) = CaseVerdicts::refusing_emulation([&cases[0]], &cases[1]) {
                 record::failure(&mut cases[1], &anyhow!(refusal.notes.concat()));

@@ -3,8 +3,11 @@
 use super::Exit;
 use crate::import::llama_bench;
 use crate::report::summary;
-use crate::results::{self, Destination};
+use crate::results::{
+    Destination, {self},
+};
 use crate::support::{terminal, text};
+use crate::worker;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 
@@ -36,7 +39,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let path = if options.file == Path::new("-") { Path::new("/dev/stdin") } else { &options.file };
     let mut destination = Destination::check(options.out.as_deref(), &[path])?;
     let source = text::read(path, MAX_FILE_BYTES)?;
-    let results = llama_bench::read(&source, crate::measure::this_tool())
+    let results = llama_bench::read(&source, worker::this_tool())
         .with_context(|| format!("cannot import {}", options.file.display()))?;
     destination.save(&results)?;
     terminal::print(if options.json {

@@ -1,8 +1,13 @@
 //! What every result file starts with.
 
-use crate::measure::{self, Station, warnings};
-use crate::results::{self, Conditions, ResultFile};
+use crate::measure::warnings;
+use crate::protocol::Conditions;
+use crate::results::{
+    ResultFile, {self},
+};
 use crate::support::{files, terminal};
+use crate::worker;
+use crate::worker::Station;
 use anyhow::{Result, ensure};
 use std::path::Path;
 
@@ -17,7 +22,7 @@ pub fn begin(
     station: &mut Station,
     require_quiet: bool,
 ) -> Result<(ResultFile, Conditions, Option<u64>)> {
-    let (tool, survey) = (measure::this_tool(), station.on_arrival());
+    let (tool, survey) = (worker::this_tool(), station.on_arrival());
     let mut warnings = warnings::at_launch(&survey);
     ensure!(
         !require_quiet || warnings.is_empty(),

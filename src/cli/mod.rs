@@ -13,15 +13,14 @@ mod progress;
 mod pull;
 mod quality;
 mod report;
-mod resume;
 mod run;
 mod self_test;
 mod setup;
 mod suite;
 mod verify;
 
-use crate::results;
 use crate::support::terminal;
+use crate::{results, worker};
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -126,7 +125,7 @@ impl Cli {
             Command::Profile(options) => profile::execute(&options),
             Command::Models(options) => models::execute(&options),
             Command::Pull(options) => pull::execute(&options),
-            Command::Worker => crate::measure::serve().map(|()| Exit::Fine),
+            Command::Worker => worker::serve().map(|()| Exit::Fine),
         }
     }
 }

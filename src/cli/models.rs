@@ -2,9 +2,11 @@
 
 use super::Exit;
 use crate::catalog::{Catalog, Foreign, Format, Model};
-use crate::plan::CatalogOptions;
 use crate::report::Table;
-use crate::results::{self, Weights};
+use crate::results::{
+    Weights, {self},
+};
+use crate::study::CatalogOptions;
 use crate::support::{terminal, units};
 use anyhow::Result;
 use serde::Serialize;

@@ -1,11 +1,14 @@
 //! `bench profile`
 
 use super::{Exit, forecast, invocation};
-use crate::measure::{Job, Worker, record};
-use crate::plan::{MatrixOptions, Plan};
+use crate::measure::{Job, record};
 use crate::report;
-use crate::results::{self, Case, Destination, Status};
+use crate::results::{
+    Case, Destination, Status, {self},
+};
+use crate::study::{MatrixOptions, Plan};
 use crate::support::{terminal, text};
+use crate::worker::Worker;
 use anyhow::Result;
 use std::path::PathBuf;
 

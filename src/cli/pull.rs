@@ -4,7 +4,7 @@ use super::Exit;
 use crate::backend::python::Conversion;
 use crate::backend::{BackendName, EngineKind};
 use crate::catalog::{Catalog, DEFAULT_MODEL};
-use crate::plan::{CatalogOptions, lists};
+use crate::study::{CatalogOptions, lists};
 use crate::support::{terminal, text};
 use anyhow::Result;
 

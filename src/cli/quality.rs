@@ -1,12 +1,17 @@
 //! `bench quality`
 
 use super::{Exit, forecast, invocation, progress};
-use crate::measure::quality::{self, Tally};
-use crate::measure::{Job, Worker};
-use crate::plan::{ESSAY, MatrixOptions, Plan, lists};
-use crate::report::tables;
-use crate::results::{self, Destination, Quality, Weights};
+use crate::measure::Job;
+use crate::quality::perplexity::{
+    Tally, {self},
+};
+use crate::report::other_tables;
+use crate::results::{
+    Destination, Quality, Weights, {self},
+};
+use crate::study::{ESSAY, MatrixOptions, Plan, lists};
 use crate::support::{files, terminal, text};
+use crate::worker::Worker;
 use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
 
@@ -130,7 +135,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
     terminal::print(if options.json {
         results::to_json(&results)?
     } else {
-        tables::quality(&results.quality).text()
+        other_tables::quality(&results.quality).text()
     })?;
     destination.save(&results)?;
     Ok(Exit::Fine)
@@ -181,7 +186,7 @@ impl Reader {
             (vec![Tally::default(); jobs.len()], progress::Display::new(), chunks.len());
         for (number, chunk) in chunks.enumerate() {
             display.show(number, count, &format!("chunk {} of {count}{mark}", number + 1));
-            quality::add_chunk(
+            perplexity::add_chunk(
                 &mut workers,
                 &mut tallies,
                 has_reference,

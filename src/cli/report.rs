@@ -4,7 +4,9 @@ use super::Exit;
 use crate::compare::Limits;
 use crate::report::document::Document;
 use crate::report::{export, html, markdown};
-use crate::results::{self, ResultFile};
+use crate::results::{
+    ResultFile, {self},
+};
 use crate::support::{files, terminal};
 use anyhow::{Context, Result, ensure};
 use std::io::Write;

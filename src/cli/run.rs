@@ -1,12 +1,18 @@
 //! `bench run`
 
-use super::{Exit, forecast, invocation, progress, report, resume, suite};
+use super::{Exit, forecast, invocation, progress, report, suite};
 use crate::device::KeepAwake;
-use crate::measure::{self, Cooldown, Cooling, Job, Observer, Progress, Schedule};
-use crate::plan::{MatrixOptions, Plan, ProtocolOptions};
+use crate::measure::{
+    Cooldown, Cooling, Job, Observer, Progress, Schedule, resume, {self},
+};
+use crate::protocol::Conditions;
 use crate::report::summary;
-use crate::results::{self, Between, Conditions, Destination, Order, ResultFile, Status};
+use crate::results::{
+    Between, Destination, Order, ResultFile, Status, {self},
+};
+use crate::study::{MatrixOptions, Plan, ProtocolOptions};
 use crate::support::{files, terminal, units};
+use crate::worker;
 use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -97,7 +103,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         resume::adopt(earlier, &jobs, &mut results)
             .with_context(|| format!("cannot resume {}", path.display()))?;
     }
-    measure::catch_interrupts();
+    worker::catch_interrupts();
     let mut recorder = Recorder {
         destination: &mut destination,
         display: progress::Display::new(),

@@ -1,14 +1,21 @@
 //! `bench doctor --self-test`: checks every built-in code path, and times those of a GPU.
 
-use super::verify::{self, Verdict};
-use crate::backend::{self, BackendName};
+use super::verify::{
+    Verdict, {self},
+};
+use crate::backend::{
+    BackendName, {self},
+};
 use crate::catalog::Catalog;
 use crate::engine::profile::ProductRates;
 use crate::engine::{DeviceKind, Kernels, arch};
-use crate::measure::duel::{self, Rules, Sample};
-use crate::plan::{MatrixOptions, Plan};
+use crate::measure::paired_trial::{
+    Rules, Sample, {self},
+};
 use crate::report::Table;
+use crate::results;
 use crate::stats::median;
+use crate::study::{MatrixOptions, Plan};
 use crate::support::units::figure;
 use crate::support::{terminal, text};
 use anyhow::{Result, bail};
@@ -103,7 +110,7 @@ fn time_paths(backend: &BackendName) -> Result<PathTimings> {
     let mut cases = [fused.record.clone(), portable.record.clone()];
     let rules = Rules { warmup: 1, turn_tokens: 0, repeats_prefill: true, decodes: true };
     let pairs = (0..TIMED_PAIRS)
-        .map(|number| duel::measure_pair([fused, portable], &mut cases, number, rules))
+        .map(|number| paired_trial::measure_pair([fused, portable], &mut cases, number, rules))
         .collect::<Result<Vec<_>>>()?;
     let timing = |side: usize| {
         let middle = |figure: fn(&Sample) -> Option<f64>| {
@@ -127,7 +134,7 @@ impl GpuTiming {
         if backend.device == DeviceKind::Metal.name() {
             timing.products = backend::time_metal_products(is_slow(backend)).map_err(keep).ok();
         }
-        timing.error = (!errors.is_empty()).then(|| text::without_paths(&errors.join("\n")));
+        timing.error = (!errors.is_empty()).then(|| results::without_paths(&errors.join("\n")));
         timing
     }
 

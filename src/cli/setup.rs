@@ -2,7 +2,9 @@
 
 use super::Exit;
 use crate::backend::EngineKind;
-use crate::backend::python::{self, Environment};
+use crate::backend::python::{
+    Environment, {self},
+};
 use crate::support::terminal;
 use anyhow::{Context, Result, bail};
 use std::path::PathBuf;

@@ -2,7 +2,8 @@
 
 use crate::support::{files, text};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::{ArgMatches, Args, parser::ValueSource};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args};
 use std::ffi::OsString;
 use std::path::Path;
 use toml::Value;

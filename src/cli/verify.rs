@@ -2,13 +2,16 @@
 
 use super::{Exit, forecast};
 use crate::catalog::Catalog;
-use crate::measure::agreement::{self, Agreement};
-use crate::measure::{Job, Worker, record};
-use crate::plan::{MatrixOptions, Plan};
+use crate::measure::agreement::{
+    Agreement, {self},
+};
+use crate::measure::{Job, record};
 use crate::report::Table;
 use crate::results;
+use crate::study::{MatrixOptions, Plan};
 use crate::support::units::figure;
 use crate::support::{terminal, text};
+use crate::worker::Worker;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
@@ -144,7 +147,7 @@ fn verify(job: &Job, reference: &Job) -> Verdict {
             found.mean_margin <= tolerance && found.kl.is_none_or(|kl| kl <= tolerance)
         }),
         tolerance,
-        error: outcome.as_ref().err().map(|error| text::without_paths(&format!("{error:#}"))),
+        error: outcome.as_ref().err().map(|error| results::without_paths(&format!("{error:#}"))),
         agreement: outcome.ok(),
     }
 }

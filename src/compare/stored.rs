@@ -1,11 +1,16 @@
 //! Judges results that were measured at different times.
 
-use super::matching::{self, Field, Located};
+use super::matching::{
+    Field, Located, {self},
+};
 use super::{
     CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Verdict, risk_per_judgement,
 };
-use crate::results::{Case, Probes, ResultFile, Status};
-use crate::stats::difference::{self, Difference};
+use crate::protocol::Probes;
+use crate::results::{Case, ResultFile, Status};
+use crate::stats::difference::{
+    Difference, {self},
+};
 use crate::stats::median;
 
 /// A model feels other load more than a short probe does.

@@ -1,6 +1,8 @@
 //! macOS.
 
-use super::apple::{self, CoreTier};
+use super::apple::{
+    CoreTier, {self},
+};
 use super::{Memory, output_of};
 use crate::results::{Conditions, GpuConditions, Power};
 use objc2_foundation::NSProcessInfo;

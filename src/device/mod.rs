@@ -9,7 +9,7 @@ mod linux;
 mod macos;
 mod probes;
 mod processes;
-mod survey;
+mod sensors;
 
 #[cfg(not(target_os = "macos"))]
 use linux as os;
@@ -20,19 +20,10 @@ pub use awake::KeepAwake;
 pub use os::{PEAK_RESETS, end_with_parent, peak_memory, reset_peak_memory, usable_cores};
 pub use probes::Prober;
 pub use processes::{Activity, largest_in_tree};
-pub use survey::{Survey, SurveyRequest, Surveyor};
+pub use sensors::Surveyor;
 
-use crate::results::Device;
-use serde::{Deserialize, Serialize};
+use crate::protocol::Device;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Memory {
-    pub peak_memory_bytes: Option<u64>,
-    pub peak_footprint_bytes: Option<u64>,
-    pub gpu_memory_bytes: Option<u64>,
-}
 
 pub fn describe() -> Device {
     let wanted = RefreshKind::nothing()

@@ -3,7 +3,7 @@
 //! Stored results are compared through these, so their code must never be tuned, and shares
 //! nothing with the engine's.
 
-use crate::results::Probes;
+use crate::protocol::Probes;
 use std::hint::black_box;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};

@@ -2,14 +2,23 @@
 
 mod damage;
 
-use crate::backend::{self, Generated, RunRequest};
+use crate::backend::{self};
 use crate::catalog::{Catalog, Variant, synthetic};
 use crate::compare::{Criteria, Limits, stored};
 use crate::engine::arch;
-use crate::gguf::{self, ChatTemplate, Keys, Tokenizer};
-use crate::measure::{self, Job, Task, record};
-use crate::report::{document::Document, export, html, summary};
-use crate::results::{Case, ResultFile, Tool};
+use crate::gguf::{
+    Keys, {self},
+};
+use crate::measure::{
+    Job, record, {self},
+};
+use crate::protocol::{Generated, RunRequest, Tool};
+use crate::report::document::Document;
+use crate::report::{export, html, summary};
+use crate::results::{Case, ResultFile};
+use crate::tokenizer::{ChatTemplate, Tokenizer};
+use crate::worker;
+use crate::worker::Task;
 use damage::fuzz;
 
 #[test]
@@ -57,7 +66,7 @@ fn record_if_whole(generated: Generated, visible: bool) -> bool {
         request: RunRequest { ids: vec![1, 2], count: 3, visible, ..RunRequest::default() },
         ..Task::default()
     };
-    if measure::equal_work(&task.request, &generated).is_err() {
+    if worker::equal_work(&task.request, &generated).is_err() {
         return false;
     }
     let (job, mut case) = (Job { tasks: vec![task.clone()], ..Job::default() }, Case::default());
@@ -77,11 +86,11 @@ fn worker_protocol() {
         br#"{"op":"step","count":2}"#,
         br#"{"logits":["AACAPwAAAEA="],"error":"no"}"#,
     ];
-    let mut worker = measure::worker_on_a_fake_gpu();
+    let mut worker = worker::worker_on_a_fake_gpu();
     let whole = fuzz(&seeds, |input| {
         let answer = worker(input);
         assert!(answer.is_object());
-        let is_recorded = measure::read_answer::<Generated>(input).is_ok_and(|generated| {
+        let is_recorded = worker::read_answer::<Generated>(input).is_ok_and(|generated| {
             [false, true].map(|visible| record_if_whole(generated.clone(), visible)).contains(&true)
         });
         is_recorded || answer["error"].is_null()

@@ -1,12 +1,11 @@
 //! Parses a header that may come from anyone. No count in it is trusted.
 
 use super::{Metadata, TensorInfo, TensorType, Value};
-use crate::support::{text::excerpt, units};
+use crate::support::text::excerpt;
+use crate::support::units;
 use anyhow::{Context, Result, bail, ensure};
-use std::{
-    collections::BTreeMap,
-    io::{BufReader, Read},
-};
+use std::collections::BTreeMap;
+use std::io::{BufReader, Read};
 
 pub const MAGIC: &[u8; 4] = b"GGUF";
 pub const DEFAULT_ALIGNMENT: u64 = 32;

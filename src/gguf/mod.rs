@@ -1,30 +1,24 @@
-//! The GGUF file format: header, tensor data, tokenizer and chat template.
+//! The GGUF file format: header, shards and tensor data.
 
 mod header;
 mod metadata;
 pub mod shards;
-mod template;
 mod tensor;
-mod tokenizer;
 mod writer;
 
 pub use header::Keys;
 #[cfg(test)]
 pub use header::read as read_header;
 pub use metadata::{Metadata, Value};
-pub use template::ChatTemplate;
 pub use tensor::{TensorInfo, TensorType};
-pub use tokenizer::{TokenKind, Tokenizer, Vocabulary, byte_alphabet};
 pub use writer::write;
 
 use anyhow::{Context, Result, ensure};
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    os::unix::fs::FileExt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// An open model whose header has been checked: every tensor lies inside its file.
 pub struct Gguf {

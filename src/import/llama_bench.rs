@@ -1,8 +1,8 @@
 //! llama-bench's JSON and JSON Lines. Its fields vary by version, so few are required.
 
+use crate::protocol::{Device, Runtime, Tool};
 use crate::results::{
-    self, Backend, Case, Device, Model, Order, Prompt, Protocol, ResultFile, Run, Runtime, Status,
-    Tool, Weights,
+    Backend, Case, Model, Order, Prompt, Protocol, ResultFile, Run, Status, Weights, {self},
 };
 use crate::support::text;
 use anyhow::{Context, Result, ensure};

@@ -1,12 +1,12 @@
 //! Whether an engine computes what a reference does, when both are fed the same tokens.
 
-use super::protocol::Loaded;
-use super::{Job, Task, Worker, interrupted};
-use crate::backend::{RunRequest, Setup};
+use super::Job;
 use crate::engine::Kernels;
-use crate::gguf::Tokenizer;
+use crate::protocol::{Loaded, RunRequest, Setup};
 use crate::stats::logits::{argmax, kl_divergence, log_softmax, relative_error};
 use crate::stats::mean_and_sd;
+use crate::tokenizer::Tokenizer;
+use crate::worker::{Task, Worker, interrupted};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
@@ -43,7 +43,7 @@ pub struct Divergence {
 }
 
 /// Log-probabilities after each of the last `rows` ids.
-pub(super) fn scores(
+pub fn scores(
     worker: &mut Worker,
     ids: &[u32],
     rows: usize,

@@ -1,6 +1,7 @@
 //! Pauses, which are never counted.
 
-use crate::results::{Between, Conditions, Protocol};
+use crate::protocol::Conditions;
+use crate::results::{Between, Protocol};
 use anyhow::Result;
 use std::time::Duration;
 

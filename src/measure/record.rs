@@ -1,11 +1,11 @@
 //! Writes what a worker reports into its case.
 
-use super::protocol::Loaded;
-use super::{Job, Task};
-use crate::backend::Generated;
-use crate::device::Memory;
-use crate::results::{Case, Conditions, Output, Reply, Roofline, Run, Status};
-use crate::support::{hash, text};
+use super::Job;
+use crate::protocol::{Conditions, Generated, Loaded, Memory};
+use crate::results;
+use crate::results::{Case, Output, Reply, Roofline, Run, Status};
+use crate::support::hash;
+use crate::worker::Task;
 
 const CHUNKS: &str = "chunks for tokens";
 const OWN_COUNT: &str = "its own token counts";
@@ -18,7 +18,11 @@ pub fn load(case: &mut Case, loaded: &Loaded) {
     case.backend.runtime = loaded.description.runtime.clone();
     caveats.iter().for_each(|known| caveat(case, known));
     case.model.bits_per_weight = loaded.description.bits_per_weight.or(case.model.bits_per_weight);
-    loaded.description.warnings.iter().for_each(|warning| case.warn(text::without_paths(warning)));
+    loaded
+        .description
+        .warnings
+        .iter()
+        .for_each(|warning| case.warn(results::without_paths(warning)));
 }
 
 fn caveat(case: &mut Case, words: &str) {
@@ -163,16 +167,17 @@ pub fn roofline(case: &Case, job: &Job) -> Option<Roofline> {
 }
 
 pub fn failure(case: &mut Case, error: &anyhow::Error) {
-    (case.status, case.error) = (Status::Failed, Some(text::without_paths(&format!("{error:#}"))));
+    (case.status, case.error) =
+        (Status::Failed, Some(results::without_paths(&format!("{error:#}"))));
     case.summarize();
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gguf::Tokenizer;
-    use crate::results::{GpuConditions, Probes};
+    use crate::protocol::{GpuConditions, Probes};
     use crate::testing::{measured_case, stand_in_metadata};
+    use crate::tokenizer::Tokenizer;
 
     #[test]
     fn the_visible_rate_spans_only_visible_text() {

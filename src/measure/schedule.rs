@@ -87,9 +87,9 @@ pub fn round_order(group: &[usize], round: usize) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::Setup;
-    use crate::measure::Launch;
+    use crate::protocol::Setup;
     use crate::results::{Case, Prompt};
+    use crate::worker::Launch;
 
     #[test]
     fn every_case_has_the_same_mean_place_and_each_place_equally_often() {

@@ -1,13 +1,17 @@
 //! Runs a schedule, and keeps the result file true after every run.
 
-use super::agreement::{self, Checked};
-use super::pace::{self, Pace};
-use super::protocol::Loaded;
+use super::agreement::{
+    Checked, {self},
+};
+use super::eta::{
+    Pace, {self},
+};
 use super::schedule::{Schedule, round_order, worker_owner};
-use super::{Job, Station, Task, Worker, checks, interrupted, pause, record, warnings};
-use crate::device::{Memory, SurveyRequest};
+use super::{Job, record, warnings};
+use crate::protocol::{Loaded, Memory, SurveyRequest};
 use crate::results::{Between, Case, ResultFile, Run, Status, Sustained};
 use crate::stats::trend;
+use crate::worker::{Station, Task, Worker, interrupted, pause};
 use anyhow::{Result, ensure};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -179,7 +183,7 @@ impl Session<'_> {
     }
 
     fn start_worker(&mut self, job: &Job) -> Result<Running> {
-        checks::fits(job.memory_bytes, self.schedule.memory_limit_bytes)?;
+        super::fits(job.memory_bytes, self.schedule.memory_limit_bytes)?;
         let Checked { mut worker, loaded, is_verified } = agreement::start_checked(job)?;
         let load_memory = worker.sense()?.memory;
         Ok(Running { worker, loaded, load_memory, is_verified })
@@ -267,7 +271,7 @@ impl Session<'_> {
     fn report_progress(&mut self, index: usize, run: Option<&Run>) {
         let open = (0..self.jobs.len()).filter(|other| self.is_open(*other));
         let (runs_left, time_left) =
-            pace::remaining(self.jobs, self.schedule, &self.paces, open, index);
+            eta::remaining(self.jobs, self.schedule, &self.paces, open, index);
         let total_runs = self.schedule.rounds() * self.jobs.len();
         let case = &self.results.results[index];
         self.observer.progress(Progress {

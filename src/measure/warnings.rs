@@ -1,7 +1,7 @@
 //! What does not fail a case, but makes its figures less trustworthy. Each names a remedy.
 
-use crate::device::Survey;
-use crate::results::{Case, Conditions, Run};
+use crate::protocol::{Conditions, Survey};
+use crate::results::{Case, Run};
 use crate::stats::{median, trend};
 
 /// Cores kept busy by other programs.
@@ -100,7 +100,8 @@ fn unsteadiness(case: &Case) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::results::{Output, Power};
+    use crate::protocol::Power;
+    use crate::results::Output;
     use crate::testing::measured_case;
 
     fn warned(rates: &[f64]) -> String {

@@ -4,7 +4,9 @@ use super::Table;
 use super::escape::markdown_text;
 use crate::compare::{CaseVerdicts, Comparison, Judgement, Metric, Obstacle, Outcome, Verdict};
 use crate::support::text::{one_line, printable};
-use crate::support::units::{self, signed_percent};
+use crate::support::units::{
+    signed_percent, {self},
+};
 
 fn label(case: &CaseVerdicts) -> String {
     let threads = case.threads.map_or(String::new(), |threads| format!(" ×{threads}"));

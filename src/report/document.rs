@@ -2,7 +2,7 @@
 
 use super::chart::Chart;
 use super::{Table, sections};
-use crate::analysis::study::Study;
+use crate::analysis::result_set::Study;
 use crate::compare::Limits;
 use crate::results::ResultFile;
 

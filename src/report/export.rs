@@ -1,6 +1,6 @@
 //! Results for other programs.
 
-use crate::analysis::study::{Entry, Study};
+use crate::analysis::result_set::{Entry, Study};
 use crate::results::{Quality, ResultFile, to_json};
 use crate::support::text::one_line;
 use anyhow::{Result, ensure};

@@ -5,13 +5,13 @@ pub mod comparison;
 pub mod document;
 mod escape;
 pub mod export;
+pub mod findings;
 pub mod html;
 pub mod markdown;
+pub mod other_tables;
 pub mod profile;
-pub mod rivals;
 mod sections;
 pub mod summary;
 mod table;
-pub mod tables;
 
 pub use table::Table;

@@ -1,7 +1,7 @@
 //! The share of each operation in prefill and in decode.
 
 use super::Table;
-use crate::results::{OperationTime, Profile};
+use crate::protocol::{OperationTime, Profile};
 use crate::support::units::figure;
 
 pub fn table(profile: &Profile) -> Table {

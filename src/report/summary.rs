@@ -1,11 +1,14 @@
 //! What `bench run` prints.
 
-use super::{Table, tables};
-use crate::analysis::study::grouped;
-use crate::results::{Case, Device, Order, ResultFile, Status};
+use super::{Table, findings, other_tables};
+use crate::protocol::Device;
+use crate::results::{Case, Order, ResultFile, Status};
 use crate::stats::Summary;
+use crate::support::lists::grouped;
 use crate::support::text::one_line;
-use crate::support::units::{self, figure};
+use crate::support::units::{
+    figure, {self},
+};
 
 const NOT_MEASURED: &str = "-";
 
@@ -133,7 +136,7 @@ pub fn caveats<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Vec<String> {
 pub fn text(results: &ResultFile) -> String {
     let cases = &results.results;
     let mut text = format!("{}; {}\n", one_line(&machine(&results.device)), method(results));
-    for table in [table(cases), tables::visible(cases), tables::sustained(cases)]
+    for table in [table(cases), other_tables::visible(cases), other_tables::sustained(cases)]
         .iter()
         .filter(|table| !table.is_empty())
     {
@@ -142,7 +145,7 @@ pub fn text(results: &ResultFile) -> String {
     text.extend(emulation(cases).map(|notice| format!("\n{notice}\n")));
     let caveats = Some(("Where the protocol could not be kept".to_owned(), caveats(cases)))
         .filter(|(_, lines)| !lines.is_empty());
-    for (heading, lines) in caveats.into_iter().chain(super::rivals::findings(cases)) {
+    for (heading, lines) in caveats.into_iter().chain(findings::findings(cases)) {
         text += &format!("\n{}\n", one_line(&heading));
         text.extend(lines.iter().map(|line| format!("  {}\n", one_line(line))));
     }

@@ -1,10 +1,10 @@
 //! One model, backend, prompt and set of settings, with all that was measured of it.
 
-use super::{Conditions, Probes, Profile, Reply, Roofline, Sustained, Visible};
+use super::{Reply, Roofline, Sustained, Visible};
+use crate::protocol::{Conditions, Probes, Profile, Runtime};
 use crate::stats::{Summary, Tails};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -156,35 +156,6 @@ impl Backend {
 
 pub(super) fn marked_if_emulated(backend: &str, emulated: bool) -> String {
     if emulated { format!("{backend} (emulated)") } else { backend.to_owned() }
-}
-
-/// What really ran, as the worker reported it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Runtime {
-    pub engine_version: Option<String>,
-    pub device_name: Option<String>,
-    /// Software stood in for the device, so times and memory say nothing of it. Left out if false.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub emulated: bool,
-    /// The code path: `portable`, or an instruction set.
-    pub kernels: Option<String>,
-    pub activation_type: Option<String>,
-    pub kv_type: Option<String>,
-    /// The share of the model that a GPU holds, from 0 to 1.
-    pub offloaded_share: Option<f64>,
-    /// The GPU's own memory, or what the system lets it use.
-    pub device_memory_bytes: Option<u64>,
-    /// The most that the GPU's memory can deliver, from its clock and bus width.
-    pub device_memory_gbps: Option<f64>,
-    /// Kernels that the built-in engine starts on a GPU for one decode step.
-    pub launches_per_token: Option<usize>,
-    /// The vector instructions that another engine's build uses.
-    pub cpu_features: Option<Vec<String>>,
-    /// How many of the graph's nodes ran on each execution provider.
-    pub providers: Option<BTreeMap<String, usize>>,
-    /// The rules of the protocol that this engine cannot keep, a few words each.
-    pub caveats: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -1,15 +1,16 @@
 //! The result file. Fields may be added; none is ever removed or given a new meaning.
 
 mod case;
-mod conditions;
+mod privacy;
 mod store;
 mod studies;
 
 pub use case::*;
-pub use conditions::*;
+pub use privacy::without_paths;
 pub use store::{DEFAULT_FOLDER, Destination, read, to_json};
 pub use studies::*;
 
+use crate::protocol::{Device, Power, Tool};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -37,30 +38,6 @@ pub struct ResultFile {
     /// From `bench quality`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub quality: Vec<Quality>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Tool {
-    pub version: String,
-    pub revision: Option<String>,
-    pub binary_sha256: Option<String>,
-    #[serde(default)]
-    pub debug_build: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Device {
-    pub cpu: Option<String>,
-    /// The vector instruction sets that matter to inference.
-    pub cpu_features: Vec<String>,
-    /// Logical cores.
-    pub cores: Option<usize>,
-    /// Physical performance cores that affinity and the cgroup quota allow: the default thread count.
-    pub usable_cores: Option<usize>,
-    pub memory_bytes: Option<u64>,
-    pub os: Option<String>,
-    pub arch: Option<String>,
 }
 
 #[derive(

@@ -5,21 +5,6 @@ use crate::stats::Summary;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Profile {
-    pub prefill: Vec<OperationTime>,
-    pub decode: Vec<OperationTime>,
-}
-
-/// One kind of operation, summed over layers and tokens.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct OperationTime {
-    pub name: String,
-    pub ms: f64,
-    /// Weights and cache read.
-    pub bytes: Option<u64>,
-}
-
 /// How near decoding comes to the limit that memory sets.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Roofline {

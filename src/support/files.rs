@@ -1,12 +1,12 @@
 //! Writing files so that a reader sees the old one or the new one, never half of one.
 
 use anyhow::{Context, Result, ensure};
-use std::{
-    fs::{self, File, Permissions},
-    io::{BufWriter, Write},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
+use std::fs::{
+    File, Permissions, {self},
 };
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 pub fn folder_of(path: &Path) -> &Path {

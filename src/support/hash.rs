@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
-use std::{fs::File, io::Read, path::Path};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()

@@ -1,10 +1,9 @@
 //! Small helpers that know nothing of models or benchmarks.
 
-pub mod budget;
-pub mod cache;
-pub mod family;
+pub mod env;
 pub mod files;
 pub mod hash;
+pub mod lists;
 pub mod terminal;
 pub mod text;
 pub mod units;

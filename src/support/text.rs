@@ -4,7 +4,9 @@ use super::units;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
 use serde::de::DeserializeOwned;
-use std::{fs::File, io::Read, path::Path};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 
 /// Reads UTF-8, or UTF-16 with a byte order mark, and makes its line ends LF.
 pub fn read(path: &Path, limit_bytes: u64) -> Result<String> {
@@ -84,21 +86,6 @@ pub fn nearest<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = 
         .map(|(_, candidate)| candidate)
 }
 
-/// Cuts each absolute path down to its file name, because results are made to be shared.
-pub fn without_paths(text: &str) -> String {
-    let home = dirs::home_dir().map(|home| format!("{}/", home.display()));
-    // A home folder may hold spaces, which would otherwise end the path early.
-    let text = home
-        .filter(|home| home.len() > 2)
-        .map_or(text.to_owned(), |home| text.replace(&home, "/~/"));
-    text.split_inclusive(|c: char| c.is_whitespace() || "\"'`(=[,".contains(c))
-        .map(|word| match word.strip_prefix('/') {
-            Some(rest) if rest.contains('/') => rest.rsplit('/').next().unwrap_or(rest),
-            _ => word,
-        })
-        .collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -134,11 +121,5 @@ mod tests {
     #[test]
     fn escape_codes_are_shown_and_not_obeyed() {
         assert_eq!(one_line("a\x1b[2J\nb"), "a\\u{1b}[2J\\nb");
-    }
-
-    #[test]
-    fn paths_lose_their_folders() {
-        let text = "File \"/home/ada/env/x.py\", 3 tokens/s at /srv/models/m.gguf: no";
-        assert_eq!(without_paths(text), "File \"x.py\", 3 tokens/s at m.gguf: no");
     }
 }

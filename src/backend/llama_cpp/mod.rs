@@ -2,10 +2,14 @@
 
 pub(super) mod log;
 
-use super::http::{self, Client, Recording, count};
-use super::{Description, Generated, RunRequest, Service, Setup};
-use crate::device::{self, Activity};
-use crate::results::Runtime;
+use super::Service;
+use super::http::{
+    Client, Recording, count, {self},
+};
+use crate::device::{
+    Activity, {self},
+};
+use crate::protocol::{Description, Generated, RunRequest, Runtime, Setup};
 use crate::support::files;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};

@@ -1,8 +1,9 @@
 //! The runtimes that Python drives: their private environments, workers and converters.
 
+use crate::cache;
 use crate::catalog::{Converter, Foreign, Format};
-use crate::support::family::run_quietly;
-use crate::support::{cache, files, hash, terminal};
+use crate::child_process::run_quietly;
+use crate::support::{files, hash, terminal};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::Command;

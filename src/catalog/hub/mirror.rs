@@ -6,7 +6,9 @@ use super::HubFile;
 use hf_hub::Cache;
 use hf_hub::api::Progress;
 use hf_hub::api::sync::ApiError;
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::io::{Read, Write};
 use std::path::Path;
 

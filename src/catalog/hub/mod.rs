@@ -9,7 +9,7 @@ mod staging;
 mod transfer;
 
 use crate::gguf::shards;
-use crate::support::cache::variable;
+use crate::support::env::variable;
 use crate::support::{files, hash};
 use anyhow::{Context, Result, bail, ensure};
 use sha1::{Digest, Sha1};

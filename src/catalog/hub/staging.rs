@@ -3,7 +3,8 @@
 //! So all that a failed download removes was made by `bench`, and a bad one replaces nothing.
 
 use super::{Download, HubFile, Snapshot, WITHOUT_DOWNLOAD, cache_folder, transfer};
-use crate::support::{cache, files, hash, terminal};
+use crate::cache;
+use crate::support::{files, hash, terminal};
 use anyhow::{Context, Result, bail};
 use std::fs;
 use std::path::Path;

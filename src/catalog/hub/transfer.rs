@@ -1,15 +1,18 @@
 //! Downloads through hf-hub, adding a time limit, retries and messages that say what to do.
 
 use super::{HubFile, WITHOUT_DOWNLOAD, cache_folder, home, mirror};
-use crate::support::cache::variable;
+use crate::support::env::variable;
 use crate::support::{terminal, text, units};
 use anyhow::{Context, Result, anyhow, bail};
 use hf_hub::Cache;
 use hf_hub::api::Progress;
 use hf_hub::api::sync::{ApiBuilder, ApiError, ApiRepo};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::{fs, time::Duration};
+use std::sync::mpsc::{
+    RecvTimeoutError, Sender, {self},
+};
+use std::time::Duration;
 
 const TRIES: usize = 4;
 const DEFAULT_SILENCE: Duration = Duration::from_secs(60);

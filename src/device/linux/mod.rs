@@ -6,8 +6,7 @@ mod sensors;
 
 pub use nvidia::Gpu;
 
-use super::Memory;
-use crate::results::{Conditions, Power};
+use crate::protocol::{Conditions, Memory, Power};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;

@@ -1,8 +1,9 @@
 //! An NVIDIA GPU's sensors, through NVML. The library is looked for at run time.
 
-use crate::results::GpuConditions;
+use crate::protocol::GpuConditions;
+use nvml_wrapper::Nvml;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
-use nvml_wrapper::{Nvml, enum_wrappers::device::TemperatureSensor};
+use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
 
 pub struct Gpu(Option<Nvml>);
 

@@ -1,7 +1,7 @@
 //! Heat, clocks, energy and the power source, from sysfs.
 
 use super::{number, read};
-use crate::results::{Conditions, Power};
+use crate::protocol::{Conditions, Power};
 use std::path::{Path, PathBuf};
 
 /// Words in the names of the zones and chips that measure the processor, not a disk or the battery.

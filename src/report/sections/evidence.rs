@@ -1,11 +1,14 @@
 //! What lets a reader check the rest.
 
-use crate::analysis::study::{Entry, Study, grouped};
+use crate::analysis::result_set::{Entry, Study};
 use crate::report::document::Block;
 use crate::report::{Table, summary};
 use crate::results::{Status, Weights};
+use crate::support::lists::grouped;
 use crate::support::text::excerpt;
-use crate::support::units::{self, figure};
+use crate::support::units::{
+    figure, {self},
+};
 
 fn short(hash: &str) -> String {
     hash.chars().take(12).collect()

@@ -1,9 +1,10 @@
 //! Makes charts of entries, and keeps them small enough to read.
 
-use crate::analysis::study::{Entry, grouped};
+use crate::analysis::result_set::Entry;
 use crate::report::chart::{Chart, Group, Kind, Line, Mark, Plot, Point, Row};
 use crate::report::document::Block;
 use crate::stats::Summary;
+use crate::support::lists::grouped;
 
 const MOST_ROWS: usize = 120;
 const MOST_LINES: usize = 10;

@@ -6,11 +6,15 @@ mod speed;
 mod trade_offs;
 
 use super::document::{Block, Card, Section};
-use super::{Table, summary, tables};
-use crate::analysis::recommendation::{self, Award};
-use crate::analysis::study::{Study, grouped};
+use super::{Table, summary};
+use crate::analysis::recommendation::{
+    Award, {self},
+};
+use crate::analysis::result_set::Study;
 use crate::compare::Limits;
+use crate::report::other_tables;
 use crate::results::{Status, Weights};
+use crate::support::lists::grouped;
 use crate::support::units::count;
 
 pub fn titles(study: &Study) -> (String, String) {
@@ -65,12 +69,12 @@ pub fn all(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<Section>
             "What a person sees",
             explained(
                 "Replies that end by themselves, with their text made inside the clock. Medians.",
-                tables::visible(cases()),
+                other_tables::visible(cases()),
             ),
         ),
         (
             "Does the speed last?",
-            explained("Decode rates from running without pause.", tables::sustained(cases())),
+            explained("Decode rates from running without pause.", other_tables::sustained(cases())),
         ),
         ("Run by run", trade_offs::steadiness(study)),
         ("Where the time goes", trade_offs::profiles(study)),

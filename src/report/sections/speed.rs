@@ -1,11 +1,12 @@
 //! Speed, along each dimension that a study can have.
 
 use super::figures::{Figure, MOST_CHARTS, bar, by_series, lines};
-use crate::analysis::study::{Entry, Study, grouped};
+use crate::analysis::result_set::{Entry, Study};
 use crate::compare::Metric;
 use crate::report::chart::{Group, Line, Mark, Plot, Point, Row, SPEED_UP};
 use crate::report::document::Block;
-use crate::report::rivals;
+use crate::report::findings;
+use crate::support::lists::grouped;
 use std::collections::HashMap;
 
 const DECODE: &str = "decode rate (tokens/s)";
@@ -212,7 +213,7 @@ pub fn backends(study: &Study) -> Vec<Block> {
     let findings: Vec<_> = study
         .files
         .iter()
-        .flat_map(|file| rivals::findings(&file.results))
+        .flat_map(|file| findings::findings(&file.results))
         .take(MOST_FINDINGS)
         .collect();
     let is_brief = findings.len() <= 4;

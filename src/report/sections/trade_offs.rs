@@ -1,12 +1,16 @@
 //! What lies behind the speeds: bits, steadiness, operations and memory traffic.
 
 use super::figures::{Figure, MOST_CHARTS, by_series};
-use crate::analysis::study::{Entry, Study, grouped};
+use crate::analysis::result_set::{Entry, Study};
+use crate::protocol::OperationTime;
 use crate::report::chart::{Group, Line, Mark, Point, Row};
 use crate::report::document::Block;
-use crate::report::{Table, profile, tables};
-use crate::results::{Case, OperationTime, Quality, Run};
-use crate::support::units::{self, figure};
+use crate::report::{Table, other_tables, profile};
+use crate::results::{Case, Quality, Run};
+use crate::support::lists::grouped;
+use crate::support::units::{
+    figure, {self},
+};
 
 pub fn quantization(study: &Study) -> Vec<Block> {
     let qualities: Vec<Quality> =
@@ -77,7 +81,7 @@ pub fn quantization(study: &Study) -> Vec<Block> {
     let blocks = [
         (!table.is_empty()).then(|| Block::Table(table.without_empty_columns())),
         chart.plot("decode rate (tokens/s)", "perplexity", lines),
-        (!qualities.is_empty()).then(|| Block::Table(tables::quality(&qualities))),
+        (!qualities.is_empty()).then(|| Block::Table(other_tables::quality(&qualities))),
     ];
     blocks.into_iter().flatten().collect()
 }

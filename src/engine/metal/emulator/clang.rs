@@ -2,7 +2,8 @@
 
 use super::signature::{self, INCLUDE, Parameter, Role};
 use super::threads::{Entry, HOOKS, Hooks};
-use crate::support::{cache, files, hash};
+use crate::cache;
+use crate::support::{files, hash};
 use anyhow::{Context, Result, ensure};
 use std::io::Write;
 use std::path::{Path, PathBuf};

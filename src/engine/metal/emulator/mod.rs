@@ -16,7 +16,7 @@ pub use on_cpu::OnCpu;
 pub use {on_cpu::Counts, signature::INCLUDE};
 
 use super::driver::Driver;
-use crate::support::cache::variable;
+use crate::support::env::variable;
 use anyhow::{Result, bail};
 
 #[cfg(not(target_os = "linux"))]

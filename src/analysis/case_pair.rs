@@ -1,0 +1,80 @@
+//! Cases of one file that do the same work on different backends or settings.
+
+use crate::compare::{Metric, stored};
+use crate::results::{Case, Status};
+use crate::stats::difference::{
+    Difference, {self},
+};
+use crate::support::lists::grouped;
+
+/// At each end, which gives 95% intervals.
+const RISK: f64 = 0.025;
+
+#[derive(Clone, Copy)]
+pub struct Rivals<'a> {
+    pub first: &'a Case,
+    pub other: &'a Case,
+}
+
+/// Each finished case against the first that has its model and prompt. Emulated ones take no part.
+pub fn of(cases: &[Case]) -> Vec<Rivals<'_>> {
+    let finished = cases
+        .iter()
+        .filter(|case| case.status == Status::Ok && case.visible.is_none() && !case.is_emulated());
+    let contests = grouped(finished, |case| (case.model.label(), &case.prompt.name));
+    contests
+        .iter()
+        .flat_map(|(_, cases)| cases[1..].iter().map(|other| Rivals { first: cases[0], other }))
+        .collect()
+}
+
+impl Rivals<'_> {
+    /// Only meaningful for cases of one file.
+    pub fn took_turns(self) -> bool {
+        self.first.turn_group.is_some() && self.first.turn_group == self.other.turn_group
+    }
+
+    /// The other's value over the first's: from neighbouring runs if they took turns.
+    pub fn difference(self, metric: Metric) -> Option<Difference> {
+        let (first, other) = (metric.samples(self.first), metric.samples(self.other));
+        if !self.took_turns() || first.len() != other.len() || metric == Metric::PeakMemory {
+            return self.difference_apart(metric);
+        }
+        difference::paired(
+            &first.iter().zip(other).map(|(first, other)| (other / first).ln()).collect::<Vec<_>>(),
+            RISK,
+        )
+    }
+
+    pub fn difference_apart(self, metric: Metric) -> Option<Difference> {
+        stored::difference_apart(metric, self.first, self.other, RISK)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::measured_case;
+
+    #[test]
+    fn only_taking_turns_sees_through_drift() {
+        let drifting = |speed: f64| {
+            (0..10).map(|run| speed * (100.0 - 5.0 * f64::from(run))).collect::<Vec<_>>()
+        };
+        let mut cases = [
+            measured_case("m", "cpu", &drifting(1.0)),
+            measured_case("n", "cpu", &[1.0]),
+            measured_case("m", "metal", &drifting(1.1)),
+        ];
+        let [rivals] = of(&cases)[..] else { panic!("one pair") };
+        assert!(
+            rivals.difference(Metric::Decode).unwrap().interval.unwrap().iter().all(|end| (end
+                .exp()
+                - 1.1)
+                .abs()
+                < 1e-9)
+        );
+        cases[2].turn_group = Some(1);
+        assert!(!of(&cases)[0].difference(Metric::Decode).unwrap().excludes_zero());
+    }
+}

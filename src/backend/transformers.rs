@@ -1,0 +1,185 @@
+//! candle-transformers' own quantized models, unchanged, for people who ship them.
+
+use super::Backend;
+use super::candle_device::{
+    GpuPeak, {self},
+};
+use crate::engine::blueprint::Blueprint;
+use crate::engine::candle_metal::{
+    in_autorelease_pool, {self},
+};
+use crate::engine::{NotFinite, Picker, arch};
+use crate::gguf::Gguf;
+use crate::protocol::{Description, Setup};
+use anyhow::{Context, Result, bail, ensure};
+use candle_core::quantized::gguf_file::Content;
+use candle_core::{DType, Device, Tensor};
+use candle_transformers::models::{
+    quantized_gemma3, quantized_lfm2, quantized_llama, quantized_qwen2, quantized_qwen3,
+};
+
+enum Model {
+    Gemma3(quantized_gemma3::ModelWeights),
+    Lfm2(quantized_lfm2::ModelWeights),
+    Llama(quantized_llama::ModelWeights),
+    Qwen2(quantized_qwen2::ModelWeights),
+    Qwen3(quantized_qwen3::ModelWeights),
+}
+
+struct Stock {
+    model: Model,
+    device: Device,
+    position: usize,
+    logits: Option<Tensor>,
+    picker: Picker,
+    gpu_peak: GpuPeak,
+}
+
+pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
+    // The stock loaders trust the header, so ours checks it first.
+    let checked = Gguf::open(&setup.model)?;
+    anyhow::ensure!(
+        checked.paths.len() == 1,
+        "candle-transformers cannot load a split model; use the built-in engine"
+    );
+    let blueprint = arch::check(&checked)?;
+    let architecture = checked.metadata.architecture()?.to_owned();
+    drop(checked);
+
+    let opened = candle_device::open(setup)?;
+    ensure!(!opened.is_emulated(), "candle-transformers cannot run on emulated Metal");
+    let mut description = candle_device::describe(&opened);
+    let device = opened.candle;
+    candle_metal::check_kernels(&device)?;
+    let file = &mut std::io::BufReader::new(std::fs::File::open(&setup.model)?);
+    let content = Content::read(file)?;
+    let model = match architecture.as_str() {
+        "gemma3" => {
+            Model::Gemma3(quantized_gemma3::ModelWeights::from_gguf(content, file, &device)?)
+        }
+        "lfm2" => Model::Lfm2(quantized_lfm2::ModelWeights::from_gguf(content, file, &device)?),
+        "llama" => Model::Llama(quantized_llama::ModelWeights::from_gguf(content, file, &device)?),
+        "qwen2" => Model::Qwen2(quantized_qwen2::ModelWeights::from_gguf(content, file, &device)?),
+        "qwen3" => Model::Qwen3(quantized_qwen3::ModelWeights::from_gguf(content, file, &device)?),
+        other => {
+            bail!("candle-transformers has no quantized model for {other}; use the built-in engine")
+        }
+    };
+
+    description.warnings = known_faults(&architecture, &blueprint, setup.context);
+    let picker = Picker::new(&[], blueprint.vocabulary(), &device)?;
+    let gpu_peak = GpuPeak::default();
+    let mut stock = Stock { model, device, position: 0, logits: None, picker, gpu_peak };
+    // candle repacks weights and compiles kernels at their first use, which is part of loading.
+    stock.take_idle_step()?;
+    Ok((Box::new(stock), description))
+}
+
+fn known_faults(architecture: &str, blueprint: &Blueprint, context: usize) -> Vec<String> {
+    let faults = [
+        (
+            architecture == "gemma3",
+            "uses SiLU where Gemma 3 has GELU, and no sliding window in decode, so its output is wrong",
+        ),
+        (
+            architecture == "qwen3",
+            "computes Qwen3's rope angles in f16, so its output drifts as the context grows",
+        ),
+        (
+            architecture == "lfm2",
+            "runs LFM2's convolution one channel at a time, so its prefill is far slower than the model needs",
+        ),
+        (architecture == "llama" && context > 4096, "stops Llama at 4096 positions"),
+        (
+            blueprint.attentions().any(|attention| attention.rope.divisors.is_some()),
+            "ignores this model's rope_freqs, so its output is wrong",
+        ),
+        (
+            blueprint.attentions().any(|attention| attention.rope.linear_scale != 1.0),
+            "ignores this model's rope scaling, so its output is wrong",
+        ),
+        (true, "expands the embedding table to f32, which adds to its peak memory"),
+    ];
+    faults
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, fault)| format!("candle-transformers {fault}"))
+        .collect()
+}
+
+impl Stock {
+    fn last_logits(&self) -> Result<&Tensor> {
+        self.logits.as_ref().context("no token has been fed")
+    }
+
+    /// Runs tokens that mean nothing, waits for the device, and forgets them.
+    fn take_idle_step(&mut self) -> Result<()> {
+        self.clear();
+        // LFM2 needs more than one token to start afresh.
+        self.feed(&[0, 0])?;
+        let outcome = self.pick();
+        self.clear();
+        NotFinite::ignore(outcome)
+    }
+
+    fn clear(&mut self) {
+        match &mut self.model {
+            Model::Llama(model) => model.clear_kv_cache(),
+            Model::Qwen2(model) => model.clear_kv_cache(),
+            Model::Qwen3(model) => model.clear_kv_cache(),
+            // These two have no such call, and start afresh at position 0.
+            Model::Gemma3(_) | Model::Lfm2(_) => {}
+        }
+        self.position = 0;
+    }
+}
+
+impl Backend for Stock {
+    fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
+        // As for the built-in engine, an idle GPU is woken before the clock starts.
+        if !self.device.is_cpu() {
+            self.take_idle_step()?;
+        }
+        self.clear();
+        self.picker = Picker::new(masked_ids, self.picker.vocabulary(), &self.device)?;
+        in_autorelease_pool(|| candle_metal::wait(&self.device))
+    }
+
+    fn feed(&mut self, ids: &[u32]) -> Result<()> {
+        let position = self.position;
+        ensure!(
+            position == 0 || ids.len() == 1,
+            "candle-transformers takes a prompt only in one piece"
+        );
+        let keeps_old_state =
+            matches!(self.model, Model::Lfm2(_)) && position == 0 && ids.len() == 1;
+        ensure!(
+            !keeps_old_state,
+            "candle-transformers' LFM2 keeps the last run's state after a one-token prompt; use a longer prompt"
+        );
+        let input = Tensor::from_slice(ids, (1, ids.len()), &self.device)?;
+        let logits = in_autorelease_pool(|| match &mut self.model {
+            Model::Gemma3(model) => model.forward(&input, position),
+            Model::Lfm2(model) => model.forward(&input, position),
+            Model::Llama(model) => model.forward(&input, position),
+            Model::Qwen2(model) => model.forward(&input, position),
+            Model::Qwen3(model) => model.forward(&input, position),
+        })?;
+        self.gpu_peak.sample_after(ids, &self.device);
+        self.logits = Some(logits.flatten_all()?.to_dtype(DType::F32)?);
+        self.position += ids.len();
+        Ok(())
+    }
+
+    fn pick(&mut self) -> Result<u32> {
+        in_autorelease_pool(|| self.picker.pick(self.last_logits()?))
+    }
+
+    fn logits(&mut self) -> Result<Vec<f32>> {
+        in_autorelease_pool(|| candle_metal::read(self.last_logits()?))
+    }
+
+    fn gpu_memory_bytes(&self) -> Option<u64> {
+        self.gpu_peak.bytes(&self.device)
+    }
+}

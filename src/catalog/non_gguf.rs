@@ -1,0 +1,290 @@
+//! A model in the form that another engine runs: a folder for MLX or ONNX, a bundle for LiteRT-LM.
+
+use super::family::{Conversion, PublishedForm};
+use super::hub::{
+    HubFile, {self},
+};
+use super::{Family, Variant, convert};
+use crate::cache;
+use crate::results::{
+    Weights, {self},
+};
+use crate::support::{files, hash, terminal};
+use anyhow::{Context, Result, bail, ensure};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const CHECKPOINT_FILES: [&str; 6] = [
+    "config.json",
+    "generation_config.json",
+    "model.safetensors",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+];
+/// Kept in a folder that was made here: where its weights came from.
+const ORIGIN_FILE: &str = "bench-origin.txt";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Format {
+    Mlx,
+    Onnx,
+    Litert,
+}
+
+impl Format {
+    pub const ALL: [Self; 3] = [Self::Mlx, Self::Onnx, Self::Litert];
+
+    /// Also its engine's.
+    pub fn name(self) -> &'static str {
+        ["mlx", "onnx", "litert"][self as usize]
+    }
+
+    fn shape(self) -> &'static str {
+        [
+            "a folder with config.json and safetensors",
+            "a folder with genai_config.json",
+            "a .litertlm file",
+        ][self as usize]
+    }
+
+    fn holds_weights(self, file: &Path) -> bool {
+        let name = files::name_of(file).to_lowercase();
+        match self {
+            Self::Mlx => name.ends_with(".safetensors"),
+            Self::Onnx => name.contains(".onnx"),
+            Self::Litert => name.ends_with(".litertlm"),
+        }
+    }
+
+    fn converts_to(self, variant: Variant) -> bool {
+        match variant {
+            Variant::Q4_0 => true,
+            Variant::Q4KM => false,
+            Variant::Q6K => self == Self::Mlx,
+            Variant::Q8_0 => self != Self::Onnx,
+            Variant::F16 => self != Self::Litert,
+        }
+    }
+}
+
+/// Turns a safetensors checkpoint into an engine's form.
+pub trait Converter {
+    /// All that decides what it makes.
+    fn recipe(&self) -> String;
+    fn convert(&self, checkpoint: &Path, variant: &str, folder: &Path) -> Result<()>;
+}
+
+enum Source {
+    Own(PathBuf),
+    Hub(PublishedForm),
+    Converted(Conversion, Variant),
+}
+
+pub struct Foreign {
+    pub name: String,
+    format: Format,
+    source: Source,
+    pub entry: Option<(Family, Variant)>,
+}
+
+pub struct FetchedForeign {
+    /// What the engine is given.
+    pub path: PathBuf,
+    /// The folder with its `tokenizer.json`, if it has one.
+    pub tokenizer_folder: Option<PathBuf>,
+    pub record: results::Model,
+}
+
+impl Foreign {
+    pub fn of(family: &Family, variant: Variant, format: Format) -> Result<Self> {
+        let name = family.model_name(variant);
+        let published = [&family.mlx, &family.onnx, &family.litert][format as usize].get(&variant);
+        let source = match (published, &family.convert) {
+            (Some(form), _) => Source::Hub(form.clone()),
+            (None, Some(from)) if format.converts_to(variant) => {
+                Source::Converted(from.clone(), variant)
+            }
+            _ => bail!(
+                "no {} form of {name} is known; `bench models` shows which there are, or give --model {}",
+                format.name(),
+                format.shape()
+            ),
+        };
+        Ok(Self { name, format, source, entry: Some((family.clone(), variant)) })
+    }
+
+    /// Reads `hf:owner/repo[/path]`, or a path here.
+    pub fn at(typed: &str, format: Format) -> Result<Self> {
+        if let Some(address) = hub::address(typed) {
+            let mut parts = address.trim_end_matches('/').splitn(3, '/');
+            let repo = parts.by_ref().take(2).collect::<Vec<_>>().join("/");
+            let source = Source::Hub(PublishedForm { repo, path: parts.collect() });
+            return Ok(Self { name: typed.to_owned(), format, source, entry: None });
+        }
+        let path = std::path::absolute(typed)?;
+        let fits = match format {
+            Format::Mlx => path.join("config.json").is_file(),
+            Format::Onnx => path.join("genai_config.json").is_file(),
+            Format::Litert => path.is_file() && format.holds_weights(&path),
+        };
+        ensure!(
+            fits,
+            "{} cannot run {typed}; give --model {}, or a name from `bench models`",
+            format.name(),
+            format.shape()
+        );
+        Ok(Self { name: files::name_of(&path), format, source: Source::Own(path), entry: None })
+    }
+
+    fn folder(&self, converter: &dyn Converter) -> Result<PathBuf> {
+        let (stem, key) = match &self.source {
+            Source::Own(path) => return Ok(path.clone()),
+            Source::Hub(form) => ("published".to_owned(), format!("{}/{}", form.repo, form.path)),
+            Source::Converted(from, variant) => {
+                (variant.suffix().to_owned(), format!("{} {}", from.repo, converter.recipe()))
+            }
+        };
+        let name = format!("{}-{stem}-{}", self.format.name(), &hash::sha256(key.as_bytes())[..12]);
+        Ok(cache::folder()?.join("models").join(name))
+    }
+
+    pub fn needs_converting(&self, converter: &dyn Converter) -> Result<bool> {
+        Ok(matches!(self.source, Source::Converted(..)) && !self.folder(converter)?.exists())
+    }
+
+    /// What fetching would download: a name for it, and its size if that is known.
+    pub fn download(&self, converter: &dyn Converter) -> Result<Option<(String, Option<u64>)>> {
+        Ok(match &self.source {
+            _ if self.folder(converter)?.exists() => None,
+            Source::Hub(form) => Some((format!("{}/{}", form.repo, form.path), None)),
+            Source::Converted(from, _) => {
+                let file = convert::weights_file(from)?;
+                file.cached()?.is_none().then(|| (file.to_string(), from.bytes))
+            }
+            Source::Own(_) => None,
+        })
+    }
+
+    pub fn fetch(&self, converter: &dyn Converter) -> Result<FetchedForeign> {
+        let place = self.folder(converter)?;
+        let weights = match &self.source {
+            Source::Own(_) => Weights::File,
+            Source::Hub(form) => {
+                cache::make_folder_once(&place, |folder| {
+                    gather(&form.repo, &self.published_files(form)?, folder)
+                })?;
+                Weights::Published
+            }
+            Source::Converted(from, variant) => {
+                cache::make_folder_once(&place, |folder| {
+                    self.convert(from, *variant, converter, folder)
+                })?;
+                Weights::Converted
+            }
+        };
+        let in_folder = || {
+            files::under(&place)
+                .into_iter()
+                .filter(|file| file.parent() == Some(&place) && self.format.holds_weights(file))
+        };
+        let weight_files: Vec<_> =
+            if place.is_file() { vec![place.clone()] } else { in_folder().collect() };
+        let first = weight_files.first().with_context(|| {
+            format!(
+                "{} holds no weights; {} needs {}",
+                self.name,
+                self.format.name(),
+                self.format.shape()
+            )
+        })?;
+        let bytes =
+            weight_files.iter().map(|file| Ok(file.metadata()?.len())).sum::<Result<u64>>()?;
+        let layout = self.entry.as_ref().and_then(|(family, variant)| family.layout(*variant).ok());
+        // A second copy of a tied embedding is the GGUF's own matter.
+        let parameters = layout.map(|layout| {
+            layout
+                .tensors
+                .iter()
+                .filter(|tensor| tensor.name != "output.weight")
+                .map(|tensor| tensor.elements() as u64)
+                .sum::<u64>()
+        });
+        let record = results::Model {
+            name: self.name.clone(),
+            weights,
+            sha256: Some(hash::sha256_of_all(
+                &weight_files
+                    .iter()
+                    .map(|file| hash::sha256_file(file))
+                    .collect::<Result<Vec<_>>>()?,
+            )),
+            bytes: Some(bytes),
+            bits_per_weight: parameters.map(|parameters| 8.0 * bytes as f64 / parameters as f64),
+            parameters,
+            architecture: self.entry.as_ref().and_then(|(family, _)| family.architecture.clone()),
+            origin: fs::read_to_string(place.join(ORIGIN_FILE)).ok(),
+            ..results::Model::default()
+        };
+        Ok(FetchedForeign {
+            path: if self.format == Format::Litert { first.clone() } else { place.clone() },
+            tokenizer_folder: place.join("tokenizer.json").is_file().then_some(place),
+            record,
+        })
+    }
+
+    fn published_files(&self, form: &PublishedForm) -> Result<Vec<String>> {
+        if self.format == Format::Litert {
+            return Ok(vec![form.path.clone()]);
+        }
+        let is_wanted = |name: &String| {
+            let file = Path::new(name);
+            let is_setting = file.extension().is_some_and(|extension| {
+                ["json", "jinja", "txt", "model"].iter().any(|known| extension == *known)
+            });
+            file.parent() == Some(Path::new(&form.path))
+                && (is_setting || self.format.holds_weights(file))
+        };
+        let names: Vec<_> = hub::list(&form.repo)?.into_iter().filter(is_wanted).collect();
+        ensure!(
+            names.iter().any(|name| self.format.holds_weights(Path::new(name))),
+            "{}/{} is not {}; write hf:owner/repo/folder",
+            form.repo,
+            form.path,
+            self.format.shape()
+        );
+        Ok(names)
+    }
+
+    fn convert(
+        &self,
+        from: &Conversion,
+        variant: Variant,
+        converter: &dyn Converter,
+        folder: &Path,
+    ) -> Result<()> {
+        let checkpoint = folder.join("checkpoint");
+        fs::create_dir(&checkpoint)?;
+        gather(&from.repo, &CHECKPOINT_FILES.map(str::to_owned), &checkpoint)?;
+        terminal::note(format!("Converting {} for {} (once)", self.name, self.format.name()));
+        converter.convert(&checkpoint, variant.suffix(), folder)?;
+        // Converters rewrite the tokenizer, and theirs splits digits differently.
+        for name in ["tokenizer.json", "tokenizer_config.json", ORIGIN_FILE] {
+            fs::rename(checkpoint.join(name), folder.join(name))?;
+        }
+        Ok(fs::remove_dir_all(checkpoint)?)
+    }
+}
+
+/// Downloads files, and links them into one plain folder: ONNX Runtime refuses the cache's symbolic links.
+fn gather(repo: &str, names: &[String], folder: &Path) -> Result<()> {
+    let mut origin = String::new();
+    for name in names {
+        let download = HubFile::new(repo, name, None)?.fetch()?;
+        let (blob, link) =
+            (download.path.canonicalize()?, folder.join(files::name_of(Path::new(name))));
+        fs::hard_link(&blob, &link).or_else(|_| fs::copy(&blob, &link).map(drop))?;
+        origin = format!("hf:{repo}@{}", download.revision.unwrap_or_default());
+    }
+    Ok(fs::write(folder.join(ORIGIN_FILE), origin)?)
+}

@@ -1,0 +1,74 @@
+//! The machine's state between runs: sensors, other load, and its own speed.
+
+use super::{Prober, os, processes};
+use crate::protocol::{Conditions, Power, Survey, SurveyRequest};
+use std::time::{Duration, Instant};
+use sysinfo::System;
+
+/// CPU time comes in ticks, so load over a shorter span is mostly rounding.
+const SHORTEST_LOAD_SPAN: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub struct Surveyor {
+    system: System,
+    /// When load was last read, and our own CPU time then.
+    last_load: Option<(Instant, Duration)>,
+    prober: Option<Prober>,
+    gpu: Option<os::Gpu>,
+}
+
+impl Surveyor {
+    pub fn survey(&mut self, request: &SurveyRequest) -> Survey {
+        if request.arrival {
+            self.other_load(&request.own_pids);
+            std::thread::sleep(SHORTEST_LOAD_SPAN);
+        }
+        let gpu =
+            request.gpu.then(|| self.gpu.get_or_insert_with(os::Gpu::open).conditions()).flatten();
+        let sensed = os::conditions();
+        Survey {
+            conditions: Conditions {
+                gpu,
+                other_load: self.other_load(&request.own_pids),
+                ..sensed
+            },
+            probes: request.probes.then(|| self.prober.get_or_insert_with(Prober::new).read()),
+            power: if request.arrival { os::power() } else { Power::default() },
+            available_memory_bytes: request.arrival.then(super::available_memory_bytes),
+        }
+    }
+
+    /// Since the last reading that was long enough ago.
+    fn other_load(&mut self, own_pids: &[u32]) -> Option<f64> {
+        if self.last_load.is_some_and(|(time, _)| time.elapsed() < SHORTEST_LOAD_SPAN) {
+            return None;
+        }
+        self.system.refresh_cpu_usage();
+        let now = (
+            Instant::now(),
+            processes::tree_cpu_time(&[own_pids, &[std::process::id()]].concat())
+                + reaped_cpu_time(),
+        );
+        let (then, own_then) = self.last_load.replace(now)?;
+        let busy_cores =
+            f64::from(self.system.global_cpu_usage()) / 100.0 * self.system.cpus().len() as f64;
+        let own_cores = now.1.checked_sub(own_then)?.div_duration_f64(now.0 - then);
+        // Android hides the system's figures, which then read as nothing at all.
+        (busy_cores > 0.0 || cfg!(not(target_os = "android")))
+            .then(|| (100.0 * (busy_cores - own_cores).max(0.0)).round() / 100.0)
+    }
+}
+
+/// Of our children that have ended.
+fn reaped_cpu_time() -> Duration {
+    // SAFETY: all zeros is a valid `rusage`, and the call only writes to it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime]
+        .iter()
+        .map(|time| Duration::new(time.tv_sec as u64, 1000 * time.tv_usec as u32))
+        .sum()
+}

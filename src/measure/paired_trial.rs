@@ -1,0 +1,139 @@
+//! One pair of a gate: two new workers that take turns on the same work.
+
+use super::{Job, agreement, record};
+use crate::protocol::Generated;
+use crate::results::Case;
+use crate::stats::median;
+use crate::worker::{Task, Worker};
+use anyhow::{Context, Result};
+use std::time::{Duration, Instant};
+
+const SIDES: [&str; 2] = ["the baseline", "the new side"];
+/// Lets the threads of the worker that has just answered stop spinning.
+const PAUSE: Duration = Duration::from_millis(1);
+const WARM_UP_TOKENS: usize = 4;
+/// A short prompt is one brief sample, so it is repeated within this time and count.
+const PREFILL_TIME: Duration = Duration::from_millis(250);
+const MOST_PREFILLS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Rules {
+    pub warmup: usize,
+    /// Tokens in one turn of decoding; 0 is the whole reply.
+    pub turn_tokens: usize,
+    pub repeats_prefill: bool,
+    pub decodes: bool,
+}
+
+/// One side's values in a pair.
+#[derive(Clone, Copy, Default)]
+pub struct Sample {
+    pub ttft_ms: Option<f64>,
+    pub decode_tps: Option<f64>,
+}
+
+struct Duel<'a> {
+    jobs: [&'a Job; 2],
+    workers: Vec<Worker>,
+    /// Flips after each exchange, which gives the order ABBA.
+    first: usize,
+}
+
+/// Baseline first in both arrays. Whole runs are also added to `cases`.
+///
+/// Workers last for one pair only: a process's luck with memory layout is then part of the
+/// noise, and not a bias that no number of pairs would remove.
+pub fn measure_pair(
+    jobs: [&Job; 2],
+    cases: &mut [Case; 2],
+    number: usize,
+    rules: Rules,
+) -> Result<[Sample; 2]> {
+    let mut duel = Duel { jobs, workers: Vec::new(), first: number % 2 };
+    for side in [duel.first, 1 - duel.first] {
+        let job = jobs[side];
+        let (mut worker, loaded) = Worker::start(&job.launch, &job.setup).context(SIDES[side])?;
+        if number == 0 && agreement::check_before_timing(job, &mut worker).context(SIDES[side])? {
+            cases[side].verified = Some(true);
+        }
+        record::load(&mut cases[side], &loaded);
+        duel.workers.insert(side.min(duel.workers.len()), worker);
+    }
+    for _ in 0..rules.warmup {
+        duel.run_up_to(WARM_UP_TOKENS)?;
+    }
+    // The side that has just run has the warmer caches, so who opens must alternate on its own.
+    duel.first = number / 2 % 2;
+
+    let (start, mut prefills) = (Instant::now(), Vec::new());
+    while (!rules.decodes && prefills.is_empty())
+        || (rules.repeats_prefill
+            && start.elapsed() < PREFILL_TIME
+            && prefills.len() < MOST_PREFILLS)
+    {
+        prefills.push(duel.run_up_to(1)?.map(|generated| generated.token_ms[0]));
+    }
+    let mut samples = [Sample::default(); 2];
+    if rules.decodes {
+        let replies = duel.whole_run(rules.turn_tokens)?;
+        prefills.push(replies.each_ref().map(|generated| generated.token_ms[0]));
+        for (side, generated) in replies.into_iter().enumerate() {
+            let run = record::timings(jobs[side], &jobs[side].tasks[0], &generated);
+            samples[side].decode_tps = run.decode_tps;
+            record::run(&mut cases[side], jobs[side], run, generated);
+        }
+    }
+
+    // Only neighbours share the machine's mood, so the ratio is taken before the median.
+    let base_ms = median(&prefills.iter().map(|[base, _]| *base).collect::<Vec<_>>());
+    let log_ratio =
+        median(&prefills.iter().map(|[base, new]| (new / base).ln()).collect::<Vec<_>>());
+    (samples[0].ttft_ms, samples[1].ttft_ms) =
+        (base_ms, base_ms.zip(log_ratio).map(|(base_ms, log_ratio)| base_ms * log_ratio.exp()));
+    for (side, sensed) in duel.exchange(|worker, _| worker.sense())?.into_iter().enumerate() {
+        record::peaks(&mut cases[side], sensed.memory);
+    }
+    Ok(samples)
+}
+
+impl Duel<'_> {
+    /// Gives each side one turn.
+    fn exchange<T>(&mut self, turn: impl Fn(&mut Worker, &Task) -> Result<T>) -> Result<[T; 2]> {
+        let first = self.first;
+        self.first = 1 - first;
+        let mut take = |side: usize| {
+            std::thread::sleep(PAUSE);
+            turn(&mut self.workers[side], &self.jobs[side].tasks[0]).context(SIDES[side])
+        };
+        let mut outcomes = [take(first)?, take(1 - first)?];
+        outcomes.rotate_left(first);
+        Ok(outcomes)
+    }
+
+    fn run_up_to(&mut self, tokens: usize) -> Result<[Generated; 2]> {
+        self.exchange(|worker, task| {
+            let mut shorter = task.clone();
+            shorter.request.count = tokens.min(task.request.count);
+            worker.run(&shorter)
+        })
+    }
+
+    /// The times of a reply that came in turns are joined as if there had been no pauses.
+    fn whole_run(&mut self, turn_tokens: usize) -> Result<[Generated; 2]> {
+        let wanted = self.jobs[0].record.prompt.output_tokens;
+        if turn_tokens == 0 || !self.workers.iter().all(|worker| worker.can("step")) {
+            return self.run_up_to(wanted);
+        }
+        let mut replies = self.run_up_to(1)?;
+        while let count @ 1.. = turn_tokens.min(wanted - replies[0].token_ms.len()) {
+            for (reply, turn) in
+                replies.iter_mut().zip(self.exchange(|worker, task| worker.step(task, count))?)
+            {
+                let so_far_ms = reply.token_ms.last().copied().unwrap_or_default();
+                reply.token_ms.extend(turn.token_ms.iter().map(|time_ms| so_far_ms + time_ms));
+                reply.ids.extend(turn.ids);
+            }
+        }
+        Ok(replies)
+    }
+}

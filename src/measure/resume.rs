@@ -1,0 +1,101 @@
+//! `--resume`: takes over what an interrupted invocation had measured.
+
+use crate::measure::Job;
+use crate::results::{
+    Case, Protocol, ResultFile, Status, {self},
+};
+use crate::support::files;
+use crate::support::lists::unique;
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+
+/// The newest file in the default folder that is not finished.
+pub fn latest() -> Result<PathBuf> {
+    let is_unfinished = |path: &PathBuf| {
+        results::read(path)
+            .is_ok_and(|file| file.results.iter().any(|case| case.status == Status::Incomplete))
+    };
+    let mut paths = files::under(Path::new(results::DEFAULT_FOLDER));
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+    paths.sort_by_key(|path| path.metadata().and_then(|status| status.modified()).ok());
+    paths
+        .into_iter()
+        .rev()
+        .find(is_unfinished)
+        .context("there is no unfinished result file in `results`; name one with --out")
+}
+
+/// Keeps finished cases, and the whole rounds of the others. Failed cases are tried again.
+pub fn adopt(earlier: ResultFile, jobs: &[Job], results: &mut ResultFile) -> Result<()> {
+    let identity = |case: &Case| {
+        let (model, backend, prompt) = (&case.model, &case.backend, &case.prompt);
+        let settings = (
+            backend.threads,
+            backend.context,
+            backend.gpu_layers,
+            backend.kv_window,
+            case.visible.is_some(),
+        );
+        format!(
+            "{:?}",
+            (
+                &model.name,
+                &model.sha256,
+                &backend.name,
+                settings,
+                &prompt.name,
+                &prompt.ids,
+                prompt.output_tokens
+            )
+        )
+    };
+    let keeps_settings = |(old, new): (&Case, &Case)| {
+        let (old, new) = (&old.backend.runtime, &new.backend.runtime);
+        [
+            (&old.kernels, &new.kernels),
+            (&old.kv_type, &new.kv_type),
+            (&old.activation_type, &new.activation_type),
+        ]
+        .iter()
+        .all(|(old, new)| new.is_none() || old == new)
+    };
+    let has_same_cases =
+        earlier.results.iter().map(identity).eq(results.results.iter().map(identity))
+            && earlier.results.iter().zip(&results.results).all(keeps_settings);
+    // The order follows the free memory, which may have changed.
+    let protocol = |file: &ResultFile| Protocol {
+        order: Default::default(),
+        cooldown_auto: false,
+        cooldown_between: Default::default(),
+        ..file.protocol.clone()
+    };
+    ensure!(
+        has_same_cases && protocol(&earlier) == protocol(results),
+        "it holds other cases or another protocol; give the options that it was made with: {}",
+        earlier.command.join(" ")
+    );
+    ensure!(
+        (&earlier.device.cpu, earlier.device.cores, &earlier.tool)
+            == (&results.device.cpu, results.device.cores, &results.tool),
+        "it comes from another device or another build of bench; measure afresh, with another --out"
+    );
+
+    let was_finished = earlier.results.iter().all(|case| case.status == Status::Ok);
+    for ((mut old, new), job) in earlier.results.into_iter().zip(&mut results.results).zip(jobs) {
+        // A sustained run cannot go on after a pause.
+        if old.status == Status::Ok
+            || (old.status == Status::Incomplete && results.protocol.duration_s.is_none())
+        {
+            old.runs.truncate(old.runs.len() - old.runs.len() % job.tasks.len());
+            old.summarize();
+            *new = old;
+        }
+    }
+    let resumed = (!was_finished).then(|| {
+        "this study was interrupted and resumed, so its runs are not all neighbours in time"
+            .to_owned()
+    });
+    results.warnings = unique(results.warnings.drain(..).chain(earlier.warnings).chain(resumed));
+    results.started_at = earlier.started_at;
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! What a worker is asked to load, and what it says of itself once it has.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+/// All that decides what a worker loads.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    /// A file or a folder; for a server, the name that it knows.
+    pub model: PathBuf,
+    pub engine: String,
+    pub device: String,
+    pub context: usize,
+    pub threads: Option<usize>,
+    pub kernels: Option<String>,
+    pub gpu_layers: Option<usize>,
+    pub kv_type: Option<String>,
+    pub kv_window: Option<usize>,
+    pub activations: Option<String>,
+    /// The `llama-server` to start.
+    pub program: Option<PathBuf>,
+    pub url: Option<String>,
+    /// A folder for what an engine wants to keep between loads.
+    pub cache: Option<PathBuf>,
+}
+
+/// What an engine says of itself once loaded.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Description {
+    /// The kind of device that holds the model. Any other than the one asked for fails the case.
+    pub device: String,
+    #[serde(flatten)]
+    pub runtime: Runtime,
+    /// Where the harness cannot tell from the files.
+    pub bits_per_weight: Option<f64>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Loaded {
+    pub load_ms: Option<f64>,
+    /// In place of those in `hello`, where they depend on the engine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capabilities: Option<Vec<String>>,
+    #[serde(flatten)]
+    pub description: Description,
+}
+
+/// What really ran, as the worker reported it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Runtime {
+    pub engine_version: Option<String>,
+    pub device_name: Option<String>,
+    /// Software stood in for the device, so times and memory say nothing of it. Left out if false.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub emulated: bool,
+    /// The code path: `portable`, or an instruction set.
+    pub kernels: Option<String>,
+    pub activation_type: Option<String>,
+    pub kv_type: Option<String>,
+    /// The share of the model that a GPU holds, from 0 to 1.
+    pub offloaded_share: Option<f64>,
+    /// The GPU's own memory, or what the system lets it use.
+    pub device_memory_bytes: Option<u64>,
+    /// The most that the GPU's memory can deliver, from its clock and bus width.
+    pub device_memory_gbps: Option<f64>,
+    /// Kernels that the built-in engine starts on a GPU for one decode step.
+    pub launches_per_token: Option<usize>,
+    /// The vector instructions that another engine's build uses.
+    pub cpu_features: Option<Vec<String>>,
+    /// How many of the graph's nodes ran on each execution provider.
+    pub providers: Option<BTreeMap<String, usize>>,
+    /// The rules of the protocol that this engine cannot keep, a few words each.
+    pub caveats: Vec<String>,
+}

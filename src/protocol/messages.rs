@@ -1,0 +1,77 @@
+//! The requests, one JSON object a line, and the answers that need no model.
+
+use super::{RunRequest, ScoreRequest, Setup, SurveyRequest, Tool};
+use serde::{Deserialize, Serialize};
+use std::io::{BufRead, Read};
+
+pub const VERSION: u32 = 1;
+const MAX_LINE_BYTES: u64 = 64_000_000;
+
+/// A line over the limit comes in pieces, none of which is JSON.
+pub fn lines(mut pipe: impl BufRead) -> impl Iterator<Item = Vec<u8>> {
+    std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        (pipe.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).ok()? > 0).then_some(line)
+    })
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+pub enum Request {
+    Hello {
+        protocol: u32,
+    },
+    Load(Setup),
+    Run(RunRequest),
+    /// Continues the last run by `count` tokens.
+    Step {
+        count: usize,
+    },
+    Score(ScoreRequest),
+    Sense {
+        /// Starts a new memory peak, after reading the old one.
+        #[serde(default)]
+        reset_peak: bool,
+    },
+    /// Like `run`, but timing each operation.
+    Profile(RunRequest),
+    /// The state of the worker's machine.
+    Survey(SurveyRequest),
+    /// Asks for a file in the worker's cache, or sends a part of it.
+    Store(StoreRequest),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoreRequest {
+    /// The files of one model share it.
+    pub folder: String,
+    pub name: String,
+    pub bytes: u64,
+    pub sha256: String,
+    #[serde(default)]
+    pub offset: u64,
+    /// Base64. Without it, this only asks whether the file is there.
+    pub data: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stored {
+    /// Null until the file is whole and its hash is right.
+    pub path: Option<std::path::PathBuf>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    /// The optional requests that the worker answers.
+    #[serde(default)]
+    pub capabilities: Vec<String>,
+    pub tool: Option<Tool>,
+    /// On the worker's own machine.
+    pub pid: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub error: String,
+}

@@ -1,0 +1,98 @@
+//! The work that a worker is given, and its answers.
+
+use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The prompt comes in one form or more, and the engine takes the first that it can.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunRequest {
+    pub ids: Vec<u32>,
+    /// The whole prompt, to be tokenized as it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// A user's message, for the engine's own chat template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    pub count: usize,
+    /// The ids that end a reply.
+    pub mask: Vec<u32>,
+    /// Those ids are not masked but end the run, `count` is a ceiling, and text is made inside the clock.
+    pub visible: bool,
+}
+
+/// The answer to `run` and `step`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Generated {
+    #[serde(default)]
+    pub ids: Vec<u32>,
+    pub token_ms: Vec<f64>,
+    /// How many tokens there were, from an engine whose times may be those of chunks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<usize>,
+    /// The text that came at each time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pieces: Vec<String>,
+    /// When a visible reply ended by itself. Null if it reached the ceiling.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_ms: Option<f64>,
+    /// How many tokens the engine took in, and how many of those it did not compute.
+    pub prompt_tokens: Option<usize>,
+    pub cached_tokens: Option<usize>,
+}
+
+impl Generated {
+    pub fn count(&self) -> usize {
+        self.tokens.unwrap_or(self.token_ms.len())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ScoreRequest {
+    pub ids: Vec<u32>,
+    /// Logits are wanted after each of the last `rows` ids.
+    pub rows: usize,
+    /// Appends to the tokens already fed, instead of starting from empty state.
+    #[serde(default)]
+    pub append: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scored {
+    /// One string a row: little-endian f32 values in Base64.
+    pub logits: Vec<String>,
+}
+
+impl Scored {
+    pub fn encode_row(logits: &[f32]) -> String {
+        BASE64_STANDARD
+            .encode(logits.iter().flat_map(|logit| logit.to_le_bytes()).collect::<Vec<_>>())
+    }
+
+    pub fn decode_row(row: &str) -> Result<Vec<f32>> {
+        let bytes = BASE64_STANDARD.decode(row)?;
+        let (values, rest) = bytes.as_chunks();
+        ensure!(
+            rest.is_empty() && !values.is_empty(),
+            "the worker's logits are not whole f32 values"
+        );
+        Ok(values.iter().map(|value| f32::from_le_bytes(*value)).collect())
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Profile {
+    pub prefill: Vec<OperationTime>,
+    pub decode: Vec<OperationTime>,
+}
+
+/// One kind of operation, summed over layers and tokens.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct OperationTime {
+    pub name: String,
+    pub ms: f64,
+    /// Weights and cache read.
+    pub bytes: Option<u64>,
+}

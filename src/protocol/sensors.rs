@@ -1,0 +1,104 @@
+//! The state of the machine. Whatever the system does not give is null.
+
+use super::Device;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The machine's own speed on two fixed workloads, over all usable cores.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Probes {
+    pub memory_gbps: f64,
+    /// Billions of 16-bit multiply-adds a second.
+    pub arithmetic_gops: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Conditions {
+    /// `nominal`, `fair`, `serious` or `critical`.
+    pub thermal_state: Option<String>,
+    /// The hottest sensor of the processor.
+    pub temperature_c: Option<f64>,
+    /// Of the fastest core.
+    pub cpu_mhz: Option<f64>,
+    /// Cores kept busy by other programs since the reading before.
+    pub other_load: Option<f64>,
+    /// macOS only: the efficiency cores, which the default thread count leaves to other programs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spare_cores: Option<usize>,
+    /// A counter of the processor's energy, from any fixed moment.
+    pub energy_j: Option<f64>,
+    pub gpu: Option<GpuConditions>,
+}
+
+impl Conditions {
+    pub const THERMAL_STATES: [&str; 4] = ["nominal", "fair", "serious", "critical"];
+
+    /// The hotter of the processor and the GPU.
+    pub fn hottest_c(&self) -> Option<f64> {
+        self.temperature_c
+            .into_iter()
+            .chain(self.gpu.as_ref().and_then(|gpu| gpu.temperature_c))
+            .reduce(f64::max)
+    }
+
+    /// From 0 for `nominal` to 3.
+    pub fn thermal_level(&self) -> Option<usize> {
+        Self::THERMAL_STATES.iter().position(|state| Some(*state) == self.thermal_state.as_deref())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct GpuConditions {
+    /// The share of the driver's last sampling period in which the GPU was busy.
+    pub utilization: Option<f64>,
+    pub temperature_c: Option<f64>,
+    /// Why the driver is holding the clocks down.
+    pub throttle_reasons: Option<Vec<String>>,
+    /// A counter of the board's energy, from any fixed moment.
+    pub energy_j: Option<f64>,
+}
+
+/// At launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Power {
+    pub on_battery: Option<bool>,
+    pub low_power_mode: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SurveyRequest {
+    pub probes: bool,
+    /// Also the power source and the free memory, and wait as long as reading the load takes.
+    pub arrival: bool,
+    pub gpu: bool,
+    /// Processes that are ours, beyond those that this one started.
+    pub own_pids: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Survey {
+    pub conditions: Conditions,
+    pub probes: Option<Probes>,
+    pub power: Power,
+    pub available_memory_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    pub peak_memory_bytes: Option<u64>,
+    pub peak_footprint_bytes: Option<u64>,
+    pub gpu_memory_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sensed {
+    pub device: Option<Device>,
+    #[serde(flatten)]
+    pub memory: Memory,
+}

@@ -1,0 +1,4 @@
+//! Checks of what an engine computes, and not of how fast.
+
+pub mod conformance;
+pub mod perplexity;

@@ -1,0 +1,114 @@
+//! Tables of what is measured beyond time to first token and decode rate.
+
+use super::Table;
+use crate::results::{Case, Estimate, Quality};
+use crate::stats::Summary;
+use crate::support::units::{
+    figure, {self},
+};
+
+fn names(case: &Case) -> [String; 3] {
+    [case.model.label(), case.backend.path(), case.prompt.name.clone()]
+}
+
+pub fn visible<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
+    let mut table = Table::new([
+        "model",
+        "backend",
+        "prompt",
+        ">first text ms",
+        ">visible tok/s",
+        ">completion ms",
+        ">ended by itself",
+        ">peak memory",
+        "status",
+    ]);
+    for (case, visible) in cases.into_iter().filter_map(|case| Some((case, case.visible.as_ref()?)))
+    {
+        let p50 = |summary: &Option<Summary>| {
+            summary.as_ref().map_or("-".to_owned(), |summary| figure(summary.p50))
+        };
+        let ended = case
+            .runs
+            .iter()
+            .filter(|run| run.reply.as_ref().is_some_and(|reply| reply.ended_by_itself))
+            .count();
+        table.row(names(case).into_iter().chain([
+            p50(&visible.first_text_ms),
+            p50(&visible.visible_tps),
+            p50(&visible.completion_ms),
+            format!("{ended} of {}", case.runs.len()),
+            case.memory_bytes().map(units::bytes).unwrap_or_default(),
+            super::summary::status(case),
+        ]));
+    }
+    table.without_empty_columns()
+}
+
+pub fn sustained<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
+    let mut table = Table::new([
+        "model",
+        "backend",
+        "prompt",
+        ">for s",
+        ">peak tok/s",
+        ">settled tok/s",
+        "throttling began",
+    ]);
+    for (case, sustained) in
+        cases.into_iter().filter_map(|case| Some((case, case.sustained.as_ref()?)))
+    {
+        let began = sustained
+            .throttled_at_s
+            .map_or("never".to_owned(), |seconds| format!("after {} s", figure(seconds)));
+        table.row(
+            names(case)
+                .into_iter()
+                .chain(
+                    [sustained.duration_s, sustained.peak_tps, sustained.settled_tps].map(figure),
+                )
+                .chain([began]),
+        );
+    }
+    table
+}
+
+/// Each figure with its standard error.
+pub fn quality(all: &[Quality]) -> Table {
+    let mut table = Table::new([
+        "model",
+        "backend",
+        ">bits/weight",
+        ">perplexity",
+        ">KL",
+        ">same top token %",
+        "reference",
+        "text",
+        ">tokens",
+    ]);
+    let show = |estimate: Option<Estimate>, scale: f64, decimals: usize| {
+        let error = |estimate: Estimate| {
+            estimate
+                .standard_error
+                .map(|error| format!(" ± {:.decimals$}", scale * error))
+                .unwrap_or_default()
+        };
+        estimate
+            .map(|estimate| format!("{:.decimals$}{}", scale * estimate.mean, error(estimate)))
+            .unwrap_or_default()
+    };
+    for quality in all {
+        table.row([
+            quality.model.label(),
+            quality.backend_label(),
+            quality.model.bits_per_weight.map(figure).unwrap_or_default(),
+            show(Some(quality.perplexity), 1.0, 2),
+            show(quality.kl, 1.0, 4),
+            show(quality.top1_agreement, 100.0, 1),
+            quality.reference.as_ref().map(|model| model.label()).unwrap_or_default(),
+            quality.text.clone(),
+            quality.tokens.to_string(),
+        ]);
+    }
+    table.without_empty_columns()
+}

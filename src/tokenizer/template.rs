@@ -1,0 +1,172 @@
+//! Renders a model's Jinja chat template, as transformers does, the same on every day.
+
+use super::{Tokenizer, limits};
+use crate::gguf::{Metadata, Value};
+use anyhow::{Context, Result, ensure};
+use minijinja::{Environment, Error, ErrorKind, context};
+use std::time::Duration;
+
+const MAX_SOURCE_BYTES: usize = 256_000;
+/// Real templates take a few hundred steps for one message.
+const MAX_STEPS: u64 = 100_000;
+const MAX_ALLOCATED_BYTES: usize = 100_000_000;
+const MAX_TIME: Duration = Duration::from_millis(750);
+const REMEDY: &str = "pass --raw to measure without it";
+
+#[derive(Clone)]
+pub struct ChatTemplate {
+    source: String,
+    bos_text: String,
+    eos_text: String,
+}
+
+impl ChatTemplate {
+    pub fn of(metadata: &Metadata, tokenizer: &Tokenizer) -> Result<Option<Self>> {
+        let source = metadata.optional("tokenizer.chat_template", Value::as_text)?;
+        source
+            .filter(|source| !source.trim().is_empty())
+            .map(|source| Self::new(source, tokenizer.bos_text(), tokenizer.eos_text()))
+            .transpose()
+    }
+
+    pub fn new(source: &str, bos_text: &str, eos_text: &str) -> Result<Self> {
+        ensure!(
+            source.len() <= MAX_SOURCE_BYTES,
+            "the chat template is over the limit of 256 kB; {REMEDY}"
+        );
+        Ok(Self {
+            source: without_generation_tags(source),
+            bos_text: bos_text.to_owned(),
+            eos_text: eos_text.to_owned(),
+        })
+    }
+
+    /// One user message, then the start of the reply, with thinking off.
+    pub fn render(&self, message: &str) -> Result<String> {
+        let (template, message) = (self.clone(), message.to_owned());
+        // An error can hold the template's values, which must be dropped where the stack is deep.
+        let render = move || template.render_unguarded(&message).map_err(|error| error.to_string());
+        let text = limits::within(MAX_ALLOCATED_BYTES, MAX_TIME, render).with_context(|| {
+            format!(
+                "the model's chat template is over the limit of 100 MB or {MAX_TIME:?}; {REMEDY}"
+            )
+        })?;
+        text.map_err(|error| {
+            anyhow::anyhow!(
+                "the model's chat template failed ({}); {REMEDY}",
+                crate::support::text::excerpt(&error)
+            )
+        })
+    }
+
+    /// It has no loader, so it can read no file.
+    fn render_unguarded(&self, message: &str) -> Result<String, Error> {
+        let mut environment = Environment::new();
+        environment.set_trim_blocks(true);
+        environment.set_lstrip_blocks(true);
+        environment.set_fuel(Some(MAX_STEPS));
+        environment
+            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_function("strftime_now", pinned_date);
+        environment.add_function("raise_exception", |message: String| {
+            Err::<String, _>(Error::new(ErrorKind::InvalidOperation, message))
+        });
+        let variables = context! {
+            messages => [context! { role => "user", content => message }],
+            add_generation_prompt => true,
+            enable_thinking => false,
+            bos_token => self.bos_text,
+            eos_token => self.eos_text,
+        };
+        environment.render_str(&self.source, variables)
+    }
+}
+
+/// `{% generation %}` only marks text for training, and is no part of Jinja.
+fn without_generation_tags(source: &str) -> String {
+    let tags = source.split("{%").enumerate().map(|(index, part)| {
+        let word = part.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+', ' ']));
+        match word {
+            Some("generation") if index > 0 => part.replacen("generation", "if true", 1),
+            Some("endgeneration") if index > 0 => part.replacen("endgeneration", "endif", 1),
+            _ => part.to_owned(),
+        }
+    });
+    tags.collect::<Vec<_>>().join("{%")
+}
+
+/// Formats noon of 26 July 2024, the date that Llama 3's templates fall back to.
+fn pinned_date(format: &str) -> String {
+    const FIELDS: [(&str, &str); 13] = [
+        ("%Y", "2024"),
+        ("%y", "24"),
+        ("%m", "07"),
+        ("%B", "July"),
+        ("%b", "Jul"),
+        ("%d", "26"),
+        ("%-d", "26"),
+        ("%A", "Friday"),
+        ("%a", "Fri"),
+        ("%H", "12"),
+        ("%M", "00"),
+        ("%S", "00"),
+        ("%F", "2024-07-26"),
+    ];
+    FIELDS.iter().fold(format.to_owned(), |text, (field, value)| text.replace(field, value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::llama_cpp_data;
+
+    fn render(source: &str) -> Result<String> {
+        ChatTemplate::new(source, "<s>", "</s>")?.render("Hi {{ 1 }}")
+    }
+
+    #[test]
+    fn the_date_is_pinned_and_the_message_stays_text() {
+        let source = "{{ bos_token }}{{ strftime_now('%d %b %Y') }} {%- generation %} {{ messages[0].content.strip() }}{% endgeneration %}";
+        assert_eq!(render(source).unwrap(), "<s>26 Jul 2024 Hi {{ 1 }}");
+    }
+
+    #[test]
+    fn endless_loops_and_includes_fail_with_a_remedy() {
+        let endless =
+            "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
+        for source in
+            [endless, "{% include 'Cargo.toml' %}", "{% if %}", "{{ raise_exception('no') }}"]
+        {
+            assert!(render(source).unwrap_err().to_string().contains("--raw"), "{source}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs llama.cpp's source; .ci/run provides it"]
+    fn published_templates_open_the_reply_with_thinking_off() {
+        let no_thought = "<|im_start|>assistant\n<think>\n\n</think>\n\n";
+        for (file, start, end) in [
+            ("Qwen-Qwen3-0.6B", "<|im_start|>user\nHi", no_thought),
+            ("Qwen3.5-4B", "<|im_start|>user\nHi", no_thought),
+            (
+                "Qwen-Qwen2.5-7B-Instruct",
+                "<|im_start|>system\nYou are Qwen",
+                "<|im_start|>assistant\n",
+            ),
+            ("LFM2.5-Instruct", "<s><|im_start|>user\nHi", "<|im_end|>\n<|im_start|>assistant\n"),
+            ("LFM2.5-8B-A1B", "<s><|im_start|>user\nHi", "<|im_end|>\n<|im_start|>assistant\n"),
+            (
+                "meta-llama-Llama-3.2-3B-Instruct",
+                "<s><|start_header_id|>system",
+                "assistant<|end_header_id|>\n\n",
+            ),
+            ("google-gemma-2-2b-it", "<s><start_of_turn>user\nHi", "<start_of_turn>model\n"),
+        ] {
+            let source =
+                std::fs::read_to_string(llama_cpp_data(&format!("templates/{file}.jinja")))
+                    .unwrap();
+            let text = render(&source).unwrap();
+            assert!(text.starts_with(start) && text.ends_with(end), "{file}: {text:?}");
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What fails a case.
+
+use crate::protocol::{Description, Generated, RunRequest, Setup};
+use anyhow::{Result, bail, ensure};
+
+pub fn placement(setup: &Setup, description: &Description) -> Result<()> {
+    let (wanted, used) = (&setup.device, &description.device);
+    ensure!(
+        wanted == used,
+        "the engine fell back to {used} where {wanted} was asked for; check that it was built for {wanted}"
+    );
+    match description.runtime.offloaded_share {
+        Some(share) if wanted == "cpu" => {
+            ensure!(share == 0.0, "the engine put work on a GPU, so this is no CPU result")
+        }
+        Some(share) => ensure!(
+            share > 0.0,
+            "the engine fell back to the CPU: it put no layer on {wanted}; check that it was built for {wanted}"
+        ),
+        None => {}
+    }
+    Ok(())
+}
+
+pub fn equal_work(request: &RunRequest, generated: &Generated) -> Result<()> {
+    whole_reply(request, generated)?;
+    let sent = request.ids.len();
+    if let Some(taken) = generated.prompt_tokens {
+        ensure!(taken == sent, "the engine took in {taken} prompt tokens where {sent} were sent");
+    }
+    let cached = generated.cached_tokens.unwrap_or(0);
+    ensure!(
+        cached == 0,
+        "the engine reused {cached} prompt tokens from a cache; turn its prompt cache off"
+    );
+    Ok(())
+}
+
+pub fn whole_reply(request: &RunRequest, generated: &Generated) -> Result<()> {
+    /// From a nanosecond to decades. Within these, every rate is finite.
+    const POSSIBLE_MS: std::ops::Range<f64> = 1e-6..1e12;
+    /// Fewer may all be parts of one character.
+    const FEWEST_TO_STREAM: usize = 8;
+    let (wanted, count, times) = (request.count, generated.count(), &generated.token_ms);
+    ensure!(
+        count == wanted || (request.visible && count < wanted),
+        "the engine gave {count} tokens where {wanted} were asked for"
+    );
+    ensure!(
+        (request.visible || !times.is_empty())
+            && times.is_sorted()
+            && times.iter().chain(&generated.ended_ms).all(|ms| POSSIBLE_MS.contains(ms)),
+        "the engine's token times do not rise from zero"
+    );
+    if request.visible {
+        ensure!(
+            generated.pieces.len() == times.len(),
+            "the engine gave {} pieces of text for {} times",
+            generated.pieces.len(),
+            times.len()
+        );
+        return Ok(());
+    }
+    let gives_only_text = generated.ids.is_empty() && generated.tokens.is_some();
+    ensure!(
+        gives_only_text || generated.ids.len() == wanted,
+        "the engine gave {} ids for {wanted} tokens",
+        generated.ids.len()
+    );
+    ensure!(
+        count < FEWEST_TO_STREAM || times.first() < times.last(),
+        "the whole reply came at once, so it cannot be timed; turn off any buffering on the way"
+    );
+    if let Some(id) = generated.ids.iter().find(|id| request.mask.contains(id)) {
+        bail!("the engine picked the masked token {id}");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::Runtime;
+
+    #[test]
+    fn unequal_work_is_named() {
+        let prompt =
+            RunRequest { ids: vec![1; 3], count: 2, mask: vec![9], ..RunRequest::default() };
+        let good = Generated {
+            ids: vec![4, 5],
+            token_ms: vec![1.0, 2.0],
+            prompt_tokens: Some(3),
+            ..Generated::default()
+        };
+        equal_work(&prompt, &good).unwrap();
+        for (bad, words) in [
+            (Generated { token_ms: vec![], ..good.clone() }, "gave 0 tokens where 2"),
+            (Generated { token_ms: vec![2.0, 1.0], ..good.clone() }, "do not rise"),
+            (Generated { prompt_tokens: Some(4), ..good.clone() }, "4 prompt tokens where 3"),
+            (Generated { cached_tokens: Some(2), ..good.clone() }, "reused 2"),
+            (Generated { ids: vec![4, 9], ..good.clone() }, "masked token 9"),
+        ] {
+            assert!(equal_work(&prompt, &bad).unwrap_err().to_string().contains(words), "{words}");
+        }
+    }
+
+    #[test]
+    fn work_on_the_wrong_device_fails() {
+        let placed = |wanted: &str, used: &str, offloaded_share| {
+            let description = Description {
+                device: used.into(),
+                runtime: Runtime { offloaded_share, ..Runtime::default() },
+                ..Description::default()
+            };
+            placement(&Setup { device: wanted.into(), ..Setup::default() }, &description).is_ok()
+        };
+        assert!(placed("metal", "metal", Some(0.5)) && placed("cpu", "cpu", None));
+        assert!(!placed("metal", "cpu", None));
+        assert!(!placed("metal", "metal", Some(0.0 / 16.0)));
+        assert!(!placed("cpu", "cpu", Some(0.1)));
+    }
+}

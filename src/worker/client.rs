@@ -1,0 +1,167 @@
+//! The harness's side of the protocol.
+
+use super::process::{Launch, Process};
+use super::text_prompt::Wording;
+use super::{Task, checks};
+use crate::protocol;
+use crate::protocol::{
+    Failure, Generated, Hello, Loaded, Profile, Request, RunRequest, ScoreRequest, Scored, Sensed,
+    Setup,
+};
+use crate::support::text::excerpt;
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::collections::HashMap;
+use std::time::Duration;
+
+pub struct Worker {
+    process: Process,
+    pub hello: Hello,
+    /// For the tasks that have no ids, by name.
+    wordings: HashMap<String, Wording>,
+}
+
+/// The worker's own error, or else its answer.
+pub fn read_answer<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
+    if let Ok(Failure { error }) = serde_json::from_slice(line) {
+        return Err(error.chars().take(4000).collect());
+    }
+    serde_json::from_slice(line).map_err(|error| {
+        let start = String::from_utf8_lossy(&line[..line.len().min(1000)]);
+        format!(
+            "the worker's answer breaks the protocol ({}): {}",
+            excerpt(&error.to_string()),
+            excerpt(start.trim())
+        )
+    })
+}
+
+fn ask<T: DeserializeOwned>(process: &mut Process, request: &impl Serialize) -> Result<T> {
+    let line = process.exchange(serde_json::to_string(request)?)?;
+    read_answer(&line).map_err(|cause| process.failure(cause))
+}
+
+impl Worker {
+    pub fn greet(launch: &Launch) -> Result<Self> {
+        let mut process = Process::start(launch)?;
+        let hello: Hello = ask(&mut process, &Request::Hello { protocol: protocol::VERSION })?;
+        ensure!(
+            (1..=protocol::VERSION).contains(&hello.protocol),
+            "the worker speaks only protocol {}; update bench",
+            hello.protocol
+        );
+        Ok(Self { process, hello, wordings: HashMap::new() })
+    }
+
+    /// For a program that may be no worker at all, and so may never answer.
+    pub fn greet_stranger(launch: &Launch) -> Result<Self> {
+        const PATIENCE: Duration = Duration::from_secs(30);
+        let mut worker =
+            Self::greet(&Launch { timeout: launch.timeout.min(PATIENCE), ..launch.clone() })?;
+        worker.process.launch.timeout = launch.timeout;
+        Ok(worker)
+    }
+
+    /// A worker with the model on the device that was asked for.
+    pub fn start(launch: &Launch, setup: &Setup) -> Result<(Self, Loaded)> {
+        let mut worker = Self::greet(launch)?;
+        let loaded = worker.load(setup)?;
+        Ok((worker, loaded))
+    }
+
+    pub fn load(&mut self, setup: &Setup) -> Result<Loaded> {
+        let loaded: Loaded = self.ask(&Request::Load(setup.clone()))?;
+        checks::placement(setup, &loaded.description)?;
+        if let Some(capabilities) = &loaded.capabilities {
+            self.hello.capabilities.clone_from(capabilities);
+        }
+        Ok(loaded)
+    }
+
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
+        ask(&mut self.process, request)
+    }
+
+    pub fn can(&self, capability: &str) -> bool {
+        self.hello.capabilities.iter().any(|known| known == capability)
+    }
+
+    /// One run from empty state, checked to be the work that was asked for. Its prompt count is never null.
+    pub fn run(&mut self, task: &Task) -> Result<Generated> {
+        let request = &task.request;
+        ensure!(
+            !request.visible || self.can("visible"),
+            "this worker cannot give visible replies; leave out --visible"
+        );
+        if request.ids.is_empty() {
+            return self.run_text(task);
+        }
+        let text = request.text.clone().filter(|_| self.can("text"));
+        let generated = self.ask(&Request::Run(RunRequest { text, ..request.clone() }))?;
+        checks::equal_work(request, &generated)?;
+        Ok(Generated { prompt_tokens: Some(request.ids.len()), ..generated })
+    }
+
+    fn run_text(&mut self, task: &Task) -> Result<Generated> {
+        let process = &mut self.process;
+        let mut send = |request| ask(process, &Request::Run(request));
+        let known = self.wordings.remove(&task.name);
+        let mut wording = known.map_or_else(|| Wording::find(task, &mut send), Ok)?;
+        let generated = wording.run(&task.request, &mut send);
+        self.wordings.insert(task.name.clone(), wording);
+        generated
+    }
+
+    /// Continues the last run.
+    pub fn step(&mut self, task: &Task, count: usize) -> Result<Generated> {
+        let generated = self.ask(&Request::Step { count })?;
+        let one_id = RunRequest {
+            ids: vec![0],
+            count,
+            mask: task.request.mask.clone(),
+            ..RunRequest::default()
+        };
+        checks::equal_work(&one_id, &generated)?;
+        Ok(generated)
+    }
+
+    /// The logits after each of the last `rows` ids.
+    pub fn score(&mut self, ids: &[u32], rows: usize, append: bool) -> Result<Vec<Vec<f32>>> {
+        ensure!(
+            self.can("score"),
+            "this engine gives no logits; use the built-in one, mlx or onnx"
+        );
+        let scored: Scored =
+            self.ask(&Request::Score(ScoreRequest { ids: ids.to_vec(), rows, append }))?;
+        ensure!(
+            scored.logits.len() == rows,
+            "the worker gave {} rows of logits where {rows} were asked for",
+            scored.logits.len()
+        );
+        scored.logits.iter().map(|row| Scored::decode_row(row)).collect()
+    }
+
+    pub fn profile(&mut self, task: &Task) -> Result<Profile> {
+        ensure!(self.can("profile"), "this engine cannot be profiled; use the built-in one");
+        self.ask(&Request::Profile(task.request.clone()))
+    }
+
+    /// Reads the memory peak since the last call, and starts a new one.
+    pub fn sense(&mut self) -> Result<Sensed> {
+        if !self.can("sense") {
+            return Ok(Sensed::default());
+        }
+        let mut sensed: Sensed = self.ask(&Request::Sense { reset_peak: true })?;
+        // Python has no call for its own footprint, and MLX's buffers show in nothing else.
+        let memory = &mut sensed.memory;
+        if memory.peak_memory_bytes.is_some() && memory.peak_footprint_bytes.is_none() {
+            memory.peak_footprint_bytes = self.process.peak_footprint_bytes();
+        }
+        Ok(sensed)
+    }
+
+    pub fn exits_when_left(self, patience: Duration) -> bool {
+        self.process.exits_when_left(patience)
+    }
+}

@@ -1,0 +1,164 @@
+//! The timed loop. Between its first and last reading of the clock, only the engine works.
+
+use crate::backend::Backend;
+use crate::protocol::{Generated, RunRequest};
+use anyhow::Result;
+use std::time::{Duration, Instant};
+
+pub trait Clock {
+    /// Monotonic, from any fixed moment.
+    fn now(&self) -> Duration;
+}
+
+impl Clock for Instant {
+    fn now(&self) -> Duration {
+        self.elapsed()
+    }
+}
+
+pub fn milliseconds(span: Duration) -> f64 {
+    span.as_nanos() as f64 / 1e6
+}
+
+/// Feeds `ids` and then each picked token, until `count` have been picked.
+pub fn generate(
+    backend: &mut dyn Backend,
+    clock: &impl Clock,
+    ids: &[u32],
+    count: usize,
+) -> Result<Generated> {
+    // Filled beforehand, so that the loop neither allocates nor touches a new page.
+    let mut tokens = vec![(u32::MAX, Duration::MAX); count];
+    let mut previous = None;
+    let start = clock.now();
+    for token in &mut tokens {
+        backend.feed(previous.as_ref().map_or(ids, std::slice::from_ref))?;
+        let id = backend.pick()?;
+        *token = (id, clock.now());
+        previous = Some(id);
+    }
+    Ok(Generated {
+        ids: tokens.iter().map(|(id, _)| *id).collect(),
+        token_ms: tokens.iter().map(|(_, time)| milliseconds(*time - start)).collect(),
+        prompt_tokens: Some(ids.len()),
+        cached_tokens: Some(0),
+        ..Generated::default()
+    })
+}
+
+/// A reply as a person gets it: it may end by itself, and `show` makes its text inside the clock.
+pub fn reply(
+    backend: &mut dyn Backend,
+    clock: &impl Clock,
+    request: &RunRequest,
+    mut show: impl FnMut(u32) -> String,
+) -> Result<Generated> {
+    let mut reply = Generated {
+        prompt_tokens: Some(request.ids.len()),
+        cached_tokens: Some(0),
+        ..Generated::default()
+    };
+    let start = clock.now();
+    while reply.ids.len() < request.count {
+        backend.feed(reply.ids.last().map_or(&request.ids, std::slice::from_ref))?;
+        let id = backend.pick()?;
+        if request.mask.contains(&id) {
+            reply.ended_ms = Some(milliseconds(clock.now() - start));
+            break;
+        }
+        reply.pieces.push(show(id));
+        reply.token_ms.push(milliseconds(clock.now() - start));
+        reply.ids.push(id);
+    }
+    Ok(reply)
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use std::cell::Cell;
+    use std::rc::Rc;
+
+    #[derive(Clone, Default)]
+    pub struct FakeClock(Rc<Cell<Duration>>);
+
+    impl FakeClock {
+        pub fn pass_ms(&self, ms: u64) {
+            self.0.set(self.0.get() + Duration::from_millis(ms));
+        }
+    }
+
+    impl Clock for FakeClock {
+        fn now(&self) -> Duration {
+            self.0.get()
+        }
+    }
+
+    /// Queues in 1 ms and finishes later, like a GPU. It would always pick token 2 if it could.
+    #[derive(Default)]
+    pub struct FakeGpu {
+        pub clock: FakeClock,
+        pub fed: Vec<u32>,
+        masked_ids: Vec<u32>,
+        queued_ms: u64,
+    }
+
+    impl FakeGpu {
+        pub fn on(clock: FakeClock) -> Self {
+            Self { clock, ..Self::default() }
+        }
+    }
+
+    impl Backend for FakeGpu {
+        fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
+            self.clock.pass_ms(700);
+            (self.fed, self.masked_ids) = (Vec::new(), masked_ids.to_vec());
+            Ok(())
+        }
+
+        fn feed(&mut self, ids: &[u32]) -> Result<()> {
+            self.clock.pass_ms(1);
+            self.queued_ms += if self.fed.is_empty() { 49 } else { 9 };
+            self.fed.extend(ids);
+            Ok(())
+        }
+
+        fn pick(&mut self) -> Result<u32> {
+            self.clock.pass_ms(std::mem::take(&mut self.queued_ms));
+            Ok(if self.masked_ids.contains(&2) { 100 + self.fed.len() as u32 } else { 2 })
+        }
+
+        fn logits(&mut self) -> Result<Vec<f32>> {
+            Ok(vec![self.fed.len() as f32, -0.5])
+        }
+    }
+
+    #[test]
+    fn queued_work_counts_towards_the_token_that_it_makes() {
+        let mut gpu = FakeGpu::default();
+        gpu.reset(&[2]).unwrap();
+        let clock = gpu.clock.clone();
+        let generated = generate(&mut gpu, &clock, &[7, 8], 3).unwrap();
+        assert_eq!(generated.token_ms, [50.0, 60.0, 70.0]);
+        assert_eq!(generated.ids, [102, 103, 104]);
+        assert_eq!(gpu.fed, [7, 8, 102, 103]);
+    }
+
+    #[test]
+    fn a_visible_reply_ends_by_itself_and_pays_for_its_text() {
+        let mut gpu = FakeGpu::default();
+        gpu.reset(&[2]).unwrap();
+        let clock = gpu.clock.clone();
+        let request =
+            RunRequest { ids: vec![7], count: 9, mask: vec![103], ..RunRequest::default() };
+        let show = |id: u32| {
+            clock.pass_ms(5);
+            id.to_string()
+        };
+        let reply = reply(&mut gpu, &clock, &request, show).unwrap();
+        assert_eq!(
+            (reply.pieces.concat(), reply.token_ms, reply.ended_ms),
+            ("101102".to_owned(), vec![55.0, 70.0], Some(80.0))
+        );
+    }
+}
