@@ -106,3 +106,13 @@ pub fn run_quietly(mut command: Command, title: &str) -> Result<()> {
     ensure!(status.success(), tail.after(format!("{title} failed ({status})")));
     Ok(())
 }
+
+/// What a program prints, if it runs and succeeds.
+pub fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
+    let output = std::process::Command::new(program)
+        .args(arguments)
+        .stdin(std::process::Stdio::null())
+        .output()
+        .ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+}

@@ -38,7 +38,8 @@ pub fn load(setup: &Setup) -> Result<(Engine, Description)> {
 
 /// What each reader of a server's output makes of these bytes, arriving a few at a time.
 #[cfg(test)]
-pub fn read_as_every_stream(bytes: &[u8]) -> Vec<Generated> {
+pub fn read_as_every_stream(bytes: &[u8]) -> Vec<crate::protocol::Generated> {
+    use crate::protocol::RunRequest;
     let text = String::from_utf8_lossy(bytes);
     llama_cpp::log::read(&text, llama_cpp::log::find_device(&text, "cuda").map(|(name, _)| name));
     let recording = http::Recording {

@@ -3,6 +3,7 @@
 mod check_worker;
 mod compare;
 mod doctor;
+mod exit;
 mod forecast;
 mod gate;
 mod import;
@@ -23,16 +24,7 @@ use crate::support::terminal;
 use crate::{results, worker};
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Exit {
-    Fine = 0,
-    Regression = 1,
-    BadInput = 2,
-    CaseFailed = 3,
-    Inconclusive = 4,
-    Interrupted = 130,
-}
+pub use exit::Exit;
 
 /// Measures small language models on the device they will run on
 #[derive(Parser)]
@@ -78,12 +70,6 @@ enum Command {
     /// Answer the worker protocol on stdin and stdout
     #[command(hide = true)]
     Worker,
-}
-
-impl Exit {
-    fn failed_unless(is_fine: bool) -> Self {
-        if is_fine { Self::Fine } else { Self::CaseFailed }
-    }
 }
 
 impl Cli {

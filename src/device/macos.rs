@@ -3,8 +3,8 @@
 use super::apple::{
     CoreTier, {self},
 };
-use super::{Memory, output_of};
-use crate::results::{Conditions, GpuConditions, Power};
+use crate::child_process::output_of;
+use crate::protocol::{Conditions, GpuConditions, Memory, Power};
 use objc2_foundation::NSProcessInfo;
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;

@@ -1,7 +1,9 @@
 //! Where in a cache each position lies, and which of them a token sees.
 
-use super::CHUNK_TOKENS;
 use std::ops::Range;
+
+/// A prompt goes in this many tokens at a time, which bounds the scratch memory.
+pub const CHUNK_TOKENS: usize = 512;
 
 /// The first tokens, which a rotating cache never drops: models lean on them whatever they say.
 pub const SINKS: usize = 4;

@@ -1,6 +1,8 @@
 //! The one forward pass. Each code path supplies its steps through [`Path`].
 
-use super::blueprint::{self, Blueprint, Weight};
+use super::blueprint::{
+    Blueprint, Weight, {self},
+};
 use super::profile::Profiler;
 use super::weights;
 use crate::gguf::{Gguf, TensorInfo};

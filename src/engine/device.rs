@@ -40,3 +40,11 @@ impl Device {
         self.kind != DeviceKind::Cpu && self.candle.is_cpu()
     }
 }
+
+/// On ARM, candle's quantized CPU products use `sdot` without asking whether the core has it.
+pub fn candle_runs_here() -> bool {
+    #[cfg(target_arch = "aarch64")]
+    return std::arch::is_aarch64_feature_detected!("dotprod");
+    #[cfg(not(target_arch = "aarch64"))]
+    true
+}

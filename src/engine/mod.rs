@@ -13,6 +13,7 @@ mod gpu;
 mod launches;
 #[cfg(metal)]
 mod metal;
+mod not_finite;
 mod portable;
 pub mod profile;
 #[cfg(test)]
@@ -21,48 +22,19 @@ mod weights;
 
 pub use cache::{CacheLayout, SINKS};
 pub use cpu::kernels::ask_for_performance_cores;
-pub use device::{Device, DeviceKind};
+pub use device::{Device, DeviceKind, candle_runs_here};
 #[cfg(feature = "metal-emulator")]
 pub use metal::emulator;
+pub use not_finite::NotFinite;
 pub use portable::{Picker, candle_metal};
 
 use crate::gguf::Gguf;
 use anyhow::{Result, bail, ensure};
 use blueprint::Blueprint;
+use cache::CHUNK_TOKENS;
 use cpu::kernels::{Isa, Pool};
 use decoder::{Chunk, Decoder, Model};
 use profile::{ProductRates, Profiler, Step};
-
-/// The error of a pick among logits of which one is NaN or infinite.
-#[derive(Debug)]
-pub struct NotFinite;
-
-impl NotFinite {
-    /// For a pick after tokens that mean nothing: this error counts only if a real prompt meets it.
-    pub fn ignore(pick: Result<u32>) -> Result<()> {
-        match pick {
-            Err(error) if !error.is::<Self>() => Err(error),
-            _ => Ok(()),
-        }
-    }
-}
-
-impl std::fmt::Display for NotFinite {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("the model produced a logit that is not finite (NaN or infinity), so its timing would mean nothing; check the file, or try another backend")
-    }
-}
-
-/// A prompt goes in this many tokens at a time, which bounds the scratch memory.
-const CHUNK_TOKENS: usize = 512;
-
-/// On ARM, candle's quantized CPU products use `sdot` without asking whether the core has it.
-pub fn candle_runs_here() -> bool {
-    #[cfg(target_arch = "aarch64")]
-    return std::arch::is_aarch64_feature_detected!("dotprod");
-    #[cfg(not(target_arch = "aarch64"))]
-    true
-}
 
 /// Which form of the operations runs.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,94 +1,16 @@
 //! The GGUF file format: header, shards and tensor data.
 
+mod file;
 mod header;
 mod metadata;
 pub mod shards;
 mod tensor;
 mod writer;
 
+pub use file::{Gguf, TensorReader};
 pub use header::Keys;
 #[cfg(test)]
 pub use header::read as read_header;
 pub use metadata::{Metadata, Value};
 pub use tensor::{TensorInfo, TensorType};
 pub use writer::write;
-
-use anyhow::{Context, Result, ensure};
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-/// An open model whose header has been checked: every tensor lies inside its file.
-pub struct Gguf {
-    /// More than one for a split model, first shard first.
-    pub paths: Vec<PathBuf>,
-    /// The file that holds each tensor.
-    holders: BTreeMap<String, Arc<File>>,
-    pub bytes: u64,
-    pub metadata: Metadata,
-    pub tensors: BTreeMap<String, TensorInfo>,
-}
-
-/// Reads parts of one tensor.
-pub struct TensorReader {
-    file: Arc<File>,
-    offset: u64,
-}
-
-impl TensorReader {
-    pub fn read(&self, skip_bytes: usize, buffer: &mut [u8]) -> Result<()> {
-        self.file
-            .read_exact_at(buffer, self.offset + skip_bytes as u64)
-            .context("cannot read the model's weights")
-    }
-}
-
-impl Gguf {
-    /// A split model opens from any of its shards.
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::open_with(path, Keys::All)
-    }
-
-    pub fn open_with(path: &Path, keys: Keys) -> Result<Self> {
-        shards::complete(Self::open_one(path, keys)?, keys)
-    }
-
-    fn open_one(path: &Path, keys: Keys) -> Result<Self> {
-        let name = path.display();
-        let cannot_open = || format!("cannot open {name}; check the path and its permissions");
-        let status = path.metadata().with_context(cannot_open)?;
-        ensure!(status.is_file(), "{name} is not a file; give the path of a .gguf file");
-        let file = Arc::new(File::open(path).with_context(cannot_open)?);
-        let (metadata, tensors) = header::read(&*file, status.len(), keys)
-            .with_context(|| format!("cannot use {name}"))?;
-        let holders = tensors.keys().map(|name| (name.clone(), Arc::clone(&file))).collect();
-        Ok(Self { paths: vec![path.to_owned()], holders, bytes: status.len(), metadata, tensors })
-    }
-
-    pub fn tensor(&self, name: &str) -> Result<&TensorInfo> {
-        self.tensors
-            .get(name)
-            .with_context(|| format!("the file has no tensor {name}; download or convert it again"))
-    }
-
-    /// `tensor` must be one of this model's.
-    pub fn reader(&self, tensor: &TensorInfo) -> TensorReader {
-        TensorReader { file: Arc::clone(&self.holders[&tensor.name]), offset: tensor.offset }
-    }
-
-    pub fn read(&self, tensor: &TensorInfo) -> Result<Vec<u8>> {
-        let mut data = vec![0; tensor.bytes()];
-        self.reader(tensor).read(0, &mut data)?;
-        Ok(data)
-    }
-
-    pub fn parameters(&self) -> u64 {
-        self.tensors.values().map(|tensor| tensor.elements() as u64).sum()
-    }
-
-    pub fn tensor_bytes(&self) -> u64 {
-        self.tensors.values().map(|tensor| tensor.bytes() as u64).sum()
-    }
-}

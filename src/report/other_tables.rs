@@ -1,7 +1,7 @@
 //! Tables of what is measured beyond time to first token and decode rate.
 
 use super::Table;
-use crate::results::{Case, Estimate, Quality};
+use crate::results::{Case, Estimate, Quality, Status};
 use crate::stats::Summary;
 use crate::support::units::{
     figure, {self},
@@ -39,7 +39,7 @@ pub fn visible<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
             p50(&visible.completion_ms),
             format!("{ended} of {}", case.runs.len()),
             case.memory_bytes().map(units::bytes).unwrap_or_default(),
-            super::summary::status(case),
+            status(case),
         ]));
     }
     table.without_empty_columns()
@@ -111,4 +111,13 @@ pub fn quality(all: &[Quality]) -> Table {
         ]);
     }
     table.without_empty_columns()
+}
+
+/// Nothing for a case that is fine.
+pub fn status(case: &Case) -> String {
+    match case.status {
+        Status::Ok => String::new(),
+        Status::Failed => "failed".to_owned(),
+        Status::Incomplete => format!("stopped after {}", units::count(case.runs.len(), "run")),
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::{Table, findings, other_tables};
 use crate::protocol::Device;
-use crate::results::{Case, Order, ResultFile, Status};
+use crate::results::{Case, Order, ResultFile};
 use crate::stats::Summary;
 use crate::support::lists::grouped;
 use crate::support::text::one_line;
@@ -94,19 +94,10 @@ pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
             crate::stats::median(&case.samples(|run| run.joules_per_token))
                 .map(figure)
                 .unwrap_or_default(),
-            status(case),
+            other_tables::status(case),
         ]);
     }
     table.without_empty_columns()
-}
-
-/// Nothing for a case that is fine.
-pub fn status(case: &Case) -> String {
-    match case.status {
-        Status::Ok => String::new(),
-        Status::Failed => "failed".to_owned(),
-        Status::Incomplete => format!("stopped after {}", units::count(case.runs.len(), "run")),
-    }
 }
 
 /// What the mark means, if any case has it.

@@ -1,6 +1,5 @@
 //! What is measured beyond time to first token and decode rate.
 
-use super::{Case, Model, marked_if_emulated};
 use crate::stats::Summary;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -47,44 +46,4 @@ pub struct Visible {
     pub first_text_ms: Option<Summary>,
     pub visible_tps: Option<Summary>,
     pub completion_ms: Option<Summary>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Estimate {
-    pub mean: f64,
-    pub standard_error: Option<f64>,
-}
-
-/// How well a model predicts a text, and how near it stays to a reference.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Quality {
-    pub model: Model,
-    pub backend: String,
-    /// This model or its reference ran on an emulated device. Left out if false.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub emulated: bool,
-    pub reference: Option<Model>,
-    /// The text's name.
-    pub text: String,
-    /// How many were predicted.
-    pub tokens: usize,
-    pub perplexity: Estimate,
-    /// From the reference, in nats a token.
-    pub kl: Option<Estimate>,
-    /// The share of tokens for which both have the same favourite.
-    pub top1_agreement: Option<Estimate>,
-}
-
-impl Quality {
-    /// The backend's name for any view.
-    pub fn backend_label(&self) -> String {
-        marked_if_emulated(&self.backend, self.emulated)
-    }
-
-    /// Whether it is of this case's weights. Emulated and real figures never share a row.
-    pub fn describes(&self, case: &Case) -> bool {
-        self.model.sha256.is_some()
-            && self.model.sha256 == case.model.sha256
-            && self.emulated == case.is_emulated()
-    }
 }

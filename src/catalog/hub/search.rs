@@ -1,6 +1,7 @@
 //! Finds the file that `hf:owner/repo:Q4_K_M` means.
 
-use super::{HubFile, cached_files, list, only_gguf};
+use super::cache::{HubFile, cached_files, only_gguf};
+use super::listing::list;
 use crate::gguf::shards;
 use anyhow::{Result, bail};
 

@@ -2,7 +2,8 @@
 //!
 //! So all that a failed download removes was made by `bench`, and a bad one replaces nothing.
 
-use super::{Download, HubFile, Snapshot, WITHOUT_DOWNLOAD, cache_folder, transfer};
+use super::cache::{Download, HubFile, Snapshot, WITHOUT_DOWNLOAD, cache_folder};
+use super::transfer;
 use crate::cache;
 use crate::support::{files, hash, terminal};
 use anyhow::{Context, Result, bail};

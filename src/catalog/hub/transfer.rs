@@ -1,6 +1,7 @@
 //! Downloads through hf-hub, adding a time limit, retries and messages that say what to do.
 
-use super::{HubFile, WITHOUT_DOWNLOAD, cache_folder, home, mirror};
+use super::cache::{HubFile, WITHOUT_DOWNLOAD, cache_folder, home, only_gguf};
+use super::mirror;
 use crate::support::env::variable;
 use crate::support::{terminal, text, units};
 use anyhow::{Context, Result, anyhow, bail};
@@ -142,7 +143,7 @@ fn explain(file: &HubFile, error: &ApiError) -> anyhow::Error {
         Some(status @ (401 | 403)) => format!(
             "the hub refused (HTTP {status}). {repo} may be gated, private, misspelt or blocked on this network: accept its licence on the hub, and set HF_TOKEN"
         ),
-        Some(404) => match list(repo).ok().map(super::only_gguf) {
+        Some(404) => match list(repo).ok().map(only_gguf) {
             Some(names) if names.is_empty() => format!(
                 "it is not found (HTTP 404), and {repo} has no GGUF files; choose a repository that has"
             ),

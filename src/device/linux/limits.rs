@@ -1,6 +1,6 @@
 //! How many cores and how much memory this process may really use.
 
-use super::{field, number, read};
+use super::text_files::{field, number, read};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 

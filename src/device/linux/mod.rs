@@ -3,6 +3,7 @@
 mod limits;
 mod nvidia;
 mod sensors;
+mod text_files;
 
 pub use nvidia::Gpu;
 
@@ -11,23 +12,11 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
+use text_files::{field, read};
 
 pub const PEAK_RESETS: bool = true;
 pub const KEEP_AWAKE: (&str, &[&str]) =
     ("systemd-inhibit", &["--what=idle", "--who=bench", "--why=Measuring"]);
-
-fn read(path: impl AsRef<Path>) -> Option<String> {
-    std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
-}
-
-fn number(path: impl AsRef<Path>) -> Option<f64> {
-    read(path)?.parse().ok()
-}
-
-/// The rest of the line that starts with `name`.
-fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
-}
 
 pub fn usable_cores() -> usize {
     limits::usable_cores(Path::new("/"))
@@ -47,7 +36,10 @@ pub fn power() -> Power {
     let mut power = sensors::power(Path::new("/"));
     // Android's battery saver shows only in its settings.
     if Path::new("/system/bin/settings").exists() {
-        let saver = super::output_of("/system/bin/settings", &["get", "global", "low_power"]);
+        let saver = crate::child_process::output_of(
+            "/system/bin/settings",
+            &["get", "global", "low_power"],
+        );
         power.low_power_mode = power.low_power_mode.max(saver.map(|value| value.trim() == "1"));
     }
     power

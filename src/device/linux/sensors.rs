@@ -1,6 +1,6 @@
 //! Heat, clocks, energy and the power source, from sysfs.
 
-use super::{number, read};
+use super::text_files::{number, read};
 use crate::protocol::{Conditions, Power};
 use std::path::{Path, PathBuf};
 

@@ -1,13 +1,19 @@
 //! Attention. A prompt is shared among threads by tokens, and a single token by spans of keys.
 
-use super::kernels::attention::{self, HeadCache, Query, SPAN, partial_length};
+use super::kernels::attention::{
+    HeadCache, Query, SPAN, partial_length, {self},
+};
 use super::kernels::{Pool, elementwise};
-use super::loader::{Loader, Norm};
+use super::loader::Loader;
+use super::norm::Norm;
+use super::operation::Operation;
+use super::pass::Pass;
 use super::projection::Projection;
 use super::workspace::{Grid, Workspace, fill_inputs};
-use super::{Operation, Pass};
 use crate::engine::CacheLayout;
-use crate::engine::blueprint::{self, Heads, Pairing};
+use crate::engine::blueprint::{
+    Heads, Pairing, {self},
+};
 use crate::engine::profile::Step;
 use anyhow::{Context, Result};
 use std::ops::Range;

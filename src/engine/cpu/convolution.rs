@@ -1,8 +1,8 @@
 //! A causal convolution for each channel, over the start of each row of products.
 
-use super::Pass;
 use super::kernels::{Isa, elementwise};
 use super::loader::Loader;
+use super::pass::Pass;
 use super::workspace::Grid;
 use crate::engine::blueprint::Weight;
 use crate::engine::weights;

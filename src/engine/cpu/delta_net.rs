@@ -1,12 +1,16 @@
 //! The gated delta net. Threads share it by strips of the state, each over all tokens.
 
 use super::convolution::Convolution;
-use super::kernels::delta_rule::{self, STRIP, Token};
+use super::kernels::delta_rule::{
+    STRIP, Token, {self},
+};
 use super::kernels::elementwise;
-use super::loader::{Loader, Norm};
+use super::loader::Loader;
+use super::norm::Norm;
+use super::operation::Operation;
+use super::pass::Pass;
 use super::projection::Projection;
 use super::workspace::{Grid, Workspace, fill_inputs};
-use super::{Operation, Pass};
 use crate::engine::profile::Step;
 use crate::engine::{blueprint, weights};
 use anyhow::Result;

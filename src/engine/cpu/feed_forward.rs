@@ -2,10 +2,13 @@
 
 use super::kernels::elementwise;
 use super::loader::Loader;
+use super::operation::Operation;
+use super::pass::Pass;
 use super::projection::Projection;
 use super::workspace::{Workspace, fill_inputs};
-use super::{Operation, Pass};
-use crate::engine::blueprint::{self, Activation};
+use crate::engine::blueprint::{
+    Activation, {self},
+};
 use crate::engine::profile::Step;
 use anyhow::Result;
 

@@ -1,11 +1,15 @@
 //! Inputs for each layer: made once from the embedding, and then gated in by each.
 
 use super::kernels::elementwise;
-use super::loader::{Loader, Norm};
+use super::loader::Loader;
+use super::norm::Norm;
+use super::operation::Operation;
+use super::pass::Pass;
 use super::projection::Projection;
 use super::workspace::{Workspace, fill_inputs};
-use super::{Operation, Pass};
-use crate::engine::blueprint::{self, Activation};
+use crate::engine::blueprint::{
+    Activation, {self},
+};
 use crate::engine::profile::Step;
 use crate::engine::weights::LayerTable;
 use anyhow::Result;

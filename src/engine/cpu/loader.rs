@@ -1,12 +1,17 @@
 //! Reads weights straight into their packed form, so that the file's layout is never held.
 
-use super::kernels::{Format, Isa, Packed, Pages, Pool, elementwise};
+use super::kernels::{Format, Isa, Packed, Pages, Pool};
+use super::norm::Norm;
 use super::projection::{Matrix, Projection};
 use super::workspace::{Caches, Needs};
 use crate::engine::CacheLayout;
-use crate::engine::blueprint::{self, Weight};
+use crate::engine::blueprint::{
+    Weight, {self},
+};
 use crate::engine::profile::Step;
-use crate::engine::weights::{self, RopeTables};
+use crate::engine::weights::{
+    RopeTables, {self},
+};
 use crate::gguf::{Gguf, TensorInfo, TensorReader};
 use anyhow::Result;
 use candle_core::Device;
@@ -138,21 +143,4 @@ fn read_strips(
         }
         Ok(())
     })
-}
-
-pub struct Norm {
-    weights: Vec<f32>,
-    epsilon: f32,
-}
-
-impl Norm {
-    /// With one weight for all `size` values.
-    pub fn uniform(size: usize, weight: f32, epsilon: f32) -> Self {
-        Self { weights: vec![weight; size], epsilon }
-    }
-
-    /// To as many of the first values as it has weights.
-    pub fn apply(&self, isa: Isa, values: &mut [f32]) {
-        elementwise::normalize(isa, &mut values[..self.weights.len()], &self.weights, self.epsilon);
-    }
 }

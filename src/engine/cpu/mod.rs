@@ -7,12 +7,17 @@ mod feed_forward;
 pub mod kernels;
 mod layer_input;
 mod loader;
+mod norm;
+mod operation;
+mod pass;
 mod projection;
 mod short_conv;
 mod workspace;
 
 use super::NotFinite;
-use super::blueprint::{self, Blueprint, Weight};
+use super::blueprint::{
+    Blueprint, Weight, {self},
+};
 use super::decoder::{Block, Chunk, Load, Path, Tokens};
 use super::profile::{Profiler, Step};
 use crate::gguf::TensorInfo;
@@ -23,25 +28,12 @@ use feed_forward::FeedForward;
 use kernels::{Format, Isa, Pages, Pool, elementwise};
 use layer_input::{LayerInput, LayerInputs};
 pub use loader::Loader;
-use loader::Norm;
+use norm::Norm;
+use operation::Operation;
+use pass::Pass;
 use projection::Projection;
 use short_conv::ShortConv;
 use workspace::{Grid, Workspace};
-
-/// What all operations of one chunk share.
-pub struct Pass<'a> {
-    isa: Isa,
-    pool: &'a Pool,
-    weights: &'a [u8],
-    position: usize,
-    tokens: usize,
-    profiler: &'a mut Profiler,
-}
-
-pub trait Operation {
-    /// Takes the workspace's inputs, and leaves its result in the rows of `products`.
-    fn forward(&mut self, workspace: &mut Workspace, pass: &mut Pass) -> Result<()>;
-}
 
 pub struct CpuPath {
     machine: Machine,

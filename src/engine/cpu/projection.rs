@@ -1,8 +1,8 @@
 //! Matrices that share an input, multiplied in one parallel step.
 
-use super::Pass;
 use super::kernels::parallel::Tile;
 use super::kernels::{Activations, Packed, Pool, WIDEST_STRIP, elementwise};
+use super::pass::Pass;
 use super::workspace::Grid;
 use crate::engine::profile::Step;
 use anyhow::Result;

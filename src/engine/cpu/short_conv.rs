@@ -3,9 +3,10 @@
 use super::convolution::Convolution;
 use super::kernels::elementwise;
 use super::loader::Loader;
+use super::operation::Operation;
+use super::pass::Pass;
 use super::projection::Projection;
 use super::workspace::{Workspace, fill_inputs};
-use super::{Operation, Pass};
 use crate::engine::blueprint;
 use crate::engine::profile::Step;
 use anyhow::Result;

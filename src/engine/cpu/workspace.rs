@@ -1,10 +1,10 @@
 //! Scratch memory, allocated once and shared by all operations.
 
-use super::Pass;
 use super::kernels::attention::HeadCache;
 use super::kernels::parallel::Tile;
 use super::kernels::{Activations, Isa, Pages, Pool};
-use super::loader::Norm;
+use super::norm::Norm;
+use super::pass::Pass;
 use crate::engine::profile::Step;
 use anyhow::Result;
 use std::collections::BTreeMap;

@@ -8,8 +8,12 @@ use crate::engine::launches;
 use crate::gguf::TensorType;
 use anyhow::{Context, Result, anyhow};
 use bytemuck::Pod;
-use candle_core::cuda::cudarc::cublas::{self, CudaBlas};
-use candle_core::cuda::cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use candle_core::cuda::cudarc::cublas::{
+    CudaBlas, {self},
+};
+use candle_core::cuda::cudarc::driver::sys::{
+    CUdevice_attribute as Attribute, {self},
+};
 use candle_core::cuda::cudarc::driver::{CudaGraph, CudaSlice, CudaStream, DevicePtr, result};
 use candle_core::cuda::cudarc::nvrtc;
 use std::cell::{Cell, RefCell};

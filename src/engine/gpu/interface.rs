@@ -1,7 +1,9 @@
 //! What the shared host code asks of a GPU, and the types that pass between the two.
 
 use crate::engine::CacheLayout;
-use crate::engine::blueprint::{self, Activation, Linear};
+use crate::engine::blueprint::{
+    Activation, Linear, {self},
+};
 use crate::engine::profile::{Profiler, Step};
 use crate::gguf::Gguf;
 use anyhow::Result;

@@ -2,9 +2,13 @@
 
 use super::interface::{Address, Gpu, Norm, Part, Projection, Scratch};
 use super::needs::Needs;
-use crate::engine::blueprint::{self, Blueprint, Linear, Weight};
+use crate::engine::blueprint::{
+    Blueprint, Linear, Weight, {self},
+};
 use crate::engine::profile::Step;
-use crate::engine::weights::{self, RopeTables};
+use crate::engine::weights::{
+    RopeTables, {self},
+};
 use crate::gguf::Gguf;
 use anyhow::Result;
 use std::collections::BTreeMap;

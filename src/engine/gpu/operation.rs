@@ -3,7 +3,9 @@
 use super::interface::{AttentionLayer, Epilogue, Gpu, Input, Pass, Projection};
 use super::loader::Loader;
 use super::recurrent::{Convolution, DeltaNet};
-use crate::engine::blueprint::{self, Activation};
+use crate::engine::blueprint::{
+    Activation, {self},
+};
 use anyhow::Result;
 
 pub struct Operation<G: Gpu> {

@@ -6,7 +6,9 @@ use super::loader::Loader;
 use super::needs::TENSOR_TYPES;
 use super::operation::Operation;
 use crate::engine::NotFinite;
-use crate::engine::blueprint::{self, Blueprint, Linear, Weight};
+use crate::engine::blueprint::{
+    Blueprint, Linear, Weight, {self},
+};
 use crate::engine::decoder::{Block, Chunk, Load, Path, Tokens};
 use crate::engine::profile::{Profiler, Step};
 use crate::engine::weights::LayerTable;

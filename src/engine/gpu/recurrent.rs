@@ -2,7 +2,9 @@
 
 use super::interface::{Address, Epilogue, Gpu, Grid, Input, Norm, Pass, Projection, arguments};
 use super::loader::Loader;
-use crate::engine::blueprint::{self, Weight};
+use crate::engine::blueprint::{
+    Weight, {self},
+};
 use crate::engine::profile::Step;
 use crate::engine::weights;
 use anyhow::Result;

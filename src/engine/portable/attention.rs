@@ -1,14 +1,18 @@
 //! Attention over a cache that is allocated once and written in place.
 
 use super::layers::{Linear, Loader, Norm, normalized};
-use super::ops::{self, Unary};
-use super::{Operation, Pass};
+use super::ops::{
+    Unary, {self},
+};
+use super::pass::{Operation, Pass};
+use super::views::View;
 use crate::engine::CacheLayout;
-use crate::engine::blueprint::{self, Heads, Pairing};
+use crate::engine::blueprint::{
+    Heads, Pairing, {self},
+};
 use crate::engine::profile::Step;
 use anyhow::{Context, Result};
-use candle_core::{DType, Device, Tensor};
-use std::ops::Range;
+use candle_core::{DType, Tensor};
 
 pub struct Attention {
     query: Linear,
@@ -152,49 +156,5 @@ impl Operation for Attention {
         }
         pass.profiler.lap(Step::Attention, bytes)?;
         self.output.forward(&mixed.reshape((tokens, ()))?, pass)
-    }
-}
-
-/// The slots that a chunk looks at, and a mask unless there is one token and it sees them all.
-#[derive(Clone)]
-struct View {
-    slots: Range<usize>,
-    mask: Option<Tensor>,
-}
-
-/// One chunk's views, by window, shared among layers.
-#[derive(Default)]
-pub struct Views(Vec<(Option<usize>, View)>);
-
-impl Views {
-    fn get(
-        &mut self,
-        layout: CacheLayout,
-        positions: Range<usize>,
-        window: Option<usize>,
-        device: &Device,
-    ) -> Result<View> {
-        if let Some((_, view)) = self.0.iter().find(|(known, _)| *known == window) {
-            return Ok(view.clone());
-        }
-        let (slots, tokens) = (layout.hull(positions.clone(), window), positions.len());
-        let mut mask = None;
-        if tokens > 1
-            || layout.visible(positions.start, window).iter().map(Range::len).sum::<usize>()
-                < slots.len()
-        {
-            let mut penalties = vec![f32::NEG_INFINITY; tokens * slots.len()];
-            for (position, row) in positions.zip(penalties.chunks_exact_mut(slots.len())) {
-                for range in
-                    layout.visible(position, window).into_iter().filter(|range| !range.is_empty())
-                {
-                    row[range.start - slots.start..range.end - slots.start].fill(0.0);
-                }
-            }
-            mask = Some(Tensor::from_vec(penalties, (tokens, slots.len()), device)?);
-        }
-        let view = View { slots, mask };
-        self.0.push((window, view.clone()));
-        Ok(view)
     }
 }

@@ -1,7 +1,8 @@
 //! A causal convolution for each channel, as one product and sum per tap over all channels at once.
 
 use super::layers::Loader;
-use super::{Pass, ops};
+use super::ops;
+use super::pass::Pass;
 use crate::engine::blueprint::Weight;
 use crate::engine::weights;
 use anyhow::Result;

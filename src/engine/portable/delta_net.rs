@@ -3,8 +3,10 @@
 use super::convolution::Convolution;
 use super::delta_rule::{DeltaRule, Signals};
 use super::layers::{Linear, Loader, Norm};
-use super::ops::{self, Unary};
-use super::{Operation, Pass};
+use super::ops::{
+    Unary, {self},
+};
+use super::pass::{Operation, Pass};
 use crate::engine::blueprint;
 use crate::engine::profile::Step;
 use anyhow::Result;

@@ -3,7 +3,9 @@
 //! Each token adds `key ⊗ change` to the state, and its change depends on the earlier ones. Within a
 //! span those dependencies are one triangular system, which a few matrix products solve.
 
-use super::ops::{self, Unary};
+use super::ops::{
+    Unary, {self},
+};
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
 

@@ -1,9 +1,13 @@
 //! The gated feed-forward.
 
 use super::layers::{Linear, Loader};
-use super::ops::{self, Unary};
-use super::{Operation, Pass};
-use crate::engine::blueprint::{self, Activation};
+use super::ops::{
+    Unary, {self},
+};
+use super::pass::{Operation, Pass};
+use crate::engine::blueprint::{
+    Activation, {self},
+};
 use crate::engine::profile::Step;
 use anyhow::Result;
 use candle_core::Tensor;

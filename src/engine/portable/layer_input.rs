@@ -1,8 +1,10 @@
 //! Inputs for each layer: made once from the embedding, and then gated in by each.
 
 use super::layers::{Linear, Loader, Norm};
-use super::ops::{self, Unary};
-use super::{Operation, Pass};
+use super::ops::{
+    Unary, {self},
+};
+use super::pass::{Operation, Pass};
 use crate::engine::blueprint;
 use crate::engine::profile::Step;
 use crate::engine::weights::LayerTable;

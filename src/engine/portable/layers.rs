@@ -1,10 +1,15 @@
 //! Matrices and norms on any device.
 
-use super::{Pass, ops};
+use super::ops;
+use super::pass::Pass;
 use crate::engine::CacheLayout;
-use crate::engine::blueprint::{self, Weight};
+use crate::engine::blueprint::{
+    Weight, {self},
+};
 use crate::engine::profile::Step;
-use crate::engine::weights::{self, RopeTables};
+use crate::engine::weights::{
+    RopeTables, {self},
+};
 use crate::gguf::{Gguf, TensorType};
 use anyhow::{Result, ensure};
 use candle_core::quantized::QMatMul;

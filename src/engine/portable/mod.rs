@@ -9,38 +9,30 @@ mod feed_forward;
 mod layer_input;
 mod layers;
 mod ops;
+mod pass;
 mod picker;
 mod short_conv;
+mod views;
 
 pub use layers::Loader;
 pub use picker::Picker;
 
-use super::blueprint::{self, Blueprint, Weight};
+use super::blueprint::{
+    Blueprint, Weight, {self},
+};
 use super::decoder::{Block, Chunk, Load, Path, Tokens};
 use super::profile::{Profiler, Step};
 use anyhow::{Context, Result};
-use attention::{Attention, Views};
+use attention::Attention;
 use candle_core::{DType, Device, Tensor};
 use delta_net::DeltaNet;
 use feed_forward::FeedForward;
 use layer_input::{LayerInput, LayerInputs};
 use layers::{Matrix, Norm, normalized};
 use ops::Unary;
+use pass::{Operation, Pass};
 use short_conv::ShortConv;
-
-/// What all operations of one chunk share.
-pub struct Pass<'a> {
-    position: usize,
-    views: &'a mut Views,
-    /// `[tokens, layers, size]`
-    layer_inputs: Option<&'a Tensor>,
-    profiler: &'a mut Profiler,
-}
-
-pub trait Operation {
-    /// `[tokens, width]` in and out. Position 0 starts from empty state.
-    fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor>;
-}
+use views::Views;
 
 pub struct PortablePath {
     device: Device,

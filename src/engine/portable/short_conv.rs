@@ -2,7 +2,8 @@
 
 use super::convolution::Convolution;
 use super::layers::{Linear, Loader};
-use super::{Operation, Pass, ops};
+use super::ops;
+use super::pass::{Operation, Pass};
 use crate::engine::blueprint;
 use crate::engine::profile::Step;
 use anyhow::Result;

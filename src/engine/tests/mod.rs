@@ -2,6 +2,7 @@
 
 mod llama_cpp;
 
+use super::cache::CHUNK_TOKENS;
 use super::*;
 use crate::catalog::Variant;
 use crate::gguf::{TensorInfo, TensorType, Value};

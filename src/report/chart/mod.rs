@@ -3,6 +3,7 @@
 mod axis;
 mod plot;
 mod rows;
+mod svg;
 
 pub use plot::{Line, Plot, Point};
 pub use rows::{Group, Mark, Row, SPEED_UP};
@@ -11,7 +12,6 @@ use super::Table;
 use super::escape::html_text;
 
 pub const STYLE: &str = include_str!("chart.css");
-const COLOURS: usize = 8;
 
 pub enum Kind {
     /// Bars or boxes along one axis, which has this title.
@@ -75,35 +75,4 @@ impl Chart {
             Kind::Plot(plot) => plot.table(),
         }
     }
-}
-
-fn text(class: &str, anchor: &str, x: f64, y: f64, words: &str) -> String {
-    format!(
-        r#"<text class="{class}" text-anchor="{anchor}" x="{x:.2}%" y="{y:.1}">{}</text>"#,
-        html_text(words)
-    )
-}
-
-/// A name in at most two lines that fit a phone.
-fn wrapped(name: &str) -> Vec<&str> {
-    const CHARACTERS: usize = 42;
-    let end =
-        name.char_indices().nth(CHARACTERS).map(|(end, _)| name[..end].rfind(' ').unwrap_or(end));
-    end.map_or(vec![name], |end| vec![&name[..end], name[end..].trim_start()])
-}
-
-fn line(class: &str, [x1, y1]: [f64; 2], [x2, y2]: [f64; 2]) -> String {
-    format!(r#"<line class="{class}" x1="{x1:.2}%" y1="{y1:.1}" x2="{x2:.2}%" y2="{y2:.1}"/>"#)
-}
-
-fn dot(class: &str, [x, y]: [f64; 2], radius: f64) -> String {
-    format!(r#"<circle class="{class}" cx="{x:.2}%" cy="{y:.1}" r="{radius}"/>"#)
-}
-
-fn with_hover(colour: usize, hover: &str, body: &str) -> String {
-    format!(
-        "<g class=\"hover c{}\"><title>{}</title>{body}</g>\n",
-        colour % COLOURS,
-        html_text(hover)
-    )
 }

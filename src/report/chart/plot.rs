@@ -1,7 +1,8 @@
 //! Points on two axes, joined or not.
 
 use super::axis::Axis;
-use super::{COLOURS, Table, dot, line, text, with_hover, wrapped};
+use super::svg::{COLOURS, dot, line, text, with_hover, wrapped};
+use crate::report::Table;
 use crate::support::units::figure;
 
 const LEFT: f64 = 10.0;

@@ -1,7 +1,8 @@
 //! Bars and box plots, one a row, in named groups.
 
 use super::axis::Axis;
-use super::{Table, dot, line, text, with_hover, wrapped};
+use super::svg::{dot, line, text, with_hover, wrapped};
+use crate::report::Table;
 use crate::stats::{quantile, sorted};
 use crate::support::units::figure;
 

@@ -53,7 +53,7 @@ pub fn replies(study: &Study) -> Vec<Block> {
             }
         }
     }
-    let mut blocks = super::explained(
+    let mut blocks = super::figures::explained(
         "Which devices and backends gave the same reply. Rounding alone can part two replies at a near tie; `bench verify` tells that from a fault.",
         table,
     );

@@ -1,6 +1,7 @@
 //! Makes charts of entries, and keeps them small enough to read.
 
 use crate::analysis::result_set::Entry;
+use crate::report::Table;
 use crate::report::chart::{Chart, Group, Kind, Line, Mark, Plot, Point, Row};
 use crate::report::document::Block;
 use crate::stats::Summary;
@@ -109,5 +110,13 @@ impl Figure {
         let shown = all.min(if all <= 2 * MOST_LINES { all } else { MOST_LINES });
         plot.lines.truncate(shown);
         (all > 0).then(|| self.chart(Kind::Plot(plot), shown, all))
+    }
+}
+
+pub fn explained(text: &str, table: Table) -> Vec<Block> {
+    if table.is_empty() {
+        Vec::new()
+    } else {
+        vec![Block::Text(text.to_owned()), Block::Table(table)]
     }
 }

@@ -6,18 +6,20 @@ mod speed;
 mod trade_offs;
 
 use super::document::{Block, Card, Section};
-use super::{Table, summary};
+use super::summary;
 use crate::analysis::recommendation::{
     Award, {self},
 };
 use crate::analysis::result_set::Study;
 use crate::compare::Limits;
+use crate::report::document::Document;
 use crate::report::other_tables;
-use crate::results::{Status, Weights};
+use crate::results::{ResultFile, Status, Weights};
 use crate::support::lists::grouped;
 use crate::support::units::count;
+use figures::explained;
 
-pub fn titles(study: &Study) -> (String, String) {
+fn titles(study: &Study) -> (String, String) {
     let models = study
         .entries
         .iter()
@@ -55,7 +57,7 @@ pub fn titles(study: &Study) -> (String, String) {
     )
 }
 
-pub fn all(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
+fn all(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
     let cases = || study.entries.iter().map(|entry| entry.case);
     let sections = [
         ("Recommendation", recommendation(study, limits, prompt)),
@@ -89,14 +91,6 @@ pub fn all(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<Section>
         .filter(|(_, blocks)| !blocks.is_empty())
         .map(|(title, blocks)| Section { title, blocks })
         .collect()
-}
-
-fn explained(text: &str, table: Table) -> Vec<Block> {
-    if table.is_empty() {
-        Vec::new()
-    } else {
-        vec![Block::Text(text.to_owned()), Block::Table(table)]
-    }
 }
 
 fn recommendation(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<Block> {
@@ -145,4 +139,20 @@ fn recommendation(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<B
         summary::caveats(study.entries.iter().map(|entry| entry.case)).into_iter().map(Block::Text),
     );
     blocks
+}
+
+impl Document {
+    /// `prompt` is the one to base the recommendation on.
+    pub fn of(files: &[ResultFile], limits: &Limits, prompt: Option<&str>) -> Self {
+        let study = Study::of(files);
+        let (title, subtitle) = titles(&study);
+        let mut document = Self { title, subtitle, sections: all(&study, limits, prompt) };
+        let mut seen = std::collections::HashMap::new();
+        for block in document.sections.iter_mut().flat_map(|section| &mut section.blocks) {
+            if let Block::Chart(chart) = block {
+                chart.number = *seen.entry(chart.name).and_modify(|count| *count += 1).or_insert(1);
+            }
+        }
+        document
+    }
 }

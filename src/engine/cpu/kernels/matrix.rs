@@ -1,7 +1,9 @@
 //! A packed matrix, and its product with a batch of tokens.
 
 use super::activations::TokenInput;
-use super::float_product::{self, in_tiles, write_strip};
+use super::float_product::{
+    in_tiles, write_strip, {self},
+};
 use super::format::{BLOCK_VALUES, Float, Format, Quantized, specialized};
 use super::parallel::Tile;
 use super::simd::{Isa, Simd, dispatch};

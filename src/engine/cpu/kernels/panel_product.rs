@@ -18,7 +18,8 @@ use super::simd::{Isa, Kind, Simd};
 use super::{Pages, Pool};
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
-use std::arch::{aarch64::*, asm};
+use std::arch::aarch64::*;
+use std::arch::asm;
 
 const QUAD_TOKENS: usize = 4;
 const STRIP_ROWS: usize = 2 * S::LANES;

@@ -7,11 +7,15 @@
 use anyhow::{Context, Result};
 use std::any::Any;
 use std::cell::Cell;
-use std::panic::{self, AssertUnwindSafe};
+use std::panic::{
+    AssertUnwindSafe, {self},
+};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, JoinHandle, Thread};
+use std::thread::{
+    JoinHandle, Thread, {self},
+};
 use std::time::{Duration, Instant};
 
 /// Longer than most waits between the steps of a token, when each thread has a core.

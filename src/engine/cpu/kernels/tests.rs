@@ -10,7 +10,8 @@ use candle_core::Device;
 use candle_core::quantized::{QStorage, QTensor};
 use half::{bf16, f16};
 use proptest::prelude::*;
-use rand::{Rng, SeedableRng, seq::IndexedRandom};
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
 
 fn floats(random: &mut Random, count: usize, bound: f32) -> Vec<f32> {

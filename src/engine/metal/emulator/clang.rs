@@ -1,6 +1,8 @@
 //! Compiles Metal source with clang against the shim, and loads it.
 
-use super::signature::{self, INCLUDE, Parameter, Role};
+use super::signature::{
+    INCLUDE, Parameter, Role, {self},
+};
 use super::threads::{Entry, HOOKS, Hooks};
 use crate::cache;
 use crate::support::{files, hash};

@@ -11,9 +11,11 @@ mod on_cuda;
 mod signature;
 mod threads;
 
+#[cfg(test)]
+pub use on_cpu::Counts;
 pub use on_cpu::OnCpu;
 #[cfg(test)]
-pub use {on_cpu::Counts, signature::INCLUDE};
+pub use signature::INCLUDE;
 
 use super::driver::Driver;
 use crate::support::env::variable;

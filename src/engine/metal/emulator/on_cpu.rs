@@ -1,8 +1,12 @@
 //! The driver that runs kernels on the CPU, and checks all that they do.
 
-use super::clang::{self, Compiled};
+use super::clang::{
+    Compiled, {self},
+};
 use super::memory::{CELL_BYTES, History, LANES, MOST_THREADS, Region, Space};
-use super::signature::{self, Role};
+use super::signature::{
+    Role, {self},
+};
 use super::threads::{Entry, Invocation, Threads};
 use crate::engine::metal::driver::{Binding, Dispatch, Driver, Fill, Pipeline};
 use anyhow::{Context, Result, ensure};

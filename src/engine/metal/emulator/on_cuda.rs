@@ -1,6 +1,8 @@
 //! The driver that runs the Metal kernels on an NVIDIA GPU, to test them at a real model's size.
 
-use super::signature::{self, INCLUDE, Parameter, Role};
+use super::signature::{
+    INCLUDE, Parameter, Role, {self},
+};
 use crate::engine::cuda::driver::{Argument, Driver as CudaDriver};
 use crate::engine::gpu::Address;
 use crate::engine::metal::driver::{Binding, Dispatch, Driver, Fill, Pipeline};

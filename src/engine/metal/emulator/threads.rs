@@ -1,6 +1,8 @@
 //! Runs a dispatch on the calling thread, with a coroutine for each thread of a threadgroup.
 
-use super::memory::{self, Actor, Clock, LANES, Region};
+use super::memory::{
+    Actor, Clock, LANES, Region, {self},
+};
 use anyhow::{Result, anyhow, bail, ensure};
 use corosensei::stack::{DefaultStack, Stack};
 use corosensei::{Coroutine, CoroutineResult, Yielder};

@@ -3,7 +3,8 @@
 #![allow(unsafe_op_in_unsafe_fn, reason = "each body is intrinsics under the contract of `Simd`")]
 
 use super::Simd;
-use std::arch::{aarch64::*, asm};
+use std::arch::aarch64::*;
+use std::arch::asm;
 
 pub struct Neon<const DOTPROD: bool>;
 pub type WithDotprod = Neon<true>;

@@ -1,0 +1,17 @@
+//! The exit statuses.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exit {
+    Fine = 0,
+    Regression = 1,
+    BadInput = 2,
+    CaseFailed = 3,
+    Inconclusive = 4,
+    Interrupted = 130,
+}
+
+impl Exit {
+    pub fn failed_unless(is_fine: bool) -> Self {
+        if is_fine { Self::Fine } else { Self::CaseFailed }
+    }
+}

@@ -1,0 +1,10 @@
+//! What each kind of block implements on the CPU.
+
+use super::pass::Pass;
+use super::workspace::Workspace;
+use anyhow::Result;
+
+pub trait Operation {
+    /// Takes the workspace's inputs, and leaves its result in the rows of `products`.
+    fn forward(&mut self, workspace: &mut Workspace, pass: &mut Pass) -> Result<()>;
+}

@@ -1,0 +1,85 @@
+//! The top level of a result file.
+
+use super::{Case, Quality};
+use crate::protocol::{Device, Power, Tool};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub const SCHEMA_VERSION: u32 = 1;
+
+/// What one invocation of `bench` measured. What was not measured is null, never 0.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct ResultFile {
+    pub schema_version: u32,
+    pub tool: Tool,
+    /// UTC, as in RFC 3339.
+    pub started_at: Option<String>,
+    /// The arguments that repeat it, with paths cut to file names.
+    #[serde(default)]
+    pub command: Vec<String>,
+    pub device: Device,
+    #[serde(default)]
+    pub power: Power,
+    pub protocol: Protocol,
+    /// About the whole invocation. Each case has its own, too.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    /// In the order asked for.
+    pub results: Vec<Case>,
+    /// From `bench quality`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub quality: Vec<Quality>,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    /// Cases take turns, run by run
+    #[default]
+    Interleaved,
+    /// Each case finishes before the next starts
+    Sequential,
+}
+
+/// Where pauses go.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Between {
+    /// Before every run
+    #[default]
+    Run,
+    /// After each case has had its turn
+    Round,
+    /// Whenever the model changes
+    Model,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Protocol {
+    /// Discarded runs of each case.
+    pub warmup: usize,
+    /// Measured runs of each case.
+    pub runs: usize,
+    /// The order that was used, which is sequential where cases did not fit in memory together.
+    #[serde(default)]
+    pub order: Order,
+    /// The fixed pause.
+    #[serde(default)]
+    pub cooldown_ms: f64,
+    /// Whether it waited for the device to cool instead.
+    #[serde(default)]
+    pub cooldown_auto: bool,
+    #[serde(default)]
+    pub cooldown_between: Between,
+    /// How long each case ran without pause. `runs` is then the fewest.
+    pub duration_s: Option<f64>,
+}
+
+/// The JSON Schema of what is written.
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(ResultFile)
+}
