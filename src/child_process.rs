@@ -18,13 +18,13 @@ const LOG_TAIL_BYTES: usize = 1500;
 static STARTING: Mutex<()> = Mutex::new(());
 
 /// A process group, which also keeps Ctrl-C from its members.
-pub struct Family {
+pub struct ProcessGroup {
     /// Ends the group when our end of its pipe closes, which happens even if we are killed.
     guard: Child,
     pub child: Child,
 }
 
-impl Family {
+impl ProcessGroup {
     pub fn start(command: &mut Command) -> std::io::Result<Self> {
         // LC_ALL would override LC_NUMERIC, so its other effects go through LANG.
         if let Some(locale) = std::env::var_os("LC_ALL") {
@@ -53,7 +53,7 @@ impl Family {
     }
 }
 
-impl Drop for Family {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.end();
         self.child.wait().ok();
@@ -96,13 +96,13 @@ pub fn run_quietly(mut command: Command, title: &str) -> Result<()> {
         std::io::pipe()?
     };
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-    let mut family =
-        Family::start(&mut command).with_context(|| format!("cannot start {title}"))?;
+    let mut group =
+        ProcessGroup::start(&mut command).with_context(|| format!("cannot start {title}"))?;
     // It holds the pipe's writing ends.
     drop(command);
     let tail = LogTail::default();
     tail.follow(log);
-    let status = family.child.wait()?;
+    let status = group.child.wait()?;
     ensure!(status.success(), tail.after(format!("{title} failed ({status})")));
     Ok(())
 }

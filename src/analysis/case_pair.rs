@@ -11,24 +11,24 @@ use crate::support::lists::grouped;
 const RISK: f64 = 0.025;
 
 #[derive(Clone, Copy)]
-pub struct Rivals<'a> {
+pub struct CasePair<'a> {
     pub first: &'a Case,
     pub other: &'a Case,
 }
 
 /// Each finished case against the first that has its model and prompt. Emulated ones take no part.
-pub fn of(cases: &[Case]) -> Vec<Rivals<'_>> {
+pub fn of(cases: &[Case]) -> Vec<CasePair<'_>> {
     let finished = cases
         .iter()
         .filter(|case| case.status == Status::Ok && case.visible.is_none() && !case.is_emulated());
-    let contests = grouped(finished, |case| (case.model.label(), &case.prompt.name));
-    contests
+    let groups = grouped(finished, |case| (case.model.label(), &case.prompt.name));
+    groups
         .iter()
-        .flat_map(|(_, cases)| cases[1..].iter().map(|other| Rivals { first: cases[0], other }))
+        .flat_map(|(_, cases)| cases[1..].iter().map(|other| CasePair { first: cases[0], other }))
         .collect()
 }
 
-impl Rivals<'_> {
+impl CasePair<'_> {
     /// Only meaningful for cases of one file.
     pub fn took_turns(self) -> bool {
         self.first.turn_group.is_some() && self.first.turn_group == self.other.turn_group
@@ -38,7 +38,7 @@ impl Rivals<'_> {
     pub fn difference(self, metric: Metric) -> Option<Difference> {
         let (first, other) = (metric.samples(self.first), metric.samples(self.other));
         if !self.took_turns() || first.len() != other.len() || metric == Metric::PeakMemory {
-            return self.difference_apart(metric);
+            return self.unpaired_difference(metric);
         }
         difference::paired(
             &first.iter().zip(other).map(|(first, other)| (other / first).ln()).collect::<Vec<_>>(),
@@ -46,8 +46,8 @@ impl Rivals<'_> {
         )
     }
 
-    pub fn difference_apart(self, metric: Metric) -> Option<Difference> {
-        stored::difference_apart(metric, self.first, self.other, RISK)
+    pub fn unpaired_difference(self, metric: Metric) -> Option<Difference> {
+        stored::unpaired_difference(metric, self.first, self.other, RISK)
     }
 }
 
@@ -66,9 +66,9 @@ mod tests {
             measured_case("n", "cpu", &[1.0]),
             measured_case("m", "metal", &drifting(1.1)),
         ];
-        let [rivals] = of(&cases)[..] else { panic!("one pair") };
+        let [pair] = of(&cases)[..] else { panic!("one pair") };
         assert!(
-            rivals.difference(Metric::Decode).unwrap().interval.unwrap().iter().all(|end| (end
+            pair.difference(Metric::Decode).unwrap().interval.unwrap().iter().all(|end| (end
                 .exp()
                 - 1.1)
                 .abs()

@@ -1,7 +1,7 @@
 //! What to ship on each device. A lead that noise could explain is a tie.
 
 use super::result_set::Entry;
-use crate::analysis::result_set::Study;
+use crate::analysis::result_set::ResultSet;
 use crate::compare::{Limits, Metric};
 use crate::stats::median;
 use crate::support::lists::grouped;
@@ -24,11 +24,11 @@ pub struct Recommendation<'a> {
 
 /// Judged on the prompt that most setups have run, or on the one that is asked for.
 pub fn of<'a>(
-    study: &'a Study<'a>,
+    set: &'a ResultSet<'a>,
     limits: &Limits,
     prompt: Option<&str>,
 ) -> Vec<Recommendation<'a>> {
-    let wanted = study.ranked().filter(|entry| {
+    let wanted = set.ranked().filter(|entry| {
         prompt.is_none_or(|name| entry.case.prompt.name.eq_ignore_ascii_case(name))
     });
     let for_device = |(device, entries): (String, Vec<&'a Entry<'a>>)| {
@@ -136,7 +136,7 @@ mod tests {
             measured_case("b", "cpu", &[103.0, 99.0, 102.0, 100.0, 104.0, 102.0]),
             small,
         ])];
-        let study = Study::of(&files);
+        let set = ResultSet::of(&files);
         let winners = |award: &Award| {
             (
                 award.title,
@@ -149,7 +149,7 @@ mod tests {
             )
         };
         let awards: Vec<_> =
-            of(&study, &Limits::default(), None)[0].awards.iter().map(winners).collect();
+            of(&set, &Limits::default(), None)[0].awards.iter().map(winners).collect();
         let expected = [
             ("Fastest", "b a"),
             ("Quickest to start", "b a"),

@@ -1,6 +1,6 @@
 //! The cases of several result files, named so that they can be told apart.
 
-use super::case_pair::Rivals;
+use super::case_pair::CasePair;
 use crate::compare::Metric;
 use crate::results::{Case, ResultFile, Status};
 use crate::stats::difference::Difference;
@@ -20,7 +20,7 @@ pub struct Entry<'a> {
     pub colour: usize,
 }
 
-pub struct Study<'a> {
+pub struct ResultSet<'a> {
     pub files: &'a [ResultFile],
     pub entries: Vec<Entry<'a>>,
 }
@@ -39,7 +39,7 @@ fn device_names(files: &[ResultFile]) -> Vec<String> {
     files.iter().map(|file| if is_ambiguous(file) { full(file) } else { short(file) }).collect()
 }
 
-impl<'a> Study<'a> {
+impl<'a> ResultSet<'a> {
     pub fn of(files: &'a [ResultFile]) -> Self {
         let cases = || {
             files
@@ -126,10 +126,10 @@ impl Entry<'_> {
 
     /// `other` over this one: from neighbouring runs where they took turns and there are enough.
     pub fn difference(&self, other: &Entry, metric: Metric) -> Option<Difference> {
-        let rivals = Rivals { first: self.case, other: other.case };
-        let paired = rivals
+        let pair = CasePair { first: self.case, other: other.case };
+        let paired = pair
             .difference(metric)
             .filter(|difference| self.file == other.file && difference.interval.is_some());
-        paired.or_else(|| rivals.difference_apart(metric))
+        paired.or_else(|| pair.unpaired_difference(metric))
     }
 }

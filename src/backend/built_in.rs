@@ -12,7 +12,7 @@ use crate::engine::{
     CacheLayout, Device, DeviceKind, Engine, Kernels, arch, {self},
 };
 use crate::gguf::{Gguf, Keys};
-use crate::protocol::{Description, Setup};
+use crate::protocol::{EngineDescription, LoadRequest};
 use crate::support::text;
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
@@ -23,7 +23,7 @@ struct BuiltIn {
     gpu_peak: GpuPeak,
 }
 
-pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
+pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)> {
     let device = candle_device::open(setup)?;
     let mut description = candle_device::describe(&device);
     let file = Gguf::open_with(&setup.model, Keys::WithoutTokenizer)?;

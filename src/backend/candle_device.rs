@@ -1,7 +1,7 @@
 //! candle's devices: opening one, and proving which it is.
 
 use crate::engine::{Device, DeviceKind};
-use crate::protocol::{Description, Runtime, Setup};
+use crate::protocol::{EngineDescription, LoadRequest, Runtime};
 use anyhow::{Context, Result, ensure};
 use candle_core::Device as CandleDevice;
 
@@ -70,7 +70,7 @@ pub fn check_real_metal() -> Result<()> {
 }
 
 /// candle sizes the pools for its own operations once, so a process can do this only once.
-pub fn open(setup: &Setup) -> Result<Device> {
+pub fn open(setup: &LoadRequest) -> Result<Device> {
     let kind = check(&setup.device)?;
     let threads = setup.threads.unwrap_or_else(crate::device::usable_cores);
     for name in ["CANDLE_NUM_THREADS", "RAYON_NUM_THREADS"] {
@@ -93,7 +93,7 @@ pub fn open_kind(kind: DeviceKind) -> Result<Device> {
 }
 
 /// Taken from the device itself, not from what was asked for.
-pub fn describe(device: &Device) -> Description {
+pub fn describe(device: &Device) -> EngineDescription {
     #[cfg_attr(not(feature = "metal-emulator"), allow(unused_mut))]
     let mut runtime = Runtime {
         engine_version: Some(format!("candle {CANDLE_VERSION}")),
@@ -106,7 +106,11 @@ pub fn describe(device: &Device) -> Description {
         let host = crate::engine::emulator::Host::chosen().ok();
         runtime.device_name = host.map(|host| host.device_name().to_owned());
     }
-    Description { device: device.kind.name().to_owned(), runtime, ..Description::default() }
+    EngineDescription {
+        device: device.kind.name().to_owned(),
+        runtime,
+        ..EngineDescription::default()
+    }
 }
 
 /// The most memory that a GPU has held.

@@ -2,15 +2,18 @@
 //! Only the worker protocol reaches it: it can never be a case in a result.
 
 use super::Backend;
-use crate::protocol::Description;
+use crate::protocol::EngineDescription;
 use anyhow::{Result, bail};
 
 pub const NAME: &str = "idle";
 
 struct Idle(u32);
 
-pub fn load() -> (Box<dyn Backend>, Description) {
-    (Box::new(Idle(0)), Description { device: "none".to_owned(), ..Description::default() })
+pub fn load() -> (Box<dyn Backend>, EngineDescription) {
+    (
+        Box::new(Idle(0)),
+        EngineDescription { device: "none".to_owned(), ..EngineDescription::default() },
+    )
 }
 
 impl Backend for Idle {

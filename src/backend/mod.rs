@@ -16,14 +16,14 @@ pub use candle_device::emulator_is_on_cpu;
 pub use llama_cpp::find_llama_server;
 pub use name::{BackendName, EngineKind};
 pub use server::check_url;
-pub use traits::{Backend, Engine, Service};
+pub use traits::{Backend, LoadedEngine, Service};
 
-use crate::protocol::{Description, Setup};
+use crate::protocol::{EngineDescription, LoadRequest};
 use anyhow::{Result, bail};
 
-pub fn load(setup: &Setup) -> Result<(Engine, Description)> {
-    let stepped = |(backend, description)| (Engine::Stepped(backend), description);
-    let streamed = |(service, description)| (Engine::Streamed(service), description);
+pub fn load(setup: &LoadRequest) -> Result<(LoadedEngine, EngineDescription)> {
+    let stepped = |(backend, description)| (LoadedEngine::Stepped(backend), description);
+    let streamed = |(service, description)| (LoadedEngine::Streamed(service), description);
     if setup.engine == idle::NAME {
         return Ok(stepped(idle::load()));
     }

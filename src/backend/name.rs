@@ -1,7 +1,7 @@
 //! `[engine:]device`, and whether it can work here.
 
 use super::{candle_device, llama_cpp, python};
-use crate::catalog::Format;
+use crate::catalog::PythonRuntime;
 use crate::support::text;
 use anyhow::{Context, Result, bail, ensure};
 use std::fmt;
@@ -12,7 +12,7 @@ pub enum EngineKind {
     CandleTransformers,
     LlamaCpp,
     /// A Python runtime, known by the form of model that it takes.
-    Python(Format),
+    Python(PythonRuntime),
     Server,
 }
 
@@ -21,9 +21,9 @@ impl EngineKind {
         Self::BuiltIn,
         Self::CandleTransformers,
         Self::LlamaCpp,
-        Self::Python(Format::Mlx),
-        Self::Python(Format::Onnx),
-        Self::Python(Format::Litert),
+        Self::Python(PythonRuntime::Mlx),
+        Self::Python(PythonRuntime::Onnx),
+        Self::Python(PythonRuntime::Litert),
         Self::Server,
     ];
 
@@ -53,9 +53,9 @@ impl EngineKind {
         match self {
             Self::BuiltIn | Self::CandleTransformers => &candle_device::KINDS,
             Self::LlamaCpp => &["cpu", "metal", "cuda", "vulkan"],
-            Self::Python(Format::Mlx) if cfg!(target_os = "macos") => &["metal", "cpu"],
-            Self::Python(Format::Mlx) => &["cpu", "metal"],
-            Self::Python(Format::Onnx) => &[
+            Self::Python(PythonRuntime::Mlx) if cfg!(target_os = "macos") => &["metal", "cpu"],
+            Self::Python(PythonRuntime::Mlx) => &["cpu", "metal"],
+            Self::Python(PythonRuntime::Onnx) => &[
                 "cpu",
                 "cuda",
                 "coreml",
@@ -66,7 +66,7 @@ impl EngineKind {
                 "vitisai",
                 "nvtensorrtrtx",
             ],
-            Self::Python(Format::Litert) => &["cpu", "gpu"],
+            Self::Python(PythonRuntime::Litert) => &["cpu", "gpu"],
             Self::Server => &["server"],
         }
     }
@@ -136,9 +136,10 @@ impl BackendName {
 
     /// Another engine's GPU shows only once that engine has loaded.
     pub fn check(&self) -> Result<()> {
-        let is_stock_on_cpu = self.engine == EngineKind::CandleTransformers && self.device == "cpu";
+        let uses_candle_cpu_products =
+            self.engine == EngineKind::CandleTransformers && self.device == "cpu";
         ensure!(
-            !is_stock_on_cpu || crate::engine::candle_runs_here(),
+            !uses_candle_cpu_products || crate::engine::candle_runs_here(),
             "candle's own products need a CPU with dotprod"
         );
         if self.device == "metal" && !self.is_emulated() {
@@ -151,7 +152,7 @@ impl BackendName {
     }
 
     pub fn uses_threads(&self) -> bool {
-        self.device == "cpu" && self.engine != EngineKind::Python(Format::Mlx)
+        self.device == "cpu" && self.engine != EngineKind::Python(PythonRuntime::Mlx)
     }
 }
 

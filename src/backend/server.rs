@@ -4,14 +4,14 @@ use super::Service;
 use super::http::{
     Client, Recording, Refusal, count, {self},
 };
-use crate::protocol::{Description, Generated, RunRequest, Runtime, Setup};
+use crate::protocol::{EngineDescription, Generated, LoadRequest, RunRequest, Runtime};
 use crate::support::env::variable;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 const KEY_VARIABLES: [&str; 2] = ["BENCH_API_KEY", "OPENAI_API_KEY"];
 
-struct Server {
+struct OpenAiServer {
     client: Client,
     model: String,
     /// Set once it has refused the fields that are not OpenAI's.
@@ -40,7 +40,7 @@ pub fn check_url(typed: &str) -> Result<String> {
     Ok(if parsed.path() == "/" { url + "/v1" } else { url })
 }
 
-pub fn load(setup: &Setup) -> Result<(Box<dyn Service>, Description)> {
+pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)> {
     let key = KEY_VARIABLES
         .into_iter()
         .find_map(variable)
@@ -58,13 +58,13 @@ pub fn load(setup: &Setup) -> Result<(Box<dyn Service>, Description)> {
     let caveats = ["timed over HTTP", "text only", "its own chat template and stop tokens"]
         .map(str::to_owned)
         .into();
-    let description = Description {
+    let description = EngineDescription {
         device: setup.device.clone(),
         runtime: Runtime { caveats, ..Runtime::default() },
-        ..Description::default()
+        ..EngineDescription::default()
     };
     Ok((
-        Box::new(Server {
+        Box::new(OpenAiServer {
             client,
             model: setup.model.to_string_lossy().into_owned(),
             is_strict: false,
@@ -73,7 +73,7 @@ pub fn load(setup: &Setup) -> Result<(Box<dyn Service>, Description)> {
     ))
 }
 
-impl Server {
+impl OpenAiServer {
     fn request(&self, request: &RunRequest) -> Result<Recording> {
         let mut body = json!({
             "model": self.model, "max_tokens": request.count, "temperature": 0,
@@ -99,7 +99,7 @@ impl Server {
     }
 }
 
-impl Service for Server {
+impl Service for OpenAiServer {
     fn generate(&mut self, request: &RunRequest) -> Result<Generated> {
         let status_of =
             |error: &anyhow::Error| error.downcast_ref::<Refusal>().map(|refusal| refusal.status);

@@ -51,7 +51,7 @@ pub trait Service {
     }
 }
 
-pub enum Engine {
+pub enum LoadedEngine {
     Stepped(Box<dyn Backend>),
     Streamed(Box<dyn Service>),
 }

@@ -10,7 +10,7 @@ use crate::engine::candle_metal::{
 };
 use crate::engine::{NotFinite, Picker, arch};
 use crate::gguf::Gguf;
-use crate::protocol::{Description, Setup};
+use crate::protocol::{EngineDescription, LoadRequest};
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::quantized::gguf_file::Content;
 use candle_core::{DType, Device, Tensor};
@@ -18,7 +18,7 @@ use candle_transformers::models::{
     quantized_gemma3, quantized_lfm2, quantized_llama, quantized_qwen2, quantized_qwen3,
 };
 
-enum Model {
+enum Architecture {
     Gemma3(quantized_gemma3::ModelWeights),
     Lfm2(quantized_lfm2::ModelWeights),
     Llama(quantized_llama::ModelWeights),
@@ -26,8 +26,8 @@ enum Model {
     Qwen3(quantized_qwen3::ModelWeights),
 }
 
-struct Stock {
-    model: Model,
+struct TransformersModel {
+    model: Architecture,
     device: Device,
     position: usize,
     logits: Option<Tensor>,
@@ -35,7 +35,7 @@ struct Stock {
     gpu_peak: GpuPeak,
 }
 
-pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
+pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)> {
     // The stock loaders trust the header, so ours checks it first.
     let checked = Gguf::open(&setup.model)?;
     anyhow::ensure!(
@@ -55,12 +55,20 @@ pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
     let content = Content::read(file)?;
     let model = match architecture.as_str() {
         "gemma3" => {
-            Model::Gemma3(quantized_gemma3::ModelWeights::from_gguf(content, file, &device)?)
+            Architecture::Gemma3(quantized_gemma3::ModelWeights::from_gguf(content, file, &device)?)
         }
-        "lfm2" => Model::Lfm2(quantized_lfm2::ModelWeights::from_gguf(content, file, &device)?),
-        "llama" => Model::Llama(quantized_llama::ModelWeights::from_gguf(content, file, &device)?),
-        "qwen2" => Model::Qwen2(quantized_qwen2::ModelWeights::from_gguf(content, file, &device)?),
-        "qwen3" => Model::Qwen3(quantized_qwen3::ModelWeights::from_gguf(content, file, &device)?),
+        "lfm2" => {
+            Architecture::Lfm2(quantized_lfm2::ModelWeights::from_gguf(content, file, &device)?)
+        }
+        "llama" => {
+            Architecture::Llama(quantized_llama::ModelWeights::from_gguf(content, file, &device)?)
+        }
+        "qwen2" => {
+            Architecture::Qwen2(quantized_qwen2::ModelWeights::from_gguf(content, file, &device)?)
+        }
+        "qwen3" => {
+            Architecture::Qwen3(quantized_qwen3::ModelWeights::from_gguf(content, file, &device)?)
+        }
         other => {
             bail!("candle-transformers has no quantized model for {other}; use the built-in engine")
         }
@@ -69,10 +77,11 @@ pub fn load(setup: &Setup) -> Result<(Box<dyn Backend>, Description)> {
     description.warnings = known_faults(&architecture, &blueprint, setup.context);
     let picker = Picker::new(&[], blueprint.vocabulary(), &device)?;
     let gpu_peak = GpuPeak::default();
-    let mut stock = Stock { model, device, position: 0, logits: None, picker, gpu_peak };
+    let mut loaded =
+        TransformersModel { model, device, position: 0, logits: None, picker, gpu_peak };
     // candle repacks weights and compiles kernels at their first use, which is part of loading.
-    stock.take_idle_step()?;
-    Ok((Box::new(stock), description))
+    loaded.take_idle_step()?;
+    Ok((Box::new(loaded), description))
 }
 
 fn known_faults(architecture: &str, blueprint: &Blueprint, context: usize) -> Vec<String> {
@@ -107,7 +116,7 @@ fn known_faults(architecture: &str, blueprint: &Blueprint, context: usize) -> Ve
         .collect()
 }
 
-impl Stock {
+impl TransformersModel {
     fn last_logits(&self) -> Result<&Tensor> {
         self.logits.as_ref().context("no token has been fed")
     }
@@ -124,17 +133,17 @@ impl Stock {
 
     fn clear(&mut self) {
         match &mut self.model {
-            Model::Llama(model) => model.clear_kv_cache(),
-            Model::Qwen2(model) => model.clear_kv_cache(),
-            Model::Qwen3(model) => model.clear_kv_cache(),
+            Architecture::Llama(model) => model.clear_kv_cache(),
+            Architecture::Qwen2(model) => model.clear_kv_cache(),
+            Architecture::Qwen3(model) => model.clear_kv_cache(),
             // These two have no such call, and start afresh at position 0.
-            Model::Gemma3(_) | Model::Lfm2(_) => {}
+            Architecture::Gemma3(_) | Architecture::Lfm2(_) => {}
         }
         self.position = 0;
     }
 }
 
-impl Backend for Stock {
+impl Backend for TransformersModel {
     fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
         // As for the built-in engine, an idle GPU is woken before the clock starts.
         if !self.device.is_cpu() {
@@ -152,18 +161,18 @@ impl Backend for Stock {
             "candle-transformers takes a prompt only in one piece"
         );
         let keeps_old_state =
-            matches!(self.model, Model::Lfm2(_)) && position == 0 && ids.len() == 1;
+            matches!(self.model, Architecture::Lfm2(_)) && position == 0 && ids.len() == 1;
         ensure!(
             !keeps_old_state,
             "candle-transformers' LFM2 keeps the last run's state after a one-token prompt; use a longer prompt"
         );
         let input = Tensor::from_slice(ids, (1, ids.len()), &self.device)?;
         let logits = in_autorelease_pool(|| match &mut self.model {
-            Model::Gemma3(model) => model.forward(&input, position),
-            Model::Lfm2(model) => model.forward(&input, position),
-            Model::Llama(model) => model.forward(&input, position),
-            Model::Qwen2(model) => model.forward(&input, position),
-            Model::Qwen3(model) => model.forward(&input, position),
+            Architecture::Gemma3(model) => model.forward(&input, position),
+            Architecture::Lfm2(model) => model.forward(&input, position),
+            Architecture::Llama(model) => model.forward(&input, position),
+            Architecture::Qwen2(model) => model.forward(&input, position),
+            Architecture::Qwen3(model) => model.forward(&input, position),
         })?;
         self.gpu_peak.sample_after(ids, &self.device);
         self.logits = Some(logits.flatten_all()?.to_dtype(DType::F32)?);

@@ -1,6 +1,6 @@
 //! Turns a Llama-style safetensors checkpoint into a GGUF file that llama.cpp loads too.
 
-use super::family::{Conversion, Layout};
+use super::family::{CheckpointSource, Layout};
 use super::hub::HubFile;
 use crate::gguf::{
     Metadata, TensorInfo, Value, {self},
@@ -79,7 +79,7 @@ pub struct Checkpoint {
     origin: String,
 }
 
-pub fn weights_file(from: &Conversion) -> Result<HubFile> {
+pub fn weights_file(from: &CheckpointSource) -> Result<HubFile> {
     HubFile::new(&from.repo, "model.safetensors", from.bytes)
 }
 
@@ -91,7 +91,7 @@ fn fetch_json<T: DeserializeOwned>(repo: &str, name: &str) -> Result<T> {
 }
 
 impl Checkpoint {
-    pub fn fetch(from: &Conversion) -> Result<Self> {
+    pub fn fetch(from: &CheckpointSource) -> Result<Self> {
         let tokenizer = fetch_json(&from.repo, "tokenizer.json")?;
         let settings = fetch_json(&from.repo, "tokenizer_config.json")?;
         let file = weights_file(from)?;

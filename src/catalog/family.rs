@@ -26,7 +26,7 @@ pub struct Family {
     pub metadata: BTreeMap<String, Value>,
     #[serde(default)]
     pub files: BTreeMap<Variant, PublishedFile>,
-    pub convert: Option<Conversion>,
+    pub convert: Option<CheckpointSource>,
     #[serde(default)]
     pub mlx: BTreeMap<Variant, PublishedForm>,
     #[serde(default)]
@@ -61,7 +61,7 @@ pub struct PublishedForm {
 /// A safetensors repository, for the variants that have no published file.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Conversion {
+pub struct CheckpointSource {
     pub repo: String,
     pub bytes: Option<u64>,
     pub pre_tokenizer: String,

@@ -10,7 +10,7 @@ pub mod synthetic;
 
 pub use family::Family;
 pub use model::{Fetched, Model};
-pub use non_gguf::{Converter, FetchedForeign, Foreign, Format};
+pub use non_gguf::{Converter, FetchedNonGguf, NonGguf, PythonRuntime};
 pub use recipe::Variant;
 
 use crate::support::{files, text};
@@ -88,18 +88,23 @@ impl Catalog {
     }
 
     /// Like [`Self::resolve`], for an engine that does not run GGUF.
-    pub fn resolve_foreign(&self, typed: &str, synthetic: bool, format: Format) -> Result<Foreign> {
+    pub fn resolve_non_gguf(
+        &self,
+        typed: &str,
+        synthetic: bool,
+        format: PythonRuntime,
+    ) -> Result<NonGguf> {
         ensure!(
             !synthetic,
             "--synthetic writes GGUF, which {} does not run; leave out one of the two",
             format.name()
         );
         match self.entry(typed) {
-            Some((family, variant)) => Foreign::of(family, variant, format),
+            Some((family, variant)) => NonGguf::of(family, variant, format),
             None if hub::address(typed).is_some() || Path::new(typed).exists() => {
-                Foreign::at(typed, format)
+                NonGguf::at(typed, format)
             }
-            None => self.resolve(typed, false).and_then(|_| Foreign::at(typed, format)),
+            None => self.resolve(typed, false).and_then(|_| NonGguf::at(typed, format)),
         }
     }
 

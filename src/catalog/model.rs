@@ -1,6 +1,6 @@
 //! A model that the user named, and the way to its file.
 
-use super::family::{Conversion, Layout};
+use super::family::{CheckpointSource, Layout};
 use super::hub::HubFile;
 use super::{Family, Variant, convert, synthetic};
 use crate::cache;
@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 pub enum Source {
     Hub(HubFile),
-    Converted(Conversion),
+    Converted(CheckpointSource),
     Synthetic,
     File(PathBuf),
 }

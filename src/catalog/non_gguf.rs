@@ -1,6 +1,6 @@
 //! A model in the form that another engine runs: a folder for MLX or ONNX, a bundle for LiteRT-LM.
 
-use super::family::{Conversion, PublishedForm};
+use super::family::{CheckpointSource, PublishedForm};
 use super::hub::{
     HubFile, {self},
 };
@@ -26,13 +26,13 @@ const CHECKPOINT_FILES: [&str; 6] = [
 const ORIGIN_FILE: &str = "bench-origin.txt";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Format {
+pub enum PythonRuntime {
     Mlx,
     Onnx,
     Litert,
 }
 
-impl Format {
+impl PythonRuntime {
     pub const ALL: [Self; 3] = [Self::Mlx, Self::Onnx, Self::Litert];
 
     /// Also its engine's.
@@ -40,7 +40,7 @@ impl Format {
         ["mlx", "onnx", "litert"][self as usize]
     }
 
-    fn shape(self) -> &'static str {
+    fn model_form(self) -> &'static str {
         [
             "a folder with config.json and safetensors",
             "a folder with genai_config.json",
@@ -78,17 +78,17 @@ pub trait Converter {
 enum Source {
     Own(PathBuf),
     Hub(PublishedForm),
-    Converted(Conversion, Variant),
+    Converted(CheckpointSource, Variant),
 }
 
-pub struct Foreign {
+pub struct NonGguf {
     pub name: String,
-    format: Format,
+    format: PythonRuntime,
     source: Source,
     pub entry: Option<(Family, Variant)>,
 }
 
-pub struct FetchedForeign {
+pub struct FetchedNonGguf {
     /// What the engine is given.
     pub path: PathBuf,
     /// The folder with its `tokenizer.json`, if it has one.
@@ -96,8 +96,8 @@ pub struct FetchedForeign {
     pub record: results::Model,
 }
 
-impl Foreign {
-    pub fn of(family: &Family, variant: Variant, format: Format) -> Result<Self> {
+impl NonGguf {
+    pub fn of(family: &Family, variant: Variant, format: PythonRuntime) -> Result<Self> {
         let name = family.model_name(variant);
         let published = [&family.mlx, &family.onnx, &family.litert][format as usize].get(&variant);
         let source = match (published, &family.convert) {
@@ -108,14 +108,14 @@ impl Foreign {
             _ => bail!(
                 "no {} form of {name} is known; `bench models` shows which there are, or give --model {}",
                 format.name(),
-                format.shape()
+                format.model_form()
             ),
         };
         Ok(Self { name, format, source, entry: Some((family.clone(), variant)) })
     }
 
     /// Reads `hf:owner/repo[/path]`, or a path here.
-    pub fn at(typed: &str, format: Format) -> Result<Self> {
+    pub fn at(typed: &str, format: PythonRuntime) -> Result<Self> {
         if let Some(address) = hub::address(typed) {
             let mut parts = address.trim_end_matches('/').splitn(3, '/');
             let repo = parts.by_ref().take(2).collect::<Vec<_>>().join("/");
@@ -124,15 +124,15 @@ impl Foreign {
         }
         let path = std::path::absolute(typed)?;
         let fits = match format {
-            Format::Mlx => path.join("config.json").is_file(),
-            Format::Onnx => path.join("genai_config.json").is_file(),
-            Format::Litert => path.is_file() && format.holds_weights(&path),
+            PythonRuntime::Mlx => path.join("config.json").is_file(),
+            PythonRuntime::Onnx => path.join("genai_config.json").is_file(),
+            PythonRuntime::Litert => path.is_file() && format.holds_weights(&path),
         };
         ensure!(
             fits,
             "{} cannot run {typed}; give --model {}, or a name from `bench models`",
             format.name(),
-            format.shape()
+            format.model_form()
         );
         Ok(Self { name: files::name_of(&path), format, source: Source::Own(path), entry: None })
     }
@@ -166,7 +166,7 @@ impl Foreign {
         })
     }
 
-    pub fn fetch(&self, converter: &dyn Converter) -> Result<FetchedForeign> {
+    pub fn fetch(&self, converter: &dyn Converter) -> Result<FetchedNonGguf> {
         let place = self.folder(converter)?;
         let weights = match &self.source {
             Source::Own(_) => Weights::File,
@@ -195,7 +195,7 @@ impl Foreign {
                 "{} holds no weights; {} needs {}",
                 self.name,
                 self.format.name(),
-                self.format.shape()
+                self.format.model_form()
             )
         })?;
         let bytes =
@@ -226,15 +226,15 @@ impl Foreign {
             origin: fs::read_to_string(place.join(ORIGIN_FILE)).ok(),
             ..results::Model::default()
         };
-        Ok(FetchedForeign {
-            path: if self.format == Format::Litert { first.clone() } else { place.clone() },
+        Ok(FetchedNonGguf {
+            path: if self.format == PythonRuntime::Litert { first.clone() } else { place.clone() },
             tokenizer_folder: place.join("tokenizer.json").is_file().then_some(place),
             record,
         })
     }
 
     fn published_files(&self, form: &PublishedForm) -> Result<Vec<String>> {
-        if self.format == Format::Litert {
+        if self.format == PythonRuntime::Litert {
             return Ok(vec![form.path.clone()]);
         }
         let is_wanted = |name: &String| {
@@ -251,14 +251,14 @@ impl Foreign {
             "{}/{} is not {}; write hf:owner/repo/folder",
             form.repo,
             form.path,
-            self.format.shape()
+            self.format.model_form()
         );
         Ok(names)
     }
 
     fn convert(
         &self,
-        from: &Conversion,
+        from: &CheckpointSource,
         variant: Variant,
         converter: &dyn Converter,
         folder: &Path,

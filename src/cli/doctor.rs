@@ -6,7 +6,7 @@ use crate::backend::python::Environment;
 use crate::backend::{
     BackendName, EngineKind, {self},
 };
-use crate::catalog::Format;
+use crate::catalog::PythonRuntime;
 use crate::device::Prober;
 use crate::measure::warnings;
 use crate::report::{Table, summary};
@@ -14,7 +14,7 @@ use crate::support::terminal;
 use crate::support::units::{
     figure, {self},
 };
-use crate::worker::Station;
+use crate::worker::Host;
 use crate::{results, worker};
 use anyhow::Result;
 use serde::Serialize;
@@ -47,15 +47,15 @@ struct Readiness {
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
-    let mut station = Station::open(None)?;
-    let (survey, prober, tool) = (station.on_arrival(), Prober::new(), worker::this_tool());
+    let mut host = Host::open(None)?;
+    let (survey, prober, tool) = (host.first_reading(), Prober::new(), worker::this_tool());
     let memory_gbps = (0..15).map(|_| prober.memory_gbps()).fold(0.0, f64::max);
     let (engines, warnings) = (engines(), warnings::at_launch(&survey));
     let self_test = options.self_test.then(SelfTest::run).transpose()?;
     let exit = Exit::failed_unless(self_test.as_ref().is_none_or(SelfTest::passed));
     if options.json {
         terminal::print(results::to_json(&serde_json::json!({
-            "tool": tool, "device": station.device, "memory_gbps": memory_gbps, "power": survey.power,
+            "tool": tool, "device": host.device, "memory_gbps": memory_gbps, "power": survey.power,
             "conditions": survey.conditions, "engines": engines, "warnings": warnings,
             "self_test": self_test.as_ref().map(|test| &test.verdicts),
             "gpu_timings": self_test.as_ref().map(|test| &test.gpu_timings),
@@ -63,7 +63,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         return Ok(exit);
     }
 
-    let (device, conditions) = (&station.device, &survey.conditions);
+    let (device, conditions) = (&host.device, &survey.conditions);
     let mut facts = Table::new([
         "bench",
         &[Some(tool.version), tool.revision].into_iter().flatten().collect::<Vec<_>>().join(" "),
@@ -124,7 +124,7 @@ fn engines() -> Vec<Readiness> {
             backend::find_llama_server(None).map(|_| "llama-server is on PATH".to_owned()),
         ),
     ];
-    let python = Format::ALL.map(|format| {
+    let python = PythonRuntime::ALL.map(|format| {
         let environment = Environment::runtime(format);
         readiness(format.name(), environment.python().map(|_| environment.packages()))
     });

@@ -3,11 +3,11 @@
 use super::Exit;
 use crate::report::Table;
 use crate::results;
-use crate::study::Expected;
+use crate::study::PlannedCase;
 use crate::support::{terminal, units};
 use anyhow::Result;
 
-pub fn announce(cases: &[Expected]) {
+pub fn announce(cases: &[PlannedCase]) {
     let of_unknown_size =
         cases.iter().filter(|case| case.download.is_some() && case.download_bytes.is_none());
     let download = match (
@@ -35,7 +35,7 @@ pub fn announce(cases: &[Expected]) {
 }
 
 /// For `--dry-run`.
-pub fn list(cases: &[Expected], as_json: bool) -> Result<Exit> {
+pub fn list(cases: &[PlannedCase], as_json: bool) -> Result<Exit> {
     announce(cases);
     let mut table =
         Table::new(["model", "backend", "prompt", ">in:out", ">download", ">expected memory"]);

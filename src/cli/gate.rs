@@ -2,22 +2,22 @@
 
 use super::{Exit, compare, forecast, invocation, progress, suite};
 use crate::backend::EngineKind;
-use crate::compare::live::Tally;
+use crate::compare::live::PairedSamples;
 use crate::compare::{CaseVerdicts, Comparison, Criteria, Metric, Obstacle};
 use crate::device::KeepAwake;
 use crate::measure::paired_trial::{
-    Rules, {self},
+    TrialRules, {self},
 };
 use crate::measure::{
     Cooldown, Cooling, Job, record, {self},
 };
-use crate::protocol::SurveyRequest;
+use crate::protocol::SensorRequest;
 use crate::results::{Between, Case, Destination, Order, Protocol, Status};
 use crate::study::{MatrixOptions, Plan, ProtocolOptions};
 use crate::support::units::parse_duration;
 use crate::support::{files, terminal};
 use crate::worker;
-use crate::worker::{Launch, Station, Worker};
+use crate::worker::{Host, Launch, Worker};
 use anyhow::{Context, Result, anyhow, ensure};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -133,7 +133,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
     forecast::announce(&cases);
 
     let (mut results, at_launch, free_bytes) =
-        invocation::begin(&mut new_plan.station, options.protocol.require_quiet)?;
+        invocation::begin(&mut new_plan.host, options.protocol.require_quiet)?;
     let cooldown = options.protocol.cooldown.unwrap_or(Cooldown::Fixed(Duration::ZERO));
     let cooling = Cooling {
         cooldown,
@@ -170,7 +170,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         cases_in_table: new_jobs.len(),
         memory_limit_bytes: options.protocol.memory_limit_bytes(free_bytes),
         cooling,
-        station: &mut new_plan.station,
+        host: &mut new_plan.host,
     };
     let mut verdicts = Vec::new();
     for (base, new) in base_jobs.iter().zip(&new_jobs) {
@@ -222,8 +222,8 @@ fn baseline_launch(program: &Path, timeout: Duration) -> Result<Launch> {
     // A bare name would be looked for on PATH, even with the file right here.
     let program =
         if program.is_file() { std::path::absolute(program)? } else { program.to_owned() };
-    let launch = Launch { computes_itself: false, ..Launch::local(&program, "worker", timeout) };
-    let greeted = Worker::greet_stranger(&launch);
+    let launch = Launch { does_the_computing: false, ..Launch::local(&program, "worker", timeout) };
+    let greeted = Worker::connect_with_short_timeout(&launch);
     let worker = greeted.with_context(|| {
         format!(
             "the baseline {} does not act as a bench; give --baseline a bench executable",
@@ -244,7 +244,7 @@ struct Judge<'a> {
     cases_in_table: usize,
     memory_limit_bytes: Option<u64>,
     cooling: Cooling,
-    station: &'a mut Station,
+    host: &'a mut Host,
 }
 
 impl Judge<'_> {
@@ -258,18 +258,19 @@ impl Judge<'_> {
         let Options { criteria, protocol, max_time, turn_tokens, .. } = self.options;
         measure::fits(jobs[0].memory_bytes + jobs[1].memory_bytes, self.memory_limit_bytes)
             .context("a gate loads both sides at once")?;
-        let mut tally = Tally::new(criteria, self.cases_in_table, protocol.runs.unwrap_or(0));
+        let mut samples =
+            PairedSamples::new(criteria, self.cases_in_table, protocol.runs.unwrap_or(0));
         let start = Instant::now();
         for number in 0.. {
             if number > 0 {
-                let conditions = || self.station.survey(SurveyRequest::default()).conditions;
+                let conditions = || self.host.survey(SensorRequest::default()).conditions;
                 self.cooling.wait(conditions, worker::pause)?;
             }
-            let rules = Rules {
+            let rules = TrialRules {
                 warmup: protocol.warmup.unwrap_or(1),
                 turn_tokens: *turn_tokens,
-                repeats_prefill: tally.is_open(Metric::Ttft),
-                decodes: tally.is_open(Metric::Decode),
+                repeats_prefill: samples.is_open(Metric::Ttft),
+                decodes: samples.is_open(Metric::Decode),
             };
             let earlier_peaks = cases.each_mut().map(record::take_peaks);
             let [base, new] = paired_trial::measure_pair(jobs, cases, number, rules)?;
@@ -278,29 +279,29 @@ impl Judge<'_> {
                 record::failure(&mut cases[1], &anyhow!(refusal.notes.concat()));
                 return Ok(refusal);
             }
-            tally.add(Metric::Ttft, base.ttft_ms, new.ttft_ms);
-            tally.add(Metric::Decode, base.decode_tps, new.decode_tps);
+            samples.add(Metric::Ttft, base.ttft_ms, new.ttft_ms);
+            samples.add(Metric::Decode, base.decode_tps, new.decode_tps);
             let sides = cases.each_ref();
             let [base_bytes, new_bytes] =
                 sides.map(|case| case.memory_bytes_among(&sides).map(|bytes| bytes as f64));
-            tally.add(Metric::PeakMemory, base_bytes, new_bytes);
+            samples.add(Metric::PeakMemory, base_bytes, new_bytes);
             cases
                 .iter_mut()
                 .zip(earlier_peaks)
                 .for_each(|(case, peaks)| record::peaks(case, peaks));
-            let states = tally.judgements().into_iter().map(|judgement| {
+            let states = samples.judgements().into_iter().map(|judgement| {
                 format!("{} {:+.1}%", judgement.metric.title(), 100.0 * judgement.change)
             });
             show(format!("pair {}, {}", number + 1, states.collect::<Vec<_>>().join(", ")));
             if start.elapsed() >= *max_time
-                || !Metric::JUDGED.into_iter().any(|metric| tally.is_open(metric))
+                || !Metric::JUDGED.into_iter().any(|metric| samples.is_open(metric))
             {
                 break;
             }
         }
         let [base, new] = cases;
         new.status = Status::Ok;
-        let mut verdicts = tally.verdicts(base, new);
+        let mut verdicts = samples.verdicts(base, new);
         if base.prompt.tokens != new.prompt.tokens {
             verdicts.notes.push(format!(
                 "the prompt is {} tokens for the baseline, and {} now",

@@ -7,7 +7,7 @@ use crate::results::{
 };
 use crate::support::{files, terminal};
 use crate::worker;
-use crate::worker::Station;
+use crate::worker::Host;
 use anyhow::{Result, ensure};
 use std::path::Path;
 
@@ -19,10 +19,10 @@ const PRIVATE: [(&str, &str); 4] =
 
 /// Also the conditions and the free memory at launch. The file's warnings have been shown.
 pub fn begin(
-    station: &mut Station,
+    host: &mut Host,
     require_quiet: bool,
 ) -> Result<(ResultFile, Conditions, Option<u64>)> {
-    let (tool, survey) = (worker::this_tool(), station.on_arrival());
+    let (tool, survey) = (worker::this_tool(), host.first_reading());
     let mut warnings = warnings::at_launch(&survey);
     ensure!(
         !require_quiet || warnings.is_empty(),
@@ -42,7 +42,7 @@ pub fn begin(
         command: shareable(
             std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()),
         ),
-        device: station.device.clone(),
+        device: host.device.clone(),
         power: survey.power,
         warnings,
         ..ResultFile::default()
@@ -51,7 +51,7 @@ pub fn begin(
 }
 
 fn shareable(arguments: impl Iterator<Item = String>) -> Vec<String> {
-    let apart = |word: String| match word.split_once('=') {
+    let split_value = |word: String| match word.split_once('=') {
         Some((flag, value)) if flag.starts_with("--") => vec![flag.to_owned(), value.to_owned()],
         _ if word.starts_with('-')
             && word.len() > 2
@@ -65,7 +65,8 @@ fn shareable(arguments: impl Iterator<Item = String>) -> Vec<String> {
         path if path.is_absolute() || path.exists() => files::name_of(path),
         _ => item.to_owned(),
     };
-    let (mut words, mut command) = (arguments.flat_map(apart).peekable(), vec!["bench".to_owned()]);
+    let (mut words, mut command) =
+        (arguments.flat_map(split_value).peekable(), vec!["bench".to_owned()]);
     while let Some(word) = words.next() {
         if LEFT_OUT.contains(&word.as_str()) {
             words.next_if(|value| !value.starts_with('-'));

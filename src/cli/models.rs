@@ -1,7 +1,7 @@
 //! `bench models`
 
 use super::Exit;
-use crate::catalog::{Catalog, Foreign, Format, Model};
+use crate::catalog::{Catalog, Model, NonGguf, PythonRuntime};
 use crate::report::Table;
 use crate::results::{
     Weights, {self},
@@ -46,8 +46,8 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let mut listings = Vec::new();
     for (family, variant) in catalog.entries() {
         let Ok(model) = Model::of(family, variant, options.catalog.synthetic) else { continue };
-        let has_form = |format: &Format| {
-            !options.catalog.synthetic && Foreign::of(family, variant, *format).is_ok()
+        let has_form = |format: &PythonRuntime| {
+            !options.catalog.synthetic && NonGguf::of(family, variant, *format).is_ok()
         };
         listings.push(Listing {
             title: family.title.clone(),
@@ -57,7 +57,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
             cached: model.local_path().is_ok_and(|path| path.is_some()),
             engines: ["llama.cpp"]
                 .into_iter()
-                .chain(Format::ALL.into_iter().filter(has_form).map(Format::name))
+                .chain(PythonRuntime::ALL.into_iter().filter(has_form).map(PythonRuntime::name))
                 .collect(),
             name: model.name,
         });

@@ -37,7 +37,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let mut plan = Plan::new(&options.matrix, "279:32")?;
     let mut destination = Destination::if_given(options.out.as_deref(), &plan.input_paths())?;
     forecast::announce(&plan.forecast()?);
-    let (mut results, ..) = invocation::begin(&mut plan.station, false)?;
+    let (mut results, ..) = invocation::begin(&mut plan.host, false)?;
     let cases = &mut results.results;
     for job in plan.jobs()? {
         let mut case = job.record.clone();

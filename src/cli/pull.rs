@@ -1,7 +1,7 @@
 //! `bench pull`
 
 use super::Exit;
-use crate::backend::python::Conversion;
+use crate::backend::python::PythonConverter;
 use crate::backend::{BackendName, EngineKind};
 use crate::catalog::{Catalog, DEFAULT_MODEL};
 use crate::study::{CatalogOptions, lists};
@@ -40,12 +40,12 @@ pub fn execute(options: &Options) -> Result<Exit> {
         lists::split("--model", &[&options.names[..], &options.model].concat(), DEFAULT_MODEL)?;
     if let EngineKind::Python(format) = BackendName::parse(&options.backend)?.engine {
         for name in names {
-            let (model, conversion) = (
-                catalog.resolve_foreign(&name, options.catalog.synthetic, format)?,
-                Conversion { format, own_python: None },
+            let (model, converter) = (
+                catalog.resolve_non_gguf(&name, options.catalog.synthetic, format)?,
+                PythonConverter { format, own_python: None },
             );
-            conversion.check_tools(&model)?;
-            terminal::print(text::one_line(&model.fetch(&conversion)?.path.to_string_lossy()))?;
+            converter.check_tools(&model)?;
+            terminal::print(text::one_line(&model.fetch(&converter)?.path.to_string_lossy()))?;
         }
         return Ok(Exit::Fine);
     }

@@ -3,7 +3,7 @@
 use super::{Exit, forecast, invocation, progress};
 use crate::measure::Job;
 use crate::quality::perplexity::{
-    Tally, {self},
+    QualitySums, {self},
 };
 use crate::report::other_tables;
 use crate::results::{
@@ -104,7 +104,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let mut destination =
         Destination::if_given(options.out.as_deref(), &inputs.collect::<Vec<_>>())?;
     forecast::announce(&plan.forecast()?);
-    let (mut results, ..) = invocation::begin(&mut plan.station, false)?;
+    let (mut results, ..) = invocation::begin(&mut plan.host, false)?;
 
     let reference = reference_plan
         .as_mut()
@@ -182,30 +182,30 @@ impl Reader {
             emulated.push(loaded.description.runtime.emulated);
         }
         let mark = if emulated.contains(&true) { ", emulated" } else { "" };
-        let (mut tallies, mut display, count) =
-            (vec![Tally::default(); jobs.len()], progress::Display::new(), chunks.len());
+        let (mut all_sums, mut display, count) =
+            (vec![QualitySums::default(); jobs.len()], progress::Display::new(), chunks.len());
         for (number, chunk) in chunks.enumerate() {
             display.show(number, count, &format!("chunk {} of {count}{mark}", number + 1));
             perplexity::add_chunk(
                 &mut workers,
-                &mut tallies,
+                &mut all_sums,
                 has_reference,
                 &[&bos, &chunk[bos.len()..]].concat(),
             )?;
         }
-        let found = |((job, tally), is_emulated): ((&&Job, Tally), &bool)| {
+        let found = |((job, sums), is_emulated): ((&&Job, QualitySums), &bool)| {
             Some(Quality {
                 model: job.record.model.clone(),
                 backend: job.record.backend.name.clone(),
                 emulated: *is_emulated || (has_reference && emulated[0]),
-                reference: (tally.kl.count > 0).then(|| jobs[0].record.model.clone()),
+                reference: (sums.kl.count > 0).then(|| jobs[0].record.model.clone()),
                 text: self.name.clone(),
-                tokens: tally.surprise.count,
-                perplexity: tally.perplexity()?,
-                kl: tally.kl.estimate(),
-                top1_agreement: tally.top1.estimate(),
+                tokens: sums.negative_log_likelihood.count,
+                perplexity: sums.perplexity()?,
+                kl: sums.kl.estimate(),
+                top1_agreement: sums.top1.estimate(),
             })
         };
-        Ok(jobs.iter().zip(tallies).zip(&emulated).filter_map(found).collect())
+        Ok(jobs.iter().zip(all_sums).zip(&emulated).filter_map(found).collect())
     }
 }

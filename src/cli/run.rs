@@ -93,7 +93,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         options.report.as_ref().map(|path| files::check_output(path, &inputs)).transpose()?;
     forecast::announce(&plan.forecast()?);
     let (mut results, at_launch, free_bytes) =
-        invocation::begin(&mut plan.station, options.protocol.require_quiet)?;
+        invocation::begin(&mut plan.host, options.protocol.require_quiet)?;
     let said_early = results.warnings.len();
 
     let jobs = plan.jobs()?;
@@ -110,7 +110,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         has_complained: false,
     };
     let awake = KeepAwake::start();
-    measure::measure(&jobs, &schedule, &mut plan.station, &mut results, &mut recorder);
+    measure::measure(&jobs, &schedule, &mut plan.host, &mut results, &mut recorder);
     drop((awake, recorder));
 
     // An interrupt before the first run has nothing to put in place of an earlier file.

@@ -10,7 +10,7 @@ use crate::catalog::Catalog;
 use crate::engine::profile::ProductRates;
 use crate::engine::{DeviceKind, Kernels, arch};
 use crate::measure::paired_trial::{
-    Rules, Sample, {self},
+    TrialRules, TrialSample, {self},
 };
 use crate::report::Table;
 use crate::results;
@@ -108,12 +108,12 @@ fn time_paths(backend: &BackendName) -> Result<PathTimings> {
     jobs.iter_mut().for_each(|job| job.reference = None);
     let [fused, portable] = &jobs[..] else { bail!("two code paths gave {} cases", jobs.len()) };
     let mut cases = [fused.record.clone(), portable.record.clone()];
-    let rules = Rules { warmup: 1, turn_tokens: 0, repeats_prefill: true, decodes: true };
+    let rules = TrialRules { warmup: 1, turn_tokens: 0, repeats_prefill: true, decodes: true };
     let pairs = (0..TIMED_PAIRS)
         .map(|number| paired_trial::measure_pair([fused, portable], &mut cases, number, rules))
         .collect::<Result<Vec<_>>>()?;
     let timing = |side: usize| {
-        let middle = |figure: fn(&Sample) -> Option<f64>| {
+        let middle = |figure: fn(&TrialSample) -> Option<f64>| {
             median(&pairs.iter().filter_map(|pair| figure(&pair[side])).collect::<Vec<_>>())
         };
         PathTiming { ttft_ms: middle(|one| one.ttft_ms), decode_tps: middle(|one| one.decode_tps) }

@@ -5,7 +5,7 @@ use crate::results::Case;
 use crate::stats::{difference, median};
 
 /// The evidence on one case. Each pair must come from workers of its own.
-pub struct Tally<'a> {
+pub struct PairedSamples<'a> {
     criteria: &'a Criteria,
     risk: f64,
     fewest_pairs: usize,
@@ -13,7 +13,7 @@ pub struct Tally<'a> {
     pairs: [Vec<[f64; 2]>; 3],
 }
 
-impl<'a> Tally<'a> {
+impl<'a> PairedSamples<'a> {
     pub fn new(criteria: &'a Criteria, cases_in_table: usize, fewest_pairs: usize) -> Self {
         Self {
             criteria,
@@ -89,16 +89,16 @@ mod tests {
         pairs: usize,
         criteria: &Criteria,
     ) -> Verdict {
-        let mut tally = Tally::new(criteria, 1, 0);
+        let mut samples = PairedSamples::new(criteria, 1, 0);
         for pair in 0..pairs {
             let [first, second] = [(); 2].map(|()| rates.next().unwrap());
             let (base, new) = if pair % 2 == 0 { (first, second) } else { (second, first) };
-            tally.add(Metric::Decode, Some(base), Some(new / (1.0 + slowdown)));
-            if !tally.is_open(Metric::Decode) {
+            samples.add(Metric::Decode, Some(base), Some(new / (1.0 + slowdown)));
+            if !samples.is_open(Metric::Decode) {
                 break;
             }
         }
-        tally.judgements()[0].verdict
+        samples.judgements()[0].verdict
     }
 
     fn regressions(replays: usize, rates: &[f64], slowdown: f64, criteria: &Criteria) -> usize {

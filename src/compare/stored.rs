@@ -159,7 +159,12 @@ fn machine_change(base: &Case, new: &Case) -> Option<[f64; 2]> {
 }
 
 /// `new` over `base`, less whatever the machine's own change could explain.
-pub fn difference_apart(metric: Metric, base: &Case, new: &Case, risk: f64) -> Option<Difference> {
+pub fn unpaired_difference(
+    metric: Metric,
+    base: &Case,
+    new: &Case,
+    risk: f64,
+) -> Option<Difference> {
     let samples = [base, new].map(|case| metric.samples_among(case, &[base, new]));
     allowing_for(machine_change(base, new), metric, samples, risk)
 }
@@ -179,7 +184,7 @@ fn allowing_for(
     }
     let [slower, faster] =
         machine_change.unwrap_or_default().map(|change| PROBE_LEVERAGE * change.abs());
-    let difference = difference::apart(&base, &new, risk)?;
+    let difference = difference::unpaired(&base, &new, risk)?;
     Some(if metric.more_is_better() {
         difference.widened(faster, slower)
     } else {

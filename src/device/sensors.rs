@@ -1,7 +1,7 @@
 //! The machine's state between runs: sensors, other load, and its own speed.
 
 use super::{Prober, os, processes};
-use crate::protocol::{Conditions, Power, Survey, SurveyRequest};
+use crate::protocol::{Conditions, Power, SensorRequest, SensorSnapshot};
 use std::time::{Duration, Instant};
 use sysinfo::System;
 
@@ -9,7 +9,7 @@ use sysinfo::System;
 const SHORTEST_LOAD_SPAN: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-pub struct Surveyor {
+pub struct Sensors {
     system: System,
     /// When load was last read, and our own CPU time then.
     last_load: Option<(Instant, Duration)>,
@@ -17,20 +17,20 @@ pub struct Surveyor {
     gpu: Option<os::Gpu>,
 }
 
-impl Surveyor {
-    pub fn survey(&mut self, request: &SurveyRequest) -> Survey {
+impl Sensors {
+    pub fn survey(&mut self, request: &SensorRequest) -> SensorSnapshot {
         if request.arrival {
             self.other_load(&request.own_pids);
             std::thread::sleep(SHORTEST_LOAD_SPAN);
         }
         let gpu =
             request.gpu.then(|| self.gpu.get_or_insert_with(os::Gpu::open).conditions()).flatten();
-        let sensed = os::conditions();
-        Survey {
+        let reading = os::conditions();
+        SensorSnapshot {
             conditions: Conditions {
                 gpu,
                 other_load: self.other_load(&request.own_pids),
-                ..sensed
+                ..reading
             },
             probes: request.probes.then(|| self.prober.get_or_insert_with(Prober::new).read()),
             power: if request.arrival { os::power() } else { Power::default() },

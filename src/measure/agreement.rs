@@ -2,7 +2,7 @@
 
 use super::Job;
 use crate::engine::Kernels;
-use crate::protocol::{Loaded, RunRequest, Setup};
+use crate::protocol::{LoadRequest, Loaded, RunRequest};
 use crate::stats::logits::{argmax, kl_divergence, log_softmax, relative_error};
 use crate::stats::mean_and_sd;
 use crate::tokenizer::Tokenizer;
@@ -131,7 +131,7 @@ pub fn start_checked(job: &Job) -> Result<Checked> {
     drop(worker);
 
     let portable =
-        Setup { kernels: Some(Kernels::Portable.name().to_owned()), ..job.setup.clone() };
+        LoadRequest { kernels: Some(Kernels::Portable.name().to_owned()), ..job.setup.clone() };
     let (mut worker, mut loaded) = Worker::start(&job.launch, &portable)?;
     let is_verified = check_before_timing(job, &mut worker)?;
     loaded.description.warnings.push(format!(

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 const PREFILL_ADVANTAGE: f64 = 10.0;
 
 #[derive(Clone, Copy, Default)]
-pub struct Pace {
+pub struct CaseProgress {
     pub rounds_done: usize,
     pub last_turn: Option<Duration>,
     pub measured_since: Option<Instant>,
 }
 
-impl Pace {
+impl CaseProgress {
     /// Since its first measured run began.
     pub fn spent(&self) -> Option<Duration> {
         self.measured_since.map(|start| start.elapsed())
@@ -25,7 +25,7 @@ impl Pace {
 pub fn remaining(
     jobs: &[Job],
     schedule: &Schedule,
-    paces: &[Pace],
+    case_progress: &[CaseProgress],
     open: impl Iterator<Item = usize>,
     latest: usize,
 ) -> (usize, Duration) {
@@ -36,16 +36,20 @@ pub fn remaining(
     let cooling = &schedule.cooling;
     let pause =
         if cooling.between == Between::Run { cooling.fixed_pause() } else { Duration::ZERO };
-    let latest_turn = paces[latest].last_turn.unwrap_or_default();
+    let latest_turn = case_progress[latest].last_turn.unwrap_or_default();
     let (mut all_turns, mut all_time) = (0, Duration::ZERO);
     for index in open {
-        let pace = &paces[index];
-        let turns =
-            schedule.rounds().saturating_sub(pace.rounds_done + usize::from(index == latest));
+        let progress_of_case = &case_progress[index];
+        let turns = schedule
+            .rounds()
+            .saturating_sub(progress_of_case.rounds_done + usize::from(index == latest));
         // A case that has not run yet is taken to cost as much a token as the latest one.
-        let turn = pace.last_turn.unwrap_or(latest_turn.mul_f64(cost(index) / cost(latest)));
-        let sustained =
-            schedule.duration.unwrap_or_default().saturating_sub(pace.spent().unwrap_or_default());
+        let turn =
+            progress_of_case.last_turn.unwrap_or(latest_turn.mul_f64(cost(index) / cost(latest)));
+        let sustained = schedule
+            .duration
+            .unwrap_or_default()
+            .saturating_sub(progress_of_case.spent().unwrap_or_default());
         all_turns += turns;
         all_time =
             all_time.saturating_add((turn + pause).saturating_mul(turns as u32).max(sustained));

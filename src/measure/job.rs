@@ -1,6 +1,6 @@
 //! A case that is ready to run.
 
-use crate::protocol::Setup;
+use crate::protocol::LoadRequest;
 use crate::results;
 use crate::support::units;
 use crate::tokenizer::Tokenizer;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 #[derive(Clone, Default)]
 pub struct Job {
     pub launch: Launch,
-    pub setup: Setup,
+    pub setup: LoadRequest,
     /// All that is known before running.
     pub record: results::Case,
     /// At least one. Each is run once in every round.
@@ -20,14 +20,14 @@ pub struct Job {
     pub tokenizer: Option<Arc<Tokenizer>>,
     /// An estimate, for deciding what fits in memory together.
     pub memory_bytes: u64,
-    pub traffic: Option<Traffic>,
+    pub bytes_per_token: Option<BytesPerToken>,
     /// The worker whose logits this one's must resemble before it is timed.
-    pub reference: Option<(Launch, Setup)>,
+    pub reference: Option<(Launch, LoadRequest)>,
 }
 
 /// What one decode step reads from memory.
 #[derive(Clone, Copy)]
-pub struct Traffic {
+pub struct BytesPerToken {
     pub weight_bytes: u64,
     /// At the middle of the reply.
     pub cache_values: usize,

@@ -12,6 +12,6 @@ mod session;
 pub mod warnings;
 
 pub use cooling::{Cooldown, Cooling};
-pub use job::{Job, Traffic, fits};
+pub use job::{BytesPerToken, Job, fits};
 pub use schedule::{Schedule, turn_groups};
 pub use session::{Observer, Progress, measure};

@@ -17,7 +17,7 @@ const PREFILL_TIME: Duration = Duration::from_millis(250);
 const MOST_PREFILLS: usize = 8;
 
 #[derive(Clone, Copy)]
-pub struct Rules {
+pub struct TrialRules {
     pub warmup: usize,
     /// Tokens in one turn of decoding; 0 is the whole reply.
     pub turn_tokens: usize,
@@ -27,12 +27,12 @@ pub struct Rules {
 
 /// One side's values in a pair.
 #[derive(Clone, Copy, Default)]
-pub struct Sample {
+pub struct TrialSample {
     pub ttft_ms: Option<f64>,
     pub decode_tps: Option<f64>,
 }
 
-struct Duel<'a> {
+struct PairedTrial<'a> {
     jobs: [&'a Job; 2],
     workers: Vec<Worker>,
     /// Flips after each exchange, which gives the order ABBA.
@@ -47,23 +47,23 @@ pub fn measure_pair(
     jobs: [&Job; 2],
     cases: &mut [Case; 2],
     number: usize,
-    rules: Rules,
-) -> Result<[Sample; 2]> {
-    let mut duel = Duel { jobs, workers: Vec::new(), first: number % 2 };
-    for side in [duel.first, 1 - duel.first] {
+    rules: TrialRules,
+) -> Result<[TrialSample; 2]> {
+    let mut trial = PairedTrial { jobs, workers: Vec::new(), first: number % 2 };
+    for side in [trial.first, 1 - trial.first] {
         let job = jobs[side];
         let (mut worker, loaded) = Worker::start(&job.launch, &job.setup).context(SIDES[side])?;
         if number == 0 && agreement::check_before_timing(job, &mut worker).context(SIDES[side])? {
             cases[side].verified = Some(true);
         }
         record::load(&mut cases[side], &loaded);
-        duel.workers.insert(side.min(duel.workers.len()), worker);
+        trial.workers.insert(side.min(trial.workers.len()), worker);
     }
     for _ in 0..rules.warmup {
-        duel.run_up_to(WARM_UP_TOKENS)?;
+        trial.run_up_to(WARM_UP_TOKENS)?;
     }
     // The side that has just run has the warmer caches, so who opens must alternate on its own.
-    duel.first = number / 2 % 2;
+    trial.first = number / 2 % 2;
 
     let (start, mut prefills) = (Instant::now(), Vec::new());
     while (!rules.decodes && prefills.is_empty())
@@ -71,11 +71,11 @@ pub fn measure_pair(
             && start.elapsed() < PREFILL_TIME
             && prefills.len() < MOST_PREFILLS)
     {
-        prefills.push(duel.run_up_to(1)?.map(|generated| generated.token_ms[0]));
+        prefills.push(trial.run_up_to(1)?.map(|generated| generated.token_ms[0]));
     }
-    let mut samples = [Sample::default(); 2];
+    let mut samples = [TrialSample::default(); 2];
     if rules.decodes {
-        let replies = duel.whole_run(rules.turn_tokens)?;
+        let replies = trial.whole_run(rules.turn_tokens)?;
         prefills.push(replies.each_ref().map(|generated| generated.token_ms[0]));
         for (side, generated) in replies.into_iter().enumerate() {
             let run = record::timings(jobs[side], &jobs[side].tasks[0], &generated);
@@ -90,13 +90,13 @@ pub fn measure_pair(
         median(&prefills.iter().map(|[base, new]| (new / base).ln()).collect::<Vec<_>>());
     (samples[0].ttft_ms, samples[1].ttft_ms) =
         (base_ms, base_ms.zip(log_ratio).map(|(base_ms, log_ratio)| base_ms * log_ratio.exp()));
-    for (side, sensed) in duel.exchange(|worker, _| worker.sense())?.into_iter().enumerate() {
-        record::peaks(&mut cases[side], sensed.memory);
+    for (side, reading) in trial.exchange(|worker, _| worker.sense())?.into_iter().enumerate() {
+        record::peaks(&mut cases[side], reading.memory);
     }
     Ok(samples)
 }
 
-impl Duel<'_> {
+impl PairedTrial<'_> {
     /// Gives each side one turn.
     fn exchange<T>(&mut self, turn: impl Fn(&mut Worker, &Task) -> Result<T>) -> Result<[T; 2]> {
         let first = self.first;

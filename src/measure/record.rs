@@ -142,7 +142,8 @@ pub fn run(case: &mut Case, job: &Job, run: Run, generated: Generated) {
 }
 
 pub fn roofline(case: &Case, job: &Job) -> Option<Roofline> {
-    let (traffic, runtime) = (job.traffic.filter(|_| !case.is_emulated())?, &case.backend.runtime);
+    let (reads, runtime) =
+        (job.bytes_per_token.filter(|_| !case.is_emulated())?, &case.backend.runtime);
     let bits = match runtime.kv_type.as_deref() {
         Some("f32") | None => 32.0,
         Some("q8_0") => 8.5,
@@ -152,7 +153,7 @@ pub fn roofline(case: &Case, job: &Job) -> Option<Roofline> {
         Some("q4_0" | "iq4_nl") => 4.5,
         Some(_) => 16.0,
     };
-    let bytes_per_token = traffic.weight_bytes + (traffic.cache_values as f64 * bits / 8.0) as u64;
+    let bytes_per_token = reads.weight_bytes + (reads.cache_values as f64 * bits / 8.0) as u64;
     let gbps = bytes_per_token as f64 * case.decode_tps.as_ref()?.p50 / 1e9;
     let limit_gbps = match case.backend.device.as_str() {
         "cpu" => case.samples(|run| Some(run.probes?.memory_gbps)).into_iter().reduce(f64::max),
@@ -223,9 +224,11 @@ mod tests {
         let mut case = measured_case("m", "cpu", &[50.0]);
         case.backend.runtime.kv_type = Some("f16".to_owned());
         case.runs[0].probes = Some(Probes { memory_gbps: 40.0, arithmetic_gops: 1.0 });
-        let traffic =
-            Some(crate::measure::Traffic { weight_bytes: 380_000_000, cache_values: 10_000_000 });
-        let job = Job { traffic, ..Job::default() };
+        let bytes_per_token = Some(crate::measure::BytesPerToken {
+            weight_bytes: 380_000_000,
+            cache_values: 10_000_000,
+        });
+        let job = Job { bytes_per_token, ..Job::default() };
         let found = roofline(&case, &job).unwrap();
         assert!(found.bytes_per_token == 400_000_000 && (found.share.unwrap() - 0.5).abs() < 1e-9);
         case.backend.runtime.emulated = true;

@@ -87,7 +87,7 @@ pub fn round_order(group: &[usize], round: usize) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::Setup;
+    use crate::protocol::LoadRequest;
     use crate::results::{Case, Prompt};
     use crate::worker::Launch;
 
@@ -115,7 +115,7 @@ mod tests {
     fn groups_shrink_until_they_fit() {
         let job = |(device, prompt, context): (&str, &str, usize)| Job {
             launch: Launch::command("x", Duration::MAX).unwrap(),
-            setup: Setup { device: device.into(), context, ..Setup::default() },
+            setup: LoadRequest { device: device.into(), context, ..LoadRequest::default() },
             record: Case {
                 prompt: Prompt { name: prompt.into(), ..Prompt::default() },
                 ..Case::default()

@@ -4,14 +4,14 @@ use super::agreement::{
     Checked, {self},
 };
 use super::eta::{
-    Pace, {self},
+    CaseProgress, {self},
 };
 use super::schedule::{Schedule, round_order, worker_owner};
 use super::{Job, record, warnings};
-use crate::protocol::{Loaded, Memory, SurveyRequest};
+use crate::protocol::{Loaded, Memory, SensorRequest};
 use crate::results::{Between, Case, ResultFile, Run, Status, Sustained};
 use crate::stats::trend;
-use crate::worker::{Station, Task, Worker, interrupted, pause};
+use crate::worker::{Host, Task, Worker, interrupted, pause};
 use anyhow::{Result, ensure};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -44,12 +44,12 @@ struct Running {
 struct Session<'a> {
     jobs: &'a [Job],
     schedule: &'a Schedule,
-    station: &'a mut Station,
+    host: &'a mut Host,
     results: &'a mut ResultFile,
     observer: &'a mut dyn Observer,
     /// By the first job that uses each.
     workers: HashMap<usize, Running>,
-    paces: Vec<Pace>,
+    case_progress: Vec<CaseProgress>,
     /// The job that ran last.
     latest: Option<usize>,
     start: Instant,
@@ -62,7 +62,7 @@ struct Session<'a> {
 pub fn measure(
     jobs: &[Job],
     schedule: &Schedule,
-    station: &mut Station,
+    host: &mut Host,
     results: &mut ResultFile,
     observer: &mut dyn Observer,
 ) {
@@ -81,15 +81,15 @@ pub fn measure(
             }
         }
     }
-    let paces = vec![Pace::default(); jobs.len()];
+    let case_progress = vec![CaseProgress::default(); jobs.len()];
     let mut session = Session {
         jobs,
         schedule,
-        station,
+        host,
         results,
         observer,
         workers: HashMap::new(),
-        paces,
+        case_progress,
         latest: None,
         start,
         earlier_s,
@@ -125,7 +125,7 @@ impl Session<'_> {
                         std::mem::take(&mut opens_round),
                     )?;
                 }
-                self.paces[index].rounds_done = round + 1;
+                self.case_progress[index].rounds_done = round + 1;
             }
         }
         Ok(())
@@ -174,8 +174,8 @@ impl Session<'_> {
                 self.jobs[latest].record.model.name != self.jobs[index].record.model.name
             }
         });
-        let station = &mut *self.station;
-        if is_due && !cooling.wait(|| station.survey(SurveyRequest::default()).conditions, pause)? {
+        let host = &mut *self.host;
+        if is_due && !cooling.wait(|| host.survey(SensorRequest::default()).conditions, pause)? {
             self.results.results[index]
                 .warn("the device did not cool in time; raise --cooldown-limit".to_owned());
         }
@@ -223,20 +223,20 @@ impl Session<'_> {
             .chain([&running])
             .filter_map(|each| each.worker.hello.pid)
             .collect();
-        let sensors = SurveyRequest { gpu: is_gpu, own_pids, ..SurveyRequest::default() };
-        let before = self.station.survey(sensors.clone()).conditions;
+        let sensors = SensorRequest { gpu: is_gpu, own_pids, ..SensorRequest::default() };
+        let before = self.host.survey(sensors.clone()).conditions;
         let run_start = Instant::now();
         let generated = running.worker.run(task)?;
         let took = run_start.elapsed();
-        let after = self.station.survey(SurveyRequest {
+        let after = self.host.survey(SensorRequest {
             probes: is_measured && self.schedule.duration.is_none(),
             ..sensors
         });
         record::peaks(case, running.worker.sense()?.memory);
         self.workers.insert(owner, running);
 
-        let pace = &mut self.paces[index];
-        pace.last_turn = Some(took * job.tasks.len() as u32);
+        let progress_of_case = &mut self.case_progress[index];
+        progress_of_case.last_turn = Some(took * job.tasks.len() as u32);
         let mut run = Run {
             started_s: Some(self.earlier_s + (run_start - self.start).as_millis() as f64 / 1e3),
             ..record::timings(job, task, &generated)
@@ -249,7 +249,7 @@ impl Session<'_> {
                 (Some(before), Some(after.conditions), after.probes);
         }
         if is_measured {
-            pace.measured_since.get_or_insert(run_start);
+            progress_of_case.measured_since.get_or_insert(run_start);
             record::run(case, job, run.clone(), generated);
         }
         Ok(run)
@@ -257,7 +257,7 @@ impl Session<'_> {
 
     fn finish_if_done(&mut self, index: usize) {
         let (job, case) = (&self.jobs[index], &mut self.results.results[index]);
-        let spent = self.paces[index].spent();
+        let spent = self.case_progress[index].spent();
         if case.runs.len() < self.schedule.runs * job.tasks.len() || spent < self.schedule.duration
         {
             return;
@@ -271,7 +271,7 @@ impl Session<'_> {
     fn report_progress(&mut self, index: usize, run: Option<&Run>) {
         let open = (0..self.jobs.len()).filter(|other| self.is_open(*other));
         let (runs_left, time_left) =
-            eta::remaining(self.jobs, self.schedule, &self.paces, open, index);
+            eta::remaining(self.jobs, self.schedule, &self.case_progress, open, index);
         let total_runs = self.schedule.rounds() * self.jobs.len();
         let case = &self.results.results[index];
         self.observer.progress(Progress {

@@ -1,6 +1,6 @@
 //! What does not fail a case, but makes its figures less trustworthy. Each names a remedy.
 
-use crate::protocol::{Conditions, Survey};
+use crate::protocol::{Conditions, SensorSnapshot};
 use crate::results::{Case, Run};
 use crate::stats::{median, trend};
 
@@ -20,7 +20,7 @@ fn is_hot(conditions: &Conditions) -> bool {
 }
 
 /// About the machine, before anything is measured.
-pub fn at_launch(survey: &Survey) -> Vec<String> {
+pub fn at_launch(survey: &SensorSnapshot) -> Vec<String> {
     let load = survey.conditions.other_load.unwrap_or(0.0);
     let all = [
         (
@@ -133,8 +133,12 @@ mod tests {
             (Some(Output { ids: vec![7; 8], ..Output::default() }), Some(poor.clone()));
         assert_eq!(of_case(&case).len(), 3);
         let power = Power { on_battery: Some(true), low_power_mode: Some(true) };
-        assert_eq!(at_launch(&Survey { conditions: poor, power, ..Survey::default() }).len(), 4);
-        assert!(at_launch(&Survey::default()).is_empty());
+        assert_eq!(
+            at_launch(&SensorSnapshot { conditions: poor, power, ..SensorSnapshot::default() })
+                .len(),
+            4
+        );
+        assert!(at_launch(&SensorSnapshot::default()).is_empty());
     }
 
     #[test]
@@ -146,7 +150,7 @@ mod tests {
                 Conditions { other_load: Some(load), spare_cores, ..Conditions::default() };
             let mut case = measured_case("m", "cpu", &[50.0]);
             case.runs[0].after = Some(conditions.clone());
-            let at_launch = at_launch(&Survey { conditions, ..Survey::default() });
+            let at_launch = at_launch(&SensorSnapshot { conditions, ..SensorSnapshot::default() });
             assert_eq!([at_launch.len(), of_case(&case).len()], [warnings; 2], "{load}");
         }
     }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 /// All that decides what a worker loads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Setup {
+pub struct LoadRequest {
     /// A file or a folder; for a server, the name that it knows.
     pub model: PathBuf,
     pub engine: String,
@@ -28,7 +28,7 @@ pub struct Setup {
 
 /// What an engine says of itself once loaded.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Description {
+pub struct EngineDescription {
     /// The kind of device that holds the model. Any other than the one asked for fails the case.
     pub device: String,
     #[serde(flatten)]
@@ -46,7 +46,7 @@ pub struct Loaded {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Vec<String>>,
     #[serde(flatten)]
-    pub description: Description,
+    pub description: EngineDescription,
 }
 
 /// What really ran, as the worker reported it.

@@ -1,6 +1,6 @@
 //! The requests, one JSON object a line, and the answers that need no model.
 
-use super::{RunRequest, ScoreRequest, Setup, SurveyRequest, Tool};
+use super::{LoadRequest, RunRequest, ScoreRequest, SensorRequest, Tool};
 use serde::{Deserialize, Serialize};
 use std::io::{BufRead, Read};
 
@@ -21,7 +21,7 @@ pub enum Request {
     Hello {
         protocol: u32,
     },
-    Load(Setup),
+    Load(LoadRequest),
     Run(RunRequest),
     /// Continues the last run by `count` tokens.
     Step {
@@ -36,7 +36,7 @@ pub enum Request {
     /// Like `run`, but timing each operation.
     Profile(RunRequest),
     /// The state of the worker's machine.
-    Survey(SurveyRequest),
+    Survey(SensorRequest),
     /// Asks for a file in the worker's cache, or sends a part of it.
     Store(StoreRequest),
 }

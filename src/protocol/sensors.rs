@@ -70,7 +70,7 @@ pub struct Power {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct SurveyRequest {
+pub struct SensorRequest {
     pub probes: bool,
     /// Also the power source and the free memory, and wait as long as reading the load takes.
     pub arrival: bool,
@@ -81,7 +81,7 @@ pub struct SurveyRequest {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Survey {
+pub struct SensorSnapshot {
     pub conditions: Conditions,
     pub probes: Option<Probes>,
     pub power: Power,
@@ -97,7 +97,7 @@ pub struct Memory {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Sensed {
+pub struct MemoryReading {
     pub device: Option<Device>,
     #[serde(flatten)]
     pub memory: Memory,

@@ -26,7 +26,7 @@ const CHECKS: [(&str, Option<&str>, Check); 9] = [
 /// Each rule with its outcome, or `None` where the worker does not offer what it needs.
 pub fn check(job: &Job) -> Vec<(&'static str, Option<Result<()>>)> {
     const LOADS: &str = "it answers `hello`, and loads the model on the device asked for";
-    let started = Worker::greet_stranger(&job.launch)
+    let started = Worker::connect_with_short_timeout(&job.launch)
         .and_then(|mut worker| worker.load(&job.setup).map(|_| worker));
     let mut worker = match started {
         Ok(worker) => worker,
@@ -41,7 +41,7 @@ pub fn check(job: &Job) -> Vec<(&'static str, Option<Result<()>>)> {
                 .then(|| check(&mut worker, &job.tasks[0])),
         ));
     }
-    let exits = worker.exits_when_left(Duration::from_secs(10));
+    let exits = worker.exits_when_closed(Duration::from_secs(10));
     outcomes.push((
         "it exits when its stdin closes",
         Some(exits.then_some(()).ok_or_else(|| anyhow::anyhow!("it was still running after 10 s"))),

@@ -35,15 +35,15 @@ impl Moments {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
-    pub surprise: Moments,
+pub struct QualitySums {
+    pub negative_log_likelihood: Moments,
     pub kl: Moments,
     pub top1: Moments,
 }
 
-impl Tally {
+impl QualitySums {
     pub fn perplexity(self) -> Option<Estimate> {
-        let Estimate { mean, standard_error } = self.surprise.estimate()?;
+        let Estimate { mean, standard_error } = self.negative_log_likelihood.estimate()?;
         Some(Estimate {
             mean: mean.exp(),
             standard_error: standard_error.map(|error| error * mean.exp()),
@@ -54,7 +54,7 @@ impl Tally {
 /// Adds one chunk to each worker's tally. With `has_reference`, the first worker is the others' reference.
 pub fn add_chunk(
     workers: &mut [Worker],
-    tallies: &mut [Tally],
+    all_sums: &mut [QualitySums],
     has_reference: bool,
     ids: &[u32],
 ) -> Result<()> {
@@ -62,10 +62,10 @@ pub fn add_chunk(
     for first in (ids.len() / 2..ids.len() - 1).step_by(ROWS) {
         let end = (first + ROWS).min(ids.len() - 1);
         let mut reference: Option<Vec<Vec<f64>>> = None;
-        for (worker, tally) in workers.iter_mut().zip(&mut *tallies) {
+        for (worker, sums) in workers.iter_mut().zip(&mut *all_sums) {
             let rows = scores(worker, &ids[fed..end], end - first, fed > 0)?;
             for (row, next) in rows.iter().zip(&ids[first + 1..]) {
-                tally.surprise.add(
+                sums.negative_log_likelihood.add(
                     -row.get(*next as usize)
                         .copied()
                         .context("the text has a token beyond the model's vocabulary")?,
@@ -76,8 +76,8 @@ pub fn add_chunk(
                     expected.len() == row.len(),
                     "the reference has another vocabulary; give --reference the same model at more bits"
                 );
-                tally.kl.add(kl_divergence(expected, row));
-                tally.top1.add(f64::from(argmax(expected, &[]) == argmax(row, &[])));
+                sums.kl.add(kl_divergence(expected, row));
+                sums.top1.add(f64::from(argmax(expected, &[]) == argmax(row, &[])));
             }
             if has_reference {
                 reference.get_or_insert(rows);
@@ -94,10 +94,12 @@ mod tests {
 
     #[test]
     fn the_error_bar_is_that_of_the_mean() {
-        let mut tally = Tally::default();
-        assert!(tally.perplexity().is_none());
-        [1.0, 3.0].into_iter().for_each(|surprise| tally.surprise.add(surprise));
-        let perplexity = tally.perplexity().unwrap();
+        let mut sums = QualitySums::default();
+        assert!(sums.perplexity().is_none());
+        [1.0, 3.0].into_iter().for_each(|negative_log_likelihood| {
+            sums.negative_log_likelihood.add(negative_log_likelihood)
+        });
+        let perplexity = sums.perplexity().unwrap();
         assert_eq!((perplexity.mean, perplexity.standard_error), (2f64.exp(), Some(2f64.exp())));
     }
 }

@@ -1,6 +1,6 @@
 //! Results for other programs.
 
-use crate::analysis::result_set::{Entry, Study};
+use crate::analysis::result_set::{Entry, ResultSet};
 use crate::results::{Quality, ResultFile, to_json};
 use crate::support::text::one_line;
 use anyhow::{Result, ensure};
@@ -64,7 +64,7 @@ pub fn csv(files: &[ResultFile]) -> Result<String> {
             .chain(QUALITY_COLUMNS)
             .chain(["emulated", "peak_footprint_bytes"]),
     )?;
-    let (study, qualities) = (Study::of(files), || files.iter().flat_map(|file| &file.quality));
+    let (set, qualities) = (ResultSet::of(files), || files.iter().flat_map(|file| &file.quality));
     let mut write = |case: Value, extra: [Value; 5], quality: Option<&Quality>| {
         let quality = json!(quality);
         let last =
@@ -77,7 +77,7 @@ pub fn csv(files: &[ResultFile]) -> Result<String> {
                 .map(cell),
         )
     };
-    for Entry { case, device, .. } in &study.entries {
+    for Entry { case, device, .. } in &set.entries {
         let list = |items: &[String]| json!(items.join("; "));
         let extra = [
             json!(device),
@@ -92,8 +92,8 @@ pub fn csv(files: &[ResultFile]) -> Result<String> {
             qualities().find(|quality| quality.describes(case)),
         )?;
     }
-    for quality in qualities()
-        .filter(|quality| study.entries.iter().all(|entry| !quality.describes(entry.case)))
+    for quality in
+        qualities().filter(|quality| set.entries.iter().all(|entry| !quality.describes(entry.case)))
     {
         write(
             json!({"model": quality.model, "backend": {"name": quality.backend, "emulated": quality.emulated}}),
@@ -108,13 +108,13 @@ pub fn csv(files: &[ResultFile]) -> Result<String> {
 ///
 /// That action applies a threshold to every point, so an emulated case has none.
 pub fn github_action_benchmark(files: &[ResultFile]) -> Result<String> {
-    let study = Study::of(files);
+    let set = ResultSet::of(files);
     ensure!(
-        study.ranked().next().is_some() || study.timed().next().is_none(),
+        set.ranked().next().is_some() || set.timed().next().is_none(),
         "every finished case is emulated, so there is no point to export; measure on the real device, or choose another --format"
     );
     let mut points = Vec::new();
-    for Entry { case, device, .. } in study.ranked() {
+    for Entry { case, device, .. } in set.ranked() {
         let token_ms = crate::stats::Summary::of(&case.samples(|run| Some(1e3 / run.decode_tps?)));
         let with_range = |summary: Option<&crate::stats::Summary>| {
             summary.map(|summary| (summary.p50, summary.sd))

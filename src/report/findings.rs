@@ -1,6 +1,6 @@
 //! Which backend or setting wins, in sentences.
 
-use super::findings::case_pair::Rivals;
+use super::findings::case_pair::CasePair;
 use crate::analysis::case_pair;
 use crate::analysis::crossover::{
     Rates, TASKS, {self},
@@ -14,12 +14,12 @@ use crate::support::units::figure;
 pub type Finding = (String, Vec<String>);
 
 pub fn findings(cases: &[Case]) -> Vec<Finding> {
-    let rivals = case_pair::of(cases);
-    let mut findings: Vec<Finding> = rivals.iter().map(|rivals| contest(*rivals)).collect();
-    let contests = grouped(rivals, |rivals| {
-        (rivals.first.model.label(), rivals.first.backend.path(), rivals.other.backend.path())
+    let pair = case_pair::of(cases);
+    let mut findings: Vec<Finding> = pair.iter().map(|pair| winner_of_each_phase(*pair)).collect();
+    let groups = grouped(pair, |pair| {
+        (pair.first.model.label(), pair.first.backend.path(), pair.other.backend.path())
     });
-    findings.extend(contests.iter().filter_map(|(_, lengths)| tasks(lengths)));
+    findings.extend(groups.iter().filter_map(|(_, lengths)| tasks(lengths)));
     findings.extend(start_up_costs(cases));
     findings.extend(metal_kernels(cases));
     findings
@@ -46,18 +46,18 @@ fn metal_kernels(cases: &[Case]) -> Option<Finding> {
 }
 
 /// Prefill and decode rates, each where the difference is beyond noise.
-fn split(rivals: Rivals) -> Option<f64> {
+fn split(pair: CasePair) -> Option<f64> {
     let is_clear =
-        |metric| rivals.difference(metric).is_some_and(|difference| difference.excludes_zero());
-    Rates::of(rivals.first)?
-        .crossover(Rates::of(rivals.other)?)
+        |metric| pair.difference(metric).is_some_and(|difference| difference.excludes_zero());
+    Rates::of(pair.first)?
+        .crossover(Rates::of(pair.other)?)
         .filter(|_| is_clear(Metric::Prefill) && is_clear(Metric::Decode))
 }
 
-fn contest(rivals: Rivals) -> Finding {
-    let names = [rivals.first, rivals.other].map(|case| case.backend.path());
+fn winner_of_each_phase(pair: CasePair) -> Finding {
+    let names = [pair.first, pair.other].map(|case| case.backend.path());
     let phase = |(title, metric)| {
-        let difference = rivals.difference(metric)?;
+        let difference = pair.difference(metric)?;
         let (winner, lead) = if difference.estimate >= 0.0 {
             (&names[1], difference)
         } else {
@@ -81,15 +81,15 @@ fn contest(rivals: Rivals) -> Finding {
         .into_iter()
         .filter_map(phase)
         .collect();
-    if let Some(ratio) = split(rivals) {
+    if let Some(ratio) = split(pair) {
         let prefiller = &names[usize::from(
-            rivals.difference(Metric::Prefill).is_some_and(|difference| difference.estimate > 0.0),
+            pair.difference(Metric::Prefill).is_some_and(|difference| difference.estimate > 0.0),
         )];
         lines.push(format!(
             "crossover: {prefiller} finishes first above {ratio:.2} tokens in for each token out"
         ));
     }
-    if !rivals.took_turns() {
+    if !pair.took_turns() {
         lines.push(
             "they did not take turns, so the intervals also allow for the machine's own change"
                 .to_owned(),
@@ -98,8 +98,8 @@ fn contest(rivals: Rivals) -> Finding {
     (
         format!(
             "{}, {}: {} against {}",
-            rivals.first.model.label(),
-            rivals.first.prompt.name,
+            pair.first.model.label(),
+            pair.first.prompt.name,
             names[0],
             names[1]
         ),
@@ -108,11 +108,11 @@ fn contest(rivals: Rivals) -> Finding {
 }
 
 /// The winner of each task, from the rates at the nearest measured prompt length.
-fn tasks(lengths: &[Rivals]) -> Option<Finding> {
-    let first = lengths.iter().find(|rivals| split(**rivals).is_some())?.first;
+fn tasks(lengths: &[CasePair]) -> Option<Finding> {
+    let first = lengths.iter().find(|pair| split(**pair).is_some())?.first;
     let task = |(name, tokens_in, tokens_out): (&str, usize, usize)| {
         let nearest =
-            lengths.iter().min_by_key(|rivals| rivals.first.prompt.tokens.abs_diff(tokens_in))?;
+            lengths.iter().min_by_key(|pair| pair.first.prompt.tokens.abs_diff(tokens_in))?;
         let timed = |case: &Case| {
             Some((Rates::of(case)?.seconds(tokens_in, tokens_out), case.backend.path()))
         };

@@ -44,7 +44,7 @@ pub fn paired(log_ratios: &[f64], risk: f64) -> Option<Difference> {
 pub fn sequential(log_ratios: &[f64], risk: f64) -> Option<Difference> {
     let (sorted, count) = (sorted(log_ratios), log_ratios.len());
     let rank = (0..count / 2)
-        .take_while(|against| winnings(count - against, *against) >= 1.0 / risk)
+        .take_while(|against| mixture_e_value(count - against, *against) >= 1.0 / risk)
         .last();
     Some(Difference {
         estimate: median(log_ratios)?,
@@ -53,18 +53,19 @@ pub fn sequential(log_ratios: &[f64], risk: f64) -> Option<Difference> {
 }
 
 /// The stake is split among gamblers who each believe in one of these chances of winning.
-fn winnings(wins: usize, losses: usize) -> f64 {
-    const BELIEFS: [f64; 5] = [0.6, 0.7, 0.8, 0.9, 0.99];
-    let won = |belief: f64| {
-        (wins as f64 * (2.0 * belief).ln() + losses as f64 * (2.0 - 2.0 * belief).ln()).exp()
+fn mixture_e_value(above: usize, below: usize) -> f64 {
+    const ALTERNATIVES: [f64; 5] = [0.6, 0.7, 0.8, 0.9, 0.99];
+    let likelihood_ratio = |probability: f64| {
+        (above as f64 * (2.0 * probability).ln() + below as f64 * (2.0 - 2.0 * probability).ln())
+            .exp()
     };
-    BELIEFS.map(won).iter().sum::<f64>() / BELIEFS.len() as f64
+    ALTERNATIVES.map(likelihood_ratio).iter().sum::<f64>() / ALTERNATIVES.len() as f64
 }
 
 struct Trimmed {
     mean: f64,
     squared_error: f64,
-    freedom: f64,
+    degrees_of_freedom: f64,
     /// Of the sample with its tails pulled in.
     variance: f64,
 }
@@ -75,19 +76,21 @@ fn trimmed(values: &[f64]) -> Option<Trimmed> {
         (sorted(&values.iter().map(|value| value.ln()).collect::<Vec<_>>()), values.len() / 5);
     let kept = &sorted[cut..sorted.len() - cut];
     let (lowest, highest) = (*kept.first()?, *kept.last()?);
-    let pulled_in: Vec<f64> = sorted.iter().map(|value| value.clamp(lowest, highest)).collect();
-    let variance = mean_and_sd(&pulled_in).1.unwrap_or(f64::NAN).powi(2);
-    let freedom = kept.len() as f64 - 1.0;
-    let squared_error = variance * (values.len() - 1) as f64 / (kept.len() as f64 * freedom);
-    Some(Trimmed { mean: mean_and_sd(kept).0, squared_error, freedom, variance })
+    let winsorized: Vec<f64> = sorted.iter().map(|value| value.clamp(lowest, highest)).collect();
+    let variance = mean_and_sd(&winsorized).1.unwrap_or(f64::NAN).powi(2);
+    let degrees_of_freedom = kept.len() as f64 - 1.0;
+    let squared_error =
+        variance * (values.len() - 1) as f64 / (kept.len() as f64 * degrees_of_freedom);
+    Some(Trimmed { mean: mean_and_sd(kept).0, squared_error, degrees_of_freedom, variance })
 }
 
 /// `new` over `base` for independent runs: Yuen's interval for trimmed means.
 fn independent(base: &Trimmed, new: &Trimmed, risk: f64) -> Difference {
     let (estimate, squared_error) = (new.mean - base.mean, base.squared_error + new.squared_error);
-    let freedom = squared_error.powi(2)
-        / (base.squared_error.powi(2) / base.freedom + new.squared_error.powi(2) / new.freedom);
-    let margin = match StudentsT::new(0.0, 1.0, freedom) {
+    let degrees_of_freedom = squared_error.powi(2)
+        / (base.squared_error.powi(2) / base.degrees_of_freedom
+            + new.squared_error.powi(2) / new.degrees_of_freedom);
+    let margin = match StudentsT::new(0.0, 1.0, degrees_of_freedom) {
         _ if squared_error == 0.0 => Some(0.0),
         Ok(distribution) => Some(distribution.inverse_cdf(1.0 - risk) * squared_error.sqrt()),
         Err(_) => None,
@@ -99,10 +102,10 @@ fn independent(base: &Trimmed, new: &Trimmed, risk: f64) -> Difference {
 ///
 /// Runs of one invocation share the machine's mood, so more of them do not pin its level down.
 /// The interval therefore also allows each side's level to be off by the spread of its runs.
-pub fn apart(base: &[f64], new: &[f64], risk: f64) -> Option<Difference> {
+pub fn unpaired(base: &[f64], new: &[f64], risk: f64) -> Option<Difference> {
     let (base, new) = (trimmed(base)?, trimmed(new)?);
-    let mood = (base.variance + new.variance).sqrt();
-    Some(independent(&base, &new, risk).widened(mood, mood))
+    let between_run_sd = (base.variance + new.variance).sqrt();
+    Some(independent(&base, &new, risk).widened(between_run_sd, between_run_sd))
 }
 
 #[cfg(test)]
@@ -162,9 +165,9 @@ mod tests {
 
     #[test]
     fn one_run_has_no_interval_and_identical_runs_a_point() {
-        assert_eq!(apart(&[2.0], &[2.0, 3.0], 0.01).unwrap().interval, None);
-        assert_eq!(apart(&[2.0; 3], &[2.0; 3], 0.01).unwrap().interval, Some([0.0; 2]));
-        assert_eq!(apart(&[], &[1.0], 0.01), None);
+        assert_eq!(unpaired(&[2.0], &[2.0, 3.0], 0.01).unwrap().interval, None);
+        assert_eq!(unpaired(&[2.0; 3], &[2.0; 3], 0.01).unwrap().interval, Some([0.0; 2]));
+        assert_eq!(unpaired(&[], &[1.0], 0.01), None);
     }
 
     proptest! {
@@ -172,7 +175,7 @@ mod tests {
         #[test]
         fn swapping_the_sides_negates_the_difference(a in prop::collection::vec(1.0..9.0f64, 12..30), b in prop::collection::vec(1.0..9.0f64, 3..30)) {
             let negated: Vec<f64> = a.iter().map(|value| -value).collect();
-            for (one, other) in [(apart(&a, &b, 0.01), apart(&b, &a, 0.01)), (sequential(&a, 0.01), sequential(&negated, 0.01))] {
+            for (one, other) in [(unpaired(&a, &b, 0.01), unpaired(&b, &a, 0.01)), (sequential(&a, 0.01), sequential(&negated, 0.01))] {
                 let (one, other) = (one.unwrap(), other.unwrap().negated());
                 let ([low, high], theirs) = (one.interval.unwrap(), other.interval.unwrap());
                 prop_assert!(low <= one.estimate && one.estimate <= high);

@@ -5,10 +5,10 @@ use crate::backend::{
     BackendName, EngineKind, python, {self},
 };
 use crate::cache;
-use crate::catalog::Format;
+use crate::catalog::PythonRuntime;
 use crate::engine::blueprint::Blueprint;
 use crate::engine::{CacheLayout, Kernels};
-use crate::protocol::{Runtime, Setup};
+use crate::protocol::{LoadRequest, Runtime};
 use crate::results::{self};
 use crate::worker::Launch;
 use anyhow::{Context, Result, ensure};
@@ -16,19 +16,19 @@ use std::path::Path;
 
 /// The form in which a backend takes a model.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Form {
+pub enum ModelFormat {
     Gguf,
-    Foreign(Format),
+    NonGguf(PythonRuntime),
     /// A server has its own.
     Name,
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Target {
+pub struct BackendConfig {
     pub engine: EngineKind,
     name: String,
     /// All but the model and the context.
-    pub setup: Setup,
+    pub setup: LoadRequest,
     is_custom: bool,
     is_verified: bool,
     is_emulated: bool,
@@ -49,12 +49,12 @@ pub fn remote(options: &EngineOptions) -> Result<Option<Launch>> {
     options.via.as_ref().map(launch).transpose()
 }
 
-impl Target {
+impl BackendConfig {
     pub fn new(backend: &BackendName, options: &EngineOptions) -> Result<Self> {
-        let mut setup = Setup {
+        let mut setup = LoadRequest {
             engine: backend.engine.name().to_owned(),
             device: backend.device.clone(),
-            ..Setup::default()
+            ..LoadRequest::default()
         };
         let launch = if let Some(command) = &options.worker {
             Launch::command(command, options.timeout)?
@@ -86,7 +86,7 @@ impl Target {
     fn local_launch(
         engine: EngineKind,
         options: &EngineOptions,
-        setup: &mut Setup,
+        setup: &mut LoadRequest,
     ) -> Result<Launch> {
         let mut launch = Launch::own_worker(options.timeout)?;
         match engine {
@@ -99,7 +99,7 @@ impl Target {
                     "--backend server needs an address; add --url, as in http://127.0.0.1:11434/v1",
                 )?;
                 setup.url = Some(backend::check_url(url)?);
-                launch.computes_itself = false;
+                launch.does_the_computing = false;
             }
             EngineKind::Python(format) => {
                 let python = options.python.as_deref().map_or_else(
@@ -121,11 +121,11 @@ impl Target {
         self.engine.runs_on_candle() && !self.is_custom
     }
 
-    pub fn form(&self) -> Form {
+    pub fn format(&self) -> ModelFormat {
         match self.engine {
-            EngineKind::Python(format) => Form::Foreign(format),
-            EngineKind::Server => Form::Name,
-            _ => Form::Gguf,
+            EngineKind::Python(format) => ModelFormat::NonGguf(format),
+            EngineKind::Server => ModelFormat::Name,
+            _ => ModelFormat::Gguf,
         }
     }
 
@@ -133,12 +133,12 @@ impl Target {
     pub fn takes_text(&self) -> bool {
         matches!(
             self.engine,
-            EngineKind::LlamaCpp | EngineKind::Server | EngineKind::Python(Format::Litert)
+            EngineKind::LlamaCpp | EngineKind::Server | EngineKind::Python(PythonRuntime::Litert)
         )
     }
 
-    pub fn setup(&self, model: &Path, context: usize) -> Setup {
-        Setup { model: model.to_owned(), context, ..self.setup.clone() }
+    pub fn setup(&self, model: &Path, context: usize) -> LoadRequest {
+        LoadRequest { model: model.to_owned(), context, ..self.setup.clone() }
     }
 
     /// Whether its logits could be checked against the built-in engine's on the CPU.
@@ -147,7 +147,7 @@ impl Target {
     }
 
     /// The CPU worker to check against before timing.
-    pub fn reference(&self, model: &Path, context: usize) -> Result<Option<(Launch, Setup)>> {
+    pub fn reference(&self, model: &Path, context: usize) -> Result<Option<(Launch, LoadRequest)>> {
         if !(self.is_checkable() && self.is_verified) {
             return Ok(None);
         }
@@ -158,7 +158,7 @@ impl Target {
         };
         Ok(Some((
             launch,
-            Setup { device: "cpu".to_owned(), kernels: None, ..self.setup(model, context) },
+            LoadRequest { device: "cpu".to_owned(), kernels: None, ..self.setup(model, context) },
         )))
     }
 
@@ -169,7 +169,7 @@ impl Target {
             engine: if self.is_custom { "worker" } else { &setup.engine }.to_owned(),
             device: setup.device.clone(),
             threads: setup.threads,
-            context: (self.form() != Form::Name).then_some(context),
+            context: (self.format() != ModelFormat::Name).then_some(context),
             gpu_layers: setup.gpu_layers,
             kv_window: setup.kv_window,
             runtime: Runtime {

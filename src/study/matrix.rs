@@ -1,15 +1,15 @@
 //! Each backend with each of its settings. A setting that a backend ignores does not multiply it.
 
-use super::backend_config::Target;
+use super::backend_config::BackendConfig;
 use super::{EngineOptions, MatrixOptions, lists};
 use crate::backend::{BackendName, EngineKind};
-use crate::catalog::Format;
+use crate::catalog::PythonRuntime;
 use crate::engine::Kernels;
-use crate::protocol::Setup;
+use crate::protocol::LoadRequest;
 use crate::support::lists::unique;
 use anyhow::{Result, ensure};
 
-pub fn targets(matrix: &MatrixOptions, usable_cores: usize) -> Result<Vec<Target>> {
+pub fn configs(matrix: &MatrixOptions, usable_cores: usize) -> Result<Vec<BackendConfig>> {
     let options = &matrix.engine;
     let default = match (&options.url, &options.via) {
         (Some(_), _) => "server".to_owned(),
@@ -17,10 +17,10 @@ pub fn targets(matrix: &MatrixOptions, usable_cores: usize) -> Result<Vec<Target
         _ => BackendName::default_here().to_string(),
     };
     let thread_counts = lists::threads(&matrix.threads, usable_cores)?;
-    let mut targets = Vec::new();
+    let mut configs = Vec::new();
     for typed in lists::split("--backend", &matrix.backend, &default)? {
         let backend = BackendName::parse(&typed)?;
-        let mut each = vec![Target::new(&backend, options)?];
+        let mut each = vec![BackendConfig::new(&backend, options)?];
         let is = |engine| backend.engine == engine;
         let (is_llama_cpp, is_custom) = (is(EngineKind::LlamaCpp), options.worker.is_some());
         if is(EngineKind::BuiltIn) && !is_custom {
@@ -43,40 +43,40 @@ pub fn targets(matrix: &MatrixOptions, usable_cores: usize) -> Result<Vec<Target
         });
         vary(
             &mut each,
-            is(EngineKind::Python(Format::Litert)),
+            is(EngineKind::Python(PythonRuntime::Litert)),
             &options.activations,
             |setup, kind| setup.activations = Some(kind.to_lowercase()),
         );
-        let rotates = is(EngineKind::BuiltIn) || is(EngineKind::Python(Format::Mlx));
+        let rotates = is(EngineKind::BuiltIn) || is(EngineKind::Python(PythonRuntime::Mlx));
         vary(&mut each, rotates, &options.kv_window, |setup, window| {
             setup.kv_window = Some(window)
         });
-        targets.extend(each);
+        configs.extend(each);
     }
-    for target in &mut targets {
-        target.warnings.extend(target.setup.threads.filter(|threads| *threads > usable_cores).map(|threads| {
+    for config in &mut configs {
+        config.warnings.extend(config.setup.threads.filter(|threads| *threads > usable_cores).map(|threads| {
             format!("{threads} threads are more than the {usable_cores} usable performance cores, which usually slows a model; lower --threads")
         }));
     }
-    check_all_apply(options, &targets)?;
-    Ok(unique(targets))
+    check_all_apply(options, &configs)?;
+    Ok(unique(configs))
 }
 
 fn vary<T: Clone>(
-    targets: &mut Vec<Target>,
+    configs: &mut Vec<BackendConfig>,
     applies: bool,
     values: &[T],
-    set: impl Fn(&mut Setup, T),
+    set: impl Fn(&mut LoadRequest, T),
 ) {
     if applies && !values.is_empty() {
-        let with = |target: &Target, value: &T| {
-            let mut target = target.clone();
-            set(&mut target.setup, value.clone());
-            target
+        let with = |config: &BackendConfig, value: &T| {
+            let mut config = config.clone();
+            set(&mut config.setup, value.clone());
+            config
         };
-        *targets = targets
+        *configs = configs
             .iter()
-            .flat_map(|target| values.iter().map(|value| with(target, value)))
+            .flat_map(|config| values.iter().map(|value| with(config, value)))
             .collect();
     }
 }
@@ -93,8 +93,8 @@ fn kernels_setting(name: &str, device: &str, options: &EngineOptions) -> Result<
 }
 
 /// An option that changes no case would leave its user believing that it had.
-fn check_all_apply(options: &EngineOptions, targets: &[Target]) -> Result<()> {
-    let any = |has: fn(&Setup) -> bool| targets.iter().any(|target| has(&target.setup));
+fn check_all_apply(options: &EngineOptions, configs: &[BackendConfig]) -> Result<()> {
+    let any = |has: fn(&LoadRequest) -> bool| configs.iter().any(|config| has(&config.setup));
     for (flag, is_given, is_used, engines) in [
         (
             "--gpu-layers",

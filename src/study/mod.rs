@@ -10,5 +10,5 @@ mod plan;
 mod prompt;
 
 pub use options::{CatalogOptions, EngineOptions, MatrixOptions, ProtocolOptions};
-pub use plan::{Expected, Plan};
+pub use plan::{Plan, PlannedCase};
 pub use prompt::ESSAY;

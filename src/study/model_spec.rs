@@ -1,11 +1,11 @@
 //! One `--model`, in each form that the backends need.
 
 use super::MatrixOptions;
-use super::backend_config::{Form, Target};
+use super::backend_config::{BackendConfig, ModelFormat};
 use crate::backend::python::{
-    Conversion, {self},
+    PythonConverter, {self},
 };
-use crate::catalog::{Catalog, Fetched, FetchedForeign, Foreign, Format, Model};
+use crate::catalog::{Catalog, Fetched, FetchedNonGguf, Model, NonGguf, PythonRuntime};
 use crate::engine::arch;
 use crate::engine::blueprint::Blueprint;
 use crate::gguf::{Gguf, Metadata, Value};
@@ -14,32 +14,32 @@ use crate::results::{
 };
 use crate::support::lists::unique;
 use crate::tokenizer::{ChatTemplate, Tokenizer};
-use crate::worker::Station;
+use crate::worker::Host;
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub struct Subject {
+pub struct ModelSpec {
     pub name: String,
     typed: String,
     gguf: Option<Model>,
-    foreign: BTreeMap<Format, (Foreign, Conversion)>,
+    non_gguf: BTreeMap<PythonRuntime, (NonGguf, PythonConverter)>,
     /// One of our own engines is to run it.
     needs_blueprint: bool,
     needs_tokenizer: bool,
     /// As far as it is known before fetching.
-    pub shape: Shape,
+    pub shape: ModelShape,
 }
 
 #[derive(Clone, Default)]
-pub struct Shape {
+pub struct ModelShape {
     pub blueprint: Option<Blueprint>,
     pub trained_context: Option<usize>,
 }
 
 /// One form, where its worker can reach it.
-pub struct Held {
+pub struct LocalModel {
     pub path: PathBuf,
     pub record: results::Model,
     /// Of the weights that each token reads.
@@ -48,29 +48,29 @@ pub struct Held {
 
 /// One tokenizer serves every form, so that all engines get the same ids.
 #[derive(Default)]
-pub struct Ready {
-    pub forms: BTreeMap<Form, Held>,
-    pub shape: Shape,
+pub struct PreparedModel {
+    pub formats: BTreeMap<ModelFormat, LocalModel>,
+    pub shape: ModelShape,
     pub tokenizer: Option<Arc<Tokenizer>>,
     pub template: Option<ChatTemplate>,
 }
 
-impl Shape {
+impl ModelShape {
     fn of(metadata: &Metadata, blueprint: Option<Blueprint>) -> Result<Self> {
         let key = format!("{}.context_length", metadata.architecture()?);
         Ok(Self { blueprint, trained_context: metadata.optional(&key, Value::as_count)? })
     }
 }
 
-impl Subject {
+impl ModelSpec {
     pub fn resolve(
         typed: &str,
         catalog: &Catalog,
-        targets: &[Target],
+        configs: &[BackendConfig],
         options: &MatrixOptions,
     ) -> Result<Self> {
         let synthetic = options.catalog.synthetic;
-        let mut subject = Self {
+        let mut spec_of_model = Self {
             name: if Path::new(typed).is_absolute() {
                 crate::support::files::name_of(Path::new(typed))
             } else {
@@ -78,21 +78,21 @@ impl Subject {
             },
             typed: typed.to_owned(),
             gguf: None,
-            foreign: BTreeMap::new(),
-            needs_blueprint: targets.iter().any(Target::runs_on_candle),
-            needs_tokenizer: !targets.iter().all(Target::takes_text),
-            shape: Shape::default(),
+            non_gguf: BTreeMap::new(),
+            needs_blueprint: configs.iter().any(BackendConfig::runs_on_candle),
+            needs_tokenizer: !configs.iter().all(BackendConfig::takes_text),
+            shape: ModelShape::default(),
         };
         let mut layout = None;
-        for form in unique(targets.iter().map(Target::form)) {
-            match form {
-                Form::Gguf => {
-                    let model = subject.gguf.insert(catalog.resolve(typed, synthetic)?);
-                    (subject.name, layout) = (model.name.clone(), model.layout().ok());
+        for format in unique(configs.iter().map(BackendConfig::format)) {
+            match format {
+                ModelFormat::Gguf => {
+                    let model = spec_of_model.gguf.insert(catalog.resolve(typed, synthetic)?);
+                    (spec_of_model.name, layout) = (model.name.clone(), model.layout().ok());
                 }
-                Form::Foreign(format) => {
-                    let model = catalog.resolve_foreign(typed, synthetic, format)?;
-                    let conversion = Conversion {
+                ModelFormat::NonGguf(format) => {
+                    let model = catalog.resolve_non_gguf(typed, synthetic, format)?;
+                    let converter = PythonConverter {
                         format,
                         own_python: options
                             .engine
@@ -101,35 +101,35 @@ impl Subject {
                             .map(python::own_python)
                             .transpose()?,
                     };
-                    conversion.check_tools(&model)?;
-                    subject.name.clone_from(&model.name);
+                    converter.check_tools(&model)?;
+                    spec_of_model.name.clone_from(&model.name);
                     layout = model
                         .entry
                         .as_ref()
                         .and_then(|(family, variant)| family.layout(*variant).ok());
-                    subject.foreign.insert(format, (model, conversion));
+                    spec_of_model.non_gguf.insert(format, (model, converter));
                 }
-                Form::Name => {}
+                ModelFormat::Name => {}
             }
         }
-        if let Some(path) = subject.own_path() {
-            subject.shape = subject.shape_of(&Gguf::open(path)?)?;
+        if let Some(path) = spec_of_model.own_path() {
+            spec_of_model.shape = spec_of_model.shape_of(&Gguf::open(path)?)?;
         } else if let Some(layout) = layout {
-            subject.shape = Shape::of(&layout.metadata, Some(layout.blueprint))?;
+            spec_of_model.shape = ModelShape::of(&layout.metadata, Some(layout.blueprint))?;
         }
-        Ok(subject)
+        Ok(spec_of_model)
     }
 
     pub fn own_path(&self) -> Option<&Path> {
         Some(self.gguf.as_ref()?.own_path()?)
     }
 
-    fn shape_of(&self, file: &Gguf) -> Result<Shape> {
+    fn shape_of(&self, file: &Gguf) -> Result<ModelShape> {
         let blueprint = match arch::check(file) {
             Err(_) if !self.needs_blueprint => None,
             checked => Some(checked.with_context(|| format!("cannot run {}", self.name))?),
         };
-        Shape::of(&file.metadata, blueprint)
+        ModelShape::of(&file.metadata, blueprint)
     }
 
     pub fn is_synthetic(&self) -> bool {
@@ -137,91 +137,91 @@ impl Subject {
     }
 
     /// What fetching a form would download: a name for it, and its size if that is known.
-    pub fn download(&self, form: Form) -> Result<Option<(String, Option<u64>)>> {
-        match (form, &self.gguf) {
-            (Form::Gguf, Some(model)) => model.download(),
-            (Form::Foreign(format), _) => {
-                self.foreign[&format].0.download(&self.foreign[&format].1)
+    pub fn download(&self, format: ModelFormat) -> Result<Option<(String, Option<u64>)>> {
+        match (format, &self.gguf) {
+            (ModelFormat::Gguf, Some(model)) => model.download(),
+            (ModelFormat::NonGguf(format), _) => {
+                self.non_gguf[&format].0.download(&self.non_gguf[&format].1)
             }
             _ => Ok(None),
         }
     }
 
     /// Other engines' forms are taken to be as large as the GGUF.
-    pub fn expected_bytes(&self, form: Form) -> Option<u64> {
-        match form {
-            Form::Gguf => self.gguf.as_ref()?.expected_bytes(),
-            Form::Foreign(format) => {
-                let (family, variant) = self.foreign[&format].0.entry.as_ref()?;
+    pub fn expected_bytes(&self, format: ModelFormat) -> Option<u64> {
+        match format {
+            ModelFormat::Gguf => self.gguf.as_ref()?.expected_bytes(),
+            ModelFormat::NonGguf(format) => {
+                let (family, variant) = self.non_gguf[&format].0.entry.as_ref()?;
                 Some(family.layout(*variant).ok()?.tensor_bytes())
             }
-            Form::Name => Some(0),
+            ModelFormat::Name => Some(0),
         }
     }
 
-    pub fn fetch(&self, is_raw: bool, station: &mut Station) -> Result<Ready> {
+    pub fn fetch(&self, is_raw: bool, host: &mut Host) -> Result<PreparedModel> {
         let cannot_run = || format!("cannot run {}", self.name);
         let named = |record| results::Model { name: self.name.clone(), ..record };
-        let mut ready = Ready { shape: self.shape.clone(), ..Ready::default() };
+        let mut prepared = PreparedModel { shape: self.shape.clone(), ..PreparedModel::default() };
         if let Some(model) = &self.gguf {
             let Fetched { file, hashes, record, .. } = model.fetch()?;
-            ready.shape = self.shape_of(&file)?;
+            prepared.shape = self.shape_of(&file)?;
             match Tokenizer::new(&file.metadata) {
                 Err(_) if !self.needs_tokenizer => {}
                 tokenizer => {
                     let tokenizer =
-                        ready.tokenizer.insert(tokenizer.with_context(cannot_run)?.into());
+                        prepared.tokenizer.insert(tokenizer.with_context(cannot_run)?.into());
                     if !is_raw {
-                        ready.template =
+                        prepared.template =
                             ChatTemplate::of(&file.metadata, tokenizer).with_context(cannot_run)?;
                     }
                 }
             }
-            let read_bytes = ready.shape.blueprint.as_ref().map(|blueprint| {
+            let read_bytes = prepared.shape.blueprint.as_ref().map(|blueprint| {
                 file.tensors
                     .values()
                     .filter(|tensor| blueprint.reads_whole(&tensor.name))
                     .map(|tensor| tensor.bytes() as u64)
                     .sum()
             });
-            ready.forms.insert(
-                Form::Gguf,
-                Held {
-                    path: station.deliver(&file.paths, &hashes)?,
+            prepared.formats.insert(
+                ModelFormat::Gguf,
+                LocalModel {
+                    path: host.deliver(&file.paths, &hashes)?,
                     record: named(record),
                     read_bytes,
                 },
             );
         }
-        for (format, (model, conversion)) in &self.foreign {
-            let FetchedForeign { path, tokenizer_folder, record } = model.fetch(conversion)?;
-            if let (None, Some(folder)) = (&ready.tokenizer, tokenizer_folder) {
-                let tokenizer = ready
+        for (format, (model, converter)) in &self.non_gguf {
+            let FetchedNonGguf { path, tokenizer_folder, record } = model.fetch(converter)?;
+            if let (None, Some(folder)) = (&prepared.tokenizer, tokenizer_folder) {
+                let tokenizer = prepared
                     .tokenizer
                     .insert(Tokenizer::of_folder(&folder).with_context(cannot_run)?.into());
                 if !is_raw {
-                    ready.template =
+                    prepared.template =
                         ChatTemplate::of_folder(&folder, tokenizer).with_context(cannot_run)?;
                 }
             }
-            ready.forms.insert(
-                Form::Foreign(*format),
-                Held { path, record: named(record), read_bytes: None },
+            prepared.formats.insert(
+                ModelFormat::NonGguf(*format),
+                LocalModel { path, record: named(record), read_bytes: None },
             );
         }
         anyhow::ensure!(
-            ready.tokenizer.is_some() || !self.needs_tokenizer,
+            prepared.tokenizer.is_some() || !self.needs_tokenizer,
             "{}: it has no tokenizer.json; put the model's own beside its weights",
             cannot_run()
         );
-        ready.forms.insert(
-            Form::Name,
-            Held {
+        prepared.formats.insert(
+            ModelFormat::Name,
+            LocalModel {
                 path: self.typed.clone().into(),
                 record: named(results::Model::default()),
                 read_bytes: None,
             },
         );
-        Ok(ready)
+        Ok(prepared)
     }
 }

@@ -1,9 +1,9 @@
 //! What fails a case.
 
-use crate::protocol::{Description, Generated, RunRequest, Setup};
+use crate::protocol::{EngineDescription, Generated, LoadRequest, RunRequest};
 use anyhow::{Result, bail, ensure};
 
-pub fn placement(setup: &Setup, description: &Description) -> Result<()> {
+pub fn placement(setup: &LoadRequest, description: &EngineDescription) -> Result<()> {
     let (wanted, used) = (&setup.device, &description.device);
     ensure!(
         wanted == used,
@@ -107,12 +107,16 @@ mod tests {
     #[test]
     fn work_on_the_wrong_device_fails() {
         let placed = |wanted: &str, used: &str, offloaded_share| {
-            let description = Description {
+            let description = EngineDescription {
                 device: used.into(),
                 runtime: Runtime { offloaded_share, ..Runtime::default() },
-                ..Description::default()
+                ..EngineDescription::default()
             };
-            placement(&Setup { device: wanted.into(), ..Setup::default() }, &description).is_ok()
+            placement(
+                &LoadRequest { device: wanted.into(), ..LoadRequest::default() },
+                &description,
+            )
+            .is_ok()
         };
         assert!(placed("metal", "metal", Some(0.5)) && placed("cpu", "cpu", None));
         assert!(!placed("metal", "cpu", None));

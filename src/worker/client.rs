@@ -1,12 +1,12 @@
 //! The harness's side of the protocol.
 
 use super::process::{Launch, Process};
-use super::text_prompt::Wording;
+use super::text_prompt::TextPrompt;
 use super::{Task, checks};
 use crate::protocol;
 use crate::protocol::{
-    Failure, Generated, Hello, Loaded, Profile, Request, RunRequest, ScoreRequest, Scored, Sensed,
-    Setup,
+    Failure, Generated, Hello, LoadRequest, Loaded, MemoryReading, Profile, Request, RunRequest,
+    ScoreRequest, Scored,
 };
 use crate::support::text::excerpt;
 use anyhow::{Result, ensure};
@@ -19,7 +19,7 @@ pub struct Worker {
     process: Process,
     pub hello: Hello,
     /// For the tasks that have no ids, by name.
-    wordings: HashMap<String, Wording>,
+    text_prompts: HashMap<String, TextPrompt>,
 }
 
 /// The worker's own error, or else its answer.
@@ -43,7 +43,7 @@ fn ask<T: DeserializeOwned>(process: &mut Process, request: &impl Serialize) -> 
 }
 
 impl Worker {
-    pub fn greet(launch: &Launch) -> Result<Self> {
+    pub fn connect(launch: &Launch) -> Result<Self> {
         let mut process = Process::start(launch)?;
         let hello: Hello = ask(&mut process, &Request::Hello { protocol: protocol::VERSION })?;
         ensure!(
@@ -51,26 +51,26 @@ impl Worker {
             "the worker speaks only protocol {}; update bench",
             hello.protocol
         );
-        Ok(Self { process, hello, wordings: HashMap::new() })
+        Ok(Self { process, hello, text_prompts: HashMap::new() })
     }
 
     /// For a program that may be no worker at all, and so may never answer.
-    pub fn greet_stranger(launch: &Launch) -> Result<Self> {
+    pub fn connect_with_short_timeout(launch: &Launch) -> Result<Self> {
         const PATIENCE: Duration = Duration::from_secs(30);
         let mut worker =
-            Self::greet(&Launch { timeout: launch.timeout.min(PATIENCE), ..launch.clone() })?;
+            Self::connect(&Launch { timeout: launch.timeout.min(PATIENCE), ..launch.clone() })?;
         worker.process.launch.timeout = launch.timeout;
         Ok(worker)
     }
 
     /// A worker with the model on the device that was asked for.
-    pub fn start(launch: &Launch, setup: &Setup) -> Result<(Self, Loaded)> {
-        let mut worker = Self::greet(launch)?;
+    pub fn start(launch: &Launch, setup: &LoadRequest) -> Result<(Self, Loaded)> {
+        let mut worker = Self::connect(launch)?;
         let loaded = worker.load(setup)?;
         Ok((worker, loaded))
     }
 
-    pub fn load(&mut self, setup: &Setup) -> Result<Loaded> {
+    pub fn load(&mut self, setup: &LoadRequest) -> Result<Loaded> {
         let loaded: Loaded = self.ask(&Request::Load(setup.clone()))?;
         checks::placement(setup, &loaded.description)?;
         if let Some(capabilities) = &loaded.capabilities {
@@ -106,10 +106,10 @@ impl Worker {
     fn run_text(&mut self, task: &Task) -> Result<Generated> {
         let process = &mut self.process;
         let mut send = |request| ask(process, &Request::Run(request));
-        let known = self.wordings.remove(&task.name);
-        let mut wording = known.map_or_else(|| Wording::find(task, &mut send), Ok)?;
-        let generated = wording.run(&task.request, &mut send);
-        self.wordings.insert(task.name.clone(), wording);
+        let known = self.text_prompts.remove(&task.name);
+        let mut text_prompt = known.map_or_else(|| TextPrompt::find(task, &mut send), Ok)?;
+        let generated = text_prompt.run(&task.request, &mut send);
+        self.text_prompts.insert(task.name.clone(), text_prompt);
         generated
     }
 
@@ -148,20 +148,20 @@ impl Worker {
     }
 
     /// Reads the memory peak since the last call, and starts a new one.
-    pub fn sense(&mut self) -> Result<Sensed> {
+    pub fn sense(&mut self) -> Result<MemoryReading> {
         if !self.can("sense") {
-            return Ok(Sensed::default());
+            return Ok(MemoryReading::default());
         }
-        let mut sensed: Sensed = self.ask(&Request::Sense { reset_peak: true })?;
+        let mut reading: MemoryReading = self.ask(&Request::Sense { reset_peak: true })?;
         // Python has no call for its own footprint, and MLX's buffers show in nothing else.
-        let memory = &mut sensed.memory;
+        let memory = &mut reading.memory;
         if memory.peak_memory_bytes.is_some() && memory.peak_footprint_bytes.is_none() {
             memory.peak_footprint_bytes = self.process.peak_footprint_bytes();
         }
-        Ok(sensed)
+        Ok(reading)
     }
 
-    pub fn exits_when_left(self, patience: Duration) -> bool {
-        self.process.exits_when_left(patience)
+    pub fn exits_when_closed(self, patience: Duration) -> bool {
+        self.process.exits_when_closed(patience)
     }
 }

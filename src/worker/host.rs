@@ -2,29 +2,29 @@
 
 use super::{Launch, Worker, upload};
 use crate::device::{
-    Surveyor, {self},
+    Sensors, {self},
 };
-use crate::protocol::{Device, Request, Survey, SurveyRequest};
+use crate::protocol::{Device, Request, SensorRequest, SensorSnapshot};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 
 enum Place {
-    Here(Box<Surveyor>),
+    Here(Box<Sensors>),
     /// A worker with no model, so that no sensor is read in a timed process.
     There(Box<Worker>),
 }
 
-pub struct Station {
+pub struct Host {
     place: Place,
     pub device: Device,
 }
 
-impl Station {
+impl Host {
     pub fn open(remote: Option<&Launch>) -> Result<Self> {
         let Some(launch) = remote else {
             return Ok(Self { place: Place::Here(Box::default()), device: device::describe() });
         };
-        let mut worker = Worker::greet_stranger(launch)
+        let mut worker = Worker::connect_with_short_timeout(launch)
             .context("--via reaches no bench; check that the command logs in without a password, and give --via-program the path of bench there")?;
         let device = worker
             .sense()?
@@ -34,17 +34,17 @@ impl Station {
     }
 
     /// A device that no longer answers gives nothing, and its cases fail by themselves.
-    pub fn survey(&mut self, request: SurveyRequest) -> Survey {
+    pub fn survey(&mut self, request: SensorRequest) -> SensorSnapshot {
         match &mut self.place {
-            Place::Here(surveyor) => {
-                surveyor.survey(&SurveyRequest { own_pids: Vec::new(), ..request })
+            Place::Here(sensors) => {
+                sensors.survey(&SensorRequest { own_pids: Vec::new(), ..request })
             }
             Place::There(worker) => worker.ask(&Request::Survey(request)).unwrap_or_default(),
         }
     }
 
-    pub fn on_arrival(&mut self) -> Survey {
-        self.survey(SurveyRequest { arrival: true, ..SurveyRequest::default() })
+    pub fn first_reading(&mut self) -> SensorSnapshot {
+        self.survey(SensorRequest { arrival: true, ..SensorRequest::default() })
     }
 
     /// Where a worker finds the first of a model's files, once they are all there.

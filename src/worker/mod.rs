@@ -16,7 +16,7 @@ pub use checks::equal_work;
 pub use client::Worker;
 #[cfg(test)]
 pub use client::read_answer;
-pub use host::Station;
+pub use host::Host;
 pub use process::{Launch, catch_interrupts, interrupted, pause};
 pub use serve::serve;
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! A worker as a process: started, spoken to in lines, watched, and never left behind.
 
-use crate::child_process::{Family, LogTail};
+use crate::child_process::{LogTail, ProcessGroup};
 use crate::device::Activity;
 use crate::protocol;
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -44,7 +44,7 @@ pub struct Launch {
     pub program: OsString,
     pub arguments: Vec<OsString>,
     /// The process or its children do the computing, so it has hung if they all stand idle.
-    pub computes_itself: bool,
+    pub does_the_computing: bool,
     /// It runs on another device.
     pub is_remote: bool,
     /// The longest that one request may take.
@@ -61,7 +61,7 @@ impl Launch {
         Self {
             program: program.into(),
             arguments: vec![argument.into()],
-            computes_itself: true,
+            does_the_computing: true,
             is_remote: false,
             timeout,
         }
@@ -104,7 +104,7 @@ impl Launch {
 }
 
 pub struct Process {
-    family: Family,
+    group: ProcessGroup,
     pub launch: Launch,
     requests: Sender<String>,
     replies: Receiver<Vec<u8>>,
@@ -120,10 +120,10 @@ impl Process {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         crate::device::end_with_parent(&mut command);
-        let mut family = Family::start(&mut command).with_context(|| {
+        let mut group = ProcessGroup::start(&mut command).with_context(|| {
             format!("cannot start the worker {}; check the command", launch.program.display())
         })?;
-        let child = &mut family.child;
+        let child = &mut group.child;
         let (Some(mut stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
@@ -142,26 +142,26 @@ impl Process {
         let log = LogTail::default();
         let follower = log.clone();
         thread::spawn(move || follower.follow(stderr));
-        Ok(Self { family, launch: launch.clone(), requests, replies, log })
+        Ok(Self { group, launch: launch.clone(), requests, replies, log })
     }
 
     /// Sends a line and waits for the next line back.
     pub fn exchange(&mut self, line: String) -> Result<Vec<u8>> {
         // A worker that is gone shows below, with its exit status.
         self.requests.send(line + "\n").ok();
-        let (start, mut activity) = (Instant::now(), Activity::of(self.family.child.id()));
+        let (start, mut activity) = (Instant::now(), Activity::of(self.group.child.id()));
         loop {
             match self.replies.recv_timeout(POLL) {
                 Ok(reply) => return Ok(reply),
                 Err(RecvTimeoutError::Disconnected) => return Err(self.death()),
                 // A child of its own may hold the pipe open after it has gone.
-                Err(RecvTimeoutError::Timeout) if self.family.child.try_wait()?.is_some() => {
+                Err(RecvTimeoutError::Timeout) if self.group.child.try_wait()?.is_some() => {
                     return Err(self.death());
                 }
                 Err(RecvTimeoutError::Timeout) => {}
             }
             ensure!(!interrupted(), "interrupted");
-            if self.launch.computes_itself && activity.has_stalled() {
+            if self.launch.does_the_computing && activity.has_stalled() {
                 return Err(self.failure(format!(
                     "the worker hung: it used no CPU for {:?}",
                     Activity::STALL
@@ -175,15 +175,15 @@ impl Process {
 
     /// On macOS, and only if this process does the computing.
     pub fn peak_footprint_bytes(&self) -> Option<u64> {
-        let pid = self.launch.computes_itself.then(|| self.family.child.id())?;
+        let pid = self.launch.does_the_computing.then(|| self.group.child.id())?;
         crate::device::peak_memory(pid).peak_footprint_bytes
     }
 
     /// Closes its stdin, and says whether it then exits within `patience`.
-    pub fn exits_when_left(mut self, patience: Duration) -> bool {
+    pub fn exits_when_closed(mut self, patience: Duration) -> bool {
         self.requests = mpsc::channel().0;
         let start = Instant::now();
-        while self.family.child.try_wait().is_ok_and(|status| status.is_none()) {
+        while self.group.child.try_wait().is_ok_and(|status| status.is_none()) {
             if start.elapsed() > patience {
                 return false;
             }
@@ -195,8 +195,8 @@ impl Process {
     fn death(&mut self) -> anyhow::Error {
         // Gives its exit and its last words time to arrive.
         thread::sleep(POLL);
-        let status = self.family.child.try_wait().ok().flatten();
-        self.family.end();
+        let status = self.group.child.try_wait().ok().flatten();
+        self.group.end();
         self.failure(match status.map(|status| (status.signal(), status.code())) {
             Some((Some(libc::SIGKILL), _)) => "the worker was killed (SIGKILL), most likely because the model did not fit in memory; try a smaller model or --context".to_owned(),
             Some((Some(signal), _)) => format!("the worker crashed with signal {signal}"),

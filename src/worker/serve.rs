@@ -5,16 +5,16 @@ use super::timed::{
 };
 use super::upload;
 use crate::backend::{
-    Backend, Engine, {self},
+    Backend, LoadedEngine, {self},
 };
 use crate::device::{
-    Surveyor, {self},
+    Sensors, {self},
 };
 use crate::gguf::Gguf;
 use crate::protocol;
 use crate::protocol::{
-    Description, Device, Failure, Generated, Hello, Loaded, Memory, OperationTime, Profile,
-    Request, RunRequest, ScoreRequest, Scored, Sensed, Setup,
+    Device, EngineDescription, Failure, Generated, Hello, LoadRequest, Loaded, Memory,
+    MemoryReading, OperationTime, Profile, Request, RunRequest, ScoreRequest, Scored,
 };
 use crate::tokenizer::Tokenizer;
 use anyhow::{Context, Result, bail, ensure};
@@ -28,7 +28,7 @@ use std::time::{Duration, Instant};
 /// The first four hold for any engine, and the rest for those that we step.
 const CAPABILITIES: [&str; 7] = ["sense", "survey", "store", "visible", "step", "score", "profile"];
 /// How long requests that are already in may still take, once stdin has closed.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const EXIT_GRACE: Duration = Duration::from_secs(2);
 const MAX_COUNT: usize = 1 << 22;
 
 /// Answers requests from stdin until it closes.
@@ -44,40 +44,42 @@ pub fn serve() -> Result<()> {
             sender.send(line).ok();
         }
         drop(sender);
-        std::thread::sleep(LAST_WORDS);
+        std::thread::sleep(EXIT_GRACE);
         // SAFETY: ends the process without the exit handlers, which a busy engine could block.
         unsafe { libc::_exit(0) }
     });
 
-    let mut server = Server::new(Instant::now(), backend::load);
+    let mut handler = RequestHandler::new(Instant::now(), backend::load);
     for line in lines.iter().filter(|line| !line.trim_ascii().is_empty()) {
-        replies.write_all(format!("{}\n", server.answer(&line)).as_bytes())?;
+        replies.write_all(format!("{}\n", handler.answer(&line)).as_bytes())?;
     }
     Ok(())
 }
 
-struct Server<C, L> {
+struct RequestHandler<C, L> {
     clock: C,
     load: Option<L>,
-    engine: Option<Engine>,
+    engine: Option<LoadedEngine>,
     model: PathBuf,
     /// Read only for visible replies, so that it adds nothing to any other case's peak.
     tokenizer: Option<Tokenizer>,
     /// The last token picked, which has not been fed yet.
     pending_id: Option<u32>,
     device: OnceLock<Device>,
-    surveyor: Surveyor,
+    sensors: Sensors,
 }
 
-fn stepped(engine: &mut Option<Engine>) -> Result<&mut dyn Backend> {
+fn stepped(engine: &mut Option<LoadedEngine>) -> Result<&mut dyn Backend> {
     match engine {
-        Some(Engine::Stepped(backend)) => Ok(backend.as_mut()),
-        Some(Engine::Streamed(_)) => bail!("this engine answers only whole runs"),
+        Some(LoadedEngine::Stepped(backend)) => Ok(backend.as_mut()),
+        Some(LoadedEngine::Streamed(_)) => bail!("this engine answers only whole runs"),
         None => bail!("no model is loaded; send `load` first"),
     }
 }
 
-impl<C: Clock, L: FnOnce(&Setup) -> Result<(Engine, Description)>> Server<C, L> {
+impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescription)>>
+    RequestHandler<C, L>
+{
     fn new(clock: C, load: L) -> Self {
         Self {
             clock,
@@ -87,7 +89,7 @@ impl<C: Clock, L: FnOnce(&Setup) -> Result<(Engine, Description)>> Server<C, L> 
             tokenizer: None,
             pending_id: None,
             device: OnceLock::new(),
-            surveyor: Surveyor::default(),
+            sensors: Sensors::default(),
         }
     }
 
@@ -111,7 +113,7 @@ impl<C: Clock, L: FnOnce(&Setup) -> Result<(Engine, Description)>> Server<C, L> 
             Request::Score(request) => to_value(self.score(&request)?),
             Request::Sense { reset_peak } => to_value(self.sense(reset_peak)),
             Request::Profile(request) => to_value(self.profile(&request)?),
-            Request::Survey(request) => to_value(self.surveyor.survey(&request)),
+            Request::Survey(request) => to_value(self.sensors.survey(&request)),
             Request::Store(request) => to_value(upload::receive(&request)?),
         }?)
     }
@@ -120,14 +122,14 @@ impl<C: Clock, L: FnOnce(&Setup) -> Result<(Engine, Description)>> Server<C, L> 
         stepped(&mut self.engine)
     }
 
-    fn load(&mut self, setup: &Setup) -> Result<Loaded> {
+    fn load(&mut self, setup: &LoadRequest) -> Result<Loaded> {
         ensure!(setup.context <= MAX_COUNT, "the context is over the limit of {MAX_COUNT}");
         let load = self.load.take().context("a worker loads only once; start another")?;
         let start = self.clock.now();
         let (engine, description) = load(setup)?;
         let (load_ms, capabilities) = match &engine {
-            Engine::Stepped(_) => (Some(milliseconds(self.clock.now() - start)), None),
-            Engine::Streamed(service) => (
+            LoadedEngine::Stepped(_) => (Some(milliseconds(self.clock.now() - start)), None),
+            LoadedEngine::Streamed(service) => (
                 service.load_ms(),
                 Some(CAPABILITIES[..4].iter().map(|name| (*name).to_owned()).collect()),
             ),
@@ -138,7 +140,7 @@ impl<C: Clock, L: FnOnce(&Setup) -> Result<(Engine, Description)>> Server<C, L> 
 
     fn run(&mut self, request: &RunRequest) -> Result<Generated> {
         self.pending_id = None;
-        if let Some(Engine::Streamed(service)) = &mut self.engine {
+        if let Some(LoadedEngine::Streamed(service)) = &mut self.engine {
             return service.generate(request);
         }
         let backend = stepped(&mut self.engine)?;
@@ -189,12 +191,12 @@ impl<C: Clock, L: FnOnce(&Setup) -> Result<(Engine, Description)>> Server<C, L> 
         })
     }
 
-    fn sense(&self, reset_peak: bool) -> Sensed {
+    fn sense(&self, reset_peak: bool) -> MemoryReading {
         let (pid, gpu_memory_bytes) = match &self.engine {
-            Some(Engine::Streamed(service)) => {
+            Some(LoadedEngine::Streamed(service)) => {
                 (service.process_id().map(device::largest_in_tree), service.gpu_memory_bytes())
             }
-            Some(Engine::Stepped(backend)) => {
+            Some(LoadedEngine::Stepped(backend)) => {
                 (Some(std::process::id()), backend.gpu_memory_bytes())
             }
             None => (Some(std::process::id()), None),
@@ -204,15 +206,15 @@ impl<C: Clock, L: FnOnce(&Setup) -> Result<(Engine, Description)>> Server<C, L> 
         if let Some(pid) = pid.filter(|_| reset_peak) {
             device::reset_peak_memory(pid);
         }
-        Sensed { device: Some(self.device.get_or_init(device::describe).clone()), memory }
+        MemoryReading { device: Some(self.device.get_or_init(device::describe).clone()), memory }
     }
 
     fn profile(&mut self, request: &RunRequest) -> Result<Profile> {
         self.backend()?.reset(&request.mask)?;
-        let prefill = self.profiled(|server| server.generate(&request.ids, 1))?;
+        let prefill = self.profiled(|handler| handler.generate(&request.ids, 1))?;
         let steps = request.count.saturating_sub(1);
         let decode =
-            if steps > 0 { self.profiled(|server| server.step(steps))? } else { Vec::new() };
+            if steps > 0 { self.profiled(|handler| handler.step(steps))? } else { Vec::new() };
         Ok(Profile { prefill, decode })
     }
 
@@ -248,20 +250,23 @@ pub mod tests {
 
     fn answers<const N: usize>(requests: [Value; N]) -> [Value; N] {
         let clock = FakeClock::default();
-        let mut server = Server::new(clock.clone(), |_: &Setup| {
+        let mut handler = RequestHandler::new(clock.clone(), |_: &LoadRequest| {
             clock.pass_ms(3000);
-            Ok((Engine::Stepped(Box::new(FakeGpu::on(clock.clone()))), Description::default()))
+            Ok((
+                LoadedEngine::Stepped(Box::new(FakeGpu::on(clock.clone()))),
+                EngineDescription::default(),
+            ))
         });
-        requests.map(|request| server.answer(request.to_string().as_bytes()))
+        requests.map(|request| handler.answer(request.to_string().as_bytes()))
     }
 
     /// Answers each line, with a model loaded.
     pub fn worker_on_a_fake_gpu() -> impl FnMut(&[u8]) -> Value {
-        let mut server = Server::new(FakeClock::default(), |_: &Setup| {
-            Ok((Engine::Stepped(Box::<FakeGpu>::default()), Description::default()))
+        let mut handler = RequestHandler::new(FakeClock::default(), |_: &LoadRequest| {
+            Ok((LoadedEngine::Stepped(Box::<FakeGpu>::default()), EngineDescription::default()))
         });
-        server.answer(load().to_string().as_bytes());
-        move |line| server.answer(line)
+        handler.answer(load().to_string().as_bytes());
+        move |line| handler.answer(line)
     }
 
     fn load() -> Value {

@@ -11,7 +11,7 @@ const PADDING: &str = " One, two, three, four, five.";
 
 type Send<'a> = &'a mut dyn FnMut(RunRequest) -> Result<Generated>;
 
-pub struct Wording {
+pub struct TextPrompt {
     text: String,
     is_message: bool,
     /// The engine's count for `text`, and for no text at all.
@@ -20,7 +20,7 @@ pub struct Wording {
     sent: u32,
 }
 
-impl Wording {
+impl TextPrompt {
     /// Cuts the task's text to its length by untimed requests, and fails if the engine cuts it further.
     pub fn find(task: &Task, send: Send) -> Result<Self> {
         let request = &task.request;
@@ -29,25 +29,26 @@ impl Wording {
             .as_ref()
             .or(request.text.as_ref())
             .context("the prompt has neither ids nor text")?;
-        let mut wording = Self {
+        let mut text_prompt = Self {
             text: whole.clone(),
             is_message: request.message.is_some(),
             tokens: 0,
             template_tokens: 0,
             sent: 0,
         };
-        wording.template_tokens = wording.count("", send)?;
-        (wording.text, wording.tokens) = match &task.fit {
-            Some((wanted, closing)) => wording.fit(whole, closing, *wanted, send)?,
-            None => (whole.clone(), wording.count(whole, send)?),
+        text_prompt.template_tokens = text_prompt.count("", send)?;
+        (text_prompt.text, text_prompt.tokens) = match &task.fit {
+            Some((wanted, closing)) => text_prompt.fit(whole, closing, *wanted, send)?,
+            None => (whole.clone(), text_prompt.count(whole, send)?),
         };
-        let (tokens, wanted) = (wording.tokens, task.fit.as_ref().map_or(0, |(wanted, _)| *wanted));
-        let padded = wording.count(&(wording.text.clone() + PADDING), send)?;
+        let (tokens, wanted) =
+            (text_prompt.tokens, task.fit.as_ref().map_or(0, |(wanted, _)| *wanted));
+        let padded = text_prompt.count(&(text_prompt.text.clone() + PADDING), send)?;
         ensure!(
             padded > tokens && 10 * tokens >= 9 * wanted,
             "the engine silently cuts the prompt to {tokens} tokens; give it a larger context, or use a shorter prompt"
         );
-        Ok(wording)
+        Ok(text_prompt)
     }
 
     fn fit(

@@ -9,7 +9,7 @@ use super::http::{
 use crate::device::{
     Activity, {self},
 };
-use crate::protocol::{Description, Generated, RunRequest, Runtime, Setup};
+use crate::protocol::{EngineDescription, Generated, LoadRequest, RunRequest, Runtime};
 use crate::support::files;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
@@ -76,7 +76,7 @@ fn answer_to(program: &Path, flag: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
 }
 
-pub fn load(setup: &Setup) -> Result<(Box<dyn Service>, Description)> {
+pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)> {
     let program = find_llama_server(setup.program.as_deref())?;
     let listing =
         if setup.device == "cpu" { String::new() } else { answer_to(&program, "--list-devices")? };
@@ -169,7 +169,7 @@ pub fn load(setup: &Setup) -> Result<(Box<dyn Service>, Description)> {
     };
     Ok((
         Box::new(server),
-        Description {
+        EngineDescription {
             device: setup.device.clone(),
             runtime,
             warnings: warning.into_iter().collect(),

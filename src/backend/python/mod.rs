@@ -1,7 +1,7 @@
 //! The runtimes that Python drives: their private environments, workers and converters.
 
 use crate::cache;
-use crate::catalog::{Converter, Foreign, Format};
+use crate::catalog::{Converter, NonGguf, PythonRuntime};
 use crate::child_process::run_quietly;
 use crate::support::{files, hash, terminal};
 use anyhow::{Context, Result, ensure};
@@ -64,17 +64,17 @@ pub fn own_python(given: &Path) -> Result<PathBuf> {
 /// A set of pinned packages.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Environment {
-    format: Format,
+    format: PythonRuntime,
     packages: &'static [&'static str],
 }
 
 impl Environment {
-    pub fn runtime(format: Format) -> Self {
+    pub fn runtime(format: PythonRuntime) -> Self {
         Self { format, packages: [MLX, ONNX, LITERT][format as usize] }
     }
 
     /// Apart from the runtime's, where it takes gigabytes.
-    pub fn converter(format: Format) -> Self {
+    pub fn converter(format: PythonRuntime) -> Self {
         Self { format, packages: [MLX, ONNX_CONVERTER, LITERT_CONVERTER][format as usize] }
     }
 
@@ -136,14 +136,14 @@ impl Environment {
 }
 
 /// Converts with our own environment, or failing that with the user's.
-pub struct Conversion {
-    pub format: Format,
+pub struct PythonConverter {
+    pub format: PythonRuntime,
     pub own_python: Option<PathBuf>,
 }
 
-impl Conversion {
+impl PythonConverter {
     /// Fails before any download, if the model must be converted and the tools are missing.
-    pub fn check_tools(&self, model: &Foreign) -> Result<()> {
+    pub fn check_tools(&self, model: &NonGguf) -> Result<()> {
         if model.needs_converting(self)? {
             self.python()?;
         }
@@ -157,7 +157,7 @@ impl Conversion {
     }
 }
 
-impl Converter for Conversion {
+impl Converter for PythonConverter {
     fn recipe(&self) -> String {
         Environment::converter(self.format).packages() + CONVERTER
     }

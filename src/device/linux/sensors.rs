@@ -111,7 +111,7 @@ mod tests {
     use crate::testing::file_tree;
 
     /// Each line is a file below `sys`, and its contents.
-    fn sensed(tree: &str) -> (Conditions, Power) {
+    fn reading(tree: &str) -> (Conditions, Power) {
         let root = file_tree(
             tree.lines()
                 .filter_map(|line| line.trim().split_once(' '))
@@ -122,7 +122,7 @@ mod tests {
 
     #[test]
     fn a_laptop_on_battery() {
-        let (conditions, power) = sensed(include_str!("../../../tests/data/sysfs/laptop.txt"));
+        let (conditions, power) = reading(include_str!("../../../tests/data/sysfs/laptop.txt"));
         assert_eq!(
             (conditions.temperature_c, conditions.cpu_mhz, conditions.energy_j),
             (Some(61.0), Some(3900.0), Some(52.5))
@@ -135,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_hot_phone_on_its_charger() {
-        let (conditions, power) = sensed(include_str!("../../../tests/data/sysfs/phone.txt"));
+        let (conditions, power) = reading(include_str!("../../../tests/data/sysfs/phone.txt"));
         assert_eq!(
             (conditions.temperature_c, conditions.thermal_state.as_deref()),
             (Some(95.4), Some("serious"))
@@ -148,6 +148,6 @@ mod tests {
 
     #[test]
     fn a_virtual_machine_gives_nulls() {
-        assert_eq!(sensed("class/thermal/cooling_device0/type Processor"), Default::default());
+        assert_eq!(reading("class/thermal/cooling_device0/type Processor"), Default::default());
     }
 }

@@ -1,6 +1,6 @@
 //! What lets a reader check the rest.
 
-use crate::analysis::result_set::{Entry, Study};
+use crate::analysis::result_set::{Entry, ResultSet};
 use crate::report::document::Block;
 use crate::report::{Table, summary};
 use crate::results::{Status, Weights};
@@ -14,8 +14,8 @@ fn short(hash: &str) -> String {
     hash.chars().take(12).collect()
 }
 
-pub fn replies(study: &Study) -> Vec<Block> {
-    let with_output = study
+pub fn replies(set: &ResultSet) -> Vec<Block> {
+    let with_output = set
         .entries
         .iter()
         .filter(|entry| entry.case.status == Status::Ok && entry.case.output.is_some());
@@ -27,9 +27,9 @@ pub fn replies(study: &Study) -> Vec<Block> {
     for ((model, work, _), entries) in grouped(with_output, |entry| {
         (entry.case.model.label(), entry.work(), entry.case.visible.is_some())
     }) {
-        let has_rivals = entries.len() > 1;
+        let has_others = entries.len() > 1;
         for (hash, same) in grouped(entries, hash) {
-            if has_rivals {
+            if has_others {
                 let givers = grouped(&same, |entry| {
                     format!("{} on {}", entry.case.backend.path(), entry.device)
                 });
@@ -63,21 +63,21 @@ pub fn replies(study: &Study) -> Vec<Block> {
     blocks
 }
 
-pub fn troubles(study: &Study) -> Vec<Block> {
-    let failed = study.entries.iter().filter_map(|entry| {
+pub fn troubles(set: &ResultSet) -> Vec<Block> {
+    let failed = set.entries.iter().filter_map(|entry| {
         Some(format!("{} did not finish: {}", entry.case.label(), entry.case.error.as_ref()?))
     });
     let lines: Vec<_> =
-        grouped(failed.chain(study.files.iter().flat_map(summary::warnings)), String::clone)
+        grouped(failed.chain(set.files.iter().flat_map(summary::warnings)), String::clone)
             .into_iter()
             .map(|(line, _)| line)
             .collect();
     if lines.is_empty() { Vec::new() } else { vec![Block::List(lines)] }
 }
 
-pub fn results(study: &Study) -> Vec<Block> {
+pub fn results(set: &ResultSet) -> Vec<Block> {
     let mut blocks = Vec::new();
-    let devices = grouped(&study.entries, |entry| entry.device.clone());
+    let devices = grouped(&set.entries, |entry| entry.device.clone());
     for (device, entries) in &devices {
         let table = summary::table(
             entries
@@ -103,7 +103,7 @@ pub fn results(study: &Study) -> Vec<Block> {
         ">J/token",
         ">memory probe GB/s",
     ]);
-    for entry in &study.entries {
+    for entry in &set.entries {
         for (number, run) in entry.case.runs.iter().enumerate() {
             let reply = run.reply.as_ref();
             let figures = [
@@ -135,9 +135,9 @@ pub fn results(study: &Study) -> Vec<Block> {
     blocks
 }
 
-pub fn provenance(study: &Study) -> Vec<Block> {
+pub fn provenance(set: &ResultSet) -> Vec<Block> {
     let mut blocks = Vec::new();
-    for (number, file) in study.files.iter().enumerate() {
+    for (number, file) in set.files.iter().enumerate() {
         let tool = [
             Some(format!("bench {}", file.tool.version)),
             file.tool.revision.clone(),
@@ -177,7 +177,7 @@ pub fn provenance(study: &Study) -> Vec<Block> {
             entry.case.backend.runtime.device_name.clone(),
         )
     };
-    for ((name, sha256, engine, gpu), entries) in grouped(&study.entries, identity) {
+    for ((name, sha256, engine, gpu), entries) in grouped(&set.entries, identity) {
         let model = &entries[0].case.model;
         let cells = [
             model.bytes.map(units::bytes),

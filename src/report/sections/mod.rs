@@ -10,7 +10,7 @@ use super::summary;
 use crate::analysis::recommendation::{
     Award, {self},
 };
-use crate::analysis::result_set::Study;
+use crate::analysis::result_set::ResultSet;
 use crate::compare::Limits;
 use crate::report::document::Document;
 use crate::report::other_tables;
@@ -19,15 +19,15 @@ use crate::support::lists::grouped;
 use crate::support::units::count;
 use figures::explained;
 
-fn titles(study: &Study) -> (String, String) {
-    let models = study
+fn titles(set: &ResultSet) -> (String, String) {
+    let models = set
         .entries
         .iter()
         .map(|entry| &entry.case.model)
-        .chain(study.files.iter().flat_map(|file| &file.quality).map(|quality| &quality.model));
+        .chain(set.files.iter().flat_map(|file| &file.quality).map(|quality| &quality.model));
     let (models, devices) = (
         grouped(models, |model| model.label()),
-        grouped(&study.entries, |entry| entry.device.clone()),
+        grouped(&set.entries, |entry| entry.device.clone()),
     );
     let what =
         if let [(only, _)] = &models[..] { only.clone() } else { count(models.len(), "model") };
@@ -37,7 +37,7 @@ fn titles(study: &Study) -> (String, String) {
         _ => format!("{what} on {}", count(devices.len(), "device")),
     };
     let days =
-        grouped(study.files.iter().filter_map(|file| file.started_at.as_ref()?.get(..10)), |day| {
+        grouped(set.files.iter().filter_map(|file| file.started_at.as_ref()?.get(..10)), |day| {
             *day
         });
     let (first, last) =
@@ -45,28 +45,28 @@ fn titles(study: &Study) -> (String, String) {
     let when = first.zip(last).map(|(first, last)| {
         if first == last { format!(" on {first}") } else { format!(" from {first} to {last}") }
     });
-    let runs = study.entries.iter().map(|entry| entry.case.runs.len()).sum();
+    let runs = set.entries.iter().map(|entry| entry.case.runs.len()).sum();
     (
         title,
         format!(
             "{} and {}, measured with bench{}.",
-            count(study.entries.len(), "case"),
+            count(set.entries.len(), "case"),
             count(runs, "run"),
             when.unwrap_or_default()
         ),
     )
 }
 
-fn all(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
-    let cases = || study.entries.iter().map(|entry| entry.case);
+fn all(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
+    let cases = || set.entries.iter().map(|entry| entry.case);
     let sections = [
-        ("Recommendation", recommendation(study, limits, prompt)),
-        ("Speed", speed::by_prompt(study)),
-        ("Device against device", speed::devices(study)),
-        ("Longer prompts", speed::lengths(study)),
-        ("Backend against backend", speed::backends(study)),
-        ("Threads", speed::threads(study)),
-        ("What fewer bits cost", trade_offs::quantization(study)),
+        ("Recommendation", recommendation(set, limits, prompt)),
+        ("Speed", speed::by_prompt(set)),
+        ("Device against device", speed::devices(set)),
+        ("Longer prompts", speed::lengths(set)),
+        ("Backend against backend", speed::backends(set)),
+        ("Threads", speed::threads(set)),
+        ("What fewer bits cost", trade_offs::quantization(set)),
         (
             "What a person sees",
             explained(
@@ -78,13 +78,13 @@ fn all(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
             "Does the speed last?",
             explained("Decode rates from running without pause.", other_tables::sustained(cases())),
         ),
-        ("Run by run", trade_offs::steadiness(study)),
-        ("Where the time goes", trade_offs::profiles(study)),
-        ("The limit that memory sets", trade_offs::roofline(study)),
-        ("Replies", evidence::replies(study)),
-        ("Warnings and failures", evidence::troubles(study)),
-        ("All results", evidence::results(study)),
-        ("Provenance", evidence::provenance(study)),
+        ("Run by run", trade_offs::steadiness(set)),
+        ("Where the time goes", trade_offs::profiles(set)),
+        ("The limit that memory sets", trade_offs::roofline(set)),
+        ("Replies", evidence::replies(set)),
+        ("Warnings and failures", evidence::troubles(set)),
+        ("All results", evidence::results(set)),
+        ("Provenance", evidence::provenance(set)),
     ];
     sections
         .into_iter()
@@ -93,7 +93,7 @@ fn all(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
         .collect()
 }
 
-fn recommendation(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<Block> {
+fn recommendation(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Block> {
     const MOST_NAMED: usize = 3;
     let card = |award: &Award| {
         let names: Vec<&str> =
@@ -108,7 +108,7 @@ fn recommendation(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<B
         Card { title: award.title.to_owned(), figure: award.figure.clone(), text }
     };
     let mut blocks = Vec::new();
-    for found in recommendation::of(study, limits, prompt) {
+    for found in recommendation::of(set, limits, prompt) {
         blocks.push(Block::Text(format!(
             "On {}, {} ran the prompt {}:",
             found.device,
@@ -122,13 +122,12 @@ fn recommendation(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<B
             "The best within the limits is the fastest of those that keep them.".to_owned(),
         ));
     }
-    if study.entries.iter().any(|entry| entry.case.model.weights == Weights::Synthetic) {
+    if set.entries.iter().any(|entry| entry.case.model.weights == Weights::Synthetic) {
         blocks.push(Block::Text("A model marked synthetic has random weights in the real model's shapes and types. It shows speed and memory, and nothing of quality.".to_owned()));
     }
-    blocks
-        .extend(summary::emulation(study.entries.iter().map(|entry| entry.case)).map(Block::Text));
+    blocks.extend(summary::emulation(set.entries.iter().map(|entry| entry.case)).map(Block::Text));
     if let unfinished @ 1.. =
-        study.entries.iter().filter(|entry| entry.case.status != Status::Ok).count()
+        set.entries.iter().filter(|entry| entry.case.status != Status::Ok).count()
     {
         blocks.push(Block::Text(format!(
             "Left out because they failed or did not finish: {}, listed below.",
@@ -136,7 +135,7 @@ fn recommendation(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<B
         )));
     }
     blocks.extend(
-        summary::caveats(study.entries.iter().map(|entry| entry.case)).into_iter().map(Block::Text),
+        summary::caveats(set.entries.iter().map(|entry| entry.case)).into_iter().map(Block::Text),
     );
     blocks
 }
@@ -144,9 +143,9 @@ fn recommendation(study: &Study, limits: &Limits, prompt: Option<&str>) -> Vec<B
 impl Document {
     /// `prompt` is the one to base the recommendation on.
     pub fn of(files: &[ResultFile], limits: &Limits, prompt: Option<&str>) -> Self {
-        let study = Study::of(files);
-        let (title, subtitle) = titles(&study);
-        let mut document = Self { title, subtitle, sections: all(&study, limits, prompt) };
+        let set = ResultSet::of(files);
+        let (title, subtitle) = titles(&set);
+        let mut document = Self { title, subtitle, sections: all(&set, limits, prompt) };
         let mut seen = std::collections::HashMap::new();
         for block in document.sections.iter_mut().flat_map(|section| &mut section.blocks) {
             if let Block::Chart(chart) = block {

@@ -1,7 +1,7 @@
 //! Speed, along each dimension that a study can have.
 
 use super::figures::{Figure, MOST_CHARTS, bar, by_series, lines};
-use crate::analysis::result_set::{Entry, Study};
+use crate::analysis::result_set::{Entry, ResultSet};
 use crate::compare::Metric;
 use crate::report::chart::{Group, Line, Mark, Plot, Point, Row, SPEED_UP};
 use crate::report::document::Block;
@@ -16,7 +16,7 @@ fn decode_p50(entry: &Entry) -> Option<f64> {
     Some(entry.case.decode_tps.as_ref()?.p50)
 }
 
-pub fn by_prompt(study: &Study) -> Vec<Block> {
+pub fn by_prompt(set: &ResultSet) -> Vec<Block> {
     let decode = Figure::new(
         "decode-rate",
         "Decode rate",
@@ -33,11 +33,11 @@ pub fn by_prompt(study: &Study) -> Vec<Block> {
         "For results that have no time to first token. Longer is faster.",
     );
     let charts = [
-        decode.rows(DECODE, by_series(study.timed(), |entry| bar(entry.case.decode_tps.as_ref()))),
-        ttft.rows(TTFT, by_series(study.timed(), |entry| bar(entry.case.ttft_ms.as_ref()))),
+        decode.rows(DECODE, by_series(set.timed(), |entry| bar(entry.case.decode_tps.as_ref()))),
+        ttft.rows(TTFT, by_series(set.timed(), |entry| bar(entry.case.ttft_ms.as_ref()))),
         prefill.rows(
             "prefill rate (tokens/s)",
-            by_series(study.timed(), |entry| {
+            by_series(set.timed(), |entry| {
                 bar(entry.case.prefill_tps.as_ref().filter(|_| entry.case.ttft_ms.is_none()))
             }),
         ),
@@ -56,7 +56,7 @@ fn speed_ups(
         let difference = match first.device == other.device {
             true => first.difference(other, metric)?,
             // The probes of two devices differ by nature.
-            false => crate::stats::difference::apart(&base, &new, 0.025)?,
+            false => crate::stats::difference::unpaired(&base, &new, 0.025)?,
         };
         Some(Row {
             label: other.case.prompt.name.clone(),
@@ -90,8 +90,8 @@ fn speed_up_charts(
         .collect()
 }
 
-pub fn devices(study: &Study) -> Vec<Block> {
-    let devices = grouped(study.ranked(), |entry| entry.device.clone());
+pub fn devices(set: &ResultSet) -> Vec<Block> {
+    let devices = grouped(set.ranked(), |entry| entry.device.clone());
     let Some(((base_name, bases), others)) = devices.split_first() else { return Vec::new() };
     let mut blocks = Vec::new();
     let bases: HashMap<_, _> =
@@ -154,10 +154,10 @@ pub fn devices(study: &Study) -> Vec<Block> {
     blocks
 }
 
-pub fn lengths(study: &Study) -> Vec<Block> {
+pub fn lengths(set: &ResultSet) -> Vec<Block> {
     const DEPTH: &str = "context depth (tokens)";
     let series = |point: fn(&Entry) -> Option<(f64, f64)>| {
-        lines(study.timed(), |entry| entry.series.clone(), point)
+        lines(set.timed(), |entry| entry.series.clone(), point)
     };
     fn depth(entry: &Entry, share_of_reply: f64) -> f64 {
         entry.case.prompt.tokens as f64 + share_of_reply * entry.case.prompt.output_tokens as f64
@@ -189,12 +189,12 @@ pub fn lengths(study: &Study) -> Vec<Block> {
     charts.into_iter().flatten().collect()
 }
 
-pub fn backends(study: &Study) -> Vec<Block> {
+pub fn backends(set: &ResultSet) -> Vec<Block> {
     const MOST_FINDINGS: usize = 40;
-    let contests = grouped(study.ranked(), |entry| {
+    let groups = grouped(set.ranked(), |entry| {
         (entry.device.clone(), entry.case.model.label(), entry.work())
     });
-    let pairs = contests
+    let pairs = groups
         .iter()
         .flat_map(|(_, entries)| entries[1..].iter().map(|other| (entries[0], *other)));
     let pairs: Vec<_> =
@@ -210,7 +210,7 @@ pub fn backends(study: &Study) -> Vec<Block> {
             |entry| entry.series.clone(),
         ));
     }
-    let findings: Vec<_> = study
+    let findings: Vec<_> = set
         .files
         .iter()
         .flat_map(|file| findings::findings(&file.results))
@@ -229,8 +229,8 @@ pub fn backends(study: &Study) -> Vec<Block> {
     blocks
 }
 
-pub fn threads(study: &Study) -> Vec<Block> {
-    let has_devices = grouped(study.timed(), |entry| &entry.device).len() > 1;
+pub fn threads(set: &ResultSet) -> Vec<Block> {
+    let has_devices = grouped(set.timed(), |entry| &entry.device).len() > 1;
     let name = |entry: &Entry| {
         let (case, device) =
             (entry.case, if has_devices { format!(", {}", entry.device) } else { String::new() });
@@ -247,7 +247,7 @@ pub fn threads(study: &Study) -> Vec<Block> {
         Figure::new("threads", format!("{title} against threads"), "Medians.").plot(
             "threads",
             axis,
-            lines(study.timed(), name, point),
+            lines(set.timed(), name, point),
         )
     };
     [

@@ -1,7 +1,7 @@
 //! What lies behind the speeds: bits, steadiness, operations and memory traffic.
 
 use super::figures::{Figure, MOST_CHARTS, by_series};
-use crate::analysis::result_set::{Entry, Study};
+use crate::analysis::result_set::{Entry, ResultSet};
 use crate::protocol::OperationTime;
 use crate::report::chart::{Group, Line, Mark, Point, Row};
 use crate::report::document::Block;
@@ -12,9 +12,8 @@ use crate::support::units::{
     figure, {self},
 };
 
-pub fn quantization(study: &Study) -> Vec<Block> {
-    let qualities: Vec<Quality> =
-        study.files.iter().flat_map(|file| file.quality.clone()).collect();
+pub fn quantization(set: &ResultSet) -> Vec<Block> {
+    let qualities: Vec<Quality> = set.files.iter().flat_map(|file| file.quality.clone()).collect();
     let quality_of = |entry: &Entry| qualities.iter().find(|quality| quality.describes(entry.case));
     // The variants of one model have the same number of weights.
     let family = |entry: &&Entry| {
@@ -37,7 +36,7 @@ pub fn quantization(study: &Study) -> Vec<Block> {
     ]);
     let mut lines = Vec::new();
     for (_, entries) in
-        grouped(study.ranked().filter(|entry| entry.case.model.parameters.is_some()), family)
+        grouped(set.ranked().filter(|entry| entry.case.model.parameters.is_some()), family)
     {
         let works = grouped(entries, |entry| entry.work()).into_iter().rev();
         let Some((_, mut variants)) = works.max_by_key(|(_, variants)| variants.len()) else {
@@ -86,7 +85,7 @@ pub fn quantization(study: &Study) -> Vec<Block> {
     blocks.into_iter().flatten().collect()
 }
 
-pub fn steadiness(study: &Study) -> Vec<Block> {
+pub fn steadiness(set: &ResultSet) -> Vec<Block> {
     const TIME: &str = "time since the start (s)";
     let every_run = |entry: &Entry| {
         Some(entry.case.samples(|run| run.decode_tps))
@@ -99,11 +98,11 @@ pub fn steadiness(study: &Study) -> Vec<Block> {
         "A dot for each run. The box holds the middle half, and the line is the median.",
     );
     let mut blocks: Vec<_> = boxes
-        .rows("decode rate (tokens/s)", by_series(study.timed(), every_run))
+        .rows("decode rate (tokens/s)", by_series(set.timed(), every_run))
         .into_iter()
         .collect();
     for (file, entries) in
-        grouped(study.timed().filter(|entry| entry.case.runs.len() > 1), |entry| entry.file)
+        grouped(set.timed().filter(|entry| entry.case.runs.len() > 1), |entry| entry.file)
             .into_iter()
             .take(MOST_CHARTS)
     {
@@ -127,11 +126,7 @@ pub fn steadiness(study: &Study) -> Vec<Block> {
             grouped(&entries, |entry| entry.series.clone()).into_iter().map(line).collect()
         };
         let title = |what: &str| {
-            if study.files.len() > 1 {
-                format!("{what}, file {}", file + 1)
-            } else {
-                what.to_owned()
-            }
+            if set.files.len() > 1 { format!("{what}, file {}", file + 1) } else { what.to_owned() }
         };
         let rates = Figure::new(
             "run-order",
@@ -161,9 +156,9 @@ pub fn steadiness(study: &Study) -> Vec<Block> {
     blocks
 }
 
-pub fn profiles(study: &Study) -> Vec<Block> {
+pub fn profiles(set: &ResultSet) -> Vec<Block> {
     let mut blocks = Vec::new();
-    for (entry, profile) in study
+    for (entry, profile) in set
         .entries
         .iter()
         .filter_map(|entry| Some((entry, entry.case.profile.as_ref()?)))
@@ -194,7 +189,7 @@ pub fn profiles(study: &Study) -> Vec<Block> {
     blocks
 }
 
-pub fn roofline(study: &Study) -> Vec<Block> {
+pub fn roofline(set: &ResultSet) -> Vec<Block> {
     let share = |entry: &Entry| Some(Mark::Bar(100.0 * entry.case.roofline.as_ref()?.share?, None));
     let chart = Figure::new(
         "roofline",
@@ -203,7 +198,7 @@ pub fn roofline(study: &Study) -> Vec<Block> {
     );
     let mut table = Table::new(["setup", "prompt", ">read per token", ">GB/s", ">limit GB/s"]);
     for (entry, roofline) in
-        study.ranked().filter_map(|entry| Some((entry, entry.case.roofline.as_ref()?)))
+        set.ranked().filter_map(|entry| Some((entry, entry.case.roofline.as_ref()?)))
     {
         table.row([
             entry.series.clone(),
@@ -216,7 +211,7 @@ pub fn roofline(study: &Study) -> Vec<Block> {
     let folded = (!table.is_empty())
         .then(|| Block::Folded("Bytes and GB/s".to_owned(), vec![Block::Table(table)]));
     chart
-        .rows("share of the limit (%)", by_series(study.ranked(), share))
+        .rows("share of the limit (%)", by_series(set.ranked(), share))
         .into_iter()
         .chain(folded)
         .collect()
