@@ -92,19 +92,19 @@ impl Catalog {
         &self,
         typed: &str,
         synthetic: bool,
-        format: PythonRuntime,
+        runtime: PythonRuntime,
     ) -> Result<NonGguf> {
         ensure!(
             !synthetic,
             "--synthetic writes GGUF, which {} does not run; leave out one of the two",
-            format.name()
+            runtime.name()
         );
         match self.entry(typed) {
-            Some((family, variant)) => NonGguf::of(family, variant, format),
+            Some((family, variant)) => NonGguf::of(family, variant, runtime),
             None if hub::address(typed).is_some() || Path::new(typed).exists() => {
-                NonGguf::at(typed, format)
+                NonGguf::at(typed, runtime)
             }
-            None => self.resolve(typed, false).and_then(|_| NonGguf::at(typed, format)),
+            None => self.resolve(typed, false).and_then(|_| NonGguf::at(typed, runtime)),
         }
     }
 

@@ -35,17 +35,21 @@ pub enum PythonRuntime {
 impl PythonRuntime {
     pub const ALL: [Self; 3] = [Self::Mlx, Self::Onnx, Self::Litert];
 
-    /// Also its engine's.
+    /// The engine's name, as `--backend` takes it.
     pub fn name(self) -> &'static str {
-        ["mlx", "onnx", "litert"][self as usize]
+        match self {
+            Self::Mlx => "mlx",
+            Self::Onnx => "onnx",
+            Self::Litert => "litert",
+        }
     }
 
     fn model_form(self) -> &'static str {
-        [
-            "a folder with config.json and safetensors",
-            "a folder with genai_config.json",
-            "a .litertlm file",
-        ][self as usize]
+        match self {
+            Self::Mlx => "a folder with config.json and safetensors",
+            Self::Onnx => "a folder with genai_config.json",
+            Self::Litert => "a .litertlm file",
+        }
     }
 
     fn holds_weights(self, file: &Path) -> bool {
@@ -83,7 +87,7 @@ enum Source {
 
 pub struct NonGguf {
     pub name: String,
-    format: PythonRuntime,
+    runtime: PythonRuntime,
     source: Source,
     pub entry: Option<(Family, Variant)>,
 }
@@ -97,44 +101,48 @@ pub struct FetchedNonGguf {
 }
 
 impl NonGguf {
-    pub fn of(family: &Family, variant: Variant, format: PythonRuntime) -> Result<Self> {
+    pub fn of(family: &Family, variant: Variant, runtime: PythonRuntime) -> Result<Self> {
         let name = family.model_name(variant);
-        let published = [&family.mlx, &family.onnx, &family.litert][format as usize].get(&variant);
+        let published = match runtime {
+            PythonRuntime::Mlx => family.mlx.get(&variant),
+            PythonRuntime::Onnx => family.onnx.get(&variant),
+            PythonRuntime::Litert => family.litert.get(&variant),
+        };
         let source = match (published, &family.convert) {
             (Some(form), _) => Source::Hub(form.clone()),
-            (None, Some(from)) if format.converts_to(variant) => {
+            (None, Some(from)) if runtime.converts_to(variant) => {
                 Source::Converted(from.clone(), variant)
             }
             _ => bail!(
                 "no {} form of {name} is known; `bench models` shows which there are, or give --model {}",
-                format.name(),
-                format.model_form()
+                runtime.name(),
+                runtime.model_form()
             ),
         };
-        Ok(Self { name, format, source, entry: Some((family.clone(), variant)) })
+        Ok(Self { name, runtime, source, entry: Some((family.clone(), variant)) })
     }
 
     /// Reads `hf:owner/repo[/path]`, or a path here.
-    pub fn at(typed: &str, format: PythonRuntime) -> Result<Self> {
+    pub fn at(typed: &str, runtime: PythonRuntime) -> Result<Self> {
         if let Some(address) = hub::address(typed) {
             let mut parts = address.trim_end_matches('/').splitn(3, '/');
             let repo = parts.by_ref().take(2).collect::<Vec<_>>().join("/");
             let source = Source::Hub(PublishedForm { repo, path: parts.collect() });
-            return Ok(Self { name: typed.to_owned(), format, source, entry: None });
+            return Ok(Self { name: typed.to_owned(), runtime, source, entry: None });
         }
         let path = std::path::absolute(typed)?;
-        let fits = match format {
+        let fits = match runtime {
             PythonRuntime::Mlx => path.join("config.json").is_file(),
             PythonRuntime::Onnx => path.join("genai_config.json").is_file(),
-            PythonRuntime::Litert => path.is_file() && format.holds_weights(&path),
+            PythonRuntime::Litert => path.is_file() && runtime.holds_weights(&path),
         };
         ensure!(
             fits,
             "{} cannot run {typed}; give --model {}, or a name from `bench models`",
-            format.name(),
-            format.model_form()
+            runtime.name(),
+            runtime.model_form()
         );
-        Ok(Self { name: files::name_of(&path), format, source: Source::Own(path), entry: None })
+        Ok(Self { name: files::name_of(&path), runtime, source: Source::Own(path), entry: None })
     }
 
     fn folder(&self, converter: &dyn Converter) -> Result<PathBuf> {
@@ -145,7 +153,8 @@ impl NonGguf {
                 (variant.suffix().to_owned(), format!("{} {}", from.repo, converter.recipe()))
             }
         };
-        let name = format!("{}-{stem}-{}", self.format.name(), &hash::sha256(key.as_bytes())[..12]);
+        let name =
+            format!("{}-{stem}-{}", self.runtime.name(), &hash::sha256(key.as_bytes())[..12]);
         Ok(cache::folder()?.join("models").join(name))
     }
 
@@ -186,7 +195,7 @@ impl NonGguf {
         let in_folder = || {
             files::under(&place)
                 .into_iter()
-                .filter(|file| file.parent() == Some(&place) && self.format.holds_weights(file))
+                .filter(|file| file.parent() == Some(&place) && self.runtime.holds_weights(file))
         };
         let weight_files: Vec<_> =
             if place.is_file() { vec![place.clone()] } else { in_folder().collect() };
@@ -194,8 +203,8 @@ impl NonGguf {
             format!(
                 "{} holds no weights; {} needs {}",
                 self.name,
-                self.format.name(),
-                self.format.model_form()
+                self.runtime.name(),
+                self.runtime.model_form()
             )
         })?;
         let bytes =
@@ -227,14 +236,14 @@ impl NonGguf {
             ..results::Model::default()
         };
         Ok(FetchedNonGguf {
-            path: if self.format == PythonRuntime::Litert { first.clone() } else { place.clone() },
+            path: if self.runtime == PythonRuntime::Litert { first.clone() } else { place.clone() },
             tokenizer_folder: place.join("tokenizer.json").is_file().then_some(place),
             record,
         })
     }
 
     fn published_files(&self, form: &PublishedForm) -> Result<Vec<String>> {
-        if self.format == PythonRuntime::Litert {
+        if self.runtime == PythonRuntime::Litert {
             return Ok(vec![form.path.clone()]);
         }
         let is_wanted = |name: &String| {
@@ -243,15 +252,15 @@ impl NonGguf {
                 ["json", "jinja", "txt", "model"].iter().any(|known| extension == *known)
             });
             file.parent() == Some(Path::new(&form.path))
-                && (is_setting || self.format.holds_weights(file))
+                && (is_setting || self.runtime.holds_weights(file))
         };
         let names: Vec<_> = hub::list(&form.repo)?.into_iter().filter(is_wanted).collect();
         ensure!(
-            names.iter().any(|name| self.format.holds_weights(Path::new(name))),
+            names.iter().any(|name| self.runtime.holds_weights(Path::new(name))),
             "{}/{} is not {}; write hf:owner/repo/folder",
             form.repo,
             form.path,
-            self.format.model_form()
+            self.runtime.model_form()
         );
         Ok(names)
     }
@@ -266,7 +275,7 @@ impl NonGguf {
         let checkpoint = folder.join("checkpoint");
         fs::create_dir(&checkpoint)?;
         gather(&from.repo, &CHECKPOINT_FILES.map(str::to_owned), &checkpoint)?;
-        terminal::note(format!("Converting {} for {} (once)", self.name, self.format.name()));
+        terminal::note(format!("Converting {} for {} (once)", self.name, self.runtime.name()));
         converter.convert(&checkpoint, variant.suffix(), folder)?;
         // Converters rewrite the tokenizer, and theirs splits digits differently.
         for name in ["tokenizer.json", "tokenizer_config.json", ORIGIN_FILE] {

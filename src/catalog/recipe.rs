@@ -22,12 +22,24 @@ impl Variant {
     pub const ALL: [Self; 5] = [Self::Q4_0, Self::Q4KM, Self::Q6K, Self::Q8_0, Self::F16];
 
     pub fn suffix(self) -> &'static str {
-        ["4bit", "q4km", "6bit", "8bit", "f16"][self as usize]
+        match self {
+            Self::Q4_0 => "4bit",
+            Self::Q4KM => "q4km",
+            Self::Q6K => "6bit",
+            Self::Q8_0 => "8bit",
+            Self::F16 => "f16",
+        }
     }
 
     /// llama.cpp's number for the recipe.
     pub fn file_type(self) -> usize {
-        [2, 15, 18, 7, 1][self as usize]
+        match self {
+            Self::Q4_0 => 2,
+            Self::Q4KM => 15,
+            Self::Q6K => 18,
+            Self::Q8_0 => 7,
+            Self::F16 => 1,
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use crate::backend::{
 use crate::catalog::PythonRuntime;
 use crate::device::Prober;
 use crate::measure::warnings;
-use crate::report::{Table, summary};
+use crate::report::{Column, Table, summary};
 use crate::support::terminal;
 use crate::support::units::{
     figure, {self},
@@ -65,8 +65,14 @@ pub fn execute(options: &Options) -> Result<Exit> {
 
     let (device, conditions) = (&host.device, &survey.conditions);
     let mut facts = Table::new([
-        "bench",
-        &[Some(tool.version), tool.revision].into_iter().flatten().collect::<Vec<_>>().join(" "),
+        Column::text("bench"),
+        Column::text(
+            &[Some(tool.version), tool.revision]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(" "),
+        ),
     ]);
     for (name, value) in [
         ("device", Some(summary::machine(device))),
@@ -82,13 +88,13 @@ pub fn execute(options: &Options) -> Result<Exit> {
                 .map(|on_battery| if on_battery { "battery" } else { "mains" }.to_owned()),
         ),
         ("temperature", conditions.temperature_c.map(|degrees| format!("{degrees:.0} °C"))),
-        ("thermal state", conditions.thermal_state.clone()),
+        ("thermal state", conditions.thermal_state.as_ref().map(ToString::to_string)),
         ("clock", conditions.cpu_mhz.map(|mhz| format!("{mhz:.0} MHz"))),
         ("other load", conditions.other_load.map(|cores| format!("{cores:.1} cores"))),
     ] {
         facts.row([name.to_owned(), value.unwrap_or("not given by the system".to_owned())]);
     }
-    let mut table = Table::new(["backend", "ready", ""]);
+    let mut table = Table::new([Column::text("backend"), Column::text("ready"), Column::text("")]);
     for engine in engines {
         table.row([
             engine.backend,

@@ -1,7 +1,7 @@
 //! What a command is about to do: its cases, downloads and memory.
 
 use super::Exit;
-use crate::report::Table;
+use crate::report::{Column, Table};
 use crate::results;
 use crate::study::PlannedCase;
 use crate::support::{terminal, units};
@@ -37,8 +37,14 @@ pub fn announce(cases: &[PlannedCase]) {
 /// For `--dry-run`.
 pub fn list(cases: &[PlannedCase], as_json: bool) -> Result<Exit> {
     announce(cases);
-    let mut table =
-        Table::new(["model", "backend", "prompt", ">in:out", ">download", ">expected memory"]);
+    let mut table = Table::new([
+        Column::text("model"),
+        Column::text("backend"),
+        Column::text("prompt"),
+        Column::number("in:out"),
+        Column::number("download"),
+        Column::number("expected memory"),
+    ]);
     for case in cases {
         let size = |bytes: Option<u64>| bytes.map_or("unknown".to_owned(), units::bytes);
         table.row([

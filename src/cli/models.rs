@@ -2,7 +2,7 @@
 
 use super::Exit;
 use crate::catalog::{Catalog, Model, NonGguf, PythonRuntime};
-use crate::report::Table;
+use crate::report::{Column, Table};
 use crate::results::{
     Weights, {self},
 };
@@ -71,14 +71,21 @@ pub fn execute(options: &Options) -> Result<Exit> {
 }
 
 fn table(listings: Vec<Listing>) -> String {
-    let mut table =
-        Table::new(["name", "model", ">size", "weights", "licence", "cached", "also runs on"]);
+    let mut table = Table::new([
+        Column::text("name"),
+        Column::text("model"),
+        Column::number("size"),
+        Column::text("weights"),
+        Column::text("licence"),
+        Column::text("cached"),
+        Column::text("also runs on"),
+    ]);
     for listing in listings {
         table.row([
             listing.name,
             listing.title.unwrap_or_default(),
             listing.bytes.map(units::bytes).unwrap_or_default(),
-            format!("{:?}", listing.weights).to_lowercase(),
+            listing.weights.name().to_owned(),
             listing.licence.unwrap_or_default(),
             if listing.cached { "yes" } else { "no" }.to_owned(),
             listing.engines.join(", "),

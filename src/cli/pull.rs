@@ -42,7 +42,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         for name in names {
             let (model, converter) = (
                 catalog.resolve_non_gguf(&name, options.catalog.synthetic, format)?,
-                PythonConverter { format, own_python: None },
+                PythonConverter { runtime: format, own_python: None },
             );
             converter.check_tools(&model)?;
             terminal::print(text::one_line(&model.fetch(&converter)?.path.to_string_lossy()))?;

@@ -12,7 +12,7 @@ use crate::engine::{DeviceKind, Kernels, arch};
 use crate::measure::paired_trial::{
     TrialRules, TrialSample, {self},
 };
-use crate::report::Table;
+use crate::report::{Column, Table};
 use crate::results;
 use crate::stats::median;
 use crate::study::{MatrixOptions, Plan};
@@ -154,7 +154,11 @@ impl PathTimings {
     fn text(&self) -> String {
         let Self { model, prompt, fused, portable } = self;
         let cell = |value: Option<f64>| value.map_or("-".to_owned(), figure);
-        let mut table = Table::new(["kernels", ">TTFT ms", ">decode tok/s"]);
+        let mut table = Table::new([
+            Column::text("kernels"),
+            Column::number("TTFT ms"),
+            Column::number("decode tok/s"),
+        ]);
         for (name, timing) in [("fused", fused), ("portable", portable)] {
             table.row([name.to_owned(), cell(timing.ttft_ms), cell(timing.decode_tps)]);
         }
@@ -169,8 +173,14 @@ impl PathTimings {
 }
 
 fn products_text(rates: &ProductRates) -> String {
-    let mut table =
-        Table::new(["type", ">rows", ">columns", ">decode GB/s", ">of limit", ">prefill GFLOP/s"]);
+    let mut table = Table::new([
+        Column::text("type"),
+        Column::number("rows"),
+        Column::number("columns"),
+        Column::number("decode GB/s"),
+        Column::number("of limit"),
+        Column::number("prefill GFLOP/s"),
+    ]);
     for product in &rates.products {
         table.row([
             product.tensor_type.to_owned(),
@@ -218,7 +228,11 @@ impl SelfTest {
         for verdict in &self.verdicts {
             by_path.entry(&verdict.backend).or_default().push(verdict);
         }
-        let mut table = Table::new(["code path", ">passed", ">largest KL"]);
+        let mut table = Table::new([
+            Column::text("code path"),
+            Column::number("passed"),
+            Column::number("largest KL"),
+        ]);
         for (path, verdicts) in by_path {
             let passed = verdicts.iter().filter(|verdict| verdict.passed).count();
             let largest_kl = verdicts.iter().filter_map(|each| kl(each)).max_by(f64::total_cmp);

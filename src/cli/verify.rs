@@ -6,7 +6,7 @@ use crate::measure::agreement::{
     Agreement, {self},
 };
 use crate::measure::{Job, record};
-use crate::report::Table;
+use crate::report::{Column, Table};
 use crate::results;
 use crate::study::{MatrixOptions, Plan};
 use crate::support::units::figure;
@@ -154,14 +154,14 @@ fn verify(job: &Job, reference: &Job) -> Verdict {
 
 fn table(verdicts: &[Verdict]) -> String {
     let mut table = Table::new([
-        "model",
-        "backend",
-        "against",
-        ">agreement",
-        ">mean margin",
-        ">KL",
-        "first divergence",
-        "verdict",
+        Column::text("model"),
+        Column::text("backend"),
+        Column::text("against"),
+        Column::number("agreement"),
+        Column::number("mean margin"),
+        Column::number("KL"),
+        Column::text("first divergence"),
+        Column::text("verdict"),
     ]);
     for verdict in verdicts {
         let cell = |show: fn(&Agreement) -> Option<String>| {

@@ -21,7 +21,12 @@ impl Metric {
     pub const JUDGED: [Self; 3] = [Self::Ttft, Self::Decode, Self::PeakMemory];
 
     pub fn title(self) -> &'static str {
-        ["TTFT ms", "decode tok/s", "peak memory", "prefill tok/s"][self as usize]
+        match self {
+            Self::Ttft => "TTFT ms",
+            Self::Decode => "decode tok/s",
+            Self::PeakMemory => "peak memory",
+            Self::Prefill => "prefill tok/s",
+        }
     }
 
     pub fn more_is_better(self) -> bool {

@@ -28,7 +28,12 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn name(self) -> &'static str {
-        ["regression", "improvement", "no change", "inconclusive"][self as usize]
+        match self {
+            Self::Regression => "regression",
+            Self::Improvement => "improvement",
+            Self::NoChange => "no change",
+            Self::Inconclusive => "inconclusive",
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use super::apple::{
     CoreTier, {self},
 };
 use crate::child_process::output_of;
-use crate::protocol::{Conditions, GpuConditions, Memory, Power};
+use crate::protocol::{Conditions, GpuConditions, Memory, Power, ThermalState};
 use objc2_foundation::NSProcessInfo;
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
@@ -65,10 +65,9 @@ pub fn conditions() -> Conditions {
         .filter_map(|sensor| sensor.temperature())
         .map(f64::from)
         .filter(|degrees| (1.0..150.0).contains(degrees));
-    let state =
-        Conditions::THERMAL_STATES.get(NSProcessInfo::processInfo().thermalState().0 as usize);
+    let state = ThermalState::KNOWN.get(NSProcessInfo::processInfo().thermalState().0 as usize);
     Conditions {
-        thermal_state: state.map(|state| (*state).to_owned()),
+        thermal_state: state.cloned(),
         temperature_c: degrees.reduce(f64::max),
         spare_cores: sysctl_count("hw.physicalcpu").map(|all| all.saturating_sub(usable_cores())),
         ..Conditions::default()

@@ -2,7 +2,7 @@
 
 use super::Job;
 use crate::engine::Kernels;
-use crate::protocol::{LoadRequest, Loaded, RunRequest};
+use crate::protocol::{Capability, LoadRequest, Loaded, RunRequest};
 use crate::stats::logits::{argmax, kl_divergence, log_softmax, relative_error};
 use crate::stats::mean_and_sd;
 use crate::tokenizer::Tokenizer;
@@ -78,7 +78,7 @@ pub fn compare(
     for (step, id) in picks.iter().copied().enumerate() {
         let fed = if step == 0 { prompt } else { &picks[step - 1..step] };
         let expected = scores(reference, fed, 1, step > 0).context("the reference")?.remove(0);
-        if candidate.can("score") {
+        if candidate.can(&Capability::Score) {
             let got = scores(candidate, fed, 1, step > 0)?.remove(0);
             kls.push(kl_divergence(&expected, &got));
             errors.push(relative_error(&expected[..got.len().min(expected.len())], &got));
@@ -146,7 +146,8 @@ pub fn check_before_timing(job: &Job, worker: &mut Worker) -> Result<bool> {
 }
 
 fn check_against_reference(job: &Job, worker: &mut Worker) -> Result<bool> {
-    let Some((launch, setup)) = job.reference.as_ref().filter(|_| worker.can("score")) else {
+    let Some((launch, setup)) = job.reference.as_ref().filter(|_| worker.can(&Capability::Score))
+    else {
         return Ok(false);
     };
     let whole = &job.tasks[0].request;

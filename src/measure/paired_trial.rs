@@ -1,7 +1,7 @@
 //! One pair of a gate: two new workers that take turns on the same work.
 
 use super::{Job, agreement, record};
-use crate::protocol::Generated;
+use crate::protocol::{Capability, Generated};
 use crate::results::Case;
 use crate::stats::median;
 use crate::worker::{Task, Worker};
@@ -121,7 +121,7 @@ impl PairedTrial<'_> {
     /// The times of a reply that came in turns are joined as if there had been no pauses.
     fn whole_run(&mut self, turn_tokens: usize) -> Result<[Generated; 2]> {
         let wanted = self.jobs[0].record.prompt.output_tokens;
-        if turn_tokens == 0 || !self.workers.iter().all(|worker| worker.can("step")) {
+        if turn_tokens == 0 || !self.workers.iter().all(|worker| worker.can(&Capability::Step)) {
             return self.run_up_to(wanted);
         }
         let mut replies = self.run_up_to(1)?;

@@ -100,7 +100,7 @@ fn unsteadiness(case: &Case) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::Power;
+    use crate::protocol::{Power, ThermalState};
     use crate::results::Output;
     use crate::testing::measured_case;
 
@@ -125,7 +125,7 @@ mod tests {
     fn heat_load_and_one_repeated_token_warn() {
         let mut case = measured_case("m", "cpu", &[50.0]);
         let poor = Conditions {
-            thermal_state: Some("serious".to_owned()),
+            thermal_state: Some(ThermalState::Serious),
             other_load: Some(1.5),
             ..Conditions::default()
         };

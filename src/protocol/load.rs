@@ -1,5 +1,6 @@
 //! What a worker is asked to load, and what it says of itself once it has.
 
+use super::Capability;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -44,7 +45,7 @@ pub struct Loaded {
     pub load_ms: Option<f64>,
     /// In place of those in `hello`, where they depend on the engine.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub capabilities: Option<Vec<String>>,
+    pub capabilities: Option<Vec<Capability>>,
     #[serde(flatten)]
     pub description: EngineDescription,
 }

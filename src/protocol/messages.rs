@@ -1,6 +1,6 @@
 //! The requests, one JSON object a line, and the answers that need no model.
 
-use super::{LoadRequest, RunRequest, ScoreRequest, SensorRequest, Tool};
+use super::{Capability, LoadRequest, RunRequest, ScoreRequest, SensorRequest, Tool};
 use serde::{Deserialize, Serialize};
 use std::io::{BufRead, Read};
 
@@ -65,7 +65,7 @@ pub struct Hello {
     pub protocol: u32,
     /// The optional requests that the worker answers.
     #[serde(default)]
-    pub capabilities: Vec<String>,
+    pub capabilities: Vec<Capability>,
     pub tool: Option<Tool>,
     /// On the worker's own machine.
     pub pid: Option<u32>,

@@ -6,11 +6,13 @@
 mod identity;
 mod load;
 mod messages;
+mod names;
 mod run;
 mod sensors;
 
 pub use identity::*;
 pub use load::*;
 pub use messages::*;
+pub use names::*;
 pub use run::*;
 pub use sensors::*;

@@ -1,6 +1,6 @@
 //! The state of the machine. Whatever the system does not give is null.
 
-use super::Device;
+use super::{Device, ThermalState};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ pub struct Probes {
 #[serde(default)]
 pub struct Conditions {
     /// `nominal`, `fair`, `serious` or `critical`.
-    pub thermal_state: Option<String>,
+    pub thermal_state: Option<ThermalState>,
     /// The hottest sensor of the processor.
     pub temperature_c: Option<f64>,
     /// Of the fastest core.
@@ -32,8 +32,6 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    pub const THERMAL_STATES: [&str; 4] = ["nominal", "fair", "serious", "critical"];
-
     /// The hotter of the processor and the GPU.
     pub fn hottest_c(&self) -> Option<f64> {
         self.temperature_c
@@ -44,7 +42,7 @@ impl Conditions {
 
     /// From 0 for `nominal` to 3.
     pub fn thermal_level(&self) -> Option<usize> {
-        Self::THERMAL_STATES.iter().position(|state| Some(*state) == self.thermal_state.as_deref())
+        ThermalState::KNOWN.iter().position(|state| Some(state) == self.thermal_state.as_ref())
     }
 }
 

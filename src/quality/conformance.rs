@@ -1,7 +1,7 @@
 //! Checks that a worker keeps the protocol in docs/worker-protocol.md.
 
 use crate::measure::Job;
-use crate::protocol::{Generated, Request, RunRequest};
+use crate::protocol::{Capability, Generated, Request, RunRequest};
 use crate::stats::logits::{argmax, log_softmax};
 use crate::worker::{Task, Worker};
 use anyhow::{Result, ensure};
@@ -11,16 +11,16 @@ use std::time::{Duration, Instant};
 type Check = fn(&mut Worker, &Task) -> Result<()>;
 
 /// What is checked, and the capability that it needs.
-const CHECKS: [(&str, Option<&str>, Check); 9] = [
+const CHECKS: [(&str, Option<Capability>, Check); 9] = [
     ("a run has the count asked for, and times that our own clock bears out", None, keeps_time),
     ("no state outlives a run", None, starts_afresh),
     ("a masked id is never picked", None, keeps_the_mask),
     ("unknown fields are ignored", None, ignores_unknown_fields),
     ("an unknown request gets an error, and the worker goes on", None, survives_a_bad_request),
-    ("`step` continues a run", Some("step"), steps),
-    ("`score` favours the token that a run picks", Some("score"), scores),
-    ("a visible reply stops at an end id", Some("visible"), ends_by_itself),
-    ("`sense` gives a memory peak", Some("sense"), senses),
+    ("`step` continues a run", Some(Capability::Step), steps),
+    ("`score` favours the token that a run picks", Some(Capability::Score), scores),
+    ("a visible reply stops at an end id", Some(Capability::Visible), ends_by_itself),
+    ("`sense` gives a memory peak", Some(Capability::Sense), senses),
 ];
 
 /// Each rule with its outcome, or `None` where the worker does not offer what it needs.
@@ -37,7 +37,7 @@ pub fn check(job: &Job) -> Vec<(&'static str, Option<Result<()>>)> {
         outcomes.push((
             rule,
             capability
-                .is_none_or(|name| worker.can(name))
+                .is_none_or(|needed| worker.can(&needed))
                 .then(|| check(&mut worker, &job.tasks[0])),
         ));
     }
@@ -122,7 +122,9 @@ fn ends_by_itself(worker: &mut Worker, task: &Task) -> Result<()> {
     }))?;
     // An engine with its own loop has its own end ids, too.
     ensure!(
-        !worker.can("step") || picked.len() < 2 || (reply.count() < 2 && reply.ended_ms.is_some()),
+        !worker.can(&Capability::Step)
+            || picked.len() < 2
+            || (reply.count() < 2 && reply.ended_ms.is_some()),
         "it went on, or gave no `ended_ms`"
     );
     Ok(())

@@ -1,7 +1,7 @@
 //! Verdicts as tables: one for each metric, with the evidence beside each claim.
 
-use super::Table;
 use super::escape::markdown_text;
+use super::{Column, Table};
 use crate::compare::{CaseVerdicts, Comparison, Judgement, Metric, Obstacle, Outcome, Verdict};
 use crate::support::text::{one_line, printable};
 use crate::support::units::{
@@ -38,8 +38,15 @@ fn tables(comparison: &Comparison) -> Vec<Table> {
         let judged: Vec<_> = all.filter(|(_, judgement)| judgement.metric == metric).collect();
         let verdict =
             format!("verdict at {}%", (1e4 * judged.first()?.1.threshold).round() / 100.0);
-        let mut table =
-            Table::new([metric.title(), ">base", ">new", ">change", ">interval", ">n", &verdict]);
+        let mut table = Table::new([
+            Column::text(metric.title()),
+            Column::number("base"),
+            Column::number("new"),
+            Column::number("change"),
+            Column::number("interval"),
+            Column::number("n"),
+            Column::text(&verdict),
+        ]);
         judged.iter().for_each(|(case, judgement)| table.row(row(case, judgement)));
         if judged.len() > 1 {
             let mean = |value: fn(&Judgement) -> f64| {

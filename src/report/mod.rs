@@ -14,4 +14,4 @@ mod sections;
 pub mod summary;
 mod table;
 
-pub use table::Table;
+pub use table::{Column, Table};

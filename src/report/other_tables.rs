@@ -1,6 +1,6 @@
 //! Tables of what is measured beyond time to first token and decode rate.
 
-use super::Table;
+use super::{Column, Table};
 use crate::results::{Case, Estimate, Quality, Status};
 use crate::stats::Summary;
 use crate::support::units::{
@@ -13,15 +13,15 @@ fn names(case: &Case) -> [String; 3] {
 
 pub fn visible<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
     let mut table = Table::new([
-        "model",
-        "backend",
-        "prompt",
-        ">first text ms",
-        ">visible tok/s",
-        ">completion ms",
-        ">ended by itself",
-        ">peak memory",
-        "status",
+        Column::text("model"),
+        Column::text("backend"),
+        Column::text("prompt"),
+        Column::number("first text ms"),
+        Column::number("visible tok/s"),
+        Column::number("completion ms"),
+        Column::number("ended by itself"),
+        Column::number("peak memory"),
+        Column::text("status"),
     ]);
     for (case, visible) in cases.into_iter().filter_map(|case| Some((case, case.visible.as_ref()?)))
     {
@@ -47,13 +47,13 @@ pub fn visible<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
 
 pub fn sustained<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
     let mut table = Table::new([
-        "model",
-        "backend",
-        "prompt",
-        ">for s",
-        ">peak tok/s",
-        ">settled tok/s",
-        "throttling began",
+        Column::text("model"),
+        Column::text("backend"),
+        Column::text("prompt"),
+        Column::number("for s"),
+        Column::number("peak tok/s"),
+        Column::number("settled tok/s"),
+        Column::text("throttling began"),
     ]);
     for (case, sustained) in
         cases.into_iter().filter_map(|case| Some((case, case.sustained.as_ref()?)))
@@ -76,15 +76,15 @@ pub fn sustained<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
 /// Each figure with its standard error.
 pub fn quality(all: &[Quality]) -> Table {
     let mut table = Table::new([
-        "model",
-        "backend",
-        ">bits/weight",
-        ">perplexity",
-        ">KL",
-        ">same top token %",
-        "reference",
-        "text",
-        ">tokens",
+        Column::text("model"),
+        Column::text("backend"),
+        Column::number("bits/weight"),
+        Column::number("perplexity"),
+        Column::number("KL"),
+        Column::number("same top token %"),
+        Column::text("reference"),
+        Column::text("text"),
+        Column::number("tokens"),
     ]);
     let show = |estimate: Option<Estimate>, scale: f64, decimals: usize| {
         let error = |estimate: Estimate| {

@@ -1,18 +1,18 @@
 //! The share of each operation in prefill and in decode.
 
-use super::Table;
+use super::{Column, Table};
 use crate::protocol::{OperationTime, Profile};
 use crate::support::units::figure;
 
 pub fn table(profile: &Profile) -> Table {
     let mut table = Table::new([
-        "operation",
-        ">prefill share",
-        ">ms",
-        ">GB/s",
-        ">decode share",
-        ">ms",
-        ">GB/s",
+        Column::text("operation"),
+        Column::number("prefill share"),
+        Column::number("ms"),
+        Column::number("GB/s"),
+        Column::number("decode share"),
+        Column::number("ms"),
+        Column::number("GB/s"),
     ]);
     let total = |phase: &[OperationTime]| OperationTime {
         name: "total".to_owned(),

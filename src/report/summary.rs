@@ -1,6 +1,6 @@
 //! What `bench run` prints.
 
-use super::{Table, findings, other_tables};
+use super::{Column, Table, findings, other_tables};
 use crate::protocol::Device;
 use crate::results::{Case, Order, ResultFile};
 use crate::stats::Summary;
@@ -38,24 +38,24 @@ pub fn method(results: &ResultFile) -> String {
 /// Of the cases that have a fixed length.
 pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
     let mut table = Table::new([
-        "model",
-        ">bits",
-        "backend",
-        "kernels",
-        ">threads",
-        "settings",
-        "prompt",
-        ">in:out",
-        ">TTFT ms p50",
-        ">p90",
-        ">prefill tok/s",
-        ">decode tok/s p50",
-        ">p90",
-        ">p10",
-        ">peak memory",
-        ">GPU memory",
-        ">J/token",
-        "status",
+        Column::text("model"),
+        Column::number("bits"),
+        Column::text("backend"),
+        Column::text("kernels"),
+        Column::number("threads"),
+        Column::text("settings"),
+        Column::text("prompt"),
+        Column::number("in:out"),
+        Column::number("TTFT ms p50"),
+        Column::number("p90"),
+        Column::number("prefill tok/s"),
+        Column::number("decode tok/s p50"),
+        Column::number("p90"),
+        Column::number("p10"),
+        Column::number("peak memory"),
+        Column::number("GPU memory"),
+        Column::number("J/token"),
+        Column::text("status"),
     ]);
     for case in cases.into_iter().filter(|case| case.visible.is_none()) {
         let share = case

@@ -4,18 +4,30 @@ use super::escape::{html_text, markdown_text};
 use crate::support::text::one_line;
 use comfy_table::{CellAlignment, presets};
 
+pub struct Column {
+    heading: String,
+    is_number: bool,
+}
+
+impl Column {
+    pub fn text(heading: &str) -> Self {
+        Self { heading: heading.to_owned(), is_number: false }
+    }
+
+    /// A column that is set flush right.
+    pub fn number(heading: &str) -> Self {
+        Self { heading: heading.to_owned(), is_number: true }
+    }
+}
+
 pub struct Table {
-    /// A heading that starts with `>` marks a column of numbers, set flush right.
-    headings: Vec<String>,
+    columns: Vec<Column>,
     rows: Vec<Vec<String>>,
 }
 
 impl Table {
-    pub fn new<S: ToString>(headings: impl IntoIterator<Item = S>) -> Self {
-        Self {
-            headings: headings.into_iter().map(|heading| heading.to_string()).collect(),
-            rows: Vec::new(),
-        }
+    pub fn new(columns: impl IntoIterator<Item = Column>) -> Self {
+        Self { columns: columns.into_iter().collect(), rows: Vec::new() }
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
@@ -24,9 +36,9 @@ impl Table {
 
     /// Drops the columns in which no row has anything to say.
     pub fn without_empty_columns(mut self) -> Self {
-        for column in (0..self.headings.len()).rev() {
+        for column in (0..self.columns.len()).rev() {
             if self.rows.iter().all(|row| row[column].is_empty()) {
-                self.headings.remove(column);
+                self.columns.remove(column);
                 self.rows.iter_mut().for_each(|row| drop(row.remove(column)));
             }
         }
@@ -38,7 +50,7 @@ impl Table {
     }
 
     fn titles(&self) -> impl Iterator<Item = &str> {
-        self.headings.iter().map(|heading| heading.trim_start_matches('>'))
+        self.columns.iter().map(|column| column.heading.as_str())
     }
 
     /// Plain aligned text, which survives being pasted into a review.
@@ -46,9 +58,9 @@ impl Table {
         let mut table = comfy_table::Table::new();
         table.load_preset(presets::NOTHING).set_header(self.titles().map(one_line));
         table.add_rows(self.rows.iter().map(|row| row.iter().map(|cell| one_line(cell))));
-        for (column, heading) in table.column_iter_mut().zip(&self.headings) {
+        for (column, kind) in table.column_iter_mut().zip(&self.columns) {
             column.set_padding((0, 2));
-            if heading.starts_with('>') {
+            if kind.is_number {
                 column.set_cell_alignment(CellAlignment::Right);
             }
         }
@@ -57,10 +69,8 @@ impl Table {
 
     pub fn markdown(&self) -> String {
         let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
-        let rules = self
-            .headings
-            .iter()
-            .map(|heading| if heading.starts_with('>') { "--:" } else { "---" }.to_owned());
+        let rules =
+            self.columns.iter().map(|kind| if kind.is_number { "--:" } else { "---" }.to_owned());
         let rows =
             self.rows.iter().map(|row| line(row.iter().map(|cell| markdown_text(cell)).collect()));
         line(self.titles().map(markdown_text).collect())
@@ -70,14 +80,14 @@ impl Table {
 
     pub fn html(&self) -> String {
         let row = |tag: &str, cells: &mut dyn Iterator<Item = &str>| {
-            let cell = |(text, heading): (&str, &String)| {
+            let cell = |(text, kind): (&str, &Column)| {
                 format!(
                     "<{tag}{}>{}</{tag}>",
-                    if heading.starts_with('>') { " class=n" } else { "" },
+                    if kind.is_number { " class=n" } else { "" },
                     html_text(text)
                 )
             };
-            format!("<tr>{}</tr>\n", cells.zip(&self.headings).map(cell).collect::<String>())
+            format!("<tr>{}</tr>\n", cells.zip(&self.columns).map(cell).collect::<String>())
         };
         let rows: String = self
             .rows

@@ -72,6 +72,17 @@ pub enum Weights {
     Synthetic,
 }
 
+impl Weights {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Published => "published",
+            Self::Converted => "converted",
+            Self::File => "file",
+            Self::Synthetic => "synthetic",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Model {
     pub name: String,

@@ -93,7 +93,7 @@ impl ModelSpec {
                 ModelFormat::NonGguf(format) => {
                     let model = catalog.resolve_non_gguf(typed, synthetic, format)?;
                     let converter = PythonConverter {
-                        format,
+                        runtime: format,
                         own_python: options
                             .engine
                             .python

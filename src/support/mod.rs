@@ -4,6 +4,9 @@ pub mod env;
 pub mod files;
 pub mod hash;
 pub mod lists;
+mod open_enum;
 pub mod terminal;
 pub mod text;
 pub mod units;
+
+pub(crate) use open_enum::open_enum;

@@ -5,8 +5,8 @@ use super::text_prompt::TextPrompt;
 use super::{Task, checks};
 use crate::protocol;
 use crate::protocol::{
-    Failure, Generated, Hello, LoadRequest, Loaded, MemoryReading, Profile, Request, RunRequest,
-    ScoreRequest, Scored,
+    Capability, Failure, Generated, Hello, LoadRequest, Loaded, MemoryReading, Profile, Request,
+    RunRequest, ScoreRequest, Scored,
 };
 use crate::support::text::excerpt;
 use anyhow::{Result, ensure};
@@ -83,21 +83,21 @@ impl Worker {
         ask(&mut self.process, request)
     }
 
-    pub fn can(&self, capability: &str) -> bool {
-        self.hello.capabilities.iter().any(|known| known == capability)
+    pub fn can(&self, capability: &Capability) -> bool {
+        self.hello.capabilities.contains(capability)
     }
 
     /// One run from empty state, checked to be the work that was asked for. Its prompt count is never null.
     pub fn run(&mut self, task: &Task) -> Result<Generated> {
         let request = &task.request;
         ensure!(
-            !request.visible || self.can("visible"),
+            !request.visible || self.can(&Capability::Visible),
             "this worker cannot give visible replies; leave out --visible"
         );
         if request.ids.is_empty() {
             return self.run_text(task);
         }
-        let text = request.text.clone().filter(|_| self.can("text"));
+        let text = request.text.clone().filter(|_| self.can(&Capability::Text));
         let generated = self.ask(&Request::Run(RunRequest { text, ..request.clone() }))?;
         checks::equal_work(request, &generated)?;
         Ok(Generated { prompt_tokens: Some(request.ids.len()), ..generated })
@@ -129,7 +129,7 @@ impl Worker {
     /// The logits after each of the last `rows` ids.
     pub fn score(&mut self, ids: &[u32], rows: usize, append: bool) -> Result<Vec<Vec<f32>>> {
         ensure!(
-            self.can("score"),
+            self.can(&Capability::Score),
             "this engine gives no logits; use the built-in one, mlx or onnx"
         );
         let scored: Scored =
@@ -143,13 +143,16 @@ impl Worker {
     }
 
     pub fn profile(&mut self, task: &Task) -> Result<Profile> {
-        ensure!(self.can("profile"), "this engine cannot be profiled; use the built-in one");
+        ensure!(
+            self.can(&Capability::Profile),
+            "this engine cannot be profiled; use the built-in one"
+        );
         self.ask(&Request::Profile(task.request.clone()))
     }
 
     /// Reads the memory peak since the last call, and starts a new one.
     pub fn sense(&mut self) -> Result<MemoryReading> {
-        if !self.can("sense") {
+        if !self.can(&Capability::Sense) {
             return Ok(MemoryReading::default());
         }
         let mut reading: MemoryReading = self.ask(&Request::Sense { reset_peak: true })?;

@@ -13,7 +13,7 @@ use crate::device::{
 use crate::gguf::Gguf;
 use crate::protocol;
 use crate::protocol::{
-    Device, EngineDescription, Failure, Generated, Hello, LoadRequest, Loaded, Memory,
+    Capability, Device, EngineDescription, Failure, Generated, Hello, LoadRequest, Loaded, Memory,
     MemoryReading, OperationTime, Profile, Request, RunRequest, ScoreRequest, Scored,
 };
 use crate::tokenizer::Tokenizer;
@@ -25,8 +25,11 @@ use std::path::PathBuf;
 use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
-/// The first four hold for any engine, and the rest for those that we step.
-const CAPABILITIES: [&str; 7] = ["sense", "survey", "store", "visible", "step", "score", "profile"];
+/// What this worker offers with any engine.
+const ALWAYS: [Capability; 4] =
+    [Capability::Sense, Capability::Survey, Capability::Store, Capability::Visible];
+/// What it also offers with an engine that it steps token by token.
+const WHEN_STEPPED: [Capability; 3] = [Capability::Step, Capability::Score, Capability::Profile];
 /// How long requests that are already in may still take, once stdin has closed.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 const MAX_COUNT: usize = 1 << 22;
@@ -103,7 +106,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
         Ok(match request {
             Request::Hello { .. } => to_value(Hello {
                 protocol: protocol::VERSION,
-                capabilities: CAPABILITIES.map(str::to_owned).into(),
+                capabilities: ALWAYS.into_iter().chain(WHEN_STEPPED).collect(),
                 tool: Some(super::this_tool()),
                 pid: Some(std::process::id()),
             }),
@@ -129,10 +132,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
         let (engine, description) = load(setup)?;
         let (load_ms, capabilities) = match &engine {
             LoadedEngine::Stepped(_) => (Some(milliseconds(self.clock.now() - start)), None),
-            LoadedEngine::Streamed(service) => (
-                service.load_ms(),
-                Some(CAPABILITIES[..4].iter().map(|name| (*name).to_owned()).collect()),
-            ),
+            LoadedEngine::Streamed(service) => (service.load_ms(), Some(ALWAYS.into())),
         };
         (self.engine, self.model) = (Some(engine), setup.model.clone());
         Ok(Loaded { load_ms, capabilities, description })

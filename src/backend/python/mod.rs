@@ -64,18 +64,28 @@ pub fn own_python(given: &Path) -> Result<PathBuf> {
 /// A set of pinned packages.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Environment {
-    format: PythonRuntime,
+    runtime: PythonRuntime,
     packages: &'static [&'static str],
 }
 
 impl Environment {
-    pub fn runtime(format: PythonRuntime) -> Self {
-        Self { format, packages: [MLX, ONNX, LITERT][format as usize] }
+    pub fn runtime(runtime: PythonRuntime) -> Self {
+        let packages = match runtime {
+            PythonRuntime::Mlx => MLX,
+            PythonRuntime::Onnx => ONNX,
+            PythonRuntime::Litert => LITERT,
+        };
+        Self { runtime, packages }
     }
 
     /// Apart from the runtime's, where it takes gigabytes.
-    pub fn converter(format: PythonRuntime) -> Self {
-        Self { format, packages: [MLX, ONNX_CONVERTER, LITERT_CONVERTER][format as usize] }
+    pub fn converter(runtime: PythonRuntime) -> Self {
+        let packages = match runtime {
+            PythonRuntime::Mlx => MLX,
+            PythonRuntime::Onnx => ONNX_CONVERTER,
+            PythonRuntime::Litert => LITERT_CONVERTER,
+        };
+        Self { runtime, packages }
     }
 
     pub fn packages(self) -> String {
@@ -86,15 +96,15 @@ impl Environment {
         let key = hash::sha256(self.packages().as_bytes());
         Ok(cache::folder()?.join("environments").join(format!(
             "{}-{}",
-            self.format.name(),
+            self.runtime.name(),
             &key[..12]
         )))
     }
 
     pub fn python(self) -> Result<PathBuf> {
-        let (folder, name) = (self.folder()?, self.format.name());
+        let (folder, name) = (self.folder()?, self.runtime.name());
         let python = folder.join("bin/python");
-        let remedy = match self == Self::runtime(self.format) {
+        let remedy = match self == Self::runtime(self.runtime) {
             true => format!(
                 "{name} is not set up; run `bench setup {name}`, or give --python an environment that has it"
             ),
@@ -130,14 +140,14 @@ impl Environment {
             .args(self.packages);
         let made = run_quietly(create, "Python's venv").and_then(|()| run_quietly(install, "pip"));
         made.inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))
-            .with_context(|| format!("cannot set up {}; check the network, or give --python another interpreter (3.11 is known to work)", self.format.name()))?;
+            .with_context(|| format!("cannot set up {}; check the network, or give --python another interpreter (3.11 is known to work)", self.runtime.name()))?;
         Ok(std::fs::write(folder.join(READY_FILE), self.packages())?)
     }
 }
 
 /// Converts with our own environment, or failing that with the user's.
 pub struct PythonConverter {
-    pub format: PythonRuntime,
+    pub runtime: PythonRuntime,
     pub own_python: Option<PathBuf>,
 }
 
@@ -151,7 +161,7 @@ impl PythonConverter {
     }
 
     fn python(&self) -> Result<PathBuf> {
-        Environment::converter(self.format)
+        Environment::converter(self.runtime)
             .python()
             .or_else(|missing| self.own_python.clone().ok_or(missing))
     }
@@ -159,11 +169,11 @@ impl PythonConverter {
 
 impl Converter for PythonConverter {
     fn recipe(&self) -> String {
-        Environment::converter(self.format).packages() + CONVERTER
+        Environment::converter(self.runtime).packages() + CONVERTER
     }
 
     fn convert(&self, checkpoint: &Path, variant: &str, folder: &Path) -> Result<()> {
-        let (name, mut command) = (self.format.name(), Command::new(self.python()?));
+        let (name, mut command) = (self.runtime.name(), Command::new(self.python()?));
         command
             .arg(script("convert.py")?)
             .args([name, variant])

@@ -1,7 +1,7 @@
 //! Heat, clocks, energy and the power source, from sysfs.
 
 use super::text_files::{number, read};
-use crate::protocol::{Conditions, Power};
+use crate::protocol::{Conditions, Power, ThermalState};
 use std::path::{Path, PathBuf};
 
 /// Words in the names of the zones and chips that measure the processor, not a disk or the battery.
@@ -52,7 +52,7 @@ pub fn conditions(root: &Path) -> Conditions {
         .filter(|zone| read(zone.join("name")).is_some_and(|name| name.starts_with("package")));
     let state = zones.iter().filter_map(|zone| thermal_level(zone)).max();
     Conditions {
-        thermal_state: state.map(|level| Conditions::THERMAL_STATES[level].to_owned()),
+        thermal_state: state.map(|level| ThermalState::KNOWN[level].clone()),
         temperature_c: largest(readings.filter_map(celsius)),
         cpu_mhz: largest(clocks.filter_map(|policy| number(policy.join("scaling_cur_freq"))))
             .map(|khz| khz / 1e3),
@@ -137,8 +137,8 @@ mod tests {
     fn a_hot_phone_on_its_charger() {
         let (conditions, power) = reading(include_str!("../../../tests/data/sysfs/phone.txt"));
         assert_eq!(
-            (conditions.temperature_c, conditions.thermal_state.as_deref()),
-            (Some(95.4), Some("serious"))
+            (conditions.temperature_c, conditions.thermal_state),
+            (Some(95.4), Some(ThermalState::Serious))
         );
         assert_eq!(
             (conditions.energy_j, power.on_battery, power.low_power_mode),

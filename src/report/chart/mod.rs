@@ -6,7 +6,7 @@ mod rows;
 mod svg;
 
 pub use plot::{Line, Plot, Point};
-pub use rows::{Group, Mark, Row, SPEED_UP};
+pub use rows::{Group, Mark, Row, Scale};
 
 use super::Table;
 use super::escape::html_text;
@@ -14,8 +14,8 @@ use super::escape::html_text;
 pub const STYLE: &str = include_str!("chart.css");
 
 pub enum Kind {
-    /// Bars or boxes along one axis, which has this title.
-    Rows(&'static str, Vec<Group>),
+    /// Bars or boxes along one axis.
+    Rows(Scale, Vec<Group>),
     Plot(Plot),
 }
 
@@ -40,7 +40,7 @@ impl Chart {
     /// Its elements, and their height.
     fn draw(&self) -> (String, f64) {
         match &self.kind {
-            Kind::Rows(axis, groups) => rows::draw(axis, groups),
+            Kind::Rows(axis, groups) => rows::draw(*axis, groups),
             Kind::Plot(plot) => plot.draw(),
         }
     }
@@ -71,7 +71,7 @@ impl Chart {
     /// The same figures, for where there are no pictures.
     pub fn table(&self) -> Table {
         match &self.kind {
-            Kind::Rows(axis, groups) => rows::table(axis, groups),
+            Kind::Rows(axis, groups) => rows::table(*axis, groups),
             Kind::Plot(plot) => plot.table(),
         }
     }

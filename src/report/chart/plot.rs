@@ -2,7 +2,7 @@
 
 use super::axis::Axis;
 use super::svg::{COLOURS, dot, line, text, with_hover, wrapped};
-use crate::report::Table;
+use crate::report::{Column, Table};
 use crate::support::units::figure;
 
 const LEFT: f64 = 10.0;
@@ -108,8 +108,12 @@ impl Plot {
     }
 
     pub fn table(&self) -> Table {
-        let mut table =
-            Table::new(["", "", &format!(">{}", self.x_title), &format!(">{}", self.y_title)]);
+        let mut table = Table::new([
+            Column::text(""),
+            Column::text(""),
+            Column::number(&self.x_title),
+            Column::number(&self.y_title),
+        ]);
         for line in &self.lines {
             line.points.iter().for_each(|point| {
                 table.row([

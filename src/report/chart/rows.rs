@@ -2,12 +2,27 @@
 
 use super::axis::Axis;
 use super::svg::{dot, line, text, with_hover, wrapped};
-use crate::report::Table;
+use crate::report::{Column, Table};
 use crate::stats::{quantile, sorted};
 use crate::support::units::figure;
 
-/// The title of an axis on which 1 is marked.
-pub const SPEED_UP: &str = "times as fast";
+/// What the length of a bar stands for.
+#[derive(Clone, Copy)]
+pub enum Scale {
+    /// A quantity with this title.
+    Quantity(&'static str),
+    /// A ratio of speeds, on which 1 is marked.
+    SpeedUp,
+}
+
+impl Scale {
+    fn title(self) -> &'static str {
+        match self {
+            Self::Quantity(title) => title,
+            Self::SpeedUp => "times as fast",
+        }
+    }
+}
 const ROW_HEIGHT: f64 = 17.0;
 const HEADING_HEIGHT: f64 = 23.0;
 const LINE_HEIGHT: f64 = 14.0;
@@ -88,8 +103,9 @@ impl Mark {
     }
 }
 
-pub fn draw(axis_title: &str, groups: &[Group]) -> (String, f64) {
-    let par = (axis_title == SPEED_UP).then_some(1.0);
+pub fn draw(scale: Scale, groups: &[Group]) -> (String, f64) {
+    let axis_title = scale.title();
+    let par = matches!(scale, Scale::SpeedUp).then_some(1.0);
     let rows = || groups.iter().flat_map(|group| &group.rows);
     let axis = Axis::covering(rows().map(|row| row.mark.end()).chain(par));
     let left = 4.0
@@ -135,8 +151,13 @@ pub fn draw(axis_title: &str, groups: &[Group]) -> (String, f64) {
     )
 }
 
-pub fn table(axis_title: &str, groups: &[Group]) -> Table {
-    let mut table = Table::new(["", "", &format!(">{axis_title}"), ">range"]);
+pub fn table(scale: Scale, groups: &[Group]) -> Table {
+    let mut table = Table::new([
+        Column::text(""),
+        Column::text(""),
+        Column::number(scale.title()),
+        Column::number("range"),
+    ]);
     for group in groups {
         group.rows.iter().for_each(|row| {
             table.row([

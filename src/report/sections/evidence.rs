@@ -2,7 +2,7 @@
 
 use crate::analysis::result_set::{Entry, ResultSet};
 use crate::report::document::Block;
-use crate::report::{Table, summary};
+use crate::report::{Column, Table, summary};
 use crate::results::{Status, Weights};
 use crate::support::lists::grouped;
 use crate::support::text::excerpt;
@@ -22,8 +22,15 @@ pub fn replies(set: &ResultSet) -> Vec<Block> {
     let hash = |entry: &&Entry| {
         entry.case.output.as_ref().map(|output| short(&output.sha256)).unwrap_or_default()
     };
-    let (mut table, mut texts) =
-        (Table::new(["model", "prompt", "reply's hash", "given by"]), Vec::new());
+    let (mut table, mut texts) = (
+        Table::new([
+            Column::text("model"),
+            Column::text("prompt"),
+            Column::text("reply's hash"),
+            Column::text("given by"),
+        ]),
+        Vec::new(),
+    );
     for ((model, work, _), entries) in grouped(with_output, |entry| {
         (entry.case.model.label(), entry.work(), entry.case.visible.is_some())
     }) {
@@ -91,17 +98,17 @@ pub fn results(set: &ResultSet) -> Vec<Block> {
         }
     }
     let mut runs = Table::new([
-        "setup",
-        "prompt",
-        ">run",
-        ">at s",
-        ">TTFT ms",
-        ">decode tok/s",
-        ">first text ms",
-        ">visible tok/s",
-        ">°C",
-        ">J/token",
-        ">memory probe GB/s",
+        Column::text("setup"),
+        Column::text("prompt"),
+        Column::number("run"),
+        Column::number("at s"),
+        Column::number("TTFT ms"),
+        Column::number("decode tok/s"),
+        Column::number("first text ms"),
+        Column::number("visible tok/s"),
+        Column::number("°C"),
+        Column::number("J/token"),
+        Column::number("memory probe GB/s"),
     ]);
     for entry in &set.entries {
         for (number, run) in entry.case.runs.iter().enumerate() {
@@ -168,7 +175,15 @@ pub fn provenance(set: &ResultSet) -> Vec<Block> {
             blocks.push(Block::Code(file.command.iter().map(quoted).collect::<Vec<_>>().join(" ")));
         }
     }
-    let mut table = Table::new(["model", "weights", ">size", "SHA-256", "origin", "engine", "GPU"]);
+    let mut table = Table::new([
+        Column::text("model"),
+        Column::text("weights"),
+        Column::number("size"),
+        Column::text("SHA-256"),
+        Column::text("origin"),
+        Column::text("engine"),
+        Column::text("GPU"),
+    ]);
     let identity = |entry: &&Entry| {
         (
             entry.case.model.label(),
@@ -187,7 +202,7 @@ pub fn provenance(set: &ResultSet) -> Vec<Block> {
             gpu,
         ];
         table.row(
-            [name, format!("{:?}", model.weights).to_lowercase()]
+            [name, model.weights.name().to_owned()]
                 .into_iter()
                 .chain(cells.map(Option::unwrap_or_default)),
         );

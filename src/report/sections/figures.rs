@@ -2,7 +2,7 @@
 
 use crate::analysis::result_set::Entry;
 use crate::report::Table;
-use crate::report::chart::{Chart, Group, Kind, Line, Mark, Plot, Point, Row};
+use crate::report::chart::{Chart, Group, Kind, Line, Mark, Plot, Point, Row, Scale};
 use crate::report::document::Block;
 use crate::stats::Summary;
 use crate::support::lists::grouped;
@@ -84,7 +84,7 @@ impl Figure {
         })
     }
 
-    pub fn rows(self, axis: &'static str, mut groups: Vec<Group>) -> Option<Block> {
+    pub fn rows(self, axis: Scale, mut groups: Vec<Group>) -> Option<Block> {
         let (all, mut room) =
             (groups.iter().map(|group| group.rows.len()).sum::<usize>(), MOST_ROWS);
         groups.retain_mut(|group| {

@@ -3,7 +3,7 @@
 use super::figures::{Figure, MOST_CHARTS, bar, by_series, lines};
 use crate::analysis::result_set::{Entry, ResultSet};
 use crate::compare::Metric;
-use crate::report::chart::{Group, Line, Mark, Plot, Point, Row, SPEED_UP};
+use crate::report::chart::{Group, Line, Mark, Plot, Point, Row, Scale};
 use crate::report::document::Block;
 use crate::report::findings;
 use crate::support::lists::grouped;
@@ -33,10 +33,16 @@ pub fn by_prompt(set: &ResultSet) -> Vec<Block> {
         "For results that have no time to first token. Longer is faster.",
     );
     let charts = [
-        decode.rows(DECODE, by_series(set.timed(), |entry| bar(entry.case.decode_tps.as_ref()))),
-        ttft.rows(TTFT, by_series(set.timed(), |entry| bar(entry.case.ttft_ms.as_ref()))),
+        decode.rows(
+            Scale::Quantity(DECODE),
+            by_series(set.timed(), |entry| bar(entry.case.decode_tps.as_ref())),
+        ),
+        ttft.rows(
+            Scale::Quantity(TTFT),
+            by_series(set.timed(), |entry| bar(entry.case.ttft_ms.as_ref())),
+        ),
         prefill.rows(
-            "prefill rate (tokens/s)",
+            Scale::Quantity("prefill rate (tokens/s)"),
             by_series(set.timed(), |entry| {
                 bar(entry.case.prefill_tps.as_ref().filter(|_| entry.case.ttft_ms.is_none()))
             }),
@@ -82,7 +88,7 @@ fn speed_up_charts(
 ) -> Vec<Block> {
     let chart = |(phase, metric)| {
         Figure::new(name, format!("{phase}: {title}"), "With 95% intervals. Above 1 is faster.")
-            .rows(SPEED_UP, speed_ups(pairs, &label, metric))
+            .rows(Scale::SpeedUp, speed_ups(pairs, &label, metric))
     };
     [("Decode", Metric::Decode), ("Prefill", Metric::Prefill)]
         .into_iter()

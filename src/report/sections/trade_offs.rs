@@ -3,9 +3,9 @@
 use super::figures::{Figure, MOST_CHARTS, by_series};
 use crate::analysis::result_set::{Entry, ResultSet};
 use crate::protocol::OperationTime;
-use crate::report::chart::{Group, Line, Mark, Point, Row};
+use crate::report::chart::{Group, Line, Mark, Point, Row, Scale};
 use crate::report::document::Block;
-use crate::report::{Table, other_tables, profile};
+use crate::report::{Column, Table, other_tables, profile};
 use crate::results::{Case, Quality, Run};
 use crate::support::lists::grouped;
 use crate::support::units::{
@@ -25,14 +25,14 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
         )
     };
     let mut table = Table::new([
-        "model",
-        "backend",
-        "prompt",
-        ">bits/weight",
-        ">size",
-        ">decode tok/s",
-        ">perplexity",
-        ">KL",
+        Column::text("model"),
+        Column::text("backend"),
+        Column::text("prompt"),
+        Column::number("bits/weight"),
+        Column::number("size"),
+        Column::number("decode tok/s"),
+        Column::number("perplexity"),
+        Column::number("KL"),
     ]);
     let mut lines = Vec::new();
     for (_, entries) in
@@ -98,7 +98,7 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
         "A dot for each run. The box holds the middle half, and the line is the median.",
     );
     let mut blocks: Vec<_> = boxes
-        .rows("decode rate (tokens/s)", by_series(set.timed(), every_run))
+        .rows(Scale::Quantity("decode rate (tokens/s)"), by_series(set.timed(), every_run))
         .into_iter()
         .collect();
     for (file, entries) in
@@ -178,7 +178,7 @@ pub fn profiles(set: &ResultSet) -> Vec<Block> {
             "From a separate, untimed run.",
         );
         blocks.extend(chart.rows(
-            "share of the time (%)",
+            Scale::Quantity("share of the time (%)"),
             [("prefill", &profile.prefill), ("decode", &profile.decode)].map(group).into(),
         ));
         blocks.push(Block::Folded(
@@ -196,7 +196,13 @@ pub fn roofline(set: &ResultSet) -> Vec<Block> {
         "Share of the memory bandwidth that decoding reaches",
         "Each token reads the weights and the cache once. A model that fits in the processor's cache can pass 100%.",
     );
-    let mut table = Table::new(["setup", "prompt", ">read per token", ">GB/s", ">limit GB/s"]);
+    let mut table = Table::new([
+        Column::text("setup"),
+        Column::text("prompt"),
+        Column::number("read per token"),
+        Column::number("GB/s"),
+        Column::number("limit GB/s"),
+    ]);
     for (entry, roofline) in
         set.ranked().filter_map(|entry| Some((entry, entry.case.roofline.as_ref()?)))
     {
@@ -211,7 +217,7 @@ pub fn roofline(set: &ResultSet) -> Vec<Block> {
     let folded = (!table.is_empty())
         .then(|| Block::Folded("Bytes and GB/s".to_owned(), vec![Block::Table(table)]));
     chart
-        .rows("share of the limit (%)", by_series(set.ranked(), share))
+        .rows(Scale::Quantity("share of the limit (%)"), by_series(set.ranked(), share))
         .into_iter()
         .chain(folded)
         .collect()
