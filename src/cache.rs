@@ -2,9 +2,8 @@
 
 use crate::support::{env, files};
 use anyhow::{Context, Result};
-use std::fs::{
-    File, {self},
-};
+use std::fs;
+use std::fs::File;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 

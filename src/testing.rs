@@ -91,7 +91,7 @@ pub fn measured_case(model: &str, backend: &str, decode_tps: &[f64]) -> Case {
         ..Case::default()
     };
     (case.model.name, case.backend.name, case.backend.device) =
-        (model.to_owned(), backend.to_owned(), backend.to_owned());
+        (model.to_owned(), backend.to_owned(), backend.into());
     (case.prompt.name, case.prompt.tokens, case.prompt.output_tokens) = ("short".to_owned(), 50, 5);
     case.summarize();
     case

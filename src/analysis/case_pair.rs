@@ -2,9 +2,8 @@
 
 use crate::compare::{Metric, stored};
 use crate::results::{Case, Status};
-use crate::stats::difference::{
-    Difference, {self},
-};
+use crate::stats::difference;
+use crate::stats::difference::Difference;
 use crate::support::lists::grouped;
 
 /// At each end, which gives 95% intervals.
@@ -21,7 +20,7 @@ pub fn of(cases: &[Case]) -> Vec<CasePair<'_>> {
     let finished = cases
         .iter()
         .filter(|case| case.status == Status::Ok && case.visible.is_none() && !case.is_emulated());
-    let groups = grouped(finished, |case| (case.model.label(), &case.prompt.name));
+    let groups = grouped(finished, |case| case.key().work());
     groups
         .iter()
         .flat_map(|(_, cases)| cases[1..].iter().map(|other| CasePair { first: cases[0], other }))

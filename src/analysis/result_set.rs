@@ -52,7 +52,7 @@ impl<'a> ResultSet<'a> {
         let backends = grouped(cases(), |(file, case)| (&devices[*file], &case.backend.name));
         let varied: Vec<_> = backends
             .iter()
-            .filter(|(_, same)| grouped(same, |(_, case)| case.backend.path()).len() > 1)
+            .filter(|(_, same)| grouped(same, |(_, case)| case.backend.label()).len() > 1)
             .map(|(key, _)| *key)
             .collect();
         let has_backends = !varied.is_empty()
@@ -64,9 +64,9 @@ impl<'a> ResultSet<'a> {
             let (model, device) = (case.model.label(), devices[file].clone());
             // Threads and kernels are named only where they tell two cases apart.
             let backend = if varied.contains(&(&device, &case.backend.name)) {
-                case.backend.path()
-            } else {
                 case.backend.label()
+            } else {
+                case.backend.short_label()
             };
             let next_colour = colours.len();
             let colour = *colours

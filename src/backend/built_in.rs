@@ -1,21 +1,18 @@
 //! The built-in engine as a backend.
 
-use super::Backend;
-use super::candle_device::{
-    GpuPeak, {self},
-};
-use crate::engine::candle_metal::{
-    in_autorelease_pool, {self},
-};
+use super::candle_device::GpuPeak;
+use super::{Backend, candle_device};
+use crate::engine;
+use crate::engine::candle_metal::in_autorelease_pool;
 use crate::engine::profile::{ProductRates, Profiler, Spent, Step};
-use crate::engine::{
-    CacheLayout, Device, DeviceKind, Engine, Kernels, arch, {self},
-};
+use crate::engine::{CacheLayout, Device, DeviceKind, Engine, Kernels, arch, candle_metal};
 use crate::gguf::{Gguf, Keys};
-use crate::protocol::{EngineDescription, LoadRequest};
+use crate::protocol::{CodePath, DeviceName, EngineDescription, LoadRequest, Settings};
 use crate::support::text;
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
+
+const _: () = assert!(crate::settings::SMALLEST_WINDOW == engine::SINKS + 1);
 
 struct BuiltIn {
     engine: Engine,
@@ -28,7 +25,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
     let mut description = candle_device::describe(&device);
     let file = Gguf::open_with(&setup.model, Keys::WithoutTokenizer)?;
     let (blueprint, layout) =
-        (arch::check(&file)?, CacheLayout::new(setup.context, setup.kv_window));
+        (arch::check(&file)?, CacheLayout::new(setup.context, setup.settings.kv_window));
     let start = |kernels: Kernels| {
         let mut engine = Engine::load(&file, &blueprint, &device, kernels, layout)?;
         // candle repacks weights and compiles kernels at their first use, which is part of loading.
@@ -40,9 +37,10 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
         anyhow::Ok((engine, kernels, launches))
     };
 
-    let wanted = Kernels::choose(setup.kernels.as_deref().unwrap_or("auto"), &setup.device)?;
+    let named = setup.settings.kernels.as_ref().map(CodePath::name);
+    let wanted = Kernels::choose(named, device.kind)?;
     let (engine, kernels, launches) = match in_autorelease_pool(|| start(wanted)) {
-        Err(error) if wanted == Kernels::Fused && setup.kernels.is_none() => {
+        Err(error) if wanted == Kernels::Fused && named.is_none() => {
             let cause = text::excerpt(&format!("{error:#}"));
             description
                 .warnings
@@ -56,17 +54,24 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
     };
 
     let (activation_type, kv_type) = kernels.number_types();
-    let runtime = &mut description.runtime;
-    runtime.launches_per_token = launches.filter(|_| device.kind != DeviceKind::Cpu);
-    runtime.kernels = Some(kernels.name().to_owned());
-    runtime.activation_type = Some(activation_type.to_owned());
-    runtime.kv_type = Some(kv_type.to_owned());
+    description.runtime.launches_per_token = launches.filter(|_| device.kind != DeviceKind::Cpu);
+    description.settings = Settings {
+        threads: match kernels {
+            Kernels::Cpu(_) => Some(device.threads),
+            Kernels::Portable | Kernels::Fused => candle_device::candle_threads(&device),
+        },
+        kernels: Some(kernels.name().into()),
+        kv_type: Some(kv_type.into()),
+        activation_type: Some(activation_type.into()),
+        kv_window: setup.settings.kv_window,
+        ..Settings::default()
+    };
     Ok((Box::new(BuiltIn { engine, device, gpu_peak: GpuPeak::default() }), description))
 }
 
 /// Times each kind of product on Metal, in this process. A brief run suits an emulator.
 pub fn time_metal_products(is_brief: bool) -> Result<ProductRates> {
-    let device = candle_device::open_kind(candle_device::check(DeviceKind::Metal.name())?)?;
+    let device = candle_device::open_kind(candle_device::check(&DeviceName::Metal)?)?;
     in_autorelease_pool(|| engine::time_metal_products(&device, is_brief))
 }
 

@@ -1,18 +1,27 @@
 //! candle's devices: opening one, and proving which it is.
 
 use crate::engine::{Device, DeviceKind};
-use crate::protocol::{EngineDescription, LoadRequest, Runtime};
-use anyhow::{Context, Result, ensure};
+use crate::protocol::{DeviceName, EngineDescription, LoadRequest, Runtime};
+use anyhow::{Result, bail, ensure};
 use candle_core::Device as CandleDevice;
 
-pub const KINDS: [&str; 3] =
-    [DeviceKind::Cpu.name(), DeviceKind::Metal.name(), DeviceKind::Cuda.name()];
+pub const DEVICES: &[DeviceName] = &[DeviceName::Cpu, DeviceName::Metal, DeviceName::Cuda];
 /// A test keeps this equal to the locked version.
 pub const CANDLE_VERSION: &str = "0.11.1";
 
-/// Whether the built-in engine's device of this name is an emulator in this build.
-pub fn is_emulated(kind: &str) -> bool {
-    cfg!(feature = "metal-emulator") && DeviceKind::named(kind) == Some(DeviceKind::Metal)
+/// The built-in engine's device of this name.
+pub fn kind_of(device: &DeviceName) -> Result<DeviceKind> {
+    match device {
+        DeviceName::Cpu => Ok(DeviceKind::Cpu),
+        DeviceName::Metal => Ok(DeviceKind::Metal),
+        DeviceName::Cuda => Ok(DeviceKind::Cuda),
+        other => bail!("candle has no device \"{other}\""),
+    }
+}
+
+/// Whether the built-in engine's device of this kind is an emulator in this build.
+pub fn is_emulated(kind: DeviceKind) -> bool {
+    cfg!(feature = "metal-emulator") && kind == DeviceKind::Metal
 }
 
 /// Whether this build's emulator runs on the CPU, where only tiny models finish in seconds.
@@ -27,9 +36,8 @@ pub fn emulator_is_on_cpu() -> bool {
 }
 
 /// Whether the built-in engine can use the device, found without holding any of its memory.
-pub fn check(kind: &str) -> Result<DeviceKind> {
-    let kind =
-        DeviceKind::named(kind).with_context(|| format!("candle has no device \"{kind}\""))?;
+pub fn check(device: &DeviceName) -> Result<DeviceKind> {
+    let kind = kind_of(device)?;
     match kind {
         DeviceKind::Cpu => {}
         #[cfg(feature = "metal-emulator")]
@@ -69,23 +77,37 @@ pub fn check_real_metal() -> Result<()> {
     Ok(())
 }
 
-/// candle sizes the pools for its own operations once, so a process can do this only once.
+fn thread_count(setup: &LoadRequest) -> usize {
+    setup.settings.threads.unwrap_or_else(crate::device::usable_cores)
+}
+
+/// Sizes the pools of candle's own operations, which it reads from the environment at first use.
+///
+/// # Safety
+/// No other thread may read or write the environment meanwhile.
+pub unsafe fn size_candle_pools(setup: &LoadRequest) {
+    for name in ["CANDLE_NUM_THREADS", "RAYON_NUM_THREADS"] {
+        // SAFETY: the caller's promise.
+        unsafe { std::env::set_var(name, thread_count(setup).to_string()) };
+    }
+}
+
+/// The threads that candle's own operations use, if they run on the CPU.
+pub fn candle_threads(device: &Device) -> Option<usize> {
+    (device.kind == DeviceKind::Cpu).then(candle_core::utils::get_num_threads)
+}
+
 pub fn open(setup: &LoadRequest) -> Result<Device> {
     let kind = check(&setup.device)?;
-    let threads = setup.threads.unwrap_or_else(crate::device::usable_cores);
-    for name in ["CANDLE_NUM_THREADS", "RAYON_NUM_THREADS"] {
-        // SAFETY: the worker's only other thread is reading stdin, and never the environment.
-        unsafe { std::env::set_var(name, threads.to_string()) };
-    }
     crate::engine::ask_for_performance_cores();
-    Ok(Device { threads, ..open_kind(kind)? })
+    Ok(Device { threads: thread_count(setup), ..open_kind(kind)? })
 }
 
 /// `kind` has passed [`check`].
 pub fn open_kind(kind: DeviceKind) -> Result<Device> {
     let candle = match kind {
         DeviceKind::Cpu => CandleDevice::Cpu,
-        DeviceKind::Metal if is_emulated(kind.name()) => CandleDevice::Cpu,
+        DeviceKind::Metal if is_emulated(kind) => CandleDevice::Cpu,
         DeviceKind::Metal => CandleDevice::new_metal(0)?,
         DeviceKind::Cuda => CandleDevice::new_cuda(0)?,
     };
@@ -106,11 +128,7 @@ pub fn describe(device: &Device) -> EngineDescription {
         let host = crate::engine::emulator::Host::chosen().ok();
         runtime.device_name = host.map(|host| host.device_name().to_owned());
     }
-    EngineDescription {
-        device: device.kind.name().to_owned(),
-        runtime,
-        ..EngineDescription::default()
-    }
+    EngineDescription { device: device.kind.name().into(), runtime, ..EngineDescription::default() }
 }
 
 /// The most memory that a GPU has held.

@@ -10,10 +10,7 @@ pub const NAME: &str = "idle";
 struct Idle(u32);
 
 pub fn load() -> (Box<dyn Backend>, EngineDescription) {
-    (
-        Box::new(Idle(0)),
-        EngineDescription { device: "none".to_owned(), ..EngineDescription::default() },
-    )
+    (Box::new(Idle(0)), EngineDescription { device: "none".into(), ..EngineDescription::default() })
 }
 
 impl Backend for Idle {

@@ -12,27 +12,31 @@ mod traits;
 mod transformers;
 
 pub use built_in::time_metal_products;
-pub use candle_device::emulator_is_on_cpu;
+pub use candle_device::{emulator_is_on_cpu, size_candle_pools};
 pub use llama_cpp::find_llama_server;
-pub use name::{BackendName, EngineKind};
+pub use name::BackendName;
 pub use server::check_url;
 pub use traits::{Backend, LoadedEngine, Service};
 
-use crate::protocol::{EngineDescription, LoadRequest};
+use crate::protocol::{EngineDescription, EngineKind, LoadRequest};
+use crate::support::text;
 use anyhow::{Result, bail};
 
 pub fn load(setup: &LoadRequest) -> Result<(LoadedEngine, EngineDescription)> {
     let stepped = |(backend, description)| (LoadedEngine::Stepped(backend), description);
     let streamed = |(service, description)| (LoadedEngine::Streamed(service), description);
-    if setup.engine == idle::NAME {
-        return Ok(stepped(idle::load()));
-    }
-    match EngineKind::named(&setup.engine)? {
+    match &setup.engine {
         EngineKind::BuiltIn => built_in::load(setup).map(stepped),
         EngineKind::CandleTransformers => transformers::load(setup).map(stepped),
         EngineKind::LlamaCpp => llama_cpp::load(setup).map(streamed),
         EngineKind::Server => server::load(setup).map(streamed),
-        EngineKind::Python(format) => bail!("{} has a worker of its own", format.name()),
+        EngineKind::Mlx | EngineKind::Onnx | EngineKind::Litert => {
+            bail!("{} has a worker of its own", setup.engine)
+        }
+        EngineKind::Other(name) if name == idle::NAME => Ok(stepped(idle::load())),
+        EngineKind::Other(name) => {
+            bail!("this worker has no engine \"{}\"; update it", text::excerpt(name))
+        }
     }
 }
 

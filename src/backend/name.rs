@@ -2,125 +2,127 @@
 
 use super::{candle_device, llama_cpp, python};
 use crate::catalog::PythonRuntime;
+use crate::engine::Kernels;
+use crate::protocol::{CodePath, DeviceName, EngineKind};
 use crate::support::text;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum EngineKind {
-    BuiltIn,
-    CandleTransformers,
-    LlamaCpp,
-    /// A Python runtime, known by the form of model that it takes.
-    Python(PythonRuntime),
-    Server,
-}
-
 impl EngineKind {
-    pub const ALL: [Self; 7] = [
-        Self::BuiltIn,
-        Self::CandleTransformers,
-        Self::LlamaCpp,
-        Self::Python(PythonRuntime::Mlx),
-        Self::Python(PythonRuntime::Onnx),
-        Self::Python(PythonRuntime::Litert),
-        Self::Server,
-    ];
+    /// Reads the part of `--backend` before the colon.
+    pub fn parse(name: &str) -> Result<Self> {
+        let engine = Self::from(name);
+        if !matches!(engine, Self::Other(_)) {
+            return Ok(engine);
+        }
+        let names: Vec<&str> = Self::KNOWN.iter().map(Self::name).collect();
+        let candidates =
+            candle_device::DEVICES.iter().map(DeviceName::name).chain(names.iter().copied());
+        let hint = text::nearest(name, candidates)
+            .map_or(String::new(), |near| format!(" did you mean {near}?"));
+        bail!(
+            "unknown backend \"{}\";{hint} --backend takes [engine:]device, with one of the engines {}. These work here: {}",
+            text::excerpt(name),
+            names[1..].join(", "),
+            working_backends()
+        )
+    }
 
-    pub fn name(self) -> &'static str {
+    /// The devices that it can run on, with the default first.
+    pub fn devices(&self) -> &'static [DeviceName] {
+        use crate::protocol::DeviceName::*;
         match self {
-            Self::BuiltIn => "builtin",
-            Self::CandleTransformers => "candle-transformers",
-            Self::LlamaCpp => "llama.cpp",
-            Self::Python(format) => format.name(),
-            Self::Server => "server",
+            Self::BuiltIn | Self::CandleTransformers => candle_device::DEVICES,
+            Self::LlamaCpp => &[Cpu, Metal, Cuda, Vulkan],
+            Self::Mlx if cfg!(target_os = "macos") => &[Metal, Cpu],
+            Self::Mlx => &[Cpu, Metal],
+            Self::Onnx => {
+                &[Cpu, Cuda, CoreMl, WebGpu, OpenVino, Qnn, DirectMl, VitisAi, TensorRtRtx]
+            }
+            Self::Litert => &[Cpu, Gpu],
+            Self::Server => &[Server],
+            Self::Other(_) => &[],
         }
     }
 
-    pub fn named(name: &str) -> Result<Self> {
-        let names = Self::ALL.map(Self::name);
-        Self::ALL.into_iter().find(|kind| kind.name() == name).with_context(|| {
-            let hint = text::nearest(name, candle_device::KINDS.into_iter().chain(names)).map_or(String::new(), |near| format!(" did you mean {near}?"));
-            format!(
-                "unknown backend \"{}\";{hint} --backend takes [engine:]device, with one of the engines {}. These work here: {}",
-                text::excerpt(name), names[1..].join(", "), working_backends()
-            )
-        })
-    }
-
-    /// The default first.
-    pub fn devices(self) -> &'static [&'static str] {
-        match self {
-            Self::BuiltIn | Self::CandleTransformers => &candle_device::KINDS,
-            Self::LlamaCpp => &["cpu", "metal", "cuda", "vulkan"],
-            Self::Python(PythonRuntime::Mlx) if cfg!(target_os = "macos") => &["metal", "cpu"],
-            Self::Python(PythonRuntime::Mlx) => &["cpu", "metal"],
-            Self::Python(PythonRuntime::Onnx) => &[
-                "cpu",
-                "cuda",
-                "coreml",
-                "webgpu",
-                "openvino",
-                "qnn",
-                "dml",
-                "vitisai",
-                "nvtensorrtrtx",
-            ],
-            Self::Python(PythonRuntime::Litert) => &["cpu", "gpu"],
-            Self::Server => &["server"],
-        }
-    }
-
-    pub fn runs_on_candle(self) -> bool {
+    pub fn runs_on_candle(&self) -> bool {
         matches!(self, Self::BuiltIn | Self::CandleTransformers)
     }
+
+    /// The runtime that Python drives for it, if it is one of those engines.
+    pub fn python_runtime(&self) -> Option<PythonRuntime> {
+        match self {
+            Self::Mlx => Some(PythonRuntime::Mlx),
+            Self::Onnx => Some(PythonRuntime::Onnx),
+            Self::Litert => Some(PythonRuntime::Litert),
+            Self::BuiltIn
+            | Self::CandleTransformers
+            | Self::LlamaCpp
+            | Self::Server
+            | Self::Other(_) => None,
+        }
+    }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// An engine on a device.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BackendName {
     pub engine: EngineKind,
-    pub device: String,
+    pub device: DeviceName,
 }
 
 impl BackendName {
+    pub fn built_in(device: DeviceName) -> Self {
+        Self { engine: EngineKind::BuiltIn, device }
+    }
+
     /// The built-in engine, on Metal where there is a real one that it can use.
     pub fn default_here() -> Self {
-        let on = |device: &str| Self { engine: EngineKind::BuiltIn, device: device.to_owned() };
-        let metal = on("metal");
-        if !metal.is_emulated() && metal.check().is_ok() { metal } else { on("cpu") }
+        let metal = Self::built_in(DeviceName::Metal);
+        if !metal.is_emulated() && metal.check().is_ok() {
+            metal
+        } else {
+            Self::built_in(DeviceName::Cpu)
+        }
     }
 
     /// Whether this build runs it on an emulator.
     pub fn is_emulated(&self) -> bool {
-        self.engine == EngineKind::BuiltIn && candle_device::is_emulated(&self.device)
+        self.engine == EngineKind::BuiltIn
+            && candle_device::kind_of(&self.device).is_ok_and(candle_device::is_emulated)
     }
 
     /// The built-in engine on each device that this machine has.
     pub fn built_in_here() -> Vec<Self> {
         let here =
-            candle_device::KINDS.into_iter().filter(|device| candle_device::check(device).is_ok());
-        here.map(|device| Self { engine: EngineKind::BuiltIn, device: device.to_owned() }).collect()
+            candle_device::DEVICES.iter().filter(|device| candle_device::check(device).is_ok());
+        here.cloned().map(Self::built_in).collect()
     }
 
     pub fn parse(typed: &str) -> Result<Self> {
         let typed = typed.trim().to_lowercase();
-        let (engine, device) = match typed.split_once(':') {
-            Some((engine, device)) => (EngineKind::named(engine)?, device),
-            None if typed == "gpu" => {
-                (EngineKind::BuiltIn, if cfg!(target_os = "macos") { "metal" } else { "cuda" })
+        let (engine, device) = match (typed.split_once(':'), DeviceName::from(typed.as_str())) {
+            (Some((engine, device)), _) => (EngineKind::parse(engine)?, device.into()),
+            (None, DeviceName::Gpu) if cfg!(target_os = "macos") => {
+                (EngineKind::BuiltIn, DeviceName::Metal)
             }
-            None if candle_device::KINDS.contains(&typed.as_str()) => {
-                (EngineKind::BuiltIn, typed.as_str())
+            (None, DeviceName::Gpu) => (EngineKind::BuiltIn, DeviceName::Cuda),
+            (None, device) if candle_device::DEVICES.contains(&device) => {
+                (EngineKind::BuiltIn, device)
             }
-            None => EngineKind::named(&typed).map(|engine| (engine, engine.devices()[0]))?,
+            (None, _) => {
+                let engine = EngineKind::parse(&typed)?;
+                let device = engine.devices()[0].clone();
+                (engine, device)
+            }
         };
+        let names: Vec<_> = engine.devices().iter().map(DeviceName::name).collect();
         ensure!(
             engine.devices().contains(&device),
-            "{} has no device \"{device}\"; use one of {}",
-            engine.name(),
-            engine.devices().join(", ")
+            "{engine} has no device \"{device}\"; use one of {}",
+            names.join(", ")
         );
-        Ok(Self { engine, device: device.to_owned() })
+        Ok(Self { engine, device })
     }
 
     /// Fails at once where the backend is missing, so that nothing is downloaded for it.
@@ -134,15 +136,15 @@ impl BackendName {
         Ok(())
     }
 
-    /// Another engine's GPU shows only once that engine has loaded.
+    /// Fails if it is known not to work here. Whether another engine can use a GPU shows only once it has loaded.
     pub fn check(&self) -> Result<()> {
         let uses_candle_cpu_products =
-            self.engine == EngineKind::CandleTransformers && self.device == "cpu";
+            self.engine == EngineKind::CandleTransformers && self.device == DeviceName::Cpu;
         ensure!(
             !uses_candle_cpu_products || crate::engine::candle_runs_here(),
             "candle's own products need a CPU with dotprod"
         );
-        if self.device == "metal" && !self.is_emulated() {
+        if self.device == DeviceName::Metal && !self.is_emulated() {
             candle_device::check_real_metal()?;
         }
         if self.engine.runs_on_candle() {
@@ -151,38 +153,45 @@ impl BackendName {
         Ok(())
     }
 
-    pub fn uses_threads(&self) -> bool {
-        self.device == "cpu" && self.engine != EngineKind::Python(PythonRuntime::Mlx)
+    /// The built-in engine's code paths for this device on this machine, best first.
+    pub fn code_paths(&self) -> Vec<CodePath> {
+        let available = candle_device::kind_of(&self.device).map(Kernels::available);
+        available.into_iter().flatten().map(|kernels| kernels.name().into()).collect()
+    }
+
+    /// Fails, naming the others, unless the built-in engine has this code path here.
+    pub fn check_code_path(&self, path: &CodePath) -> Result<()> {
+        Kernels::choose(Some(path.name()), candle_device::kind_of(&self.device)?).map(drop)
     }
 }
 
 fn working_backends() -> String {
-    let devices = |engine: EngineKind| match engine {
-        EngineKind::LlamaCpp if llama_cpp::find_llama_server(None).is_ok() => {
-            &engine.devices()[..1]
+    let devices = |engine: &EngineKind| {
+        let is_installed = match engine.python_runtime() {
+            Some(runtime) => python::Environment::runtime(runtime).python().is_ok(),
+            None => *engine == EngineKind::LlamaCpp && llama_cpp::find_llama_server(None).is_ok(),
+        };
+        if engine.runs_on_candle() {
+            engine.devices()
+        } else {
+            &engine.devices()[..usize::from(is_installed)]
         }
-        EngineKind::Python(format) if python::Environment::runtime(format).python().is_ok() => {
-            &engine.devices()[..1]
-        }
-        _ if engine.runs_on_candle() => engine.devices(),
-        _ => &[],
     };
-    let all = EngineKind::ALL.into_iter().flat_map(|engine| {
+    let all = EngineKind::KNOWN.iter().flat_map(|engine| {
         devices(engine)
             .iter()
-            .map(move |device| BackendName { engine, device: (*device).to_owned() })
+            .map(|device| BackendName { engine: engine.clone(), device: device.clone() })
     });
-    all.filter(|backend| backend.check().is_ok())
-        .map(|backend| backend.to_string())
-        .collect::<Vec<_>>()
-        .join(", ")
+    let working: Vec<_> =
+        all.filter(|backend| backend.check().is_ok()).map(|backend| backend.to_string()).collect();
+    working.join(", ")
 }
 
 impl fmt::Display for BackendName {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self.engine {
-            EngineKind::BuiltIn | EngineKind::Server => formatter.write_str(&self.device),
-            engine => write!(formatter, "{}:{}", engine.name(), self.device),
+        match &self.engine {
+            EngineKind::BuiltIn | EngineKind::Server => write!(formatter, "{}", self.device),
+            engine => write!(formatter, "{engine}:{}", self.device),
         }
     }
 }

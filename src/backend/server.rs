@@ -1,9 +1,7 @@
 //! A running server with OpenAI's API. Nothing in its stream is taken on trust but its usage.
 
-use super::Service;
-use super::http::{
-    Client, Recording, Refusal, count, {self},
-};
+use super::http::{Client, Recording, Refusal, count};
+use super::{Service, http};
 use crate::protocol::{EngineDescription, Generated, LoadRequest, RunRequest, Runtime};
 use crate::support::env::variable;
 use anyhow::{Context, Result, ensure};

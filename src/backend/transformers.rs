@@ -1,14 +1,10 @@
 //! candle-transformers' own quantized models, unchanged, for people who ship them.
 
-use super::Backend;
-use super::candle_device::{
-    GpuPeak, {self},
-};
+use super::candle_device::GpuPeak;
+use super::{Backend, candle_device};
 use crate::engine::blueprint::Blueprint;
-use crate::engine::candle_metal::{
-    in_autorelease_pool, {self},
-};
-use crate::engine::{NotFinite, Picker, arch};
+use crate::engine::candle_metal::in_autorelease_pool;
+use crate::engine::{NotFinite, Picker, arch, candle_metal};
 use crate::gguf::Gguf;
 use crate::protocol::{EngineDescription, LoadRequest};
 use anyhow::{Context, Result, bail, ensure};
@@ -49,6 +45,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
     let opened = candle_device::open(setup)?;
     ensure!(!opened.is_emulated(), "candle-transformers cannot run on emulated Metal");
     let mut description = candle_device::describe(&opened);
+    description.settings.threads = candle_device::candle_threads(&opened);
     let device = opened.candle;
     candle_metal::check_kernels(&device)?;
     let file = &mut std::io::BufReader::new(std::fs::File::open(&setup.model)?);

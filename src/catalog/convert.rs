@@ -2,9 +2,9 @@
 
 use super::family::{CheckpointSource, Layout};
 use super::hub::HubFile;
-use crate::gguf::{
-    Metadata, TensorInfo, Value, {self},
-};
+use crate::gguf;
+use crate::gguf::{Metadata, TensorInfo, Value};
+use crate::support::monitor::Monitor;
 use crate::tokenizer::{TokenKind, Vocabulary};
 use anyhow::{Context, Result, ensure};
 use candle_core::quantized::QTensor;
@@ -83,19 +83,19 @@ pub fn weights_file(from: &CheckpointSource) -> Result<HubFile> {
     HubFile::new(&from.repo, "model.safetensors", from.bytes)
 }
 
-fn fetch_json<T: DeserializeOwned>(repo: &str, name: &str) -> Result<T> {
-    let path = HubFile::new(repo, name, None)?.fetch()?.path;
+fn fetch_json<T: DeserializeOwned>(repo: &str, name: &str, monitor: &Monitor) -> Result<T> {
+    let path = HubFile::new(repo, name, None)?.fetch(monitor)?.path;
     serde_json::from_slice(&std::fs::read(path)?).with_context(|| {
         format!("cannot convert {repo}: its {name} has an unknown form; use a published GGUF file")
     })
 }
 
 impl Checkpoint {
-    pub fn fetch(from: &CheckpointSource) -> Result<Self> {
-        let tokenizer = fetch_json(&from.repo, "tokenizer.json")?;
-        let settings = fetch_json(&from.repo, "tokenizer_config.json")?;
+    pub fn fetch(from: &CheckpointSource, monitor: &Monitor) -> Result<Self> {
+        let tokenizer = fetch_json(&from.repo, "tokenizer.json", monitor)?;
+        let settings = fetch_json(&from.repo, "tokenizer_config.json", monitor)?;
         let file = weights_file(from)?;
-        let weights = file.fetch()?;
+        let weights = file.fetch(monitor)?;
         let origin = file.origin(weights.revision.as_deref());
         Ok(Self {
             weights: weights.path,

@@ -15,7 +15,7 @@ pub use recipe::Variant;
 
 use crate::support::{files, text};
 use anyhow::{Context, Result, bail, ensure};
-use hub::HubFile;
+use hub::HubAddress;
 use model::Source;
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -118,7 +118,7 @@ impl Catalog {
         let model = if let Some(address) = hub::address(typed) {
             Model {
                 name: typed.to_owned(),
-                source: Source::Hub(HubFile::parse(address)?),
+                source: Source::Hub(HubAddress::parse(address)?),
                 entry: None,
             }
         } else if path.exists() {

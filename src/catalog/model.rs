@@ -1,19 +1,18 @@
 //! A model that the user named, and the way to its file.
 
 use super::family::{CheckpointSource, Layout};
-use super::hub::HubFile;
+use super::hub::{HubAddress, HubFile};
 use super::{Family, Variant, convert, synthetic};
-use crate::cache;
 use crate::gguf::{Gguf, shards};
-use crate::results::{
-    Weights, {self},
-};
-use crate::support::{files, hash, terminal};
+use crate::results::Weights;
+use crate::support::monitor::Monitor;
+use crate::support::{files, hash};
+use crate::{cache, results};
 use anyhow::{Context, Result, bail};
 use std::path::PathBuf;
 
 pub enum Source {
-    Hub(HubFile),
+    Hub(HubAddress),
     Converted(CheckpointSource),
     Synthetic,
     File(PathBuf),
@@ -39,7 +38,9 @@ impl Model {
         let name = family.model_name(variant);
         let source = match (family.files.get(&variant), &family.convert) {
             _ if synthetic => Source::Synthetic,
-            (Some(file), _) => Source::Hub(HubFile::new(&file.repo, &file.file, file.bytes)?),
+            (Some(file), _) => {
+                Source::Hub(HubAddress::File(HubFile::new(&file.repo, &file.file, file.bytes)?))
+            }
             (None, Some(conversion)) => Source::Converted(conversion.clone()),
             (None, None) => bail!(
                 "no published file is known for {name}; pass --synthetic to time its shapes with random weights, or choose from `bench models`"
@@ -66,7 +67,8 @@ impl Model {
     /// Where the file is, if it is here already.
     pub fn local_path(&self) -> Result<Option<PathBuf>> {
         Ok(match &self.source {
-            Source::Hub(file) => file.cached()?,
+            Source::Hub(HubAddress::File(file)) => file.cached()?,
+            Source::Hub(HubAddress::Tag { .. }) => None,
             Source::File(path) => Some(path.clone()),
             _ => Some(self.made_path()?).filter(|path| path.exists()),
         })
@@ -104,7 +106,8 @@ impl Model {
 
     /// The size of the file, as far as it is known without fetching it.
     pub fn expected_bytes(&self) -> Option<u64> {
-        let published = if let Source::Hub(file) = &self.source { file.bytes } else { None };
+        let published =
+            if let Source::Hub(HubAddress::File(file)) = &self.source { file.bytes } else { None };
         let on_disk = || {
             let path = self.local_path().ok()??;
             let names =
@@ -121,7 +124,10 @@ impl Model {
     pub fn download(&self) -> Result<Option<(String, Option<u64>)>> {
         let (file, bytes) = match &self.source {
             _ if self.local_path()?.is_some() => return Ok(None),
-            Source::Hub(file) => (file.clone(), self.expected_bytes()),
+            Source::Hub(HubAddress::File(file)) => (file.clone(), self.expected_bytes()),
+            Source::Hub(HubAddress::Tag { repo, tag }) => {
+                return Ok(Some((format!("{repo}:{tag}"), None)));
+            }
             Source::Converted(from) => (convert::weights_file(from)?, from.bytes),
             Source::Synthetic | Source::File(_) => return Ok(None),
         };
@@ -129,11 +135,15 @@ impl Model {
     }
 
     /// Downloads, converts or writes the file as needed, then opens and hashes it.
-    pub fn fetch(&self) -> Result<Fetched> {
+    pub fn fetch(&self, monitor: &Monitor) -> Result<Fetched> {
         let (path, known_hashes, origin) = match &self.source {
-            Source::Hub(file) => {
-                let downloads =
-                    file.shards().iter().map(HubFile::fetch).collect::<Result<Vec<_>>>()?;
+            Source::Hub(address) => {
+                let file = address.resolve()?;
+                let downloads = file
+                    .shards()
+                    .iter()
+                    .map(|shard| shard.fetch(monitor))
+                    .collect::<Result<Vec<_>>>()?;
                 let hashes = downloads.iter().map(|download| download.sha256.clone()).collect();
                 (
                     downloads[0].path.clone(),
@@ -142,7 +152,7 @@ impl Model {
                 )
             }
             Source::File(path) => (path.clone(), None, None),
-            _ => (self.make()?, None, None),
+            _ => (self.make(monitor)?, None, None),
         };
         let file = Gguf::open(&path)?;
         let hash_each = || file.paths.iter().map(|path| hash::sha256_file(path)).collect();
@@ -170,21 +180,21 @@ impl Model {
         Ok(Fetched { path: std::path::absolute(&file.paths[0])?, file, hashes, record })
     }
 
-    fn make(&self) -> Result<PathBuf> {
+    fn make(&self, monitor: &Monitor) -> Result<PathBuf> {
         let path = self.made_path()?;
         if path.exists() && Gguf::open(&path).is_err() {
-            terminal::warn(format!("the cached {} is damaged, and is made again", self.name));
+            monitor.warn(format!("the cached {} is damaged, and is made again", self.name));
             std::fs::remove_file(&path)?;
         }
         match &self.source {
             _ if path.exists() => {}
             Source::Converted(from) => {
-                let checkpoint = convert::Checkpoint::fetch(from)?;
-                terminal::note(format!("Converting {} (once)", self.name));
+                let checkpoint = convert::Checkpoint::fetch(from, monitor)?;
+                monitor.note(format!("Converting {} (once)", self.name));
                 cache::make_once(&path, |out| checkpoint.write(out, self.layout()?))?;
             }
             _ => {
-                terminal::note(format!("Writing synthetic weights for {} (once)", self.name));
+                monitor.note(format!("Writing synthetic weights for {} (once)", self.name));
                 cache::make_once(&path, |out| synthetic::write(out, self.layout()?))?;
             }
         }

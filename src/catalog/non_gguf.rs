@@ -1,15 +1,12 @@
 //! A model in the form that another engine runs: a folder for MLX or ONNX, a bundle for LiteRT-LM.
 
 use super::family::{CheckpointSource, PublishedForm};
-use super::hub::{
-    HubFile, {self},
-};
-use super::{Family, Variant, convert};
-use crate::cache;
-use crate::results::{
-    Weights, {self},
-};
-use crate::support::{files, hash, terminal};
+use super::hub::HubFile;
+use super::{Family, Variant, convert, hub};
+use crate::results::Weights;
+use crate::support::monitor::Monitor;
+use crate::support::{files, hash};
+use crate::{cache, results};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -25,7 +22,7 @@ const CHECKPOINT_FILES: [&str; 6] = [
 /// Kept in a folder that was made here: where its weights came from.
 const ORIGIN_FILE: &str = "bench-origin.txt";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum PythonRuntime {
     Mlx,
     Onnx,
@@ -175,19 +172,19 @@ impl NonGguf {
         })
     }
 
-    pub fn fetch(&self, converter: &dyn Converter) -> Result<FetchedNonGguf> {
+    pub fn fetch(&self, converter: &dyn Converter, monitor: &Monitor) -> Result<FetchedNonGguf> {
         let place = self.folder(converter)?;
         let weights = match &self.source {
             Source::Own(_) => Weights::File,
             Source::Hub(form) => {
                 cache::make_folder_once(&place, |folder| {
-                    gather(&form.repo, &self.published_files(form)?, folder)
+                    gather(&form.repo, &self.published_files(form)?, folder, monitor)
                 })?;
                 Weights::Published
             }
             Source::Converted(from, variant) => {
                 cache::make_folder_once(&place, |folder| {
-                    self.convert(from, *variant, converter, folder)
+                    self.convert(from, *variant, converter, folder, monitor)
                 })?;
                 Weights::Converted
             }
@@ -271,11 +268,12 @@ impl NonGguf {
         variant: Variant,
         converter: &dyn Converter,
         folder: &Path,
+        monitor: &Monitor,
     ) -> Result<()> {
         let checkpoint = folder.join("checkpoint");
         fs::create_dir(&checkpoint)?;
-        gather(&from.repo, &CHECKPOINT_FILES.map(str::to_owned), &checkpoint)?;
-        terminal::note(format!("Converting {} for {} (once)", self.name, self.runtime.name()));
+        gather(&from.repo, &CHECKPOINT_FILES.map(str::to_owned), &checkpoint, monitor)?;
+        monitor.note(format!("Converting {} for {} (once)", self.name, self.runtime.name()));
         converter.convert(&checkpoint, variant.suffix(), folder)?;
         // Converters rewrite the tokenizer, and theirs splits digits differently.
         for name in ["tokenizer.json", "tokenizer_config.json", ORIGIN_FILE] {
@@ -286,10 +284,10 @@ impl NonGguf {
 }
 
 /// Downloads files, and links them into one plain folder: ONNX Runtime refuses the cache's symbolic links.
-fn gather(repo: &str, names: &[String], folder: &Path) -> Result<()> {
+fn gather(repo: &str, names: &[String], folder: &Path, monitor: &Monitor) -> Result<()> {
     let mut origin = String::new();
     for name in names {
-        let download = HubFile::new(repo, name, None)?.fetch()?;
+        let download = HubFile::new(repo, name, None)?.fetch(monitor)?;
         let (blob, link) =
             (download.path.canonicalize()?, folder.join(files::name_of(Path::new(name))));
         fs::hard_link(&blob, &link).or_else(|_| fs::copy(&blob, &link).map(drop))?;

@@ -2,9 +2,8 @@
 
 use super::family::Layout;
 use crate::engine::blueprint::{Blueprint, Operation};
-use crate::gguf::{
-    Metadata, TensorInfo, TensorType, Value, {self},
-};
+use crate::gguf;
+use crate::gguf::{Metadata, TensorInfo, TensorType, Value};
 use crate::tokenizer::{TokenKind, Vocabulary, byte_alphabet};
 use anyhow::{Context, Result, ensure};
 use candle_core::quantized::QTensor;

@@ -1,10 +1,11 @@
 //! `bench check-worker`
 
-use super::Exit;
-use crate::quality::conformance;
-use crate::study::{MatrixOptions, Plan};
-use crate::support::{terminal, text};
+use super::study_flags::{ForCases, StudyFlags};
+use super::{Exit, terminal};
 use anyhow::Result;
+use ondevice_bench::commands;
+use ondevice_bench::support::monitor::Monitor;
+use ondevice_bench::support::text;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,14 +17,14 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Options {
     #[command(flatten)]
-    matrix: MatrixOptions,
+    study: StudyFlags<ForCases>,
 }
 
-pub fn execute(options: &Options) -> Result<Exit> {
+pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     let mut keeps_all = true;
-    for job in Plan::new(&options.matrix, "8:4")?.jobs()? {
-        terminal::print(text::one_line(&job.record.label()))?;
-        for (rule, outcome) in conformance::check(&job) {
+    for checked in commands::check_worker::check_worker(&options.study.study()?, monitor)? {
+        terminal::print(text::one_line(&checked.label))?;
+        for (rule, outcome) in checked.rules {
             keeps_all &= !matches!(outcome, Some(Err(_)));
             terminal::print(match outcome {
                 Some(Ok(())) => format!("  ok       {rule}"),

@@ -1,11 +1,12 @@
 //! `bench compare`
 
 use super::Exit;
-use crate::compare::{Comparison, Criteria, Field, Outcome, stored};
-use crate::report::comparison;
-use crate::results;
-use crate::support::terminal;
+use super::verdict_flags::{CriteriaFlags, VerdictOutput};
 use anyhow::{Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ondevice_bench::compare::stored;
+use ondevice_bench::results;
+use ondevice_bench::results::Aspect;
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "\
@@ -23,60 +24,23 @@ pub struct Options {
     files: Vec<PathBuf>,
 
     /// Judge even though cases differ in these
-    #[arg(long, value_enum, value_name = "FIELD", value_delimiter = ',', ignore_case = true)]
-    across: Vec<Field>,
+    #[arg(long, value_name = "FIELD", value_delimiter = ',', ignore_case = true, value_parser = aspect_parser())]
+    across: Vec<Aspect>,
 
     #[command(flatten)]
-    output: Output,
+    output: VerdictOutput,
 
     #[command(flatten)]
-    criteria: Criteria,
+    criteria: CriteriaFlags,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Markdown,
-    Json,
-}
-
-/// How verdicts are printed.
-#[derive(clap::Args)]
-pub struct Output {
-    /// What to print
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: Format,
-
-    /// The same as --format json
-    #[arg(long, conflicts_with = "format")]
-    json: bool,
-}
-
-impl Output {
-    pub fn is_json(&self) -> bool {
-        self.json || self.format == Format::Json
-    }
-
-    pub fn conclude(&self, verdicts: &Comparison, criteria: &Criteria) -> Result<Exit> {
-        let format = if self.is_json() { Format::Json } else { self.format };
-        terminal::print(match format {
-            Format::Text => comparison::text(verdicts),
-            Format::Markdown => comparison::markdown(verdicts),
-            Format::Json => results::to_json(verdicts)?,
-        })?;
-        let exit = match verdicts.outcome {
-            Outcome::Regression => Exit::Regression,
-            Outcome::CaseFailed => Exit::CaseFailed,
-            Outcome::NotComparable => Exit::BadInput,
-            Outcome::Inconclusive if criteria.strict => Exit::Inconclusive,
-            Outcome::Inconclusive | Outcome::Pass => Exit::Fine,
-        };
-        if matches!(exit, Exit::BadInput | Exit::CaseFailed) {
-            terminal::note(format!("error: {}", comparison::first_obstacle(verdicts)));
-        }
-        Ok(exit)
-    }
+fn aspect_parser() -> impl TypedValueParser<Value = Aspect> {
+    PossibleValuesParser::new(Aspect::ALL.map(Aspect::name)).try_map(|typed| {
+        Aspect::ALL
+            .into_iter()
+            .find(|aspect| aspect.name().eq_ignore_ascii_case(&typed))
+            .ok_or("no such field")
+    })
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
@@ -84,8 +48,6 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let Some((new, bases)) = files.split_last() else {
         bail!("give a baseline file and a new one")
     };
-    options.output.conclude(
-        &stored::compare(bases, new, &options.across, &options.criteria),
-        &options.criteria,
-    )
+    let criteria = options.criteria.criteria();
+    options.output.conclude(&stored::compare(bases, new, &options.across, &criteria), &criteria)
 }

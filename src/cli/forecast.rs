@@ -1,42 +1,14 @@
-//! What a command is about to do: its cases, downloads and memory.
+//! What `--dry-run` prints: the cases, with their downloads and memory.
 
-use super::Exit;
-use crate::report::{Column, Table};
-use crate::results;
-use crate::study::PlannedCase;
-use crate::support::{terminal, units};
+use super::{Exit, terminal};
 use anyhow::Result;
+use ondevice_bench::report::{Column, Table};
+use ondevice_bench::study::PlannedCase;
+use ondevice_bench::support::units;
+use ondevice_bench::{commands, results};
 
-pub fn announce(cases: &[PlannedCase]) {
-    let of_unknown_size =
-        cases.iter().filter(|case| case.download.is_some() && case.download_bytes.is_none());
-    let download = match (
-        cases.iter().filter_map(|case| case.download_bytes).sum(),
-        of_unknown_size.count(),
-    ) {
-        (0, 0) => "nothing".to_owned(),
-        (bytes, 0) => units::bytes(bytes),
-        (0, files) => format!("{} of unknown size", units::count(files, "file")),
-        (bytes, files) => {
-            format!("{} and {} of unknown size", units::bytes(bytes), units::count(files, "file"))
-        }
-    };
-    let memory = cases
-        .iter()
-        .filter_map(|case| case.memory_bytes)
-        .max()
-        .map_or("memory not known yet".to_owned(), |bytes| {
-            format!("about {} of memory for the largest", units::bytes(bytes))
-        });
-    terminal::note(format!(
-        "{}; {download} to download; {memory}",
-        units::count(cases.len(), "case")
-    ));
-}
-
-/// For `--dry-run`.
 pub fn list(cases: &[PlannedCase], as_json: bool) -> Result<Exit> {
-    announce(cases);
+    terminal::note(commands::describe_forecast(cases));
     let mut table = Table::new([
         Column::text("model"),
         Column::text("backend"),

@@ -1,14 +1,12 @@
 //! `bench import`
 
-use super::Exit;
-use crate::import::llama_bench;
-use crate::report::summary;
-use crate::results::{
-    Destination, {self},
-};
-use crate::support::{terminal, text};
-use crate::worker;
+use super::{Exit, terminal};
 use anyhow::{Context, Result};
+use ondevice_bench::import::llama_bench;
+use ondevice_bench::report::summary;
+use ondevice_bench::results::Destination;
+use ondevice_bench::support::text;
+use ondevice_bench::{commands, results};
 use std::path::{Path, PathBuf};
 
 /// Room for over 10,000 of llama-bench's cases.
@@ -39,7 +37,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let path = if options.file == Path::new("-") { Path::new("/dev/stdin") } else { &options.file };
     let mut destination = Destination::check(options.out.as_deref(), &[path])?;
     let source = text::read(path, MAX_FILE_BYTES)?;
-    let results = llama_bench::read(&source, worker::this_tool())
+    let results = llama_bench::read(&source, commands::this_tool())
         .with_context(|| format!("cannot import {}", options.file.display()))?;
     destination.save(&results)?;
     terminal::print(if options.json {

@@ -1,4 +1,4 @@
-//! The commands, one file each.
+//! The command line: each command parses its flags, calls the library, and prints.
 
 mod check_worker;
 mod compare;
@@ -7,7 +7,6 @@ mod exit;
 mod forecast;
 mod gate;
 mod import;
-mod invocation;
 mod models;
 mod profile;
 mod progress;
@@ -17,14 +16,16 @@ mod report;
 mod run;
 mod self_test;
 mod setup;
-mod suite;
+mod shareable;
+mod study_flags;
+pub mod terminal;
+mod verdict_flags;
 mod verify;
 
-use crate::support::terminal;
-use crate::{results, worker};
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 pub use exit::Exit;
+use ondevice_bench::{commands, results};
 
 /// Measures small language models on the device they will run on
 #[derive(Parser)]
@@ -73,32 +74,18 @@ enum Command {
 }
 
 impl Cli {
-    /// From this process's arguments, and the suite that they name.
-    pub fn read() -> Result<Self> {
-        let mut arguments: Vec<_> = std::env::args_os().collect();
-        let mut matches = Self::command().get_matches_from(&arguments);
-        if let Some((command @ ("run" | "gate"), given)) = matches.subcommand()
-            && let Some(suite) = given.get_one::<String>("suite")
-        {
-            arguments.extend(suite::arguments(suite, command, given)?);
-            matches = Self::command()
-                .try_get_matches_from(arguments)
-                .map_err(|error| suite::refusal(suite, &error))?;
-        }
-        Ok(Self::from_arg_matches(&matches)?)
-    }
-
     pub fn execute(self) -> Result<Exit> {
+        let monitor = &progress::monitor();
         match self.command {
-            Command::Run(options) => run::execute(&options),
-            Command::Gate(options) => gate::execute(&options),
+            Command::Run(options) => run::execute(&options, monitor),
+            Command::Gate(options) => gate::execute(&options, monitor),
             Command::Compare(options) => compare::execute(&options),
             Command::Report(options) => report::execute(&options),
-            Command::Quality(options) => quality::execute(&options),
-            Command::Verify(options) => verify::execute(&options),
-            Command::Setup(options) => setup::execute(&options),
-            Command::Doctor(options) => doctor::execute(&options),
-            Command::CheckWorker(options) => check_worker::execute(&options),
+            Command::Quality(options) => quality::execute(&options, monitor),
+            Command::Verify(options) => verify::execute(&options, monitor),
+            Command::Setup(options) => setup::execute(&options, monitor),
+            Command::Doctor(options) => doctor::execute(&options, monitor),
+            Command::CheckWorker(options) => check_worker::execute(&options, monitor),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "bench", &mut script);
@@ -108,16 +95,10 @@ impl Cli {
             Command::Schema => {
                 terminal::print(results::to_json(&results::schema())?).map(|()| Exit::Fine)
             }
-            Command::Profile(options) => profile::execute(&options),
+            Command::Profile(options) => profile::execute(&options, monitor),
             Command::Models(options) => models::execute(&options),
-            Command::Pull(options) => pull::execute(&options),
-            Command::Worker => worker::serve().map(|()| Exit::Fine),
+            Command::Pull(options) => pull::execute(&options, monitor),
+            Command::Worker => commands::serve_worker().map(|()| Exit::Fine),
         }
     }
-}
-
-/// Options as if `arguments` had been typed.
-fn options_from<T: clap::Args + FromArgMatches>(arguments: &[&str]) -> Result<T> {
-    let command = T::augment_args(clap::Command::new("bench").no_binary_name(true));
-    Ok(T::from_arg_matches(&command.try_get_matches_from(arguments)?)?)
 }

@@ -1,14 +1,13 @@
 //! `bench models`
 
-use super::Exit;
-use crate::catalog::{Catalog, Model, NonGguf, PythonRuntime};
-use crate::report::{Column, Table};
-use crate::results::{
-    Weights, {self},
-};
-use crate::study::CatalogOptions;
-use crate::support::{terminal, units};
+use super::study_flags::{ForCatalog, StudyFlags};
+use super::{Exit, terminal};
 use anyhow::Result;
+use ondevice_bench::catalog::{Catalog, Model, NonGguf, PythonRuntime};
+use ondevice_bench::report::{Column, Table};
+use ondevice_bench::results;
+use ondevice_bench::results::Weights;
+use ondevice_bench::support::units;
 use serde::Serialize;
 
 const EXAMPLES: &str = "\
@@ -26,7 +25,7 @@ pub struct Options {
     json: bool,
 
     #[command(flatten)]
-    catalog: CatalogOptions,
+    study: StudyFlags<ForCatalog>,
 }
 
 #[derive(Serialize)]
@@ -42,12 +41,13 @@ struct Listing {
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
-    let catalog = Catalog::load(&options.catalog.catalog)?;
+    let study = options.study.study()?;
+    let catalog = Catalog::load(&study.catalogs)?;
     let mut listings = Vec::new();
     for (family, variant) in catalog.entries() {
-        let Ok(model) = Model::of(family, variant, options.catalog.synthetic) else { continue };
-        let has_form = |format: &PythonRuntime| {
-            !options.catalog.synthetic && NonGguf::of(family, variant, *format).is_ok()
+        let Ok(model) = Model::of(family, variant, study.synthetic) else { continue };
+        let has_form = |runtime: &PythonRuntime| {
+            !study.synthetic && NonGguf::of(family, variant, *runtime).is_ok()
         };
         listings.push(Listing {
             title: family.title.clone(),

@@ -1,15 +1,12 @@
 //! `bench profile`
 
-use super::{Exit, forecast, invocation};
-use crate::measure::{Job, record};
-use crate::report;
-use crate::results::{
-    Case, Destination, Status, {self},
-};
-use crate::study::{MatrixOptions, Plan};
-use crate::support::{terminal, text};
-use crate::worker::Worker;
+use super::study_flags::{ForCases, StudyFlags};
+use super::{Exit, terminal};
 use anyhow::Result;
+use ondevice_bench::results::Status;
+use ondevice_bench::support::monitor::Monitor;
+use ondevice_bench::support::text;
+use ondevice_bench::{commands, results};
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "\
@@ -30,45 +27,21 @@ pub struct Options {
     out: Option<PathBuf>,
 
     #[command(flatten)]
-    matrix: MatrixOptions,
+    study: StudyFlags<ForCases>,
 }
 
-pub fn execute(options: &Options) -> Result<Exit> {
-    let mut plan = Plan::new(&options.matrix, "279:32")?;
-    let mut destination = Destination::if_given(options.out.as_deref(), &plan.input_paths())?;
-    forecast::announce(&plan.forecast()?);
-    let (mut results, ..) = invocation::begin(&mut plan.host, false)?;
-    let cases = &mut results.results;
-    for job in plan.jobs()? {
-        let mut case = job.record.clone();
-        case.status = Status::Ok;
-        if let Err(error) = profile(&job, &mut case) {
-            terminal::note(format!("error: {} failed: {error:#}", case.label()));
-            record::failure(&mut case, &error);
-        }
-        if let Some(profile) = case.profile.as_ref().filter(|_| !options.json) {
-            let kernels = case.backend.runtime.kernels.as_deref().unwrap_or("its own");
-            let heading = text::one_line(&format!("{}, with {kernels} kernels", case.label()));
-            terminal::print(format!(
-                "{}{heading}\n\n{}",
-                if cases.is_empty() { "" } else { "\n" },
-                report::profile::table(profile).text()
-            ))?;
-        }
-        cases.push(case);
-    }
-    destination.save(&results)?;
-    if options.json {
-        terminal::print(results::to_json(&results)?)?;
-    }
-    Ok(Exit::failed_unless(results.results.iter().all(|case| case.status == Status::Ok)))
-}
-
-fn profile(job: &Job, case: &mut Case) -> Result<()> {
-    let (mut worker, loaded) = Worker::start(&job.launch, &job.setup)?;
-    record::load(case, &loaded);
-    // The first pass pays for whatever an engine does only once.
-    worker.profile(&job.tasks[0])?;
-    case.profile = Some(worker.profile(&job.tasks[0])?);
-    Ok(())
+pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
+    let (results, saved) =
+        commands::profile::profile(&options.study.study()?, options.out.as_deref(), monitor)?;
+    let tables = results.results.iter().filter_map(|case| {
+        let table = ondevice_bench::report::profile::table(case.profile.as_ref()?);
+        Some(format!("{}\n\n{}", text::one_line(&case.label()), table.text()))
+    });
+    terminal::print(if options.json {
+        results::to_json(&results)?
+    } else {
+        tables.collect::<Vec<_>>().join("\n")
+    })?;
+    saved
+        .map(|()| Exit::failed_unless(results.results.iter().all(|case| case.status == Status::Ok)))
 }

@@ -1,12 +1,14 @@
 //! `bench pull`
 
-use super::Exit;
-use crate::backend::python::PythonConverter;
-use crate::backend::{BackendName, EngineKind};
-use crate::catalog::{Catalog, DEFAULT_MODEL};
-use crate::study::{CatalogOptions, lists};
-use crate::support::{terminal, text};
+use super::study_flags::{ForCatalog, StudyFlags};
+use super::{Exit, terminal};
 use anyhow::Result;
+use ondevice_bench::backend::BackendName;
+use ondevice_bench::backend::python::PythonConverter;
+use ondevice_bench::catalog::{Catalog, DEFAULT_MODEL};
+use ondevice_bench::study::lists;
+use ondevice_bench::support::monitor::Monitor;
+use ondevice_bench::support::text;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,30 +33,33 @@ pub struct Options {
     backend: String,
 
     #[command(flatten)]
-    catalog: CatalogOptions,
+    study: StudyFlags<ForCatalog>,
 }
 
-pub fn execute(options: &Options) -> Result<Exit> {
-    let catalog = Catalog::load(&options.catalog.catalog)?;
+pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
+    let study = options.study.study()?;
+    let catalog = Catalog::load(&study.catalogs)?;
     let names =
         lists::split("--model", &[&options.names[..], &options.model].concat(), DEFAULT_MODEL)?;
-    if let EngineKind::Python(format) = BackendName::parse(&options.backend)?.engine {
+    if let Some(runtime) = BackendName::parse(&options.backend)?.engine.python_runtime() {
         for name in names {
             let (model, converter) = (
-                catalog.resolve_non_gguf(&name, options.catalog.synthetic, format)?,
-                PythonConverter { runtime: format, own_python: None },
+                catalog.resolve_non_gguf(&name, study.synthetic, runtime)?,
+                PythonConverter { runtime, own_python: None },
             );
             converter.check_tools(&model)?;
-            terminal::print(text::one_line(&model.fetch(&converter)?.path.to_string_lossy()))?;
+            terminal::print(text::one_line(
+                &model.fetch(&converter, monitor)?.path.to_string_lossy(),
+            ))?;
         }
         return Ok(Exit::Fine);
     }
     let models = names
         .iter()
-        .map(|name| catalog.resolve(name, options.catalog.synthetic))
+        .map(|name| catalog.resolve(name, study.synthetic))
         .collect::<Result<Vec<_>>>()?;
     for model in models {
-        terminal::print(text::one_line(&model.fetch()?.path.to_string_lossy()))?;
+        terminal::print(text::one_line(&model.fetch(monitor)?.path.to_string_lossy()))?;
     }
     Ok(Exit::Fine)
 }

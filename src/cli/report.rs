@@ -1,14 +1,14 @@
 //! `bench report`
 
-use super::Exit;
-use crate::compare::Limits;
-use crate::report::document::Document;
-use crate::report::{export, html, markdown};
-use crate::results::{
-    ResultFile, {self},
-};
-use crate::support::{files, terminal};
+use super::verdict_flags::LimitFlags;
+use super::{Exit, terminal};
 use anyhow::{Context, Result, ensure};
+use ondevice_bench::compare::Limits;
+use ondevice_bench::report::document::Document;
+use ondevice_bench::report::{export, html, markdown};
+use ondevice_bench::results;
+use ondevice_bench::results::ResultFile;
+use ondevice_bench::support::files;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -43,7 +43,7 @@ pub struct Options {
     prompt: Option<String>,
 
     #[command(flatten)]
-    limits: Limits,
+    limits: LimitFlags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -100,7 +100,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
             "no case has the prompt {name}; leave out --prompt, and the report lists them"
         );
     }
-    let document = Document::of(&results, &options.limits, options.prompt.as_deref());
+    let document = Document::of(&results, &options.limits.limits(), options.prompt.as_deref());
     if let Some(folder) = &options.charts {
         std::fs::create_dir_all(folder).with_context(|| {
             format!("cannot make the folder {}; give --charts another", folder.display())

@@ -1,12 +1,11 @@
 //! `bench setup`
 
-use super::Exit;
-use crate::backend::EngineKind;
-use crate::backend::python::{
-    Environment, {self},
-};
-use crate::support::terminal;
-use anyhow::{Context, Result, bail};
+use super::{Exit, terminal};
+use anyhow::{Context, Result, ensure};
+use ondevice_bench::backend::python;
+use ondevice_bench::backend::python::Environment;
+use ondevice_bench::protocol::EngineKind;
+use ondevice_bench::support::monitor::Monitor;
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "\
@@ -31,27 +30,28 @@ pub struct Options {
     python: PathBuf,
 }
 
-pub fn execute(options: &Options) -> Result<Exit> {
-    let format = |typed: &String| match EngineKind::named(
-        typed.to_lowercase().split(':').next().unwrap_or_default(),
-    ) {
-        Ok(EngineKind::Python(format)) => Ok(format),
-        Ok(EngineKind::LlamaCpp) => bail!(
+pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
+    let runtime = |typed: &String| {
+        let engine = EngineKind::from(typed.to_lowercase().split(':').next().unwrap_or_default());
+        ensure!(
+            engine != EngineKind::LlamaCpp,
             "bench uses your own llama.cpp; install it, and put llama-server on PATH or give --llama-server"
-        ),
-        _ => bail!("there is nothing to set up for \"{typed}\"; give mlx, onnx or litert"),
+        );
+        engine.python_runtime().with_context(|| {
+            format!("there is nothing to set up for \"{typed}\"; give mlx, onnx or litert")
+        })
     };
-    let formats = options.engines.iter().map(format).collect::<Result<Vec<_>>>()?;
+    let runtimes = options.engines.iter().map(runtime).collect::<Result<Vec<_>>>()?;
     let base =
         python::own_python(&options.python).context("these engines need Python 3.10 or later")?;
-    for format in formats {
-        Environment::runtime(format).install(&base)?;
+    for runtime in runtimes {
+        Environment::runtime(runtime).install(&base, monitor)?;
         if options.converter {
-            Environment::converter(format).install(&base)?;
+            Environment::converter(runtime).install(&base, monitor)?;
         }
         terminal::print(format!(
             "{0} is ready; try `bench run --backend {0} --quick`",
-            format.name()
+            runtime.name()
         ))?;
     }
     Ok(Exit::Fine)

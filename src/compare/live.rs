@@ -75,7 +75,7 @@ impl<'a> PairedSamples<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use clap::Parser;
+
     use rand::{Rng, SeedableRng};
     use rand_xoshiro::Xoshiro256PlusPlus as Random;
 
@@ -131,13 +131,8 @@ mod tests {
 
     #[test]
     fn replay_at_a_threshold_of_zero_finds_the_smallest_slowdown_that_shows() {
-        #[derive(Parser)]
-        struct Options {
-            #[command(flatten)]
-            criteria: Criteria,
-        }
         let (rates, criteria) =
-            (recorded_rates(), Options::parse_from(["", "--threshold=0%"]).criteria);
+            (recorded_rates(), Criteria { threshold: Some(0.0), ..Criteria::default() });
         let smallest = (1..=20)
             .map(|step| 0.0025 * f64::from(step))
             .find(|slowdown| regressions(100, &rates, *slowdown, &criteria) >= 90);

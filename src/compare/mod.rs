@@ -6,8 +6,8 @@ mod matching;
 mod metric;
 pub mod stored;
 
-pub use criteria::{Criteria, Limits};
-pub use matching::Field;
+pub use criteria::{Criteria, Limits, Statistic};
+
 pub use metric::Metric;
 
 use crate::results::Case;
@@ -105,6 +105,8 @@ pub enum Obstacle {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct CaseVerdicts {
+    /// Names the case with all its settings.
+    pub label: String,
     /// Says so if the weights are synthetic.
     pub model: String,
     /// Says so if the device is emulated.
@@ -123,9 +125,10 @@ pub struct CaseVerdicts {
 impl CaseVerdicts {
     fn of(case: &Case) -> Self {
         Self {
+            label: case.label(),
             model: case.model.label(),
-            backend: case.backend.label(),
-            threads: case.backend.threads,
+            backend: case.backend.short_label(),
+            threads: case.backend.settings.threads,
             prompt: case.prompt.name.clone(),
             obstacle: None,
             metrics: Vec::new(),

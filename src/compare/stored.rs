@@ -1,17 +1,14 @@
 //! Judges results that were measured at different times.
 
-use super::matching::{
-    Field, Located, {self},
-};
+use super::matching::Located;
 use super::{
-    CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Verdict, risk_per_judgement,
+    CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Verdict, matching,
+    risk_per_judgement,
 };
 use crate::protocol::Probes;
-use crate::results::{Case, ResultFile, Status};
-use crate::stats::difference::{
-    Difference, {self},
-};
-use crate::stats::median;
+use crate::results::{Aspect, Case, ResultFile, Status};
+use crate::stats::difference::Difference;
+use crate::stats::{difference, median};
 
 /// A model feels other load more than a short probe does.
 const PROBE_LEVERAGE: f64 = 2.0;
@@ -21,7 +18,7 @@ const MEMORY_RESOLUTION: f64 = 0.01;
 pub fn compare(
     bases: &[ResultFile],
     new: &ResultFile,
-    across: &[Field],
+    across: &[Aspect],
     criteria: &Criteria,
 ) -> Comparison {
     let counterparts: Vec<_> =
@@ -58,7 +55,7 @@ pub fn compare(
 fn judge(
     bases: &[Located],
     new: Located,
-    across: &[Field],
+    across: &[Aspect],
     risk: f64,
     criteria: &Criteria,
 ) -> CaseVerdicts {
@@ -78,10 +75,13 @@ fn judge(
         return refusal;
     }
     for base in bases {
-        let fields = matching::differences(*base, new, across);
-        if !fields.is_empty() {
-            let causes: Vec<_> = fields.iter().map(|field| field.describe(*base, new)).collect();
-            let names: Vec<_> = fields.iter().map(|field| field.name()).collect();
+        let aspects = matching::differences(*base, new, across);
+        if !aspects.is_empty() {
+            let causes: Vec<_> = aspects
+                .iter()
+                .map(|aspect| matching::describe_difference(*aspect, *base, new))
+                .collect();
+            let names: Vec<_> = aspects.iter().map(|aspect| aspect.name()).collect();
             return blocked(
                 Obstacle::NotComparable,
                 format!(
@@ -116,7 +116,7 @@ fn judge(
     // On another device the probes differ by nature, and that difference is what is asked about.
     let machine_changes: Vec<_> = bases
         .iter()
-        .map(|base| machine_change(base, new.case).filter(|_| !across.contains(&Field::Device)))
+        .map(|base| machine_change(base, new.case).filter(|_| !across.contains(&Aspect::Device)))
         .collect();
     let judgements = metrics.into_iter().filter_map(|metric| {
         judge_metric(metric, &bases, &machine_changes, new.case, risk, criteria)
@@ -136,7 +136,7 @@ fn judge(
         let percent = 100.0 * if -slower > faster { slower } else { faster }.exp_m1();
         verdicts.notes.push(format!("the machine's own speed changed by {percent:+.0}%, which could explain a difference; `bench gate` is not fooled by that"));
     }
-    if machine_changes.contains(&None) && !across.contains(&Field::Device) {
+    if machine_changes.contains(&None) && !across.contains(&Aspect::Device) {
         verdicts.notes.push(
             "there are no probes of the machine, so a change in its own speed is not ruled out"
                 .to_owned(),
@@ -300,7 +300,7 @@ mod tests {
     fn cases_are_matched_by_their_settings_in_any_order() {
         let with_threads = |(threads, rate): (usize, f64)| {
             let mut case = measured_case("m", "cpu", &[rate; 5]);
-            case.backend.threads = Some(threads);
+            case.backend.settings.threads = Some(threads);
             case
         };
         let base = [result_file([(1, 50.0), (2, 90.0)].map(with_threads).into())];

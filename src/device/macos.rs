@@ -1,8 +1,7 @@
 //! macOS.
 
-use super::apple::{
-    CoreTier, {self},
-};
+use super::apple;
+use super::apple::CoreTier;
 use crate::child_process::output_of;
 use crate::protocol::{Conditions, GpuConditions, Memory, Power, ThermalState};
 use objc2_foundation::NSProcessInfo;

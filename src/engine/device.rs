@@ -8,18 +8,12 @@ pub enum DeviceKind {
 }
 
 impl DeviceKind {
-    pub const ALL: [Self; 3] = [Self::Cpu, Self::Metal, Self::Cuda];
-
     pub const fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
             Self::Metal => "metal",
             Self::Cuda => "cuda",
         }
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.name() == name)
     }
 }
 

@@ -47,24 +47,24 @@ pub enum Kernels {
 
 impl Kernels {
     /// Those that work on this machine's CPU, or its GPU, best first.
-    pub fn available(device: &str) -> Vec<Self> {
-        match DeviceKind::named(device) {
-            Some(DeviceKind::Cpu) => {
+    pub fn available(device: DeviceKind) -> Vec<Self> {
+        match device {
+            DeviceKind::Cpu => {
                 let tuned = Isa::available().into_iter().map(Self::Cpu);
                 tuned.chain(candle_runs_here().then_some(Self::Portable)).collect()
             }
-            Some(DeviceKind::Metal | DeviceKind::Cuda) => vec![Self::Fused, Self::Portable],
-            None => Vec::new(),
+            DeviceKind::Metal | DeviceKind::Cuda => vec![Self::Fused, Self::Portable],
         }
     }
 
-    /// Reads `--kernels`.
-    pub fn choose(name: &str, device: &str) -> Result<Self> {
+    /// The kernels of this name, or with none the best.
+    pub fn choose(name: Option<&str>, device: DeviceKind) -> Result<Self> {
         let available = Self::available(device);
-        match available.iter().find(|kernels| name == "auto" || kernels.name() == name) {
+        match available.iter().find(|kernels| name.is_none_or(|name| kernels.name() == name)) {
             Some(kernels) => Ok(*kernels),
             None => {
                 let names: Vec<_> = available.iter().map(|kernels| kernels.name()).collect();
+                let (name, device) = (name.unwrap_or_default(), device.name());
                 bail!(
                     "the kernels \"{name}\" cannot run on this machine's {device}; give --kernels one of auto, {}",
                     names.join(", ")

@@ -2,23 +2,18 @@
 
 mod damage;
 
-use crate::backend::{self};
 use crate::catalog::{Catalog, Variant, synthetic};
 use crate::compare::{Criteria, Limits, stored};
 use crate::engine::arch;
-use crate::gguf::{
-    Keys, {self},
-};
-use crate::measure::{
-    Job, record, {self},
-};
+use crate::gguf::Keys;
+use crate::measure::{Job, record};
 use crate::protocol::{Generated, RunRequest, Tool};
 use crate::report::document::Document;
 use crate::report::{export, html, summary};
 use crate::results::{Case, ResultFile};
 use crate::tokenizer::{ChatTemplate, Tokenizer};
-use crate::worker;
 use crate::worker::Task;
+use crate::{backend, gguf, measure, worker};
 use damage::fuzz;
 
 #[test]

@@ -1,8 +1,9 @@
 //! llama-bench's JSON and JSON Lines. Its fields vary by version, so few are required.
 
-use crate::protocol::{Device, Runtime, Tool};
+use crate::protocol::{Device, NumberType, Runtime, Settings, Tool};
+use crate::results;
 use crate::results::{
-    Backend, Case, Model, Order, Prompt, Protocol, ResultFile, Run, Status, Weights, {self},
+    Backend, Case, Model, Order, Prompt, Protocol, ResultFile, Run, Status, Weights,
 };
 use crate::support::text;
 use anyhow::{Context, Result, ensure};
@@ -114,6 +115,8 @@ impl Test {
         } else {
             format!("pp{}", self.n_prompt)
         };
+        let kv_type = self.type_k.as_deref().map(NumberType::from);
+        let settings = Settings { threads: self.n_threads, kv_type, ..Settings::default() };
         let mut case = Case {
             status: Status::Ok,
             model: Model {
@@ -133,13 +136,14 @@ impl Test {
             },
             backend: Backend {
                 name: format!("llama-bench:{device}"),
-                engine: "llama-bench".to_owned(),
-                device,
-                threads: self.n_threads,
+                engine: "llama-bench".into(),
+                device: device.into(),
+                settings: settings.clone(),
+                reported: Some(settings),
                 runtime: Runtime {
                     engine_version: self.build_commit.clone(),
                     device_name: used_gpu.as_ref().and(self.gpu_info.clone()),
-                    kv_type: self.type_k.clone(),
+
                     ..Runtime::default()
                 },
                 ..Backend::default()
@@ -220,7 +224,7 @@ mod tests {
             import(test(json!({"backends": backends, "n_gpu_layers": layers}))).unwrap().results[0]
                 .backend
                 .device
-                .clone()
+                .to_string()
         };
         assert_eq!(
             [device("BLAS,MTL", 0), device("BLAS,MTL", -1), device("CUDA", 99), device("CPU", 99)],

@@ -1,12 +1,11 @@
 //! Whether an engine computes what a reference does, when both are fed the same tokens.
 
 use super::Job;
-use crate::engine::Kernels;
-use crate::protocol::{Capability, LoadRequest, Loaded, RunRequest};
+use crate::protocol::{Capability, CodePath, Loaded, RunRequest};
 use crate::stats::logits::{argmax, kl_divergence, log_softmax, relative_error};
 use crate::stats::mean_and_sd;
 use crate::tokenizer::Tokenizer;
-use crate::worker::{Task, Worker, interrupted};
+use crate::worker::{Patience, Task, Worker};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
@@ -119,21 +118,21 @@ pub struct Checked {
 
 /// Starts the job's worker and checks it. Fused kernels that nobody asked for by name give way to
 /// the portable ones if they fail the check, and a warning says why.
-pub fn start_checked(job: &Job) -> Result<Checked> {
-    let (mut worker, loaded) = Worker::start(&job.launch, &job.setup)?;
-    let may_fall_back = job.setup.kernels.is_none()
-        && loaded.description.runtime.kernels.as_deref() == Some(Kernels::Fused.name());
-    let fault = match check_against_reference(job, &mut worker) {
+pub fn start_checked(job: &Job, patience: &Patience) -> Result<Checked> {
+    let (mut worker, loaded) = Worker::start(&job.launch, &job.setup, patience)?;
+    let may_fall_back = job.setup.settings.kernels.is_none()
+        && loaded.description.settings.kernels == Some(CodePath::Fused);
+    let fault = match check_against_reference(job, &mut worker, patience) {
         Ok(is_verified) => return Ok(Checked { worker, loaded, is_verified }),
-        Err(fault) if may_fall_back && !interrupted() => fault,
+        Err(fault) if may_fall_back && !patience.monitor.is_cancelled() => fault,
         Err(fault) => return Err(fault.context(CHECK_FAILED)),
     };
     drop(worker);
 
-    let portable =
-        LoadRequest { kernels: Some(Kernels::Portable.name().to_owned()), ..job.setup.clone() };
-    let (mut worker, mut loaded) = Worker::start(&job.launch, &portable)?;
-    let is_verified = check_before_timing(job, &mut worker)?;
+    let mut portable = job.setup.clone();
+    portable.settings.kernels = Some(CodePath::Portable);
+    let (mut worker, mut loaded) = Worker::start(&job.launch, &portable, patience)?;
+    let is_verified = check_before_timing(job, &mut worker, patience)?;
     loaded.description.warnings.push(format!(
         "the fused kernels failed the check against the CPU ({fault:#}), so this model runs on candle's own operations; please report what `bench doctor --self-test` prints"
     ));
@@ -141,11 +140,11 @@ pub fn start_checked(job: &Job) -> Result<Checked> {
 }
 
 /// Fails if a few steps plainly disagree with the job's reference. Says whether it could check.
-pub fn check_before_timing(job: &Job, worker: &mut Worker) -> Result<bool> {
-    check_against_reference(job, worker).context(CHECK_FAILED)
+pub fn check_before_timing(job: &Job, worker: &mut Worker, patience: &Patience) -> Result<bool> {
+    check_against_reference(job, worker, patience).context(CHECK_FAILED)
 }
 
-fn check_against_reference(job: &Job, worker: &mut Worker) -> Result<bool> {
+fn check_against_reference(job: &Job, worker: &mut Worker, patience: &Patience) -> Result<bool> {
     let Some((launch, setup)) = job.reference.as_ref().filter(|_| worker.can(&Capability::Score))
     else {
         return Ok(false);
@@ -158,7 +157,7 @@ fn check_against_reference(job: &Job, worker: &mut Worker) -> Result<bool> {
         mask: whole.mask.clone(),
         ..RunRequest::default()
     };
-    let (mut reference, _) = Worker::start(launch, setup)?;
+    let (mut reference, _) = Worker::start(launch, setup, patience)?;
     let agreement = compare(&mut reference, worker, &Task { request, ..Task::default() }, None)?;
     let error = agreement.relative_error.unwrap_or_default();
     ensure!(error < EARLY_TOLERANCE, "its logits are off by {:.0}% of their spread", 100.0 * error);

@@ -1,7 +1,9 @@
 //! Pauses, which are never counted.
 
-use crate::protocol::Conditions;
-use crate::results::{Between, Protocol};
+use crate::protocol::{Conditions, SensorRequest};
+use crate::results::{Between, Case, Protocol};
+use crate::support::monitor::Monitor;
+use crate::worker::Host;
 use anyhow::Result;
 use std::time::Duration;
 
@@ -23,6 +25,8 @@ pub struct Cooling {
     /// The longest wait for `Auto`.
     pub limit: Duration,
     pub at_launch: Conditions,
+    /// Whether the GPU must cool too.
+    pub reads_gpu: bool,
 }
 
 impl Cooling {
@@ -43,15 +47,25 @@ impl Cooling {
         }
     }
 
-    /// False if the limit came before the device was cool.
-    pub fn wait(
+    /// Pauses before a run of `case`, and warns there if the device did not cool in time.
+    pub fn pause_before(&self, case: &mut Case, host: &mut Host, monitor: &Monitor) -> Result<()> {
+        let request = SensorRequest { gpu: self.reads_gpu, ..SensorRequest::default() };
+        let read = || Ok(host.read_sensors(request.clone())?.conditions);
+        if !self.wait(read, |time| monitor.pause(time))? {
+            case.warn("the device did not cool in time; raise --cooldown-limit".to_owned());
+        }
+        Ok(())
+    }
+
+    /// Gives false if the limit came before the device was cool.
+    fn wait(
         &self,
-        mut read: impl FnMut() -> Conditions,
+        mut read: impl FnMut() -> Result<Conditions>,
         mut sleep: impl FnMut(Duration) -> Result<()>,
     ) -> Result<bool> {
         sleep(self.fixed_pause())?;
         let mut waited = Duration::ZERO;
-        while self.cooldown == Cooldown::Auto && !self.is_cool(&read()) {
+        while self.cooldown == Cooldown::Auto && !self.is_cool(&read()?) {
             if waited >= self.limit {
                 return Ok(false);
             }
@@ -86,6 +100,7 @@ mod tests {
                 between: Between::Run,
                 limit: Duration::from_secs(limit_s),
                 at_launch: at(40.0),
+                reads_gpu: false,
             };
             let seconds = Cell::new(0.0);
             let sleep = |time: Duration| {
@@ -93,7 +108,7 @@ mod tests {
                 Ok(())
             };
             assert_eq!(
-                (cooling.wait(|| at(70.0 - seconds.get()), sleep).unwrap(), seconds.get()),
+                (cooling.wait(|| Ok(at(70.0 - seconds.get())), sleep).unwrap(), seconds.get()),
                 outcome
             );
         }

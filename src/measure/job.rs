@@ -36,7 +36,7 @@ pub struct BytesPerToken {
 impl Job {
     /// Cases share a worker only where each can still get a memory peak of its own.
     pub fn shares_worker_with(&self, other: &Self) -> bool {
-        let peak_resets = crate::device::PEAK_RESETS && !self.launch.is_remote;
+        let peak_resets = crate::device::PEAK_RESETS && !self.launch.is_remote();
         peak_resets && self.launch == other.launch && self.setup == other.setup
     }
 }

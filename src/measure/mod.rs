@@ -3,6 +3,7 @@
 pub mod agreement;
 mod cooling;
 mod eta;
+mod gate;
 mod job;
 pub mod paired_trial;
 pub mod record;
@@ -12,6 +13,7 @@ mod session;
 pub mod warnings;
 
 pub use cooling::{Cooldown, Cooling};
+pub use gate::Gate;
 pub use job::{BytesPerToken, Job, fits};
 pub use schedule::{Schedule, turn_groups};
-pub use session::{Observer, Progress, measure};
+pub use session::measure;

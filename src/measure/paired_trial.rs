@@ -4,7 +4,7 @@ use super::{Job, agreement, record};
 use crate::protocol::{Capability, Generated};
 use crate::results::Case;
 use crate::stats::median;
-use crate::worker::{Task, Worker};
+use crate::worker::{Patience, Task, Worker};
 use anyhow::{Context, Result};
 use std::time::{Duration, Instant};
 
@@ -48,15 +48,19 @@ pub fn measure_pair(
     cases: &mut [Case; 2],
     number: usize,
     rules: TrialRules,
+    patience: &Patience,
 ) -> Result<[TrialSample; 2]> {
     let mut trial = PairedTrial { jobs, workers: Vec::new(), first: number % 2 };
     for side in [trial.first, 1 - trial.first] {
         let job = jobs[side];
-        let (mut worker, loaded) = Worker::start(&job.launch, &job.setup).context(SIDES[side])?;
-        if number == 0 && agreement::check_before_timing(job, &mut worker).context(SIDES[side])? {
+        let (mut worker, loaded) =
+            Worker::start(&job.launch, &job.setup, patience).context(SIDES[side])?;
+        if number == 0
+            && agreement::check_before_timing(job, &mut worker, patience).context(SIDES[side])?
+        {
             cases[side].verified = Some(true);
         }
-        record::load(&mut cases[side], &loaded);
+        record::load(&mut cases[side], &loaded).context(SIDES[side])?;
         trial.workers.insert(side.min(trial.workers.len()), worker);
     }
     for _ in 0..rules.warmup {
@@ -84,7 +88,7 @@ pub fn measure_pair(
         }
     }
 
-    // Only neighbours share the machine's mood, so the ratio is taken before the median.
+    // Only neighbouring runs meet the machine at the same speed, so the ratio is taken before the median.
     let base_ms = median(&prefills.iter().map(|[base, _]| *base).collect::<Vec<_>>());
     let log_ratio =
         median(&prefills.iter().map(|[base, new]| (new / base).ln()).collect::<Vec<_>>());

@@ -1,28 +1,39 @@
 //! Writes what a worker reports into its case.
 
 use super::Job;
-use crate::protocol::{Conditions, Generated, Loaded, Memory};
+use crate::protocol::{Conditions, DeviceName, Generated, Loaded, Memory};
 use crate::results;
 use crate::results::{Case, Output, Reply, Roofline, Run, Status};
 use crate::support::hash;
 use crate::worker::Task;
+use anyhow::{Result, ensure};
 
 const CHUNKS: &str = "chunks for tokens";
 const OWN_COUNT: &str = "its own token counts";
 /// NVML's energy counter moves about ten times a second.
 const SHORTEST_GPU_ENERGY_S: f64 = 0.5;
 
-pub fn load(case: &mut Case, loaded: &Loaded) {
-    let caveats = std::mem::take(&mut case.backend.runtime.caveats);
+/// Fails if the case already has runs, and this worker runs otherwise than the one that made them.
+pub fn load(case: &mut Case, loaded: &Loaded) -> Result<()> {
+    let (backend, description) = (&mut case.backend, &loaded.description);
+    if let Some(earlier) = backend.reported.as_ref().filter(|_| !case.runs.is_empty()) {
+        let (old, new) = (&backend.runtime, &description.runtime);
+        ensure!(
+            *earlier == description.settings
+                && (&old.engine_version, &old.device_name, old.offloaded_share)
+                    == (&new.engine_version, &new.device_name, new.offloaded_share),
+            "the engine now reports other settings, or another version or device, than for this case's earlier runs; measure it afresh"
+        );
+    }
+    backend.settings = description.settings.or(&backend.requested);
+    backend.reported = Some(description.settings.clone());
+    let earlier_caveats =
+        std::mem::replace(&mut backend.runtime, description.runtime.clone()).caveats;
+    earlier_caveats.iter().for_each(|known| caveat(case, known));
     case.load_ms = case.load_ms.or(loaded.load_ms);
-    case.backend.runtime = loaded.description.runtime.clone();
-    caveats.iter().for_each(|known| caveat(case, known));
-    case.model.bits_per_weight = loaded.description.bits_per_weight.or(case.model.bits_per_weight);
-    loaded
-        .description
-        .warnings
-        .iter()
-        .for_each(|warning| case.warn(results::without_paths(warning)));
+    case.model.bits_per_weight = description.bits_per_weight.or(case.model.bits_per_weight);
+    description.warnings.iter().for_each(|warning| case.warn(results::without_paths(warning)));
+    Ok(())
 }
 
 fn caveat(case: &mut Case, words: &str) {
@@ -144,19 +155,15 @@ pub fn run(case: &mut Case, job: &Job, run: Run, generated: Generated) {
 pub fn roofline(case: &Case, job: &Job) -> Option<Roofline> {
     let (reads, runtime) =
         (job.bytes_per_token.filter(|_| !case.is_emulated())?, &case.backend.runtime);
-    let bits = match runtime.kv_type.as_deref() {
-        Some("f32") | None => 32.0,
-        Some("q8_0") => 8.5,
-        Some("q5_1") => 6.0,
-        Some("q5_0") => 5.5,
-        Some("q4_1") => 5.0,
-        Some("q4_0" | "iq4_nl") => 4.5,
-        Some(_) => 16.0,
-    };
+    // An engine that names no type keeps f32, and one that names a type of its own most likely 16 bits.
+    let bits =
+        case.backend.settings.kv_type.as_ref().map_or(32.0, |kind| kind.bits().unwrap_or(16.0));
     let bytes_per_token = reads.weight_bytes + (reads.cache_values as f64 * bits / 8.0) as u64;
     let gbps = bytes_per_token as f64 * case.decode_tps.as_ref()?.p50 / 1e9;
-    let limit_gbps = match case.backend.device.as_str() {
-        "cpu" => case.samples(|run| Some(run.probes?.memory_gbps)).into_iter().reduce(f64::max),
+    let limit_gbps = match case.backend.device {
+        DeviceName::Cpu => {
+            case.samples(|run| Some(run.probes?.memory_gbps)).into_iter().reduce(f64::max)
+        }
         _ => runtime.device_memory_gbps,
     };
     Some(Roofline {
@@ -176,7 +183,7 @@ pub fn failure(case: &mut Case, error: &anyhow::Error) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::{GpuConditions, Probes};
+    use crate::protocol::{GpuConditions, NumberType, Probes};
     use crate::testing::{measured_case, stand_in_metadata};
     use crate::tokenizer::Tokenizer;
 
@@ -222,7 +229,7 @@ mod tests {
     #[test]
     fn the_roofline_counts_weights_and_cache() {
         let mut case = measured_case("m", "cpu", &[50.0]);
-        case.backend.runtime.kv_type = Some("f16".to_owned());
+        case.backend.settings.kv_type = Some(NumberType::F16);
         case.runs[0].probes = Some(Probes { memory_gbps: 40.0, arithmetic_gops: 1.0 });
         let bytes_per_token = Some(crate::measure::BytesPerToken {
             weight_bytes: 380_000_000,

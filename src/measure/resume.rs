@@ -1,9 +1,8 @@
 //! `--resume`: takes over what an interrupted invocation had measured.
 
 use crate::measure::Job;
-use crate::results::{
-    Case, Protocol, ResultFile, Status, {self},
-};
+use crate::results;
+use crate::results::{CaseKey, Protocol, ResultFile, Status};
 use crate::support::files;
 use crate::support::lists::unique;
 use anyhow::{Context, Result, ensure};
@@ -27,41 +26,7 @@ pub fn latest() -> Result<PathBuf> {
 
 /// Keeps finished cases, and the whole rounds of the others. Failed cases are tried again.
 pub fn adopt(earlier: ResultFile, jobs: &[Job], results: &mut ResultFile) -> Result<()> {
-    let identity = |case: &Case| {
-        let (model, backend, prompt) = (&case.model, &case.backend, &case.prompt);
-        let settings = (
-            backend.threads,
-            backend.context,
-            backend.gpu_layers,
-            backend.kv_window,
-            case.visible.is_some(),
-        );
-        format!(
-            "{:?}",
-            (
-                &model.name,
-                &model.sha256,
-                &backend.name,
-                settings,
-                &prompt.name,
-                &prompt.ids,
-                prompt.output_tokens
-            )
-        )
-    };
-    let keeps_settings = |(old, new): (&Case, &Case)| {
-        let (old, new) = (&old.backend.runtime, &new.backend.runtime);
-        [
-            (&old.kernels, &new.kernels),
-            (&old.kv_type, &new.kv_type),
-            (&old.activation_type, &new.activation_type),
-        ]
-        .iter()
-        .all(|(old, new)| new.is_none() || old == new)
-    };
-    let has_same_cases =
-        earlier.results.iter().map(identity).eq(results.results.iter().map(identity))
-            && earlier.results.iter().zip(&results.results).all(keeps_settings);
+    let has_same_cases = requested(&earlier).eq(requested(results));
     // The order follows the free memory, which may have changed.
     let protocol = |file: &ResultFile| Protocol {
         order: Default::default(),
@@ -98,4 +63,8 @@ pub fn adopt(earlier: ResultFile, jobs: &[Job], results: &mut ResultFile) -> Res
     results.warnings = unique(results.warnings.drain(..).chain(earlier.warnings).chain(resumed));
     results.started_at = earlier.started_at;
     Ok(())
+}
+
+fn requested(file: &ResultFile) -> impl Iterator<Item = CaseKey<'_>> {
+    file.results.iter().map(|case| case.key().as_requested())
 }

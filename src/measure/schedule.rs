@@ -10,6 +10,7 @@ pub struct Schedule {
     pub runs: usize,
     /// Each case goes on for at least this long.
     pub duration: Option<Duration>,
+    pub order: Order,
     pub cooling: Cooling,
     /// A case that needs more fails without being loaded.
     pub memory_limit_bytes: Option<u64>,
@@ -23,11 +24,11 @@ impl Schedule {
     }
 
     /// How a result file describes it.
-    pub fn protocol(&self, order: Order) -> Protocol {
+    pub fn protocol(&self) -> Protocol {
         Protocol {
             warmup: self.warmup,
             runs: self.runs,
-            order,
+            order: self.order,
             duration_s: self.duration.map(|duration| duration.as_secs_f64()),
             ..self.cooling.protocol()
         }
@@ -114,7 +115,7 @@ mod tests {
     #[test]
     fn groups_shrink_until_they_fit() {
         let job = |(device, prompt, context): (&str, &str, usize)| Job {
-            launch: Launch::command("x", Duration::MAX).unwrap(),
+            launch: Launch::command("x").unwrap(),
             setup: LoadRequest { device: device.into(), context, ..LoadRequest::default() },
             record: Case {
                 prompt: Prompt { name: prompt.into(), ..Prompt::default() },

@@ -1,38 +1,21 @@
 //! Runs a schedule, and keeps the result file true after every run.
 
-use super::agreement::{
-    Checked, {self},
-};
-use super::eta::{
-    CaseProgress, {self},
-};
+use super::agreement::Checked;
+use super::eta::CaseProgress;
 use super::schedule::{Schedule, round_order, worker_owner};
-use super::{Job, record, warnings};
+use super::{Job, agreement, eta, record, warnings};
 use crate::protocol::{Loaded, Memory, SensorRequest};
 use crate::results::{Between, Case, ResultFile, Run, Status, Sustained};
 use crate::stats::trend;
-use crate::worker::{Host, Task, Worker, interrupted, pause};
-use anyhow::{Result, ensure};
+use crate::support::monitor::Event;
+use crate::support::units::figure;
+use crate::worker::{Host, Patience, Task, Worker};
+use anyhow::Result;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 /// Saving is a pause, which a sustained run must seldom have.
 const SUSTAINED_SAVE_INTERVAL: Duration = Duration::from_secs(10);
-
-pub struct Progress<'a> {
-    pub case: &'a Case,
-    /// The run that has just ended, which may be a warm-up. `None` if it failed.
-    pub run: Option<&'a Run>,
-    pub done_runs: usize,
-    pub total_runs: usize,
-    pub time_left: Duration,
-}
-
-/// Called only between runs.
-pub trait Observer {
-    fn progress(&mut self, progress: Progress);
-    fn save(&mut self, results: &ResultFile);
-}
 
 struct Running {
     worker: Worker,
@@ -46,7 +29,9 @@ struct Session<'a> {
     schedule: &'a Schedule,
     host: &'a mut Host,
     results: &'a mut ResultFile,
-    observer: &'a mut dyn Observer,
+    patience: &'a Patience,
+    /// Called only between runs.
+    save: &'a mut dyn FnMut(&ResultFile),
     /// By the first job that uses each.
     workers: HashMap<usize, Running>,
     case_progress: Vec<CaseProgress>,
@@ -64,7 +49,8 @@ pub fn measure(
     schedule: &Schedule,
     host: &mut Host,
     results: &mut ResultFile,
-    observer: &mut dyn Observer,
+    patience: &Patience,
+    save: &mut dyn FnMut(&ResultFile),
 ) {
     let starts = results.results.iter().flat_map(|case| case.samples(|run| run.started_s));
     let (earlier_s, start) = (starts.fold(0.0, f64::max), Instant::now());
@@ -87,7 +73,8 @@ pub fn measure(
         schedule,
         host,
         results,
-        observer,
+        patience,
+        save,
         workers: HashMap::new(),
         case_progress,
         latest: None,
@@ -96,6 +83,7 @@ pub fn measure(
         last_save: start,
     };
     schedule.groups.iter().try_for_each(|group| session.run_group(group)).ok();
+    patience.monitor.report(Event::Finished);
 }
 
 impl Session<'_> {
@@ -140,20 +128,21 @@ impl Session<'_> {
     ) -> Result<()> {
         let job = &self.jobs[index];
         for (number, task) in job.tasks.iter().enumerate() {
-            self.cool_before(index, opens_round && number == 0)?;
-            let outcome = self.run_task(index, owner, task, is_measured);
+            let outcome = self
+                .cool_before(index, opens_round && number == 0)
+                .and_then(|()| self.run_task(index, owner, task, is_measured));
             match &outcome {
                 Ok(_) if is_measured && number + 1 == job.tasks.len() => self.finish_if_done(index),
                 Ok(_) => {}
                 Err(error) => {
-                    ensure!(!interrupted(), "interrupted");
+                    self.patience.monitor.check()?;
                     record::failure(&mut self.results.results[index], error);
                 }
             }
             let is_due = self.schedule.duration.is_none()
                 || self.last_save.elapsed() > SUSTAINED_SAVE_INTERVAL;
             if (is_measured && is_due) || !self.is_open(index) {
-                self.observer.save(self.results);
+                (self.save)(self.results);
                 self.last_save = Instant::now();
             }
             self.report_progress(index, outcome.as_ref().ok());
@@ -174,17 +163,20 @@ impl Session<'_> {
                 self.jobs[latest].record.model.name != self.jobs[index].record.model.name
             }
         });
-        let host = &mut *self.host;
-        if is_due && !cooling.wait(|| host.survey(SensorRequest::default()).conditions, pause)? {
-            self.results.results[index]
-                .warn("the device did not cool in time; raise --cooldown-limit".to_owned());
+        if is_due {
+            cooling.pause_before(
+                &mut self.results.results[index],
+                self.host,
+                &self.patience.monitor,
+            )?;
         }
-        pause(Duration::ZERO)
+        self.patience.monitor.check()
     }
 
     fn start_worker(&mut self, job: &Job) -> Result<Running> {
         super::fits(job.memory_bytes, self.schedule.memory_limit_bytes)?;
-        let Checked { mut worker, loaded, is_verified } = agreement::start_checked(job)?;
+        let Checked { mut worker, loaded, is_verified } =
+            agreement::start_checked(job, self.patience)?;
         let load_memory = worker.sense()?.memory;
         Ok(Running { worker, loaded, load_memory, is_verified })
     }
@@ -210,13 +202,13 @@ impl Session<'_> {
             }
         };
         let case = &mut self.results.results[index];
-        record::load(case, &running.loaded);
+        record::load(case, &running.loaded)?;
         record::peaks(case, running.load_memory);
         if running.is_verified {
             case.verified = Some(true);
         }
 
-        let is_gpu = !matches!(job.setup.device.as_str(), "cpu" | "server");
+        let is_gpu = job.setup.device.is_accelerator();
         let own_pids = self
             .workers
             .values()
@@ -224,14 +216,14 @@ impl Session<'_> {
             .filter_map(|each| each.worker.hello.pid)
             .collect();
         let sensors = SensorRequest { gpu: is_gpu, own_pids, ..SensorRequest::default() };
-        let before = self.host.survey(sensors.clone()).conditions;
+        let before = self.host.read_sensors(sensors.clone())?.conditions;
         let run_start = Instant::now();
         let generated = running.worker.run(task)?;
         let took = run_start.elapsed();
-        let after = self.host.survey(SensorRequest {
+        let after = self.host.read_sensors(SensorRequest {
             probes: is_measured && self.schedule.duration.is_none(),
             ..sensors
-        });
+        })?;
         record::peaks(case, running.worker.sense()?.memory);
         self.workers.insert(owner, running);
 
@@ -268,19 +260,32 @@ impl Session<'_> {
         warnings::of_case(case).into_iter().for_each(|warning| case.warn(warning));
     }
 
-    fn report_progress(&mut self, index: usize, run: Option<&Run>) {
+    /// `run` has just ended, and may be a warm-up. It is `None` if the case has failed.
+    fn report_progress(&self, index: usize, run: Option<&Run>) {
+        let (case, monitor) = (&self.results.results[index], &self.patience.monitor);
+        let Some(run) = run else {
+            let cause = case.error.as_deref().unwrap_or_default();
+            return monitor.report(Event::Failure(&format!("{} failed: {cause}", case.label())));
+        };
         let open = (0..self.jobs.len()).filter(|other| self.is_open(*other));
         let (runs_left, time_left) =
             eta::remaining(self.jobs, self.schedule, &self.case_progress, open, index);
-        let total_runs = self.schedule.rounds() * self.jobs.len();
-        let case = &self.results.results[index];
-        self.observer.progress(Progress {
-            case,
-            run,
-            done_runs: total_runs - runs_left,
-            total_runs,
-            time_left,
-        });
+        let total = self.schedule.rounds() * self.jobs.len();
+        let (done, left) = (
+            total - runs_left,
+            humantime::format_duration(Duration::from_secs(time_left.as_secs())),
+        );
+        let rate = run.decode_tps.or_else(|| run.reply.as_ref()?.visible_tps);
+        let figures = [
+            rate.map(|rate| format!("{} tok/s", figure(rate))),
+            run.ttft_ms.map(|time| format!("TTFT {} ms", figure(time))),
+        ];
+        let figures = figures.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        monitor.step(
+            done,
+            total,
+            &format!("{done}/{total}, {left} left: {figures} ({})", case.label()),
+        );
     }
 }
 

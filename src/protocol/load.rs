@@ -1,27 +1,46 @@
 //! What a worker is asked to load, and what it says of itself once it has.
 
-use super::Capability;
+use super::{Capability, CodePath, DeviceName, EngineKind, NumberType};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+/// How an engine is tuned. `settings.rs` has a row for each field.
+///
+/// A request holds what is asked for, and the worker's answer what it applied.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Settings {
+    /// Null where the backend has no such setting.
+    pub threads: Option<usize>,
+    /// The code path: `portable`, `fused`, or an instruction set.
+    pub kernels: Option<CodePath>,
+    /// How many layers a GPU holds.
+    pub gpu_layers: Option<usize>,
+    /// The type of cached keys and values.
+    pub kv_type: Option<NumberType>,
+    /// The type of the values between operations.
+    pub activation_type: Option<NumberType>,
+    /// How many tokens the cache keeps.
+    pub kv_window: Option<usize>,
+}
+
 /// All that decides what a worker loads.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LoadRequest {
     /// A file or a folder; for a server, the name that it knows.
     pub model: PathBuf,
-    pub engine: String,
-    pub device: String,
+    pub engine: EngineKind,
+    pub device: DeviceName,
     pub context: usize,
-    pub threads: Option<usize>,
-    pub kernels: Option<String>,
-    pub gpu_layers: Option<usize>,
-    pub kv_type: Option<String>,
-    pub kv_window: Option<usize>,
-    pub activations: Option<String>,
+    #[serde(flatten)]
+    pub settings: Settings,
+    /// The same as `activation_type`, under the name that the first release sent.
+    pub activations: Option<NumberType>,
     /// The `llama-server` to start.
     pub program: Option<PathBuf>,
+    /// The address of a running server.
     pub url: Option<String>,
     /// A folder for what an engine wants to keep between loads.
     pub cache: Option<PathBuf>,
@@ -31,7 +50,10 @@ pub struct LoadRequest {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct EngineDescription {
     /// The kind of device that holds the model. Any other than the one asked for fails the case.
-    pub device: String,
+    pub device: DeviceName,
+    /// The settings that it applied.
+    #[serde(flatten)]
+    pub settings: Settings,
     #[serde(flatten)]
     pub runtime: Runtime,
     /// Where the harness cannot tell from the files.
@@ -59,10 +81,7 @@ pub struct Runtime {
     /// Software stood in for the device, so times and memory say nothing of it. Left out if false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub emulated: bool,
-    /// The code path: `portable`, or an instruction set.
-    pub kernels: Option<String>,
-    pub activation_type: Option<String>,
-    pub kv_type: Option<String>,
+
     /// The share of the model that a GPU holds, from 0 to 1.
     pub offloaded_share: Option<f64>,
     /// The GPU's own memory, or what the system lets it use.

@@ -1,17 +1,21 @@
 //! How well models predict a text, by llama-perplexity's method: in chunks, of which the second half counts.
 
+use crate::measure::Job;
 use crate::measure::agreement::scores;
-use crate::results::Estimate;
+use crate::results::{Estimate, Quality};
 use crate::stats::logits::{argmax, kl_divergence};
-use crate::worker::Worker;
+use crate::support::monitor::Event;
+use crate::worker::{Patience, Worker};
 use anyhow::{Context, Result, ensure};
 
 /// Logits are fetched and dropped this many rows at a time, which bounds the memory.
 const ROWS: usize = 8;
+/// A shorter chunk has too little to score.
+pub const SHORTEST_CHUNK_TOKENS: usize = 8;
 
 #[derive(Clone, Copy, Default)]
-pub struct Moments {
-    pub count: usize,
+struct Moments {
+    count: usize,
     sum: f64,
     squares: f64,
 }
@@ -25,7 +29,7 @@ impl Moments {
         };
     }
 
-    pub fn estimate(self) -> Option<Estimate> {
+    fn estimate(self) -> Option<Estimate> {
         let count = self.count as f64;
         let mean = self.sum / count;
         let standard_error = (self.count > 1)
@@ -35,14 +39,14 @@ impl Moments {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct QualitySums {
-    pub negative_log_likelihood: Moments,
-    pub kl: Moments,
-    pub top1: Moments,
+struct QualitySums {
+    negative_log_likelihood: Moments,
+    kl: Moments,
+    top1: Moments,
 }
 
 impl QualitySums {
-    pub fn perplexity(self) -> Option<Estimate> {
+    fn perplexity(self) -> Option<Estimate> {
         let Estimate { mean, standard_error } = self.negative_log_likelihood.estimate()?;
         Some(Estimate {
             mean: mean.exp(),
@@ -51,8 +55,8 @@ impl QualitySums {
     }
 }
 
-/// Adds one chunk to each worker's tally. With `has_reference`, the first worker is the others' reference.
-pub fn add_chunk(
+/// Adds one chunk to each worker's sums. With `has_reference`, the first worker is the others' reference.
+fn add_chunk(
     workers: &mut [Worker],
     all_sums: &mut [QualitySums],
     has_reference: bool,
@@ -86,6 +90,83 @@ pub fn add_chunk(
         fed = end;
     }
     Ok(())
+}
+
+/// A text to predict, and how it is cut.
+pub struct ScoredText {
+    pub name: String,
+    pub prose: String,
+    pub chunk_tokens: usize,
+    pub most_chunks: usize,
+}
+
+impl ScoredText {
+    /// With `has_reference`, the first job is the reference of the others.
+    pub fn score(
+        &self,
+        jobs: &[&Job],
+        has_reference: bool,
+        patience: &Patience,
+    ) -> Result<Vec<Quality>> {
+        let tokenize = |job: &Job| {
+            let tokenizer = job
+                .tokenizer
+                .as_ref()
+                .context("this engine gives no logits; use the built-in one, mlx or onnx")?;
+            anyhow::Ok((tokenizer.encode_start(&self.prose)?, tokenizer.encode_start("")?))
+        };
+        let (ids, bos) = tokenize(jobs[0])?;
+        for job in &jobs[1..] {
+            ensure!(
+                tokenize(job)?.0 == ids,
+                "{} has another vocabulary than the reference; give --reference the same model at more bits",
+                job.record.model.name
+            );
+        }
+        // A text shorter than a chunk is one chunk.
+        let chunk_tokens = self.chunk_tokens.min(ids.len());
+        ensure!(
+            chunk_tokens >= SHORTEST_CHUNK_TOKENS,
+            "{} has only {} tokens; give --text a longer file",
+            self.name,
+            ids.len()
+        );
+        let chunks = ids.chunks_exact(chunk_tokens).take(self.most_chunks);
+
+        let (mut workers, mut emulated) = (Vec::new(), Vec::new());
+        for job in jobs {
+            let (worker, loaded) = Worker::start(&job.launch, &job.setup, patience)?;
+            workers.push(worker);
+            emulated.push(loaded.description.runtime.emulated);
+        }
+        let mark = if emulated.contains(&true) { ", emulated" } else { "" };
+        let mut all_sums = vec![QualitySums::default(); jobs.len()];
+        let count = chunks.len();
+        for (number, chunk) in chunks.enumerate() {
+            patience.monitor.step(number, count, &format!("chunk {} of {count}{mark}", number + 1));
+            add_chunk(
+                &mut workers,
+                &mut all_sums,
+                has_reference,
+                &[&bos, &chunk[bos.len()..]].concat(),
+            )?;
+        }
+        patience.monitor.report(Event::Finished);
+        let found = |((job, sums), is_emulated): ((&&Job, QualitySums), &bool)| {
+            Some(Quality {
+                model: job.record.model.clone(),
+                backend: job.record.backend.name.clone(),
+                emulated: *is_emulated || (has_reference && emulated[0]),
+                reference: (sums.kl.count > 0).then(|| jobs[0].record.model.clone()),
+                text: self.name.clone(),
+                tokens: sums.negative_log_likelihood.count,
+                perplexity: sums.perplexity()?,
+                kl: sums.kl.estimate(),
+                top1_agreement: sums.top1.estimate(),
+            })
+        };
+        Ok(jobs.iter().zip(all_sums).zip(&emulated).filter_map(found).collect())
+    }
 }
 
 #[cfg(test)]

@@ -4,20 +4,14 @@ use super::escape::markdown_text;
 use super::{Column, Table};
 use crate::compare::{CaseVerdicts, Comparison, Judgement, Metric, Obstacle, Outcome, Verdict};
 use crate::support::text::{one_line, printable};
-use crate::support::units::{
-    signed_percent, {self},
-};
-
-fn label(case: &CaseVerdicts) -> String {
-    let threads = case.threads.map_or(String::new(), |threads| format!(" ×{threads}"));
-    format!("{} on {}{threads}, {}", case.model, case.backend, case.prompt)
-}
+use crate::support::units;
+use crate::support::units::signed_percent;
 
 fn row(case: &CaseVerdicts, judgement: &Judgement) -> [String; 7] {
     // A change that may be noise is not shown, so that nobody quotes it.
     let is_real = judgement.interval.is_some_and(|[low, high]| low > 0.0 || high < 0.0);
     [
-        label(case),
+        case.label.clone(),
         judgement.metric.show(judgement.base),
         judgement.metric.show(judgement.new),
         if is_real { signed_percent(judgement.change) } else { "~".to_owned() },
@@ -83,7 +77,7 @@ fn remarks(case: &CaseVerdicts) -> impl Iterator<Item = String> {
     let failures = case.failures.iter().map(|failure| format!("FAIL: {failure}"));
     failures
         .chain(case.notes.iter().map(move |note| format!("{judged}{note}")))
-        .map(|remark| format!("{}: {remark}", label(case)))
+        .map(|remark| format!("{}: {remark}", case.label))
 }
 
 pub fn first_obstacle(comparison: &Comparison) -> String {

@@ -81,7 +81,7 @@ pub fn csv(files: &[ResultFile]) -> Result<String> {
         let list = |items: &[String]| json!(items.join("; "));
         let extra = [
             json!(device),
-            list(&case.backend.settings()),
+            list(&case.backend.key().details()),
             json!(case.runs.len()),
             list(&case.backend.runtime.caveats),
             list(&case.warnings),
@@ -131,7 +131,7 @@ pub fn github_action_benchmark(files: &[ResultFile]) -> Result<String> {
                 let name = format!(
                     "{} on {}, {}: {metric}",
                     case.model.label(),
-                    case.backend.path(),
+                    case.backend.label(),
                     case.prompt.name
                 );
                 let mut point =

@@ -1,11 +1,10 @@
 //! Which backend or setting wins, in sentences.
 
 use super::findings::case_pair::CasePair;
-use crate::analysis::case_pair;
-use crate::analysis::crossover::{
-    Rates, TASKS, {self},
-};
+use crate::analysis::crossover::{Rates, TASKS};
+use crate::analysis::{case_pair, crossover};
 use crate::compare::Metric;
+use crate::protocol::{CodePath, DeviceName, EngineKind};
 use crate::results::{Case, Status};
 use crate::support::lists::grouped;
 use crate::support::units::figure;
@@ -17,7 +16,7 @@ pub fn findings(cases: &[Case]) -> Vec<Finding> {
     let pair = case_pair::of(cases);
     let mut findings: Vec<Finding> = pair.iter().map(|pair| winner_of_each_phase(*pair)).collect();
     let groups = grouped(pair, |pair| {
-        (pair.first.model.label(), pair.first.backend.path(), pair.other.backend.path())
+        (pair.first.model.label(), pair.first.backend.label(), pair.other.backend.label())
     });
     findings.extend(groups.iter().filter_map(|(_, lengths)| tasks(lengths)));
     findings.extend(start_up_costs(cases));
@@ -27,22 +26,27 @@ pub fn findings(cases: &[Case]) -> Vec<Finding> {
 
 /// What ran on Metal, where it stands against the CPU with no other engine to go by.
 fn metal_kernels(cases: &[Case]) -> Option<Finding> {
-    let finished = || cases.iter().filter(|case| case.status == Status::Ok && !case.is_emulated());
-    let ran = |name: &str| finished().any(|case| case.backend.name == name);
-    let metal_ran = |kernels: &str| {
-        finished().any(|case| {
-            case.backend.name == "metal" && case.backend.runtime.kernels.as_deref() == Some(kernels)
-        })
+    let ran = |engine: EngineKind, device: DeviceName| {
+        let finished = cases.iter().filter(|case| case.status == Status::Ok && !case.is_emulated());
+        let backends = finished.map(|case| &case.backend);
+        backends
+            .filter(|backend| backend.engine == engine && backend.device == device)
+            .collect::<Vec<_>>()
     };
-    let what = match (metal_ran("portable"), metal_ran("fused")) {
+    let on_metal = ran(EngineKind::BuiltIn, DeviceName::Metal);
+    let metal_ran = |kernels: CodePath| {
+        on_metal.iter().any(|backend| backend.settings.kernels.as_ref() == Some(&kernels))
+    };
+    let what = match (metal_ran(CodePath::Portable), metal_ran(CodePath::Fused)) {
         (true, false) => "candle's general operations, and not its own fused kernels",
         (false, true) => "its own fused kernels",
         (true, true) => "its own kernels (fused) and candle's general operations (portable)",
         (false, false) => return None,
     };
     let advice = "To see the chip with another engine's effort, run the same with --backend llama.cpp:cpu,llama.cpp:metal.";
-    (ran("cpu") && !ran("llama.cpp:metal"))
-        .then(|| (format!("On Metal the built-in engine ran {what}"), vec![advice.to_owned()]))
+    (!ran(EngineKind::BuiltIn, DeviceName::Cpu).is_empty()
+        && ran(EngineKind::LlamaCpp, DeviceName::Metal).is_empty())
+    .then(|| (format!("On Metal the built-in engine ran {what}"), vec![advice.to_owned()]))
 }
 
 /// Prefill and decode rates, each where the difference is beyond noise.
@@ -55,7 +59,7 @@ fn split(pair: CasePair) -> Option<f64> {
 }
 
 fn winner_of_each_phase(pair: CasePair) -> Finding {
-    let names = [pair.first, pair.other].map(|case| case.backend.path());
+    let names = [pair.first, pair.other].map(|case| case.backend.label());
     let phase = |(title, metric)| {
         let difference = pair.difference(metric)?;
         let (winner, lead) = if difference.estimate >= 0.0 {
@@ -114,7 +118,7 @@ fn tasks(lengths: &[CasePair]) -> Option<Finding> {
         let nearest =
             lengths.iter().min_by_key(|pair| pair.first.prompt.tokens.abs_diff(tokens_in))?;
         let timed = |case: &Case| {
-            Some((Rates::of(case)?.seconds(tokens_in, tokens_out), case.backend.path()))
+            Some((Rates::of(case)?.seconds(tokens_in, tokens_out), case.backend.label()))
         };
         let mut sides = [timed(nearest.first)?, timed(nearest.other)?];
         sides.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -135,11 +139,9 @@ fn tasks(lengths: &[CasePair]) -> Option<Finding> {
 }
 
 fn start_up_costs(cases: &[Case]) -> Option<Finding> {
-    let series_of = |case: &Case| format!("{} on {}", case.model.label(), case.backend.path());
-    let swept: Vec<&Case> = cases
-        .iter()
-        .filter(|case| case.status == Status::Ok && case.prompt.name.starts_with("sweep "))
-        .collect();
+    let series_of = |case: &Case| format!("{} on {}", case.model.label(), case.backend.label());
+    let swept: Vec<&Case> =
+        cases.iter().filter(|case| case.status == Status::Ok && case.prompt.in_sweep).collect();
     let line = |series: &[&Case]| {
         let (fixed_ms, per_token_ms) = crossover::start_up_cost(series)?;
         Some(format!(
@@ -162,8 +164,8 @@ mod tests {
     fn said(cpu: (f64, f64), gpu: (f64, f64), runs: usize) -> String {
         let case = |backend, (prefill_tps, decode_tps): (f64, f64)| {
             let mut case = measured_case("m", backend, &vec![decode_tps; runs]);
-            case.backend.runtime.kernels =
-                Some(if backend == "cpu" { "dotprod" } else { "portable" }.to_owned());
+            case.backend.settings.kernels =
+                Some(if backend == "cpu" { "dotprod" } else { "portable" }.into());
             case.runs.iter_mut().for_each(|run| run.prefill_tps = Some(prefill_tps));
             case.summarize();
             case
@@ -204,7 +206,7 @@ mod tests {
     fn what_is_said_of_metal_follows_the_kernels_that_ran() {
         let heading = |kernels: &str| {
             let mut cases = ["cpu", "metal"].map(|backend| measured_case("m", backend, &[50.0]));
-            cases[1].backend.runtime.kernels = Some(kernels.to_owned());
+            cases[1].backend.settings.kernels = Some(kernels.into());
             metal_kernels(&cases).unwrap().0
         };
         assert!(heading("portable").contains("ran candle's general operations"));

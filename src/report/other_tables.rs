@@ -3,12 +3,11 @@
 use super::{Column, Table};
 use crate::results::{Case, Estimate, Quality, Status};
 use crate::stats::Summary;
-use crate::support::units::{
-    figure, {self},
-};
+use crate::support::units;
+use crate::support::units::figure;
 
 fn names(case: &Case) -> [String; 3] {
-    [case.model.label(), case.backend.path(), case.prompt.name.clone()]
+    [case.model.label(), case.backend.label(), case.prompt.name.clone()]
 }
 
 pub fn visible<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {

@@ -6,9 +6,8 @@ use crate::results::{Case, Order, ResultFile};
 use crate::stats::Summary;
 use crate::support::lists::grouped;
 use crate::support::text::one_line;
-use crate::support::units::{
-    figure, {self},
-};
+use crate::support::units;
+use crate::support::units::figure;
 
 const NOT_MEASURED: &str = "-";
 
@@ -72,10 +71,11 @@ pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
             case.model.label(),
             case.model.bits_per_weight.map(figure).unwrap_or_default(),
             case.backend.name.clone(),
-            case.backend.runtime.kernels.clone().unwrap_or_default(),
-            case.backend.threads.map(|threads| threads.to_string()).unwrap_or_default(),
+            case.backend.settings.kernels.clone().map(String::from).unwrap_or_default(),
+            case.backend.settings.threads.map(|threads| threads.to_string()).unwrap_or_default(),
             case.backend
-                .settings()
+                .key()
+                .details()
                 .into_iter()
                 .chain(share)
                 .chain(unverified)

@@ -1,7 +1,7 @@
 //! One model, backend, prompt and set of settings, with all that was measured of it.
 
 use super::{Reply, Roofline, Sustained, Visible};
-use crate::protocol::{Conditions, Probes, Profile, Runtime};
+use crate::protocol::{Conditions, DeviceName, EngineKind, Probes, Profile, Runtime, Settings};
 use crate::stats::{Summary, Tails};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -111,67 +111,29 @@ impl Model {
 pub struct Backend {
     /// As `--backend` takes it.
     pub name: String,
-    pub engine: String,
+    pub engine: EngineKind,
     /// The kind of device, such as `cpu` or `metal`.
-    pub device: String,
-    /// Null where the backend has no such setting.
-    pub threads: Option<usize>,
+    pub device: DeviceName,
     /// Positions allocated for the cache.
     pub context: Option<usize>,
-    /// `--gpu-layers`
-    pub gpu_layers: Option<usize>,
-    /// `--kv-window`
-    pub kv_window: Option<usize>,
+    /// Each setting as the engine reported it, or else as it was asked for.
+    #[serde(flatten)]
+    pub settings: Settings,
+    /// The settings that were asked for.
+    #[serde(default)]
+    pub requested: Settings,
+    /// The settings that the engine says it applied. Null if it never loaded.
+    pub reported: Option<Settings>,
     #[serde(flatten)]
     pub runtime: Runtime,
-}
-
-impl Backend {
-    /// The name for a view that shows no settings, which must never hide that the device is emulated.
-    pub fn label(&self) -> String {
-        marked_if_emulated(&self.name, self.runtime.emulated)
-    }
-
-    /// What sets it apart beyond threads and kernels, a few words each: emulation, and what was asked for.
-    pub fn settings(&self) -> Vec<String> {
-        let of_engine = |engine: &str, setting: &Option<String>| {
-            setting.clone().filter(|_| self.engine == engine)
-        };
-        let settings = [
-            self.runtime.emulated.then(|| "emulated".to_owned()),
-            self.gpu_layers.map(|layers| format!("{layers} GPU layers")),
-            self.kv_window.map(|window| format!("window {window}")),
-            of_engine("llama.cpp", &self.runtime.kv_type)
-                .filter(|kind| kind != "f16")
-                .map(|kind| format!("{kind} cache")),
-            of_engine("litert", &self.runtime.activation_type),
-        ];
-        settings.into_iter().flatten().collect()
-    }
-
-    /// The backend with its threads, code path and settings, such as `cpu ×4 (avx2)`.
-    pub fn path(&self) -> String {
-        let threads = self.threads.map_or(String::new(), |threads| format!(" ×{threads}"));
-        let details = self
-            .runtime
-            .kernels
-            .iter()
-            .cloned()
-            .chain(self.settings())
-            .collect::<Vec<_>>()
-            .join(", ");
-        let details = if details.is_empty() { details } else { format!(" ({details})") };
-        format!("{}{threads}{details}", self.name)
-    }
-}
-
-pub(super) fn marked_if_emulated(backend: &str, emulated: bool) -> String {
-    if emulated { format!("{backend} (emulated)") } else { backend.to_owned() }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Prompt {
     pub name: String,
+    /// Whether it is one of the lengths of `--prompt sweep`. Left out if false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_sweep: bool,
     pub tokens: usize,
     pub output_tokens: usize,
     /// Where the engine tokenizes for itself, the length that was aimed for. `tokens` is then its own count.
@@ -295,19 +257,6 @@ impl Case {
 
     pub fn is_emulated(&self) -> bool {
         self.backend.runtime.emulated
-    }
-
-    /// Names the case in a sentence.
-    pub fn label(&self) -> String {
-        let threads = self.backend.threads.map_or(String::new(), |threads| format!(" ×{threads}"));
-        let settings: String =
-            self.backend.settings().iter().map(|setting| format!(", {setting}")).collect();
-        format!(
-            "{} on {}{threads}{settings}, {}",
-            self.model.label(),
-            self.backend.name,
-            self.prompt.name
-        )
     }
 }
 

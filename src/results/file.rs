@@ -31,9 +31,7 @@ pub struct ResultFile {
     pub quality: Vec<Quality>,
 }
 
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Order {
     /// Cases take turns, run by run
@@ -44,9 +42,7 @@ pub enum Order {
 }
 
 /// Where pauses go.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Between {
     /// Before every run

@@ -1,6 +1,6 @@
 //! What `bench quality` measures.
 
-use super::case::marked_if_emulated;
+use super::case_key::marked_if_emulated;
 use super::{Case, Model};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

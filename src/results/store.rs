@@ -51,6 +51,7 @@ pub fn read(path: &Path) -> Result<ResultFile> {
         "{name} has schema_version {version}, and this bench reads up to {SCHEMA_VERSION}; update bench"
     );
     let mut results: ResultFile = serde_json::from_str(&text).with_context(not_results)?;
+    results.results.iter_mut().for_each(super::upgrade::upgrade);
     // The runs are the evidence, and summaries only follow from them.
     results.results.iter_mut().for_each(Case::summarize);
     Ok(results)

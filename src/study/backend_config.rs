@@ -1,140 +1,109 @@
 //! One backend with one set of settings, and the way to start its worker.
 
-use super::EngineOptions;
-use crate::backend::{
-    BackendName, EngineKind, python, {self},
-};
-use crate::cache;
+use super::definition::{Programs, Study};
+use crate::backend::{BackendName, python};
 use crate::catalog::PythonRuntime;
+use crate::engine::CacheLayout;
 use crate::engine::blueprint::Blueprint;
-use crate::engine::{CacheLayout, Kernels};
-use crate::protocol::{LoadRequest, Runtime};
-use crate::results::{self};
-use crate::worker::Launch;
+use crate::protocol::{CodePath, DeviceName, EngineKind, LoadRequest, Runtime, Settings};
+use crate::results::Case;
+use crate::worker::{Computing, Launch};
+use crate::{backend, cache, results};
 use anyhow::{Context, Result, ensure};
 use std::path::Path;
 
-/// The form in which a backend takes a model.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// The format in which a backend takes a model.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ModelFormat {
     Gguf,
     NonGguf(PythonRuntime),
-    /// A server has its own.
+    /// A server has its own weights, and takes only their name.
     Name,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct BackendConfig {
-    pub engine: EngineKind,
     name: String,
     /// All but the model and the context.
     pub setup: LoadRequest,
-    is_custom: bool,
-    is_verified: bool,
-    is_emulated: bool,
     pub launch: Launch,
-    pub warnings: Vec<String>,
-}
-
-pub fn remote(options: &EngineOptions) -> Result<Option<Launch>> {
-    let launch = |via: &String| {
-        let is_adb = via
-            .split_whitespace()
-            .next()
-            .is_some_and(|program| Path::new(program).ends_with("adb"));
-        let default =
-            if is_adb { format!("{}/bench", cache::ANDROID_SCRATCH) } else { "bench".to_owned() };
-        Launch::remote(via, options.via_program.as_ref().unwrap_or(&default), options.timeout)
-    };
-    options.via.as_ref().map(launch).transpose()
+    /// Whether the worker is the user's own, from `--worker`.
+    is_custom: bool,
+    /// The worker on the CPU to check its logits against before timing, unless `--no-verify` was given.
+    reference_launch: Option<Launch>,
+    is_emulated: bool,
+    warnings: Vec<String>,
 }
 
 impl BackendConfig {
-    pub fn new(backend: &BackendName, options: &EngineOptions) -> Result<Self> {
+    /// The backend with no settings.
+    pub fn new(backend: &BackendName, study: &Study) -> Result<Self> {
+        let programs = &study.programs;
         let mut setup = LoadRequest {
-            engine: backend.engine.name().to_owned(),
+            engine: backend.engine.clone(),
             device: backend.device.clone(),
             ..LoadRequest::default()
         };
-        let launch = if let Some(command) = &options.worker {
-            Launch::command(command, options.timeout)?
-        } else if let Some(remote) = remote(options)? {
+        let remote = programs.remote_worker()?;
+        let launch = if let Some(command) = &programs.worker {
+            Launch::command(command)?
+        } else if let Some(remote) = &remote {
             ensure!(
                 backend.engine.runs_on_candle(),
                 "--via runs only the built-in engine and candle-transformers; run bench on the device itself for {backend}"
             );
-            remote
+            remote.clone()
         } else {
             backend.check_available()?;
-            Self::local_launch(backend.engine, options, &mut setup)?
+            local_launch(programs, &mut setup)?
         };
-        let is_custom = options.worker.is_some();
-        let name =
-            if is_custom { format!("worker:{}", backend.device) } else { backend.to_string() };
+        let is_custom = programs.worker.is_some();
         Ok(Self {
-            engine: backend.engine,
-            name,
+            name: if is_custom {
+                format!("worker:{}", backend.device)
+            } else {
+                backend.to_string()
+            },
             setup,
-            is_custom,
-            is_verified: !options.no_verify,
-            is_emulated: backend.is_emulated() && !is_custom && options.via.is_none(),
             launch,
+            is_custom,
+            is_emulated: backend.is_emulated() && !is_custom && remote.is_none(),
+            reference_launch: (!study.no_verify)
+                .then(|| remote.unwrap_or(programs.own_worker(Computing::Itself))),
             warnings: Vec::new(),
         })
     }
 
-    fn local_launch(
-        engine: EngineKind,
-        options: &EngineOptions,
-        setup: &mut LoadRequest,
-    ) -> Result<Launch> {
-        let mut launch = Launch::own_worker(options.timeout)?;
-        match engine {
-            EngineKind::BuiltIn | EngineKind::CandleTransformers => {}
-            EngineKind::LlamaCpp => {
-                setup.program = Some(backend::find_llama_server(options.llama_server.as_deref())?)
-            }
-            EngineKind::Server => {
-                let url = options.url.as_ref().context(
-                    "--backend server needs an address; add --url, as in http://127.0.0.1:11434/v1",
-                )?;
-                setup.url = Some(backend::check_url(url)?);
-                launch.does_the_computing = false;
-            }
-            EngineKind::Python(format) => {
-                let python = options.python.as_deref().map_or_else(
-                    || python::Environment::runtime(format).python(),
-                    python::own_python,
-                )?;
-                setup.cache = Some(cache::folder()?.join(format.name()));
-                launch = Launch::local(
-                    python,
-                    python::script(&format!("{}_worker.py", format.name()))?,
-                    options.timeout,
-                );
-            }
-        }
-        Ok(launch)
+    pub fn with_settings(&self, settings: Settings, usable_cores: usize) -> Self {
+        let mut config = self.clone();
+        config.warnings.extend(settings.threads.filter(|threads| *threads > usable_cores).map(|threads| {
+            format!("{threads} threads are more than the {usable_cores} usable performance cores, which usually slows a model; lower --threads")
+        }));
+        config.setup.activations.clone_from(&settings.activation_type);
+        config.setup.settings = settings;
+        config
     }
 
     pub fn runs_on_candle(&self) -> bool {
-        self.engine.runs_on_candle() && !self.is_custom
+        self.setup.engine.runs_on_candle() && !self.is_custom
+    }
+
+    /// Whether its worker is one of our Python scripts.
+    pub fn runs_our_script(&self) -> bool {
+        self.setup.engine.python_runtime().is_some() && !self.is_custom
     }
 
     pub fn format(&self) -> ModelFormat {
-        match self.engine {
-            EngineKind::Python(format) => ModelFormat::NonGguf(format),
-            EngineKind::Server => ModelFormat::Name,
-            _ => ModelFormat::Gguf,
+        match self.setup.engine.python_runtime() {
+            Some(runtime) => ModelFormat::NonGguf(runtime),
+            None if self.setup.engine == EngineKind::Server => ModelFormat::Name,
+            None => ModelFormat::Gguf,
         }
     }
 
     /// Whether it can do without our tokenizer.
     pub fn takes_text(&self) -> bool {
-        matches!(
-            self.engine,
-            EngineKind::LlamaCpp | EngineKind::Server | EngineKind::Python(PythonRuntime::Litert)
-        )
+        matches!(self.setup.engine, EngineKind::LlamaCpp | EngineKind::Server | EngineKind::Litert)
     }
 
     pub fn setup(&self, model: &Path, context: usize) -> LoadRequest {
@@ -143,50 +112,34 @@ impl BackendConfig {
 
     /// Whether its logits could be checked against the built-in engine's on the CPU.
     fn is_checkable(&self) -> bool {
-        self.engine == EngineKind::BuiltIn && self.setup.device != "cpu"
+        self.setup.engine == EngineKind::BuiltIn && self.setup.device.is_accelerator()
     }
 
     /// The CPU worker to check against before timing.
-    pub fn reference(&self, model: &Path, context: usize) -> Result<Option<(Launch, LoadRequest)>> {
-        if !(self.is_checkable() && self.is_verified) {
-            return Ok(None);
-        }
-        let launch = if self.is_custom {
-            Launch::own_worker(self.launch.timeout)?
-        } else {
-            self.launch.clone()
-        };
-        Ok(Some((
+    pub fn reference(&self, model: &Path, context: usize) -> Option<(Launch, LoadRequest)> {
+        let launch = self.reference_launch.clone().filter(|_| self.is_checkable())?;
+        let settings = self.setup.settings.filtered(|setting| setting.changes_output);
+        Some((
             launch,
-            LoadRequest { device: "cpu".to_owned(), kernels: None, ..self.setup(model, context) },
-        )))
+            LoadRequest { device: DeviceName::Cpu, settings, ..self.setup(model, context) },
+        ))
     }
 
-    pub fn record(&self, context: usize) -> results::Case {
+    /// What a result says of the backend before its worker has loaded.
+    pub fn record(&self, context: usize) -> Case {
         let setup = &self.setup;
         let backend = results::Backend {
             name: self.name.clone(),
-            engine: if self.is_custom { "worker" } else { &setup.engine }.to_owned(),
+            engine: if self.is_custom { "worker".into() } else { setup.engine.clone() },
             device: setup.device.clone(),
-            threads: setup.threads,
             context: (self.format() != ModelFormat::Name).then_some(context),
-            gpu_layers: setup.gpu_layers,
-            kv_window: setup.kv_window,
-            runtime: Runtime {
-                kernels: setup.kernels.clone(),
-                kv_type: setup.kv_type.clone(),
-                activation_type: setup.activations.clone(),
-                emulated: self.is_emulated,
-                ..Runtime::default()
-            },
+            settings: setup.settings.clone(),
+            requested: setup.settings.clone(),
+            reported: None,
+            runtime: Runtime { emulated: self.is_emulated, ..Runtime::default() },
         };
-        let verified = (self.is_checkable() && !self.is_verified).then_some(false);
-        results::Case {
-            backend,
-            verified,
-            warnings: self.warnings.clone(),
-            ..results::Case::default()
-        }
+        let verified = (self.is_checkable() && self.reference_launch.is_none()).then_some(false);
+        Case { backend, verified, warnings: self.warnings.clone(), ..Case::default() }
     }
 
     /// A rough forecast of the worker's peak, in the host's memory.
@@ -199,25 +152,53 @@ impl BackendConfig {
         const PROCESS_BYTES: f64 = 100e6;
         const RUNTIME_BYTES: f64 = 300e6;
         let (setup, file_bytes) = (&self.setup, file_bytes as f64);
-        let slots = CacheLayout::new(context, setup.kv_window).slots;
+        let slots = CacheLayout::new(context, setup.settings.kv_window).slots;
         let cache_values = blueprint.map_or(0, |blueprint| blueprint.cache_values(slots)) as f64;
         let f32_table_bytes =
             blueprint.map_or(0, |blueprint| 4 * blueprint.width() * blueprint.vocabulary()) as f64;
         // candle's CPU products keep the original weights beside their repacked copy.
-        let copies = if setup.device == "cpu" { 2.0 } else { 1.1 };
+        let copies = if setup.device == DeviceName::Cpu { 2.0 } else { 1.1 };
         // The kernels are told by their name, since a remote device has others than this one.
-        let is_tuned = setup.kernels.as_deref() != Some(Kernels::Portable.name());
-        let held_bytes = match self.engine {
+        let is_tuned = setup.settings.kernels != Some(CodePath::Portable);
+        let held_bytes = match setup.engine {
             EngineKind::Server => 0.0,
-            _ if setup.device == "cuda" => RUNTIME_BYTES + file_bytes,
+            _ if setup.device == DeviceName::Cuda => RUNTIME_BYTES + file_bytes,
             EngineKind::BuiltIn if is_tuned => 1.02 * file_bytes + 2.0 * cache_values,
             EngineKind::BuiltIn => copies * file_bytes + 4.0 * cache_values,
             EngineKind::CandleTransformers => {
                 copies * file_bytes + 4.0 * cache_values + f32_table_bytes
             }
-            EngineKind::LlamaCpp => 1.5 * file_bytes + 2.0 * cache_values,
-            EngineKind::Python(_) => RUNTIME_BYTES + 1.5 * file_bytes + 4.0 * cache_values,
+            EngineKind::LlamaCpp | EngineKind::Other(_) => 1.5 * file_bytes + 2.0 * cache_values,
+            EngineKind::Mlx | EngineKind::Onnx | EngineKind::Litert => {
+                RUNTIME_BYTES + 1.5 * file_bytes + 4.0 * cache_values
+            }
         };
         (PROCESS_BYTES + held_bytes) as u64
     }
+}
+
+/// Finds the engine on this machine, and puts in `setup` what its worker needs to know of that.
+fn local_launch(programs: &Programs, setup: &mut LoadRequest) -> Result<Launch> {
+    if let Some(runtime) = setup.engine.python_runtime() {
+        let installed = || python::Environment::runtime(runtime).python();
+        let python = programs.python.as_deref().map_or_else(installed, python::own_python)?;
+        setup.cache = Some(cache::folder()?.join(runtime.name()));
+        let script = python::scripts_folder()?.join(format!("{}_worker.py", runtime.name()));
+        return Ok(Launch::local(python, script, Computing::Itself));
+    }
+    if setup.engine == EngineKind::Server {
+        let url = programs.url.as_ref().context(
+            "--backend server needs an address; add --url, as in http://127.0.0.1:11434/v1",
+        )?;
+        setup.url = Some(backend::check_url(url)?);
+        return Ok(programs.own_worker(Computing::Unknown));
+    }
+    if setup.engine == EngineKind::LlamaCpp {
+        ensure!(
+            programs.bench.is_some(),
+            "llama.cpp runs only behind a worker process; give the study the path of bench"
+        );
+        setup.program = Some(backend::find_llama_server(programs.llama_server.as_deref())?);
+    }
+    Ok(programs.own_worker(Computing::Itself))
 }

@@ -1,131 +1,115 @@
-//! Each backend with each of its settings. A setting that a backend ignores does not multiply it.
+//! Each backend with each of its settings. A setting that a backend does not take does not multiply it.
 
 use super::backend_config::BackendConfig;
-use super::{EngineOptions, MatrixOptions, lists};
-use crate::backend::{BackendName, EngineKind};
-use crate::catalog::PythonRuntime;
-use crate::engine::Kernels;
-use crate::protocol::LoadRequest;
+use super::definition::Study;
+use super::lists;
+use crate::backend::BackendName;
+use crate::protocol::{CodePath, DeviceName, EngineKind, Settings};
+use crate::settings::{Across, Candidate, SETTINGS, Setting};
 use crate::support::lists::unique;
 use anyhow::{Result, ensure};
 
-pub fn configs(matrix: &MatrixOptions, usable_cores: usize) -> Result<Vec<BackendConfig>> {
-    let options = &matrix.engine;
-    let default = match (&options.url, &options.via) {
-        (Some(_), _) => "server".to_owned(),
-        (_, Some(_)) => "cpu".to_owned(),
+pub const MAX_CASES: usize = 10_000;
+
+/// The values that one backend runs with: a list for each setting that it takes.
+type Axes = Vec<Vec<Settings>>;
+
+pub struct Matrix {
+    pub configs: Vec<BackendConfig>,
+    pub warnings: Vec<String>,
+}
+
+/// `cases_per_config` is the number of models times the number of prompts.
+pub fn build(study: &Study, usable_cores: usize, cases_per_config: usize) -> Result<Matrix> {
+    let default = match (&study.programs.url, &study.programs.via) {
+        (Some(_), _) => DeviceName::Server.to_string(),
+        (_, Some(_)) => DeviceName::Cpu.to_string(),
         _ => BackendName::default_here().to_string(),
     };
-    let thread_counts = lists::threads(&matrix.threads, usable_cores)?;
-    let mut configs = Vec::new();
-    for typed in lists::split("--backend", &matrix.backend, &default)? {
-        let backend = BackendName::parse(&typed)?;
-        let mut each = vec![BackendConfig::new(&backend, options)?];
-        let is = |engine| backend.engine == engine;
-        let (is_llama_cpp, is_custom) = (is(EngineKind::LlamaCpp), options.worker.is_some());
-        if is(EngineKind::BuiltIn) && !is_custom {
-            let names = lists::split("--kernels", &options.kernels, "auto")?;
-            let kernels = names
-                .iter()
-                .map(|name| kernels_setting(&name.to_lowercase(), &backend.device, options))
-                .collect::<Result<Vec<_>>>()?;
-            vary(&mut each, true, &kernels, |setup, name| setup.kernels = name);
+    let typed = lists::split("--backend", &study.backends, &default)?;
+    let backends =
+        unique(typed.iter().map(|name| BackendName::parse(name)).collect::<Result<Vec<_>>>()?);
+    let mut plain = Vec::new();
+    for backend in &backends {
+        plain.push((BackendConfig::new(backend, study)?, axes(study, backend, usable_cores)?));
+    }
+    // Counted first, since lists can multiply to more than memory holds.
+    let count =
+        |axes: &Axes| axes.iter().map(Vec::len).fold(cases_per_config, usize::saturating_mul);
+    let cases = plain.iter().map(|(_, axes)| count(axes)).fold(0, usize::saturating_add);
+    ensure!(cases <= MAX_CASES, "{cases} cases are over the limit of {MAX_CASES}; ask for fewer");
+
+    let warnings = check_all_apply(study, &backends)?;
+    let configs = plain.iter().flat_map(|(config, axes)| {
+        combinations(axes).into_iter().map(|settings| config.with_settings(settings, usable_cores))
+    });
+    Ok(Matrix { configs: configs.collect(), warnings })
+}
+
+fn takes(study: &Study, backend: &BackendName, setting: &Setting) -> bool {
+    let first_values = study.sweeps.values().filter_map(|values| values.first());
+    let given = first_values.fold(Settings::default(), |all, one| all.or(one));
+    (setting.is_taken_by)(&Candidate {
+        engine: &backend.engine,
+        device: &backend.device,
+        given: &given,
+    })
+}
+
+fn axes(study: &Study, backend: &BackendName, usable_cores: usize) -> Result<Axes> {
+    let defaults = Settings { threads: Some(usable_cores), ..Settings::default() };
+    let axis = |setting: &Setting| {
+        let default = vec![defaults.filtered(|other| other.flag == setting.flag)];
+        let mut values = study.sweeps.get(setting.flag).cloned().unwrap_or(default);
+        // Another program, or another device, has code paths that we cannot know.
+        if study.programs.worker.is_none() && study.programs.via.is_none() {
+            values.iter_mut().try_for_each(|value| check_kernels(backend, value))?;
         }
-        let splits = is_llama_cpp && !options.gpu_layers.is_empty();
-        vary(&mut each, backend.uses_threads() || splits, &thread_counts, |setup, count| {
-            setup.threads = Some(count)
-        });
-        vary(&mut each, splits && backend.device != "cpu", &options.gpu_layers, |setup, layers| {
-            setup.gpu_layers = Some(layers)
-        });
-        vary(&mut each, is_llama_cpp, &options.kv_type, |setup, kind| {
-            setup.kv_type = Some(kind.to_lowercase())
-        });
-        vary(
-            &mut each,
-            is(EngineKind::Python(PythonRuntime::Litert)),
-            &options.activations,
-            |setup, kind| setup.activations = Some(kind.to_lowercase()),
-        );
-        let rotates = is(EngineKind::BuiltIn) || is(EngineKind::Python(PythonRuntime::Mlx));
-        vary(&mut each, rotates, &options.kv_window, |setup, window| {
-            setup.kv_window = Some(window)
-        });
-        configs.extend(each);
-    }
-    for config in &mut configs {
-        config.warnings.extend(config.setup.threads.filter(|threads| *threads > usable_cores).map(|threads| {
-            format!("{threads} threads are more than the {usable_cores} usable performance cores, which usually slows a model; lower --threads")
-        }));
-    }
-    check_all_apply(options, &configs)?;
-    Ok(unique(configs))
+        Ok(unique(values))
+    };
+    SETTINGS.iter().filter(|setting| takes(study, backend, setting)).map(axis).collect()
 }
 
-fn vary<T: Clone>(
-    configs: &mut Vec<BackendConfig>,
-    applies: bool,
-    values: &[T],
-    set: impl Fn(&mut LoadRequest, T),
-) {
-    if applies && !values.is_empty() {
-        let with = |config: &BackendConfig, value: &T| {
-            let mut config = config.clone();
-            set(&mut config.setup, value.clone());
-            config
-        };
-        *configs = configs
-            .iter()
-            .flat_map(|config| values.iter().map(|value| with(config, value)))
-            .collect();
+/// Also takes out the name of a CPU's best kernels, which an older worker may not know.
+/// `fused` stays named, since only an unnamed choice may fall back to `portable`.
+fn check_kernels(backend: &BackendName, settings: &mut Settings) -> Result<()> {
+    let Some(path) = &settings.kernels else { return Ok(()) };
+    backend.check_code_path(path)?;
+    if *path != CodePath::Fused && backend.code_paths().first() == Some(path) {
+        settings.kernels = None;
     }
+    Ok(())
 }
 
-/// A CPU's best kernels are left unnamed, since an older worker may know them by no name.
-/// `fused` is named, since only an unnamed choice may fall back to `portable`.
-fn kernels_setting(name: &str, device: &str, options: &EngineOptions) -> Result<Option<String>> {
-    if name == "auto" || options.via.is_some() {
-        return Ok((name != "auto").then(|| name.to_owned()));
-    }
-    let kernels = Kernels::choose(name, device)?;
-    let is_default = kernels != Kernels::Fused && kernels == Kernels::choose("auto", device)?;
-    Ok((!is_default).then(|| name.to_owned()))
+fn combinations(axes: &Axes) -> Vec<Settings> {
+    axes.iter().fold(vec![Settings::default()], |so_far, axis| {
+        so_far.iter().flat_map(|settings| axis.iter().map(|value| value.or(settings))).collect()
+    })
 }
 
 /// An option that changes no case would leave its user believing that it had.
-fn check_all_apply(options: &EngineOptions, configs: &[BackendConfig]) -> Result<()> {
-    let any = |has: fn(&LoadRequest) -> bool| configs.iter().any(|config| has(&config.setup));
-    for (flag, is_given, is_used, engines) in [
-        (
-            "--gpu-layers",
-            !options.gpu_layers.is_empty(),
-            any(|setup| setup.gpu_layers.is_some()),
-            "llama.cpp on a GPU",
-        ),
-        (
-            "--kv-type",
-            !options.kv_type.is_empty(),
-            any(|setup| setup.kv_type.is_some()),
-            "llama.cpp",
-        ),
-        (
-            "--activations",
-            !options.activations.is_empty(),
-            any(|setup| setup.activations.is_some()),
-            "litert",
-        ),
-        (
-            "--kv-window",
-            !options.kv_window.is_empty(),
-            any(|setup| setup.kv_window.is_some()),
-            "the built-in engine and mlx",
-        ),
-        ("--url", options.url.is_some(), any(|setup| setup.url.is_some()), "--backend server"),
-    ] {
-        ensure!(
-            is_used || !is_given,
-            "{flag} applies only to {engines}; change --backend, or leave it out"
-        );
+///
+/// It is refused, except that `--threads` only earns a warning: scripts pass one count to every backend.
+fn check_all_apply(study: &Study, backends: &[BackendName]) -> Result<Vec<String>> {
+    ensure!(
+        study.programs.url.is_none()
+            || backends.iter().any(|backend| backend.engine == EngineKind::Server),
+        "--url applies only to --backend server; change --backend, or leave it out"
+    );
+    let mut warnings = Vec::new();
+    for setting @ Setting { flag, takers, .. } in SETTINGS {
+        let is_given = study
+            .sweeps
+            .get(flag)
+            .into_iter()
+            .flatten()
+            .any(|value| setting.value(value).is_some());
+        if is_given && !backends.iter().any(|backend| takes(study, backend, setting)) {
+            let message =
+                format!("--{flag} applies only to {takers}; change --backend, or leave it out");
+            ensure!(setting.across == Across::Threads, message);
+            warnings.push(message);
+        }
     }
-    Ok(())
+    Ok(warnings)
 }

@@ -1,14 +1,21 @@
-//! What is to be measured, and the plan for it.
+//! What is to be measured, the plan for it, and the jobs that carry it out.
 
 mod backend_config;
+mod definition;
 mod fitting;
 pub mod lists;
 mod matrix;
 mod model_spec;
-mod options;
+mod option;
+mod option_table;
 mod plan;
+mod prepare;
 mod prompt;
+mod suite;
 
-pub use options::{CatalogOptions, EngineOptions, MatrixOptions, ProtocolOptions};
+pub use definition::{Programs, Repetition, Study};
+pub use option::{Given, Group, StudyOption};
+pub use option_table::all_options;
 pub use plan::{Plan, PlannedCase};
 pub use prompt::ESSAY;
+pub use suite::Suite;

@@ -1,18 +1,17 @@
-//! One `--model`, in each form that the backends need.
+//! One `--model`, in each format that the backends need.
 
-use super::MatrixOptions;
+use super::Study;
 use super::backend_config::{BackendConfig, ModelFormat};
-use crate::backend::python::{
-    PythonConverter, {self},
-};
+use crate::backend::python;
+use crate::backend::python::PythonConverter;
 use crate::catalog::{Catalog, Fetched, FetchedNonGguf, Model, NonGguf, PythonRuntime};
 use crate::engine::arch;
 use crate::engine::blueprint::Blueprint;
 use crate::gguf::{Gguf, Metadata, Value};
-use crate::results::{
-    Weights, {self},
-};
+use crate::results;
+use crate::results::Weights;
 use crate::support::lists::unique;
+use crate::support::monitor::Monitor;
 use crate::tokenizer::{ChatTemplate, Tokenizer};
 use crate::worker::Host;
 use anyhow::{Context, Result};
@@ -25,10 +24,10 @@ pub struct ModelSpec {
     typed: String,
     gguf: Option<Model>,
     non_gguf: BTreeMap<PythonRuntime, (NonGguf, PythonConverter)>,
-    /// One of our own engines is to run it.
+    /// Whether one of our own engines is to run it.
     needs_blueprint: bool,
     needs_tokenizer: bool,
-    /// As far as it is known before fetching.
+    /// The shape, as far as it is known before fetching.
     pub shape: ModelShape,
 }
 
@@ -38,15 +37,15 @@ pub struct ModelShape {
     pub trained_context: Option<usize>,
 }
 
-/// One form, where its worker can reach it.
+/// The model in one format, where its worker can reach it.
 pub struct LocalModel {
     pub path: PathBuf,
     pub record: results::Model,
-    /// Of the weights that each token reads.
+    /// The size of the weights that each token reads.
     pub read_bytes: Option<u64>,
 }
 
-/// One tokenizer serves every form, so that all engines get the same ids.
+/// A model that has been fetched. One tokenizer serves every format, so all engines get the same ids.
 #[derive(Default)]
 pub struct PreparedModel {
     pub formats: BTreeMap<ModelFormat, LocalModel>,
@@ -67,10 +66,10 @@ impl ModelSpec {
         typed: &str,
         catalog: &Catalog,
         configs: &[BackendConfig],
-        options: &MatrixOptions,
+        study: &Study,
     ) -> Result<Self> {
-        let synthetic = options.catalog.synthetic;
-        let mut spec_of_model = Self {
+        let synthetic = study.synthetic;
+        let mut spec = Self {
             name: if Path::new(typed).is_absolute() {
                 crate::support::files::name_of(Path::new(typed))
             } else {
@@ -87,37 +86,37 @@ impl ModelSpec {
         for format in unique(configs.iter().map(BackendConfig::format)) {
             match format {
                 ModelFormat::Gguf => {
-                    let model = spec_of_model.gguf.insert(catalog.resolve(typed, synthetic)?);
-                    (spec_of_model.name, layout) = (model.name.clone(), model.layout().ok());
+                    let model = spec.gguf.insert(catalog.resolve(typed, synthetic)?);
+                    (spec.name, layout) = (model.name.clone(), model.layout().ok());
                 }
                 ModelFormat::NonGguf(format) => {
                     let model = catalog.resolve_non_gguf(typed, synthetic, format)?;
                     let converter = PythonConverter {
                         runtime: format,
-                        own_python: options
-                            .engine
+                        own_python: study
+                            .programs
                             .python
                             .as_deref()
                             .map(python::own_python)
                             .transpose()?,
                     };
                     converter.check_tools(&model)?;
-                    spec_of_model.name.clone_from(&model.name);
+                    spec.name.clone_from(&model.name);
                     layout = model
                         .entry
                         .as_ref()
                         .and_then(|(family, variant)| family.layout(*variant).ok());
-                    spec_of_model.non_gguf.insert(format, (model, converter));
+                    spec.non_gguf.insert(format, (model, converter));
                 }
                 ModelFormat::Name => {}
             }
         }
-        if let Some(path) = spec_of_model.own_path() {
-            spec_of_model.shape = spec_of_model.shape_of(&Gguf::open(path)?)?;
+        if let Some(path) = spec.own_path() {
+            spec.shape = spec.shape_of(&Gguf::open(path)?)?;
         } else if let Some(layout) = layout {
-            spec_of_model.shape = ModelShape::of(&layout.metadata, Some(layout.blueprint))?;
+            spec.shape = ModelShape::of(&layout.metadata, Some(layout.blueprint))?;
         }
-        Ok(spec_of_model)
+        Ok(spec)
     }
 
     pub fn own_path(&self) -> Option<&Path> {
@@ -136,7 +135,7 @@ impl ModelSpec {
         self.gguf.as_ref().is_some_and(|model| model.weights() == Weights::Synthetic)
     }
 
-    /// What fetching a form would download: a name for it, and its size if that is known.
+    /// What fetching a format would download: a name for it, and its size if that is known.
     pub fn download(&self, format: ModelFormat) -> Result<Option<(String, Option<u64>)>> {
         match (format, &self.gguf) {
             (ModelFormat::Gguf, Some(model)) => model.download(),
@@ -147,7 +146,7 @@ impl ModelSpec {
         }
     }
 
-    /// Other engines' forms are taken to be as large as the GGUF.
+    /// The size of its files. Other engines' formats are taken to be as large as the GGUF.
     pub fn expected_bytes(&self, format: ModelFormat) -> Option<u64> {
         match format {
             ModelFormat::Gguf => self.gguf.as_ref()?.expected_bytes(),
@@ -159,12 +158,12 @@ impl ModelSpec {
         }
     }
 
-    pub fn fetch(&self, is_raw: bool, host: &mut Host) -> Result<PreparedModel> {
+    pub fn fetch(&self, is_raw: bool, host: &mut Host, monitor: &Monitor) -> Result<PreparedModel> {
         let cannot_run = || format!("cannot run {}", self.name);
         let named = |record| results::Model { name: self.name.clone(), ..record };
         let mut prepared = PreparedModel { shape: self.shape.clone(), ..PreparedModel::default() };
         if let Some(model) = &self.gguf {
-            let Fetched { file, hashes, record, .. } = model.fetch()?;
+            let Fetched { file, hashes, record, .. } = model.fetch(monitor)?;
             prepared.shape = self.shape_of(&file)?;
             match Tokenizer::new(&file.metadata) {
                 Err(_) if !self.needs_tokenizer => {}
@@ -187,14 +186,15 @@ impl ModelSpec {
             prepared.formats.insert(
                 ModelFormat::Gguf,
                 LocalModel {
-                    path: host.deliver(&file.paths, &hashes)?,
+                    path: host.deliver(&file.paths, &hashes, monitor)?,
                     record: named(record),
                     read_bytes,
                 },
             );
         }
         for (format, (model, converter)) in &self.non_gguf {
-            let FetchedNonGguf { path, tokenizer_folder, record } = model.fetch(converter)?;
+            let FetchedNonGguf { path, tokenizer_folder, record } =
+                model.fetch(converter, monitor)?;
             if let (None, Some(folder)) = (&prepared.tokenizer, tokenizer_folder) {
                 let tokenizer = prepared
                     .tokenizer

@@ -1,12 +1,12 @@
 //! `--prompt`, and the tasks that each kind of prompt gives.
 
 use super::fitting::fit_prose;
-use super::options::MAX_TOKENS;
 use crate::protocol::RunRequest;
 use crate::results::Prompt;
+use crate::settings::MAX_TOKENS;
 use crate::support::{files, text};
 use crate::tokenizer::{ChatTemplate, Tokenizer};
-use crate::worker::Task;
+use crate::worker::{Task, TextFit};
 use anyhow::{Result, bail, ensure};
 use std::path::{Path, PathBuf};
 
@@ -50,6 +50,7 @@ pub struct PromptSpec {
     content: Content,
     pub output_tokens: usize,
     pub is_visible: bool,
+    in_sweep: bool,
 }
 
 impl PromptSpec {
@@ -63,6 +64,7 @@ impl PromptSpec {
             if typed.eq_ignore_ascii_case("sweep") {
                 let swept = |tokens| Self {
                     name: format!("sweep {tokens}"),
+                    in_sweep: true,
                     ..Self::counted(tokens, output_tokens.unwrap_or(SWEEP_OUTPUT_TOKENS))
                 };
                 specs.extend(SWEEP_TOKENS.map(swept));
@@ -76,6 +78,7 @@ impl PromptSpec {
                     },
                     output_tokens: output_tokens.unwrap_or(CHAT_OUTPUT_TOKENS),
                     is_visible: true,
+                    in_sweep: false,
                 }));
             } else {
                 specs.push(Self::parse(typed, output_tokens)?);
@@ -106,6 +109,7 @@ impl PromptSpec {
                 content,
                 output_tokens: output_tokens.unwrap_or(FILE_OUTPUT_TOKENS),
                 is_visible: false,
+                in_sweep: false,
             });
         }
         if let Some((tokens_in, tokens_out)) = typed.split_once(':') {
@@ -135,6 +139,7 @@ impl PromptSpec {
             content: Content::Fitted { prose, tokens, tasks: &[("", "")] },
             output_tokens,
             is_visible: false,
+            in_sweep: false,
         }
     }
 
@@ -204,6 +209,7 @@ impl PromptSpec {
     fn record(&self, templated: bool) -> Prompt {
         Prompt {
             name: self.name.clone(),
+            in_sweep: self.in_sweep,
             output_tokens: self.output_tokens,
             templated: Some(templated),
             ..Prompt::default()
@@ -255,7 +261,7 @@ impl PromptSpec {
                 message: (!is_raw).then(|| text.clone()),
                 ..self.request()
             },
-            fit: self.fixed_tokens().map(|tokens| (tokens, closing.to_owned())),
+            fit: self.fixed_tokens().map(|tokens| TextFit { tokens, closing: closing.to_owned() }),
         };
         let prompt = Prompt {
             tokens: self.fixed_tokens().unwrap_or(0),

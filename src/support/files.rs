@@ -1,9 +1,8 @@
 //! Writing files so that a reader sees the old one or the new one, never half of one.
 
 use anyhow::{Context, Result, ensure};
-use std::fs::{
-    File, Permissions, {self},
-};
+use std::fs;
+use std::fs::{File, Permissions};
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};

@@ -4,8 +4,8 @@ pub mod env;
 pub mod files;
 pub mod hash;
 pub mod lists;
+pub mod monitor;
 mod open_enum;
-pub mod terminal;
 pub mod text;
 pub mod units;
 

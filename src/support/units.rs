@@ -1,5 +1,6 @@
 //! Numbers as people read and type them. Nothing here depends on the locale.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// Decimal units, as model hubs show them.
@@ -86,6 +87,12 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     duration
         .filter(|duration| *duration <= YEAR)
         .ok_or_else(|| "give a time of at most a year, such as 500ms, 15s or 2m".to_owned())
+}
+
+/// Reads a whole number within `range`.
+pub fn parse_count(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {
+    let count = text.trim().parse().ok().filter(|count| range.contains(count));
+    count.ok_or_else(|| format!("give a whole number from {} to {}", range.start(), range.end()))
 }
 
 #[cfg(test)]

@@ -10,10 +10,9 @@ const STACK_BYTES: usize = 256 << 20;
 
 thread_local!(static BYTES_LEFT: Cell<Option<usize>> = const { Cell::new(None) });
 
-struct Metered;
-
-#[global_allocator]
-static ALLOCATOR: Metered = Metered;
+/// The system's allocator, with a limit for the threads that [`within`] starts. Only the binary
+/// installs it, so in another program a template is bounded by its steps and time alone.
+pub struct MeteredAllocator;
 
 /// An allocator can neither fail gently nor unwind, so a thread over its budget sleeps for good.
 #[inline]
@@ -28,7 +27,7 @@ fn charge(bytes: usize) {
 }
 
 // SAFETY: every call goes on to the system's allocator unchanged, or never returns.
-unsafe impl GlobalAlloc for Metered {
+unsafe impl GlobalAlloc for MeteredAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         charge(layout.size());
         // SAFETY: the caller keeps the same contract.

@@ -9,6 +9,7 @@ mod template;
 mod vocabulary;
 
 pub use byte_pairs::byte_alphabet;
+pub use limits::MeteredAllocator;
 pub use template::ChatTemplate;
 pub use vocabulary::{TokenKind, Vocabulary};
 

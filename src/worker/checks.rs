@@ -1,6 +1,9 @@
 //! What fails a case.
 
-use crate::protocol::{EngineDescription, Generated, LoadRequest, RunRequest};
+use crate::protocol::{
+    DeviceName, EngineDescription, Generated, LoadRequest, RunRequest, Settings,
+};
+use crate::support::text;
 use anyhow::{Result, bail, ensure};
 
 pub fn placement(setup: &LoadRequest, description: &EngineDescription) -> Result<()> {
@@ -10,7 +13,7 @@ pub fn placement(setup: &LoadRequest, description: &EngineDescription) -> Result
         "the engine fell back to {used} where {wanted} was asked for; check that it was built for {wanted}"
     );
     match description.runtime.offloaded_share {
-        Some(share) if wanted == "cpu" => {
+        Some(share) if *wanted == DeviceName::Cpu => {
             ensure!(share == 0.0, "the engine put work on a GPU, so this is no CPU result")
         }
         Some(share) => ensure!(
@@ -20,6 +23,24 @@ pub fn placement(setup: &LoadRequest, description: &EngineDescription) -> Result
         None => {}
     }
     Ok(())
+}
+
+/// Fails if the engine reports another value than was asked for. Gives a caveat if it reports none.
+pub fn settings(requested: &Settings, reported: &Settings) -> Result<Option<String>> {
+    let mut unconfirmed = Vec::new();
+    for (setting, wanted) in requested.values() {
+        let flag = setting.flag;
+        match setting.value(reported) {
+            Some(used) => ensure!(
+                used.eq_ignore_ascii_case(&wanted),
+                "the engine ran with --{flag} {} where {wanted} was asked for; give a value that it supports",
+                text::excerpt(&used)
+            ),
+            None => unconfirmed.push(format!("--{flag}")),
+        }
+    }
+    Ok((!unconfirmed.is_empty())
+        .then(|| format!("the worker did not confirm {}", unconfirmed.join(", "))))
 }
 
 pub fn equal_work(request: &RunRequest, generated: &Generated) -> Result<()> {
@@ -122,5 +143,23 @@ mod tests {
         assert!(!placed("metal", "cpu", None));
         assert!(!placed("metal", "metal", Some(0.0 / 16.0)));
         assert!(!placed("cpu", "cpu", Some(0.1)));
+    }
+
+    #[test]
+    fn a_setting_is_confirmed_left_open_or_contradicted() {
+        let with = |threads, kv_window| Settings { threads, kv_window, ..Settings::default() };
+        let asked = with(Some(2), Some(64));
+        assert_eq!(settings(&asked, &asked).unwrap(), None);
+        assert_eq!(settings(&with(None, None), &asked).unwrap(), None);
+        assert_eq!(
+            settings(&asked, &with(Some(2), None)).unwrap().unwrap(),
+            "the worker did not confirm --kv-window"
+        );
+        assert!(
+            settings(&asked, &with(Some(8), Some(64)))
+                .unwrap_err()
+                .to_string()
+                .contains("--threads 8 where 2")
+        );
     }
 }

@@ -1,22 +1,38 @@
 //! The harness's side of the protocol.
 
-use super::process::{Launch, Process};
+use super::in_process::InProcess;
+use super::process::Process;
 use super::text_prompt::TextPrompt;
-use super::{Task, checks};
+use super::transport::Transport;
+use super::{Launch, Task, checks};
 use crate::protocol;
 use crate::protocol::{
     Capability, Failure, Generated, Hello, LoadRequest, Loaded, MemoryReading, Profile, Request,
     RunRequest, ScoreRequest, Scored,
 };
+use crate::support::monitor::Monitor;
 use crate::support::text::excerpt;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// How long to wait for a worker's answers, and when to stop waiting.
+#[derive(Clone)]
+pub struct Patience {
+    /// The longest that one request may take.
+    pub timeout: Duration,
+    pub monitor: Monitor,
+}
+
+struct Connection {
+    transport: Box<dyn Transport>,
+    patience: Patience,
+}
 
 pub struct Worker {
-    process: Process,
+    connection: Connection,
     pub hello: Hello,
     /// For the tasks that have no ids, by name.
     text_prompts: HashMap<String, TextPrompt>,
@@ -37,42 +53,73 @@ pub fn read_answer<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
     })
 }
 
-fn ask<T: DeserializeOwned>(process: &mut Process, request: &impl Serialize) -> Result<T> {
-    let line = process.exchange(serde_json::to_string(request)?)?;
-    read_answer(&line).map_err(|cause| process.failure(cause))
+impl Connection {
+    fn open(launch: &Launch, patience: Patience) -> Result<Self> {
+        let transport: Box<dyn Transport> = match launch {
+            Launch::Process(command) => Box::new(Process::start(command)?),
+            Launch::InProcess => Box::new(InProcess::start()?),
+        };
+        Ok(Self { transport, patience })
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
+        self.transport.send(serde_json::to_string(request)?);
+        let start = Instant::now();
+        loop {
+            if let Some(line) = self.transport.receive(Monitor::POLL)? {
+                return read_answer(&line).map_err(|cause| self.transport.failure(cause));
+            }
+            self.patience.monitor.check()?;
+            if start.elapsed() > self.patience.timeout {
+                let limit = humantime::format_duration(self.patience.timeout);
+                let cause = format!(
+                    "the worker timed out: no answer within {limit}; if it is only slow, raise --timeout"
+                );
+                return Err(self.transport.failure(cause));
+            }
+        }
+    }
 }
 
 impl Worker {
-    pub fn connect(launch: &Launch) -> Result<Self> {
-        let mut process = Process::start(launch)?;
-        let hello: Hello = ask(&mut process, &Request::Hello { protocol: protocol::VERSION })?;
+    pub fn connect(launch: &Launch, patience: &Patience) -> Result<Self> {
+        let mut connection = Connection::open(launch, patience.clone())?;
+        let hello: Hello = connection.ask(&Request::Hello { protocol: protocol::VERSION })?;
         ensure!(
             (1..=protocol::VERSION).contains(&hello.protocol),
             "the worker speaks only protocol {}; update bench",
             hello.protocol
         );
-        Ok(Self { process, hello, text_prompts: HashMap::new() })
+        Ok(Self { connection, hello, text_prompts: HashMap::new() })
     }
 
-    /// For a program that may be no worker at all, and so may never answer.
-    pub fn connect_with_short_timeout(launch: &Launch) -> Result<Self> {
-        const PATIENCE: Duration = Duration::from_secs(30);
-        let mut worker =
-            Self::connect(&Launch { timeout: launch.timeout.min(PATIENCE), ..launch.clone() })?;
-        worker.process.launch.timeout = launch.timeout;
+    /// Connects to a program that may be no worker at all, and so may never answer.
+    pub fn connect_with_short_timeout(launch: &Launch, patience: &Patience) -> Result<Self> {
+        const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
+        let mut worker = Self::connect(
+            launch,
+            &Patience { timeout: patience.timeout.min(HELLO_TIMEOUT), ..patience.clone() },
+        )?;
+        worker.connection.patience.timeout = patience.timeout;
         Ok(worker)
     }
 
     /// A worker with the model on the device that was asked for.
-    pub fn start(launch: &Launch, setup: &LoadRequest) -> Result<(Self, Loaded)> {
-        let mut worker = Self::connect(launch)?;
+    pub fn start(
+        launch: &Launch,
+        setup: &LoadRequest,
+        patience: &Patience,
+    ) -> Result<(Self, Loaded)> {
+        let mut worker = Self::connect(launch, patience)?;
         let loaded = worker.load(setup)?;
         Ok((worker, loaded))
     }
 
     pub fn load(&mut self, setup: &LoadRequest) -> Result<Loaded> {
-        let loaded: Loaded = self.ask(&Request::Load(setup.clone()))?;
+        let mut loaded: Loaded = self.ask(&Request::Load(setup.clone()))?;
         checks::placement(setup, &loaded.description)?;
+        let unconfirmed = checks::settings(&setup.settings, &loaded.description.settings)?;
+        loaded.description.runtime.caveats.extend(unconfirmed);
         if let Some(capabilities) = &loaded.capabilities {
             self.hello.capabilities.clone_from(capabilities);
         }
@@ -80,7 +127,7 @@ impl Worker {
     }
 
     pub fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
-        ask(&mut self.process, request)
+        self.connection.ask(request)
     }
 
     pub fn can(&self, capability: &Capability) -> bool {
@@ -104,8 +151,8 @@ impl Worker {
     }
 
     fn run_text(&mut self, task: &Task) -> Result<Generated> {
-        let process = &mut self.process;
-        let mut send = |request| ask(process, &Request::Run(request));
+        let connection = &mut self.connection;
+        let mut send = |request| connection.ask(&Request::Run(request));
         let known = self.text_prompts.remove(&task.name);
         let mut text_prompt = known.map_or_else(|| TextPrompt::find(task, &mut send), Ok)?;
         let generated = text_prompt.run(&task.request, &mut send);
@@ -159,12 +206,12 @@ impl Worker {
         // Python has no call for its own footprint, and MLX's buffers show in nothing else.
         let memory = &mut reading.memory;
         if memory.peak_memory_bytes.is_some() && memory.peak_footprint_bytes.is_none() {
-            memory.peak_footprint_bytes = self.process.peak_footprint_bytes();
+            memory.peak_footprint_bytes = self.connection.transport.peak_footprint_bytes();
         }
         Ok(reading)
     }
 
-    pub fn exits_when_closed(self, patience: Duration) -> bool {
-        self.process.exits_when_closed(patience)
+    pub fn exits_when_closed(mut self, wait: Duration) -> bool {
+        self.connection.transport.close(wait)
     }
 }

@@ -1,17 +1,18 @@
 //! The machine that the workers run on: this one, or another behind `--via`.
 
-use super::{Launch, Worker, upload};
-use crate::device::{
-    Sensors, {self},
-};
+use super::client::{Patience, Worker};
+use super::{Launch, upload};
+use crate::device;
+use crate::device::Sensors;
 use crate::protocol::{Device, Request, SensorRequest, SensorSnapshot};
+use crate::support::monitor::Monitor;
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 
 enum Place {
-    Here(Box<Sensors>),
+    Local(Box<Sensors>),
     /// A worker with no model, so that no sensor is read in a timed process.
-    There(Box<Worker>),
+    Remote(Box<Worker>),
 }
 
 pub struct Host {
@@ -20,42 +21,44 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn open(remote: Option<&Launch>) -> Result<Self> {
-        let Some(launch) = remote else {
-            return Ok(Self { place: Place::Here(Box::default()), device: device::describe() });
-        };
-        let mut worker = Worker::connect_with_short_timeout(launch)
+    pub fn local() -> Self {
+        Self { place: Place::Local(Box::default()), device: device::describe() }
+    }
+
+    pub fn remote(launch: &Launch, patience: &Patience) -> Result<Self> {
+        let mut worker = Worker::connect_with_short_timeout(launch, patience)
             .context("--via reaches no bench; check that the command logs in without a password, and give --via-program the path of bench there")?;
         let device = worker
             .sense()?
             .device
             .context("the worker behind --via does not describe its device; update bench there")?;
-        Ok(Self { place: Place::There(worker.into()), device })
+        Ok(Self { place: Place::Remote(worker.into()), device })
     }
 
-    /// A device that no longer answers gives nothing, and its cases fail by themselves.
-    pub fn survey(&mut self, request: SensorRequest) -> SensorSnapshot {
+    pub fn read_sensors(&mut self, request: SensorRequest) -> Result<SensorSnapshot> {
         match &mut self.place {
-            Place::Here(sensors) => {
-                sensors.survey(&SensorRequest { own_pids: Vec::new(), ..request })
+            Place::Local(sensors) => {
+                Ok(sensors.survey(&SensorRequest { own_pids: Vec::new(), ..request }))
             }
-            Place::There(worker) => worker.ask(&Request::Survey(request)).unwrap_or_default(),
+            Place::Remote(worker) => worker.ask(&Request::Survey(request)).context(
+                "cannot read the sensors of the device behind --via; check the connection",
+            ),
         }
     }
 
-    pub fn first_reading(&mut self) -> SensorSnapshot {
-        self.survey(SensorRequest { arrival: true, ..SensorRequest::default() })
-    }
-
-    /// Where a worker finds the first of a model's files, once they are all there.
-    pub fn deliver(&mut self, files: &[PathBuf], hashes: &[String]) -> Result<PathBuf> {
+    /// Puts a model's files where its worker can read them, and gives the path of the first there.
+    pub fn deliver(
+        &mut self,
+        files: &[PathBuf],
+        hashes: &[String],
+        monitor: &Monitor,
+    ) -> Result<PathBuf> {
         match &mut self.place {
-            Place::Here(_) => {
+            Place::Local(_) => {
                 Ok(std::path::absolute(files.first().context("the model has no file")?)?)
             }
-            Place::There(worker) => {
-                upload::send(worker, files, hashes).context("cannot send the model through --via")
-            }
+            Place::Remote(worker) => upload::send(worker, files, hashes, monitor)
+                .context("cannot send the model through --via"),
         }
     }
 }

@@ -1,25 +1,30 @@
-//! Both ends of the worker protocol.
+//! Both ends of the worker protocol, and the transports between them.
 
 mod checks;
 mod client;
+mod handler;
 mod host;
+mod in_process;
+mod launch;
 mod process;
 mod serve;
+mod store;
 mod task;
 mod text_prompt;
 mod timed;
 mod tool;
+mod transport;
 mod upload;
 
 #[cfg(test)]
 pub use checks::equal_work;
-pub use client::Worker;
 #[cfg(test)]
 pub use client::read_answer;
-pub use host::Host;
-pub use process::{Launch, catch_interrupts, interrupted, pause};
-pub use serve::serve;
+pub use client::{Patience, Worker};
 #[cfg(test)]
-pub use serve::tests::worker_on_a_fake_gpu;
-pub use task::Task;
+pub use handler::tests::worker_on_a_fake_gpu;
+pub use host::Host;
+pub use launch::{Computing, Launch};
+pub use serve::serve;
+pub use task::{Task, TextFit};
 pub use tool::this_tool;

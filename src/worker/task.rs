@@ -7,6 +7,13 @@ use crate::protocol::RunRequest;
 pub struct Task {
     pub name: String,
     pub request: RunRequest,
-    /// Where there are no ids: the text is to be cut to this many tokens, less its closing words.
-    pub fit: Option<(usize, String)>,
+    /// The length to cut the text to, where there are no ids.
+    pub fit: Option<TextFit>,
+}
+
+#[derive(Clone)]
+pub struct TextFit {
+    pub tokens: usize,
+    /// What ends the text, however much of the rest is cut.
+    pub closing: String,
 }

@@ -38,11 +38,10 @@ impl TextPrompt {
         };
         text_prompt.template_tokens = text_prompt.count("", send)?;
         (text_prompt.text, text_prompt.tokens) = match &task.fit {
-            Some((wanted, closing)) => text_prompt.fit(whole, closing, *wanted, send)?,
+            Some(fit) => text_prompt.fit(whole, &fit.closing, fit.tokens, send)?,
             None => (whole.clone(), text_prompt.count(whole, send)?),
         };
-        let (tokens, wanted) =
-            (text_prompt.tokens, task.fit.as_ref().map_or(0, |(wanted, _)| *wanted));
+        let (tokens, wanted) = (text_prompt.tokens, task.fit.as_ref().map_or(0, |fit| fit.tokens));
         let padded = text_prompt.count(&(text_prompt.text.clone() + PADDING), send)?;
         ensure!(
             padded > tokens && 10 * tokens >= 9 * wanted,

@@ -1,21 +1,24 @@
-//! Both ends of sending a model to another device, once, checked by its hash.
+//! Sends a model to another device, once, checked by its hash.
 
 use super::Worker;
-use crate::cache;
 use crate::protocol::{Request, StoreRequest, Stored};
-use crate::support::{files, hash, terminal, units};
-use anyhow::{Context, Result, bail, ensure};
+use crate::support::monitor::{Event, Monitor};
+use crate::support::{files, hash, units};
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use std::fs::{
-    File, {self},
-};
+use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 const PART_BYTES: u64 = 4 << 20;
 
 /// Gives the first file's path on the other device.
-pub fn send(worker: &mut Worker, paths: &[PathBuf], hashes: &[String]) -> Result<PathBuf> {
+pub fn send(
+    worker: &mut Worker,
+    paths: &[PathBuf],
+    hashes: &[String],
+    monitor: &Monitor,
+) -> Result<PathBuf> {
     let folder = hash::sha256_of_all(hashes);
     let send_one = |(path, sha256): (&PathBuf, &String)| {
         let (file, name) = (File::open(path)?, files::name_of(path));
@@ -30,11 +33,8 @@ pub fn send(worker: &mut Worker, paths: &[PathBuf], hashes: &[String]) -> Result
         };
         let mut stored: Stored = worker.ask(&Request::Store(asking.clone()))?;
         if stored.path.is_none() {
-            terminal::note(format!("Sending {name}, {} (once)", units::bytes(bytes)));
-            let bar = terminal::progress_bar(
-                "{bar:16} {decimal_bytes} of {decimal_total_bytes}, {eta} left",
-            );
-            bar.set_length(bytes);
+            monitor.note(format!("Sending {name}, {} (once)", units::bytes(bytes)));
+
             for offset in (0..bytes).step_by(PART_BYTES as usize) {
                 let mut part = vec![0; PART_BYTES.min(bytes - offset) as usize];
                 file.read_exact_at(&mut part, offset)?;
@@ -43,96 +43,12 @@ pub fn send(worker: &mut Worker, paths: &[PathBuf], hashes: &[String]) -> Result
                     data: Some(BASE64_STANDARD.encode(part)),
                     ..asking.clone()
                 }))?;
-                bar.set_position(offset);
+                monitor.report(Event::Transfer { done_bytes: offset, total_bytes: bytes });
             }
+            monitor.report(Event::Finished);
         }
         stored.path.context("the device did not keep it")
     };
     let sent = paths.iter().zip(hashes).map(send_one).collect::<Result<Vec<_>>>()?;
     sent.into_iter().next().context("the model has no file")
-}
-
-pub fn receive(request: &StoreRequest) -> Result<Stored> {
-    receive_in(&cache::folder()?.join("sent"), request)
-}
-
-fn receive_in(cache: &Path, request: &StoreRequest) -> Result<Stored> {
-    let is_one_name =
-        |name: &String| Path::new(name).file_name().is_some_and(|last| last == name.as_str());
-    ensure!(
-        is_one_name(&request.folder) && is_one_name(&request.name),
-        "`folder` and `name` must be plain names"
-    );
-    let path = cache.join(&request.folder).join(&request.name);
-    let is_right =
-        |path: &Path| hash::sha256_file(path).is_ok_and(|sha256| sha256 == request.sha256);
-    let Some(data) = &request.data else {
-        return Ok(Stored { path: is_right(&path).then_some(path) });
-    };
-
-    let (part, partial) = (BASE64_STANDARD.decode(data)?, path.with_added_extension("partial"));
-    let write = || {
-        fs::create_dir_all(files::folder_of(&path))?;
-        let file = File::options()
-            .create(true)
-            .write(true)
-            .truncate(request.offset == 0)
-            .open(&partial)?;
-        file.write_all_at(&part, request.offset).map(|()| file)
-    };
-    let file = write()
-        .inspect_err(|_| drop(fs::remove_file(&partial)))
-        .context("cannot write to the device's cache; make room, or set BENCH_CACHE there")?;
-    if request.offset.saturating_add(part.len() as u64) < request.bytes {
-        return Ok(Stored { path: None });
-    }
-    file.sync_all()?;
-    if !is_right(&partial) {
-        fs::remove_file(&partial)?;
-        bail!(
-            "{} arrived damaged; try again, with a command that passes bytes unchanged",
-            request.name
-        );
-    }
-    fs::rename(partial, &path)?;
-    Ok(Stored { path: Some(path) })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_file_appears_only_whole_and_undamaged() {
-        let cache = tempfile::tempdir().unwrap();
-        let asking = StoreRequest {
-            folder: "f".into(),
-            name: "m".into(),
-            bytes: 4,
-            sha256: hash::sha256(b"abcd"),
-            offset: 0,
-            data: None,
-        };
-        let part = |offset, data: &str| {
-            receive_in(
-                cache.path(),
-                &StoreRequest {
-                    offset,
-                    data: Some(BASE64_STANDARD.encode(data)),
-                    ..asking.clone()
-                },
-            )
-        };
-        assert!(part(0, "ab").unwrap().path.is_none() && part(2, "cX").is_err());
-        assert!(receive_in(cache.path(), &asking).unwrap().path.is_none());
-        assert!(part(0, "ab").unwrap().path.is_none() && part(2, "cd").unwrap().path.is_some());
-        assert_eq!(
-            fs::read(receive_in(cache.path(), &asking).unwrap().path.unwrap()).unwrap(),
-            b"abcd"
-        );
-        assert!(
-            receive_in(cache.path(), &StoreRequest { name: "../m".into(), ..asking.clone() })
-                .is_err()
-        );
-    }
 }

@@ -156,7 +156,7 @@ fn an_emulated_case_says_so_in_every_view() {
     sandbox
         .bench(&format!("run {TINY} -b metal {EMULATOR} -p 9:4,19:4 --quick --out r.json"))
         .exits(0)
-        .says("on worker:metal, emulated, 9:4")
+        .says("on worker:metal (emulated), 9:4")
         .prints(" emulated")
         .prints("so it is not ranked");
     assert_eq!(column(&sandbox.json("r.json"), "/backend/emulated"), [true; 2]);

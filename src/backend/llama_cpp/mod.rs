@@ -2,14 +2,14 @@
 
 pub(super) mod log;
 
-use super::Service;
-use super::http::{
-    Client, Recording, count, {self},
+use super::http::{Client, Recording, count};
+use super::{Service, http};
+use crate::device;
+use crate::device::Activity;
+use crate::protocol::{
+    DeviceName, EngineDescription, Generated, LoadRequest, NumberType, RunRequest, Runtime,
+    Settings,
 };
-use crate::device::{
-    Activity, {self},
-};
-use crate::protocol::{EngineDescription, Generated, LoadRequest, RunRequest, Runtime};
 use crate::support::files;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
@@ -78,11 +78,14 @@ fn answer_to(program: &Path, flag: &str) -> Result<String> {
 
 pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)> {
     let program = find_llama_server(setup.program.as_deref())?;
-    let listing =
-        if setup.device == "cpu" { String::new() } else { answer_to(&program, "--list-devices")? };
-    let gpu = log::find_device(&listing, &setup.device);
+    let listing = if setup.device == DeviceName::Cpu {
+        String::new()
+    } else {
+        answer_to(&program, "--list-devices")?
+    };
+    let gpu = log::find_device(&listing, setup.device.name());
     ensure!(
-        gpu.is_some() || setup.device == "cpu",
+        gpu.is_some() || setup.device == DeviceName::Cpu,
         "this llama-server has no {0} device, and would fall back to the CPU; give --llama-server one that was built for {0}",
         setup.device
     );
@@ -90,8 +93,8 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)
     let version = version.lines().find_map(|line| line.strip_prefix("version: "));
 
     let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-    let layers = if gpu.is_some() { setup.gpu_layers.unwrap_or(999) } else { 0 };
-    let kv_type = setup.kv_type.as_deref().unwrap_or("f16");
+    let layers = if gpu.is_some() { setup.settings.gpu_layers.unwrap_or(999) } else { 0 };
+    let kv_type = setup.settings.kv_type.clone().unwrap_or(NumberType::F16);
     let mut command = command(&program);
     command.envs(SETTINGS).arg("-m").arg(&setup.model).args([
         "--host",
@@ -99,12 +102,12 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)
         "-np",
         "1",
         "-ctk",
-        kv_type,
+        kv_type.name(),
         "-ctv",
-        kv_type,
+        kv_type.name(),
     ]);
     command.args(["--device", gpu.map_or("none", |(name, _)| name)]);
-    let threads = setup.threads.unwrap_or_else(device::usable_cores);
+    let threads = setup.settings.threads.unwrap_or_else(device::usable_cores);
     for (flag, number) in [
         ("--port", port.into()),
         ("-c", setup.context),
@@ -158,10 +161,16 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)
     let warning = (!unused.is_empty() && offloaded_share != Some(1.0)).then(|| {
         format!("this llama.cpp was built without {}, which the CPU has, so it may be several times slower than it could be; build it for this machine", unused.join(", "))
     });
+    let settings = Settings {
+        threads: setup.settings.threads.map(|_| threads),
+        gpu_layers: setup.settings.gpu_layers.map(|_| layers),
+        kv_type: Some(kv_type),
+        ..Settings::default()
+    };
     let runtime = Runtime {
         engine_version: version.map(|version| format!("llama.cpp {version}")),
         device_name: gpu.map(|(_, title)| title.to_owned()),
-        kv_type: Some(kv_type.to_owned()),
+
         offloaded_share: offloaded_share.filter(|share| gpu.is_some() || *share > 0.0),
         cpu_features: facts.cpu_features,
         caveats: vec!["timed over HTTP".to_owned()],
@@ -171,6 +180,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)
         Box::new(server),
         EngineDescription {
             device: setup.device.clone(),
+            settings,
             runtime,
             warnings: warning.into_iter().collect(),
             bits_per_weight: None,

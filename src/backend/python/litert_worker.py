@@ -39,6 +39,7 @@ class LiteRt(Engine):
             "load_ms": since_ms(start),
             "device": setup["device"],
             "engine_version": f"litert-lm {version('litert-lm')}",
+            "threads": None if is_gpu else setup.get("threads"),
             "activation_type": activations,
             "caveats": ["text only", "padded prefill", "logits not checked"]
             + ["GPU use not proven"] * is_gpu,

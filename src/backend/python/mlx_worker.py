@@ -34,6 +34,7 @@ class Mlx(SteppedEngine):
             "load_ms": load_ms,
             "device": "metal" if mx.default_device() == mx.gpu else "cpu",
             "engine_version": f"mlx {version('mlx')}, mlx-lm {version('mlx-lm')}",
+            "kv_window": self.window,
             "device_name": gpu.get("device_name"),
             "device_memory_bytes": gpu.get("max_recommended_working_set_size"),
             "activation_type": str(logits.dtype).rpartition(".")[2].replace("loat", ""),

@@ -3,7 +3,8 @@
 use crate::cache;
 use crate::catalog::{Converter, NonGguf, PythonRuntime};
 use crate::child_process::run_quietly;
-use crate::support::{files, hash, terminal};
+use crate::support::monitor::Monitor;
+use crate::support::{files, hash};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -38,16 +39,21 @@ const LITERT_CONVERTER: &[&str] = &[
     },
 ];
 
-/// The path of one of our scripts, which are written to the cache on first use.
-pub fn script(name: &str) -> Result<PathBuf> {
+/// The folder in the cache for our scripts. Its name follows their contents.
+pub fn scripts_folder() -> Result<PathBuf> {
     let key = hash::sha256(SCRIPTS.map(|(_, source)| source).concat().as_bytes());
-    let folder = cache::folder()?.join("scripts").join(&key[..12]);
+    Ok(cache::folder()?.join("scripts").join(&key[..12]))
+}
+
+/// Writes our scripts to their folder, unless they are there, and gives that folder.
+pub fn write_scripts() -> Result<PathBuf> {
+    let folder = scripts_folder()?;
     cache::make_folder_once(&folder, |folder| {
         Ok(SCRIPTS
             .iter()
             .try_for_each(|(name, source)| std::fs::write(folder.join(name), source))?)
     })?;
-    Ok(folder.join(name))
+    Ok(folder)
 }
 
 /// `--python`: an interpreter, or the folder of an environment.
@@ -117,13 +123,13 @@ impl Environment {
     }
 
     /// `base` is the interpreter to make it from.
-    pub fn install(self, base: &Path) -> Result<()> {
+    pub fn install(self, base: &Path, monitor: &Monitor) -> Result<()> {
         let folder = self.folder()?;
         let _lock = cache::lock(&folder)?;
         if self.python().is_ok() {
             return Ok(());
         }
-        terminal::note(format!("Installing {}", self.packages()));
+        monitor.note(format!("Installing {}", self.packages()));
         std::fs::remove_dir_all(&folder).ok();
         let (mut create, python) = (Command::new(base), folder.join("bin/python"));
         create.args(["-m", "venv"]).arg(&folder);
@@ -175,7 +181,7 @@ impl Converter for PythonConverter {
     fn convert(&self, checkpoint: &Path, variant: &str, folder: &Path) -> Result<()> {
         let (name, mut command) = (self.runtime.name(), Command::new(self.python()?));
         command
-            .arg(script("convert.py")?)
+            .arg(write_scripts()?.join("convert.py"))
             .args([name, variant])
             .arg(checkpoint)
             .arg(folder)

@@ -57,6 +57,7 @@ class Onnx(SteppedEngine):
             "load_ms": load_ms,
             "device": device if share > 0 else "cpu",
             "engine_version": f"onnxruntime-genai {genai.__version__}",
+            "threads": setup.get("threads"),
             "providers": nodes,
             "offloaded_share": share or None,
         }

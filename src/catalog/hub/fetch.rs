@@ -4,6 +4,7 @@ use super::cache::{Download, HubFile, WITHOUT_DOWNLOAD};
 use super::listing::is_offline;
 use super::search;
 use crate::support::hash;
+use crate::support::monitor::Monitor;
 use anyhow::{Context, Result, bail, ensure};
 
 /// What follows `hf:`, if `typed` starts so.
@@ -13,20 +14,7 @@ pub fn address(typed: &str) -> Option<&str> {
 }
 
 impl HubFile {
-    /// Reads `owner/repo/file`, or `owner/repo:TYPE`, which may ask the hub.
-    pub fn parse(address: &str) -> Result<Self> {
-        if let Some((repo, tag)) = address.split_once(':') {
-            return search::by_tag(repo, tag);
-        }
-        match address.splitn(3, '/').collect::<Vec<_>>()[..] {
-            [owner, repo, file] => Self::new(&format!("{owner}/{repo}"), file, None),
-            _ => bail!(
-                "hf:{address} names no file; write hf:owner/repo/file.gguf or hf:owner/repo:Q4_K_M"
-            ),
-        }
-    }
-
-    pub fn fetch(&self) -> Result<Download> {
+    pub fn fetch(&self, monitor: &Monitor) -> Result<Download> {
         if let Some(download) = self.checked()? {
             return Ok(download);
         }
@@ -34,7 +22,7 @@ impl HubFile {
             !is_offline(),
             "{self} is not cached, and HF_HUB_OFFLINE is set; unset it, or run `bench pull` while online; {WITHOUT_DOWNLOAD}"
         );
-        match self.download()? {
+        match self.download(monitor)? {
             Some(download) => Ok(download),
             None => self
                 .checked()?
@@ -57,14 +45,50 @@ impl HubFile {
 
     /// Gives `None` where the cache turned out to have the contents already.
     #[cfg(feature = "download")]
-    fn download(&self) -> Result<Option<Download>> {
-        super::staging::download(self)
+    fn download(&self, monitor: &Monitor) -> Result<Option<Download>> {
+        super::staging::download(self, monitor)
     }
 
     #[cfg(not(feature = "download"))]
-    fn download(&self) -> Result<Option<Download>> {
+    fn download(&self, _: &Monitor) -> Result<Option<Download>> {
         bail!(
             "this build cannot download {self}; give a file's path, or build with the feature `download`; {WITHOUT_DOWNLOAD}"
         )
+    }
+}
+
+/// What follows `hf:` in `--model`.
+#[derive(Clone)]
+pub enum HubAddress {
+    File(HubFile),
+    /// `owner/repo:Q4_K_M`, for which the hub has yet to be asked.
+    Tag {
+        repo: String,
+        tag: String,
+    },
+}
+
+impl HubAddress {
+    /// Reads `owner/repo/file` or `owner/repo:TYPE`. It looks in the cache, and asks the hub nothing.
+    pub fn parse(address: &str) -> Result<Self> {
+        if let Some((repo, tag)) = address.split_once(':') {
+            let unresolved = Self::Tag { repo: repo.to_owned(), tag: tag.to_owned() };
+            return Ok(search::cached_by_tag(repo, tag)?.map_or(unresolved, Self::File));
+        }
+        match address.splitn(3, '/').collect::<Vec<_>>()[..] {
+            [owner, repo, file] => {
+                HubFile::new(&format!("{owner}/{repo}"), file, None).map(Self::File)
+            }
+            _ => bail!(
+                "hf:{address} names no file; write hf:owner/repo/file.gguf or hf:owner/repo:Q4_K_M"
+            ),
+        }
+    }
+
+    pub fn resolve(&self) -> Result<HubFile> {
+        match self {
+            Self::File(file) => Ok(file.clone()),
+            Self::Tag { repo, tag } => search::by_tag(repo, tag),
+        }
     }
 }

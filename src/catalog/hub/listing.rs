@@ -1,6 +1,6 @@
 //! Asks the hub which files a repository has.
 
-use crate::catalog::HubFile;
+use super::HubFile;
 use crate::support::env::variable;
 use anyhow::{Result, ensure};
 

@@ -6,9 +6,8 @@ use super::HubFile;
 use hf_hub::Cache;
 use hf_hub::api::Progress;
 use hf_hub::api::sync::ApiError;
-use std::fs::{
-    File, {self},
-};
+use std::fs;
+use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 

@@ -12,5 +12,5 @@ mod staging;
 mod transfer;
 
 pub use cache::HubFile;
-pub use fetch::address;
+pub use fetch::{HubAddress, address};
 pub use listing::list;

@@ -26,11 +26,17 @@ fn tagged(files: &[String], tag: &str) -> Vec<String> {
     matches
 }
 
-pub fn by_tag(repo: &str, tag: &str) -> Result<HubFile> {
+/// The one cached file that has the tag, if there is just one.
+pub fn cached_by_tag(repo: &str, tag: &str) -> Result<Option<HubFile>> {
     let folder = HubFile::new(repo, "any", None)?.repo_folder()?;
-    if let [cached] = &tagged(&only_gguf(cached_files(&folder)), tag)[..] {
-        return HubFile::new(repo, cached, None);
+    match &tagged(&only_gguf(cached_files(&folder)), tag)[..] {
+        [cached] => HubFile::new(repo, cached, None).map(Some),
+        _ => Ok(None),
     }
+}
+
+/// Asks the hub for the file that has the tag.
+pub fn by_tag(repo: &str, tag: &str) -> Result<HubFile> {
     let files = only_gguf(list(repo)?);
     match &tagged(&files, tag)[..] {
         [file] => HubFile::new(repo, file, None),

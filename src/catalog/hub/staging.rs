@@ -5,7 +5,8 @@
 use super::cache::{Download, HubFile, Snapshot, WITHOUT_DOWNLOAD, cache_folder};
 use super::transfer;
 use crate::cache;
-use crate::support::{files, hash, terminal};
+use crate::support::monitor::Monitor;
+use crate::support::{files, hash};
 use anyhow::{Context, Result, bail};
 use std::fs;
 use std::path::Path;
@@ -14,7 +15,7 @@ use std::path::Path;
 const STAGING_FOLDER: &str = "ondevice-bench-download";
 
 /// Gives `None` where the cache turned out to have the contents already.
-pub fn download(file: &HubFile) -> Result<Option<Download>> {
+pub fn download(file: &HubFile, monitor: &Monitor) -> Result<Option<Download>> {
     let lock_path = cache_folder()?.join(".locks").join(file.folder_name());
     let _lock = cache::lock(&lock_path).context(
         "cannot write to the Hugging Face cache; set HF_HOME to a folder that you can write",
@@ -25,12 +26,12 @@ pub fn download(file: &HubFile) -> Result<Option<Download>> {
     // A folder for each file, so that finishing one loses no other's partial download.
     let all_staged = file.repo_folder()?.join(STAGING_FOLDER);
     let staging = all_staged.join(&hash::sha256(file.file.as_bytes())[..12]);
-    let hub_bytes = transfer::download(file, &staging)?;
+    let hub_bytes = transfer::download(file, &staging, monitor)?;
 
     let outcome = file
         .snapshot_in(&staging.join(file.folder_name()))
         .with_context(|| format!("{file} did not arrive; try again"))
-        .and_then(|staged| publish(file, &staged, check(file, &staged, hub_bytes)?));
+        .and_then(|staged| publish(file, &staged, check(file, &staged, hub_bytes, monitor)?));
     fs::remove_dir_all(&staging)?;
     // This fails, as it should, while another file's partial download is there.
     fs::remove_dir(all_staged).ok();
@@ -38,7 +39,12 @@ pub fn download(file: &HubFile) -> Result<Option<Download>> {
 }
 
 /// Gives the SHA-256 of a download that is what the hub announced.
-fn check(file: &HubFile, staged: &Snapshot, hub_bytes: Option<u64>) -> Result<String> {
+fn check(
+    file: &HubFile,
+    staged: &Snapshot,
+    hub_bytes: Option<u64>,
+    monitor: &Monitor,
+) -> Result<String> {
     let (bytes, sha256) = (staged.path.metadata()?.len(), hash::sha256_file(&staged.path)?);
     let fault = match (hub_bytes, staged.matches_hub_hash(&sha256)?) {
         (Some(hub_bytes), _) if hub_bytes != bytes => {
@@ -47,9 +53,7 @@ fn check(file: &HubFile, staged: &Snapshot, hub_bytes: Option<u64>) -> Result<St
         (_, Some(false)) => "does not match the hub's hash (checksum)".to_owned(),
         (_, Some(true)) => return Ok(sha256),
         (_, None) => {
-            terminal::warn(format!(
-                "the hub gave no hash for {file}, so only its size was checked"
-            ));
+            monitor.warn(format!("the hub gave no hash for {file}, so only its size was checked"));
             return Ok(sha256);
         }
     };

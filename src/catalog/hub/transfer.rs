@@ -3,36 +3,36 @@
 use super::cache::{HubFile, WITHOUT_DOWNLOAD, cache_folder, home, only_gguf};
 use super::mirror;
 use crate::support::env::variable;
-use crate::support::{terminal, text, units};
+use crate::support::monitor::{Event, Monitor};
+use crate::support::{text, units};
 use anyhow::{Context, Result, anyhow, bail};
 use hf_hub::Cache;
 use hf_hub::api::Progress;
 use hf_hub::api::sync::{ApiBuilder, ApiError, ApiRepo};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{
-    RecvTimeoutError, Sender, {self},
-};
+use std::sync::mpsc;
+use std::sync::mpsc::{RecvTimeoutError, Sender};
 use std::time::Duration;
 
 const TRIES: usize = 4;
 const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
 
-enum Event {
+enum TransferUpdate {
     Size(u64),
     Received(u64),
     Done(Result<(), ApiError>),
 }
 
-struct Reporter(Sender<Event>);
+struct Reporter(Sender<TransferUpdate>);
 
 impl Progress for Reporter {
     fn init(&mut self, size: usize, _: &str) {
-        self.0.send(Event::Size(size as u64)).ok();
+        self.0.send(TransferUpdate::Size(size as u64)).ok();
     }
 
     fn update(&mut self, size: usize) {
-        self.0.send(Event::Received(size as u64)).ok();
+        self.0.send(TransferUpdate::Received(size as u64)).ok();
     }
 
     fn finish(&mut self) {}
@@ -65,10 +65,12 @@ fn client(repo: &str, cache: Cache) -> Result<ApiRepo> {
 }
 
 /// Fills `staging`, which has a cache's layout and holds only this file. Gives the hub's size for it.
-pub fn download(file: &HubFile, staging: &Path) -> Result<Option<u64>> {
+pub fn download(file: &HubFile, staging: &Path, monitor: &Monitor) -> Result<Option<u64>> {
     let mut hub_bytes = None;
     for tries_left in (0..TRIES).rev() {
-        let Err(error) = attempt(file, staging, &mut hub_bytes)? else { break };
+        let outcome = attempt(file, staging, &mut hub_bytes, monitor);
+        monitor.report(Event::Finished);
+        let Err(error) = outcome? else { break };
         match (&error, status_of(&error)) {
             // What had arrived is longer than the file, so the next attempt starts afresh.
             (ApiError::InvalidResume, _) | (_, Some(416)) if tries_left > 0 && staging.exists() => {
@@ -76,7 +78,7 @@ pub fn download(file: &HubFile, staging: &Path) -> Result<Option<u64>> {
             }
             // hf-hub keeps what has arrived, and the next attempt asks for the rest.
             (ApiError::IoError(_), _) if tries_left > 0 => {
-                terminal::warn(format!("the download was cut ({error}); resuming"))
+                monitor.warn(format!("the download was cut ({error}); resuming"))
             }
             _ => return Err(explain(file, &error)),
         }
@@ -89,6 +91,7 @@ fn attempt(
     file: &HubFile,
     staging: &Path,
     hub_bytes: &mut Option<u64>,
+    monitor: &Monitor,
 ) -> Result<Result<(), ApiError>> {
     let silence = variable("HF_HUB_DOWNLOAD_TIMEOUT")
         .and_then(|seconds| units::parse_duration(&seconds).ok())
@@ -108,19 +111,24 @@ fn attempt(
             ),
             outcome => outcome.map(drop),
         };
-        sender.send(Event::Done(outcome)).ok();
+        sender.send(TransferUpdate::Done(outcome)).ok();
     });
-    let bar = terminal::progress_bar("{bar:30} {bytes} of {total_bytes}, {eta} left");
+    let mut done_bytes = 0;
     loop {
         match events.recv_timeout(silence) {
-            Ok(Event::Size(bytes)) => {
+            Ok(TransferUpdate::Size(bytes)) => {
                 if hub_bytes.replace(bytes).is_none() {
-                    terminal::note(format!("Downloading {file} ({})", units::bytes(bytes)));
+                    monitor.note(format!("Downloading {file} ({})", units::bytes(bytes)));
                 }
-                bar.set_length(bytes);
+                done_bytes = 0;
             }
-            Ok(Event::Received(bytes)) => bar.inc(bytes),
-            Ok(Event::Done(outcome)) => return Ok(outcome),
+            Ok(TransferUpdate::Received(bytes)) => {
+                done_bytes += bytes;
+                let total_bytes = hub_bytes.unwrap_or(done_bytes);
+                monitor.report(Event::Transfer { done_bytes, total_bytes });
+                monitor.check()?;
+            }
+            Ok(TransferUpdate::Done(outcome)) => return Ok(outcome),
             Err(RecvTimeoutError::Timeout) => bail!(
                 "the hub sent nothing of {file} for {silence:?}; run the command again to resume; {WITHOUT_DOWNLOAD}"
             ),

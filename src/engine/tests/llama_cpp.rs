@@ -99,7 +99,7 @@ fn check(architecture: &str, faults: &[fn(&mut Operation)]) {
     {
         let (path, file) = tiny_model(architecture, variant, |_| {});
         let (reference, blueprint) = (reference(path.path(), &ids), arch::check(&file).unwrap());
-        for kernels in Kernels::available("cpu") {
+        for kernels in Kernels::available(DeviceKind::Cpu) {
             let error = error(&file, &blueprint, kernels, &ids, &reference);
             println!("{architecture} {variant:?} {kernels:?}: {error}");
             assert!(error < tolerance);

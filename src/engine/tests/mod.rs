@@ -57,7 +57,7 @@ pub(super) fn dequantized(file: &Gguf) -> (NamedTempFile, Gguf) {
 fn for_each_model(variant: Variant, check: impl Fn(&Gguf, Kernels, &str)) {
     for architecture in arch::names() {
         let (_path, file) = tiny_model(architecture, variant, |_| {});
-        for kernels in Kernels::available("cpu") {
+        for kernels in Kernels::available(DeviceKind::Cpu) {
             check(&file, kernels, &format!("{architecture} with {kernels:?}"));
         }
     }
@@ -89,11 +89,11 @@ fn a_rotating_cache_changes_nothing_until_it_is_full_and_then_agrees_on_every_pa
     for architecture in arch::names() {
         let (_path, file) = tiny_model(architecture, Variant::F16, |_| {});
         let (ids, blueprint) = (prompt(CONTEXT, 0), arch::check(&file).unwrap());
-        let mut plain = engine(&file, Kernels::available("cpu")[0]);
+        let mut plain = engine(&file, Kernels::available(DeviceKind::Cpu)[0]);
         let (early, unbounded) =
             (logits_after(&mut plain, &ids[..40]), logits_after(&mut plain, &ids));
         let mut first = None;
-        for (kernels, chunk_tokens) in Kernels::available("cpu")
+        for (kernels, chunk_tokens) in Kernels::available(DeviceKind::Cpu)
             .into_iter()
             .zip([CHUNK_TOKENS, 1, 37, 200].into_iter().cycle())
         {
@@ -183,7 +183,7 @@ fn each_architecture_matches_its_dequantized_weights_on_any_number_of_threads() 
         let (blueprint, layout) = (arch::check(&file).unwrap(), CacheLayout::new(24, None));
         let [one, three] = [1, 3].map(|threads| {
             let (device, kernels) =
-                (Device { threads, ..Device::CPU }, Kernels::available("cpu")[0]);
+                (Device { threads, ..Device::CPU }, Kernels::available(DeviceKind::Cpu)[0]);
             reply(Engine::load(&file, &blueprint, &device, kernels, layout).unwrap())
         });
         assert!(one == three, "{architecture}");
@@ -220,7 +220,7 @@ fn any_mix_of_candles_types_matches_its_own_dequantized_weights() {
         });
         let (ids, (_plain_path, plain)) = (prompt(21, 0), dequantized(&file));
         let exact = logits_after(&mut engine(&plain, Kernels::Portable), &ids);
-        for kernels in Kernels::available("cpu") {
+        for kernels in Kernels::available(DeviceKind::Cpu) {
             let distance = distance(&logits_after(&mut engine(&file, kernels), &ids), &exact);
             assert!(distance < 0.15, "{kernels:?}: {distance}");
         }
@@ -237,7 +237,7 @@ fn a_nan_weight_fails_instead_of_picking_token_zero() {
             file.tensors["blk.0.attn_output.weight"].offset,
         )
         .unwrap();
-    for kernels in Kernels::available("cpu") {
+    for kernels in Kernels::available(DeviceKind::Cpu) {
         let mut engine = engine(&file, kernels);
         logits_after(&mut engine, &[5, 6]);
         assert!(engine.pick().unwrap_err().is::<NotFinite>(), "{kernels:?}");
@@ -247,7 +247,7 @@ fn a_nan_weight_fails_instead_of_picking_token_zero() {
 #[test]
 fn ids_and_lengths_out_of_range_are_errors() {
     let (_path, file) = tiny_model("llama", Variant::Q4_0, |_| {});
-    let mut engine = engine(&file, Kernels::available("cpu")[0]);
+    let mut engine = engine(&file, Kernels::available(DeviceKind::Cpu)[0]);
     assert!(engine.feed(&[1003]).unwrap_err().to_string().contains("token 1003"));
     assert!(
         engine.feed(&prompt(CONTEXT + 1, 0)).unwrap_err().to_string().contains("context of 640")

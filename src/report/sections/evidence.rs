@@ -6,9 +6,8 @@ use crate::report::{Column, Table, summary};
 use crate::results::{Status, Weights};
 use crate::support::lists::grouped;
 use crate::support::text::excerpt;
-use crate::support::units::{
-    figure, {self},
-};
+use crate::support::units;
+use crate::support::units::figure;
 
 fn short(hash: &str) -> String {
     hash.chars().take(12).collect()
@@ -38,7 +37,7 @@ pub fn replies(set: &ResultSet) -> Vec<Block> {
         for (hash, same) in grouped(entries, hash) {
             if has_others {
                 let givers = grouped(&same, |entry| {
-                    format!("{} on {}", entry.case.backend.path(), entry.device)
+                    format!("{} on {}", entry.case.backend.label(), entry.device)
                 });
                 table.row([
                     model.clone(),

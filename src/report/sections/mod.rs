@@ -7,9 +7,8 @@ mod trade_offs;
 
 use super::document::{Block, Card, Section};
 use super::summary;
-use crate::analysis::recommendation::{
-    Award, {self},
-};
+use crate::analysis::recommendation;
+use crate::analysis::recommendation::Award;
 use crate::analysis::result_set::ResultSet;
 use crate::compare::Limits;
 use crate::report::document::Document;

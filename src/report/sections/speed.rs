@@ -110,7 +110,7 @@ pub fn devices(set: &ResultSet) -> Vec<Block> {
             let likeness = |base: &&&Entry| {
                 (
                     base.case.backend.name == other.case.backend.name,
-                    base.case.backend.threads == other.case.backend.threads,
+                    base.case.backend.settings.threads == other.case.backend.settings.threads,
                 )
             };
             bases
@@ -207,7 +207,7 @@ pub fn backends(set: &ResultSet) -> Vec<Block> {
         pairs.filter(|(first, other)| first.case.backend.name != other.case.backend.name).collect();
     let mut blocks = Vec::new();
     for (base, pairs) in
-        grouped(pairs, |(first, _)| first.case.backend.path()).into_iter().take(MOST_CHARTS)
+        grouped(pairs, |(first, _)| first.case.backend.label()).into_iter().take(MOST_CHARTS)
     {
         blocks.extend(speed_up_charts(
             "backends",
@@ -240,13 +240,14 @@ pub fn threads(set: &ResultSet) -> Vec<Block> {
     let name = |entry: &Entry| {
         let (case, device) =
             (entry.case, if has_devices { format!(", {}", entry.device) } else { String::new() });
-        let backend = crate::results::Backend { threads: None, ..case.backend.clone() };
-        format!("{} on {}, {}{device}", case.model.label(), backend.path(), case.prompt.name)
+        let mut backend = case.backend.clone();
+        backend.settings.threads = None;
+        format!("{} on {}, {}{device}", case.model.label(), backend.label(), case.prompt.name)
     };
     let chart = |(title, axis, metric): (&str, &str, Metric)| {
         let point = |entry: &Entry| {
             Some((
-                entry.case.backend.threads? as f64,
+                entry.case.backend.settings.threads? as f64,
                 crate::stats::median(&metric.samples(entry.case))?,
             ))
         };

@@ -8,9 +8,8 @@ use crate::report::document::Block;
 use crate::report::{Column, Table, other_tables, profile};
 use crate::results::{Case, Quality, Run};
 use crate::support::lists::grouped;
-use crate::support::units::{
-    figure, {self},
-};
+use crate::support::units;
+use crate::support::units::figure;
 
 pub fn quantization(set: &ResultSet) -> Vec<Block> {
     let qualities: Vec<Quality> = set.files.iter().flat_map(|file| file.quality.clone()).collect();
@@ -21,7 +20,7 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
             entry.case.model.architecture.clone(),
             entry.case.model.parameters,
             entry.device.clone(),
-            entry.case.backend.path(),
+            entry.case.backend.label(),
         )
     };
     let mut table = Table::new([
@@ -49,7 +48,7 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
             let rate = case.decode_tps.as_ref().map(|rate| rate.p50);
             table.row([
                 case.model.label(),
-                case.backend.path(),
+                case.backend.label(),
                 case.prompt.name.clone(),
                 case.model.bits_per_weight.map(figure).unwrap_or_default(),
                 case.model.bytes.map(units::bytes).unwrap_or_default(),

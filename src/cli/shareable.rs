@@ -1,14 +1,6 @@
-//! What every result file starts with.
+//! The command line as a result file records it.
 
-use crate::measure::warnings;
-use crate::protocol::Conditions;
-use crate::results::{
-    ResultFile, {self},
-};
-use crate::support::{files, terminal};
-use crate::worker;
-use crate::worker::Host;
-use anyhow::{Result, ensure};
+use ondevice_bench::support::files;
 use std::path::Path;
 
 /// These say where output goes, and not what was measured.
@@ -17,37 +9,9 @@ const LEFT_OUT: [&str; 5] = ["--out", "-o", "--report", "--resume", "--json"];
 const PRIVATE: [(&str, &str); 4] =
     [("--url", "URL"), ("--via", "COMMAND"), ("--worker", "COMMAND"), ("--via-program", "PATH")];
 
-/// Also the conditions and the free memory at launch. The file's warnings have been shown.
-pub fn begin(
-    host: &mut Host,
-    require_quiet: bool,
-) -> Result<(ResultFile, Conditions, Option<u64>)> {
-    let (tool, survey) = (worker::this_tool(), host.first_reading());
-    let mut warnings = warnings::at_launch(&survey);
-    ensure!(
-        !require_quiet || warnings.is_empty(),
-        "--require-quiet refuses to start: {}",
-        warnings.join("; and ")
-    );
-    warnings.extend(tool.debug_build.then(|| {
-        "this is a debug build, whose timings mean nothing; build with --release".to_owned()
-    }));
-    warnings.iter().for_each(terminal::warn);
-    let results = ResultFile {
-        schema_version: results::SCHEMA_VERSION,
-        tool,
-        started_at: Some(
-            humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
-        ),
-        command: shareable(
-            std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()),
-        ),
-        device: host.device.clone(),
-        power: survey.power,
-        warnings,
-        ..ResultFile::default()
-    };
-    Ok((results, survey.conditions, survey.available_memory_bytes))
+/// This process's arguments, without what would name a folder, a host or a user.
+pub fn command_line() -> Vec<String> {
+    shareable(std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()))
 }
 
 fn shareable(arguments: impl Iterator<Item = String>) -> Vec<String> {

@@ -1,8 +1,7 @@
 //! Answers go to stdout, and everything else to stderr. A closed pipe is never a panic.
 
-use super::text::printable;
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use ondevice_bench::support::text::printable;
 use std::io::{ErrorKind, Write};
 
 /// Prints text that is already safe to show, and a line feed.
@@ -19,11 +18,4 @@ pub fn note(message: impl AsRef<str>) {
 
 pub fn warn(message: impl AsRef<str>) {
     note(format!("warning: {}", message.as_ref()));
-}
-
-/// A bar that hides unless stderr is a terminal, and vanishes when dropped.
-pub fn progress_bar(template: &str) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear)
 }

@@ -1,0 +1,84 @@
+//! What other programs may use: a study goes in, and results come out.
+
+use crate::commands::run;
+use crate::commands::run::RunFiles;
+use crate::study::Suite;
+use crate::support::monitor::{Event, Monitor};
+use crate::{results, study};
+use anyhow::Context;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+/// What to measure: models, backends, prompts, and how often.
+#[derive(Clone)]
+pub struct Study {
+    definition: study::Study,
+}
+
+impl Study {
+    /// Reads a study in the format of a suite: TOML, with the options of `bench run` as its keys.
+    ///
+    /// Paths in it are taken from the current folder.
+    pub fn from_suite(toml: &str) -> Result<Self, Error> {
+        let definition = Suite::parse(toml, None)
+            .and_then(|suite| suite.study(&[]))
+            .context("cannot use the suite");
+        Ok(Self { definition: definition.map_err(Error)? })
+    }
+
+    /// Loads each model in a worker process of this `bench` executable.
+    ///
+    /// Without one, the built-in engine runs on a thread of this process. Memory is then not
+    /// measured, a crash of the engine is a crash of your program, and llama.cpp cannot be used.
+    pub fn with_worker_program(mut self, bench: impl Into<PathBuf>) -> Self {
+        self.definition.programs.bench = Some(bench.into());
+        self
+    }
+
+    /// Fetches the models and measures every case. `on_progress` gets a line of text after each run.
+    ///
+    /// A case that fails is recorded in the results, and is no error here. Once `cancel` is set,
+    /// from any thread, the study ends early with its open cases marked `incomplete`.
+    pub fn run(
+        &self,
+        cancel: Arc<AtomicBool>,
+        on_progress: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Result<Results, Error> {
+        let monitor = Monitor::new(cancel, move |event| match event {
+            Event::Note(message)
+            | Event::Warning(message)
+            | Event::Failure(message)
+            | Event::Step { message, .. } => on_progress(message),
+            Event::Transfer { .. } | Event::Cancellable | Event::Finished => {}
+        });
+        let outcome = run::run(&self.definition, &RunFiles::default(), &monitor).map_err(Error)?;
+        Ok(Results { json: results::to_json(&outcome.results).map_err(Error)? })
+    }
+}
+
+/// What a study measured.
+#[derive(Clone, Debug)]
+pub struct Results {
+    json: String,
+}
+
+impl Results {
+    /// The result file, which `bench report` and `bench compare` read, and `bench schema` describes.
+    pub fn as_json(&self) -> &str {
+        &self.json
+    }
+}
+
+/// Why a study could not start. Its message names the cause and the remedy.
+#[derive(Debug)]
+pub struct Error(anyhow::Error);
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,142 @@
+//! The flags that say how results are judged, and how verdicts are printed.
+
+use super::exit::Exit;
+use super::terminal;
+use anyhow::Result;
+use ondevice_bench::compare::{Comparison, Criteria, Limits, Outcome, Statistic};
+use ondevice_bench::report::comparison;
+use ondevice_bench::results;
+use ondevice_bench::support::units;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Verdicts")]
+pub struct CriteriaFlags {
+    /// The worsening that counts as a regression [default: 5%]
+    #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent)]
+    threshold: Option<f64>,
+
+    /// The same, for TTFT alone
+    #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent)]
+    ttft_threshold: Option<f64>,
+
+    /// The same, for the decode rate alone
+    #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent)]
+    decode_threshold: Option<f64>,
+
+    /// The same, for peak memory alone
+    #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent)]
+    memory_threshold: Option<f64>,
+
+    #[command(flatten)]
+    limits: LimitFlags,
+
+    /// Fail if the generated tokens differ
+    #[arg(long)]
+    fail_on_output_change: bool,
+
+    /// Exit with 4, and not 0, if anything is inconclusive
+    #[arg(long)]
+    strict: bool,
+}
+
+impl CriteriaFlags {
+    pub fn criteria(&self) -> Criteria {
+        Criteria {
+            threshold: self.threshold,
+            ttft_threshold: self.ttft_threshold,
+            decode_threshold: self.decode_threshold,
+            memory_threshold: self.memory_threshold,
+            limits: self.limits.limits(),
+            fail_on_output_change: self.fail_on_output_change,
+            strict: self.strict,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct LimitFlags {
+    /// The lowest decode rate that will do, in tokens a second
+    #[arg(long, value_name = "RATE", value_parser = units::parse_positive)]
+    min_tps: Option<f64>,
+
+    /// The longest TTFT that will do, such as 300ms or 2s; a bare number is milliseconds
+    #[arg(long, value_name = "TIME", value_parser = units::parse_milliseconds)]
+    max_ttft: Option<f64>,
+
+    /// The most peak memory that will do, such as 800MB or 2GiB
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_bytes)]
+    max_memory: Option<f64>,
+
+    /// Which statistic those limits apply to
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    limits_on: LimitsOn,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Default)]
+enum LimitsOn {
+    #[default]
+    P50,
+    /// p10 of the decode rate, p90 of TTFT
+    Tail,
+}
+
+impl LimitFlags {
+    pub fn limits(&self) -> Limits {
+        let statistic = match self.limits_on {
+            LimitsOn::P50 => Statistic::Median,
+            LimitsOn::Tail => Statistic::SlowTail,
+        };
+        Limits {
+            min_tps: self.min_tps,
+            max_ttft_ms: self.max_ttft,
+            max_memory_bytes: self.max_memory,
+            statistic,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum VerdictFormat {
+    #[default]
+    Text,
+    Markdown,
+    Json,
+}
+
+/// How verdicts are printed.
+#[derive(clap::Args)]
+pub struct VerdictOutput {
+    /// What to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: VerdictFormat,
+
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+}
+
+impl VerdictOutput {
+    pub fn is_json(&self) -> bool {
+        self.json || self.format == VerdictFormat::Json
+    }
+
+    pub fn conclude(&self, verdicts: &Comparison, criteria: &Criteria) -> Result<Exit> {
+        let format = if self.is_json() { VerdictFormat::Json } else { self.format };
+        terminal::print(match format {
+            VerdictFormat::Text => comparison::text(verdicts),
+            VerdictFormat::Markdown => comparison::markdown(verdicts),
+            VerdictFormat::Json => results::to_json(verdicts)?,
+        })?;
+        let exit = match verdicts.outcome {
+            Outcome::Regression => Exit::Regression,
+            Outcome::CaseFailed => Exit::CaseFailed,
+            Outcome::NotComparable => Exit::BadInput,
+            Outcome::Inconclusive if criteria.strict => Exit::Inconclusive,
+            Outcome::Inconclusive | Outcome::Pass => Exit::Fine,
+        };
+        if matches!(exit, Exit::BadInput | Exit::CaseFailed) {
+            terminal::note(format!("error: {}", comparison::first_obstacle(verdicts)));
+        }
+        Ok(exit)
+    }
+}

@@ -1,0 +1,86 @@
+//! Describes this machine, and finds which engines are ready on it.
+
+use super::self_test::SelfTest;
+use crate::backend::BackendName;
+use crate::backend::python::Environment;
+use crate::catalog::PythonRuntime;
+use crate::device::Prober;
+use crate::measure::warnings;
+use crate::protocol::{Device, DeviceName, EngineKind, SensorRequest, SensorSnapshot, Tool};
+use crate::study::Programs;
+use crate::support::monitor::Monitor;
+use crate::worker::Host;
+use crate::{backend, results, worker};
+use anyhow::Result;
+use serde::Serialize;
+
+pub struct Diagnosis {
+    pub tool: Tool,
+    pub device: Device,
+    pub snapshot: SensorSnapshot,
+    /// The best of several readings.
+    pub memory_gbps: f64,
+    pub engines: Vec<Readiness>,
+    pub warnings: Vec<String>,
+    pub self_test: Option<SelfTest>,
+}
+
+#[derive(Serialize)]
+pub struct Readiness {
+    pub backend: String,
+    pub ready: bool,
+    /// What it is, or what to do.
+    pub detail: String,
+}
+
+/// Given the programs to run it with, it also runs the self-test.
+pub fn doctor(self_test: Option<&Programs>, monitor: &Monitor) -> Result<Diagnosis> {
+    let mut host = Host::local();
+    let snapshot =
+        host.read_sensors(SensorRequest { arrival: true, gpu: true, ..SensorRequest::default() })?;
+    let prober = Prober::new();
+    Ok(Diagnosis {
+        tool: worker::this_tool(),
+        device: host.device,
+        memory_gbps: (0..15).map(|_| prober.memory_gbps()).fold(0.0, f64::max),
+        engines: engines(),
+        warnings: warnings::at_launch(&snapshot),
+        snapshot,
+        self_test: self_test.map(|programs| SelfTest::run(programs, monitor)).transpose()?,
+    })
+}
+
+fn engines() -> Vec<Readiness> {
+    let readiness = |backend: &str, outcome: Result<String>| Readiness {
+        backend: backend.to_owned(),
+        ready: outcome.is_ok(),
+        detail: results::without_paths(&outcome.unwrap_or_else(|error| error.to_string())),
+    };
+    let built_in = EngineKind::BuiltIn.devices().iter().map(|device| {
+        let backend = BackendName::built_in(device.clone());
+        let mark = if backend.is_emulated() { "emulated; " } else { "" };
+        let paths: Vec<_> = backend.code_paths().into_iter().map(String::from).collect();
+        readiness(
+            device.name(),
+            backend.check().map(|()| format!("{mark}kernels: {}", paths.join(", "))),
+        )
+    });
+    let transformers =
+        BackendName { engine: EngineKind::CandleTransformers, device: DeviceName::Cpu };
+    let others = [
+        readiness("candle-transformers", transformers.check().map(|()| String::new())),
+        readiness(
+            "llama.cpp",
+            backend::find_llama_server(None).map(|_| "llama-server is on PATH".to_owned()),
+        ),
+    ];
+    let python = PythonRuntime::ALL.map(|runtime| {
+        let environment = Environment::runtime(runtime);
+        readiness(runtime.name(), environment.python().map(|_| environment.packages()))
+    });
+    built_in
+        .chain(others)
+        .chain(python)
+        .chain([readiness("server", Ok("needs only --url".to_owned()))])
+        .collect()
+}

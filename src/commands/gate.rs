@@ -1,0 +1,182 @@
+//! Measures a baseline and a new side in turns, and judges the change.
+
+use super::start;
+use crate::compare::{CaseVerdicts, Comparison, Criteria, Obstacle};
+use crate::device::KeepAwake;
+use crate::measure::{Cooldown, Cooling, Gate, record};
+use crate::protocol::EngineKind;
+use crate::results::{Between, Destination, Order, Protocol, ResultFile, Status};
+use crate::study::{Plan, PlannedCase, Study};
+use crate::support::files;
+use crate::support::monitor::{Event, Monitor};
+use crate::worker::{Computing, Host, Launch, Patience, Worker};
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// What the baseline has in place of the study's own.
+#[derive(Clone, Default)]
+pub struct Baseline {
+    /// An older `bench`, or any program that answers `PROGRAM worker`.
+    pub program: Option<PathBuf>,
+    pub model: Option<String>,
+    pub llama_server: Option<PathBuf>,
+    pub python: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+pub struct GateOptions {
+    pub baseline: Baseline,
+    pub criteria: Criteria,
+    /// For each case.
+    pub max_time: Duration,
+    /// Tokens that one side decodes before the other's turn; 0 is the whole reply.
+    pub turn_tokens: usize,
+    /// Where to save the new side's runs.
+    pub out: Option<PathBuf>,
+}
+
+impl Baseline {
+    fn study(&self, new: &Study) -> Result<Study> {
+        ensure!(
+            self.model.is_some()
+                || [&self.program, &self.llama_server, &self.python]
+                    .iter()
+                    .any(|path| path.is_some()),
+            "there is nothing to measure against; give --baseline PROGRAM, --baseline-model, --baseline-llama-server or --baseline-python"
+        );
+        let mut study = new.clone();
+        if let Some(model) = &self.model {
+            study.models = vec![model.clone()];
+        }
+        let programs = &mut study.programs;
+        programs.llama_server = self.llama_server.clone().or(programs.llama_server.take());
+        programs.python = self.python.clone().or(programs.python.take());
+        Ok(study)
+    }
+}
+
+/// The baseline's plan and the new side's, which have the same cases in the same order.
+fn plans(study: &Study, baseline: &Baseline, host: &Host) -> Result<[Plan; 2]> {
+    ensure!(
+        study.repetition.order == Order::Interleaved,
+        "gate always takes turns; leave out --order"
+    );
+    let (base_study, prompts) = (baseline.study(study)?, Some(study.repetition.default_prompts()));
+    let new = start::plan(study, host, prompts)?;
+    ensure!(
+        baseline.llama_server.is_none()
+            || new.engines().any(|engine| *engine == EngineKind::LlamaCpp),
+        "--baseline-llama-server needs --backend llama.cpp"
+    );
+    ensure!(
+        baseline.python.is_none() || new.engines().any(|engine| engine.python_runtime().is_some()),
+        "--baseline-python needs --backend mlx, onnx or litert"
+    );
+    ensure!(
+        baseline.program.is_none()
+            || study.programs.worker.is_some()
+            || (study.programs.via.is_none()
+                && new.engines().all(|engine| engine.python_runtime().is_none())),
+        "--baseline cannot stand in for a Python runtime or a worker behind --via; use --baseline-python or --baseline-model"
+    );
+    ensure!(
+        !new.has_visible_prompt(),
+        "gate judges work of a fixed length; leave out --visible and --prompt chat"
+    );
+    let base = start::plan(&base_study, host, prompts)?;
+    ensure!(
+        base.forecast()?.len() == new.forecast()?.len(),
+        "--baseline-model and --model must name equally many models"
+    );
+    Ok([base, new])
+}
+
+/// The cases that [`gate`] would measure.
+pub fn forecast(study: &Study, baseline: &Baseline, monitor: &Monitor) -> Result<Vec<PlannedCase>> {
+    let [_, new] = plans(study, baseline, &start::open_host(study, monitor)?)?;
+    new.forecast()
+}
+
+pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<Comparison> {
+    let (repetition, patience) = (&study.repetition, study.patience(monitor));
+    let mut host = start::open_host(study, monitor)?;
+    let [base_plan, new_plan] = plans(study, &options.baseline, &host)?;
+    let program = options.baseline.program.as_deref();
+    let base_launch = program.map(|program| baseline_launch(program, &patience)).transpose()?;
+    let inputs =
+        [new_plan.input_paths(), base_plan.input_paths(), program.into_iter().collect()].concat();
+    let mut destination = Destination::if_given(options.out.as_deref(), &inputs)?;
+
+    let start = start::begin(study, &new_plan, &mut host, monitor)?;
+    let (mut base_jobs, new_jobs) =
+        (base_plan.prepare(&mut host, monitor)?, new_plan.prepare(&mut host, monitor)?);
+    if let Some(launch) = base_launch {
+        base_jobs.iter_mut().for_each(|job| job.launch = launch.clone());
+    }
+    let mut gate = Gate {
+        criteria: &options.criteria,
+        cases_in_table: new_jobs.len(),
+        fewest_pairs: repetition.runs.unwrap_or(0),
+        warmup: repetition.warmup.unwrap_or(1),
+        turn_tokens: options.turn_tokens,
+        max_time: options.max_time,
+        memory_limit_bytes: repetition.memory_limit_bytes(start.free_memory_bytes),
+        cooling: Cooling {
+            cooldown: repetition.cooldown.unwrap_or(Cooldown::Fixed(Duration::ZERO)),
+            between: Between::Round,
+            limit: repetition.cooldown_limit(),
+            at_launch: start.conditions,
+            reads_gpu: new_plan.uses_accelerator(),
+        },
+        host: &mut host,
+        patience: &patience,
+    };
+    let mut results = ResultFile {
+        protocol: Protocol { warmup: gate.warmup, ..gate.cooling.protocol() },
+        ..start.results
+    };
+    results.warnings.push(
+        "a gate made these runs, in turns with its baseline and with a new worker for each"
+            .to_owned(),
+    );
+
+    monitor.report(Event::Cancellable);
+    let _awake = KeepAwake::start();
+    let mut verdicts = Vec::new();
+    for (number, (base, new)) in base_jobs.iter().zip(&new_jobs).enumerate() {
+        let mut cases = [base, new].map(|job| job.record.clone());
+        let outcome = gate.judge([base, new], &mut cases, number);
+        let [_, mut case] = cases;
+        verdicts.push(outcome.unwrap_or_else(|error| {
+            record::failure(&mut case, &error);
+            CaseVerdicts::blocked(&case, Obstacle::Failed, case.error.clone().unwrap_or_default())
+        }));
+        results.results.push(case);
+        let finished = results.results.iter().filter(|case| case.status == Status::Ok);
+        results.protocol.runs = finished.map(|case| case.runs.len()).min().unwrap_or(0);
+        destination.save(&results)?;
+    }
+    monitor.report(Event::Finished);
+    Ok(Comparison::of(verdicts))
+}
+
+/// Fails unless `program` answers as a worker.
+fn baseline_launch(program: &Path, patience: &Patience) -> Result<Launch> {
+    // A bare name would be looked for on PATH, even with the file right here.
+    let program =
+        if program.is_file() { std::path::absolute(program)? } else { program.to_owned() };
+    let launch = Launch::local(&program, "worker", Computing::Unknown);
+    let worker = Worker::connect_with_short_timeout(&launch, patience).with_context(|| {
+        format!(
+            "the baseline {} does not act as a bench; give --baseline a bench executable",
+            files::name_of(&program)
+        )
+    })?;
+    if worker.hello.tool.as_ref().is_some_and(|tool| tool.debug_build) {
+        patience.monitor.warn(
+            "the baseline is a debug build, which hides any regression; build it with --release",
+        );
+    }
+    Ok(launch)
+}

@@ -1,0 +1,14 @@
+//! What each command does, as functions that return data and print nothing.
+
+pub mod check_worker;
+pub mod doctor;
+pub mod gate;
+pub mod profile;
+pub mod quality;
+pub mod run;
+pub mod self_test;
+mod start;
+pub mod verify;
+
+pub use crate::worker::{serve as serve_worker, this_tool};
+pub use start::describe_forecast;

@@ -1,0 +1,93 @@
+//! Measures how well models predict a text, and how near they stay to a reference.
+
+use super::start;
+use crate::measure::Job;
+use crate::protocol::DeviceName;
+use crate::quality::perplexity::{SHORTEST_CHUNK_TOKENS, ScoredText};
+use crate::results::{Destination, ResultFile, Weights};
+use crate::study::{ESSAY, Plan, Study, lists};
+use crate::support::monitor::Monitor;
+use crate::support::{files, text};
+use crate::worker::Host;
+use anyhow::{Result, ensure};
+use std::path::PathBuf;
+
+const DEFAULT_CHUNK_TOKENS: usize = 512;
+const MAX_TEXT_BYTES: u64 = 20_000_000;
+const NO_SYNTHETIC: &str = "synthetic weights are random, so they have no quality; use real ones";
+
+#[derive(Clone, Default)]
+pub struct QualityOptions {
+    /// The model to measure KL and top-1 agreement against.
+    pub reference: Option<String>,
+    /// The text to predict, in place of the bundled essay.
+    pub text: Option<PathBuf>,
+    pub most_chunks: Option<usize>,
+    pub out: Option<PathBuf>,
+}
+
+/// The study's context is the length of a chunk. Gives the results, and whether saving them worked.
+pub fn quality(
+    study: &Study,
+    options: &QualityOptions,
+    monitor: &Monitor,
+) -> Result<(ResultFile, Result<()>)> {
+    ensure!(study.prompts.is_empty(), "quality takes no --prompt; give the text with --text");
+    let text = read_text(options, study.context.unwrap_or(DEFAULT_CHUNK_TOKENS))?;
+    let study = &Study { context: Some(text.chunk_tokens), raw: true, ..study.clone() };
+    let mut host = start::open_host(study, monitor)?;
+    let plan = start::plan(study, &host, None)?;
+    let reference_plan =
+        options.reference.as_ref().map(|model| plan_reference(study, model, &host)).transpose()?;
+    ensure!(!plan.has_synthetic_model(), NO_SYNTHETIC);
+    let inputs = [&plan]
+        .into_iter()
+        .chain(&reference_plan)
+        .flat_map(Plan::input_paths)
+        .chain(options.text.as_deref());
+    let mut destination =
+        Destination::if_given(options.out.as_deref(), &inputs.collect::<Vec<_>>())?;
+
+    let mut results = start::begin(study, &plan, &mut host, monitor)?.results;
+    let reference = match reference_plan {
+        Some(plan) => plan.prepare(&mut host, monitor)?.into_iter().next(),
+        None => None,
+    };
+    let jobs = plan.prepare(&mut host, monitor)?;
+    let all: Vec<&Job> = reference.iter().chain(&jobs).collect();
+    ensure!(all.iter().all(|job| job.record.model.weights != Weights::Synthetic), NO_SYNTHETIC);
+    // Models share one pass with their reference. Without one, each may have a vocabulary of its own.
+    for together in all.chunks(if reference.is_some() { all.len() } else { 1 }) {
+        results.quality.extend(text.score(
+            together,
+            reference.is_some(),
+            &study.patience(monitor),
+        )?);
+    }
+    let saved = destination.save(&results);
+    Ok((results, saved))
+}
+
+fn read_text(options: &QualityOptions, chunk_tokens: usize) -> Result<ScoredText> {
+    ensure!(
+        chunk_tokens >= SHORTEST_CHUNK_TOKENS,
+        "a chunk of {chunk_tokens} tokens has too little to score; raise --context"
+    );
+    let (name, prose) = match &options.text {
+        Some(path) => (files::name_of(path), text::read(path, MAX_TEXT_BYTES)?),
+        None => ("the bundled essay".to_owned(), ESSAY.replace('\r', "")),
+    };
+    Ok(ScoredText {
+        name,
+        prose,
+        chunk_tokens,
+        most_chunks: options.most_chunks.unwrap_or(usize::MAX),
+    })
+}
+
+/// The reference runs on the study's first backend.
+fn plan_reference(study: &Study, model: &str, host: &Host) -> Result<Plan> {
+    let mut backends = lists::split("--backend", &study.backends, DeviceName::Cpu.name())?;
+    backends.truncate(1);
+    start::plan(&Study { models: vec![model.to_owned()], backends, ..study.clone() }, host, None)
+}

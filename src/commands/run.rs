@@ -1,0 +1,190 @@
+//! Measures every case of a study.
+
+use super::start;
+use super::start::Start;
+use crate::device::KeepAwake;
+use crate::measure::{Cooldown, Cooling, Job, Schedule, resume};
+use crate::results::{Between, Destination, Order, ResultFile, Status};
+use crate::study::{Plan, PlannedCase, Repetition, Study};
+use crate::support::files;
+use crate::support::monitor::{Event, Monitor};
+use crate::worker::Host;
+use crate::{measure, results};
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// Where a study's results are saved.
+#[derive(Clone, Default)]
+pub enum Save {
+    #[default]
+    Nowhere,
+    /// In a new file in `results/`, or in the file that is resumed.
+    DefaultPlace,
+    To(PathBuf),
+}
+
+/// The unfinished result file to go on with.
+#[derive(Clone)]
+pub enum Resume {
+    /// The output file, or without one the latest in `results/`.
+    Latest,
+    From(PathBuf),
+}
+
+#[derive(Clone, Default)]
+pub struct RunFiles {
+    pub save: Save,
+    pub resume: Option<Resume>,
+    /// A file that the caller will write afterwards. It is checked now, before the long work.
+    pub report: Option<PathBuf>,
+}
+
+pub struct RunOutcome {
+    pub results: ResultFile,
+    /// The file that holds them, if any. If saving failed, they are here all the same.
+    pub saved: Result<Option<PathBuf>>,
+    /// The real place of [`RunFiles::report`].
+    pub report_path: Option<PathBuf>,
+}
+
+fn plan(study: &Study, host: &Host) -> Result<Plan> {
+    let plan = start::plan(study, host, Some(study.repetition.default_prompts()))?;
+    ensure!(
+        study.repetition.duration.is_none() || !plan.has_visible_prompt(),
+        "--duration repeats work of a fixed length; leave out --visible and --prompt chat"
+    );
+    Ok(plan)
+}
+
+/// The cases that [`run`] would measure.
+pub fn forecast(study: &Study, monitor: &Monitor) -> Result<Vec<PlannedCase>> {
+    plan(study, &start::open_host(study, monitor)?)?.forecast()
+}
+
+/// A case that fails is recorded, and the rest go on. Cancelling leaves cases incomplete, and is no error.
+pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutcome> {
+    let mut host = start::open_host(study, monitor)?;
+    let plan = plan(study, &host)?;
+    let earlier = read_earlier(files)?;
+    let mut inputs = plan.input_paths();
+    let mut destination = match (&files.save, &earlier) {
+        (Save::Nowhere, _) => Destination::Nowhere,
+        (Save::To(path), _) | (Save::DefaultPlace, Some((path, _))) => {
+            Destination::check(Some(path), &inputs)?
+        }
+        (Save::DefaultPlace, None) => Destination::check(None, &inputs)?,
+    };
+    ensure!(
+        files.report.is_none() || destination.path() != files.report.as_deref(),
+        "--report and --out name the same file; give each its own"
+    );
+    inputs.extend(destination.path());
+    let report_path =
+        files.report.as_ref().map(|path| files::check_output(path, &inputs)).transpose()?;
+
+    let start = start::begin(study, &plan, &mut host, monitor)?;
+    let jobs = plan.prepare(&mut host, monitor)?;
+    let (schedule, warnings) = schedule(&jobs, &study.repetition, &start, plan.uses_accelerator());
+    let mut results = ResultFile {
+        protocol: schedule.protocol(),
+        results: jobs.iter().map(|job| job.record.clone()).collect(),
+        ..start.results
+    };
+    results.warnings.extend(warnings);
+    if let Some((path, earlier)) = earlier {
+        resume::adopt(earlier, &jobs, &mut results)
+            .with_context(|| format!("cannot resume {}", path.display()))?;
+    }
+
+    monitor.report(Event::Cancellable);
+    let awake = KeepAwake::start();
+    let mut has_warned = false;
+    // The runs are still in memory, so a full disk is no reason to stop.
+    let mut save = |results: &ResultFile| {
+        if let Err(error) = destination.save(results)
+            && !std::mem::replace(&mut has_warned, true)
+        {
+            monitor.warn(format!("{error:#}; make room, and it is saved after the next run"));
+        }
+    };
+    measure::measure(
+        &jobs,
+        &schedule,
+        &mut host,
+        &mut results,
+        &study.patience(monitor),
+        &mut save,
+    );
+    drop(awake);
+
+    // An interrupt before the first run has nothing to put in place of an earlier file.
+    if results.results.iter().all(|case| case.status == Status::Incomplete && case.runs.is_empty())
+    {
+        return Ok(RunOutcome { results, saved: Ok(None), report_path: None });
+    }
+    let saved = destination.save(&results).map(|()| destination.path().map(Path::to_owned));
+    Ok(RunOutcome { results, saved, report_path })
+}
+
+/// The file to resume, with its path. An output file that does not exist yet is a fresh start.
+fn read_earlier(files: &RunFiles) -> Result<Option<(PathBuf, ResultFile)>> {
+    let path = match (&files.resume, &files.save) {
+        (None, _) => return Ok(None),
+        (Some(Resume::From(path)), _) | (Some(Resume::Latest), Save::To(path)) => path.clone(),
+        (Some(Resume::Latest), Save::Nowhere | Save::DefaultPlace) => resume::latest()?,
+    };
+    if !path.exists() && matches!(&files.save, Save::To(out) if *out == path) {
+        return Ok(None);
+    }
+    Ok(Some((path.clone(), results::read(&path)?)))
+}
+
+/// Chooses the order and the pauses, and warns where they cannot be what was asked for.
+fn schedule(
+    jobs: &[Job],
+    repetition: &Repetition,
+    start: &Start,
+    reads_gpu: bool,
+) -> (Schedule, Vec<String>) {
+    let mut warnings = Vec::new();
+    let mut order =
+        if repetition.duration.is_some() { Order::Sequential } else { repetition.order };
+    let groups = measure::turn_groups(jobs, order, start.free_memory_bytes.unwrap_or(0) / 2);
+    if order == Order::Interleaved && groups.len() > 1 {
+        let mut fallback = "only those with the same prompt took turns";
+        if groups.iter().any(|group| group.len() == 1) {
+            (order, fallback) = (Order::Sequential, "they ran one after another");
+        }
+        warnings
+            .push(format!("the cases do not fit in half the free memory together, so {fallback}"));
+    }
+
+    let at_launch = start.conditions.clone();
+    let has_sensor = at_launch.hottest_c().is_some() || at_launch.thermal_state.is_some();
+    let (cooldown, between) = match repetition.cooldown {
+        Some(cooldown) => (cooldown, repetition.cooldown_between.unwrap_or_default()),
+        None if has_sensor && repetition.duration.is_some() => (Cooldown::Auto, Between::Run),
+        None if has_sensor && order == Order::Sequential => (Cooldown::Auto, Between::Model),
+        None => (Cooldown::Fixed(Duration::ZERO), Between::Run),
+    };
+    if cooldown == Cooldown::Auto && !has_sensor {
+        warnings.push("this device has no temperature sensor, so --cooldown auto did not wait; give it a time, such as 15s".to_owned());
+    }
+    let schedule = Schedule {
+        warmup: repetition.warmup(),
+        runs: repetition.runs(),
+        duration: repetition.duration,
+        order,
+        cooling: Cooling {
+            cooldown,
+            between,
+            limit: repetition.cooldown_limit(),
+            at_launch,
+            reads_gpu,
+        },
+        memory_limit_bytes: repetition.memory_limit_bytes(start.free_memory_bytes),
+        groups,
+    };
+    (schedule, warnings)
+}

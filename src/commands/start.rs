@@ -1,0 +1,93 @@
+//! The steps with which every command that loads a model begins.
+
+use crate::catalog::Catalog;
+use crate::measure::warnings;
+use crate::protocol::{Conditions, SensorRequest};
+use crate::results::ResultFile;
+use crate::study::{Plan, PlannedCase, Study};
+use crate::support::monitor::Monitor;
+use crate::support::units;
+use crate::worker::Host;
+use crate::{results, worker};
+use anyhow::{Result, ensure};
+
+/// The machine as it was before anything ran, and the result file that says so.
+pub struct Start {
+    pub results: ResultFile,
+    pub conditions: Conditions,
+    pub free_memory_bytes: Option<u64>,
+}
+
+/// Connects to the device that the study names.
+pub fn open_host(study: &Study, monitor: &Monitor) -> Result<Host> {
+    match study.programs.remote_worker()? {
+        Some(launch) => Host::remote(&launch, &study.patience(monitor)),
+        None => Ok(Host::local()),
+    }
+}
+
+/// Plans the study for `host`, with the built-in catalog and the study's own.
+pub fn plan(study: &Study, host: &Host, default_prompts: Option<&str>) -> Result<Plan> {
+    Plan::new(study, &Catalog::load(&study.catalogs)?, &host.device, default_prompts)
+}
+
+/// Says what is about to happen, reads the machine's state, and warns of what may spoil the figures.
+pub fn begin(study: &Study, plan: &Plan, host: &mut Host, monitor: &Monitor) -> Result<Start> {
+    monitor.note(describe_forecast(&plan.forecast()?));
+    let request =
+        SensorRequest { arrival: true, gpu: plan.uses_accelerator(), ..SensorRequest::default() };
+    let (tool, snapshot) = (worker::this_tool(), host.read_sensors(request)?);
+    let mut warnings = warnings::at_launch(&snapshot);
+    ensure!(
+        !study.repetition.require_quiet || warnings.is_empty(),
+        "--require-quiet refuses to start: {}",
+        warnings.join("; and ")
+    );
+    warnings.extend(tool.debug_build.then(|| {
+        "this is a debug build, whose timings mean nothing; build with --release".to_owned()
+    }));
+    warnings.extend(plan.warnings.iter().cloned());
+    warnings.iter().for_each(|warning| monitor.warn(warning));
+    let results = ResultFile {
+        schema_version: results::SCHEMA_VERSION,
+        tool,
+        started_at: Some(
+            humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
+        ),
+        command: study.command.clone(),
+        device: host.device.clone(),
+        power: snapshot.power,
+        warnings,
+        ..ResultFile::default()
+    };
+    Ok(Start {
+        results,
+        conditions: snapshot.conditions,
+        free_memory_bytes: snapshot.available_memory_bytes,
+    })
+}
+
+/// One line on the number of cases, their downloads and their memory.
+pub fn describe_forecast(cases: &[PlannedCase]) -> String {
+    let of_unknown_size =
+        cases.iter().filter(|case| case.download.is_some() && case.download_bytes.is_none());
+    let download = match (
+        cases.iter().filter_map(|case| case.download_bytes).sum(),
+        of_unknown_size.count(),
+    ) {
+        (0, 0) => "nothing".to_owned(),
+        (bytes, 0) => units::bytes(bytes),
+        (0, files) => format!("{} of unknown size", units::count(files, "file")),
+        (bytes, files) => {
+            format!("{} and {} of unknown size", units::bytes(bytes), units::count(files, "file"))
+        }
+    };
+    let memory = cases
+        .iter()
+        .filter_map(|case| case.memory_bytes)
+        .max()
+        .map_or("memory not known yet".to_owned(), |bytes| {
+            format!("about {} of memory for the largest", units::bytes(bytes))
+        });
+    format!("{}; {download} to download; {memory}", units::count(cases.len(), "case"))
+}

@@ -1,0 +1,72 @@
+//! Measures small language models on the device they will run on: time to first token, decode rate
+//! and memory. This is the library behind the `bench` command.
+//!
+//! ```
+//! use ondevice_bench::Study;
+//!
+//! # let cache = tempfile::tempdir()?;
+//! # // SAFETY: this example has started no thread yet.
+//! # unsafe { std::env::set_var("BENCH_CACHE", cache.path()) };
+//! let study = Study::from_suite(
+//!     r#"
+//!     model = "smollm2-135m-4bit"
+//!     synthetic = true    # random weights, so nothing is downloaded
+//!     backend = "cpu"
+//!     prompt = "16:4"
+//!     runs = 3
+//!     "#,
+//! )?;
+//! let results = study.run(Default::default(), |line| eprintln!("{line}"))?;
+//!
+//! let file: serde_json::Value = serde_json::from_str(results.as_json())?;
+//! let case = &file["results"][0];
+//! assert_eq!(case["status"], "ok");
+//! println!("{} tokens a second", case["decode_tps"]["p50"]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The library prints nothing, and sets no environment variable, signal handler or allocator.
+//! What these pages show keeps working in later releases. Hidden items are for the binary alone.
+
+mod analysis;
+mod api;
+mod cache;
+mod child_process;
+mod device;
+mod engine;
+#[cfg(test)]
+mod fuzzing;
+mod gguf;
+mod measure;
+mod quality;
+mod settings;
+mod stats;
+#[cfg(test)]
+mod testing;
+mod tokenizer;
+mod worker;
+
+#[doc(hidden)]
+pub mod backend;
+#[doc(hidden)]
+pub mod catalog;
+#[doc(hidden)]
+pub mod commands;
+#[doc(hidden)]
+pub mod compare;
+#[doc(hidden)]
+pub mod import;
+#[doc(hidden)]
+pub mod protocol;
+#[doc(hidden)]
+pub mod report;
+#[doc(hidden)]
+pub mod results;
+#[doc(hidden)]
+pub mod study;
+#[doc(hidden)]
+pub mod support;
+
+pub use api::{Error, Results, Study};
+#[doc(hidden)]
+pub use tokenizer::MeteredAllocator;

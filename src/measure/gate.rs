@@ -1,0 +1,107 @@
+//! The gate's loop: pairs of fresh workers, until each metric is decided or the time is spent.
+
+use super::paired_trial::TrialRules;
+use super::{Cooling, Job, paired_trial, record, warnings};
+use crate::compare::live::PairedSamples;
+use crate::compare::{CaseVerdicts, Criteria, Metric};
+use crate::results::{Case, Status};
+use crate::support::units;
+use crate::worker::{Host, Patience};
+use anyhow::{Context, Result, anyhow};
+use std::time::{Duration, Instant};
+
+/// What holds for every case of a gate.
+pub struct Gate<'a> {
+    pub criteria: &'a Criteria,
+    pub cases_in_table: usize,
+    pub fewest_pairs: usize,
+    /// Discarded runs of each new worker.
+    pub warmup: usize,
+    /// Tokens that one side decodes before the other's turn; 0 is the whole reply.
+    pub turn_tokens: usize,
+    /// For each case.
+    pub max_time: Duration,
+    pub memory_limit_bytes: Option<u64>,
+    pub cooling: Cooling,
+    pub host: &'a mut Host,
+    pub patience: &'a Patience,
+}
+
+impl Gate<'_> {
+    /// Measures and judges one case. Both arrays have the baseline first.
+    pub fn judge(
+        &mut self,
+        jobs: [&Job; 2],
+        cases: &mut [Case; 2],
+        case_number: usize,
+    ) -> Result<CaseVerdicts> {
+        super::fits(jobs[0].memory_bytes + jobs[1].memory_bytes, self.memory_limit_bytes)
+            .context("a gate loads both sides at once")?;
+        let mut samples = PairedSamples::new(self.criteria, self.cases_in_table, self.fewest_pairs);
+        let start = Instant::now();
+        for number in 0.. {
+            if number > 0 {
+                self.cooling.pause_before(&mut cases[1], self.host, &self.patience.monitor)?;
+            }
+            self.add_pair(jobs, cases, number, &mut samples)?;
+            // Only a worker that has loaded can say so.
+            if let Some(refusal) = CaseVerdicts::refusing_emulation([&cases[0]], &cases[1]) {
+                record::failure(&mut cases[1], &anyhow!(refusal.notes.concat()));
+                return Ok(refusal);
+            }
+            let changes = samples.judgements().into_iter().map(|judgement| {
+                format!("{} {}", judgement.metric.title(), units::signed_percent(judgement.change))
+            });
+            let message = format!(
+                "{}: pair {}, {}",
+                cases[1].label(),
+                number + 1,
+                changes.collect::<Vec<_>>().join(", ")
+            );
+            self.patience.monitor.step(case_number, self.cases_in_table, &message);
+            if start.elapsed() >= self.max_time
+                || !Metric::JUDGED.into_iter().any(|metric| samples.is_open(metric))
+            {
+                break;
+            }
+        }
+        let [base, new] = cases;
+        new.status = Status::Ok;
+        let mut verdicts = samples.verdicts(base, new);
+        if base.prompt.tokens != new.prompt.tokens {
+            verdicts.notes.push(format!(
+                "the prompt is {} tokens for the baseline, and {} now",
+                base.prompt.tokens, new.prompt.tokens
+            ));
+        }
+        verdicts.notes.extend(new.warnings.iter().cloned());
+        // Pairs are not misled by drift or outliers, so these are for the saved runs alone.
+        warnings::of_case(new).into_iter().for_each(|warning| new.warn(warning));
+        Ok(verdicts)
+    }
+
+    fn add_pair(
+        &self,
+        jobs: [&Job; 2],
+        cases: &mut [Case; 2],
+        number: usize,
+        samples: &mut PairedSamples,
+    ) -> Result<()> {
+        let rules = TrialRules {
+            warmup: self.warmup,
+            turn_tokens: self.turn_tokens,
+            repeats_prefill: samples.is_open(Metric::Ttft),
+            decodes: samples.is_open(Metric::Decode),
+        };
+        let earlier_peaks = cases.each_mut().map(record::take_peaks);
+        let [base, new] = paired_trial::measure_pair(jobs, cases, number, rules, self.patience)?;
+        samples.add(Metric::Ttft, base.ttft_ms, new.ttft_ms);
+        samples.add(Metric::Decode, base.decode_tps, new.decode_tps);
+        let sides = cases.each_ref();
+        let [base_bytes, new_bytes] =
+            sides.map(|case| case.memory_bytes_among(&sides).map(|bytes| bytes as f64));
+        samples.add(Metric::PeakMemory, base_bytes, new_bytes);
+        cases.iter_mut().zip(earlier_peaks).for_each(|(case, peaks)| record::peaks(case, peaks));
+        Ok(())
+    }
+}

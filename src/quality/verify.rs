@@ -1,0 +1,75 @@
+//! Whether a backend computes what the built-in engine does on the CPU.
+
+use crate::measure::agreement::Agreement;
+use crate::measure::{Job, agreement, record};
+use crate::protocol::CodePath;
+use crate::results;
+use crate::worker::{Patience, Worker};
+use serde::Serialize;
+
+/// In nats a token, for KL and for the mean margin alike.
+const TOLERANCE: f64 = 0.1;
+/// The same, where each engine has quantized the model in its own way.
+const TOLERANCE_ACROSS_WEIGHTS: f64 = 1.5;
+
+#[derive(Serialize)]
+pub struct Verification {
+    pub model: String,
+    pub prompt: String,
+    pub backend: String,
+    pub reference: String,
+    pub passed: bool,
+    pub tolerance: f64,
+    /// Whether both ran the same weights.
+    #[serde(skip)]
+    pub has_same_weights: bool,
+    #[serde(flatten)]
+    pub agreement: Option<Agreement>,
+    pub error: Option<String>,
+}
+
+/// `reference` is the same model and prompt on the built-in engine, on this machine's CPU.
+pub fn verify(job: &Job, reference: &Job, patience: &Patience) -> Verification {
+    let (mut case, mut reference_case) = (job.record.clone(), reference.record.clone());
+    let mut setup = reference.setup.clone();
+    setup.settings =
+        job.setup.settings.filtered(|setting| setting.changes_output).or(&setup.settings);
+    // Against itself a code path would prove nothing.
+    let is_the_reference = (&job.launch, &job.setup.engine, &job.setup.device)
+        == (&reference.launch, &setup.engine, &setup.device)
+        && job.setup.settings.kernels.is_none();
+    if is_the_reference && crate::engine::candle_runs_here() {
+        setup.settings.kernels = Some(CodePath::Portable);
+    }
+    reference_case.backend.requested = setup.settings.clone();
+    let mut compare = || {
+        let (mut candidate, loaded) = Worker::start(&job.launch, &job.setup, patience)?;
+        record::load(&mut case, &loaded)?;
+        let (mut reference_worker, loaded) = Worker::start(&reference.launch, &setup, patience)?;
+        record::load(&mut reference_case, &loaded)?;
+        agreement::compare(
+            &mut reference_worker,
+            &mut candidate,
+            &reference.tasks[0],
+            reference.tokenizer.as_deref(),
+        )
+    };
+    let outcome = compare();
+    let is_unquantized = |job: &Job| job.record.model.bits_per_weight > Some(15.0);
+    let has_same_weights = job.record.model.sha256 == reference.record.model.sha256
+        || (is_unquantized(job) && is_unquantized(reference));
+    let tolerance = if has_same_weights { TOLERANCE } else { TOLERANCE_ACROSS_WEIGHTS };
+    Verification {
+        model: case.model.label(),
+        prompt: case.prompt.name.clone(),
+        backend: case.backend.label(),
+        reference: reference_case.backend.label(),
+        passed: outcome.as_ref().is_ok_and(|found| {
+            found.mean_margin <= tolerance && found.kl.is_none_or(|kl| kl <= tolerance)
+        }),
+        tolerance,
+        has_same_weights,
+        error: outcome.as_ref().err().map(|error| results::without_paths(&format!("{error:#}"))),
+        agreement: outcome.ok(),
+    }
+}

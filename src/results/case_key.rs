@@ -1,0 +1,257 @@
+//! What makes two cases the same case, and how a case is named.
+
+use super::case::{Backend, Case, Weights};
+use crate::protocol::Settings;
+use crate::settings::Across;
+use crate::support::hash;
+
+/// All that tells one case from another. Resuming, comparing, verifying and every label use it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CaseKey<'a> {
+    /// The model's name, marked if its weights are synthetic.
+    pub model: String,
+    model_name: &'a str,
+    is_synthetic: bool,
+    weights_sha256: Option<&'a str>,
+    pub backend: BackendKey<'a>,
+    pub prompt: PromptKey<'a>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct BackendKey<'a> {
+    pub name: &'a str,
+    context: Option<usize>,
+    requested: &'a Settings,
+    /// The rest is known only once the engine has loaded.
+    applied: &'a Settings,
+    is_emulated: bool,
+    offloaded_percent: Option<u32>,
+    gpu: Option<&'a str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PromptKey<'a> {
+    pub name: &'a str,
+    /// `None` for a text that the engine counts by itself.
+    tokens: Option<usize>,
+    output_tokens: usize,
+    ids: &'a [u32],
+    templated: Option<bool>,
+    is_visible: bool,
+}
+
+/// A way in which two cases can differ that makes their times incomparable.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Aspect {
+    Model,
+    Backend,
+    Device,
+    Weights,
+    Threads,
+    Context,
+    Prompt,
+    Kernels,
+    Settings,
+}
+
+impl Aspect {
+    pub const ALL: [Self; 9] = [
+        Self::Model,
+        Self::Backend,
+        Self::Device,
+        Self::Weights,
+        Self::Threads,
+        Self::Context,
+        Self::Prompt,
+        Self::Kernels,
+        Self::Settings,
+    ];
+
+    /// As `compare --across` takes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Model => "model",
+            Self::Backend => "backend",
+            Self::Device => "device",
+            Self::Weights => "weights",
+            Self::Threads => "threads",
+            Self::Context => "context",
+            Self::Prompt => "prompt",
+            Self::Kernels => "kernels",
+            Self::Settings => "settings",
+        }
+    }
+}
+
+impl Case {
+    pub fn key(&self) -> CaseKey<'_> {
+        let prompt = &self.prompt;
+        let is_counted_by_engine = prompt.ids.is_empty() && prompt.templated.is_some();
+        CaseKey {
+            model: self.model.label(),
+            model_name: &self.model.name,
+            is_synthetic: self.model.weights == Weights::Synthetic,
+            weights_sha256: self.model.sha256.as_deref(),
+            backend: self.backend.key(),
+            prompt: PromptKey {
+                name: &prompt.name,
+                tokens: if is_counted_by_engine {
+                    prompt.requested_tokens
+                } else {
+                    Some(prompt.tokens)
+                },
+                output_tokens: prompt.output_tokens,
+                ids: &prompt.ids,
+                templated: prompt.templated,
+                is_visible: self.visible.is_some(),
+            },
+        }
+    }
+
+    /// Names the case in a sentence, as in `qwen3-0.6b-4bit on cpu ×4 (avx2), short`.
+    pub fn label(&self) -> String {
+        let key = self.key();
+        format!("{} on {}, {}", key.model, key.backend.label(), key.prompt.name)
+    }
+}
+
+impl Backend {
+    pub fn key(&self) -> BackendKey<'_> {
+        BackendKey {
+            name: &self.name,
+            context: self.context,
+            requested: &self.requested,
+            applied: &self.settings,
+            is_emulated: self.runtime.emulated,
+            offloaded_percent: self
+                .runtime
+                .offloaded_share
+                .map(|share| (100.0 * share).round() as u32),
+            gpu: self.runtime.device_name.as_deref(),
+        }
+    }
+
+    /// The name for a view that shows no settings, which must never hide that the device is emulated.
+    pub fn short_label(&self) -> String {
+        marked_if_emulated(&self.name, self.runtime.emulated)
+    }
+
+    /// The name with threads, code path and settings, such as `cpu ×4 (avx2)`.
+    pub fn label(&self) -> String {
+        self.key().label()
+    }
+}
+
+pub fn marked_if_emulated(backend: &str, emulated: bool) -> String {
+    if emulated { format!("{backend} (emulated)") } else { backend.to_owned() }
+}
+
+/// The labels of those of `settings` that are in `groups`.
+fn labels(settings: &Settings, groups: &[Across]) -> Vec<String> {
+    let wanted = settings.values().filter(|(setting, _)| groups.contains(&setting.across));
+    wanted.filter_map(|(setting, value)| (setting.label)(&value)).collect()
+}
+
+impl BackendKey<'_> {
+    /// What sets it apart beyond threads and kernels, a few words each: emulation, and what was asked for.
+    pub fn details(&self) -> Vec<String> {
+        let emulated = self.is_emulated.then(|| "emulated".to_owned());
+        emulated
+            .into_iter()
+            .chain(labels(self.requested, &[Across::Settings, Across::Nothing]))
+            .collect()
+    }
+
+    pub fn label(&self) -> String {
+        let details = [labels(self.applied, &[Across::Kernels]), self.details()].concat();
+        let mut words = vec![self.name.to_owned()];
+        words.extend(labels(self.applied, &[Across::Threads]));
+        words.extend((!details.is_empty()).then(|| format!("({})", details.join(", "))));
+        words.join(" ")
+    }
+}
+
+impl<'a> CaseKey<'a> {
+    /// The key as it was before the engine loaded: only what was asked for.
+    pub fn as_requested(mut self) -> Self {
+        let backend = &mut self.backend;
+        backend.applied = backend.requested;
+        (backend.is_emulated, backend.offloaded_percent, backend.gpu) = (false, None, None);
+        self
+    }
+
+    /// The model and the prompt by name. Cases that share them do the same work on different backends.
+    pub fn work(self) -> (String, &'a str) {
+        (self.model, self.prompt.name)
+    }
+
+    /// One aspect in words. Two cases differ in an aspect exactly if these differ.
+    pub fn describe(&self, aspect: Aspect) -> String {
+        let (backend, prompt) = (&self.backend, &self.prompt);
+        let applied = |group: Across| {
+            backend.applied.values().filter(move |(setting, _)| setting.across == group)
+        };
+        let parts: Vec<String> = match aspect {
+            Aspect::Model => vec![self.model_name.to_owned()],
+            Aspect::Backend => vec![backend.name.to_owned()],
+            Aspect::Device => backend.gpu.map(str::to_owned).into_iter().collect(),
+            Aspect::Weights => {
+                let mark = self.is_synthetic.then_some("synthetic");
+                mark.into_iter().chain(self.weights_sha256).map(str::to_owned).collect()
+            }
+            Aspect::Threads => applied(Across::Threads).map(|(_, count)| count).collect(),
+            Aspect::Context => backend.context.iter().map(usize::to_string).collect(),
+            Aspect::Prompt => {
+                let tokens = prompt.tokens.map_or("?".to_owned(), |tokens| tokens.to_string());
+                let ids = hash::sha256(bytemuck::cast_slice(prompt.ids));
+                let is_raw_text = prompt.ids.is_empty() && prompt.templated == Some(false);
+                let form =
+                    if is_raw_text { "raw text".to_owned() } else { format!("ids {}", &ids[..12]) };
+                vec![format!("{tokens}:{}", prompt.output_tokens), form]
+            }
+            Aspect::Kernels => applied(Across::Kernels).map(|(_, name)| name).collect(),
+            Aspect::Settings => applied(Across::Settings)
+                .map(|(setting, value)| format!("{} {value}", setting.flag))
+                .chain(prompt.is_visible.then(|| "visible".to_owned()))
+                .chain(backend.offloaded_percent.map(|percent| format!("{percent}% offloaded")))
+                .collect(),
+        };
+        parts.join(", ")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::{SETTINGS, Values};
+
+    #[test]
+    fn every_setting_shows_in_the_label_the_key_and_the_comparison() {
+        for setting in SETTINGS {
+            let two_values = match &setting.values {
+                Values::Counts(allowed) => format!("{},{}", allowed.start(), allowed.end()),
+                Values::OneOf(names) => names[..2].join(","),
+                Values::NameOrAuto => "auto,portable".to_owned(),
+            };
+            let case = |settings: &Settings| {
+                let backend = Backend {
+                    settings: settings.clone(),
+                    requested: settings.clone(),
+                    ..Backend::default()
+                };
+                Case { backend, ..Case::default() }
+            };
+            let values = setting.parse(&two_values).unwrap();
+            let (a, b) = (case(&values[0]), case(&values[1]));
+            assert_ne!(a.label(), b.label());
+            assert_ne!(a.key().as_requested(), b.key().as_requested());
+            let differs = |aspect: &Aspect| a.key().describe(*aspect) != b.key().describe(*aspect);
+            assert_eq!(
+                Aspect::ALL.iter().any(differs),
+                setting.across != Across::Nothing,
+                "{}",
+                setting.flag
+            );
+        }
+    }
+}

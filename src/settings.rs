@@ -1,0 +1,285 @@
+//! The table of settings. Flags, suites, sweeps, labels, `--resume` and `compare` all read it.
+//!
+//! To add a setting, give [`Settings`] a field and this table a row. The engine then applies the
+//! field, and repeats it in its answer to `load`.
+
+use crate::protocol::{DeviceName, EngineKind, Settings};
+use crate::support::units::parse_count;
+use std::ops::RangeInclusive;
+
+/// The most positions that a context may have.
+pub const MAX_TOKENS: usize = 1 << 20;
+/// A window keeps the first four tokens, and needs room for one more.
+pub const SMALLEST_WINDOW: usize = 5;
+
+pub struct Setting {
+    /// The name on the command line and in a suite.
+    pub flag: &'static str,
+    pub short_flag: Option<char>,
+    pub value_name: &'static str,
+    pub help: &'static str,
+    pub values: Values,
+    field: Field,
+    pub is_taken_by: fn(&Candidate) -> bool,
+    /// Those backends, in words.
+    pub takers: &'static str,
+    /// A few words for a value in a case's label, or none for the usual value.
+    pub label: fn(&str) -> Option<String>,
+    pub across: Across,
+    /// Whether it changes the tokens on purpose, so that a reference engine must have it too.
+    pub changes_output: bool,
+}
+
+/// What may be typed for a setting, in a list with commas.
+pub enum Values {
+    /// Numbers, or ranges such as `1-4`.
+    Counts(RangeInclusive<usize>),
+    OneOf(&'static [&'static str]),
+    /// Any name. `auto` leaves the choice to the engine.
+    NameOrAuto,
+}
+
+/// What `compare --across` must be given to judge cases that differ in a setting.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Across {
+    Threads,
+    Kernels,
+    Settings,
+    /// Nothing, since cases are compared by the setting's effect.
+    Nothing,
+}
+
+/// A backend that may or may not take a setting.
+pub struct Candidate<'a> {
+    pub engine: &'a EngineKind,
+    pub device: &'a DeviceName,
+    /// One value of each setting that the study gives.
+    pub given: &'a Settings,
+}
+
+/// Reads and writes one field of [`Settings`] as text.
+struct Field {
+    get: fn(&Settings) -> Option<String>,
+    set: fn(&mut Settings, &str),
+}
+
+macro_rules! field {
+    ($name:ident) => {
+        Field {
+            get: |settings| settings.$name.as_ref().map(ToString::to_string),
+            set: |settings, text| settings.$name = text.parse().ok(),
+        }
+    };
+}
+
+/// In the order of a sweep, in which the first changes slowest.
+pub static SETTINGS: &[Setting] = &[
+    Setting {
+        flag: "kernels",
+        short_flag: None,
+        value_name: "NAME",
+        help: "The built-in engine's code path: auto, portable, fused (GPU), or an instruction set that `bench doctor` lists [default: auto]",
+        values: Values::NameOrAuto,
+        field: field!(kernels),
+        is_taken_by: |backend| *backend.engine == EngineKind::BuiltIn,
+        takers: "the built-in engine",
+        label: |name| Some(name.to_owned()),
+        across: Across::Kernels,
+        changes_output: false,
+    },
+    Setting {
+        flag: "threads",
+        short_flag: Some('t'),
+        value_name: "N",
+        help: "Counts or ranges, such as 1,2,4 or 1-6 [default: the usable performance cores]",
+        values: Values::Counts(1..=1024),
+        field: field!(threads),
+        is_taken_by: |backend| match backend.engine {
+            EngineKind::Mlx => false,
+            EngineKind::LlamaCpp if backend.given.gpu_layers.is_some() => true,
+            _ => *backend.device == DeviceName::Cpu,
+        },
+        takers: "backends that compute on the CPU, other than mlx",
+        label: |count| Some(format!("×{count}")),
+        across: Across::Threads,
+        changes_output: false,
+    },
+    Setting {
+        flag: "gpu-layers",
+        short_flag: None,
+        value_name: "N",
+        help: "Layers on the GPU (llama.cpp) [default: all]",
+        values: Values::Counts(1..=9999),
+        field: field!(gpu_layers),
+        is_taken_by: |backend| {
+            *backend.engine == EngineKind::LlamaCpp && backend.device.is_accelerator()
+        },
+        takers: "llama.cpp on a GPU",
+        label: |layers| Some(format!("{layers} GPU layers")),
+        across: Across::Nothing,
+        changes_output: false,
+    },
+    Setting {
+        flag: "kv-type",
+        short_flag: None,
+        value_name: "TYPE",
+        help: "The cache's type (llama.cpp) [default: f16]",
+        values: Values::OneOf(&[
+            "f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl",
+        ]),
+        field: field!(kv_type),
+        is_taken_by: |backend| *backend.engine == EngineKind::LlamaCpp,
+        takers: "llama.cpp",
+        label: |name| (name != "f16").then(|| format!("{name} cache")),
+        across: Across::Settings,
+        changes_output: false,
+    },
+    Setting {
+        flag: "activations",
+        short_flag: None,
+        value_name: "TYPE",
+        help: "The activations' type (litert)",
+        values: Values::OneOf(&["f32", "f16"]),
+        field: field!(activation_type),
+        is_taken_by: |backend| *backend.engine == EngineKind::Litert,
+        takers: "litert",
+        label: |name| Some(name.to_owned()),
+        across: Across::Settings,
+        changes_output: false,
+    },
+    Setting {
+        flag: "kv-window",
+        short_flag: None,
+        value_name: "N",
+        help: "Keep only the first four tokens and the latest, N in all (built-in engine and mlx)",
+        values: Values::Counts(SMALLEST_WINDOW..=MAX_TOKENS),
+        field: field!(kv_window),
+        is_taken_by: |backend| matches!(backend.engine, EngineKind::BuiltIn | EngineKind::Mlx),
+        takers: "the built-in engine and mlx",
+        label: |tokens| Some(format!("window {tokens}")),
+        across: Across::Settings,
+        changes_output: true,
+    },
+];
+
+/// More values than this would be more cases than a study may have.
+const MAX_VALUES: usize = 10_000;
+
+impl Setting {
+    /// This setting's value in `settings`, as it is typed.
+    pub fn value(&self, settings: &Settings) -> Option<String> {
+        (self.field.get)(settings)
+    }
+
+    /// Reads a list. Each item of the result holds one value of this setting, and nothing else.
+    pub fn parse(&self, list: &str) -> Result<Vec<Settings>, String> {
+        let holding = |text: &str| {
+            let mut settings = Settings::default();
+            (self.field.set)(&mut settings, text);
+            settings
+        };
+        let mut parsed = Vec::new();
+        for item in list.to_lowercase().split(',').map(str::trim).filter(|item| !item.is_empty()) {
+            match &self.values {
+                Values::Counts(allowed) => {
+                    let counts = parse_range(item, allowed)?.take(MAX_VALUES + 1);
+                    parsed.extend(counts.map(|count| holding(&count.to_string())));
+                }
+                Values::OneOf(names) if !names.contains(&item) => {
+                    return Err(format!("give one of {}", names.join(", ")));
+                }
+                Values::NameOrAuto if item == "auto" => parsed.push(Settings::default()),
+                Values::OneOf(_) | Values::NameOrAuto => parsed.push(holding(item)),
+            }
+            if parsed.len() > MAX_VALUES {
+                return Err(format!("it is over the limit of {MAX_VALUES} values; ask for fewer"));
+            }
+        }
+        if parsed.is_empty() {
+            Err("it is empty; give it a value or leave it out".to_owned())
+        } else {
+            Ok(parsed)
+        }
+    }
+}
+
+/// Reads `4`, `1-6` or `1..6`.
+fn parse_range(
+    text: &str,
+    allowed: &RangeInclusive<usize>,
+) -> Result<RangeInclusive<usize>, String> {
+    let (first, last) = text.split_once('-').or(text.split_once("..")).unwrap_or((text, text));
+    let range = parse_count(first, allowed.clone())?..=parse_count(last, allowed.clone())?;
+    if range.is_empty() {
+        Err("give the smaller number first, as in 1-6".to_owned())
+    } else {
+        Ok(range)
+    }
+}
+
+impl Settings {
+    /// These settings, with those that they leave open taken from `fallback`.
+    pub fn or(&self, fallback: &Self) -> Self {
+        let mut merged = fallback.clone();
+        self.copy_to(&mut merged, |_| true);
+        merged
+    }
+
+    /// Only the settings that `is_kept` accepts.
+    pub fn filtered(&self, is_kept: impl Fn(&Setting) -> bool) -> Self {
+        let mut kept = Self::default();
+        self.copy_to(&mut kept, is_kept);
+        kept
+    }
+
+    fn copy_to(&self, other: &mut Self, is_copied: impl Fn(&Setting) -> bool) {
+        for (setting, value) in self.values().filter(|(setting, _)| is_copied(setting)) {
+            (setting.field.set)(other, &value);
+        }
+    }
+
+    /// Each setting that has a value, with that value as it is typed.
+    pub fn values(&self) -> impl Iterator<Item = (&'static Setting, String)> {
+        SETTINGS.iter().filter_map(|setting| Some((setting, setting.value(self)?)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(flag: &str, list: &str) -> Result<Vec<Option<String>>, String> {
+        let setting = SETTINGS.iter().find(|setting| setting.flag == flag).unwrap();
+        Ok(setting.parse(list)?.iter().map(|settings| setting.value(settings)).collect())
+    }
+
+    #[test]
+    fn lists_take_ranges_any_case_and_auto() {
+        let values = |texts: &[&str]| Ok(texts.iter().map(|text| Some(text.to_string())).collect());
+        assert_eq!(parsed("threads", "4, 1-2,"), values(&["4", "1", "2"]));
+        assert_eq!(parsed("kv-type", "Q8_0"), values(&["q8_0"]));
+        assert_eq!(parsed("kernels", "auto,AVX2"), Ok(vec![None, Some("avx2".to_owned())]));
+        for bad in ["0", "3-1", "two", "1-99999999999", ",", "-1"] {
+            assert!(parsed("threads", bad).is_err(), "{bad}");
+        }
+        assert!(parsed("kv-window", "5-1000000").unwrap_err().contains("limit"));
+    }
+
+    #[test]
+    fn each_field_has_one_row_of_its_own() {
+        let example = |setting: &Setting| match &setting.values {
+            Values::Counts(allowed) => allowed.start().to_string(),
+            Values::OneOf(names) => names[0].to_owned(),
+            Values::NameOrAuto => "name".to_owned(),
+        };
+        let each =
+            SETTINGS.iter().map(|setting| setting.parse(&example(setting)).unwrap().remove(0));
+        let all =
+            serde_json::to_value(each.fold(Settings::default(), |all, one| all.or(&one))).unwrap();
+        let fields = all.as_object().unwrap();
+        assert!(
+            fields.len() == SETTINGS.len() && fields.values().all(|value| !value.is_null()),
+            "{all}"
+        );
+    }
+}

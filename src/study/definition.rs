@@ -1,0 +1,137 @@
+//! What is to be measured, as flags or a suite give it.
+
+use crate::cache;
+use crate::measure::Cooldown;
+use crate::protocol::Settings;
+use crate::results::{Between, Order};
+use crate::support::monitor::Monitor;
+use crate::worker::{Computing, Launch, Patience};
+use anyhow::Result;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// What was asked for. Whatever is empty or `None` takes its default when the study is planned.
+#[derive(Clone, Default)]
+pub struct Study {
+    /// These three are lists as typed, and an item may itself be a list with commas.
+    pub models: Vec<String>,
+    pub backends: Vec<String>,
+    pub prompts: Vec<String>,
+    /// The values to try for each setting, by its flag. Each item holds only that setting.
+    pub sweeps: BTreeMap<&'static str, Vec<Settings>>,
+    pub output_tokens: Option<usize>,
+    /// Leaves out the chat template.
+    pub raw: bool,
+    pub context: Option<usize>,
+    /// Lets replies end by themselves.
+    pub visible: bool,
+    pub synthetic: bool,
+    pub catalogs: Vec<PathBuf>,
+    /// Skips the check of a GPU against the CPU.
+    pub no_verify: bool,
+    pub timeout: Option<Duration>,
+    pub programs: Programs,
+    pub repetition: Repetition,
+    /// The suite file that it came from, which no output may replace.
+    pub suite_path: Option<PathBuf>,
+    /// The command line that repeats it, for the result file.
+    pub command: Vec<String>,
+}
+
+/// What is started or contacted. A suite can set none of it.
+#[derive(Clone, Default)]
+pub struct Programs {
+    /// The `bench` to start as a worker. Without one, its engines run in this process.
+    pub bench: Option<PathBuf>,
+    pub llama_server: Option<PathBuf>,
+    pub python: Option<PathBuf>,
+    pub url: Option<String>,
+    /// The command that starts a worker of the user's own.
+    pub worker: Option<String>,
+    /// The command that reaches another device, and the path of `bench` there.
+    pub via: Option<String>,
+    pub via_program: Option<String>,
+}
+
+/// How often each case runs, in what order, and under what conditions.
+#[derive(Clone, Default)]
+pub struct Repetition {
+    pub runs: Option<usize>,
+    pub warmup: Option<usize>,
+    /// Each case runs without pause for this long.
+    pub duration: Option<Duration>,
+    pub cooldown: Option<Cooldown>,
+    pub cooldown_between: Option<Between>,
+    pub cooldown_limit: Option<Duration>,
+    pub order: Order,
+    pub require_quiet: bool,
+    pub ignore_memory: bool,
+    /// Makes the defaults a short study.
+    pub quick: bool,
+}
+
+impl Study {
+    /// Adds each value in `settings` to the sweep of its setting.
+    pub fn add_to_sweep(&mut self, settings: &Settings) {
+        for (setting, _) in settings.values() {
+            let alone = settings.filtered(|other| other.flag == setting.flag);
+            self.sweeps.entry(setting.flag).or_default().push(alone);
+        }
+    }
+
+    pub fn patience(&self, monitor: &Monitor) -> Patience {
+        Patience {
+            timeout: self.timeout.unwrap_or(Duration::from_secs(30 * 60)),
+            monitor: monitor.clone(),
+        }
+    }
+}
+
+impl Programs {
+    /// How to start this program's own worker.
+    pub fn own_worker(&self, computing: Computing) -> Launch {
+        self.bench
+            .as_ref()
+            .map_or(Launch::InProcess, |bench| Launch::local(bench, "worker", computing))
+    }
+
+    /// How to start the worker on the device behind `--via`, if there is one.
+    pub fn remote_worker(&self) -> Result<Option<Launch>> {
+        let Some(via) = &self.via else { return Ok(None) };
+        let is_adb = via
+            .split_whitespace()
+            .next()
+            .is_some_and(|program| Path::new(program).ends_with("adb"));
+        let default =
+            if is_adb { format!("{}/bench", cache::ANDROID_SCRATCH) } else { "bench".to_owned() };
+        Launch::remote(via, self.via_program.as_ref().unwrap_or(&default)).map(Some)
+    }
+}
+
+impl Repetition {
+    pub fn runs(&self) -> usize {
+        let default = match self {
+            Self { duration: Some(_), .. } => 1,
+            Self { quick: true, .. } => 3,
+            _ => 10,
+        };
+        self.runs.unwrap_or(default)
+    }
+
+    pub fn warmup(&self) -> usize {
+        self.warmup.unwrap_or(if self.quick { 1 } else { 2 })
+    }
+
+    pub fn cooldown_limit(&self) -> Duration {
+        self.cooldown_limit.unwrap_or(Duration::from_secs(5 * 60))
+    }
+
+    pub fn memory_limit_bytes(&self, free_bytes: Option<u64>) -> Option<u64> {
+        free_bytes.filter(|_| !self.ignore_memory)
+    }
+
+    pub fn default_prompts(&self) -> &'static str {
+        if self.quick || self.duration.is_some() { "short" } else { "short,medium,long" }
+    }
+}

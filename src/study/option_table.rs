@@ -1,0 +1,287 @@
+//! The options of a study, other than the engines' settings. Flags and suites both read this table.
+
+use super::option::{Group, InSuite, Kind, StudyOption};
+use crate::measure::Cooldown;
+use crate::results::{Between, Order};
+use crate::settings::{MAX_TOKENS, SETTINGS};
+use crate::support::units::{parse_count, parse_duration};
+
+const MAX_RUNS: usize = 100_000;
+
+/// Every option of a study, settings included.
+pub fn all_options() -> impl Iterator<Item = StudyOption> {
+    let settings = SETTINGS.iter().map(|setting| StudyOption {
+        name: setting.flag,
+        short: setting.short_flag,
+        group: Group::Settings,
+        in_suite: InSuite::Allowed,
+        help: setting.help,
+        kind: Kind::Setting(setting),
+    });
+    OPTIONS.iter().copied().chain(settings)
+}
+
+const OPTIONS: &[StudyOption] = &[
+    StudyOption {
+        name: "model",
+        short: Some('m'),
+        group: Group::Cases,
+        in_suite: InSuite::AsPath,
+        help: "A name from `bench models`, a GGUF file, or hf:owner/repo/file.gguf [default: smollm2-135m-4bit]",
+        kind: Kind::List("MODEL", |study, item| study.models.push(item.to_owned())),
+    },
+    StudyOption {
+        name: "backend",
+        short: Some('b'),
+        group: Group::Cases,
+        in_suite: InSuite::Allowed,
+        help: "[engine:]device, such as cpu, metal, cuda, llama.cpp:cpu, mlx:metal, onnx:cpu, litert:gpu or server [default: metal on a Mac, else cpu]",
+        kind: Kind::List("BACKEND", |study, item| study.backends.push(item.to_owned())),
+    },
+    StudyOption {
+        name: "prompt",
+        short: Some('p'),
+        group: Group::Prompts,
+        in_suite: InSuite::AsPath,
+        help: "short, medium, long, sweep, chat, P:N (tokens in and out), or a text file",
+        kind: Kind::List("PROMPT", |study, item| study.prompts.push(item.to_owned())),
+    },
+    StudyOption {
+        name: "output-tokens",
+        short: None,
+        group: Group::Prompts,
+        in_suite: InSuite::Allowed,
+        help: "Tokens to generate, for a prompt that is named or in a file [default: 128 for a file]",
+        kind: Kind::Value("N", |study, text| {
+            set(&mut study.output_tokens, parse_count(text, 1..=MAX_TOKENS))
+        }),
+    },
+    StudyOption {
+        name: "raw",
+        short: None,
+        group: Group::Prompts,
+        in_suite: InSuite::Allowed,
+        help: "Leave out the chat template",
+        kind: Kind::Switch(|study| study.raw = true),
+    },
+    StudyOption {
+        name: "visible",
+        short: None,
+        group: Group::Prompts,
+        in_suite: InSuite::Allowed,
+        help: "Let replies end by themselves, and time them as a person sees them",
+        kind: Kind::Switch(|study| study.visible = true),
+    },
+    StudyOption {
+        name: "context",
+        short: None,
+        group: Group::Cases,
+        in_suite: InSuite::Allowed,
+        help: "Positions to allocate [default: the larger of 2048 and P + N]",
+        kind: Kind::Value("TOKENS", |study, text| {
+            set(&mut study.context, parse_count(text, 2..=MAX_TOKENS))
+        }),
+    },
+    StudyOption {
+        name: "synthetic",
+        short: None,
+        group: Group::Catalog,
+        in_suite: InSuite::Allowed,
+        help: "Use random weights in each model's exact shapes and tensor types, with no download",
+        kind: Kind::Switch(|study| study.synthetic = true),
+    },
+    StudyOption {
+        name: "catalog",
+        short: None,
+        group: Group::Catalog,
+        in_suite: InSuite::AsPath,
+        help: "Add the families of this TOML file to the catalog",
+        kind: Kind::Paths("FILE", |study, path| study.catalogs.push(path)),
+    },
+    StudyOption {
+        name: "llama-server",
+        short: None,
+        group: Group::Engines,
+        in_suite: InSuite::Refused,
+        help: "The llama-server to start [default: the one on PATH]",
+        kind: Kind::Path("PROGRAM", |study, path| study.programs.llama_server = Some(path)),
+    },
+    StudyOption {
+        name: "python",
+        short: None,
+        group: Group::Engines,
+        in_suite: InSuite::Refused,
+        help: "Your own Python for mlx, onnx and litert, in place of what `bench setup` installs",
+        kind: Kind::Path("PROGRAM", |study, path| study.programs.python = Some(path)),
+    },
+    StudyOption {
+        name: "url",
+        short: None,
+        group: Group::Engines,
+        in_suite: InSuite::Refused,
+        help: "A running OpenAI-compatible server, for --backend server; any key goes in BENCH_API_KEY",
+        kind: Kind::Value("URL", |study, text| set(&mut study.programs.url, Ok(text.to_owned()))),
+    },
+    StudyOption {
+        name: "worker",
+        short: None,
+        group: Group::Engines,
+        in_suite: InSuite::Refused,
+        help: "Start this command as the worker, to measure an engine of your own",
+        kind: Kind::Value("COMMAND", |study, text| {
+            set(&mut study.programs.worker, Ok(text.to_owned()))
+        }),
+    },
+    StudyOption {
+        name: "via",
+        short: None,
+        group: Group::Engines,
+        in_suite: InSuite::Refused,
+        help: "Measure on another device, through a command such as \"ssh pi\" or \"adb shell\"",
+        kind: Kind::Value("COMMAND", |study, text| {
+            set(&mut study.programs.via, Ok(text.to_owned()))
+        }),
+    },
+    StudyOption {
+        name: "via-program",
+        short: None,
+        group: Group::Engines,
+        in_suite: InSuite::Refused,
+        help: "Where bench is on that device [default: bench, or /data/local/tmp/bench with adb]",
+        kind: Kind::Value("PATH", |study, text| {
+            set(&mut study.programs.via_program, Ok(text.to_owned()))
+        }),
+    },
+    StudyOption {
+        name: "no-verify",
+        short: None,
+        group: Group::Engines,
+        in_suite: InSuite::Allowed,
+        help: "Do not check a GPU's logits against the CPU's before timing",
+        kind: Kind::Switch(|study| study.no_verify = true),
+    },
+    StudyOption {
+        name: "timeout",
+        short: None,
+        group: Group::Engines,
+        in_suite: InSuite::Allowed,
+        help: "Fail a case whose load or run takes longer than this [default: 30m]",
+        kind: Kind::Value("TIME", |study, text| set(&mut study.timeout, parse_duration(text))),
+    },
+    StudyOption {
+        name: "runs",
+        short: None,
+        group: Group::Repetition,
+        in_suite: InSuite::Allowed,
+        help: "Measured runs of each case [default: 10]",
+        kind: Kind::Value("N", |study, text| {
+            set(&mut study.repetition.runs, parse_count(text, 1..=MAX_RUNS))
+        }),
+    },
+    StudyOption {
+        name: "warmup",
+        short: None,
+        group: Group::Repetition,
+        in_suite: InSuite::Allowed,
+        help: "Discarded runs before those [default: 2]",
+        kind: Kind::Value("N", |study, text| {
+            set(&mut study.repetition.warmup, parse_count(text, 0..=MAX_RUNS))
+        }),
+    },
+    StudyOption {
+        name: "quick",
+        short: None,
+        group: Group::Repetition,
+        in_suite: InSuite::Allowed,
+        help: "Default to the short prompt, 1 warm-up and 3 runs",
+        kind: Kind::Switch(|study| study.repetition.quick = true),
+    },
+    StudyOption {
+        name: "duration",
+        short: None,
+        group: Group::Sustained,
+        in_suite: InSuite::Allowed,
+        help: "Run each case without pause for this long, to see whether its speed lasts",
+        kind: Kind::Value("TIME", |study, text| {
+            set(&mut study.repetition.duration, parse_duration(text))
+        }),
+    },
+    StudyOption {
+        name: "cooldown",
+        short: None,
+        group: Group::Repetition,
+        in_suite: InSuite::Allowed,
+        help: "A pause such as 15s, or auto to wait until the device has cooled",
+        kind: Kind::Value("TIME|auto", |study, text| {
+            set(&mut study.repetition.cooldown, parse_cooldown(text))
+        }),
+    },
+    StudyOption {
+        name: "cooldown-between",
+        short: None,
+        group: Group::Repetition,
+        in_suite: InSuite::Allowed,
+        help: "Where the cooldown goes: before every run, after each round of turns, or when the model changes [default: run]",
+        kind: Kind::Choice(
+            "WHAT",
+            &[
+                ("run", |study| study.repetition.cooldown_between = Some(Between::Run)),
+                ("round", |study| study.repetition.cooldown_between = Some(Between::Round)),
+                ("model", |study| study.repetition.cooldown_between = Some(Between::Model)),
+            ],
+        ),
+    },
+    StudyOption {
+        name: "cooldown-limit",
+        short: None,
+        group: Group::Repetition,
+        in_suite: InSuite::Allowed,
+        help: "The longest wait for the device to cool [default: 5m]",
+        kind: Kind::Value("TIME", |study, text| {
+            set(&mut study.repetition.cooldown_limit, parse_duration(text))
+        }),
+    },
+    StudyOption {
+        name: "order",
+        short: None,
+        group: Group::Repetition,
+        in_suite: InSuite::Allowed,
+        help: "Whether cases take turns run by run, or each finishes before the next [default: interleaved]",
+        kind: Kind::Choice(
+            "ORDER",
+            &[
+                ("interleaved", |study| study.repetition.order = Order::Interleaved),
+                ("sequential", |study| study.repetition.order = Order::Sequential),
+            ],
+        ),
+    },
+    StudyOption {
+        name: "require-quiet",
+        short: None,
+        group: Group::Repetition,
+        in_suite: InSuite::Allowed,
+        help: "Refuse to start on battery, in low-power mode, when hot, or beside other load",
+        kind: Kind::Switch(|study| study.repetition.require_quiet = true),
+    },
+    StudyOption {
+        name: "ignore-memory",
+        short: None,
+        group: Group::Repetition,
+        in_suite: InSuite::Allowed,
+        help: "Load a model even if it seems not to fit in the free memory",
+        kind: Kind::Switch(|study| study.repetition.ignore_memory = true),
+    },
+];
+
+fn set<T>(field: &mut Option<T>, parsed: Result<T, String>) -> Result<(), String> {
+    *field = Some(parsed?);
+    Ok(())
+}
+
+fn parse_cooldown(text: &str) -> Result<Cooldown, String> {
+    if text.eq_ignore_ascii_case("auto") {
+        Ok(Cooldown::Auto)
+    } else {
+        parse_duration(text).map(Cooldown::Fixed)
+    }
+}

@@ -1,0 +1,98 @@
+//! From a plan to jobs: models are fetched and sent to their device, and prompts are tokenized.
+
+use super::backend_config::{BackendConfig, ModelFormat};
+use super::model_spec::PreparedModel;
+use super::plan::Plan;
+use super::prompt::PromptSpec;
+use crate::measure::{BytesPerToken, Job};
+use crate::results::{Case, Prompt, Visible, Weights};
+use crate::settings::MAX_TOKENS;
+use crate::support::monitor::Monitor;
+use crate::worker::{Host, Task};
+use anyhow::{Context, Result, ensure};
+
+/// A prompt as a result records it, and the tasks that run it.
+type Work = (Prompt, Vec<Task>);
+
+impl Plan {
+    /// Jobs are ordered by model, then backend, then prompt.
+    pub fn prepare(&self, host: &mut Host, monitor: &Monitor) -> Result<Vec<Job>> {
+        if self.configs.iter().any(BackendConfig::runs_our_script) {
+            crate::backend::python::write_scripts()?;
+        }
+        let mut jobs = Vec::new();
+        for spec in &self.models {
+            let model = spec.fetch(self.raw, host, monitor)?;
+            let tokenized = self
+                .each_prompt()
+                .map(|prompt| prompt.map_or(Ok(None), |prompt| tokenize(prompt, &model)));
+            let tokenized = tokenized
+                .collect::<Result<Vec<_>>>()
+                .with_context(|| format!("cannot run {}", spec.name))?;
+            for config in &self.configs {
+                for (prompt, tokenized) in self.each_prompt().zip(&tokenized) {
+                    let with_ids =
+                        tokenized.clone().filter(|_| config.format() != ModelFormat::Name);
+                    let work = with_ids.or_else(|| Some(prompt?.as_text(self.raw)));
+                    jobs.push(self.job(&model, config, prompt, work.unwrap_or_default())?);
+                }
+            }
+        }
+        Ok(jobs)
+    }
+
+    fn job(
+        &self,
+        model: &PreparedModel,
+        config: &BackendConfig,
+        spec: Option<&PromptSpec>,
+        (prompt, tasks): Work,
+    ) -> Result<Job> {
+        let (local, blueprint) = (&model.formats[&config.format()], model.shape.blueprint.as_ref());
+        let sized = spec.map(|spec| {
+            (spec, if prompt.ids.is_empty() { spec.most_tokens() } else { prompt.tokens })
+        });
+        let context = self.context_for(&local.record.name, &model.shape, sized)?;
+        let is_visible = spec.is_some_and(|spec| spec.is_visible);
+        let mut record = Case {
+            model: local.record.clone(),
+            visible: is_visible.then(Visible::default),
+            ..config.record(context)
+        };
+        if local.record.weights == Weights::Synthetic && spec.and_then(PromptSpec::path).is_some() {
+            record.warn("synthetic weights have a stand-in vocabulary, so this prompt has more tokens than it would with the real model; use --prompt P:N".to_owned());
+        }
+        if local.record.weights == Weights::Synthetic && is_visible {
+            record.warn("synthetic weights reply with noise, which seldom ends by itself; use the real model for what a person sees".to_owned());
+        }
+        let mean_depth = (prompt.tokens + prompt.output_tokens / 2)
+            .min(config.setup.settings.kv_window.unwrap_or(usize::MAX));
+        Ok(Job {
+            launch: config.launch.clone(),
+            setup: config.setup(&local.path, context),
+            record: Case { prompt, ..record },
+            tasks,
+            tokenizer: model.tokenizer.clone().filter(|_| config.format() != ModelFormat::Name),
+            memory_bytes: config.memory_bytes(local.record.bytes.unwrap_or(0), blueprint, context),
+            bytes_per_token: local.read_bytes.zip(blueprint).map(|(weight_bytes, blueprint)| {
+                BytesPerToken {
+                    weight_bytes,
+                    cache_values: blueprint.cache_values_read(mean_depth),
+                }
+            }),
+            reference: config.reference(&local.path, context).filter(|_| blueprint.is_some()),
+        })
+    }
+}
+
+/// Gives `None` if we have no tokenizer for the model.
+fn tokenize(prompt: &PromptSpec, model: &PreparedModel) -> Result<Option<Work>> {
+    let Some(tokenizer) = &model.tokenizer else { return Ok(None) };
+    let context = model.shape.trained_context.unwrap_or(MAX_TOKENS);
+    ensure!(
+        !prompt.surely_exceeds(context, tokenizer)?,
+        "the prompt {} is over the limit of the model's context, {context} tokens; use a shorter prompt",
+        prompt.name
+    );
+    prompt.fit(tokenizer, model.template.as_ref()).map(Some)
+}

@@ -1,0 +1,90 @@
+//! How long work tells its caller what it is doing, and learns that it should stop.
+
+use anyhow::{Result, ensure};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Something that a person watching would want to know.
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    Note(&'a str),
+    Warning(&'a str),
+    /// One part of the work has failed, and the rest goes on.
+    Failure(&'a str),
+    /// A file is being downloaded or sent.
+    Transfer {
+        done_bytes: u64,
+        total_bytes: u64,
+    },
+    /// From here on, cancelling ends the work in good order and keeps what is done.
+    Cancellable,
+    Step {
+        done: usize,
+        total: usize,
+        message: &'a str,
+    },
+    /// The latest transfer or series of steps has ended.
+    Finished,
+}
+
+type Listener = dyn Fn(Event) + Send + Sync;
+
+/// A listener and a flag for cancelling. Clones share both, and the default has no listener.
+#[derive(Clone, Default)]
+pub struct Monitor {
+    listener: Option<Arc<Listener>>,
+    cancelled: Arc<AtomicBool>,
+}
+
+impl Monitor {
+    /// How often waiting code looks whether it has been cancelled.
+    pub const POLL: Duration = Duration::from_millis(200);
+
+    /// Setting `cancelled` from any thread asks the work to stop.
+    pub fn new(
+        cancelled: Arc<AtomicBool>,
+        listener: impl Fn(Event) + Send + Sync + 'static,
+    ) -> Self {
+        Self { listener: Some(Arc::new(listener)), cancelled }
+    }
+
+    pub fn report(&self, event: Event) {
+        if let Some(listener) = &self.listener {
+            listener(event);
+        }
+    }
+
+    pub fn note(&self, message: impl AsRef<str>) {
+        self.report(Event::Note(message.as_ref()));
+    }
+
+    pub fn warn(&self, message: impl AsRef<str>) {
+        self.report(Event::Warning(message.as_ref()));
+    }
+
+    pub fn step(&self, done: usize, total: usize, message: &str) {
+        self.report(Event::Step { done, total, message });
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Ordering::Relaxed)
+    }
+
+    /// Fails if the work has been cancelled.
+    pub fn check(&self) -> Result<()> {
+        ensure!(!self.is_cancelled(), "interrupted");
+        Ok(())
+    }
+
+    /// Sleeps, and fails if the work is cancelled before or meanwhile.
+    pub fn pause(&self, time: Duration) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            self.check()?;
+            let Some(left) = time.checked_sub(start.elapsed()) else { return Ok(()) };
+            thread::sleep(left.min(Self::POLL));
+        }
+    }
+}

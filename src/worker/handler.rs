@@ -1,0 +1,307 @@
+//! The worker's side of the protocol: the answer to each request.
+
+use super::timed;
+use super::timed::{Clock, milliseconds};
+use crate::backend::{Backend, LoadedEngine};
+use crate::device::Sensors;
+use crate::gguf::Gguf;
+use crate::protocol::{
+    Capability, Device, EngineDescription, Failure, Generated, Hello, LoadRequest, Loaded, Memory,
+    MemoryReading, OperationTime, Profile, Request, RunRequest, ScoreRequest, Scored,
+};
+use crate::tokenizer::Tokenizer;
+use crate::{device, protocol};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, to_value};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+/// What this worker offers with any engine.
+const ALWAYS: [Capability; 4] =
+    [Capability::Sense, Capability::Survey, Capability::Store, Capability::Visible];
+/// What it also offers with an engine that it steps token by token.
+const WHEN_STEPPED: [Capability; 3] = [Capability::Step, Capability::Score, Capability::Profile];
+const MAX_COUNT: usize = 1 << 22;
+
+/// Whether a worker has a process to itself, so that the process's memory peak is the model's.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Isolation {
+    OwnProcess,
+    SharedProcess,
+}
+
+pub struct RequestHandler<C, L> {
+    isolation: Isolation,
+    clock: C,
+    load: Option<L>,
+    engine: Option<LoadedEngine>,
+    model: PathBuf,
+    /// Read only for visible replies, so that it adds nothing to any other case's peak.
+    tokenizer: Option<Tokenizer>,
+    /// The last token picked, which has not been fed yet.
+    pending_id: Option<u32>,
+    device: OnceLock<Device>,
+    sensors: Sensors,
+}
+
+fn stepped(engine: &mut Option<LoadedEngine>) -> Result<&mut dyn Backend> {
+    match engine {
+        Some(LoadedEngine::Stepped(backend)) => Ok(backend.as_mut()),
+        Some(LoadedEngine::Streamed(_)) => bail!("this engine answers only whole runs"),
+        None => bail!("no model is loaded; send `load` first"),
+    }
+}
+
+impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescription)>>
+    RequestHandler<C, L>
+{
+    pub fn new(clock: C, load: L, isolation: Isolation) -> Self {
+        Self {
+            isolation,
+            clock,
+            load: Some(load),
+            engine: None,
+            model: PathBuf::new(),
+            tokenizer: None,
+            pending_id: None,
+            device: OnceLock::new(),
+            sensors: Sensors::default(),
+        }
+    }
+
+    pub fn answer(&mut self, line: &[u8]) -> Value {
+        let request = serde_json::from_slice(line).context("the request is not understood");
+        let reply = request.and_then(|request| self.dispatch(request));
+        reply.unwrap_or_else(|error| serde_json::json!(Failure { error: format!("{error:#}") }))
+    }
+
+    fn dispatch(&mut self, request: Request) -> Result<Value> {
+        Ok(match request {
+            Request::Hello { .. } => to_value(Hello {
+                protocol: protocol::VERSION,
+                capabilities: ALWAYS.into_iter().chain(WHEN_STEPPED).collect(),
+                tool: Some(super::this_tool()),
+                pid: Some(std::process::id()),
+            }),
+            Request::Load(setup) => to_value(self.load(&setup)?),
+            Request::Run(request) => to_value(self.run(&request)?),
+            Request::Step { count } => to_value(self.step(count)?),
+            Request::Score(request) => to_value(self.score(&request)?),
+            Request::Sense { reset_peak } => to_value(self.sense(reset_peak)),
+            Request::Profile(request) => to_value(self.profile(&request)?),
+            Request::Survey(request) => to_value(self.sensors.survey(&request)),
+            Request::Store(request) => to_value(super::store::receive(&request)?),
+        }?)
+    }
+
+    fn backend(&mut self) -> Result<&mut dyn Backend> {
+        stepped(&mut self.engine)
+    }
+
+    fn load(&mut self, setup: &LoadRequest) -> Result<Loaded> {
+        ensure!(setup.context <= MAX_COUNT, "the context is over the limit of {MAX_COUNT}");
+        let load = self.load.take().context("a worker loads only once; start another")?;
+        let start = self.clock.now();
+        let (engine, mut description) = load(setup)?;
+        if self.isolation == Isolation::SharedProcess {
+            description
+                .runtime
+                .caveats
+                .push("run inside the harness, so memory is not measured".to_owned());
+        }
+        let (load_ms, capabilities) = match &engine {
+            LoadedEngine::Stepped(_) => (Some(milliseconds(self.clock.now() - start)), None),
+            LoadedEngine::Streamed(service) => (service.load_ms(), Some(ALWAYS.into())),
+        };
+        (self.engine, self.model) = (Some(engine), setup.model.clone());
+        Ok(Loaded { load_ms, capabilities, description })
+    }
+
+    fn run(&mut self, request: &RunRequest) -> Result<Generated> {
+        self.pending_id = None;
+        if let Some(LoadedEngine::Streamed(service)) = &mut self.engine {
+            return service.generate(request);
+        }
+        let backend = stepped(&mut self.engine)?;
+        if !request.visible {
+            backend.reset(&request.mask)?;
+            return self.generate(&request.ids, request.count);
+        }
+        check_work(&request.ids, request.count)?;
+        let tokenizer = match &mut self.tokenizer {
+            Some(tokenizer) => tokenizer,
+            none => none.insert(Tokenizer::new(&Gguf::open(&self.model)?.metadata)?),
+        };
+        backend.reset(&[])?;
+        let mut unfinished = Vec::new();
+        timed::reply(backend, &self.clock, request, |id| tokenizer.show(id, &mut unfinished))
+    }
+
+    fn generate(&mut self, ids: &[u32], count: usize) -> Result<Generated> {
+        check_work(ids, count)?;
+        self.pending_id = None;
+        let generated = timed::generate(stepped(&mut self.engine)?, &self.clock, ids, count)?;
+        self.pending_id = generated.ids.last().copied();
+        Ok(generated)
+    }
+
+    fn step(&mut self, count: usize) -> Result<Generated> {
+        let id = self.pending_id.context("there is no run to continue; send `run` first")?;
+        self.generate(&[id], count)
+    }
+
+    fn score(&mut self, request: &ScoreRequest) -> Result<Scored> {
+        ensure!(
+            (1..=request.ids.len()).contains(&request.rows),
+            "`rows` must be from 1 to the number of ids"
+        );
+        self.pending_id = None;
+        let backend = self.backend()?;
+        if !request.append {
+            backend.reset(&[])?;
+        }
+        let (prefix, rest) = request.ids.split_at(request.ids.len() - request.rows + 1);
+        let row = |ids: &[u32]| {
+            backend.feed(ids)?;
+            Ok(Scored::encode_row(&backend.logits()?))
+        };
+        Ok(Scored {
+            logits: [prefix].into_iter().chain(rest.chunks(1)).map(row).collect::<Result<_>>()?,
+        })
+    }
+
+    fn sense(&self, reset_peak: bool) -> MemoryReading {
+        let (pid, gpu_memory_bytes) = match &self.engine {
+            Some(LoadedEngine::Streamed(service)) => {
+                (service.process_id().map(device::largest_in_tree), service.gpu_memory_bytes())
+            }
+            Some(LoadedEngine::Stepped(backend)) => {
+                (Some(std::process::id()), backend.gpu_memory_bytes())
+            }
+            None => (Some(std::process::id()), None),
+        };
+        let pid = pid.filter(|_| self.isolation == Isolation::OwnProcess);
+        let memory =
+            Memory { gpu_memory_bytes, ..pid.map(device::peak_memory).unwrap_or_default() };
+        if let Some(pid) = pid.filter(|_| reset_peak) {
+            device::reset_peak_memory(pid);
+        }
+        MemoryReading { device: Some(self.device.get_or_init(device::describe).clone()), memory }
+    }
+
+    fn profile(&mut self, request: &RunRequest) -> Result<Profile> {
+        self.backend()?.reset(&request.mask)?;
+        let prefill = self.profiled(|handler| handler.generate(&request.ids, 1))?;
+        let steps = request.count.saturating_sub(1);
+        let decode =
+            if steps > 0 { self.profiled(|handler| handler.step(steps))? } else { Vec::new() };
+        Ok(Profile { prefill, decode })
+    }
+
+    fn profiled<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Vec<OperationTime>> {
+        self.backend()?.start_profile()?;
+        let outcome = work(self);
+        let steps =
+            self.backend()?.finish_profile().into_iter().map(|(step, spent)| OperationTime {
+                name: step.name().to_owned(),
+                ms: milliseconds(spent.time),
+                bytes: (spent.bytes > 0).then_some(spent.bytes),
+            });
+        outcome.map(|_| steps.collect())
+    }
+}
+
+fn check_work(ids: &[u32], count: usize) -> Result<()> {
+    ensure!(
+        !ids.is_empty() && (1..=MAX_COUNT).contains(&count),
+        "at least one id and a count from 1 to {MAX_COUNT} are needed"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::worker::timed::tests::{FakeClock, FakeGpu};
+    use serde_json::json;
+
+    fn answers<const N: usize>(requests: [Value; N]) -> [Value; N] {
+        let clock = FakeClock::default();
+        let mut handler = RequestHandler::new(
+            clock.clone(),
+            |_: &LoadRequest| {
+                clock.pass_ms(3000);
+                Ok((
+                    LoadedEngine::Stepped(Box::new(FakeGpu::on(clock.clone()))),
+                    EngineDescription::default(),
+                ))
+            },
+            Isolation::OwnProcess,
+        );
+        requests.map(|request| handler.answer(request.to_string().as_bytes()))
+    }
+
+    /// Answers each line, with a model loaded.
+    pub fn worker_on_a_fake_gpu() -> impl FnMut(&[u8]) -> Value {
+        let mut handler = RequestHandler::new(
+            FakeClock::default(),
+            |_: &LoadRequest| {
+                Ok((LoadedEngine::Stepped(Box::<FakeGpu>::default()), EngineDescription::default()))
+            },
+            Isolation::OwnProcess,
+        );
+        handler.answer(load().to_string().as_bytes());
+        move |line| handler.answer(line)
+    }
+
+    fn load() -> Value {
+        json!({"op": "load", "model": "m", "engine": "e", "device": "d", "context": 9, "from_the_future": 1})
+    }
+
+    #[test]
+    fn loading_and_resetting_stay_out_of_the_first_token() {
+        let [loaded, run, step] = answers([
+            load(),
+            json!({"op": "run", "ids": [5], "count": 2, "mask": [2]}),
+            json!({"op": "step", "count": 2}),
+        ]);
+        assert_eq!((&loaded["load_ms"], &run["token_ms"]), (&json!(3000.0), &json!([50.0, 60.0])));
+        assert_eq!((&step["ids"], &step["token_ms"]), (&json!([103, 104]), &json!([10.0, 20.0])));
+    }
+
+    #[test]
+    fn a_model_that_prefers_eos_still_yields_every_token() {
+        let [_, run] =
+            answers([load(), json!({"op": "run", "ids": [5], "count": 128, "mask": [2]})]);
+        let ids = run["ids"].as_array().unwrap();
+        assert!(ids.len() == 128 && !ids.contains(&json!(2)));
+    }
+
+    #[test]
+    fn scores_come_after_each_of_the_last_ids() {
+        let [_, first, more] = answers([
+            load(),
+            json!({"op": "score", "ids": [5, 6, 7], "rows": 2}),
+            json!({"op": "score", "ids": [8], "rows": 1, "append": true}),
+        ]);
+        let rows = [&first["logits"][0], &first["logits"][1], &more["logits"][0]]
+            .map(|row| Scored::decode_row(row.as_str().unwrap()).unwrap());
+        assert_eq!(rows, [[2.0, -0.5], [3.0, -0.5], [4.0, -0.5]]);
+    }
+
+    #[test]
+    fn a_bad_request_is_an_error_and_the_worker_goes_on() {
+        let [early, unknown, loaded, step, empty] = answers([
+            json!({"op": "run", "ids": [1], "count": 1}),
+            json!({"op": "dance"}),
+            load(),
+            json!({"op": "step", "count": 1}),
+            json!({"op": "run", "ids": [], "count": 1}),
+        ]);
+        assert!([early, unknown, step, empty].iter().all(|reply| reply["error"].is_string()));
+        assert!(loaded["error"].is_null());
+    }
+}

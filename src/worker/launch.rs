@@ -1,0 +1,78 @@
+//! How to start a worker.
+
+use anyhow::{Context, Result, ensure};
+use std::ffi::OsString;
+
+/// Where a worker runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Launch {
+    Process(WorkerCommand),
+    /// On a thread of this process.
+    #[default]
+    InProcess,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WorkerCommand {
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+    pub computing: Computing,
+}
+
+/// Where the work of a worker's process is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Computing {
+    /// In that process or its children, so it has hung if they all stand idle.
+    Itself,
+    /// On another device, to which it only passes requests.
+    Remote,
+    /// Perhaps in a server, or in a process that it did not start.
+    Unknown,
+}
+
+impl Launch {
+    /// `PROGRAM ARGUMENT`, on this machine.
+    pub fn local(
+        program: impl Into<OsString>,
+        argument: impl Into<OsString>,
+        computing: Computing,
+    ) -> Self {
+        Self::Process(WorkerCommand {
+            program: program.into(),
+            arguments: vec![argument.into()],
+            computing,
+        })
+    }
+
+    /// A worker of the user's own.
+    pub fn command(command: &str) -> Result<Self> {
+        split_command(command).map(Self::Process)
+    }
+
+    /// `program` is the path of `bench` on the device that the command `via` reaches.
+    pub fn remote(via: &str, program: &str) -> Result<Self> {
+        // ssh and adb hand their arguments to a shell and other commands do not, so no quoting suits both.
+        let is_plain = |c: char| c.is_alphanumeric() || "/._-+~".contains(c);
+        ensure!(
+            program.chars().all(is_plain),
+            "--via-program may hold only letters, digits and /._-+~; move bench to a plainer path"
+        );
+        let mut command = WorkerCommand { computing: Computing::Remote, ..split_command(via)? };
+        command.arguments.extend([program.into(), "worker".into()]);
+        Ok(Self::Process(command))
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self, Self::Process(command) if command.computing == Computing::Remote)
+    }
+}
+
+/// Splits `command` as a shell would, but expands nothing.
+fn split_command(command: &str) -> Result<WorkerCommand> {
+    let words = shlex::split(command).unwrap_or_default();
+    let (program, arguments) = words
+        .split_first()
+        .with_context(|| format!("\"{command}\" is not a command; check its quotes"))?;
+    let arguments = arguments.iter().map(OsString::from).collect();
+    Ok(WorkerCommand { program: program.into(), arguments, computing: Computing::Unknown })
+}
