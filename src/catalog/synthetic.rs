@@ -4,7 +4,7 @@ use super::family::Layout;
 use crate::engine::blueprint::{Blueprint, Operation};
 use crate::gguf;
 use crate::gguf::{Metadata, TensorInfo, TensorType, Value};
-use crate::tokenizer::{TokenKind, Vocabulary, byte_alphabet};
+use crate::tokenizer::{TokenKind, Vocabulary};
 use anyhow::{Context, Result, ensure};
 use candle_core::quantized::QTensor;
 use candle_core::{Device, Tensor};
@@ -20,7 +20,7 @@ const MAX_BYTES: u64 = 64_000_000_000;
 /// Matrices are drawn from this many really quantized values, which takes seconds, not minutes.
 const POOL_VALUES: usize = 1 << 16;
 const LOGIT_SPREAD: f32 = 4.0;
-/// In the stand-in vocabulary, the bytes from 128 on.
+/// The ids of the bytes from 128 on, in the stand-in vocabulary.
 const NON_ASCII_IDS: std::ops::Range<usize> = 131..259;
 const CHAT_TEMPLATE: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
@@ -51,7 +51,7 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
     gguf::write(out, &metadata, &tensors, |tensor| {
         let (length, gain) = (tensor.dims[0], gain_of(&tensor.name));
         let values: Vec<f32> = match tensor.name.as_str() {
-            // A reply of broken characters would stop llama-server, so their bytes are never favourites.
+            // A reply of broken characters would stop llama-server, so their bytes are never the likeliest.
             name if name == blueprint.output.name => {
                 let (mut data, row_bytes) =
                     (matrix(tensor, gain, &mut random)?, tensor.kind.bytes_for(length));
@@ -128,7 +128,7 @@ pub fn store_stand_in_tokenizer(metadata: &mut Metadata, size: usize) {
     for marker in ["<|endoftext|>", "<|im_start|>", "<|im_end|>"] {
         vocabulary.push(marker, TokenKind::Control);
     }
-    let alphabet = byte_alphabet();
+    let alphabet = alphabet_by_byte();
     alphabet.iter().for_each(|byte| vocabulary.push(*byte, TokenKind::Normal));
 
     let mut stems: std::collections::VecDeque<String> =
@@ -149,4 +149,14 @@ pub fn store_stand_in_tokenizer(metadata: &mut Metadata, size: usize) {
     metadata.set("tokenizer.ggml.eos_token_id", 2);
     metadata.set("tokenizer.ggml.add_bos_token", Value::Bool(false));
     metadata.set("tokenizer.chat_template", CHAT_TEMPLATE);
+}
+
+/// The character that byte-level BPE writes for each byte: itself if it is in the alphabet, else the next spare one.
+fn alphabet_by_byte() -> Vec<char> {
+    let (alphabet, mut spare) =
+        (tokenizers::pre_tokenizers::byte_level::ByteLevel::alphabet(), '\u{100}'..);
+    (0..=u8::MAX)
+        .map(char::from)
+        .filter_map(|own| if alphabet.contains(&own) { Some(own) } else { spare.next() })
+        .collect()
 }

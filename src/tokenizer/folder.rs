@@ -1,6 +1,7 @@
 //! The tokenizer and chat template of a model that is a folder, in Hugging Face's files.
 
-use super::{ChatTemplate, Method, TokenKind, Tokenizer, Vocabulary};
+use super::codec::SpecialIds;
+use super::{ChatTemplate, Tokenizer};
 use crate::support::text;
 use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
@@ -24,16 +25,6 @@ impl Tokenizer {
         let mut whole: tokenizers::Tokenizer =
             text::read(&folder.join("tokenizer.json"), MAX_FILE_BYTES)?.parse().map_err(damaged)?;
         whole.with_padding(None).with_truncation(None).map_err(damaged)?;
-        let (added, mut vocabulary) = (whole.get_added_tokens_decoder(), Vocabulary::default());
-        for id in 0..whole.get_vocab_size(true) as u32 {
-            let kind = if added.get(&id).is_some_and(|token| token.special) {
-                TokenKind::Control
-            } else {
-                TokenKind::Normal
-            };
-            vocabulary.push(whole.id_to_token(id).unwrap_or_default(), kind);
-        }
-
         let config = settings(folder, "tokenizer_config.json")?;
         let id_of = |role: &str| {
             whole.token_to_id(config[role].as_str().or(config[role]["content"].as_str())?)
@@ -44,13 +35,10 @@ impl Tokenizer {
         let listed = settings(folder, "generation_config.json")?["eos_token_id"].take();
         let listed = listed.as_array().map_or(std::slice::from_ref(&listed), Vec::as_slice);
         let end_ids = listed.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok()).collect();
-        Self::assemble(
-            vocabulary,
-            Method::Whole(Box::new(whole)),
-            [bos_id, eos_id],
-            adds_bos,
-            end_ids,
-        )
+        Ok(Self::wrap(
+            whole,
+            SpecialIds { bos: bos_id, eos: eos_id, adds_bos, other_ends: end_ids },
+        ))
     }
 }
 
@@ -67,7 +55,7 @@ impl ChatTemplate {
             source => source.as_str().map(str::to_owned),
         };
         source
-            .map(|source| Self::new(&source, tokenizer.bos_text(), tokenizer.eos_text()))
+            .map(|source| Self::new(&source, &tokenizer.bos_text(), &tokenizer.eos_text()))
             .transpose()
     }
 }

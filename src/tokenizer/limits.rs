@@ -1,29 +1,41 @@
-//! Runs code that a stranger controls within a limit of memory and time.
+//! Runs code from an untrusted file within a limit of memory and time.
 
+use crate::support::units;
+use anyhow::{Context, Result, ensure};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::sync::mpsc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
-/// Only the pages that are used count, and deeply nested values need many.
+/// The thread's stack. Deeply nested values need much, and only the pages that are used cost memory.
 const STACK_BYTES: usize = 256 << 20;
 
-thread_local!(static BYTES_LEFT: Cell<Option<usize>> = const { Cell::new(None) });
+/// What the current thread may still allocate, and the flag to set once it would pass that.
+#[derive(Clone, Copy)]
+struct Allowance {
+    bytes: usize,
+    is_spent: *const AtomicBool,
+}
+
+thread_local!(static ALLOWANCE: Cell<Option<Allowance>> = const { Cell::new(None) });
 
 /// The system's allocator, with a limit for the threads that [`within`] starts. Only the binary
 /// installs it, so in another program a template is bounded by its steps and time alone.
 pub struct MeteredAllocator;
 
-/// An allocator can neither fail gently nor unwind, so a thread over its budget sleeps for good.
+/// An allocator can neither fail gently nor unwind, so a thread over its limit sleeps for good.
 #[inline]
 fn charge(bytes: usize) {
-    let Some(left) = BYTES_LEFT.get() else { return };
-    if bytes > left {
+    let Some(allowance) = ALLOWANCE.get() else { return };
+    if bytes > allowance.bytes {
+        // SAFETY: the thread that set the allowance holds the flag for as long as it is set.
+        unsafe { &*allowance.is_spent }.store(true, Ordering::Relaxed);
         loop {
             std::thread::sleep(Duration::from_secs(3600));
         }
     }
-    BYTES_LEFT.set(Some(left - bytes));
+    ALLOWANCE.set(Some(Allowance { bytes: allowance.bytes - bytes, ..allowance }));
 }
 
 // SAFETY: every call goes on to the system's allocator unchanged, or never returns.
@@ -52,20 +64,70 @@ unsafe impl GlobalAlloc for MeteredAllocator {
     }
 }
 
-/// `None` if `work` allocates more than `bytes` in all, takes longer than `time`, or panics.
-/// Its thread is then left behind, so the process should end soon after.
+/// The processor time that this process has used.
+fn cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only writes to `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// Runs `work` on a thread of its own, and says why if it gives no value.
+///
+/// `bytes` bounds all that it allocates. `time` is processor time, so a stalled machine is no
+/// reason to give up. A thread over a limit is left behind.
 pub fn within<T: Send + 'static>(
     bytes: usize,
     time: Duration,
     work: impl FnOnce() -> T + Send + 'static,
-) -> Option<T> {
+) -> Result<T> {
     let (sender, outcome) = mpsc::channel();
+    let is_spent = Arc::new(AtomicBool::new(false));
+    let flag = Arc::clone(&is_spent);
     let metered = move || {
-        BYTES_LEFT.set(Some(bytes));
-        let value = work();
-        BYTES_LEFT.set(None);
+        ALLOWANCE.set(Some(Allowance { bytes, is_spent: Arc::as_ptr(&flag) }));
+        let value = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        ALLOWANCE.set(None);
         sender.send(value).ok();
     };
-    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(metered).ok()?;
-    outcome.recv_timeout(time).ok()
+    let (start, cpu_start) = (Instant::now(), cpu_time());
+    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(metered).with_context(|| {
+        format!(
+            "no thread with a stack of {} could be started for it (is `ulimit -v` low?)",
+            units::bytes(STACK_BYTES as u64)
+        )
+    })?;
+    loop {
+        if let Ok(value) = outcome.recv_timeout(Duration::from_millis(10)) {
+            return value.ok().context("it crashed");
+        }
+        ensure!(
+            !is_spent.load(Ordering::Relaxed),
+            "it is over the limit of {}",
+            units::bytes(bytes as u64)
+        );
+        // Other threads' work counts as processor time too, so that alone is not enough.
+        ensure!(
+            start.elapsed().min(cpu_time() - cpu_start) <= time,
+            "it is over the limit of {time:?}"
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_failure_has_its_own_words() {
+        let words = |limit_ms, work: fn()| {
+            within(usize::MAX, Duration::from_millis(limit_ms), work).unwrap_err().to_string()
+        };
+        assert_eq!(words(60_000, || panic!("on purpose")), "it crashed");
+        let spin = || {
+            let start = Instant::now();
+            while start.elapsed() < Duration::from_secs(2) {}
+        };
+        assert_eq!(words(20, spin), "it is over the limit of 20ms");
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::{Tokenizer, limits};
 use crate::gguf::{Metadata, Value};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use minijinja::{Environment, Error, ErrorKind, context};
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ impl ChatTemplate {
         let source = metadata.optional("tokenizer.chat_template", Value::as_text)?;
         source
             .filter(|source| !source.trim().is_empty())
-            .map(|source| Self::new(source, tokenizer.bos_text(), tokenizer.eos_text()))
+            .map(|source| Self::new(source, &tokenizer.bos_text(), &tokenizer.eos_text()))
             .transpose()
     }
 
@@ -46,10 +46,8 @@ impl ChatTemplate {
         let (template, message) = (self.clone(), message.to_owned());
         // An error can hold the template's values, which must be dropped where the stack is deep.
         let render = move || template.render_unguarded(&message).map_err(|error| error.to_string());
-        let text = limits::within(MAX_ALLOCATED_BYTES, MAX_TIME, render).with_context(|| {
-            format!(
-                "the model's chat template is over the limit of 100 MB or {MAX_TIME:?}; {REMEDY}"
-            )
+        let text = limits::within(MAX_ALLOCATED_BYTES, MAX_TIME, render).map_err(|cause| {
+            anyhow!("the model's chat template cannot be used: {cause:#}; {REMEDY}")
         })?;
         text.map_err(|error| {
             anyhow::anyhow!(
@@ -59,7 +57,7 @@ impl ChatTemplate {
         })
     }
 
-    /// It has no loader, so it can read no file.
+    /// Renders with no limit on memory or time. There is no loader, so a template can read no file.
     fn render_unguarded(&self, message: &str) -> Result<String, Error> {
         let mut environment = Environment::new();
         environment.set_trim_blocks(true);

@@ -24,8 +24,8 @@ impl TokenKind {
         Some(kinds.into_iter().find(|kind| *kind as usize == number).unwrap_or(Self::Normal))
     }
 
-    /// Special tokens are stored as they are written, and matched whole.
-    pub fn is_special(self) -> bool {
+    /// Whether it is stored as it is written, and found in a text before any merging.
+    pub fn is_matched_whole(self) -> bool {
         matches!(self, Self::Unknown | Self::Control | Self::UserDefined)
     }
 }
@@ -62,15 +62,5 @@ impl Vocabulary {
     pub fn push(&mut self, text: impl Into<String>, kind: TokenKind) {
         self.texts.push(text.into());
         self.kinds.push(kind);
-    }
-
-    pub fn get(&self, id: u32) -> Option<(&str, TokenKind)> {
-        Some((self.texts.get(id as usize)?, self.kinds[id as usize]))
-    }
-
-    pub fn ids_where(&self, wanted: impl Fn(&str, TokenKind) -> bool) -> impl Iterator<Item = u32> {
-        (0..self.texts.len())
-            .filter(move |id| wanted(&self.texts[*id], self.kinds[*id]))
-            .map(|id| id as u32)
     }
 }

@@ -133,8 +133,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
             none => none.insert(Tokenizer::new(&Gguf::open(&self.model)?.metadata)?),
         };
         backend.reset(&[])?;
-        let mut unfinished = Vec::new();
-        timed::reply(backend, &self.clock, request, |id| tokenizer.show(id, &mut unfinished))
+        timed::reply(backend, &self.clock, request, tokenizer.reply_decoder())
     }
 
     fn generate(&mut self, ids: &[u32], count: usize) -> Result<Generated> {
@@ -223,7 +222,7 @@ fn check_work(ids: &[u32], count: usize) -> Result<()> {
 }
 
 #[cfg(test)]
-pub mod tests {
+mod tests {
     use super::*;
     use crate::worker::timed::tests::{FakeClock, FakeGpu};
     use serde_json::json;
@@ -242,19 +241,6 @@ pub mod tests {
             Isolation::OwnProcess,
         );
         requests.map(|request| handler.answer(request.to_string().as_bytes()))
-    }
-
-    /// Answers each line, with a model loaded.
-    pub fn worker_on_a_fake_gpu() -> impl FnMut(&[u8]) -> Value {
-        let mut handler = RequestHandler::new(
-            FakeClock::default(),
-            |_: &LoadRequest| {
-                Ok((LoadedEngine::Stepped(Box::<FakeGpu>::default()), EngineDescription::default()))
-            },
-            Isolation::OwnProcess,
-        );
-        handler.answer(load().to_string().as_bytes());
-        move |line| handler.answer(line)
     }
 
     fn load() -> Value {

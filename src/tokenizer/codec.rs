@@ -1,0 +1,181 @@
+//! From text to token ids, and back.
+
+use anyhow::{Result, anyhow};
+use std::collections::BTreeSet;
+
+/// Texts that end a reply in some family, whichever id the file names as its EOS.
+const END_TEXTS: [&str; 12] = [
+    "<|endoftext|>",
+    "<|im_end|>",
+    "<|end_of_text|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end|>",
+    "<end_of_turn>",
+    "<eos>",
+    "</s>",
+    "<turn|>",
+    "<|tool_response>",
+    "<EOT>",
+];
+
+/// The ids that have a role.
+pub struct SpecialIds {
+    pub bos: Option<u32>,
+    pub eos: Option<u32>,
+    /// Whether a prompt starts with the BOS.
+    pub adds_bos: bool,
+    /// Further ids that end a reply.
+    pub other_ends: Vec<u32>,
+}
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    special: SpecialIds,
+    end_ids: Vec<u32>,
+}
+
+impl Tokenizer {
+    pub(super) fn wrap(inner: tokenizers::Tokenizer, special: SpecialIds) -> Self {
+        let added = inner.get_added_vocabulary().get_vocab();
+        let by_text = END_TEXTS.iter().filter_map(|text| added.get(*text));
+        let end_ids: BTreeSet<u32> =
+            by_text.chain(&special.other_ends).chain(&special.eos).copied().collect();
+        Self { inner, special, end_ids: end_ids.into_iter().collect() }
+    }
+
+    /// The ids of `text` and nothing more. Special tokens written in it are recognized.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        let encoding = self.inner.encode_fast(text, false);
+        let encoding = encoding.map_err(|_| {
+            anyhow!(
+                "the vocabulary cannot spell some of the text; take unusual characters out of it"
+            )
+        })?;
+        Ok(encoding.get_ids().to_vec())
+    }
+
+    /// Like [`Self::encode`], starting with exactly one BOS if the vocabulary wants it.
+    pub fn encode_start(&self, text: &str) -> Result<Vec<u32>> {
+        let mut ids = self.encode(text)?;
+        if let Some(bos_id) = self.special.bos.filter(|_| self.special.adds_bos) {
+            let written = ids.iter().take_while(|id| **id == bos_id).count();
+            ids.splice(..written, [bos_id]);
+        }
+        Ok(ids)
+    }
+
+    /// Bytes that form no character become U+FFFD, and unknown ids nothing.
+    pub fn decode(&self, ids: &[u32]) -> String {
+        self.inner.decode(ids, false).unwrap_or_default()
+    }
+
+    /// A function from each token of a reply to the text that it shows. The start of a character
+    /// shows nothing until that is whole, and nor does a control token.
+    pub fn reply_decoder(&self) -> impl FnMut(u32) -> String {
+        let mut stream = self.inner.decode_stream(true);
+        move |id| match stream.step(id) {
+            Ok(text) => text.unwrap_or_default(),
+            // A stray byte has spoilt a character that was already shown.
+            Err(_) => {
+                stream = self.inner.decode_stream(true);
+                self.decode(&[id])
+            }
+        }
+    }
+
+    /// The ids that end generation, which every engine masks.
+    pub fn end_ids(&self) -> &[u32] {
+        &self.end_ids
+    }
+
+    pub fn bos_text(&self) -> String {
+        self.text_of(self.special.bos)
+    }
+
+    pub fn eos_text(&self) -> String {
+        self.text_of(self.special.eos)
+    }
+
+    fn text_of(&self, id: Option<u32>) -> String {
+        id.and_then(|id| self.inner.id_to_token(id)).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gguf::Gguf;
+    use crate::testing::{llama_cpp_data, seeded, stand_in_metadata};
+    use proptest::prelude::*;
+    use std::sync::LazyLock;
+
+    static STAND_IN: LazyLock<Tokenizer> =
+        LazyLock::new(|| Tokenizer::new(&stand_in_metadata(600)).unwrap());
+
+    #[test]
+    #[ignore = "needs llama.cpp's source; .ci/run provides it"]
+    fn llama_cpp_vocabulary_tests_pass() {
+        // StarCoder and Refact split text as SmolLM does.
+        for name in [
+            "gpt-2",
+            "qwen2",
+            "qwen35",
+            "llama-bpe",
+            "starcoder",
+            "refact",
+            "llama-spm",
+            "phi-3",
+            "gemma-4",
+        ] {
+            let path = |ending: &str| llama_cpp_data(&format!("ggml-vocab-{name}.gguf{ending}"));
+            let tokenizer = Tokenizer::new(&Gguf::open(&path("")).unwrap().metadata).unwrap();
+            let inputs = std::fs::read_to_string(path(".inp")).unwrap();
+            let outputs = std::fs::read_to_string(path(".out")).unwrap();
+            let cases: Vec<_> =
+                inputs.split("\n__ggml_vocab_test__\n").zip(outputs.lines()).collect();
+            assert!(cases.len() > 40, "{name} has {} cases", cases.len());
+            for (text, expected) in cases {
+                let expected: Vec<u32> =
+                    expected.split_whitespace().map(|id| id.parse().unwrap()).collect();
+                assert_eq!(tokenizer.encode(text).unwrap(), expected, "{name}: {text:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_unknown_or_missing_pre_tokenizer_is_not_guessed() {
+        let mut metadata = stand_in_metadata(600);
+        metadata.set("tokenizer.ggml.pre", "klingon");
+        assert!(Tokenizer::new(&metadata).err().unwrap().to_string().contains("klingon"));
+        metadata.0.remove("tokenizer.ggml.pre");
+        assert!(Tokenizer::new(&metadata).err().unwrap().to_string().contains("pre-tokenizer"));
+    }
+
+    #[test]
+    fn a_wanted_bos_appears_exactly_once() {
+        let mut metadata = stand_in_metadata(600);
+        metadata.0.remove("tokenizer.ggml.add_bos_token");
+        metadata.set("tokenizer.ggml.pre", "lfm2");
+        let tokenizer = Tokenizer::new(&metadata).unwrap();
+        let bos = tokenizer.bos_text();
+        let expected = tokenizer.encode(&format!("{bos}hi")).unwrap();
+        for text in ["hi".to_owned(), format!("{bos}hi"), format!("{bos}{bos}hi")] {
+            assert_eq!(tokenizer.encode_start(&text).unwrap(), expected);
+        }
+        assert_eq!(STAND_IN.encode_start("hi").unwrap(), expected[1..]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+        #[test]
+        fn any_text_survives_a_round_trip(text in "([a-z ]{0,9}|<\\|im_end\\|>|\\PC|\\s){0,20}") {
+            let ids = STAND_IN.encode(&text).unwrap();
+            // The crate holds back a last U+FFFD, which may be the start of a character.
+            prop_assume!(!text.contains(char::REPLACEMENT_CHARACTER));
+            let shown: String = ids.iter().copied().map(STAND_IN.reply_decoder()).collect();
+            prop_assert_eq!(shown, text.replace("<|im_end|>", ""));
+            prop_assert_eq!(STAND_IN.decode(&ids), text);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Builds the `tokenizers` crate's tokenizer from a GGUF header, to give the ids that llama.cpp gives.
+
+use super::codec::{SpecialIds, Tokenizer};
+use super::splitting::Splitting;
+use super::vocabulary::{TokenKind, Vocabulary};
+use crate::gguf::{Metadata, Value};
+use crate::support::text;
+use anyhow::{Result, anyhow, bail};
+use tokenizers::decoders::byte_fallback::ByteFallback;
+use tokenizers::models::bpe::{BPE, Merges, Vocab};
+use tokenizers::normalizers::{Prepend, Replace};
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
+use tokenizers::{AddedToken, SplitDelimiterBehavior, decoders, normalizers, pre_tokenizers};
+
+/// How SentencePiece writes a space.
+const SPACE: &str = "\u{2581}";
+/// Real pieces are far shorter. Finding a token's merges takes the square of its length.
+const LONGEST_PIECE_BYTES: usize = 256;
+
+/// The kinds of vocabulary that `tokenizer.ggml.model` names.
+enum Scheme {
+    ByteLevel(&'static Splitting),
+    SentencePiece {
+        adds_space: bool,
+    },
+    /// BPE over the characters of whole lines, which are spelt as SentencePiece spells them.
+    Gemma4,
+}
+
+impl Scheme {
+    fn of(metadata: &Metadata) -> Result<Self> {
+        Ok(match metadata.required("tokenizer.ggml.model", Value::as_text)? {
+            "gpt2" => Self::ByteLevel(Splitting::of(metadata)?),
+            "llama" => Self::SentencePiece {
+                adds_space: metadata
+                    .optional("tokenizer.ggml.add_space_prefix", Value::as_bool)?
+                    .unwrap_or(true),
+            },
+            "gemma4" => Self::Gemma4,
+            other => bail!(
+                "the tokenizer \"{}\" is not supported; try --backend llama.cpp, or use a model with byte-level BPE (gpt2), SentencePiece (llama) or Gemma 4's",
+                text::excerpt(other)
+            ),
+        })
+    }
+}
+
+impl Tokenizer {
+    pub fn new(metadata: &Metadata) -> Result<Self> {
+        let (vocabulary, scheme) = (Vocabulary::read(metadata)?, Scheme::of(metadata)?);
+        let ids: Vocab = vocabulary.texts.iter().cloned().zip(0..).collect();
+        let merges = match scheme {
+            Scheme::SentencePiece { .. } => merges_from_scores(metadata, &vocabulary, &ids)?,
+            Scheme::ByteLevel(_) | Scheme::Gemma4 => stored_merges(metadata, &ids)?,
+        };
+        let inner = assemble(&scheme, &vocabulary, ids, merges).map_err(|error| {
+            anyhow!("the vocabulary is damaged ({error}); convert the model again")
+        })?;
+        Ok(Self::wrap(inner, special_ids(metadata, &scheme, vocabulary.texts.len())?))
+    }
+}
+
+fn stored_merges(metadata: &Metadata, ids: &Vocab) -> Result<Merges> {
+    let pairs = metadata
+        .list("tokenizer.ggml.merges", |merge| merge.as_text()?.split_once(' '))?
+        .unwrap_or_default();
+    // llama.cpp loads files with merges that name no token, and the crate refuses them.
+    let is_known = |(left, right): &(&str, &str)| {
+        [*left, *right, &format!("{left}{right}")].iter().all(|text| ids.contains_key(*text))
+    };
+    Ok(pairs
+        .into_iter()
+        .filter(is_known)
+        .map(|(left, right)| (left.to_owned(), right.to_owned()))
+        .collect())
+}
+
+/// SentencePiece stores no merges. It joins the two neighbours that make the token of the highest score.
+fn merges_from_scores(metadata: &Metadata, vocabulary: &Vocabulary, ids: &Vocab) -> Result<Merges> {
+    let scores = metadata.list("tokenizer.ggml.scores", Value::as_float)?.unwrap_or_default();
+    let mut merges = Vec::new();
+    for (id, piece) in
+        vocabulary.texts.iter().enumerate().filter(|(_, piece)| piece.len() <= LONGEST_PIECE_BYTES)
+    {
+        let halves = piece.char_indices().skip(1).map(|(middle, _)| piece.split_at(middle));
+        let known =
+            halves.filter(|(left, right)| ids.contains_key(*left) && ids.contains_key(*right));
+        merges.extend(
+            known.map(|(left, right)| (scores.get(id).copied().unwrap_or(0.0), left, right)),
+        );
+    }
+    // Between equal scores llama.cpp takes the leftmost pair. Scores tie only for runs of spaces,
+    // where that is the pair whose left part has grown the longest.
+    merges.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.len().cmp(&a.1.len())));
+    Ok(merges.into_iter().map(|(_, left, right)| (left.to_owned(), right.to_owned())).collect())
+}
+
+fn assemble(
+    scheme: &Scheme,
+    vocabulary: &Vocabulary,
+    ids: Vocab,
+    merges: Merges,
+) -> tokenizers::Result<tokenizers::Tokenizer> {
+    let split = |pattern: &str| {
+        Split::new(SplitPattern::Regex(pattern.to_owned()), SplitDelimiterBehavior::Isolated, false)
+    };
+    let model = BPE::builder().vocab_and_merges(ids, merges);
+    let mut inner;
+    if let Scheme::ByteLevel(splitting) = scheme {
+        let byte_level = ByteLevel::default().add_prefix_space(false).use_regex(false);
+        let steps = splitting.patterns.iter().map(|pattern| Ok(split(pattern)?.into()));
+        let steps = steps.chain([Ok(byte_level.into())]).collect::<tokenizers::Result<_>>()?;
+        inner = tokenizers::Tokenizer::new(model.ignore_merges(splitting.like_llama3).build()?);
+        inner
+            .with_pre_tokenizer(Some(pre_tokenizers::sequence::Sequence::new(steps)))
+            .with_decoder(Some(byte_level));
+    } else {
+        // An unknown token that is in no vocabulary makes text that cannot be spelt an error, and not a gap.
+        inner =
+            tokenizers::Tokenizer::new(model.byte_fallback(true).unk_token(String::new()).build()?);
+        let prefix = matches!(scheme, Scheme::SentencePiece { adds_space: true })
+            .then(|| Prepend::new(SPACE.to_owned()).into());
+        let steps = prefix.into_iter().chain([Replace::new(" ", SPACE)?.into()]).collect();
+        inner.with_normalizer(Some(normalizers::Sequence::new(steps)))?;
+        inner.with_pre_tokenizer(
+            matches!(scheme, Scheme::Gemma4).then(|| split(r"\n+")).transpose()?,
+        );
+        inner.with_decoder(Some(decoders::sequence::Sequence::new(vec![
+            Replace::new(SPACE, " ")?.into(),
+            ByteFallback::new().into(),
+        ])));
+    }
+    // The crate calls those tokens special that a reply does not show.
+    let whole =
+        vocabulary.texts.iter().zip(&vocabulary.kinds).filter(|(_, kind)| kind.is_matched_whole());
+    inner.add_tokens(whole.map(|(text, kind)| {
+        AddedToken::from(text.clone(), *kind == TokenKind::Control).normalized(false)
+    }))?;
+    Ok(inner)
+}
+
+fn special_ids(metadata: &Metadata, scheme: &Scheme, vocabulary_size: usize) -> Result<SpecialIds> {
+    let id_of = |role: &str, sentence_piece_default: Option<usize>| -> Result<Option<u32>> {
+        let id = metadata
+            .optional(&format!("tokenizer.ggml.{role}_token_id"), Some)?
+            .and_then(Value::as_count);
+        let default =
+            sentence_piece_default.filter(|_| matches!(scheme, Scheme::SentencePiece { .. }));
+        Ok([id, default].into_iter().flatten().find(|id| *id < vocabulary_size).map(|id| id as u32))
+    };
+    let stated = metadata.optional("tokenizer.ggml.add_bos_token", Value::as_bool)?;
+    let adds_bos = match scheme {
+        Scheme::ByteLevel(splitting) => stated.unwrap_or(splitting.like_llama3),
+        Scheme::SentencePiece { .. } => stated.unwrap_or(true),
+        // Some of its files wrongly say that they want none.
+        Scheme::Gemma4 => true,
+    };
+    let other_ends = [id_of("eot", None)?, id_of("eom", None)?].into_iter().flatten().collect();
+    Ok(SpecialIds {
+        bos: id_of("bos", Some(1))?,
+        eos: id_of("eos", Some(2))?,
+        adds_bos,
+        other_ends,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scores_decide_the_joins_and_bytes_spell_the_rest() {
+        let mut vocabulary = Vocabulary::default();
+        ["<unk>", "<s>", "</s>"]
+            .into_iter()
+            .for_each(|text| vocabulary.push(text, TokenKind::Control));
+        [SPACE, "a", "b", "c", "ab", "bc"]
+            .into_iter()
+            .for_each(|text| vocabulary.push(text, TokenKind::Normal));
+        ["<0xC3>", "<0xA9>"].into_iter().for_each(|text| vocabulary.push(text, TokenKind::Byte));
+        let mut metadata = Metadata::default();
+        vocabulary.store(&mut metadata);
+        metadata.set("tokenizer.ggml.model", "llama");
+        let scores = [0., 0., 0., 0., 0., 0., 0., -2., -1., 0., 0.];
+        metadata.set("tokenizer.ggml.scores", Value::List(scores.map(Value::Float).into()));
+
+        let tokenizer = Tokenizer::new(&metadata).unwrap();
+        let ids = tokenizer.encode_start("abc abé").unwrap();
+        assert_eq!(ids, [1, 3, 4, 8, 3, 7, 9, 10]);
+        assert_eq!(tokenizer.decode(&ids), "<s> abc abé");
+        assert_eq!(tokenizer.end_ids(), [2]);
+        assert!(tokenizer.encode("z").unwrap_err().to_string().contains("cannot spell"));
+    }
+}
