@@ -83,7 +83,7 @@ impl HubFile {
     }
 
     pub fn folder_name(&self) -> String {
-        format!("models--{}", self.repo.replace('/', "--"))
+        hf_hub::Repo::model(self.repo.clone()).folder_name()
     }
 
     pub fn repo_folder(&self) -> Result<PathBuf> {

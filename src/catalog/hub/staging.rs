@@ -9,7 +9,6 @@ use crate::support::monitor::Monitor;
 use crate::support::{files, hash};
 use anyhow::{Context, Result, bail};
 use std::fs;
-use std::path::Path;
 
 /// Inside the repository's folder, so that a finished file can be moved and need not be copied.
 const STAGING_FOLDER: &str = "ondevice-bench-download";
@@ -78,11 +77,6 @@ fn publish(file: &HubFile, staged: &Snapshot, sha256: String) -> Result<Option<D
         fs::create_dir_all(files::folder_of(&path))?;
         fs::rename(&staged.path, &path)?;
     }
-    write_main_ref(&folder, &staged.revision)?;
+    hf_hub::Cache::new(cache_folder()?).model(file.repo.clone()).create_ref(&staged.revision)?;
     Ok(is_new.then(|| Snapshot { revision: staged.revision.clone(), path }.into_download(sha256)))
-}
-
-fn write_main_ref(repo_folder: &Path, revision: &str) -> Result<()> {
-    fs::create_dir_all(repo_folder.join("refs"))?;
-    Ok(fs::write(repo_folder.join("refs/main"), revision)?)
 }

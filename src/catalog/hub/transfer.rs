@@ -56,6 +56,8 @@ fn token() -> Result<Option<String>> {
     Ok(token.filter(|token| !token.is_empty()))
 }
 
+/// Its own retries stay off. In 0.4.3 they repeat a refusal too, and one that follows a failed
+/// resume appends the file's start to what has arrived.
 fn client(repo: &str, cache: Cache) -> Result<ApiRepo> {
     let mut builder = ApiBuilder::from_cache(cache).with_token(token()?);
     if let Some(endpoint) = variable("HF_ENDPOINT") {
