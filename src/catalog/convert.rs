@@ -5,6 +5,7 @@ use super::hub::HubFile;
 use crate::gguf;
 use crate::gguf::{Metadata, TensorInfo, Value};
 use crate::support::monitor::Monitor;
+use crate::support::text;
 use crate::tokenizer::{TokenKind, Vocabulary};
 use anyhow::{Context, Result, ensure};
 use candle_core::quantized::QTensor;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 
 /// Raise this when the same checkpoint would give another file.
 pub const VERSION: u32 = 1;
+const MAX_JSON_BYTES: u64 = 64_000_000;
 pub const ORIGIN_KEY: &str = "bench.converted_from";
 
 /// GGUF's name for each tensor, then the checkpoint's.
@@ -85,7 +87,7 @@ pub fn weights_file(from: &CheckpointSource) -> Result<HubFile> {
 
 fn fetch_json<T: DeserializeOwned>(repo: &str, name: &str, monitor: &Monitor) -> Result<T> {
     let path = HubFile::new(repo, name, None)?.fetch(monitor)?.path;
-    serde_json::from_slice(&std::fs::read(path)?).with_context(|| {
+    serde_json::from_str(&text::read(&path, MAX_JSON_BYTES)?).with_context(|| {
         format!("cannot convert {repo}: its {name} has an unknown form; use a published GGUF file")
     })
 }

@@ -3,7 +3,7 @@
 use super::{Metadata, TensorInfo, TensorType, Value};
 use crate::support::text::excerpt;
 use crate::support::units;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::collections::BTreeMap;
 use std::io::{BufReader, Read};
 
@@ -57,7 +57,7 @@ pub fn read(
 
     let mut metadata = Metadata::default();
     for _ in 0..key_count {
-        let key = parser.text()?;
+        let key = parser.name()?;
         let type_id = parser.u32()?;
         if keys == Keys::WithoutTokenizer && key.starts_with("tokenizer.") {
             parser.skip_value(type_id)?;
@@ -184,12 +184,15 @@ impl<R: Read> Parser<R> {
         Ok(self.source.read_exact(bytes)?)
     }
 
-    fn text(&mut self) -> Result<String> {
+    fn text_bytes(&mut self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.text_into(&mut bytes)?;
-        // Some published vocabularies hold tokens that are not UTF-8.
-        Ok(String::from_utf8(bytes)
-            .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned()))
+        self.text_into(&mut bytes).map(|()| bytes)
+    }
+
+    /// A key, or the name of a tensor.
+    fn name(&mut self) -> Result<String> {
+        String::from_utf8(self.text_bytes()?)
+            .map_err(|_| anyhow!("a name in its header is not UTF-8, so it is damaged; {AGAIN}"))
     }
 
     /// The type of a list's items, and their number.
@@ -230,7 +233,8 @@ impl<R: Read> Parser<R> {
             5 => Value::Int(i32::from_le_bytes(self.bytes()?).into()),
             6 => Value::Float(f32::from_le_bytes(self.bytes()?)),
             7 => Value::Bool(self.bytes()? != [0]),
-            TEXT_TYPE_ID => Value::Text(self.text()?),
+            // Some published vocabularies hold tokens that are not UTF-8.
+            TEXT_TYPE_ID => Value::Text(String::from_utf8_lossy(&self.text_bytes()?).into_owned()),
             10 => Value::Int(self.u64()?.try_into().unwrap_or(i64::MAX)),
             11 => Value::Int(i64::from_le_bytes(self.bytes()?)),
             12 => Value::Float(f64::from_le_bytes(self.bytes()?) as f32),
@@ -239,7 +243,7 @@ impl<R: Read> Parser<R> {
     }
 
     fn tensor(&mut self) -> Result<TensorInfo> {
-        let name = self.text()?;
+        let name = self.name()?;
         let shown = excerpt(&name);
         let rank = self.u32()?;
         ensure!((1..=4).contains(&rank), "tensor {shown} claims {rank} dimensions; {AGAIN}");

@@ -1,8 +1,7 @@
 //! Text that comes from people or goes to them.
 
 use super::units;
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use encoding_rs::{Encoding, UTF_8};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use std::fs::File;
 use std::io::Read;
@@ -21,11 +20,12 @@ pub fn read(path: &Path, limit_bytes: u64) -> Result<String> {
         .read_to_end(&mut bytes)
         .with_context(|| format!("cannot read {name}; give the path of a text file"))?;
     ensure!(bytes.len() as u64 <= limit_bytes, too_large());
-    let (encoding, mark_bytes) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
-    match encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_bytes..]) {
-        Some(text) if !text.contains('\0') => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
-        _ => bail!("{name} is not UTF-8 or UTF-16 text; save it as UTF-8"),
-    }
+    let (text, _, had_errors) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(
+        !had_errors && !text.contains('\0'),
+        "{name} is not UTF-8 or UTF-16 text; save it as UTF-8"
+    );
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// An error names its place without quoting the line, which may be megabytes long.
