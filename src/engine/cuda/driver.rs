@@ -1,7 +1,7 @@
 //! A CUDA device: its memory, our kernels as NVRTC compiles them, cuBLAS products, and graphs.
 //!
 //! Kernels take raw device addresses. A wrong one can spoil device memory, which the driver
-//! reports as an error, but never the host's. So what is here can be safe to call.
+//! reports as an error, but never the host's. So only a launch is unsafe, as it reads the host's.
 
 use crate::engine::gpu::{Address, Grid};
 use crate::engine::launches;
@@ -76,7 +76,7 @@ impl Graph {
 pub struct Driver {
     stream: Arc<CudaStream>,
     blas: Arc<CudaBlas>,
-    /// Never unloaded, so each of `kernels` stays valid.
+    /// The compiled kernels. They are never unloaded, so each of `kernels` stays valid.
     module: sys::CUmodule,
     kernels: RefCell<HashMap<String, sys::CUfunction>>,
     /// While a graph is being captured, how many kernels it has.
@@ -147,7 +147,7 @@ impl Driver {
         Ok(kernel)
     }
 
-    /// Beyond 48 kB, a kernel has to ask.
+    /// Lets a kernel use more than the default 48 kB of shared memory.
     pub fn allow_shared_bytes(&self, kernel: &str, bytes: usize) -> Result<()> {
         let kernel = self.kernel(kernel)?;
         let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
@@ -164,7 +164,7 @@ impl Driver {
         Ok(address)
     }
 
-    /// Like every allocation, it lasts as long as `self`.
+    /// Allocates `count` zeros, which last as long as `self`.
     pub fn zeros<T>(&self, count: usize) -> Result<Address> {
         self.keep(self.stream.alloc_zeros(count.max(1) * size_of::<T>()))
     }
@@ -192,17 +192,30 @@ impl Driver {
         Ok(self.stream.synchronize()?)
     }
 
-    /// `arguments` must be the kernel's own, in order: the driver reads as many as the kernel has.
-    pub fn launch(&self, kernel: &str, grid: Grid, arguments: &[&dyn Argument]) -> Result<()> {
+    /// Queues a kernel.
+    ///
+    /// # Safety
+    /// `arguments` are the kernel's own parameters, in order, and each is at least as large as the
+    /// kernel's: the driver reads that many bytes of host memory from it.
+    pub unsafe fn launch(
+        &self,
+        kernel: &str,
+        grid: Grid,
+        arguments: &[&dyn Argument],
+    ) -> Result<()> {
         match self.captured_kernels.get() {
             Some(count) => self.captured_kernels.set(Some(count + 1)),
             None => launches::count(1),
         }
-        self.launch_uncounted(kernel, grid, arguments)
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_uncounted(kernel, grid, arguments) }
     }
 
     /// As `launch`, for a caller that counts its launches itself.
-    pub fn launch_uncounted(
+    ///
+    /// # Safety
+    /// As for [`Self::launch`].
+    pub unsafe fn launch_uncounted(
         &self,
         kernel: &str,
         grid: Grid,
@@ -277,7 +290,7 @@ impl Driver {
         }?)
     }
 
-    /// From now on, kernels are recorded and not run.
+    /// Starts a graph: from now on, kernels are recorded and not run.
     pub fn begin_capture(&self) -> Result<()> {
         // Relaxed, since a kernel's first use loads it, which a stricter capture forbids.
         self.stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;

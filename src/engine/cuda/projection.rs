@@ -155,11 +155,21 @@ impl Multiplication<'_> {
         let mut scales = Address::default();
         if tokens > 1 {
             scales = scratch.scales;
-            driver.launch(
-                "inputs_to_f16",
-                Grid::of([tokens, 1], 256),
-                &[&values, &norm.weights, &norm.epsilon, &stack.columns, &scratch.halves, &scales],
-            )?;
+            // SAFETY: these are the parameters of `inputs_to_f16` in the kernels' source, in order.
+            unsafe {
+                driver.launch(
+                    "inputs_to_f16",
+                    Grid::of([tokens, 1], 256),
+                    &[
+                        &values,
+                        &norm.weights,
+                        &norm.epsilon,
+                        &stack.columns,
+                        &scratch.halves,
+                        &scales,
+                    ],
+                )
+            }?;
         }
         if pass.profiler.is_on() {
             for (index, part) in parts.iter().enumerate() {
@@ -176,20 +186,23 @@ impl Multiplication<'_> {
         }
 
         let outputs = stack.rows as usize / if epilogue.is_gate() { 2 } else { 1 };
-        driver.launch(
-            "apply_epilogue",
-            Grid::of([outputs.div_ceil(256), tokens], 256),
-            &[
-                stack,
-                &scratch.raw,
-                &scales,
-                &epilogue.number(),
-                &epilogue.factors(),
-                &pass.scratch.layer_input_length,
-                &epilogue.cap(),
-                &output,
-            ],
-        )?;
+        // SAFETY: these are the parameters of `apply_epilogue` in the kernels' source, in order.
+        unsafe {
+            driver.launch(
+                "apply_epilogue",
+                Grid::of([outputs.div_ceil(256), tokens], 256),
+                &[
+                    stack,
+                    &scratch.raw,
+                    &scales,
+                    &epilogue.number(),
+                    &epilogue.factors(),
+                    &pass.scratch.layer_input_length,
+                    &epilogue.cap(),
+                    &output,
+                ],
+            )
+        }?;
         pass.lap(if epilogue.is_gate() { Step::Activation } else { parts[0].step }, 0)
     }
 
@@ -202,32 +215,38 @@ impl Multiplication<'_> {
             [32usize, 16].into_iter().find(|lanes| pairs * lanes <= 256 * resident).unwrap_or(8);
         let blocks = (pairs * lanes).div_ceil(256);
         let rounds = blocks.div_ceil(resident);
-        driver.launch(
-            "gemv",
-            Grid::of([blocks.div_ceil(rounds), 1], 256).sharing(matrices.shared_bytes()),
-            &[
-                &matrices.stack,
-                &values,
-                &norm.weights,
-                &norm.epsilon,
-                &u32::from(matrices.keeps_floats),
-                &epilogue.number(),
-                &epilogue.factors(),
-                &epilogue.cap(),
-                &lanes,
-                &output,
-            ],
-        )
+        // SAFETY: these are the parameters of `gemv` in the kernels' source, in order.
+        unsafe {
+            driver.launch(
+                "gemv",
+                Grid::of([blocks.div_ceil(rounds), 1], 256).sharing(matrices.shared_bytes()),
+                &[
+                    &matrices.stack,
+                    &values,
+                    &norm.weights,
+                    &norm.epsilon,
+                    &u32::from(matrices.keeps_floats),
+                    &epilogue.number(),
+                    &epilogue.factors(),
+                    &epilogue.cap(),
+                    &lanes,
+                    &output,
+                ],
+            )
+        }
     }
 
     /// Takes the inputs that `inputs_to_f16` left. Tokens lie `raw_stride` apart in `raw`.
     fn gemm(self, stack: &Stack, tokens: usize, raw: Address, raw_stride: usize) -> Result<()> {
         let (scratch, columns, depth) = (self.scratch, stack.rows as usize, stack.columns as usize);
-        self.driver.launch(
-            "weights_to_f16",
-            Grid::of([columns, 1], 128),
-            &[stack, &scratch.weight_halves],
-        )?;
+        // SAFETY: these are the parameters of `weights_to_f16` in the kernels' source, in order.
+        unsafe {
+            self.driver.launch(
+                "weights_to_f16",
+                Grid::of([columns, 1], 128),
+                &[stack, &scratch.weight_halves],
+            )
+        }?;
         let operand = |address, row_length| Operand { address, row_length, step: 0 };
         self.driver.multiply(&Product {
             left: operand(scratch.halves, depth),

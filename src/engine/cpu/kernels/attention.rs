@@ -152,7 +152,8 @@ fn attend_span<S: Simd, const N: usize>(
             tile::<S, N>(Float::F16, strip.as_ptr().cast(), size, heads, [[S::splat(0.0); 2]; N])
         };
         for (scores, products) in scores.iter_mut().zip(products) {
-            write_strip::<S>(&mut scores[offset..], products);
+            // SAFETY: `S` reaches code only through `dispatch`.
+            unsafe { write_strip::<S>(&mut scores[offset..], products) };
         }
     }
 
@@ -170,15 +171,18 @@ fn attend_span<S: Simd, const N: usize>(
     for offset in (0..size).step_by(rows) {
         let strip =
             &values[offset * cache.positions + (start + used.start) * rows..][..used.len() * rows];
-        let mut sums = [read_strip::<S>(&queries[0].partial[offset..]); N];
+        // SAFETY: `S` reaches code only through `dispatch`.
+        let mut sums = [unsafe { read_strip::<S>(&queries[0].partial[offset..]) }; N];
         for (sums, query) in sums.iter_mut().zip(queries.iter()) {
-            *sums = read_strip::<S>(&query.partial[offset..]);
+            // SAFETY: `S` reaches code only through `dispatch`.
+            *sums = unsafe { read_strip::<S>(&query.partial[offset..]) };
         }
         // SAFETY: the strip has a column for each used position, and each query as many weights.
         let sums =
             unsafe { tile::<S, N>(Float::F16, strip.as_ptr().cast(), used.len(), weights, sums) };
         for (query, sums) in queries.iter_mut().zip(sums) {
-            write_strip::<S>(&mut query.partial[offset..], sums);
+            // SAFETY: `S` reaches code only through `dispatch`.
+            unsafe { write_strip::<S>(&mut query.partial[offset..], sums) };
         }
     }
 }

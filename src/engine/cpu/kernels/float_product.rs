@@ -72,15 +72,22 @@ unsafe fn load<S: Simd>(format: Float, at: *const u8) -> [S::Floats; 2] {
 }
 
 /// Reads one strip's width of values.
+///
+/// # Safety
+/// The CPU has the instructions of `S`.
 #[inline(always)]
-pub fn read_strip<S: Simd>(values: &[f32]) -> [S::Floats; 2] {
+pub unsafe fn read_strip<S: Simd>(values: &[f32]) -> [S::Floats; 2] {
     let values = values[..2 * S::LANES].as_ptr();
-    // SAFETY: the slice has two vectors, and `S` reaches code only through `dispatch`.
+    // SAFETY: the slice has two vectors, and the rest is the caller's promise.
     unsafe { [S::load(values), S::load(values.add(S::LANES))] }
 }
 
+/// Writes one strip's width of values.
+///
+/// # Safety
+/// As for [`read_strip`].
 #[inline(always)]
-pub fn write_strip<S: Simd>(values: &mut [f32], [first, second]: [S::Floats; 2]) {
+pub unsafe fn write_strip<S: Simd>(values: &mut [f32], [first, second]: [S::Floats; 2]) {
     let values = values[..2 * S::LANES].as_mut_ptr();
     // SAFETY: as in `read_strip`.
     unsafe {

@@ -94,7 +94,7 @@ impl Format {
         })
     }
 
-    /// Of a packed row.
+    /// The size of one packed row.
     pub fn row_bytes(self, columns: usize) -> usize {
         match self {
             Self::Quantized(format) => columns / format.group_values() * format.group_bytes(),

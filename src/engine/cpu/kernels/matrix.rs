@@ -67,10 +67,12 @@ impl Packed {
                 activations.quads.multiply(format, strips, columns, output)
             }
             Format::Quantized(format) => {
-                dispatch!(self.isa, multiply_quantized(format: Quantized, strips: &[u8], columns: usize, inputs: &[TokenInput], output: &mut Tile<f32>))
+                // SAFETY: `strips` are whole strips of this format, and each input has `columns` values.
+                dispatch!(self.isa, unsafe multiply_quantized(format: Quantized, strips: &[u8], columns: usize, inputs: &[TokenInput], output: &mut Tile<f32>))
             }
             Format::Float(format) => {
-                dispatch!(self.isa, multiply_float(format: Float, strips: &[u8], columns: usize, inputs: &[TokenInput], output: &mut Tile<f32>))
+                // SAFETY: `strips` are whole strips of this format, and each input has `columns` values.
+                dispatch!(self.isa, unsafe multiply_float(format: Float, strips: &[u8], columns: usize, inputs: &[TokenInput], output: &mut Tile<f32>))
             }
         }
     }
@@ -94,7 +96,8 @@ unsafe fn multiply_quantized<S: Simd>(
             // SAFETY: the chunk is `groups` groups long, and the caller vouches for the inputs.
             let totals = unsafe { specialized!(format: Quantized => int_product::tile::<S, N>(format, strip.as_ptr(), groups, blocks)) };
             for (token, totals) in totals.into_iter().enumerate() {
-                write_strip::<S>(&mut output.row(first + token)[index * strip_rows..], totals);
+                // SAFETY: `S` reaches code only through `dispatch`.
+                unsafe { write_strip::<S>(&mut output.row(first + token)[index * strip_rows..], totals) };
             }
         }
     });
@@ -117,7 +120,8 @@ unsafe fn multiply_float<S: Simd>(
             // SAFETY: the chunk is `columns` columns long, and the caller vouches for the inputs.
             let totals = unsafe { specialized!(format: Float => float_product::tile::<S, N>(format, strip.as_ptr(), columns, floats, [[S::splat(0.0); 2]; N])) };
             for (token, totals) in totals.into_iter().enumerate() {
-                write_strip::<S>(&mut output.row(first + token)[index * strip_rows..], totals);
+                // SAFETY: `S` reaches code only through `dispatch`.
+                unsafe { write_strip::<S>(&mut output.row(first + token)[index * strip_rows..], totals) };
             }
         }
     });

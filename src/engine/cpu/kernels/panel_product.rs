@@ -116,7 +116,7 @@ impl Quads {
 struct Strips<'a> {
     format: Quantized,
     bytes: &'a [u8],
-    /// In each row.
+    /// The number of blocks in each row.
     blocks: usize,
 }
 
@@ -322,7 +322,7 @@ unsafe fn tile<const SMMLA: bool, const HAS_MINIMUM: bool, const SCALES_HALVES: 
             let mut sums = zero_sums::<SMMLA>();
             // Each turn is a pair of steps. The compiler must know which, as in `for_each_step`.
             for_each_step!(step => {
-                if step % 2 == 0 {
+                if step.is_multiple_of(2) {
                     let values = four_vectors(&inputs.values[step / 4 * 4..]);
                     let weights = four_vectors(&block.weights[2 * step..]);
                     for index in 0..8 {

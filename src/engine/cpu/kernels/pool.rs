@@ -67,7 +67,7 @@ struct Shared {
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-/// It is not `Sync`, so a job cannot start a step of its own.
+/// The threads of one engine. It is not `Sync`, so a job cannot start a step of its own.
 pub struct Pool {
     shared: Arc<Shared>,
     helpers: Vec<JoinHandle<()>>,

@@ -11,7 +11,7 @@ use std::borrow::Cow;
 
 /// One word from each row of a strip.
 type Column = [u32; WIDEST_STRIP];
-/// Of a Q6_K block's weights, which have the most.
+/// The most words that a block's weights take, which is for Q6_K.
 const MOST_WORDS: usize = 48;
 
 impl Format {

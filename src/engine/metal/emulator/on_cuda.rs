@@ -108,7 +108,8 @@ impl Driver for OnCuda {
         let buffers = addresses.iter().map(|address| address as &dyn Argument);
         let parameters: Vec<_> = buffers.chain([&arguments as &dyn Argument]).collect();
         let (library, name) = &self.entries[pipeline.index];
-        self.libraries[*library].launch_uncounted(name, *grid, &parameters)
+        // SAFETY: such a kernel takes its buffers' addresses, and then its struct of arguments.
+        unsafe { self.libraries[*library].launch_uncounted(name, *grid, &parameters) }
     }
 
     fn commit(&mut self) -> Result<()> {

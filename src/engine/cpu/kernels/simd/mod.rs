@@ -85,31 +85,35 @@ impl Isa {
 
 /// Calls `function::<S>(arguments)`, compiled once for each instruction set.
 ///
-/// `function` must be `#[inline(always)]`, and so must all that it calls. If it is unsafe, the
-/// caller keeps its contract. Plain loops in it are vectorized for the instruction set too.
+/// `function` must be `#[inline(always)]`, and so must all that it calls. Plain loops in it are
+/// vectorized for the instruction set too. An unsafe one is written with `unsafe` before its name,
+/// and the caller keeps its contract.
 macro_rules! dispatch {
-    ($isa:expr, $function:ident($($name:ident: $type:ty),* $(,)?) $(-> $output:ty)?) => {
-        $crate::engine::cpu::kernels::simd::dispatch!(@ $isa, $function, ($($name: $type),*), ($($name),*), ($($output)?),
+    (@call safe $call:expr) => { $call };
+    (@call unchecked $call:expr) => { unsafe { $call } };
+    (@listed $safety:ident $isa:expr, $function:ident($($name:ident: $type:ty),* $(,)?) $(-> $output:ty)?) => {
+        $crate::engine::cpu::kernels::simd::dispatch!(@each $safety $isa, $function, ($($name: $type),*), ($($name),*), ($($output)?),
             "x86_64" Avx512Vnni "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512vnni" x86 Avx512Vnni,
             "x86_64" AvxVnni "avx2,fma,f16c,avxvnni" x86 AvxVnni,
             "x86_64" Avx2 "avx2,fma,f16c" x86 Avx2,
             "aarch64" Dotprod | I8mm "neon,dotprod" arm WithDotprod,
             "aarch64" Neon "neon" arm WithoutDotprod)
     };
-    (@ $isa:expr, $function:ident, $parameters:tt, $arguments:tt, $output:tt, $($arch:literal $($kind:ident)|+ $features:literal $module:ident $simd:ident),*) => {
+    (@each $safety:ident $isa:expr, $function:ident, $parameters:tt, $arguments:tt, $output:tt, $($arch:literal $($kind:ident)|+ $features:literal $module:ident $simd:ident),*) => {
         match $isa.kind {$(
             #[cfg(target_arch = $arch)]
             $($crate::engine::cpu::kernels::simd::Kind::$kind)|+ => {
                 #[target_feature(enable = $features)]
-                #[allow(unused_parens, unused_unsafe, clippy::unused_unit)]
+                #[allow(unused_parens, clippy::unused_unit)]
                 fn with_features $parameters -> $output {
-                    // SAFETY: the features are enabled, and the caller has checked the rest.
-                    unsafe { $function::<$crate::engine::cpu::kernels::simd::$module::$simd> $arguments }
+                    $crate::engine::cpu::kernels::simd::dispatch!(@call $safety $function::<$crate::engine::cpu::kernels::simd::$module::$simd> $arguments)
                 }
                 // SAFETY: an `Isa` is made only for an instruction set that the CPU has.
                 unsafe { with_features $arguments }
             }
         )*}
     };
+    ($isa:expr, unsafe $($call:tt)+) => { $crate::engine::cpu::kernels::simd::dispatch!(@listed unchecked $isa, $($call)+) };
+    ($isa:expr, $($call:tt)+) => { $crate::engine::cpu::kernels::simd::dispatch!(@listed safe $isa, $($call)+) };
 }
 pub(super) use dispatch;
