@@ -19,7 +19,7 @@ pub struct DeltaNet {
     convolution: Convolution,
     step_biases: Tensor,
     rates: Tensor,
-    /// These give a key unit length, and a query that over `sqrt(size)`.
+    /// This and the next scale a query to `1 / sqrt(size)`, and a key to unit length.
     query_norm: Norm,
     key_norm: Norm,
     norm: Norm,

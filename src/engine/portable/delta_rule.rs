@@ -145,9 +145,9 @@ impl DeltaRule {
         let from_state = |probes: &Tensor| ops::multiply(&ops::matmul(probes, &self.state)?, &kept);
         let overlaps = |probes: &Tensor| ops::multiply(&ops::matmul(probes, &keys.t()?)?, &faded);
 
-        let surprises = ops::multiply(&ops::subtract(values, &from_state(keys)?)?, strengths)?;
-        let untangle = self.masks.invert(&ops::multiply(&overlaps(keys)?, strengths)?)?;
-        let changes = ops::matmul(&untangle, &surprises)?;
+        let errors = ops::multiply(&ops::subtract(values, &from_state(keys)?)?, strengths)?;
+        let inverse = self.masks.invert(&ops::multiply(&overlaps(keys)?, strengths)?)?;
+        let changes = ops::matmul(&inverse, &errors)?;
         let answers =
             ops::add(&from_state(queries)?, &ops::matmul(&overlaps(queries)?, &changes)?)?;
 

@@ -50,8 +50,8 @@ impl<'a> Loader<'a> {
             // candle would widen these to f32, doubling what a GPU reads for each token.
             QMatMul::Tensor(Tensor::from_raw_buffer(&data, dtype, &[rows, columns], self.device)?)
         } else {
-            let padded_rows =
-                if self.as_metal { rows.next_multiple_of(ops::ROW_MULTIPLE) } else { rows };
+            // Only Metal needs this. It is done everywhere, so that tests on any device reach it.
+            let padded_rows = rows.next_multiple_of(ops::ROW_MULTIPLE);
             data.resize(tensor.kind.bytes_for(padded_rows * columns), 0);
             QMatMul::from_qtensor(weights::from_bytes(
                 tensor,
@@ -76,7 +76,7 @@ impl<'a> Loader<'a> {
         norm.as_ref().map(|norm| self.norm(norm)).transpose()
     }
 
-    /// With one weight for all `size` values.
+    /// A norm with the same weight for all `size` values.
     pub fn uniform_norm(&self, size: usize, weight: f32, epsilon: f32) -> Result<Norm> {
         Ok(Norm { weight: Tensor::new(vec![weight; size], self.device)?, epsilon })
     }
@@ -88,7 +88,7 @@ impl<'a> Loader<'a> {
 
 pub struct Matrix {
     product: QMatMul,
-    /// Without any padding.
+    /// The number of rows, without any padding.
     rows: usize,
     pub bytes: usize,
 }

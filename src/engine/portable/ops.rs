@@ -170,10 +170,7 @@ pub fn quantized_product(matrix: &QMatMul, input: &Tensor) -> Result<Tensor> {
         let is_missing =
             matches!(weights.dtype(), GgmlDType::BF16 | GgmlDType::Q8_1 | GgmlDType::Q8K);
         demand(!is_missing, "another weight type")?;
-        demand(
-            !input.device().is_metal() || weights.shape().dim(0)?.is_multiple_of(ROW_MULTIPLE),
-            "padded rows",
-        )?;
+        demand(weights.shape().dim(0)?.is_multiple_of(ROW_MULTIPLE), "padded rows")?;
     }
     Ok(matrix.forward(input)?)
 }
@@ -189,7 +186,7 @@ pub fn look_up(table: &QMatMul, ids: &Tensor) -> Result<Tensor> {
 }
 
 /// One token's attention over all of `keys`, since this kernel ignores any mask.
-/// Elsewhere than on Metal it is worked out the long way, for tests.
+/// Off Metal it is worked out the long way, so a test there checks our call and not candle's kernel.
 pub fn fused_attention(
     queries: &Tensor,
     keys: &Tensor,
