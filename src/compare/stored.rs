@@ -74,6 +74,18 @@ fn judge(
     {
         return refusal;
     }
+    if let Some(side) = [(bases, "the baseline"), (&[new], "the new side")]
+        .iter()
+        .find(|(side, _)| side.iter().any(|one| one.file.tool.debug_build))
+    {
+        return blocked(
+            Obstacle::NotComparable,
+            format!(
+                "{} was measured by a debug build, whose timings mean nothing; measure it with a build made with --release",
+                side.1
+            ),
+        );
+    }
     for base in bases {
         let aspects = matching::differences(*base, new, across);
         if !aspects.is_empty() {
@@ -320,5 +332,14 @@ mod tests {
             outcome(&[result_file(Vec::new())], &result_file(Vec::new())),
             Outcome::NotComparable
         );
+    }
+
+    #[test]
+    fn a_debug_build_is_not_judged_on_either_side() {
+        let release = result_file(vec![measured_case("m", "cpu", &[50.0; 5])]);
+        let mut debug = release.clone();
+        debug.tool.debug_build = true;
+        assert_eq!(outcome(std::slice::from_ref(&debug), &release), Outcome::NotComparable);
+        assert_eq!(outcome(&[release], &debug), Outcome::NotComparable);
     }
 }
