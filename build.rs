@@ -28,8 +28,10 @@ fn packaged_revision() -> Option<String> {
 }
 
 fn main() {
-    println!("cargo::rerun-if-changed=src");
-    println!("cargo::rustc-check-cfg=cfg(metal)");
+    for compiled_in in ["src", "models.toml", "prompts", "suites", "Cargo.toml", "Cargo.lock"] {
+        println!("cargo::rerun-if-changed={compiled_in}");
+    }
+    println!("cargo::rustc-check-cfg=cfg(metal, fuzzing)");
     let is_macos = std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "macos");
     if is_macos || std::env::var_os("CARGO_FEATURE_METAL_EMULATOR").is_some() {
         println!("cargo::rustc-cfg=metal");
