@@ -21,7 +21,7 @@ pub struct Setting {
     pub values: Values,
     field: Field,
     pub is_taken_by: fn(&Candidate) -> bool,
-    /// Those backends, in words.
+    /// The backends that take it, in words.
     pub takers: &'static str,
     /// A few words for a value in a case's label, or none for the usual value.
     pub label: fn(&str) -> Option<String>,
@@ -72,7 +72,7 @@ macro_rules! field {
     };
 }
 
-/// In the order of a sweep, in which the first changes slowest.
+/// Every setting, in the order of a sweep: the first changes slowest.
 pub static SETTINGS: &[Setting] = &[
     Setting {
         flag: "kernels",
@@ -162,7 +162,7 @@ pub static SETTINGS: &[Setting] = &[
     },
 ];
 
-/// More values than this would be more cases than a study may have.
+/// The longest list, since a study may have no more cases than this.
 const MAX_VALUES: usize = 10_000;
 
 impl Setting {
@@ -230,6 +230,14 @@ impl Settings {
         let mut kept = Self::default();
         self.copy_to(&mut kept, is_kept);
         kept
+    }
+
+    /// Each value after `change`, which sees it as it is typed.
+    pub fn map_values(&self, change: impl Fn(&str) -> String) -> Self {
+        let mut changed = Self::default();
+        self.values()
+            .for_each(|(setting, value)| (setting.field.set)(&mut changed, &change(&value)));
+        changed
     }
 
     fn copy_to(&self, other: &mut Self, is_copied: impl Fn(&Setting) -> bool) {

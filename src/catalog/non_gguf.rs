@@ -19,7 +19,7 @@ const CHECKPOINT_FILES: [&str; 6] = [
     "tokenizer.json",
     "tokenizer_config.json",
 ];
-/// Kept in a folder that was made here: where its weights came from.
+/// A file in each folder that we make, which says where its weights came from.
 const ORIGIN_FILE: &str = "bench-origin.txt";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -92,6 +92,9 @@ pub struct NonGguf {
 pub struct FetchedNonGguf {
     /// What the engine is given.
     pub path: PathBuf,
+    pub weight_files: Vec<PathBuf>,
+    /// The SHA-256 of each of those.
+    pub hashes: Vec<String>,
     /// The folder with its `tokenizer.json`, if it has one.
     pub tokenizer_folder: Option<PathBuf>,
     pub record: results::Model,
@@ -207,7 +210,7 @@ impl NonGguf {
         let bytes =
             weight_files.iter().map(|file| Ok(file.metadata()?.len())).sum::<Result<u64>>()?;
         let layout = self.entry.as_ref().and_then(|(family, variant)| family.layout(*variant).ok());
-        // A second copy of a tied embedding is the GGUF's own matter.
+        // Only GGUF files keep a second copy of a tied embedding.
         let parameters = layout.map(|layout| {
             layout
                 .tensors
@@ -216,15 +219,12 @@ impl NonGguf {
                 .map(|tensor| tensor.elements() as u64)
                 .sum::<u64>()
         });
+        let hashes =
+            weight_files.iter().map(|file| hash::sha256_file(file)).collect::<Result<Vec<_>>>()?;
         let record = results::Model {
             name: self.name.clone(),
             weights,
-            sha256: Some(hash::sha256_of_all(
-                &weight_files
-                    .iter()
-                    .map(|file| hash::sha256_file(file))
-                    .collect::<Result<Vec<_>>>()?,
-            )),
+            sha256: Some(hash::sha256_of_all(&hashes)),
             bytes: Some(bytes),
             bits_per_weight: parameters.map(|parameters| 8.0 * bytes as f64 / parameters as f64),
             parameters,
@@ -235,6 +235,8 @@ impl NonGguf {
         Ok(FetchedNonGguf {
             path: if self.runtime == PythonRuntime::Litert { first.clone() } else { place.clone() },
             tokenizer_folder: place.join("tokenizer.json").is_file().then_some(place),
+            weight_files,
+            hashes,
             record,
         })
     }

@@ -84,7 +84,8 @@ impl Format {
 
 pub fn execute(options: &Options) -> Result<Exit> {
     let inputs: Vec<&Path> = options.files.iter().map(PathBuf::as_path).collect();
-    let out = options.out.as_ref().map(|out| files::check_output(out, &inputs)).transpose()?;
+    let out =
+        options.out.as_ref().map(|out| files::check_output(out, "--out", &inputs)).transpose()?;
     let results = inputs.iter().map(|path| results::read(path)).collect::<Result<Vec<_>>>()?;
     ensure!(
         results.iter().any(|file| !(file.results.is_empty() && file.quality.is_empty())),
@@ -105,7 +106,16 @@ pub fn execute(options: &Options) -> Result<Exit> {
         std::fs::create_dir_all(folder).with_context(|| {
             format!("cannot make the folder {}; give --charts another", folder.display())
         })?;
-        document.charts().try_for_each(|(name, svg)| write(&folder.join(name), &svg))?;
+        let charts: Vec<_> =
+            document.charts().map(|(name, svg)| (folder.join(name), svg)).collect();
+        for (path, _) in &charts {
+            ensure!(
+                !out.iter().any(|out| files::is_same_file(out, path)),
+                "--out names one of the charts' files; give it another name"
+            );
+            files::check_output(path, "--charts", &inputs)?;
+        }
+        charts.iter().try_for_each(|(path, svg)| write(path, svg))?;
     }
     let from_report = |folder: &PathBuf| {
         let beside = options.out.as_ref().and_then(|out| folder.strip_prefix(out.parent()?).ok());

@@ -36,8 +36,11 @@ pub struct Readiness {
 /// Given the programs to run it with, it also runs the self-test.
 pub fn doctor(self_test: Option<&Programs>, monitor: &Monitor) -> Result<Diagnosis> {
     let mut host = Host::local();
-    let snapshot =
-        host.read_sensors(SensorRequest { arrival: true, gpu: true, ..SensorRequest::default() })?;
+    let snapshot = host.read_sensors(SensorRequest {
+        is_first_reading: true,
+        gpu: true,
+        ..SensorRequest::default()
+    })?;
     let prober = Prober::new();
     Ok(Diagnosis {
         tool: worker::this_tool(),
@@ -54,7 +57,7 @@ fn engines() -> Vec<Readiness> {
     let readiness = |backend: &str, outcome: Result<String>| Readiness {
         backend: backend.to_owned(),
         ready: outcome.is_ok(),
-        detail: results::without_paths(&outcome.unwrap_or_else(|error| error.to_string())),
+        detail: results::redact(&outcome.unwrap_or_else(|error| error.to_string())),
     };
     let built_in = EngineKind::BuiltIn.devices().iter().map(|device| {
         let backend = BackendName::built_in(device.clone());

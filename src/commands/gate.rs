@@ -28,7 +28,7 @@ pub struct Baseline {
 pub struct GateOptions {
     pub baseline: Baseline,
     pub criteria: Criteria,
-    /// For each case.
+    /// The longest time to spend on one case.
     pub max_time: Duration,
     /// Tokens that one side decodes before the other's turn; 0 is the whole reply.
     pub turn_tokens: usize,

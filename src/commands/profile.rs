@@ -5,7 +5,7 @@ use crate::measure::{Job, record};
 use crate::results::{Case, Destination, ResultFile, Status};
 use crate::study::Study;
 use crate::support::monitor::{Event, Monitor};
-use crate::worker::{Patience, Worker};
+use crate::worker::Patience;
 use anyhow::Result;
 use std::path::Path;
 
@@ -34,7 +34,7 @@ pub fn profile(
 }
 
 fn profile_case(job: &Job, case: &mut Case, patience: &Patience) -> Result<()> {
-    let (mut worker, loaded) = Worker::start(&job.launch, &job.setup, patience)?;
+    let (mut worker, loaded) = job.start_worker(patience)?;
     record::load(case, &loaded)?;
     // The first pass pays for whatever an engine does only once.
     worker.profile(&job.tasks[0])?;

@@ -4,7 +4,7 @@ use super::start;
 use super::start::Start;
 use crate::device::KeepAwake;
 use crate::measure::{Cooldown, Cooling, Job, Schedule, resume};
-use crate::results::{Between, Destination, Order, ResultFile, Status};
+use crate::results::{Between, Checkpoints, Destination, Order, ResultFile, Status};
 use crate::study::{Plan, PlannedCase, Repetition, Study};
 use crate::support::files;
 use crate::support::monitor::{Event, Monitor};
@@ -68,7 +68,7 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
     let plan = plan(study, &host)?;
     let earlier = read_earlier(files)?;
     let mut inputs = plan.input_paths();
-    let mut destination = match (&files.save, &earlier) {
+    let destination = match (&files.save, &earlier) {
         (Save::Nowhere, _) => Destination::Nowhere,
         (Save::To(path), _) | (Save::DefaultPlace, Some((path, _))) => {
             Destination::check(Some(path), &inputs)?
@@ -76,12 +76,18 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
         (Save::DefaultPlace, None) => Destination::check(None, &inputs)?,
     };
     ensure!(
-        files.report.is_none() || destination.path() != files.report.as_deref(),
+        !destination
+            .path()
+            .zip(files.report.as_deref())
+            .is_some_and(|(out, report)| files::is_same_file(out, report)),
         "--report and --out name the same file; give each its own"
     );
-    inputs.extend(destination.path());
-    let report_path =
-        files.report.as_ref().map(|path| files::check_output(path, &inputs)).transpose()?;
+    inputs.extend(earlier.as_ref().map(|(path, _)| path.as_path()));
+    let report_path = files
+        .report
+        .as_ref()
+        .map(|path| files::check_output(path, "--report", &inputs))
+        .transpose()?;
 
     let start = start::begin(study, &plan, &mut host, monitor)?;
     let jobs = plan.prepare(&mut host, monitor)?;
@@ -99,10 +105,10 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
 
     monitor.report(Event::Cancellable);
     let awake = KeepAwake::start();
-    let mut has_warned = false;
+    let (mut checkpoints, mut has_warned) = (Checkpoints::new(destination), false);
     // The runs are still in memory, so a full disk is no reason to stop.
-    let mut save = |results: &ResultFile| {
-        if let Err(error) = destination.save(results)
+    let mut save = |results: &mut ResultFile, index: usize| {
+        if let Err(error) = checkpoints.save_case(results, index)
             && !std::mem::replace(&mut has_warned, true)
         {
             monitor.warn(format!("{error:#}; make room, and it is saved after the next run"));
@@ -123,7 +129,8 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
     {
         return Ok(RunOutcome { results, saved: Ok(None), report_path: None });
     }
-    let saved = destination.save(&results).map(|()| destination.path().map(Path::to_owned));
+    let saved =
+        checkpoints.save_whole(&mut results).map(|()| checkpoints.path().map(Path::to_owned));
     Ok(RunOutcome { results, saved, report_path })
 }
 

@@ -148,7 +148,7 @@ impl Tester<'_> {
         if backend.device == DeviceName::Metal {
             timing.products = backend::time_metal_products(is_slow(backend)).map_err(keep).ok();
         }
-        timing.error = (!errors.is_empty()).then(|| results::without_paths(&errors.join("\n")));
+        timing.error = (!errors.is_empty()).then(|| results::redact(&errors.join("\n")));
         timing
     }
 

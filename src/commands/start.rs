@@ -34,8 +34,11 @@ pub fn plan(study: &Study, host: &Host, default_prompts: Option<&str>) -> Result
 /// Says what is about to happen, reads the machine's state, and warns of what may spoil the figures.
 pub fn begin(study: &Study, plan: &Plan, host: &mut Host, monitor: &Monitor) -> Result<Start> {
     monitor.note(describe_forecast(&plan.forecast()?));
-    let request =
-        SensorRequest { arrival: true, gpu: plan.uses_accelerator(), ..SensorRequest::default() };
+    let request = SensorRequest {
+        is_first_reading: true,
+        gpu: plan.uses_accelerator(),
+        ..SensorRequest::default()
+    };
     let (tool, snapshot) = (worker::this_tool(), host.read_sensors(request)?);
     let mut warnings = warnings::at_launch(&snapshot);
     ensure!(

@@ -9,8 +9,6 @@ use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
-/// The peak of resident memory lasts as long as the process, so each case needs its own.
-pub const PEAK_RESETS: bool = false;
 pub const KEEP_AWAKE: (&str, &[&str]) = ("caffeinate", &["-i"]);
 
 /// A value of at most 64 bytes.

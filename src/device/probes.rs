@@ -8,7 +8,7 @@ use std::hint::black_box;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
-/// Well beyond the last cache of most machines.
+/// The size of the memory probe's buffer, well beyond the last cache of most machines.
 const BUFFER_BYTES: usize = 256 << 20;
 const WINDOW: Duration = Duration::from_millis(20);
 /// Between very short runs, the last reading is given again.

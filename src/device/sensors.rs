@@ -19,7 +19,7 @@ pub struct Sensors {
 
 impl Sensors {
     pub fn survey(&mut self, request: &SensorRequest) -> SensorSnapshot {
-        if request.arrival {
+        if request.is_first_reading {
             self.other_load(&request.own_pids);
             std::thread::sleep(SHORTEST_LOAD_SPAN);
         }
@@ -33,12 +33,12 @@ impl Sensors {
                 ..reading
             },
             probes: request.probes.then(|| self.prober.get_or_insert_with(Prober::new).read()),
-            power: if request.arrival { os::power() } else { Power::default() },
-            available_memory_bytes: request.arrival.then(super::available_memory_bytes),
+            power: if request.is_first_reading { os::power() } else { Power::default() },
+            available_memory_bytes: request.is_first_reading.then(super::available_memory_bytes),
         }
     }
 
-    /// Since the last reading that was long enough ago.
+    /// The cores that other programs kept busy since the last reading, if that was long enough ago.
     fn other_load(&mut self, own_pids: &[u32]) -> Option<f64> {
         if self.last_load.is_some_and(|(time, _)| time.elapsed() < SHORTEST_LOAD_SPAN) {
             return None;
@@ -59,7 +59,7 @@ impl Sensors {
     }
 }
 
-/// Of our children that have ended.
+/// The CPU time of our children that have ended.
 fn reaped_cpu_time() -> Duration {
     // SAFETY: all zeros is a valid `rusage`, and the call only writes to it.
     let usage = unsafe {

@@ -21,11 +21,11 @@ const EARLY_MARGIN: f64 = 3.0;
 #[derive(Debug, Serialize)]
 pub struct Agreement {
     pub steps: usize,
-    /// The steps at which both have the same favourite.
+    /// The steps at which both find the same token likeliest.
     pub agreed: usize,
-    /// By how many nats the reference prefers its own favourite, averaged over all steps.
+    /// By how many nats the reference prefers its own choice, averaged over all steps.
     pub mean_margin: f64,
-    /// These two are null for an engine that gives no logits.
+    /// The mean KL divergence in nats. This and the next are null for an engine that gives no logits.
     pub kl: Option<f64>,
     /// The spread of the logits' differences, over that of the reference's logits.
     pub relative_error: Option<f64>,
@@ -34,7 +34,7 @@ pub struct Agreement {
 
 #[derive(Debug, Serialize)]
 pub struct Divergence {
-    /// From 1.
+    /// The token's place in the reply, counted from 1.
     pub step: usize,
     pub reference_id: u32,
     pub id: u32,
@@ -119,7 +119,7 @@ pub struct Checked {
 /// Starts the job's worker and checks it. Fused kernels that nobody asked for by name give way to
 /// the portable ones if they fail the check, and a warning says why.
 pub fn start_checked(job: &Job, patience: &Patience) -> Result<Checked> {
-    let (mut worker, loaded) = Worker::start(&job.launch, &job.setup, patience)?;
+    let (mut worker, loaded) = job.start_worker(patience)?;
     let may_fall_back = job.setup.settings.kernels.is_none()
         && loaded.description.settings.kernels == Some(CodePath::Fused);
     let fault = match check_against_reference(job, &mut worker, patience) {

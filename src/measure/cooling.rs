@@ -14,7 +14,7 @@ const POLL: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cooldown {
     Fixed(Duration),
-    /// Until the device is cool.
+    /// A wait until the device is cool.
     Auto,
 }
 

@@ -15,7 +15,7 @@ pub struct CaseProgress {
 }
 
 impl CaseProgress {
-    /// Since its first measured run began.
+    /// The time since its first measured run began.
     pub fn spent(&self) -> Option<Duration> {
         self.measured_since.map(|start| start.elapsed())
     }
@@ -39,17 +39,15 @@ pub fn remaining(
     let latest_turn = case_progress[latest].last_turn.unwrap_or_default();
     let (mut all_turns, mut all_time) = (0, Duration::ZERO);
     for index in open {
-        let progress_of_case = &case_progress[index];
-        let turns = schedule
-            .rounds()
-            .saturating_sub(progress_of_case.rounds_done + usize::from(index == latest));
+        let progress = &case_progress[index];
+        let turns =
+            schedule.rounds().saturating_sub(progress.rounds_done + usize::from(index == latest));
         // A case that has not run yet is taken to cost as much a token as the latest one.
-        let turn =
-            progress_of_case.last_turn.unwrap_or(latest_turn.mul_f64(cost(index) / cost(latest)));
+        let turn = progress.last_turn.unwrap_or(latest_turn.mul_f64(cost(index) / cost(latest)));
         let sustained = schedule
             .duration
             .unwrap_or_default()
-            .saturating_sub(progress_of_case.spent().unwrap_or_default());
+            .saturating_sub(progress.spent().unwrap_or_default());
         all_turns += turns;
         all_time =
             all_time.saturating_add((turn + pause).saturating_mul(turns as u32).max(sustained));

@@ -19,7 +19,7 @@ pub struct Gate<'a> {
     pub warmup: usize,
     /// Tokens that one side decodes before the other's turn; 0 is the whole reply.
     pub turn_tokens: usize,
-    /// For each case.
+    /// The longest time to spend on one case.
     pub max_time: Duration,
     pub memory_limit_bytes: Option<u64>,
     pub cooling: Cooling,
@@ -67,6 +67,8 @@ impl Gate<'_> {
         }
         let [base, new] = cases;
         new.status = Status::Ok;
+        base.summarize();
+        new.summarize();
         let mut verdicts = samples.verdicts(base, new);
         if base.prompt.tokens != new.prompt.tokens {
             verdicts.notes.push(format!(

@@ -1,10 +1,11 @@
 //! A case that is ready to run.
 
-use crate::protocol::LoadRequest;
+use super::ModelFiles;
+use crate::protocol::{LoadRequest, Loaded};
 use crate::results;
 use crate::support::units;
 use crate::tokenizer::Tokenizer;
-use crate::worker::{Launch, Task};
+use crate::worker::{Launch, Patience, Task, Worker};
 use anyhow::{Result, ensure};
 use std::sync::Arc;
 
@@ -13,9 +14,10 @@ use std::sync::Arc;
 pub struct Job {
     pub launch: Launch,
     pub setup: LoadRequest,
+    pub model_files: Arc<ModelFiles>,
     /// All that is known before running.
     pub record: results::Case,
-    /// At least one. Each is run once in every round.
+    /// The prompts to run, each once in every round.
     pub tasks: Vec<Task>,
     pub tokenizer: Option<Arc<Tokenizer>>,
     /// An estimate, for deciding what fits in memory together.
@@ -29,15 +31,16 @@ pub struct Job {
 #[derive(Clone, Copy)]
 pub struct BytesPerToken {
     pub weight_bytes: u64,
-    /// At the middle of the reply.
+    /// The cached values that are read at the middle of the reply.
     pub cache_values: usize,
 }
 
 impl Job {
-    /// Cases share a worker only where each can still get a memory peak of its own.
-    pub fn shares_worker_with(&self, other: &Self) -> bool {
-        let peak_resets = crate::device::PEAK_RESETS && !self.launch.is_remote();
-        peak_resets && self.launch == other.launch && self.setup == other.setup
+    /// Starts a worker that has this job's model loaded.
+    pub fn start_worker(&self, patience: &Patience) -> Result<(Worker, Loaded)> {
+        let started = Worker::start(&self.launch, &self.setup, patience);
+        // A change of the file explains a failed load best.
+        self.model_files.check_unchanged().and(started)
     }
 }
 

@@ -5,15 +5,18 @@ mod cooling;
 mod eta;
 mod gate;
 mod job;
+mod model_files;
 pub mod paired_trial;
 pub mod record;
 pub mod resume;
 mod schedule;
 mod session;
+mod sharing;
 pub mod warnings;
 
 pub use cooling::{Cooldown, Cooling};
 pub use gate::Gate;
 pub use job::{BytesPerToken, Job, fits};
+pub use model_files::ModelFiles;
 pub use schedule::{Schedule, turn_groups};
 pub use session::measure;

@@ -39,7 +39,7 @@ struct PairedTrial<'a> {
     first: usize,
 }
 
-/// Baseline first in both arrays. Whole runs are also added to `cases`.
+/// Measures one pair. Both arrays have the baseline first. Whole runs are also added to `cases`.
 ///
 /// Workers last for one pair only: a process's luck with memory layout is then part of the
 /// noise, and not a bias that no number of pairs would remove.
@@ -53,8 +53,7 @@ pub fn measure_pair(
     let mut trial = PairedTrial { jobs, workers: Vec::new(), first: number % 2 };
     for side in [trial.first, 1 - trial.first] {
         let job = jobs[side];
-        let (mut worker, loaded) =
-            Worker::start(&job.launch, &job.setup, patience).context(SIDES[side])?;
+        let (mut worker, loaded) = job.start_worker(patience).context(SIDES[side])?;
         if number == 0
             && agreement::check_before_timing(job, &mut worker, patience).context(SIDES[side])?
         {

@@ -32,7 +32,7 @@ pub fn load(case: &mut Case, loaded: &Loaded) -> Result<()> {
     earlier_caveats.iter().for_each(|known| caveat(case, known));
     case.load_ms = case.load_ms.or(loaded.load_ms);
     case.model.bits_per_weight = description.bits_per_weight.or(case.model.bits_per_weight);
-    description.warnings.iter().for_each(|warning| case.warn(results::without_paths(warning)));
+    description.warnings.iter().for_each(|warning| case.warn(warning.clone()));
     Ok(())
 }
 
@@ -149,7 +149,6 @@ pub fn run(case: &mut Case, job: &Job, run: Run, generated: Generated) {
         }
     }
     case.runs.push(run);
-    case.summarize();
 }
 
 pub fn roofline(case: &Case, job: &Job) -> Option<Roofline> {
@@ -175,8 +174,7 @@ pub fn roofline(case: &Case, job: &Job) -> Option<Roofline> {
 }
 
 pub fn failure(case: &mut Case, error: &anyhow::Error) {
-    (case.status, case.error) =
-        (Status::Failed, Some(results::without_paths(&format!("{error:#}"))));
+    (case.status, case.error) = (Status::Failed, Some(results::redact(&format!("{error:#}"))));
     case.summarize();
 }
 

@@ -2,6 +2,7 @@
 
 use super::{Cooling, Job};
 use crate::results::{Order, Protocol};
+use crate::support::lists::grouped;
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
@@ -43,36 +44,26 @@ pub fn turn_groups(jobs: &[Job], order: Order, budget_bytes: u64) -> Vec<Vec<usi
     if fits(&all) {
         return vec![all];
     }
-    let mut groups: Vec<Vec<usize>> = Vec::new();
-    for index in all {
-        let rivals: Vec<usize> = (0..jobs.len())
-            .filter(|other| jobs[*other].record.prompt.name == jobs[index].record.prompt.name)
-            .collect();
-        if !fits(&rivals) {
-            groups.push(vec![index]);
-        } else if rivals[0] == index {
-            groups.push(rivals);
+    let mut groups = Vec::new();
+    for (_, same_prompt) in grouped(all, |index| &jobs[*index].record.prompt.name) {
+        if fits(&same_prompt) {
+            groups.push(same_prompt);
+        } else {
+            groups.extend(same_prompt.into_iter().map(|index| vec![index]));
         }
     }
+    groups.sort();
     groups
 }
 
 /// What a group's workers hold at once.
 fn memory_bytes(jobs: &[Job], group: &[usize]) -> u64 {
+    let seats = super::sharing::seats(jobs, group);
     group
         .iter()
-        .filter(|index| worker_owner(jobs, group, **index) == **index)
+        .filter(|index| seats[index].size_rank == 0)
         .map(|index| jobs[*index].memory_bytes)
         .sum()
-}
-
-/// The first job of the group that has the same worker as job `index`.
-pub fn worker_owner(jobs: &[Job], group: &[usize], index: usize) -> usize {
-    group
-        .iter()
-        .copied()
-        .find(|other| jobs[*other].shares_worker_with(&jobs[index]))
-        .unwrap_or(index)
 }
 
 /// Each odd round mirrors the one before, which cancels steady drift; each even one starts elsewhere.

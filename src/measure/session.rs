@@ -2,8 +2,9 @@
 
 use super::agreement::Checked;
 use super::eta::CaseProgress;
-use super::schedule::{Schedule, round_order, worker_owner};
-use super::{Job, agreement, eta, record, warnings};
+use super::schedule::{Schedule, round_order};
+use super::sharing::Seat;
+use super::{Job, agreement, eta, record, sharing, warnings};
 use crate::protocol::{Loaded, Memory, SensorRequest};
 use crate::results::{Between, Case, ResultFile, Run, Status, Sustained};
 use crate::stats::trend;
@@ -22,6 +23,18 @@ struct Running {
     loaded: Loaded,
     load_memory: Memory,
     is_verified: bool,
+    /// The size rank of the largest case that it has run.
+    largest_size_rank: usize,
+}
+
+/// One case's part of a round.
+#[derive(Clone, Copy)]
+struct Turn {
+    index: usize,
+    seat: Seat,
+    /// False for a warm-up.
+    is_measured: bool,
+    opens_round: bool,
 }
 
 struct Session<'a> {
@@ -30,9 +43,9 @@ struct Session<'a> {
     host: &'a mut Host,
     results: &'a mut ResultFile,
     patience: &'a Patience,
-    /// Called only between runs.
-    save: &'a mut dyn FnMut(&ResultFile),
-    /// By the first job that uses each.
+    /// Saves the case with this index. It is called only between runs.
+    save: &'a mut dyn FnMut(&mut ResultFile, usize),
+    /// The workers that are running, by [`Seat::worker`].
     workers: HashMap<usize, Running>,
     case_progress: Vec<CaseProgress>,
     /// The job that ran last.
@@ -50,7 +63,7 @@ pub fn measure(
     host: &mut Host,
     results: &mut ResultFile,
     patience: &Patience,
-    save: &mut dyn FnMut(&ResultFile),
+    save: &mut dyn FnMut(&mut ResultFile, usize),
 ) {
     let starts = results.results.iter().flat_map(|case| case.samples(|run| run.started_s));
     let (earlier_s, start) = (starts.fold(0.0, f64::max), Instant::now());
@@ -83,6 +96,7 @@ pub fn measure(
         last_save: start,
     };
     schedule.groups.iter().try_for_each(|group| session.run_group(group)).ok();
+    results.summarize_unfinished();
     patience.monitor.report(Event::Finished);
 }
 
@@ -94,6 +108,8 @@ impl Session<'_> {
     /// Fails only if interrupted.
     fn run_group(&mut self, group: &[usize]) -> Result<()> {
         self.workers.clear();
+        let seats = sharing::seats(self.jobs, group);
+        let group = &sharing::smallest_first(group, &seats);
         for round in 0usize.. {
             if !group.iter().any(|index| self.is_open(*index)) {
                 break;
@@ -105,13 +121,13 @@ impl Session<'_> {
                 let rounds_kept =
                     self.results.results[index].runs.len() / self.jobs[index].tasks.len();
                 if self.is_open(index) && measured_round.is_none_or(|round| round >= rounds_kept) {
-                    let owner = worker_owner(self.jobs, group, index);
-                    self.take_turn(
+                    let turn = Turn {
                         index,
-                        owner,
-                        measured_round.is_some(),
-                        std::mem::take(&mut opens_round),
-                    )?;
+                        seat: seats[&index],
+                        is_measured: measured_round.is_some(),
+                        opens_round: std::mem::take(&mut opens_round),
+                    };
+                    self.take_turn(turn)?;
                 }
                 self.case_progress[index].rounds_done = round + 1;
             }
@@ -119,18 +135,13 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn take_turn(
-        &mut self,
-        index: usize,
-        owner: usize,
-        is_measured: bool,
-        opens_round: bool,
-    ) -> Result<()> {
+    fn take_turn(&mut self, turn: Turn) -> Result<()> {
+        let Turn { index, is_measured, opens_round, .. } = turn;
         let job = &self.jobs[index];
         for (number, task) in job.tasks.iter().enumerate() {
             let outcome = self
                 .cool_before(index, opens_round && number == 0)
-                .and_then(|()| self.run_task(index, owner, task, is_measured));
+                .and_then(|()| self.run_task(turn, task));
             match &outcome {
                 Ok(_) if is_measured && number + 1 == job.tasks.len() => self.finish_if_done(index),
                 Ok(_) => {}
@@ -142,7 +153,7 @@ impl Session<'_> {
             let is_due = self.schedule.duration.is_none()
                 || self.last_save.elapsed() > SUSTAINED_SAVE_INTERVAL;
             if (is_measured && is_due) || !self.is_open(index) {
-                (self.save)(self.results);
+                (self.save)(self.results, index);
                 self.last_save = Instant::now();
             }
             self.report_progress(index, outcome.as_ref().ok());
@@ -178,19 +189,14 @@ impl Session<'_> {
         let Checked { mut worker, loaded, is_verified } =
             agreement::start_checked(job, self.patience)?;
         let load_memory = worker.sense()?.memory;
-        Ok(Running { worker, loaded, load_memory, is_verified })
+        Ok(Running { worker, loaded, load_memory, is_verified, largest_size_rank: 0 })
     }
 
-    fn run_task(
-        &mut self,
-        index: usize,
-        owner: usize,
-        task: &Task,
-        is_measured: bool,
-    ) -> Result<Run> {
+    fn run_task(&mut self, turn: Turn, task: &Task) -> Result<Run> {
+        let Turn { index, seat, is_measured, .. } = turn;
         let job = &self.jobs[index];
         // After a failure its state is unknown, so it is put back only once all has gone well.
-        let mut running = match self.workers.remove(&owner) {
+        let mut running = match self.workers.remove(&seat.worker) {
             Some(running) => running,
             None => {
                 let mut running = self.start_worker(job)?;
@@ -220,15 +226,20 @@ impl Session<'_> {
         let run_start = Instant::now();
         let generated = running.worker.run(task)?;
         let took = run_start.elapsed();
+        job.model_files.check_unchanged()?;
         let after = self.host.read_sensors(SensorRequest {
             probes: is_measured && self.schedule.duration.is_none(),
             ..sensors
         })?;
-        record::peaks(case, running.worker.sense()?.memory);
-        self.workers.insert(owner, running);
+        let memory = running.worker.sense()?.memory;
+        if seat.size_rank >= running.largest_size_rank {
+            running.largest_size_rank = seat.size_rank;
+            record::peaks(case, memory);
+        }
+        self.workers.insert(seat.worker, running);
 
-        let progress_of_case = &mut self.case_progress[index];
-        progress_of_case.last_turn = Some(took * job.tasks.len() as u32);
+        let progress = &mut self.case_progress[index];
+        progress.last_turn = Some(took * job.tasks.len() as u32);
         let mut run = Run {
             started_s: Some(self.earlier_s + (run_start - self.start).as_millis() as f64 / 1e3),
             ..record::timings(job, task, &generated)
@@ -241,7 +252,7 @@ impl Session<'_> {
                 (Some(before), Some(after.conditions), after.probes);
         }
         if is_measured {
-            progress_of_case.measured_since.get_or_insert(run_start);
+            progress.measured_since.get_or_insert(run_start);
             record::run(case, job, run.clone(), generated);
         }
         Ok(run)
@@ -255,6 +266,7 @@ impl Session<'_> {
             return;
         }
         (case.status, case.error) = (Status::Ok, None);
+        case.summarize();
         case.roofline = record::roofline(case, job);
         case.sustained = self.schedule.duration.and(spent).and_then(|spent| sustained(case, spent));
         warnings::of_case(case).into_iter().for_each(|warning| case.warn(warning));
@@ -299,4 +311,82 @@ fn sustained(case: &Case, spent: Duration) -> Option<Sustained> {
         settled_tps: endurance.settled,
         throttled_at_s: endurance.fell_at.map(|place| starts_s[place] - starts_s[0]),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::measure::{Cooldown, Cooling};
+    use crate::protocol::{LoadRequest, RunRequest};
+    use crate::results::Order;
+    use crate::support::monitor::Monitor;
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    /// The idle engine on a thread of this process, so no process is started.
+    fn job(model: &str, engine: &str) -> Job {
+        let request = RunRequest { ids: vec![1, 2], count: 2, ..RunRequest::default() };
+        let mut job = Job { tasks: vec![Task { request, ..Task::default() }], ..Job::default() };
+        job.setup = LoadRequest {
+            model: model.into(),
+            engine: engine.into(),
+            device: "none".into(),
+            ..job.setup
+        };
+        job.record.model.name = model.to_owned();
+        (job.record.prompt.ids, job.record.prompt.output_tokens) = (vec![1, 2], 2);
+        job
+    }
+
+    /// The results, and the case of each save in order. It cancels after `most_saves`.
+    fn measured(jobs: &[Job], most_saves: usize) -> (ResultFile, Vec<usize>) {
+        let cooling = Cooling {
+            cooldown: Cooldown::Fixed(Duration::ZERO),
+            between: Between::Run,
+            limit: Duration::ZERO,
+            at_launch: Default::default(),
+            reads_gpu: false,
+        };
+        let groups = vec![(0..jobs.len()).collect()];
+        let schedule = Schedule {
+            warmup: 1,
+            runs: 3,
+            duration: None,
+            order: Order::Interleaved,
+            cooling,
+            memory_limit_bytes: None,
+            groups,
+        };
+        let (cancelled, mut saves) = (Arc::new(AtomicBool::new(false)), Vec::new());
+        let patience = Patience {
+            timeout: Duration::from_secs(60),
+            monitor: Monitor::new(Arc::clone(&cancelled), |_| {}),
+        };
+        let mut results =
+            crate::testing::result_file(jobs.iter().map(|job| job.record.clone()).collect());
+        measure(jobs, &schedule, &mut Host::local(), &mut results, &patience, &mut |_, index| {
+            saves.push(index);
+            cancelled.store(saves.len() >= most_saves, Ordering::Relaxed);
+        });
+        (results, saves)
+    }
+
+    #[test]
+    fn cases_take_balanced_turns_and_one_that_fails_stops_no_other() {
+        let (results, saves) =
+            measured(&[job("a", "idle"), job("b", "unknown"), job("c", "idle")], usize::MAX);
+        assert_eq!(saves, [1, 0, 2, 2, 0, 2, 0]);
+        let outcomes: Vec<_> =
+            results.results.iter().map(|case| (case.status, case.runs.len())).collect();
+        assert_eq!(outcomes, [(Status::Ok, 3), (Status::Failed, 0), (Status::Ok, 3)]);
+    }
+
+    #[test]
+    fn cancelling_keeps_the_runs_so_far_with_their_statistics() {
+        let (results, _) = measured(&[job("a", "idle")], 2);
+        let case = &results.results[0];
+        assert!(
+            case.status == Status::Incomplete && case.runs.len() == 2 && case.ttft_ms.is_some()
+        );
+    }
 }

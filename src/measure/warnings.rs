@@ -19,7 +19,7 @@ fn is_hot(conditions: &Conditions) -> bool {
     conditions.thermal_level() >= Some(2)
 }
 
-/// About the machine, before anything is measured.
+/// Warnings about the machine, before anything is measured.
 pub fn at_launch(survey: &SensorSnapshot) -> Vec<String> {
     let load = survey.conditions.other_load.unwrap_or(0.0);
     let all = [
@@ -43,7 +43,7 @@ pub fn at_launch(survey: &SensorSnapshot) -> Vec<String> {
     all.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
 }
 
-/// About a case whose runs are all in.
+/// Warnings about a case whose runs are all in.
 pub fn of_case(case: &Case) -> Vec<String> {
     let mut warnings = Vec::new();
     if let Some(ids @ [first, _, _, _, _, _, _, _, ..]) =

@@ -19,7 +19,7 @@ pub struct Conditions {
     pub thermal_state: Option<ThermalState>,
     /// The hottest sensor of the processor.
     pub temperature_c: Option<f64>,
-    /// Of the fastest core.
+    /// The clock of the fastest core.
     pub cpu_mhz: Option<f64>,
     /// Cores kept busy by other programs since the reading before.
     pub other_load: Option<f64>,
@@ -40,7 +40,7 @@ impl Conditions {
             .reduce(f64::max)
     }
 
-    /// From 0 for `nominal` to 3.
+    /// The thermal state as a number, from 0 for `nominal` to 3.
     pub fn thermal_level(&self) -> Option<usize> {
         ThermalState::KNOWN.iter().position(|state| Some(state) == self.thermal_state.as_ref())
     }
@@ -58,7 +58,7 @@ pub struct GpuConditions {
     pub energy_j: Option<f64>,
 }
 
-/// At launch.
+/// The power source and mode at launch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Power {
@@ -70,8 +70,9 @@ pub struct Power {
 #[serde(default)]
 pub struct SensorRequest {
     pub probes: bool,
-    /// Also the power source and the free memory, and wait as long as reading the load takes.
-    pub arrival: bool,
+    /// Whether to read the power source and the free memory too, and to wait until load can be read.
+    #[serde(rename = "arrival")]
+    pub is_first_reading: bool,
     pub gpu: bool,
     /// Processes that are ours, beyond those that this one started.
     pub own_pids: Vec<u32>,

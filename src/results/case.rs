@@ -51,7 +51,7 @@ pub struct Case {
     pub visible: Option<Visible>,
     /// Whether a GPU's logits were checked against the CPU's before timing. Null where there is no such check.
     pub verified: Option<bool>,
-    /// From a separate, untimed run.
+    /// The time of each operation, from a separate run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
     #[serde(default)]
@@ -109,7 +109,7 @@ impl Model {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Backend {
-    /// As `--backend` takes it.
+    /// The name as `--backend` takes it.
     pub name: String,
     pub engine: EngineKind,
     /// The kind of device, such as `cpu` or `metal`.
@@ -152,7 +152,7 @@ pub struct Prompt {
 pub struct Run {
     pub ttft_ms: Option<f64>,
     pub prefill_tps: Option<f64>,
-    /// Null for a single token.
+    /// Tokens a second after the first. Null for a single token.
     pub decode_tps: Option<f64>,
     /// When each token reached the host, from just before the prompt went in.
     #[serde(default)]
@@ -203,7 +203,7 @@ pub struct Output {
     #[serde(default)]
     pub ids: Vec<u32>,
     pub text: String,
-    /// Of the text, as UTF-8.
+    /// The hash of the text, as UTF-8.
     pub sha256: String,
 }
 

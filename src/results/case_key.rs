@@ -67,7 +67,7 @@ impl Aspect {
         Self::Settings,
     ];
 
-    /// As `compare --across` takes it.
+    /// The name as `compare --across` takes it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Model => "model",

@@ -1,6 +1,6 @@
 //! The top level of a result file.
 
-use super::{Case, Quality};
+use super::{Case, Quality, Status};
 use crate::protocol::{Device, Power, Tool};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,12 +21,12 @@ pub struct ResultFile {
     #[serde(default)]
     pub power: Power,
     pub protocol: Protocol,
-    /// About the whole invocation. Each case has its own, too.
+    /// Warnings about the whole invocation. Each case has its own, too.
     #[serde(default)]
     pub warnings: Vec<String>,
-    /// In the order asked for.
+    /// The cases, in the order asked for.
     pub results: Vec<Case>,
-    /// From `bench quality`.
+    /// What `bench quality` measured.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub quality: Vec<Quality>,
 }
@@ -78,4 +78,14 @@ pub struct Protocol {
 /// The JSON Schema of what is written.
 pub fn schema() -> schemars::Schema {
     schemars::schema_for!(ResultFile)
+}
+
+impl ResultFile {
+    /// Finished cases were summarized as they ended.
+    pub fn summarize_unfinished(&mut self) {
+        self.results
+            .iter_mut()
+            .filter(|case| case.status == Status::Incomplete)
+            .for_each(Case::summarize);
+    }
 }

@@ -2,7 +2,9 @@
 
 mod case;
 mod case_key;
+mod checkpoints;
 mod file;
+mod journal;
 mod privacy;
 mod quality;
 mod store;
@@ -11,8 +13,9 @@ mod upgrade;
 
 pub use case::*;
 pub use case_key::{Aspect, CaseKey};
+pub use checkpoints::Checkpoints;
 pub use file::*;
-pub use privacy::without_paths;
+pub use privacy::{redact, redact_description};
 pub use quality::*;
 pub use store::{DEFAULT_FOLDER, Destination, read, to_json};
 pub use studies::*;

@@ -1,18 +1,111 @@
-//! Keeps paths out of result files.
+//! Keeps paths, hosts and user names out of results, which are made to be shared.
+//!
+//! Our own words hold none, but an engine's, a server's or ssh's may.
 
-/// Cuts each absolute path down to its file name, because results are made to be shared.
-pub fn without_paths(text: &str) -> String {
-    let home = dirs::home_dir().map(|home| format!("{}/", home.display()));
+use crate::protocol::EngineDescription;
+use crate::support::{env, files};
+use regex::{Captures, Regex};
+use std::sync::LazyLock;
+
+/// Names that many machines have, and that are also ordinary words.
+const COMMON_NAMES: [&str; 12] = [
+    "root",
+    "user",
+    "admin",
+    "runner",
+    "localhost",
+    "bench",
+    "worker",
+    "server",
+    "model",
+    "llama",
+    "test",
+    "linux",
+];
+/// Endings of two letters that are a file's and not a country's.
+const FILE_ENDINGS: [&str; 11] = ["py", "rs", "cc", "cu", "so", "sh", "md", "js", "pt", "pb", "gz"];
+
+type Replace = fn(&Captures) -> String;
+
+/// Applied in order.
+static RULES: LazyLock<Vec<(Regex, Replace)>> = LazyLock::new(|| {
+    let host: Replace = |_| "HOST".to_owned();
+    let rules: [(&str, Replace); 9] = [
+        (r"\bfile://[^/\s]*", |_| String::new()),
+        (r#"\b[a-zA-Z][\w+.-]*://[^\s"'`)>\]]+"#, |_| "URL".to_owned()),
+        // A quoted path, or one on Windows, may have spaces in its folders.
+        (r#"(["'`])((?:~?/|[A-Za-z]:\\)[^"'`\n]*)"#, path_after_prefix),
+        (r#"(^|[^\w\\])((?:[A-Za-z]:\\|\\\\)(?:[^\\\n:"']*\\)*[^\s\\"',;:)]*)"#, path_after_prefix),
+        (r#"(^|[^\w/\-])(~?/[^\s"'`,;:)\]>]+)"#, path_after_prefix),
+        (r"\b[\w.-]+@[A-Za-z][\w.-]*", |_| "USER@HOST".to_owned()),
+        (
+            r"\b\d{1,3}(?:\.\d{1,3}){3}\b|\b(?:[0-9a-fA-F]{1,4}:){7}[0-9a-fA-F]{1,4}\b|\b(?:fe80|f[cd][0-9a-f]{2}|2[0-9a-f]{3})(?::[0-9a-f]{0,4}){2,7}",
+            host,
+        ),
+        (
+            r"(?i)\b(connection to|connect to host|resolve host(?:name)?|authenticity of host|closed by|reset by) '?([\w.-]*\w)'?( closed| port|:| \()",
+            |found| format!("{} HOST{}", &found[1], &found[3]),
+        ),
+        (
+            r"\b(?:[a-zA-Z0-9-]+\.)+(com|org|net|edu|gov|dev|app|cloud|local|localdomain|lan|internal|home|corp|[a-z]{2})\b([._(]\w)?",
+            |found| {
+                let is_host = found.get(2).is_none() && !FILE_ENDINGS.contains(&&found[1]);
+                if is_host { "HOST" } else { &found[0] }.to_owned()
+            },
+        ),
+    ];
+    rules.map(|(pattern, replace)| (Regex::new(pattern).expect("a fixed pattern"), replace)).into()
+});
+
+/// This machine's own user and host, wherever they stand as words.
+static OWN_NAMES: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let host =
+        sysinfo::System::host_name().and_then(|name| name.split('.').next().map(str::to_owned));
+    let home = dirs::home_dir().map(|home| files::name_of(&home));
+    let names = [env::variable("USER"), home, host].into_iter().flatten();
+    let names = names
+        .filter(|name| name.len() > 3 && !COMMON_NAMES.contains(&name.to_lowercase().as_str()));
+    let pattern = names.map(|name| regex::escape(&name)).collect::<Vec<_>>().join("|");
+    Regex::new(&format!(r"\b(?:{pattern})\b")).ok().filter(|_| !pattern.is_empty())
+});
+
+/// Keeps what came before the path, and the path's last name unless that is a user's home folder.
+fn path_after_prefix(found: &Captures) -> String {
+    let parts: Vec<&str> = found[2].split(['/', '\\']).filter(|part| !part.is_empty()).collect();
+    let short = match parts[..] {
+        [.., "home" | "Users", _] => "~",
+        [.., _, name] => name,
+        _ => &found[2],
+    };
+    format!("{}{short}", &found[1])
+}
+
+/// Cuts each absolute path down to its file name, and puts a word in place of each address, host and user.
+pub fn redact(text: &str) -> String {
     // A home folder may hold spaces, which would otherwise end the path early.
-    let text = home
-        .filter(|home| home.len() > 2)
-        .map_or(text.to_owned(), |home| text.replace(&home, "/~/"));
-    text.split_inclusive(|c: char| c.is_whitespace() || "\"'`(=[,".contains(c))
-        .map(|word| match word.strip_prefix('/') {
-            Some(rest) if rest.contains('/') => rest.rsplit('/').next().unwrap_or(rest),
-            _ => word,
-        })
-        .collect()
+    let home = dirs::home_dir()
+        .map(|home| format!("{}/", home.display()))
+        .filter(|home| home.contains(' '));
+    let text = home.map_or(text.to_owned(), |home| text.replace(&home, "/~/"));
+    let text = RULES
+        .iter()
+        .fold(text, |text, (pattern, replace)| pattern.replace_all(&text, *replace).into_owned());
+    OWN_NAMES.as_ref().map_or(text.clone(), |names| names.replace_all(&text, "NAME").into_owned())
+}
+
+/// Redacts all that a worker says in its own words.
+pub fn redact_description(description: &mut EngineDescription) {
+    let EngineDescription { settings, runtime, warnings, .. } = description;
+    let texts = [&mut runtime.engine_version, &mut runtime.device_name].into_iter().flatten();
+    let lists = warnings
+        .iter_mut()
+        .chain(&mut runtime.caveats)
+        .chain(runtime.cpu_features.iter_mut().flatten());
+    texts.chain(lists).for_each(|text| *text = redact(text));
+    if let Some(providers) = &mut runtime.providers {
+        *providers = providers.iter().map(|(name, nodes)| (redact(name), *nodes)).collect();
+    }
+    *settings = settings.map_values(redact);
 }
 
 #[cfg(test)]
@@ -20,8 +113,37 @@ mod tests {
     use super::*;
 
     #[test]
-    fn paths_lose_their_folders() {
-        let text = "File \"/home/ada/env/x.py\", 3 tokens/s at /srv/models/m.gguf: no";
-        assert_eq!(without_paths(text), "File \"x.py\", 3 tokens/s at m.gguf: no");
+    fn paths_hosts_and_users_go() {
+        for (said, kept) in [
+            (
+                "File \"/home/ada/my env/x.py\", 3 tokens/s at /srv/models/m.gguf: no",
+                "File \"x.py\", 3 tokens/s at m.gguf: no",
+            ),
+            ("cannot open file:///home/ada/m.gguf", "cannot open m.gguf"),
+            ("HOME=/home/ada PATH=/opt/ada/bin:/Users/ada/", "HOME=~ PATH=bin:~"),
+            (r"no C:\Users\Ada L\m.gguf here", "no m.gguf here"),
+            (
+                "Connection to kitchen closed by remote host.",
+                "Connection to HOST closed by remote host.",
+            ),
+            ("ssh: connect to host pi port 22", "ssh: connect to host HOST port 22"),
+            ("ada@pi: denied at 10.0.0.7 and fe80::1", "USER@HOST: denied at HOST and HOST"),
+            ("gpu1.example.co.uk. See https://ada:key@example.org/v1", "HOST. See URL"),
+        ] {
+            assert_eq!(redact(said), kept);
+        }
+    }
+
+    #[test]
+    fn ordinary_messages_stay_whole() {
+        for text in [
+            "llama.cpp 0.3.38 (b1234)",
+            "tokenizer.json and x.py lack blk.0.attn_q.weight",
+            "4/17 layers, GB/s; check /v1",
+            "write hf:owner/repo/file.gguf",
+            "std::io at 12:30:05",
+        ] {
+            assert_eq!(redact(text), text);
+        }
     }
 }

@@ -25,9 +25,9 @@ pub struct Quality {
     /// How many were predicted.
     pub tokens: usize,
     pub perplexity: Estimate,
-    /// From the reference, in nats a token.
+    /// The KL divergence from the reference, in nats a token.
     pub kl: Option<Estimate>,
-    /// The share of tokens for which both have the same favourite.
+    /// The share of tokens for which both find the same token likeliest.
     pub top1_agreement: Option<Estimate>,
 }
 

@@ -51,6 +51,7 @@ pub fn read(path: &Path) -> Result<ResultFile> {
         "{name} has schema_version {version}, and this bench reads up to {SCHEMA_VERSION}; update bench"
     );
     let mut results: ResultFile = serde_json::from_str(&text).with_context(not_results)?;
+    super::journal::replay(path, &text, &mut results);
     results.results.iter_mut().for_each(super::upgrade::upgrade);
     // The runs are the evidence, and summaries only follow from them.
     results.results.iter_mut().for_each(Case::summarize);
@@ -78,10 +79,10 @@ impl Destination {
         if out == Path::new("/dev/null") {
             return Ok(Self::Nowhere);
         }
-        files::check_output(out, inputs).map(Self::File)
+        files::check_output(out, "--out", inputs).map(Self::File)
     }
 
-    /// For the commands that save only on request.
+    /// Like [`Self::check`], for the commands that save only on request.
     pub fn if_given(out: Option<&Path>, inputs: &[&Path]) -> Result<Self> {
         out.map_or(Ok(Self::Nowhere), |out| Self::check(Some(out), inputs))
     }
@@ -94,7 +95,11 @@ impl Destination {
     }
 
     pub fn save(&mut self, results: &ResultFile) -> Result<()> {
-        let json = to_json(results)?;
+        self.save_json(&to_json(results)?, results)
+    }
+
+    /// `json` is the text of `results`.
+    pub(super) fn save_json(&mut self, json: &str, results: &ResultFile) -> Result<()> {
         match self {
             Self::File(path) => {
                 files::write_atomically(path, |out| Ok(out.write_all(json.as_bytes())?))
@@ -102,7 +107,7 @@ impl Destination {
             }
             Self::New => {
                 *self = Self::File(
-                    save_new(&json, results).context("cannot save in the folder `results`")?,
+                    save_new(json, results).context("cannot save in the folder `results`")?,
                 )
             }
             Self::Nowhere => {}

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Roofline {
     /// Weights, and the cache at the middle of the reply.
     pub bytes_per_token: u64,
-    /// At the median decode rate.
+    /// The memory traffic at the median decode rate.
     pub gbps: f64,
     /// The best that the memory probe reached during the case; on a GPU, what its memory is rated for, if known.
     pub limit_gbps: Option<f64>,
@@ -22,7 +22,7 @@ pub struct Sustained {
     pub duration_s: f64,
     pub peak_tps: f64,
     pub settled_tps: f64,
-    /// From when the rate stayed well below its peak. Null if it never did.
+    /// The time from which the rate stayed well below its peak. Null if it never did.
     pub throttled_at_s: Option<f64>,
 }
 
@@ -34,7 +34,7 @@ pub struct Reply {
     /// The text's tokens less one, over the time from first to last visible text.
     pub visible_tps: Option<f64>,
     pub completion_ms: f64,
-    /// False if it was cut at the ceiling.
+    /// False if the reply was cut at the token limit.
     pub ended_by_itself: bool,
     pub text: String,
     pub sha256: String,

@@ -8,6 +8,7 @@ use crate::catalog::{Catalog, Fetched, FetchedNonGguf, Model, NonGguf, PythonRun
 use crate::engine::arch;
 use crate::engine::blueprint::Blueprint;
 use crate::gguf::{Gguf, Metadata, Value};
+use crate::measure::ModelFiles;
 use crate::results;
 use crate::results::Weights;
 use crate::support::lists::unique;
@@ -40,6 +41,7 @@ pub struct ModelShape {
 /// The model in one format, where its worker can reach it.
 pub struct LocalModel {
     pub path: PathBuf,
+    pub files: Arc<ModelFiles>,
     pub record: results::Model,
     /// The size of the weights that each token reads.
     pub read_bytes: Option<u64>,
@@ -159,6 +161,10 @@ impl ModelSpec {
     }
 
     pub fn fetch(&self, is_raw: bool, host: &mut Host, monitor: &Monitor) -> Result<PreparedModel> {
+        let start = std::time::SystemTime::now();
+        let watch = |paths: &[PathBuf], hashes: &[String]| {
+            Arc::new(ModelFiles::watch(paths, hashes, start))
+        };
         let cannot_run = || format!("cannot run {}", self.name);
         let named = |record| results::Model { name: self.name.clone(), ..record };
         let mut prepared = PreparedModel { shape: self.shape.clone(), ..PreparedModel::default() };
@@ -187,13 +193,14 @@ impl ModelSpec {
                 ModelFormat::Gguf,
                 LocalModel {
                     path: host.deliver(&file.paths, &hashes, monitor)?,
+                    files: watch(&file.paths, &hashes),
                     record: named(record),
                     read_bytes,
                 },
             );
         }
         for (format, (model, converter)) in &self.non_gguf {
-            let FetchedNonGguf { path, tokenizer_folder, record } =
+            let FetchedNonGguf { path, weight_files, hashes, tokenizer_folder, record } =
                 model.fetch(converter, monitor)?;
             if let (None, Some(folder)) = (&prepared.tokenizer, tokenizer_folder) {
                 let tokenizer = prepared
@@ -206,7 +213,12 @@ impl ModelSpec {
             }
             prepared.formats.insert(
                 ModelFormat::NonGguf(*format),
-                LocalModel { path, record: named(record), read_bytes: None },
+                LocalModel {
+                    path,
+                    files: watch(&weight_files, &hashes),
+                    record: named(record),
+                    read_bytes: None,
+                },
             );
         }
         anyhow::ensure!(
@@ -218,6 +230,7 @@ impl ModelSpec {
             ModelFormat::Name,
             LocalModel {
                 path: self.typed.clone().into(),
+                files: Arc::default(),
                 record: named(results::Model::default()),
                 read_bytes: None,
             },

@@ -35,7 +35,7 @@ pub struct PlannedCase {
     pub model: String,
     pub backend: String,
     pub prompt: String,
-    /// Null for a prompt file.
+    /// The prompt's length. Null for a file, whose length depends on the tokenizer.
     pub tokens: Option<usize>,
     pub output_tokens: usize,
     /// Named only at the first case that needs it.

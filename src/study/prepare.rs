@@ -10,6 +10,7 @@ use crate::settings::MAX_TOKENS;
 use crate::support::monitor::Monitor;
 use crate::worker::{Host, Task};
 use anyhow::{Context, Result, ensure};
+use std::sync::Arc;
 
 /// A prompt as a result records it, and the tasks that run it.
 type Work = (Prompt, Vec<Task>);
@@ -70,6 +71,7 @@ impl Plan {
         Ok(Job {
             launch: config.launch.clone(),
             setup: config.setup(&local.path, context),
+            model_files: Arc::clone(&local.files),
             record: Case { prompt, ..record },
             tasks,
             tokenizer: model.tokenizer.clone().filter(|_| config.format() != ModelFormat::Name),

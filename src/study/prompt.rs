@@ -181,7 +181,7 @@ impl PromptSpec {
     /// tokenizing all of a long file takes seconds and hundreds of megabytes.
     pub fn surely_exceeds(&self, most_tokens: usize, tokenizer: &Tokenizer) -> Result<bool> {
         const PIECE_BYTES: usize = 1 << 16;
-        /// More than a cut in the middle of a word can add.
+        /// An upper bound on the tokens that a cut in the middle of a word can add.
         const CUT_TOKENS: usize = 64;
         let Content::Whole { text, .. } = &self.content else { return Ok(false) };
         let (mut rest, mut tokens) = (text.as_str(), 0);
@@ -216,7 +216,7 @@ impl PromptSpec {
         }
     }
 
-    /// The record holds the first task's ids.
+    /// Tokenizes each task to its length. The record holds the first task's ids.
     pub fn fit(
         &self,
         tokenizer: &Tokenizer,
@@ -251,7 +251,7 @@ impl PromptSpec {
         Ok((Prompt { tokens: ids.len(), ids, masked_ids: mask, ..self.record(templated) }, tasks))
     }
 
-    /// For an engine that tokenizes by itself.
+    /// The prompt as text, for an engine that tokenizes by itself.
     pub fn as_text(&self, is_raw: bool) -> (Prompt, Vec<Task>) {
         let (Content::Fitted { prose: text, .. } | Content::Whole { text, .. }) = &self.content;
         let task = |(name, closing): (String, &str)| Task {

@@ -23,8 +23,23 @@ pub fn temporary_beside(path: &Path) -> std::io::Result<NamedTempFile> {
     tempfile::Builder::new().prefix(".bench-").permissions(permissions).tempfile_in(folder_of(path))
 }
 
-/// The real place of an output file, once it is sure that writing there works and destroys no input.
-pub fn check_output(out: &Path, inputs: &[&Path]) -> Result<PathBuf> {
+/// Whether two paths lead to one file, which need not exist yet.
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let identity = |path: &Path| path.metadata().ok().map(|status| (status.dev(), status.ino()));
+    if let (Some(a), Some(b)) = (identity(a), identity(b)) {
+        return a == b;
+    }
+    // A Mac's disk usually takes names in any case.
+    let name = |path: &Path| {
+        if cfg!(target_os = "macos") { name_of(path).to_lowercase() } else { name_of(path) }
+    };
+    name(a) == name(b)
+        && identity(folder_of(a)).is_some_and(|folder| Some(folder) == identity(folder_of(b)))
+}
+
+/// The real place of the output that `flag` names, once it is sure that writing there works and destroys no input.
+pub fn check_output(out: &Path, flag: &str, inputs: &[&Path]) -> Result<PathBuf> {
     let name = out.display();
     let is_link = out.is_symlink();
     let path = if is_link { out.canonicalize().unwrap_or(out.to_owned()) } else { out.to_owned() };
@@ -34,18 +49,17 @@ pub fn check_output(out: &Path, inputs: &[&Path]) -> Result<PathBuf> {
         .map_or(!is_link && !name.to_string().ends_with('/'), |status| status.is_file());
     ensure!(
         is_file && path.file_name().is_some(),
-        "cannot write {name}: it is a folder or a device; give --out a file's name"
+        "cannot write {name}: it is a folder or a device; give {flag} a file's name"
     );
     let cannot_write = || {
         format!(
-            "cannot write {name}; give --out a file in a folder that exists and that you can write to"
+            "cannot write {name}; give {flag} a file in a folder that exists and that you can write to"
         )
     };
     if existing.is_some() {
-        let real = path.canonicalize()?;
         ensure!(
-            inputs.iter().all(|input| input.canonicalize().ok().as_ref() != Some(&real)),
-            "{name} is also an input, and would be lost; give --out another name"
+            inputs.iter().all(|input| !is_same_file(input, &path)),
+            "{name} is also an input, and would be lost; give {flag} another name"
         );
         File::options().write(true).open(&path).with_context(cannot_write)?;
     }

@@ -5,6 +5,7 @@ use crate::protocol::{
 };
 use crate::support::text;
 use anyhow::{Result, bail, ensure};
+use std::time::Duration;
 
 pub fn placement(setup: &LoadRequest, description: &EngineDescription) -> Result<()> {
     let (wanted, used) = (&setup.device, &description.device);
@@ -57,10 +58,38 @@ pub fn equal_work(request: &RunRequest, generated: &Generated) -> Result<()> {
     Ok(())
 }
 
+/// The time that an answer accounts for.
+fn claimed_ms(generated: &Generated) -> f64 {
+    generated.ended_ms.or(generated.token_ms.last().copied()).unwrap_or_default()
+}
+
+/// Fails if the worker claims more time than passed by our own clock.
+pub fn within_our_time(generated: &Generated, waited: Duration) -> Result<()> {
+    let (claimed_ms, waited_ms) = (claimed_ms(generated), 1e3 * waited.as_secs_f64());
+    // Another device's clock may run a little faster, or tick in whole milliseconds.
+    ensure!(claimed_ms <= 1.02 * waited_ms + 2.0, "{}", clock_mismatch(generated, waited));
+    Ok(())
+}
+
+/// Whether the answer accounts for almost none of the wait, as when it is in seconds. A reset and
+/// the way to the worker are rightly off its clock, so the bound is wide.
+pub fn is_far_below_our_time(generated: &Generated, waited: Duration, is_remote: bool) -> bool {
+    let travel_ms = if is_remote { 1000.0 } else { 50.0 };
+    1e3 * waited.as_secs_f64() > 100.0 * claimed_ms(generated) + travel_ms
+}
+
+pub fn clock_mismatch(generated: &Generated, waited: Duration) -> String {
+    format!(
+        "the worker claims {:.3} ms for a run that took {:.3} ms by the harness's clock; its times must be milliseconds from the start of the run",
+        claimed_ms(generated),
+        1e3 * waited.as_secs_f64()
+    )
+}
+
 pub fn whole_reply(request: &RunRequest, generated: &Generated) -> Result<()> {
-    /// From a nanosecond to decades. Within these, every rate is finite.
+    /// Times from a nanosecond to decades, within which every rate is finite.
     const POSSIBLE_MS: std::ops::Range<f64> = 1e-6..1e12;
-    /// Fewer may all be parts of one character.
+    /// A shorter reply may rightly come at once, as the parts of one character.
     const FEWEST_TO_STREAM: usize = 8;
     let (wanted, count, times) = (request.count, generated.count(), &generated.token_ms);
     ensure!(
@@ -160,6 +189,22 @@ mod tests {
                 .unwrap_err()
                 .to_string()
                 .contains("--threads 8 where 2")
+        );
+    }
+
+    #[test]
+    fn times_in_another_unit_disagree_with_our_clock() {
+        let waited = Duration::from_millis(500);
+        let verdicts = |claimed_ms| {
+            let generated = Generated { token_ms: vec![claimed_ms], ..Generated::default() };
+            (
+                within_our_time(&generated, waited).is_ok(),
+                is_far_below_our_time(&generated, waited, false),
+            )
+        };
+        assert_eq!(
+            [499.0, 50.0, 0.499, 499e3, 600.0].map(verdicts),
+            [(true, false), (true, false), (true, true), (false, false), (false, false)]
         );
     }
 }

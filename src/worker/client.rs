@@ -5,14 +5,14 @@ use super::process::Process;
 use super::text_prompt::TextPrompt;
 use super::transport::Transport;
 use super::{Launch, Task, checks};
-use crate::protocol;
 use crate::protocol::{
     Capability, Failure, Generated, Hello, LoadRequest, Loaded, MemoryReading, Profile, Request,
     RunRequest, ScoreRequest, Scored,
 };
 use crate::support::monitor::Monitor;
 use crate::support::text::excerpt;
-use anyhow::{Result, ensure};
+use crate::{protocol, results};
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::HashMap;
@@ -29,12 +29,15 @@ pub struct Patience {
 struct Connection {
     transport: Box<dyn Transport>,
     patience: Patience,
+    is_remote: bool,
+    /// How long the latest answer took, by our own clock.
+    last_wait: Duration,
 }
 
 pub struct Worker {
     connection: Connection,
     pub hello: Hello,
-    /// For the tasks that have no ids, by name.
+    /// The fitted text of each task that has no ids, by the task's name.
     text_prompts: HashMap<String, TextPrompt>,
 }
 
@@ -59,14 +62,15 @@ impl Connection {
             Launch::Process(command) => Box::new(Process::start(command)?),
             Launch::InProcess => Box::new(InProcess::start()?),
         };
-        Ok(Self { transport, patience })
+        Ok(Self { transport, patience, is_remote: launch.is_remote(), last_wait: Duration::ZERO })
     }
 
     fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
-        self.transport.send(serde_json::to_string(request)?);
-        let start = Instant::now();
+        let (line, start) = (serde_json::to_string(request)?, Instant::now());
+        self.transport.send(line);
         loop {
             if let Some(line) = self.transport.receive(Monitor::POLL)? {
+                self.last_wait = start.elapsed();
                 return read_answer(&line).map_err(|cause| self.transport.failure(cause));
             }
             self.patience.monitor.check()?;
@@ -117,6 +121,7 @@ impl Worker {
 
     pub fn load(&mut self, setup: &LoadRequest) -> Result<Loaded> {
         let mut loaded: Loaded = self.ask(&Request::Load(setup.clone()))?;
+        results::redact_description(&mut loaded.description);
         checks::placement(setup, &loaded.description)?;
         let unconfirmed = checks::settings(&setup.settings, &loaded.description.settings)?;
         loaded.description.runtime.caveats.extend(unconfirmed);
@@ -134,8 +139,26 @@ impl Worker {
         self.hello.capabilities.contains(capability)
     }
 
-    /// One run from empty state, checked to be the work that was asked for. Its prompt count is never null.
+    /// One run from empty state, checked to be the work that was asked for, in the time that it took.
+    /// Its prompt count is never null.
     pub fn run(&mut self, task: &Task) -> Result<Generated> {
+        let mut mismatch = String::new();
+        // A stall of the machine looks like a wrong unit too, but seldom twice in a row.
+        for _ in 0..2 {
+            let generated = self.run_once(task)?;
+            let Connection { last_wait, is_remote, .. } = self.connection;
+            checks::within_our_time(&generated, last_wait)?;
+            if generated.token_ms.is_empty()
+                || !checks::is_far_below_our_time(&generated, last_wait, is_remote)
+            {
+                return Ok(generated);
+            }
+            mismatch = checks::clock_mismatch(&generated, last_wait);
+        }
+        bail!(mismatch)
+    }
+
+    fn run_once(&mut self, task: &Task) -> Result<Generated> {
         let request = &task.request;
         ensure!(
             !request.visible || self.can(&Capability::Visible),
@@ -170,6 +193,7 @@ impl Worker {
             ..RunRequest::default()
         };
         checks::equal_work(&one_id, &generated)?;
+        checks::within_our_time(&generated, self.connection.last_wait)?;
         Ok(generated)
     }
 
@@ -194,7 +218,11 @@ impl Worker {
             self.can(&Capability::Profile),
             "this engine cannot be profiled; use the built-in one"
         );
-        self.ask(&Request::Profile(task.request.clone()))
+        let mut profile: Profile = self.ask(&Request::Profile(task.request.clone()))?;
+        for operation in profile.prefill.iter_mut().chain(&mut profile.decode) {
+            operation.name = results::redact(&operation.name);
+        }
+        Ok(profile)
     }
 
     /// Reads the memory peak since the last call, and starts a new one.

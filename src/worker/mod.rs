@@ -16,13 +16,15 @@ mod tool;
 mod transport;
 mod upload;
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use checks::equal_work;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use client::read_answer;
 pub use client::{Patience, Worker};
-#[cfg(test)]
-pub use handler::tests::worker_on_a_fake_gpu;
+#[cfg(any(test, fuzzing))]
+pub use handler::Isolation;
+#[cfg(any(test, fuzzing))]
+pub use handler::RequestHandler;
 pub use host::Host;
 pub use launch::{Computing, Launch};
 pub use serve::serve;

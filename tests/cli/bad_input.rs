@@ -39,7 +39,7 @@ fn options_that_cannot_work() {
         ("-p 8000:200", ["context of smollm2-135m-4bit is 8192", "shorter prompt"]),
         ("-p long --context 1000", ["needs 1202 positions", "raise it"]),
         ("-t 0", ["--threads", "from 1 to 1024"]),
-        ("--runs 0", ["--runs", "1..="]),
+        ("--runs 0", ["--runs", "from 1 to"]),
         ("--kernels sse1", ["\"sse1\" cannot run", "portable"]),
         ("--catalog bad.toml", ["line 2", "licence"]),
     ] {

@@ -22,7 +22,7 @@ fn verdicts(comparison: &Value) -> Vec<&str> {
 #[test]
 fn a_slower_decode_fails_and_each_pair_has_workers_of_its_own() {
     let sandbox = Sandbox::new();
-    let comparison = gate(&sandbox, "", "gap_ms=100", "--json --out r.json").exits(1).json();
+    let comparison = gate(&sandbox, "", "gap_ms=0.625", "--json --out r.json").exits(1).json();
     assert_eq!(verdicts(&comparison), ["no_change", "regression", "no_change"]);
     let decode = &comparison["cases"][0]["metrics"][1];
     assert!((decode["change"].as_f64().unwrap() + 0.2).abs() < 1e-9);
@@ -32,13 +32,13 @@ fn a_slower_decode_fails_and_each_pair_has_workers_of_its_own() {
         .map(|line| line.split(' ').next().unwrap().to_owned())
         .collect();
     assert_eq!(decode["samples"], workers.len());
-    assert_eq!(column(&sandbox.json("r.json"), "/decode_tps/p50"), [10.0]);
+    assert_eq!(column(&sandbox.json("r.json"), "/decode_tps/p50"), [1600.0]);
 }
 
 #[test]
 fn a_changed_output_is_reported_and_fails_only_on_request() {
     let sandbox = Sandbox::new();
-    gate(&sandbox, "", "first_id=301 gap_ms=40", "--format markdown")
+    gate(&sandbox, "", "first_id=301 gap_ms=0.25", "--format markdown")
         .exits(0)
         .prints("| improvement |")
         .prints("output changed, from token 0");
@@ -52,9 +52,9 @@ fn running_out_of_time_is_inconclusive_and_fails_only_when_strict() {
     let sandbox = Sandbox::new();
     gate(&sandbox, "", "", "--max-time 0s").exits(0).prints("INCONCLUSIVE").prints("--max-time");
     gate(&sandbox, "", "", "--max-time 0s --strict").exits(4);
-    gate(&sandbox, "", "", "--max-time 0s --min-tps 13")
+    gate(&sandbox, "", "", "--max-time 0s --min-tps 2100")
         .exits(1)
-        .prints("12.5, which misses --min-tps");
+        .prints("2000, which misses --min-tps");
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn the_action_builds_both_commits_and_writes_the_summary() {
         command
     };
     finish(&mut in_checkout("git init -q")).exits(0);
-    for gap_ms in [80, 100] {
+    for gap_ms in [0.5, 0.625] {
         let worker = format!("python3 {} gap_ms={gap_ms}", sandbox.path("fake.py").display());
         sandbox.write("source", format!("#!/bin/sh\n[ $1 = worker ] && exec {worker}\nexec {BENCH} \"$@\" --worker '{worker}'\n"));
         finish(&mut in_checkout("git add source")).exits(0);

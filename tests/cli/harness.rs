@@ -27,7 +27,7 @@ fn each_shape_is_warmed_up_and_load_time_stands_apart() {
         .bench(&with_fake("", "-p 128:5,512:5 --warmup 1 --runs 3 --json"))
         .exits(0)
         .json();
-    assert_eq!(column(&results, "/ttft_ms/max"), [100.0; 2]);
+    assert_eq!(column(&results, "/ttft_ms/max"), [1.0; 2]);
     assert_eq!(column(&results, "/load_ms"), [3000.0; 2]);
 }
 
@@ -63,7 +63,7 @@ fn drift_warns_with_the_runs_in_order_and_pauses_are_not_counted() {
     for pair in runs.windows(2) {
         assert!(
             pair[0]["decode_tps"].as_f64() > pair[1]["decode_tps"].as_f64()
-                && pair[1]["ttft_ms"] == 100.0
+                && pair[1]["ttft_ms"] == 1.0
         );
         assert!(
             pair[1]["started_s"].as_f64().unwrap() - pair[0]["started_s"].as_f64().unwrap()
@@ -78,7 +78,7 @@ fn the_locale_reaches_neither_the_output_nor_the_worker() {
     let mut command = sandbox.command(&with_fake("", "-p 9:5 --quick"));
     finish(command.env("LC_NUMERIC", "de_DE.UTF-8").env("LC_ALL", "de_DE.UTF-8"))
         .exits(0)
-        .prints(" 12.5 ")
+        .prints(" 2000 ")
         .says("LC_NUMERIC=C LC_ALL=None");
 }
 
@@ -104,7 +104,7 @@ fn a_faulty_case_is_recorded_without_numbers_and_the_rest_go_on() {
         let results = outcome.json();
         assert_eq!(results, sandbox.json("r.json"));
         assert_eq!(column(&results, "/status"), ["failed", "ok"]);
-        assert_eq!(column(&results, "/ttft_ms/max"), [json!(null), json!(100.0)], "{fault}");
+        assert_eq!(column(&results, "/ttft_ms/max"), [json!(null), json!(1.0)], "{fault}");
         let error = results["results"][0]["error"].as_str().unwrap();
         assert!(
             error.contains(words)

@@ -20,7 +20,7 @@ fn a_kill_at_a_hundred_random_moments_corrupts_nothing_and_leaves_nothing() {
     first.bench(&arguments).exits(0);
     let (whole, model, mut random) =
         (start.elapsed(), first.model(), rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1));
-    let mut with_results = 0;
+    let mut with_model = 0;
     for _ in 0..100 {
         let sandbox = Sandbox::new();
         let harness = Background(
@@ -41,11 +41,19 @@ fn a_kill_at_a_hundred_random_moments_corrupts_nothing_and_leaves_nothing() {
         };
         let seen = finished(&sandbox);
         drop(harness);
-        assert!(finished(&sandbox) >= seen && sandbox.model() == model);
-        with_results += usize::from(seen > 0);
+        assert!(finished(&sandbox) >= seen);
+        // Read where it lies, since `bench pull` would make a damaged one again.
+        let mut cached = files_under(&sandbox.path("cache"));
+        cached.retain(|file| file.extension().unwrap() == "gguf");
+        assert!(cached.iter().all(|file| std::fs::read(file).unwrap() == model));
+        with_model += cached.len();
+
         wait_until(|| survivors(&sandbox) == 0);
     }
-    println!("{with_results} of the kills came after a finished case");
+    assert!(
+        (1..100).contains(&with_model),
+        "the kills must come both before and after the model is made"
+    );
 }
 
 #[test]
@@ -98,4 +106,84 @@ fn a_closed_pipe_is_no_panic_and_piped_output_has_no_escape_codes() {
         let outcome = sandbox.bench(arguments).exits(0);
         assert!(!(outcome.stdout + &outcome.stderr).contains(['\x1b', '\r']));
     }
+}
+
+#[test]
+fn two_outputs_that_are_one_file_are_refused_in_any_spelling() {
+    let sandbox = Sandbox::new();
+    std::os::unix::fs::symlink(".", sandbox.path("here")).unwrap();
+    for report in ["r.json", "./r.json", "here/r.json"] {
+        sandbox
+            .bench(&format!("run {TINY} {WORK} --out r.json --report {report}"))
+            .exits(2)
+            .says("the same file");
+    }
+    assert!(!sandbox.path("cache").exists());
+}
+
+#[test]
+fn a_hang_up_ends_a_study_unless_it_is_under_nohup() {
+    for (prefix, status) in [("nohup", 0), ("env", 130)] {
+        let sandbox = Sandbox::new();
+        let mut command = program(&format!(
+            "{prefix} {BENCH} run {TINY} -b cpu -p 9:2 --runs 5 --warmup 0 --cooldown 0.4 --out r.json"
+        ));
+        command.current_dir(sandbox.path("")).env("BENCH_CACHE", sandbox.path("cache"));
+        let mut harness =
+            Background(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        wait_until(|| sandbox.path("r.json").exists());
+        signal("HUP", harness.0.id());
+        assert_eq!(harness.0.wait().unwrap().code(), Some(status), "{prefix}");
+    }
+}
+
+#[test]
+fn a_model_that_is_replaced_during_a_study_fails_the_cases_after_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", sandbox.model());
+    // Each case has a worker of its own, and the second finds the first one's mark.
+    sandbox.write_program(
+        "worker",
+        "if [ -e mark ]; then echo more >> m.gguf; fi; touch mark; exec python3 fake.py",
+    );
+    let results = sandbox
+        .bench(&format!("run -m m.gguf {WORK} --worker ./worker --json"))
+        .exits(3)
+        .says("m.gguf changed")
+        .json();
+    assert_eq!(column(&results, "/status"), ["ok", "failed", "failed"]);
+}
+
+#[test]
+fn times_in_seconds_or_microseconds_fail_the_case() {
+    let sandbox = Sandbox::new();
+    for (unit, status) in [(1.0, 0), (1000.0, 3), (0.001, 3)] {
+        let worker = format!("--worker 'python3 fake.py gap_ms=20 unit={unit}'");
+        let outcome = sandbox
+            .bench(&format!("run {TINY} -b cpu -p 9:8 --warmup 0 --runs 1 {worker}"))
+            .exits(status);
+        assert_eq!(outcome.stderr.contains("by the harness's clock"), status == 3);
+    }
+}
+
+#[test]
+fn nothing_that_a_worker_says_of_itself_names_a_folder_or_a_host() {
+    let sandbox = Sandbox::new();
+    let loaded = r#"{"engine_version":"/home/somebody/x","caveats":["at somebody.example.org"],"kernels":"/home/somebody/k"}"#;
+    sandbox.write_program("worker", &format!("exec python3 fake.py 'loaded={loaded}'"));
+    let results = sandbox
+        .bench(&format!("run {TINY} {WORK} --worker ./worker --json"))
+        .exits(0)
+        .prints("at HOST");
+    assert!(!results.stdout.contains("somebody"));
+}
+
+#[test]
+fn a_short_prompt_is_not_given_the_memory_that_a_long_one_left_behind() {
+    let worker = "--worker 'python3 fake.py kept_mb_per_token=1'";
+    let results = Sandbox::new()
+        .bench(&format!("run {TINY} -b cpu -p 90:4,10:4 --quick {worker} --json"))
+        .exits(0)
+        .json();
+    assert_eq!(column(&results, "/peak_memory_bytes"), [90_000_000, 10_000_000]);
 }

@@ -62,7 +62,8 @@ fn it_opens_with_the_recommendation_and_has_a_section_for_each_dimension() {
     let best: Vec<_> =
         outcome.stdout.lines().filter(|line| line.contains("**Best within the limits")).collect();
     assert!(
-        best[0].contains("model-2 (synthetic) on cpu") && best[1].contains("none keeps them"),
+        best[0].contains("model-2 (synthetic) on cpu")
+            && best[1].contains("No model meets these limits"),
         "{best:?}"
     );
     outcome.prints("crossover").prints("Temperature after each run").prints("bench run ");
@@ -176,7 +177,7 @@ fn an_emulated_case_says_so_in_every_view() {
     sandbox
         .bench(&format!("profile {TINY} -b metal {EMULATOR} -p 9:4 --out p.json"))
         .exits(0)
-        .prints("on worker:metal, emulated");
+        .prints("on worker:metal (emulated)");
     sandbox.bench("report p.json").exits(0).prints("on worker:metal (emulated), 9:4");
 }
 
@@ -215,11 +216,7 @@ fn an_emulated_case_is_never_ranked() {
 #[test]
 fn an_emulated_quality_says_so_and_joins_no_real_case() {
     let sandbox = Sandbox::new();
-    // Without its mark, a synthetic file passes for real weights.
-    let mut model = sandbox.model();
-    let mark = model.windows(15).position(|bytes| bytes == b"bench.synthetic").unwrap();
-    model[mark] = b'_';
-    sandbox.write("m.gguf", model);
+    sandbox.write("m.gguf", sandbox.unmarked_model());
     let options = EMULATOR.to_owned() + " -m m.gguf";
     sandbox
         .bench(&format!("quality {options} -b metal --context 16 --chunks 1 --out q.json"))
@@ -249,7 +246,7 @@ fn memory_is_the_footprint_unless_mapped_weights_make_the_resident_size_larger()
         .bench("report metal.json cpu.json --max-memory 500MB")
         .exits(0)
         .prints("**Smallest** (800 MB)")
-        .prints("none keeps them");
+        .prints("No model meets these limits");
     assert_eq!(csv_column(&sandbox, "metal.json", "peak_memory_bytes"), ["130000000"]);
     assert_eq!(csv_column(&sandbox, "metal.json", "peak_footprint_bytes"), ["900000000"]);
     let points =

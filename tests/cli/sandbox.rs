@@ -111,6 +111,14 @@ impl Sandbox {
             .exits(0);
     }
 
+    /// The tiny model without its mark, since `quality` refuses synthetic weights.
+    pub fn unmarked_model(&self) -> Vec<u8> {
+        let (mut model, mark) = (self.model(), b"bench.synthetic");
+        let at = model.windows(mark.len()).position(|key| key == mark).unwrap();
+        model[at] = b'x';
+        model
+    }
+
     /// The bytes of the tiny model.
     pub fn model(&self) -> Vec<u8> {
         std::fs::read(self.bench(&format!("pull {TINY}")).exits(0).stdout.trim()).unwrap()

@@ -102,7 +102,10 @@ fn a_sustained_run_lasts_its_time_and_finds_the_fall() {
         number(&sustained["duration_s"]) >= 2.0 && sustained["throttled_at_s"].is_number(),
         "{sustained}"
     );
-    assert_eq!((number(&sustained["peak_tps"]), number(&sustained["settled_tps"])), (12.5, 6.25));
+    assert_eq!(
+        (number(&sustained["peak_tps"]), number(&sustained["settled_tps"])),
+        (2000.0, 1000.0)
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-"""A worker whose times are made up, and which misbehaves on request.
+"""A worker that waits out made-up times, and which misbehaves on request.
 
 Arguments are NAME=VALUE settings. A fault applies to the prompt length `on`, or to all.
 """
@@ -32,6 +32,7 @@ def load(request):
     device = settings.get("device", request["device"])
     warnings = [f"LC_NUMERIC={os.environ.get('LC_NUMERIC')} LC_ALL={os.environ.get('LC_ALL')}"]
     loaded = {"device": device, "load_ms": 3000, "warnings": warnings, "from_the_future": 1}
+    loaded |= json.loads(settings.get("loaded", "{}"))
     return loaded | {"emulated": settings.get("emulated") == device}
 
 
@@ -53,20 +54,25 @@ def run(request):
     if fault == "nan":
         return {"error": "a logit is not finite"}
     count = {"none": 0, "short": 7}.get(fault, count)
-    first_ms = 100 if length in seen_lengths else 600
+    first_ms = 1 if length in seen_lengths else 6
     seen_lengths.add(length)
-    gap_ms = float(settings.get("gap_ms", 80)) * (1 + float(settings.get("slowing", 0))) ** runs
+    gap_ms = float(settings.get("gap_ms", 0.5)) * (1 + float(settings.get("slowing", 0))) ** runs
     if "slow_after" in settings:
         time.sleep(0.05)
         gap_ms *= 1 + (runs > int(settings["slow_after"]))
+    times = [first_ms + gap_ms * token for token in range(count)]
+    time.sleep(max(times, default=0) / 1000)
     return {
         "ids": [int(settings.get("first_id", 300)) + token for token in range(count)],
-        "token_ms": [first_ms + gap_ms * token for token in range(count)],
+        "token_ms": [ms / float(settings.get("unit", 1)) for ms in times],
         "cached_tokens": 3 if fault == "cache" else 0,
     }
 
 
 def sense(request):
+    if "kept_mb_per_token" in settings:
+        kept_mb = int(settings["kept_mb_per_token"]) * max(seen_lengths, default=0)
+        return {"peak_memory_bytes": kept_mb * 10**6}
     if "resident_mb" in settings:
         counters = {"peak_memory_bytes": "resident_mb", "peak_footprint_bytes": "footprint_mb"}
         return {key: int(settings[mb]) * 10**6 for key, mb in counters.items() if mb in settings}

@@ -14,7 +14,6 @@ use std::process::Command;
 use std::time::Duration;
 use text_files::{field, read};
 
-pub const PEAK_RESETS: bool = true;
 pub const KEEP_AWAKE: (&str, &[&str]) =
     ("systemd-inhibit", &["--what=idle", "--who=bench", "--why=Measuring"]);
 

@@ -13,7 +13,7 @@ impl Gpu {
         Self(Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init().ok())
     }
 
-    /// Of the first device that CUDA is allowed to see.
+    /// The state of the first device that CUDA is allowed to see.
     pub fn conditions(&self) -> Option<GpuConditions> {
         let (nvml, visible) =
             (self.0.as_ref()?, std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default());

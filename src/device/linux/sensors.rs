@@ -64,7 +64,7 @@ pub fn conditions(root: &Path) -> Conditions {
     }
 }
 
-/// By the zone's own trip points: it throttles from a `passive` one on.
+/// How hot a zone is by its own trip points. It throttles from a `passive` one on.
 fn thermal_level(zone: &Path) -> Option<usize> {
     let now = celsius(zone.join("temp"))?;
     let level = |trip: usize| {

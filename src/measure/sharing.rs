@@ -1,0 +1,76 @@
+//! Which cases share a worker.
+//!
+//! Sharing saves memory and loading, but an engine keeps what a long prompt made it allocate, on
+//! the host and on a GPU. So only prompts that grow from one to the next share, they run in that
+//! order at first, and a case's memory is read only until a larger case has run there.
+
+use super::job::Job;
+use std::collections::HashMap;
+
+/// A job's place in the worker that it runs in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Seat {
+    pub worker: usize,
+    /// 0 for that worker's smallest prompt.
+    pub size_rank: usize,
+}
+
+/// The seat of each job of `group`, by the job's index.
+pub fn seats(jobs: &[Job], group: &[usize]) -> HashMap<usize, Seat> {
+    let size = |index: &usize| {
+        let prompt = &jobs[*index].record.prompt;
+        (prompt.tokens, prompt.tokens + prompt.output_tokens)
+    };
+    let mut by_size = group.to_vec();
+    by_size.sort_by_key(size);
+    // For each way to load: the latest seat, and the positions that its case fills.
+    let (mut latest, mut seats) = (HashMap::<_, (Seat, usize)>::new(), HashMap::new());
+    for index in by_size {
+        let (job, (tokens, positions)) = (&jobs[index], size(&index));
+        // A text that the engine counts by itself has no known size, and shares with no other.
+        let key =
+            (&job.launch, &job.setup, job.record.visible.is_some(), (tokens == 0).then_some(index));
+        let seat = match latest.get(&key) {
+            Some((seat, filled)) if *filled <= positions => {
+                Seat { size_rank: seat.size_rank + 1, ..*seat }
+            }
+            _ => Seat { worker: index, size_rank: 0 },
+        };
+        latest.insert(key, (seat, positions));
+        seats.insert(index, seat);
+    }
+    seats
+}
+
+/// `group` with the jobs of each worker put in order of size, in the places that they had.
+pub fn smallest_first(group: &[usize], seats: &HashMap<usize, Seat>) -> Vec<usize> {
+    let by_seat: HashMap<_, _> =
+        seats.iter().map(|(index, seat)| ((seat.worker, seat.size_rank), *index)).collect();
+    let mut placed = HashMap::new();
+    let next = |index: &usize| {
+        let worker = seats[index].worker;
+        by_seat[&(worker, *placed.entry(worker).and_modify(|rank| *rank += 1).or_insert(0))]
+    };
+    group.iter().map(next).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_prompts_that_grow_in_both_ways_share_and_the_smallest_runs_first() {
+        let job = |(tokens, output_tokens)| {
+            let mut job = Job::default();
+            (job.record.prompt.tokens, job.record.prompt.output_tokens) = (tokens, output_tokens);
+            job
+        };
+        let (jobs, group) = ([(279, 256), (300, 1), (47, 128)].map(job), [0, 1, 2]);
+        let seats = seats(&jobs, &group);
+        assert_eq!(
+            group.map(|index| (seats[&index].worker, seats[&index].size_rank)),
+            [(2, 1), (1, 0), (2, 0)]
+        );
+        assert_eq!(smallest_first(&group, &seats), [2, 1, 0]);
+    }
+}
