@@ -34,8 +34,9 @@ mod cache;
 mod child_process;
 mod device;
 mod engine;
-#[cfg(test)]
-mod fuzzing;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod gguf;
 mod measure;
 mod quality;

@@ -41,7 +41,7 @@ pub fn load(setup: &LoadRequest) -> Result<(LoadedEngine, EngineDescription)> {
 }
 
 /// What each reader of a server's output makes of these bytes, arriving a few at a time.
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub fn read_as_every_stream(bytes: &[u8]) -> Vec<crate::protocol::Generated> {
     use crate::protocol::RunRequest;
     let text = String::from_utf8_lossy(bytes);

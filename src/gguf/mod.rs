@@ -9,7 +9,7 @@ mod writer;
 
 pub use file::{Gguf, TensorReader};
 pub use header::Keys;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use header::read as read_header;
 pub use metadata::{Metadata, Value};
 pub use tensor::{TensorInfo, TensorType};
