@@ -131,18 +131,20 @@ fn the_published_schema_is_that_of_the_types() {
 
 #[test]
 fn no_field_of_version_1_has_gone() {
+    /// What some machines or builds do not give.
+    const MAY_BE_NULL: [&str; 6] =
+        ["revision", "other_load", "cpu_mhz", "temperature_c", "on_battery", "cpu"];
     fn check(old: &Value, new: &Value, at: &str) {
         match old {
-            Value::Object(fields) if !new.is_null() => fields.iter().for_each(|(name, old)| {
+            Value::Null => {}
+            _ if new.is_null() => assert!(MAY_BE_NULL.contains(&at), "{at} is now null"),
+            Value::Object(fields) => fields.iter().for_each(|(name, old)| {
                 check(old, new.get(name).unwrap_or_else(|| panic!("{at}/{name}")), name)
             }),
-            Value::Array(items) if !items.is_empty() => check(&items[0], &new[0], at),
-            _ => assert!(
-                old.is_null()
-                    || new.is_null()
-                    || std::mem::discriminant(old) == std::mem::discriminant(new),
-                "{at}"
-            ),
+            Value::Array(items) if !items.is_empty() && at != "warnings" => {
+                check(&items[0], &new[0], at)
+            }
+            _ => assert_eq!(std::mem::discriminant(old), std::mem::discriminant(new), "{at}"),
         }
     }
     let now =

@@ -204,3 +204,19 @@ fn heavy_ollama_can_be_the_server_and_its_store_holds_models() {
         .unwrap();
     online(&format!("run -m {} -b cpu --quick", blob.display())).exits(0);
 }
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn llama_cpp_confirms_its_settings_on_a_tiny_model() {
+    let sandbox = Sandbox::new();
+    sandbox.bench(&format!("check-worker {TINY} -b llama.cpp:cpu")).exits(0);
+    let results = sandbox
+        .bench(&format!("run {TINY} -b llama.cpp:cpu -t 1 --kv-type q8_0 -p 9:4 --quick --json"))
+        .exits(0)
+        .json();
+    let backend = &results["results"][0]["backend"];
+    assert!(
+        backend["requested"] == backend["reported"] && backend["kv_type"] == "q8_0",
+        "{backend}"
+    );
+}

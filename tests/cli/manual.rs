@@ -78,6 +78,7 @@ fn furnished() -> Sandbox {
     ["a", "b", "r", "base", "new", "monday", "tuesday", "laptop", "phone"]
         .iter()
         .for_each(|name| sandbox.write(&format!("{name}.json"), VERSION_1));
+    sandbox.write("unmarked.gguf", sandbox.unmarked_model());
     sandbox.write("llama.json", LLAMA_BENCH);
     sandbox.write("ask.txt", "Why is the sky blue?");
     sandbox.write(
@@ -98,7 +99,7 @@ fn furnished() -> Sandbox {
 }
 
 #[test]
-#[ignore = "downloads SmolLM2 and needs llama-server; .ci/run provides it"]
+#[ignore = "needs llama-server; .ci/run provides it"]
 fn every_documented_command_runs() {
     let (sandbox, (_server, url)) = (furnished(), crate::server::mock("none"));
     let text = [fenced(".md", "sh"), help_examples(&sandbox)].concat().join("\n");
@@ -135,14 +136,18 @@ fn every_documented_command_runs() {
             "setup" => " --python false",
             _ => "",
         };
-        if command == "quality" && has(&["my.gguf"]) {
-            arguments = arguments.replace("./my.gguf", "smollm2-135m-8bit");
+        if command == "quality" {
+            for name in [
+                "./my.gguf",
+                "smollm2-135m-4bit",
+                "smollm2-135m-8bit",
+                "smollm2-135m-q4km",
+                "smollm2-135m-f16",
+            ] {
+                arguments = arguments.replace(name, "unmarked.gguf");
+            }
         }
-        let mut process = if command == "quality" {
-            sandbox.online(&arguments)
-        } else {
-            sandbox.command(&arguments)
-        };
+        let mut process = sandbox.command(&arguments);
         println!("{arguments}");
         let outcome = finish(process.env(
             "PATH",
