@@ -82,7 +82,7 @@ def cells(pairs: list[tuple[float, float]]) -> tuple[str, float]:
 
 
 @dataclass
-class Rivals:
+class Comparison:
     options: argparse.Namespace
     suite: Suite
     path: str
@@ -165,11 +165,11 @@ def main() -> None:
     for model in options.models.split(",") if options.models else suite.models:
         is_file = Path(model).is_file()
         path = model if is_file else output_of(options.bench, "pull", "--synthetic", model).strip()
-        rivals = Rivals(options, suite, path)
+        comparison = Comparison(options, suite, path)
         if not suite.prompts:
-            print(f"| {model} | {rivals.load()} |", flush=True)
+            print(f"| {model} | {comparison.load()} |", flush=True)
         for tokens_in, tokens_out in suite.prompts:
-            row, phases = rivals.rates(tokens_in, tokens_out)
+            row, phases = comparison.rates(tokens_in, tokens_out)
             ratios.append(phases)
             print(f"| {model} | {tokens_in} | {row} |", flush=True)
     if ratios:

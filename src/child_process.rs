@@ -65,7 +65,7 @@ impl Drop for ProcessGroup {
 pub struct LogTail(Arc<Mutex<VecDeque<u8>>>);
 
 impl LogTail {
-    /// Until the log ends.
+    /// Reads `log` until it ends, keeping only its tail.
     pub fn follow(&self, mut log: impl Read) {
         let mut buffer = [0; 4096];
         while let (Ok(count @ 1..), Ok(mut tail)) = (log.read(&mut buffer), self.0.lock()) {

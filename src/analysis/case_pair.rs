@@ -6,7 +6,7 @@ use crate::stats::difference;
 use crate::stats::difference::Difference;
 use crate::support::lists::grouped;
 
-/// At each end, which gives 95% intervals.
+/// The chance of missing the truth at each end of an interval, which makes it a 95% one.
 const RISK: f64 = 0.025;
 
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ pub fn of(cases: &[Case]) -> Vec<CasePair<'_>> {
 }
 
 impl CasePair<'_> {
-    /// Only meaningful for cases of one file.
+    /// Whether their runs alternated. It is meaningful only for cases of one file.
     pub fn took_turns(self) -> bool {
         self.first.turn_group.is_some() && self.first.turn_group == self.other.turn_group
     }

@@ -11,7 +11,7 @@ pub struct Award<'a> {
     pub title: &'static str,
     /// The leader, then those that tie with it. Empty if none keeps the limits.
     pub winners: Vec<&'a Entry<'a>>,
-    /// The leader's, with its unit.
+    /// The leader's figure, with its unit.
     pub figure: String,
 }
 
@@ -49,7 +49,7 @@ pub fn of<'a>(
         let none = || Award {
             title: "Best within the limits",
             winners: Vec::new(),
-            figure: "none keeps them".to_owned(),
+            figure: "No model meets these limits".to_owned(),
         };
         let awards = [
             limits.are_set().then(|| {
@@ -71,7 +71,7 @@ pub fn of<'a>(
     grouped(wanted, |entry| entry.device.clone()).into_iter().filter_map(for_device).collect()
 }
 
-/// Lowest score first.
+/// The candidates that have a score, lowest first.
 fn ranked<'a>(
     candidates: &[&'a Entry<'a>],
     score: impl Fn(&Entry) -> Option<f64>,

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 pub struct Entry<'a> {
     pub case: &'a Case,
-    /// Its file's place in the study.
+    /// The index of its file.
     pub file: usize,
     pub device: String,
     /// The model, with the backend wherever the study has several or an emulated one.

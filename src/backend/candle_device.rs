@@ -183,7 +183,7 @@ fn hardware(device: &CandleDevice) -> Runtime {
     }
 }
 
-/// On Metal what is allocated now, and on CUDA the most that has been.
+/// The GPU memory in use: on Metal the present amount, and on CUDA the peak.
 fn allocated_bytes(device: &CandleDevice) -> Option<u64> {
     match device {
         #[cfg(target_os = "macos")]

@@ -12,7 +12,7 @@ const KEY_VARIABLES: [&str; 2] = ["BENCH_API_KEY", "OPENAI_API_KEY"];
 struct OpenAiServer {
     client: Client,
     model: String,
-    /// Set once it has refused the fields that are not OpenAI's.
+    /// Whether the server has refused the fields that are not in OpenAI's API.
     is_strict: bool,
 }
 

@@ -37,7 +37,7 @@ pub trait Backend {
 pub trait Service {
     fn generate(&mut self, request: &RunRequest) -> Result<Generated>;
 
-    /// These three are `None` for a server that we did not start.
+    /// The time that loading took. Like the next two, it is `None` for a server that we did not start.
     fn load_ms(&self) -> Option<f64> {
         None
     }

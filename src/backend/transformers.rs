@@ -32,7 +32,7 @@ struct TransformersModel {
 }
 
 pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)> {
-    // The stock loaders trust the header, so ours checks it first.
+    // candle-transformers' loaders trust the header, so ours checks it first.
     let checked = Gguf::open(&setup.model)?;
     anyhow::ensure!(
         checked.paths.len() == 1,

@@ -8,7 +8,7 @@ const DEFAULT_THRESHOLD: f64 = 0.05;
 /// How verdicts are reached. A threshold is the worsening that counts as a regression, as a share.
 #[derive(Clone, Debug, Default)]
 pub struct Criteria {
-    /// For each metric that has none of its own.
+    /// The threshold of each metric that has none of its own.
     pub threshold: Option<f64>,
     pub ttft_threshold: Option<f64>,
     pub decode_threshold: Option<f64>,

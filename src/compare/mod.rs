@@ -42,7 +42,7 @@ impl Verdict {
 pub struct Judgement {
     pub metric: Metric,
     pub verdict: Verdict,
-    /// Medians.
+    /// This and the next are medians.
     pub base: f64,
     pub new: f64,
     pub change: f64,
@@ -107,9 +107,9 @@ pub enum Obstacle {
 pub struct CaseVerdicts {
     /// Names the case with all its settings.
     pub label: String,
-    /// Says so if the weights are synthetic.
+    /// The model's name, marked if its weights are synthetic.
     pub model: String,
-    /// Says so if the device is emulated.
+    /// The backend's name, marked if its device is emulated.
     pub backend: String,
     pub threads: Option<usize>,
     pub prompt: String,

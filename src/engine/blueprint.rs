@@ -88,7 +88,7 @@ pub struct Attention {
     pub cache: usize,
     pub output: Linear,
     pub heads: Heads,
-    /// It may rotate only the start of a head.
+    /// The rotary position embedding, which may cover only the start of a head.
     pub rope: Rope,
     pub scale: f32,
     /// A token sees this many positions, its own included.
@@ -96,7 +96,7 @@ pub struct Attention {
 }
 
 impl Attention {
-    /// From one query head to the next.
+    /// The distance in values from one query head to the next.
     pub fn query_stride(&self) -> usize {
         self.heads.size * (1 + usize::from(self.is_gated))
     }

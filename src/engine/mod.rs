@@ -46,7 +46,7 @@ pub enum Kernels {
 }
 
 impl Kernels {
-    /// Those that work on this machine's CPU, or its GPU, best first.
+    /// The kernels that work on this machine's CPU, or its GPU, best first.
     pub fn available(device: DeviceKind) -> Vec<Self> {
         match device {
             DeviceKind::Cpu => {
@@ -188,7 +188,7 @@ impl Engine {
         self.model.set_mask(masked_ids)
     }
 
-    /// On a GPU this only queues the work.
+    /// Appends tokens to the sequence. On a GPU this only queues the work.
     pub fn feed(&mut self, ids: &[u32]) -> Result<()> {
         let end = self.position + ids.len();
         ensure!(
@@ -222,7 +222,7 @@ impl Engine {
         Ok(id)
     }
 
-    /// For the token to follow those fed, without the mask.
+    /// The logits of the next token, without the mask.
     pub fn logits(&mut self) -> Result<Vec<f32>> {
         ensure!(self.position > 0, "no token has been fed");
         self.model.logits()

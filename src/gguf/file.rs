@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 /// An open model whose header has been checked: every tensor lies inside its file.
 pub struct Gguf {
-    /// More than one for a split model, first shard first.
+    /// The model's files. A split model has several, with the first shard first.
     pub paths: Vec<PathBuf>,
     /// The file that holds each tensor.
     holders: BTreeMap<String, Arc<File>>,

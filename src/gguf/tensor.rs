@@ -96,7 +96,7 @@ pub struct TensorInfo {
     /// Row length first, as the format stores it.
     pub dims: Vec<usize>,
     pub kind: TensorType,
-    /// From the start of the file. The writer chooses its own.
+    /// Where its data begins, from the start of the file. The writer chooses its own.
     pub offset: u64,
 }
 

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Settings {
-    /// Null where the backend has no such setting.
+    /// The threads that compute. Null where the backend has no such setting.
     pub threads: Option<usize>,
     /// The code path: `portable`, `fused`, or an instruction set.
     pub kernels: Option<CodePath>,
@@ -65,7 +65,7 @@ pub struct EngineDescription {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Loaded {
     pub load_ms: Option<f64>,
-    /// In place of those in `hello`, where they depend on the engine.
+    /// Capabilities that replace those in `hello`, where they depend on the engine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Vec<Capability>>,
     #[serde(flatten)]

@@ -43,20 +43,20 @@ pub enum Request {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoreRequest {
-    /// The files of one model share it.
+    /// A folder that the files of one model share.
     pub folder: String,
     pub name: String,
     pub bytes: u64,
     pub sha256: String,
     #[serde(default)]
     pub offset: u64,
-    /// Base64. Without it, this only asks whether the file is there.
+    /// A part of the file, in Base64. Without it, this only asks whether the file is there.
     pub data: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stored {
-    /// Null until the file is whole and its hash is right.
+    /// Where the file is. Null until it is whole and its hash is right.
     pub path: Option<std::path::PathBuf>,
 }
 
@@ -67,7 +67,7 @@ pub struct Hello {
     #[serde(default)]
     pub capabilities: Vec<Capability>,
     pub tool: Option<Tool>,
-    /// On the worker's own machine.
+    /// The worker's process id on its own machine.
     pub pid: Option<u32>,
 }
 

@@ -101,7 +101,7 @@ pub struct ScoredText {
 }
 
 impl ScoredText {
-    /// With `has_reference`, the first job is the reference of the others.
+    /// Scores the text with each job. With `has_reference`, the first is the reference of the others.
     pub fn score(
         &self,
         jobs: &[&Job],
@@ -135,7 +135,7 @@ impl ScoredText {
 
         let (mut workers, mut emulated) = (Vec::new(), Vec::new());
         for job in jobs {
-            let (worker, loaded) = Worker::start(&job.launch, &job.setup, patience)?;
+            let (worker, loaded) = job.start_worker(patience)?;
             workers.push(worker);
             emulated.push(loaded.description.runtime.emulated);
         }

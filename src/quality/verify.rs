@@ -7,7 +7,7 @@ use crate::results;
 use crate::worker::{Patience, Worker};
 use serde::Serialize;
 
-/// In nats a token, for KL and for the mean margin alike.
+/// The largest KL divergence or mean margin that passes, in nats a token.
 const TOLERANCE: f64 = 0.1;
 /// The same, where each engine has quantized the model in its own way.
 const TOLERANCE_ACROSS_WEIGHTS: f64 = 1.5;
@@ -43,7 +43,7 @@ pub fn verify(job: &Job, reference: &Job, patience: &Patience) -> Verification {
     }
     reference_case.backend.requested = setup.settings.clone();
     let mut compare = || {
-        let (mut candidate, loaded) = Worker::start(&job.launch, &job.setup, patience)?;
+        let (mut candidate, loaded) = job.start_worker(patience)?;
         record::load(&mut case, &loaded)?;
         let (mut reference_worker, loaded) = Worker::start(&reference.launch, &setup, patience)?;
         record::load(&mut reference_case, &loaded)?;
@@ -69,7 +69,7 @@ pub fn verify(job: &Job, reference: &Job, patience: &Patience) -> Verification {
         }),
         tolerance,
         has_same_weights,
-        error: outcome.as_ref().err().map(|error| results::without_paths(&format!("{error:#}"))),
+        error: outcome.as_ref().err().map(|error| results::redact(&format!("{error:#}"))),
         agreement: outcome.ok(),
     }
 }

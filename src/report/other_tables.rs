@@ -112,7 +112,7 @@ pub fn quality(all: &[Quality]) -> Table {
     table.without_empty_columns()
 }
 
-/// Nothing for a case that is fine.
+/// The status in words, which is empty for a case that is fine.
 pub fn status(case: &Case) -> String {
     match case.status {
         Status::Ok => String::new(),

@@ -34,7 +34,7 @@ pub fn method(results: &ResultFile) -> String {
     format!("{runs} after {}{order}", units::count(protocol.warmup, "warm-up"))
 }
 
-/// Of the cases that have a fixed length.
+/// The main table, of the cases that have a fixed length.
 pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
     let mut table = Table::new([
         Column::text("model"),

@@ -36,11 +36,13 @@ pub fn paired(log_ratios: &[f64], risk: f64) -> Option<Difference> {
     })
 }
 
-/// The median of pairs, with an interval that holds however often one looks and whenever one stops.
+/// The median of pairs, with a confidence sequence: an interval that holds however often one looks.
 ///
-/// A value is ruled out once bets that pairs lie above it (or below) have multiplied their stake
-/// by `1 / risk`. If it is the true median, each bet is fair, and by Ville's inequality such a
-/// win ever happens with a chance of at most `risk`. Nothing is assumed of the noise's shape.
+/// It is a sequential sign test. A value is ruled out once the e-value against its being the median
+/// reaches `1 / risk`. By Ville's inequality, that ever happens to the true median with a chance of
+/// at most `risk`, whatever the shape of the noise. See Robbins, "Statistical methods related to
+/// the law of the iterated logarithm" (1970), for mixtures of likelihood ratios, and Waudby-Smith
+/// and Ramdas, "Estimating means of bounded random variables by betting" (2024).
 pub fn sequential(log_ratios: &[f64], risk: f64) -> Option<Difference> {
     let (sorted, count) = (sorted(log_ratios), log_ratios.len());
     let rank = (0..count / 2)
@@ -52,7 +54,7 @@ pub fn sequential(log_ratios: &[f64], risk: f64) -> Option<Difference> {
     })
 }
 
-/// The stake is split among gamblers who each believe in one of these chances of winning.
+/// The likelihood ratio against a fair coin, averaged over several chances that a pair lies above.
 fn mixture_e_value(above: usize, below: usize) -> f64 {
     const ALTERNATIVES: [f64; 5] = [0.6, 0.7, 0.8, 0.9, 0.99];
     let likelihood_ratio = |probability: f64| {
@@ -66,7 +68,7 @@ struct Trimmed {
     mean: f64,
     squared_error: f64,
     degrees_of_freedom: f64,
-    /// Of the sample with its tails pulled in.
+    /// The variance of the winsorized sample.
     variance: f64,
 }
 
@@ -84,7 +86,8 @@ fn trimmed(values: &[f64]) -> Option<Trimmed> {
     Some(Trimmed { mean: mean_and_sd(kept).0, squared_error, degrees_of_freedom, variance })
 }
 
-/// `new` over `base` for independent runs: Yuen's interval for trimmed means.
+/// `new` over `base` for independent runs. See Yuen, "The two-sample trimmed t for unequal
+/// population variances" (1974).
 fn independent(base: &Trimmed, new: &Trimmed, risk: f64) -> Difference {
     let (estimate, squared_error) = (new.mean - base.mean, base.squared_error + new.squared_error);
     let degrees_of_freedom = squared_error.powi(2)
@@ -100,7 +103,7 @@ fn independent(base: &Trimmed, new: &Trimmed, risk: f64) -> Difference {
 
 /// `new` over `base`, for positive values from runs that did not take turns.
 ///
-/// Runs of one invocation share the machine's mood, so more of them do not pin its level down.
+/// Runs of one invocation meet the machine at one speed, so more of them do not average that out.
 /// The interval therefore also allows each side's level to be off by the spread of its runs.
 pub fn unpaired(base: &[f64], new: &[f64], risk: f64) -> Option<Difference> {
     let (base, new) = (trimmed(base)?, trimmed(new)?);

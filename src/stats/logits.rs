@@ -8,7 +8,7 @@ pub fn log_softmax(logits: &[f32]) -> Vec<f64> {
     logits.iter().map(|logit| f64::from(*logit) - log_sum).collect()
 }
 
-/// In nats, from two results of [`log_softmax`].
+/// The KL divergence in nats, between two results of [`log_softmax`].
 pub fn kl_divergence(reference: &[f64], other: &[f64]) -> f64 {
     reference.iter().zip(other).map(|(p, q)| p.exp() * (p - q)).sum::<f64>().max(0.0)
 }

@@ -13,7 +13,7 @@ pub fn bytes(count: u64) -> String {
     }
 }
 
-/// At least three significant digits, without an exponent.
+/// A number with at least three significant digits, and no exponent.
 pub fn figure(value: f64) -> String {
     let decimals = match value.abs() {
         size if size >= 99.95 => 0,

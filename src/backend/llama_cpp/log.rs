@@ -10,7 +10,7 @@ const FEATURES: [(&str, &str); 7] = [
     ("dotprod", "dotprod"),
     ("i8mm", "matmul_int8"),
 ];
-/// These say how it was built, and are no instructions.
+/// Names in the log's list of features that are build options, and not instruction sets.
 const BUILD_OPTIONS: [&str; 5] = ["llamafile", "openmp", "repack", "accelerate", "kleidiai"];
 
 #[derive(Debug, Default, PartialEq)]
@@ -59,7 +59,7 @@ pub fn read(log: &str, gpu: Option<&str>) -> Facts {
     facts
 }
 
-/// Those that this CPU has and the build does not use.
+/// The instruction sets that this CPU has and the build does not use.
 pub fn unused_features<'a>(of_cpu: &[&'a str], of_build: &[String]) -> Vec<&'a str> {
     let is_unused = |ours: &&str| {
         FEATURES

@@ -205,7 +205,7 @@ impl LlamaServer {
 
     fn check_alive(&mut self) -> Result<()> {
         if let Some(status) = self.child.try_wait()? {
-            // Gives its last words time to arrive.
+            // Gives the end of its log time to arrive.
             std::thread::sleep(10 * POLL);
             bail!("llama-server ended ({status})");
         }

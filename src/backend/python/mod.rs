@@ -84,7 +84,7 @@ impl Environment {
         Self { runtime, packages }
     }
 
-    /// Apart from the runtime's, where it takes gigabytes.
+    /// The environment that converts models. It is separate where it takes gigabytes.
     pub fn converter(runtime: PythonRuntime) -> Self {
         let packages = match runtime {
             PythonRuntime::Mlx => MLX,

@@ -20,7 +20,7 @@ pub struct Parts<'a> {
     pub epsilon: f32,
     pub width: usize,
     pub layers: usize,
-    /// Those after the last, which only speculation uses.
+    /// The number of extra layers at the end, which only speculative decoding uses.
     drafting_layers: usize,
 }
 

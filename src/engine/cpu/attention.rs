@@ -26,7 +26,7 @@ pub struct Attention {
     /// Queries, and keys and values unless the cache is another layer's.
     inputs: Projection,
     output: Projection,
-    /// For query, key and value heads.
+    /// The norms of the query, key and value heads.
     head_norms: [Option<Norm>; 3],
     heads: Heads,
     query_stride: usize,

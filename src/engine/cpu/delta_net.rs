@@ -23,7 +23,7 @@ pub struct DeltaNet {
     convolution: Convolution,
     step_biases: Vec<f32>,
     rates: Vec<f32>,
-    /// These give a key unit length, and a query that over `sqrt(size)`.
+    /// Norms that scale a key to unit length, and a query to `1 / sqrt(size)`.
     query_key_norms: [Norm; 2],
     norm: Norm,
     key_heads: usize,

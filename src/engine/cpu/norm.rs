@@ -8,7 +8,7 @@ pub struct Norm {
 }
 
 impl Norm {
-    /// With one weight for all `size` values.
+    /// A norm with the same weight for all `size` values.
     pub fn uniform(size: usize, weight: f32, epsilon: f32) -> Self {
         Self { weights: vec![weight; size], epsilon }
     }

@@ -40,7 +40,7 @@ struct Part {
     matrix: Matrix,
     bias: Option<Vec<f32>>,
     step: Step,
-    /// Of the output, padded to whole strips.
+    /// Its columns in the output, padded to whole strips.
     columns: Range<usize>,
 }
 

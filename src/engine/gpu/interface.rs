@@ -71,7 +71,7 @@ pub struct Norm {
 }
 
 impl Norm {
-    /// As a kernel's flag.
+    /// 1 unless the address is null, for a kernel's flag.
     pub fn is_present(self) -> u32 {
         u32::from(!self.weights.is_null())
     }
@@ -165,7 +165,7 @@ pub struct HeadShape {
     pub size: u32,
     /// From one query head to the next in a token's products. A gate follows its head.
     pub query_stride: u32,
-    /// From one token's products to the next's.
+    /// The distance in values from one token's products to the next token's.
     pub token_stride: u32,
     pub slots: u32,
     /// The slots as allocated.

@@ -10,7 +10,7 @@ use crate::engine::weights;
 use anyhow::Result;
 
 arguments!(Convolve for "convolve" {
-    /// From one token's products to the next's.
+    /// The distance in values from one token's products to the next token's.
     stride: u32,
     tokens: u32,
     width: u32,

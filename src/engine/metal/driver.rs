@@ -42,7 +42,7 @@ pub trait Driver {
     /// Gives the buffer's number. It lasts as long as the driver.
     fn new_buffer(&mut self, bytes: usize, fill: Fill) -> Result<usize>;
 
-    /// These two fail while any dispatch has not been waited for.
+    /// Copies to a buffer. Like `read`, it fails while any dispatch has not been waited for.
     fn write(&mut self, to: Binding, bytes: &[u8]) -> Result<()>;
     fn read(&mut self, from: Binding, bytes: &mut [u8]) -> Result<()>;
 

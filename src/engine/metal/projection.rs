@@ -67,7 +67,7 @@ pub struct Output {
     pub address: Address,
     pub epilogue: Epilogue,
     pub tokens: usize,
-    /// From one token to the next, in the output and in the epilogue's factors.
+    /// The distance between tokens, in the output and in the epilogue's factors.
     pub stride: usize,
     pub factor_stride: usize,
 }

@@ -20,7 +20,7 @@ impl Axis {
         Self { step, steps: (top / step).ceil() as usize }
     }
 
-    /// From 0 to 1.
+    /// A value's place along the axis, from 0 to 1.
     pub fn share(&self, value: f64) -> f64 {
         if value > 0.0 { (value / (self.step * self.steps as f64)).min(1.0) } else { 0.0 }
     }

@@ -20,7 +20,7 @@ pub enum Kind {
 }
 
 pub struct Chart {
-    /// With `number`, it names the chart's file.
+    /// The stem of the chart's file name, which `number` follows.
     pub name: &'static str,
     pub number: usize,
     pub title: String,
@@ -37,7 +37,7 @@ impl Chart {
         }
     }
 
-    /// Its elements, and their height.
+    /// The chart's SVG elements, and their height.
     fn draw(&self) -> (String, f64) {
         match &self.kind {
             Kind::Rows(axis, groups) => rows::draw(*axis, groups),

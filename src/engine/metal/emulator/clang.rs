@@ -80,7 +80,7 @@ pub fn compile(source: &str, kernels: &[&str]) -> Result<Compiled> {
     }
 }
 
-/// Without these, each conversion of a half is a call.
+/// Compiler flags that convert halves with an instruction, and not with a call.
 fn vector_flags() -> &'static str {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") {

@@ -19,7 +19,7 @@ pub enum Role {
 
 #[derive(Debug, PartialEq)]
 pub struct Parameter {
-    /// As written, without the `&` of a reference.
+    /// The type as it is written, without the `&` of a reference.
     pub type_name: String,
     pub is_reference: bool,
     pub role: Role,
