@@ -69,7 +69,8 @@ def build_llama_cpp(source: Path, folder: Path, name: str) -> None:
         -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc
         -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DBUILD_SHARED_LIBS=OFF -DGGML_NATIVE=OFF
         -DGGML_OPENMP=OFF -DGGML_CPU_ARM_ARCH={CORES[name].llama_cpp_architecture}"""
-    parts = [f"-DLLAMA_BUILD_{part}=OFF" for part in "COMMON APP TOOLS TESTS EXAMPLES".split()]
+    unused = ("COMMON", "APP", "TOOLS", "TESTS", "EXAMPLES")
+    parts = [f"-DLLAMA_BUILD_{part}=OFF" for part in unused]
     output_of("cmake", "-S", source, "-B", build, *options.split(), *parts)
     output_of("ninja", "-C", build, "-j", os.cpu_count(), "llama")
     includes = [f"-I{source / 'include'}", f"-I{source / 'ggml/include'}"]
