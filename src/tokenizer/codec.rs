@@ -143,6 +143,35 @@ mod tests {
         }
     }
 
+    /// The merges of SentencePiece are derived from its scores, which tie for runs of spaces.
+    #[test]
+    #[ignore = "needs llama.cpp and its source; .ci/run provides them"]
+    fn prose_code_and_long_runs_get_llama_cpps_ids() {
+        let runs = (1..70)
+            .flat_map(|length| [" ", "\n", "-", "a", "\t"].map(|unit| unit.repeat(length) + "x"));
+        let text = [
+            include_str!("../../prompts/essay.txt"),
+            include_str!("splitting.rs"),
+            &runs.collect::<String>(),
+        ]
+        .concat();
+        let folder = crate::testing::file_tree([("text", &text)]);
+        for name in ["llama-spm", "gemma-4", "qwen2"] {
+            let path = llama_cpp_data(&format!("ggml-vocab-{name}.gguf"));
+            let mut command = std::process::Command::new("llama-tokenize");
+            command.args(["--ids", "--no-bos", "--no-escape", "--log-disable", "-m"]).arg(&path);
+            let output = command.arg("-f").arg(folder.path().join("text")).output().unwrap();
+            let expected: Vec<u32> = serde_json::from_slice(&output.stdout).unwrap();
+            let ids = Tokenizer::new(&Gguf::open(&path).unwrap().metadata)
+                .unwrap()
+                .encode(&text)
+                .unwrap();
+            let shared =
+                ids.iter().zip(&expected).take_while(|(ours, theirs)| ours == theirs).count();
+            assert!(ids == expected, "{name}: they part at token {shared} of {}", expected.len());
+        }
+    }
+
     #[test]
     fn an_unknown_or_missing_pre_tokenizer_is_not_guessed() {
         let mut metadata = stand_in_metadata(600);
