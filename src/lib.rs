@@ -26,7 +26,7 @@
 //! ```
 //!
 //! The library prints nothing, and sets no environment variable, signal handler or allocator.
-//! What these pages show keeps working in later releases. Hidden items are for the binary alone.
+//! The documented items keep working in later releases. Hidden items are for the binary alone.
 
 mod analysis;
 mod api;

@@ -2,7 +2,7 @@
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
-    Fine = 0,
+    Success = 0,
     Regression = 1,
     BadInput = 2,
     CaseFailed = 3,
@@ -11,7 +11,7 @@ pub enum Exit {
 }
 
 impl Exit {
-    pub fn failed_unless(is_fine: bool) -> Self {
-        if is_fine { Self::Fine } else { Self::CaseFailed }
+    pub fn failed_unless(is_success: bool) -> Self {
+        if is_success { Self::Success } else { Self::CaseFailed }
     }
 }

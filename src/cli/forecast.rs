@@ -37,5 +37,5 @@ pub fn list(cases: &[PlannedCase], as_json: bool) -> Result<Exit> {
     } else {
         table.text()
     })?;
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

@@ -47,5 +47,5 @@ pub fn execute(options: &Options) -> Result<Exit> {
     })?;
     summary::warnings(&results).iter().for_each(terminal::warn);
     destination.path().inspect(|path| terminal::note(format!("Saved {}", path.display())));
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

@@ -89,16 +89,16 @@ impl Cli {
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "bench", &mut script);
-                terminal::print(String::from_utf8_lossy(&script)).map(|()| Exit::Fine)
+                terminal::print(String::from_utf8_lossy(&script)).map(|()| Exit::Success)
             }
             Command::Import(options) => import::execute(&options),
             Command::Schema => {
-                terminal::print(results::to_json(&results::schema())?).map(|()| Exit::Fine)
+                terminal::print(results::to_json(&results::schema())?).map(|()| Exit::Success)
             }
             Command::Profile(options) => profile::execute(&options, monitor),
             Command::Models(options) => models::execute(&options),
             Command::Pull(options) => pull::execute(&options, monitor),
-            Command::Worker => commands::serve_worker().map(|()| Exit::Fine),
+            Command::Worker => commands::serve_worker().map(|()| Exit::Success),
         }
     }
 }

@@ -67,7 +67,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
     } else {
         table(listings)
     })?;
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 fn table(listings: Vec<Listing>) -> String {

@@ -52,7 +52,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
                 &model.fetch(&converter, monitor)?.path.to_string_lossy(),
             ))?;
         }
-        return Ok(Exit::Fine);
+        return Ok(Exit::Success);
     }
     let models = names
         .iter()
@@ -61,5 +61,5 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     for model in models {
         terminal::print(text::one_line(&model.fetch(monitor)?.path.to_string_lossy()))?;
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

@@ -65,5 +65,5 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     } else {
         other_tables::quality(&results.quality).text()
     })?;
-    saved.map(|()| Exit::Fine)
+    saved.map(|()| Exit::Success)
 }

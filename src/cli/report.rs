@@ -130,7 +130,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         }
         None => terminal::print(text)?,
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }
 
 /// For `run --report`.

@@ -21,7 +21,7 @@ pub struct Options {
     #[arg(value_name = "ENGINE", required = true, value_delimiter = ',')]
     engines: Vec<String>,
 
-    /// Also the tools that convert a model with no published form (6 GB for onnx, 8 GB for litert)
+    /// Also install the tools that convert a model not published in this engine's format (6 GB for onnx, 8 GB for litert)
     #[arg(long)]
     converter: bool,
 
@@ -42,8 +42,8 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         })
     };
     let runtimes = options.engines.iter().map(runtime).collect::<Result<Vec<_>>>()?;
-    let base =
-        python::own_python(&options.python).context("these engines need Python 3.10 or later")?;
+    let base = python::find_interpreter(&options.python)
+        .context("these engines need Python 3.10 or later")?;
     for runtime in runtimes {
         Environment::runtime(runtime).install(&base, monitor)?;
         if options.converter {
@@ -54,5 +54,5 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
             runtime.name()
         ))?;
     }
-    Ok(Exit::Fine)
+    Ok(Exit::Success)
 }

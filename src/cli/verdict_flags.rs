@@ -132,7 +132,7 @@ impl VerdictOutput {
             Outcome::CaseFailed => Exit::CaseFailed,
             Outcome::NotComparable => Exit::BadInput,
             Outcome::Inconclusive if criteria.strict => Exit::Inconclusive,
-            Outcome::Inconclusive | Outcome::Pass => Exit::Fine,
+            Outcome::Inconclusive | Outcome::Pass => Exit::Success,
         };
         if matches!(exit, Exit::BadInput | Exit::CaseFailed) {
             terminal::note(format!("error: {}", comparison::first_obstacle(verdicts)));

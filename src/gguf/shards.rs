@@ -1,6 +1,6 @@
 //! A model that is split over files named `NAME-00001-of-00003.gguf`.
 
-/// The names of all shards, in order, if `name` is that of one.
+/// The names of all shards in order, or `None` if `name` is not a shard's.
 pub fn siblings(name: &str) -> Option<Vec<String>> {
     let (start, end) = name.rsplit_once("-of-")?;
     let ((stem, number), (count, extension)) = (start.rsplit_once('-')?, end.split_at_checked(5)?);

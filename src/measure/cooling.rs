@@ -1,4 +1,4 @@
-//! Pauses, which are never counted.
+//! Pauses between runs, which no timing includes.
 
 use crate::protocol::{Conditions, SensorRequest};
 use crate::results::{Between, Case, Protocol};
@@ -37,7 +37,7 @@ impl Cooling {
         }
     }
 
-    /// The part of a result's protocol that this decides.
+    /// The cooldown, as a result file records it.
     pub fn protocol(&self) -> Protocol {
         Protocol {
             cooldown_ms: 1e3 * self.fixed_pause().as_secs_f64(),
@@ -47,7 +47,7 @@ impl Cooling {
         }
     }
 
-    /// Pauses before a run of `case`, and warns there if the device did not cool in time.
+    /// Pauses before a run of `case`, and adds a warning to it if the device did not cool in time.
     pub fn pause_before(&self, case: &mut Case, host: &mut Host, monitor: &Monitor) -> Result<()> {
         let request = SensorRequest { gpu: self.reads_gpu, ..SensorRequest::default() };
         let read = || Ok(host.read_sensors(request.clone())?.conditions);
@@ -76,7 +76,7 @@ impl Cooling {
     }
 
     fn is_cool(&self, now: &Conditions) -> bool {
-        // Some devices never get below `fair`.
+        // `fair` will do if the device started no cooler, since some never reach `nominal`.
         let level = self.at_launch.thermal_level().unwrap_or(0).min(1);
         let is_warmer = now
             .hottest_c()

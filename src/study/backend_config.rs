@@ -181,7 +181,7 @@ impl BackendConfig {
 fn local_launch(programs: &Programs, setup: &mut LoadRequest) -> Result<Launch> {
     if let Some(runtime) = setup.engine.python_runtime() {
         let installed = || python::Environment::runtime(runtime).python();
-        let python = programs.python.as_deref().map_or_else(installed, python::own_python)?;
+        let python = programs.python.as_deref().map_or_else(installed, python::find_interpreter)?;
         setup.cache = Some(cache::folder()?.join(runtime.name()));
         let script = python::scripts_folder()?.join(format!("{}_worker.py", runtime.name()));
         return Ok(Launch::local(python, script, Computing::Itself));

@@ -99,7 +99,7 @@ impl ModelSpec {
                             .programs
                             .python
                             .as_deref()
-                            .map(python::own_python)
+                            .map(python::find_interpreter)
                             .transpose()?,
                     };
                     converter.check_tools(&model)?;

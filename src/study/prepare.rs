@@ -51,7 +51,7 @@ impl Plan {
     ) -> Result<Job> {
         let (local, blueprint) = (&model.formats[&config.format()], model.shape.blueprint.as_ref());
         let sized = spec.map(|spec| {
-            (spec, if prompt.ids.is_empty() { spec.most_tokens() } else { prompt.tokens })
+            (spec, if prompt.ids.is_empty() { spec.estimated_tokens() } else { prompt.tokens })
         });
         let context = self.context_for(&local.record.name, &model.shape, sized)?;
         let is_visible = spec.is_some_and(|spec| spec.is_visible);

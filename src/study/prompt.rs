@@ -21,7 +21,7 @@ const NAMED: [(&str, &str, usize, usize); 3] =
 
 const SWEEP_TOKENS: [usize; 5] = [24, 48, 144, 336, 656];
 const SWEEP_OUTPUT_TOKENS: usize = 64;
-/// What is asked about the essay: a name, and the words that follow it.
+/// Each task's name, and the instruction that is appended to the essay.
 const CHAT_TASKS: [(&str, &str); 3] = [
     ("summary", "\n\nSummarize the text above in one paragraph."),
     ("questions", "\n\nWrite five questions that the text above answers, as a numbered list."),
@@ -49,6 +49,7 @@ pub struct PromptSpec {
     pub name: String,
     content: Content,
     pub output_tokens: usize,
+    /// Whether the reply may end early, and making its text is timed.
     pub is_visible: bool,
     in_sweep: bool,
 }
@@ -65,7 +66,7 @@ impl PromptSpec {
                 let swept = |tokens| Self {
                     name: format!("sweep {tokens}"),
                     in_sweep: true,
-                    ..Self::counted(tokens, output_tokens.unwrap_or(SWEEP_OUTPUT_TOKENS))
+                    ..Self::with_token_counts(tokens, output_tokens.unwrap_or(SWEEP_OUTPUT_TOKENS))
                 };
                 specs.extend(SWEEP_TOKENS.map(swept));
             } else if typed.eq_ignore_ascii_case("chat") {
@@ -122,7 +123,7 @@ impl PromptSpec {
                     text::excerpt(typed)
                 );
             };
-            return Ok(Self::counted(tokens, output_tokens));
+            return Ok(Self::with_token_counts(tokens, output_tokens));
         }
         let hint =
             text::nearest(typed, NAMED.map(|(name, ..)| name).into_iter().chain(["sweep", "chat"]))
@@ -143,7 +144,7 @@ impl PromptSpec {
         }
     }
 
-    fn counted(tokens: usize, output_tokens: usize) -> Self {
+    fn with_token_counts(tokens: usize, output_tokens: usize) -> Self {
         Self::fitted(
             format!("{tokens}:{output_tokens}"),
             [LONG, MEDIUM, SHORT].join("\n"),
@@ -161,7 +162,7 @@ impl PromptSpec {
     }
 
     /// The room to leave for an engine that tokenizes by itself.
-    pub fn most_tokens(&self) -> usize {
+    pub fn estimated_tokens(&self) -> usize {
         const TEMPLATE_TOKENS: usize = 128;
         TEMPLATE_TOKENS
             + match &self.content {
@@ -177,20 +178,20 @@ impl PromptSpec {
         }
     }
 
-    /// Whether a file is surely more than `most_tokens`. It stops as soon as that is known, since
+    /// Whether a file is surely more than `limit_tokens`. It stops as soon as that is known, since
     /// tokenizing all of a long file takes seconds and hundreds of megabytes.
-    pub fn surely_exceeds(&self, most_tokens: usize, tokenizer: &Tokenizer) -> Result<bool> {
+    pub fn surely_exceeds(&self, limit_tokens: usize, tokenizer: &Tokenizer) -> Result<bool> {
         const PIECE_BYTES: usize = 1 << 16;
         /// An upper bound on the tokens that a cut in the middle of a word can add.
         const CUT_TOKENS: usize = 64;
         let Content::Whole { text, .. } = &self.content else { return Ok(false) };
         let (mut rest, mut tokens) = (text.as_str(), 0);
-        while rest.len() > PIECE_BYTES && tokens <= most_tokens {
+        while rest.len() > PIECE_BYTES && tokens <= limit_tokens {
             let piece;
             (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
             tokens += tokenizer.encode(piece)?.len().saturating_sub(CUT_TOKENS);
         }
-        Ok(tokens > most_tokens)
+        Ok(tokens > limit_tokens)
     }
 
     /// Each task's name and closing words.
@@ -216,7 +217,7 @@ impl PromptSpec {
         }
     }
 
-    /// Tokenizes each task to its length. The record holds the first task's ids.
+    /// Tokenizes each task to its length. The `Prompt` holds the first task's ids.
     pub fn fit(
         &self,
         tokenizer: &Tokenizer,

@@ -57,7 +57,7 @@ pub fn write_scripts() -> Result<PathBuf> {
 }
 
 /// `--python`: an interpreter, or the folder of an environment.
-pub fn own_python(given: &Path) -> Result<PathBuf> {
+pub fn find_interpreter(given: &Path) -> Result<PathBuf> {
     files::find_program(&if given.is_dir() { given.join("bin/python") } else { given.to_owned() })
         .with_context(|| {
             format!(

@@ -16,7 +16,7 @@ use std::sync::mpsc::{RecvTimeoutError, Sender};
 use std::time::Duration;
 
 const TRIES: usize = 4;
-const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
+const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 enum TransferUpdate {
     Size(u64),
@@ -56,7 +56,7 @@ fn token() -> Result<Option<String>> {
     Ok(token.filter(|token| !token.is_empty()))
 }
 
-/// Its own retries stay off. In 0.4.3 they repeat a refusal too, and one that follows a failed
+/// hf-hub's retries stay off. In 0.4.3 they retry refused requests too, and one that follows a failed
 /// resume appends the file's start to what has arrived.
 fn client(repo: &str, cache: Cache) -> Result<ApiRepo> {
     let mut builder = ApiBuilder::from_cache(cache).with_token(token()?);
@@ -80,7 +80,7 @@ pub fn download(file: &HubFile, staging: &Path, monitor: &Monitor) -> Result<Opt
             }
             // hf-hub keeps what has arrived, and the next attempt asks for the rest.
             (ApiError::IoError(_), _) if tries_left > 0 => {
-                monitor.warn(format!("the download was cut ({error}); resuming"))
+                monitor.warn(format!("the download was interrupted ({error}); resuming"))
             }
             _ => return Err(explain(file, &error)),
         }
@@ -97,7 +97,7 @@ fn attempt(
 ) -> Result<Result<(), ApiError>> {
     let silence = variable("HF_HUB_DOWNLOAD_TIMEOUT")
         .and_then(|seconds| units::parse_duration(&seconds).ok())
-        .unwrap_or(DEFAULT_SILENCE);
+        .unwrap_or(DEFAULT_STALL_TIMEOUT);
     let (sender, events) = mpsc::channel();
     let cache = Cache::new(staging.to_owned());
     let (client, token, wanted) = (client(&file.repo, cache.clone())?, token()?, file.clone());
@@ -135,7 +135,7 @@ fn attempt(
                 "the hub sent nothing of {file} for {silence:?}; run the command again to resume; {WITHOUT_DOWNLOAD}"
             ),
             Err(RecvTimeoutError::Disconnected) => {
-                bail!("the hub's answer for {file} made no sense; check HF_ENDPOINT")
+                bail!("the download of {file} stopped unexpectedly; check HF_ENDPOINT")
             }
         }
     }
@@ -155,13 +155,15 @@ fn explain(file: &HubFile, error: &ApiError) -> anyhow::Error {
         ),
         Some(404) => match list(repo).ok().map(only_gguf) {
             Some(names) if names.is_empty() => format!(
-                "it is not found (HTTP 404), and {repo} has no GGUF files; choose a repository that has"
+                "it is not found (HTTP 404), and {repo} has no GGUF files; choose a repository with GGUF files"
             ),
             Some(names) => format!(
                 "it is not found (HTTP 404). Choose one of these with --model hf:{repo}/FILE: {}",
                 names.join(", ")
             ),
-            None => format!("it is not found (HTTP 404), and neither is {repo}; check the name"),
+            None => format!(
+                "it is not found (HTTP 404), and {repo} could not be listed; check the name"
+            ),
         },
         Some(status) => format!("the hub answered HTTP {status}; try again later"),
         None => format!(
@@ -175,15 +177,15 @@ fn explain(file: &HubFile, error: &ApiError) -> anyhow::Error {
 /// The names of a repository's files.
 pub fn list(repo: &str) -> Result<Vec<String>> {
     let client = client(repo, Cache::new(cache_folder()?))?;
-    let answer = client.info_request().timeout(DEFAULT_SILENCE).call().map_err(|error| match error {
+    let answer = client.info_request().timeout(DEFAULT_STALL_TIMEOUT).call().map_err(|error| match error {
         ureq::Error::Status(status, _) => anyhow!(
             "the hub will not list {repo} (HTTP {status}). It may be gated, private, misspelt or blocked on this network: check the name, accept its licence on the hub, and set HF_TOKEN"
         ),
         error => anyhow!("cannot list {repo}: {}; check the network and HF_ENDPOINT", text::excerpt(&error.to_string())),
     })?;
     let listing: serde_json::Value = answer.into_json().unwrap_or_default();
-    let files = listing["siblings"]
-        .as_array()
-        .with_context(|| format!("the hub's list of {repo} made no sense; check HF_ENDPOINT"))?;
+    let files = listing["siblings"].as_array().with_context(|| {
+        format!("the hub's list of {repo} was not in the expected format; check HF_ENDPOINT")
+    })?;
     Ok(files.iter().filter_map(|file| file["rfilename"].as_str()).map(str::to_owned).collect())
 }

@@ -13,7 +13,7 @@ impl Norm {
         Self { weights: vec![weight; size], epsilon }
     }
 
-    /// To as many of the first values as it has weights.
+    /// Normalizes the first `weights.len()` values in place.
     pub fn apply(&self, isa: Isa, values: &mut [f32]) {
         elementwise::normalize(isa, &mut values[..self.weights.len()], &self.weights, self.epsilon);
     }

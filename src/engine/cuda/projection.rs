@@ -219,7 +219,8 @@ impl Multiplication<'_> {
         unsafe {
             driver.launch(
                 "gemv",
-                Grid::of([blocks.div_ceil(rounds), 1], 256).sharing(matrices.shared_bytes()),
+                Grid::of([blocks.div_ceil(rounds), 1], 256)
+                    .with_shared_bytes(matrices.shared_bytes()),
                 &[
                     &matrices.stack,
                     &values,

@@ -39,7 +39,7 @@ impl Grid {
         Self { groups, threads, shared_bytes: 0 }
     }
 
-    pub fn sharing(self, shared_bytes: usize) -> Self {
+    pub fn with_shared_bytes(self, shared_bytes: usize) -> Self {
         Self { shared_bytes, ..self }
     }
 }

@@ -26,7 +26,7 @@ pub struct GpuPath<G> {
     scratch: Scratch,
     layer_table: Option<LayerTable>,
     width: usize,
-    /// How many of the chunk's tokens need no more work.
+    /// How many of the chunk's tokens are skipped from here on.
     skipped: usize,
 }
 
@@ -155,12 +155,12 @@ impl<G: Gpu> Path for GpuPath<G> {
             return G::multiply(&operation.last, hidden, Epilogue::Add, stream, pass);
         }
 
-        // A norm needs the whole update, so it cannot be part of the product.
+        // A norm after the product needs its whole output, so it cannot be fused into it.
         let (update, after) = (self.scratch.products, after.unwrap_or_default());
         G::multiply(&operation.last, hidden, Epilogue::Store, update, pass)?;
         let threads = G::MOST_THREADS.min(if tokens.count == 1 { 1024 } else { 512 });
         self.gpu.launch(
-            Grid::of([tokens.count, 1], threads).sharing(LANES * size_of::<f32>()),
+            Grid::of([tokens.count, 1], threads).with_shared_bytes(LANES * size_of::<f32>()),
             &[update, after.weights],
             &[stream],
             &AddUpdate {
@@ -188,7 +188,7 @@ impl<G: Gpu> Path for GpuPath<G> {
     ) -> Result<()> {
         let input = Input { values: self.stream(), norm: *norm };
         let epilogue = cap.map_or(Epilogue::Store, Epilogue::Cap);
-        // The product and the choice are one step of a profile.
+        // The output product and the argmax are profiled as one step.
         let unprofiled = &mut Profiler::default();
         let pass = &mut self.pass(last, unprofiled);
         G::multiply(output, input, epilogue, self.scratch.logits, pass)?;

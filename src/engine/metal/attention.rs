@@ -123,7 +123,7 @@ pub fn prefill<G>(queue: &Queue, layer: &AttentionLayer, pass: &Pass<G>) -> Resu
     queue.dispatch(
         (library, "attend_prefill"),
         Grid::of([pass.tokens.div_ceil(TILE_QUERIES), heads.query], 128)
-            .sharing(shared_floats * size_of::<f32>()),
+            .with_shared_bytes(shared_floats * size_of::<f32>()),
         &[scratch.products, layer.query_norm, cos, sin, layer.cache[0], layer.cache[1]],
         &[scratch.hidden],
         &arguments,

@@ -86,7 +86,7 @@ impl Matrix {
             let weight_bytes = if is_wide { 4 } else { 2 };
             let shared_bytes = GEMM_DEPTH * (GEMM_TOKENS * 4 + GEMM_ROWS * weight_bytes);
             let groups = [tokens.div_ceil(GEMM_TOKENS), self.rows.div_ceil(GEMM_ROWS)];
-            ("gemm", Grid::of(groups, GEMM_THREADS).sharing(shared_bytes))
+            ("gemm", Grid::of(groups, GEMM_THREADS).with_shared_bytes(shared_bytes))
         };
         queue.dispatch(
             (self.library(), kernel),

@@ -1,9 +1,9 @@
-//! What candle's Metal backend leaves to its caller. On other devices these only do the work.
+//! Workarounds for candle's Metal backend. On other devices they do nothing extra.
 
 use anyhow::Result;
 use candle_core::{Device, Tensor};
 
-/// Frees what Metal hands out on loan while `work` runs: command buffers and their encoders.
+/// Frees Metal's autoreleased objects while `work` runs: command buffers and their encoders.
 /// Without a pool they would last as long as the thread, and memory would grow with each token.
 pub fn in_autorelease_pool<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_os = "macos")]
@@ -23,7 +23,7 @@ pub fn check_kernels(device: &Device) -> Result<()> {
         MTLCompileOptions::new().languageVersion() >= MTLLanguageVersion::Version3_1,
         "candle's Metal kernels need version 3.1 of the shader language; build bench with Xcode 15 or later"
     );
-    // Its reductions take the pipeline's limit for their width, and know only powers of two.
+    // candle caps a reduction's threadgroup at the pipeline's maximum, which must be a power of two.
     for name in ["fast_sum_f32", "fast_argmax_f32", "rmsnorm_f32", "softmax_f32"] {
         let pipeline = metal.kernels().load_pipeline(metal.device(), Source::Reduce, name)?;
         let threads = pipeline.max_total_threads_per_threadgroup();
@@ -59,12 +59,12 @@ pub fn read(vector: &Tensor) -> Result<Vec<f32>> {
 }
 
 /// Each of candle's waits frees the buffers that no tensor holds, so the next prefill would
-/// allocate its scratch again inside the clock. Holding them meanwhile keeps them in its pool.
+/// allocate its scratch again while being timed. Holding them meanwhile keeps them in its pool.
 #[cfg(target_os = "macos")]
 fn keeping_scratch<T>(device: &Device, wait: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut held = Vec::new();
     if let Device::Metal(metal) = device {
-        // The pool answers with any free buffer, and makes one of a single byte when none is left.
+        // A request for one byte gets any free buffer, and makes one of a single byte when none is left.
         loop {
             let buffer = metal.new_buffer(1, candle_core::DType::U8, "scratch")?;
             if buffer.length() == 1 {

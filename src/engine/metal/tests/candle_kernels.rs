@@ -73,7 +73,7 @@ fn candles_simdgroup_matrix_product_gives_the_right_sums() {
         item("#define BLOCK_SIZE_M", "kernel void kernel_mul_mm("),
     ];
     let kernel = "kernel_mul_mm<half, half4x4, simdgroup_half8x8, block_q4_0, 2, dequantize_q4_0>";
-    let grid = Grid::of([TOKENS.div_ceil(32), ROWS.div_ceil(64)], 128).sharing(8192);
+    let grid = Grid::of([TOKENS.div_ceil(32), ROWS.div_ceil(64)], 128).with_shared_bytes(8192);
     let row_bytes = TensorType::Q4_0.bytes_for(COLUMNS);
     let scalars = [COLUMNS, 1, row_bytes, 0, 0, 1, 4, 4 * COLUMNS, 0, 0, ROWS, TOKENS, 1, 1];
     let error = error_of(&items, kernel, grid, &scalars);

@@ -29,7 +29,7 @@ fn run(body: &str, grid: Grid) -> Result<[f32; 64]> {
 }
 
 fn one_group() -> Grid {
-    Grid::of([1, 1], 64).sharing(256)
+    Grid::of([1, 1], 64).with_shared_bytes(256)
 }
 
 #[track_caller]
@@ -79,7 +79,7 @@ fn every_thread_must_reach_a_barrier_and_every_lane_a_simd_function() {
 
 #[test]
 fn a_limit_that_is_passed_stops_the_dispatch() {
-    run("", Grid::of([1, 1], 256).sharing(32 << 10)).unwrap();
+    run("", Grid::of([1, 1], 256).with_shared_bytes(32 << 10)).unwrap();
     fails("", Grid::of([1, 1], 288), "pass the limit of 256");
-    fails("", one_group().sharing((32 << 10) + 16), "pass the limit of 32 KiB");
+    fails("", one_group().with_shared_bytes((32 << 10) + 16), "pass the limit of 32 KiB");
 }
