@@ -22,37 +22,35 @@ const COMMON_NAMES: [&str; 12] = [
     "test",
     "linux",
 ];
-/// Endings of two letters that are a file's and not a country's.
-const FILE_ENDINGS: [&str; 11] = ["py", "rs", "cc", "cu", "so", "sh", "md", "js", "pt", "pb", "gz"];
-
 type Replace = fn(&Captures) -> String;
 
 /// Applied in order.
 static RULES: LazyLock<Vec<(Regex, Replace)>> = LazyLock::new(|| {
     let host: Replace = |_| "HOST".to_owned();
-    let rules: [(&str, Replace); 9] = [
+    let rules: [(&str, Replace); 10] = [
         (r"\bfile://[^/\s]*", |_| String::new()),
         (r#"\b[a-zA-Z][\w+.-]*://[^\s"'`)>\]]+"#, |_| "URL".to_owned()),
-        // A quoted path, or one on Windows, may have spaces in its folders.
+        // A path may have spaces in its folders.
         (r#"(["'`])((?:~?/|[A-Za-z]:\\)[^"'`\n]*)"#, path_after_prefix),
         (r#"(^|[^\w\\])((?:[A-Za-z]:\\|\\\\)(?:[^\\\n:"']*\\)*[^\s\\"',;:)]*)"#, path_after_prefix),
-        (r#"(^|[^\w/\-])(~?/[^\s"'`,;:)\]>]+)"#, path_after_prefix),
+        (r#"(^|[^\w/\-])(~?/[^\s"'`,;:)\]>]+(?: [\w.-]+/[^\s"'`,;:)\]>]+)*)"#, path_after_prefix),
         (r"\b[\w.-]+@[A-Za-z][\w.-]*", |_| "USER@HOST".to_owned()),
         (
-            r"\b\d{1,3}(?:\.\d{1,3}){3}\b|\b(?:[0-9a-fA-F]{1,4}:){7}[0-9a-fA-F]{1,4}\b|\b(?:fe80|f[cd][0-9a-f]{2}|2[0-9a-f]{3})(?::[0-9a-f]{0,4}){2,7}",
+            r"\b(?:[0-9a-fA-F]{1,4}:){7}[0-9a-fA-F]{1,4}\b|\b(?:fe80|f[cd][0-9a-f]{2}|2[0-9a-f]{3})(?::[0-9a-f]{0,4}){2,7}",
             host,
         ),
         (
-            r"(?i)\b(connection to|connect to host|resolve host(?:name)?|authenticity of host|closed by|reset by) '?([\w.-]*\w)'?( closed| port|:| \()",
+            r"(?i)\b(connection to|connect to host|resolve host(?:name)?|authenticity of host|permanently added|closed by|reset by) '?([\w.-]*\w)'?( closed| port|:| \()",
             |found| format!("{} HOST{}", &found[1], &found[3]),
         ),
         (
-            r"\b(?:[a-zA-Z0-9-]+\.)+(com|org|net|edu|gov|dev|app|cloud|local|localdomain|lan|internal|home|corp|[a-z]{2})\b([._(]\w)?",
+            r"\b(?:[a-zA-Z0-9-]+\.)+(com|org|net|edu|gov|dev|app|cloud|local|localdomain|lan|internal|home|corp|io|ai|co|me|us|uk|eu|de|fr|nl|ch|se|ca|au|jp|kr|cn|ru|br)\b([._(]\w)?",
             |found| {
-                let is_host = found.get(2).is_none() && !FILE_ENDINGS.contains(&&found[1]);
+                let is_host = found.get(2).is_none();
                 if is_host { "HOST" } else { &found[0] }.to_owned()
             },
         ),
+        (r"(^|[\s'(\[])[A-Za-z][\w-]*:\d{4,5}\b", |found| format!("{}HOST", &found[1])),
     ];
     rules.map(|(pattern, replace)| (Regex::new(pattern).expect("a fixed pattern"), replace)).into()
 });
@@ -82,6 +80,14 @@ fn path_after_prefix(found: &Captures) -> String {
 
 /// Cuts each absolute path down to its file name, and puts a word in place of each address, host and user.
 pub fn redact(text: &str) -> String {
+    static IPV4: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(^|[^\w.])\d{1,3}(?:\.\d{1,3}){3}\b").expect("a fixed pattern")
+    });
+    IPV4.replace_all(&redact_version(text), "${1}HOST").into_owned()
+}
+
+/// Like [`redact`], but four numbers with dots are taken for a version, and stay.
+fn redact_version(text: &str) -> String {
     // A home folder may hold spaces, which would otherwise end the path early.
     let home = dirs::home_dir()
         .map(|home| format!("{}/", home.display()))
@@ -96,7 +102,8 @@ pub fn redact(text: &str) -> String {
 /// Redacts all that a worker says in its own words.
 pub fn redact_description(description: &mut EngineDescription) {
     let EngineDescription { settings, runtime, warnings, .. } = description;
-    let texts = [&mut runtime.engine_version, &mut runtime.device_name].into_iter().flatten();
+    runtime.engine_version = runtime.engine_version.as_deref().map(redact_version);
+    let texts = runtime.device_name.iter_mut();
     let lists = warnings
         .iter_mut()
         .chain(&mut runtime.caveats)
@@ -127,6 +134,8 @@ mod tests {
                 "Connection to HOST closed by remote host.",
             ),
             ("ssh: connect to host pi port 22", "ssh: connect to host HOST port 22"),
+            ("Permanently added 'ada-pi' (ED25519)", "Permanently added HOST (ED25519)"),
+            ("no /Volumes/Ada L/models/x.gguf at gpubox:8080", "no x.gguf at HOST"),
             ("ada@pi: denied at 10.0.0.7 and fe80::1", "USER@HOST: denied at HOST and HOST"),
             ("gpu1.example.co.uk. See https://ada:key@example.org/v1", "HOST. See URL"),
         ] {
@@ -136,11 +145,13 @@ mod tests {
 
     #[test]
     fn ordinary_messages_stay_whole() {
+        assert_eq!(redact_version("2.28.0.241"), "2.28.0.241");
         for text in [
             "llama.cpp 0.3.38 (b1234)",
             "tokenizer.json and x.py lack blk.0.attn_q.weight",
             "4/17 layers, GB/s; check /v1",
             "write hf:owner/repo/file.gguf",
+            "torch.nn needs libcudart.so.12.4.1.2",
             "std::io at 12:30:05",
         ] {
             assert_eq!(redact(text), text);
