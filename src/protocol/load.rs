@@ -52,7 +52,7 @@ pub struct EngineDescription {
     /// The kind of device that holds the model. Any other than the one asked for fails the case.
     pub device: DeviceName,
     /// The settings that it applied.
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "usable_settings")]
     pub settings: Settings,
     #[serde(flatten)]
     pub runtime: Runtime,
@@ -96,4 +96,13 @@ pub struct Runtime {
     pub providers: Option<BTreeMap<String, usize>>,
     /// The rules of the protocol that this engine cannot keep, a few words each.
     pub caveats: Vec<String>,
+}
+
+/// Leaves out a value of the wrong type. The first release ignored these fields, so a worker may use their names otherwise.
+fn usable_settings<'de, D: serde::Deserializer<'de>>(
+    answer: D,
+) -> std::result::Result<Settings, D::Error> {
+    let mut fields = serde_json::Map::deserialize(answer)?;
+    fields.retain(|name, value| Settings::deserialize(serde_json::json!({ name: value })).is_ok());
+    Settings::deserialize(fields).map_err(serde::de::Error::custom)
 }

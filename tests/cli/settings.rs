@@ -21,7 +21,7 @@ fn interrupt(sandbox: &Sandbox) {
 fn a_worker_confirms_a_setting_or_earns_a_caveat_or_fails() {
     let sandbox = Sandbox::new();
     let options = "--kv-window 64 --kernels mine --quick";
-    with_worker(&sandbox, json!({"threads": 1, "kernels": "mine"}), options)
+    with_worker(&sandbox, json!({"threads": 1, "kernels": "mine", "kv_window": "auto"}), options)
         .exits(0)
         .prints("did not confirm --kv-window.");
     let backend = &sandbox.json("r.json")["results"][0]["backend"];
