@@ -225,7 +225,7 @@ impl Session<'_> {
         let before = self.host.read_sensors(sensors.clone())?.conditions;
         let run_start = Instant::now();
         let generated = running.worker.run(task)?;
-        let took = run_start.elapsed();
+        let (took, waited) = (run_start.elapsed(), running.worker.last_wait());
         job.model_files.check_unchanged()?;
         let after = self.host.read_sensors(SensorRequest {
             probes: is_measured && self.schedule.duration.is_none(),
@@ -242,6 +242,7 @@ impl Session<'_> {
         progress.last_turn = Some(took * job.tasks.len() as u32);
         let mut run = Run {
             started_s: Some(self.earlier_s + (run_start - self.start).as_millis() as f64 / 1e3),
+            harness_ms: Some(1e3 * waited.as_secs_f64()),
             ..record::timings(job, task, &generated)
         };
         // A server may be on another machine, of which ours says nothing.

@@ -58,12 +58,24 @@ pub fn of_case(case: &Case) -> Vec<String> {
     if median(&case.samples(|run| competing_load(run.after.as_ref()?))) > Some(BUSY_CORES) {
         warnings.push("other programs were busy during the runs; close them".to_owned());
     }
+    warnings.extend(untimed_share(case));
     // A sustained run is meant to show these.
     if case.sustained.is_none() {
         warnings.extend(heat(case));
         warnings.extend(unsteadiness(case));
     }
     warnings
+}
+
+/// Warns if most of each run was off the worker's clock, and that was more than a reset should take.
+fn untimed_share(case: &Case) -> Option<String> {
+    const LONG_RESET_MS: f64 = 200.0;
+    let claimed_ms =
+        median(&case.samples(|run| run.token_ms.last().or(run.chunk_ms.last()).copied()))?;
+    let waited_ms = median(&case.samples(|run| run.harness_ms))?;
+    (waited_ms > 2.0 * claimed_ms + LONG_RESET_MS).then(|| {
+        "the worker's times cover under half of what its runs took; unless its reset or its connection is slow, check its clock".to_owned()
+    })
 }
 
 fn heat(case: &Case) -> Option<String> {

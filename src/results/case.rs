@@ -160,6 +160,8 @@ pub struct Run {
     /// In place of `token_ms`, where tokens came in chunks: when each chunk did.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub chunk_ms: Vec<f64>,
+    /// The whole run by the harness's own clock, with the reset before it and the way to the worker.
+    pub harness_ms: Option<f64>,
     /// When the run began, from the start of measuring.
     pub started_s: Option<f64>,
     /// Taken just after the run.

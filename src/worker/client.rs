@@ -37,6 +37,8 @@ struct Connection {
 pub struct Worker {
     connection: Connection,
     pub hello: Hello,
+    /// What the shortest run takes by our clock. It is measured only once a run's times look too short.
+    overhead: Duration,
     /// The fitted text of each task that has no ids, by the task's name.
     text_prompts: HashMap<String, TextPrompt>,
 }
@@ -94,7 +96,7 @@ impl Worker {
             "the worker speaks only protocol {}; update bench",
             hello.protocol
         );
-        Ok(Self { connection, hello, text_prompts: HashMap::new() })
+        Ok(Self { connection, hello, overhead: Duration::ZERO, text_prompts: HashMap::new() })
     }
 
     /// Connects to a program that may be no worker at all, and so may never answer.
@@ -142,20 +144,34 @@ impl Worker {
     /// One run from empty state, checked to be the work that was asked for, in the time that it took.
     /// Its prompt count is never null.
     pub fn run(&mut self, task: &Task) -> Result<Generated> {
-        let mut mismatch = String::new();
-        // A stall of the machine looks like a wrong unit too, but seldom twice in a row.
-        for _ in 0..2 {
-            let generated = self.run_once(task)?;
-            let Connection { last_wait, is_remote, .. } = self.connection;
-            checks::within_our_time(&generated, last_wait)?;
-            if generated.token_ms.is_empty()
-                || !checks::is_far_below_our_time(&generated, last_wait, is_remote)
-            {
-                return Ok(generated);
-            }
-            mismatch = checks::clock_mismatch(&generated, last_wait);
+        let mut generated = self.run_once(task)?;
+        if self.is_far_below_our_time(&generated) {
+            // A slow reset or a stall of the machine looks like a wrong unit too, so rule those out first.
+            self.run_once(&task.shortest())?;
+            self.overhead = self.connection.last_wait;
+            generated = self.run_once(task)?;
+            ensure!(
+                !self.is_far_below_our_time(&generated),
+                checks::clock_mismatch(&generated, self.connection.last_wait)
+            );
         }
-        bail!(mismatch)
+        checks::within_our_time(&generated, self.connection.last_wait)?;
+        Ok(generated)
+    }
+
+    fn is_far_below_our_time(&self, generated: &Generated) -> bool {
+        let Connection { last_wait, is_remote, .. } = self.connection;
+        !generated.token_ms.is_empty()
+            && checks::is_far_below_our_time(
+                generated,
+                last_wait.saturating_sub(self.overhead),
+                is_remote,
+            )
+    }
+
+    /// How long the latest answer took, by our own clock.
+    pub fn last_wait(&self) -> Duration {
+        self.connection.last_wait
     }
 
     fn run_once(&mut self, task: &Task) -> Result<Generated> {

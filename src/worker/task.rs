@@ -17,3 +17,12 @@ pub struct TextFit {
     /// What ends the text, however much of the rest is cut.
     pub closing: String,
 }
+
+impl Task {
+    /// The same prompt with one token out, which costs a reset and little more if the prompt is short.
+    pub fn shortest(&self) -> Self {
+        let mut task = self.clone();
+        task.request.count = 1;
+        task
+    }
+}

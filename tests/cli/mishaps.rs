@@ -187,3 +187,11 @@ fn a_short_prompt_is_not_given_the_memory_that_a_long_one_left_behind() {
         .json();
     assert_eq!(column(&results, "/peak_memory_bytes"), [90_000_000, 10_000_000]);
 }
+
+#[test]
+fn a_slow_reset_is_no_wrong_unit_but_earns_a_warning() {
+    let arguments = format!(
+        "run {TINY} -b cpu -p 9:2 --warmup 1 --runs 1 --worker 'python3 fake.py reset_ms=900'"
+    );
+    Sandbox::new().bench(&arguments).exits(0).says("cover under half");
+}

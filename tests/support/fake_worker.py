@@ -61,7 +61,7 @@ def run(request):
         time.sleep(0.05)
         gap_ms *= 1 + (runs > int(settings["slow_after"]))
     times = [first_ms + gap_ms * token for token in range(count)]
-    time.sleep(max(times, default=0) / 1000)
+    time.sleep((float(settings.get("reset_ms", 0)) + max(times, default=0)) / 1000)
     return {
         "ids": [int(settings.get("first_id", 300)) + token for token in range(count)],
         "token_ms": [ms / float(settings.get("unit", 1)) for ms in times],
