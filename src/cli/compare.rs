@@ -3,10 +3,8 @@
 use super::Exit;
 use super::verdict_flags::{CriteriaFlags, VerdictOutput};
 use anyhow::{Result, bail};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ondevice_bench::compare::stored;
 use ondevice_bench::results;
-use ondevice_bench::results::Aspect;
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "\
@@ -23,24 +21,11 @@ pub struct Options {
     #[arg(value_name = "FILE", required = true, num_args = 2..)]
     files: Vec<PathBuf>,
 
-    /// Judge even though cases differ in these
-    #[arg(long, value_name = "FIELD", value_delimiter = ',', ignore_case = true, value_parser = aspect_parser())]
-    across: Vec<Aspect>,
-
     #[command(flatten)]
     output: VerdictOutput,
 
     #[command(flatten)]
     criteria: CriteriaFlags,
-}
-
-fn aspect_parser() -> impl TypedValueParser<Value = Aspect> {
-    PossibleValuesParser::new(Aspect::ALL.map(Aspect::name)).try_map(|typed| {
-        Aspect::ALL
-            .into_iter()
-            .find(|aspect| aspect.name().eq_ignore_ascii_case(&typed))
-            .ok_or("no such field")
-    })
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
@@ -49,5 +34,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         bail!("give a baseline file and a new one")
     };
     let criteria = options.criteria.criteria();
-    options.output.conclude(&stored::compare(bases, new, &options.across, &criteria), &criteria)
+    options
+        .output
+        .conclude(&stored::compare(bases, new, &options.criteria.across, &criteria), &criteria)
 }

@@ -93,6 +93,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     let gate = GateOptions {
         baseline,
         criteria: options.criteria.criteria(),
+        across: options.criteria.across.clone(),
         max_time: options.max_time,
         turn_tokens: options.turn_tokens,
         out: options.out.clone(),

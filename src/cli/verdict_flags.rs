@@ -3,9 +3,11 @@
 use super::exit::Exit;
 use super::terminal;
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ondevice_bench::compare::{Comparison, Criteria, Limits, Outcome, Statistic};
 use ondevice_bench::report::comparison;
 use ondevice_bench::results;
+use ondevice_bench::results::Aspect;
 use ondevice_bench::support::units;
 
 #[derive(clap::Args)]
@@ -37,6 +39,10 @@ pub struct CriteriaFlags {
     /// Exit with 4, and not 0, if anything is inconclusive
     #[arg(long)]
     strict: bool,
+
+    /// Judge even though cases differ in these
+    #[arg(long, value_name = "FIELD", value_delimiter = ',', ignore_case = true, value_parser = aspect_parser())]
+    pub across: Vec<Aspect>,
 }
 
 impl CriteriaFlags {
@@ -139,4 +145,13 @@ impl VerdictOutput {
         }
         Ok(exit)
     }
+}
+
+fn aspect_parser() -> impl TypedValueParser<Value = Aspect> {
+    PossibleValuesParser::new(Aspect::ALL.map(Aspect::name)).try_map(|typed| {
+        Aspect::ALL
+            .into_iter()
+            .find(|aspect| aspect.name().eq_ignore_ascii_case(&typed))
+            .ok_or("no such field")
+    })
 }

@@ -32,7 +32,7 @@ pub fn describe_difference(aspect: Aspect, base: Located, new: Located) -> Strin
 }
 
 /// Comparing across one aspect takes in those that must differ with it.
-fn is_excused(aspect: Aspect, across: Aspect) -> bool {
+pub fn is_excused(aspect: Aspect, across: Aspect) -> bool {
     aspect == across
         || matches!(
             (across, aspect),

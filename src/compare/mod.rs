@@ -10,7 +10,7 @@ pub use criteria::{Criteria, Limits, Statistic};
 
 pub use metric::Metric;
 
-use crate::results::Case;
+use crate::results::{Aspect, Case};
 use crate::stats::difference::Difference;
 use serde::Serialize;
 
@@ -157,6 +157,32 @@ impl CaseVerdicts {
             "{sides} ran on an emulated device, whose times and memory say nothing of a real one; measure on the real device, or leave this backend out"
         );
         Some(Self::blocked(new, Obstacle::NotComparable, note))
+    }
+
+    /// The refusal to judge, if the two sides' workers report different values for something that `across` does not excuse.
+    pub fn refusing_unlike(base: &Case, new: &Case, across: &[Aspect]) -> Option<Self> {
+        // An older worker may not report a setting, which is no sign that it differs.
+        let in_both = |case: &Case, other: &Case| {
+            let mut backend = case.backend.clone();
+            backend.settings = backend
+                .settings
+                .filtered(|setting| setting.value(&other.backend.settings).is_some());
+            backend.runtime.offloaded_share =
+                other.backend.runtime.offloaded_share.and(backend.runtime.offloaded_share);
+            backend.runtime.device_name =
+                other.backend.runtime.device_name.as_ref().and(backend.runtime.device_name);
+            Case { backend, ..Case::default() }
+        };
+        let sides = [in_both(base, new), in_both(new, base)];
+        let mut judged = [Aspect::Device, Aspect::Threads, Aspect::Kernels, Aspect::Settings]
+            .into_iter()
+            .filter(|aspect| !across.iter().any(|across| matching::is_excused(*aspect, *across)));
+        judged.find_map(|aspect| {
+        let [base_value, new_value] = sides.each_ref().map(|side| side.key().describe(aspect));
+        let name = aspect.name();
+        let note = format!("the sides ran with other {name} (\"{base_value}\" against \"{new_value}\"); ask both for the same, or pass --across {name} if that is the change");
+        (base_value != new_value).then(|| Self::blocked(new, Obstacle::NotComparable, note))
+    })
     }
 
     /// Says so if memory was judged without the footprint that some of `sides` have.

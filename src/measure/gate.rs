@@ -4,7 +4,7 @@ use super::paired_trial::TrialRules;
 use super::{Cooling, Job, paired_trial, record, warnings};
 use crate::compare::live::PairedSamples;
 use crate::compare::{CaseVerdicts, Criteria, Metric};
-use crate::results::{Case, Status};
+use crate::results::{Aspect, Case, Status};
 use crate::support::units;
 use crate::worker::{Host, Patience};
 use anyhow::{Context, Result, anyhow};
@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 /// What holds for every case of a gate.
 pub struct Gate<'a> {
     pub criteria: &'a Criteria,
+    /// The ways in which the sides may run differently.
+    pub across: &'a [Aspect],
     pub cases_in_table: usize,
     pub fewest_pairs: usize,
     /// Discarded runs of each new worker.
@@ -45,7 +47,10 @@ impl Gate<'_> {
             }
             self.add_pair(jobs, cases, number, &mut samples)?;
             // Only a worker that has loaded can say so.
-            if let Some(refusal) = CaseVerdicts::refusing_emulation([&cases[0]], &cases[1]) {
+            let [base, new] = &*cases;
+            let refusal = CaseVerdicts::refusing_emulation([base], new)
+                .or_else(|| CaseVerdicts::refusing_unlike(base, new, self.across));
+            if let Some(refusal) = refusal {
                 record::failure(&mut cases[1], &anyhow!(refusal.notes.concat()));
                 return Ok(refusal);
             }
@@ -76,7 +81,15 @@ impl Gate<'_> {
                 base.prompt.tokens, new.prompt.tokens
             ));
         }
-        verdicts.notes.extend(new.warnings.iter().cloned());
+        let remarks = |case: &Case| [&case.warnings[..], &case.backend.runtime.caveats].concat();
+        let (of_base, of_new) = (remarks(base), remarks(new));
+        let of_base_alone = of_base.iter().filter(|remark| !of_new.contains(remark));
+        verdicts.notes.extend(
+            of_new
+                .iter()
+                .cloned()
+                .chain(of_base_alone.map(|remark| format!("the baseline: {remark}"))),
+        );
         // Pairs are not misled by drift or outliers, so these are for the saved runs alone.
         warnings::of_case(new).into_iter().for_each(|warning| new.warn(warning));
         Ok(verdicts)

@@ -12,7 +12,7 @@ use crate::protocol::{
 use crate::support::monitor::Monitor;
 use crate::support::text::excerpt;
 use crate::{protocol, results};
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::HashMap;

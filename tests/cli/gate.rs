@@ -194,3 +194,14 @@ fn memory_is_gated_on_the_footprint_where_both_sides_have_one() {
         .prints("PASS")
         .prints("judged by resident size");
 }
+
+#[test]
+fn sides_that_report_other_settings_are_not_judged_unless_that_is_the_change() {
+    let sandbox = Sandbox::new();
+    let (base, new) = ("kernels=portable", "kernels=avx2");
+    gate(&sandbox, base, new, "").exits(2).says("other kernels (\"portable\" against \"avx2\")");
+    gate(&sandbox, base, new, "--across kernels").exits(0);
+    gate(&sandbox, "", new, "--kernels avx2")
+        .exits(0)
+        .prints("the baseline: the worker did not confirm --kernels");
+}

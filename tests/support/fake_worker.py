@@ -32,6 +32,7 @@ def load(request):
     device = settings.get("device", request["device"])
     warnings = [f"LC_NUMERIC={os.environ.get('LC_NUMERIC')} LC_ALL={os.environ.get('LC_ALL')}"]
     loaded = {"device": device, "load_ms": 3000, "warnings": warnings, "from_the_future": 1}
+    loaded["kernels"] = settings.get("kernels")
     loaded |= json.loads(settings.get("loaded", "{}"))
     return loaded | {"emulated": settings.get("emulated") == device}
 
