@@ -51,7 +51,7 @@ def hog(seed: int) -> None:
 
 
 def replay(_bench: str) -> None:
-    command = ["cargo", "test", "--release", "--bin", "bench", "replay", "--", "--show-output"]
+    command = ["cargo", "test", "--release", "--lib", "replay", "--", "--show-output"]
     report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
     print(
         *(line for line in report.splitlines() if line.startswith(("gate,", "compare,"))), sep="\n"
