@@ -2,8 +2,8 @@
 
 use super::Exit;
 use super::verdict_flags::{CriteriaFlags, VerdictOutput};
-use anyhow::{Result, bail};
-use ondevice_bench::compare::stored;
+use anyhow::{Result, bail, ensure};
+use ondevice_bench::compare::{Comparison, stored};
 use ondevice_bench::results;
 use std::path::PathBuf;
 
@@ -11,14 +11,15 @@ const EXAMPLES: &str = "\
 Examples:
   bench compare base.json new.json --threshold 5%
   bench compare monday.json tuesday.json new.json --format markdown
+  bench compare new.json --min-tps 1 --max-memory 1GB
   bench compare base.json new.json --across threads --min-tps 30";
 
 /// Judge stored results against a baseline
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {
-    /// One or more baseline files, then the new one
-    #[arg(value_name = "FILE", required = true, num_args = 2..)]
+    /// One or more baseline files, then the new one. One file alone is checked against the limits
+    #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 
     #[command(flatten)]
@@ -34,6 +35,15 @@ pub fn execute(options: &Options) -> Result<Exit> {
         bail!("give a baseline file and a new one")
     };
     let criteria = options.criteria.criteria();
+    if bases.is_empty() {
+        ensure!(
+            criteria.limits.are_set(),
+            "one file can only be checked against limits; give a baseline before it, or --min-tps, --max-ttft or --max-memory"
+        );
+        return options
+            .output
+            .conclude(&Comparison::of_budget(&new.results, &criteria.limits), &criteria);
+    }
     options
         .output
         .conclude(&stored::compare(bases, new, &options.criteria.across, &criteria), &criteria)

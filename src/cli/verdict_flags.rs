@@ -25,7 +25,7 @@ pub struct CriteriaFlags {
     #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent)]
     decode_threshold: Option<f64>,
 
-    /// The same, for peak memory alone
+    /// The same, for peak memory and GPU memory alone
     #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent)]
     memory_threshold: Option<f64>,
 
@@ -36,7 +36,7 @@ pub struct CriteriaFlags {
     #[arg(long)]
     fail_on_output_change: bool,
 
-    /// Exit with 4, and not 0, if anything is inconclusive
+    /// Exit with 4, and not 0, if anything is inconclusive or has no baseline
     #[arg(long)]
     strict: bool,
 

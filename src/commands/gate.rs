@@ -153,6 +153,10 @@ pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<C
         let [_, mut case] = cases;
         verdicts.push(outcome.unwrap_or_else(|error| {
             record::failure(&mut case, &error);
+            if monitor.is_cancelled() {
+                case.status = Status::Incomplete;
+                case.summarize();
+            }
             CaseVerdicts::blocked(&case, Obstacle::Failed, case.error.clone().unwrap_or_default())
         }));
         results.results.push(case);

@@ -24,7 +24,7 @@ impl Criteria {
         let own = match metric {
             Metric::Ttft | Metric::Prefill => self.ttft_threshold,
             Metric::Decode => self.decode_threshold,
-            Metric::PeakMemory => self.memory_threshold,
+            Metric::PeakMemory | Metric::GpuMemory => self.memory_threshold,
         };
         own.or(self.threshold).unwrap_or(DEFAULT_THRESHOLD)
     }

@@ -1,16 +1,18 @@
 //! Judges pairs of neighbouring runs as they come in.
 
-use super::{CaseVerdicts, Criteria, Judgement, Metric, Verdict, risk_per_judgement};
+use super::{CaseVerdicts, Criteria, Difference, Judgement, Metric, Verdict, risk_per_judgement};
 use crate::results::Case;
 use crate::stats::{difference, median};
+use crate::support::units;
+use std::collections::HashMap;
 
 /// The evidence on one case. Each pair must come from workers of its own.
 pub struct PairedSamples<'a> {
     criteria: &'a Criteria,
     risk: f64,
     fewest_pairs: usize,
-    /// Base and new values, for each of [`Metric::JUDGED`].
-    pairs: [Vec<[f64; 2]>; 3],
+    /// The baseline's and the new side's value in each pair.
+    pairs: HashMap<Metric, Vec<[f64; 2]>>,
 }
 
 impl<'a> PairedSamples<'a> {
@@ -28,17 +30,38 @@ impl<'a> PairedSamples<'a> {
         if let Some((base, new)) =
             base.zip(new).filter(|(base, new)| base.min(*new) > 0.0 && !self.is_decided(metric))
         {
-            self.pairs[metric as usize].push([base, new]);
+            self.pairs.entry(metric).or_default().push([base, new]);
         }
     }
 
+    /// The verdict so far, which stays valid however often it is asked for.
     fn judgement(&self, metric: Metric) -> Option<Judgement> {
-        let pairs = &self.pairs[metric as usize];
+        self.judge_by(metric, |log_ratios| {
+            difference::sequential_with_early_looks(log_ratios, self.risk)
+        })
+    }
+
+    /// The verdict once no more pairs will come. One that is still open gets a last look, with the
+    /// narrower interval that suits a fixed number of pairs.
+    fn last_judgement(&self, metric: Metric) -> Option<Judgement> {
+        let so_far = self.judgement(metric)?;
+        let last_look = self
+            .judge_by(metric, |log_ratios| difference::paired(log_ratios, super::LAST_LOOK_RISK))?;
+        Some(if so_far.verdict == Verdict::Inconclusive && last_look.interval.is_some() {
+            last_look
+        } else {
+            so_far
+        })
+    }
+
+    fn judge_by(
+        &self,
+        metric: Metric,
+        estimate: impl Fn(&[f64]) -> Option<Difference>,
+    ) -> Option<Judgement> {
+        let pairs = self.pairs.get(&metric)?;
         let ratios: Vec<f64> = pairs.iter().map(|[base, new]| new / base).collect();
-        let difference = difference::sequential(
-            &ratios.iter().map(|ratio| ratio.ln()).collect::<Vec<_>>(),
-            self.risk,
-        )?;
+        let difference = estimate(&ratios.iter().map(|ratio| ratio.ln()).collect::<Vec<_>>())?;
         let side = |side: usize| median(&pairs.iter().map(|pair| pair[side]).collect::<Vec<_>>());
         Some(Judgement {
             ratios,
@@ -54,8 +77,7 @@ impl<'a> PairedSamples<'a> {
 
     /// Whether more pairs are wanted. A metric that the first pair did not give never comes.
     pub fn is_open(&self, metric: Metric) -> bool {
-        let has_begun = self.pairs.iter().any(|pairs| !pairs.is_empty());
-        !has_begun || (!self.pairs[metric as usize].is_empty() && !self.is_decided(metric))
+        self.pairs.is_empty() || (self.pairs.contains_key(&metric) && !self.is_decided(metric))
     }
 
     pub fn judgements(&self) -> Vec<Judgement> {
@@ -63,11 +85,15 @@ impl<'a> PairedSamples<'a> {
     }
 
     pub fn verdicts(&self, base: &Case, new: &Case) -> CaseVerdicts {
-        let mut verdicts = CaseVerdicts::judged(base, new, self.judgements(), self.criteria);
+        let judgements =
+            Metric::JUDGED.into_iter().filter_map(|metric| self.last_judgement(metric));
+        let mut verdicts = CaseVerdicts::judged(base, new, judgements.collect(), self.criteria);
+        let more =
+            |pairs| format!("raise --max-time for about {}", units::count(pairs, "more pair"));
+        verdicts
+            .notes
+            .extend(verdicts.metrics.iter().filter_map(|judgement| judgement.advice(more)));
         verdicts.note_unshared_footprint(&[base, new]);
-        if verdicts.metrics.iter().any(|judgement| judgement.verdict == Verdict::Inconclusive) {
-            verdicts.notes.push("the time ran out before all was decided; raise --max-time or the threshold, or use a shorter prompt".to_owned());
-        }
         verdicts
     }
 }
@@ -98,7 +124,7 @@ mod tests {
                 break;
             }
         }
-        samples.judgements()[0].verdict
+        samples.last_judgement(Metric::Decode).unwrap().verdict
     }
 
     fn regressions(replays: usize, rates: &[f64], slowdown: f64, criteria: &Criteria) -> usize {
@@ -120,13 +146,27 @@ mod tests {
     }
 
     #[test]
-    fn replay_of_recorded_noise_raises_few_false_alarms_and_catches_ten_percent() {
-        let [false_alarms, caught] = [0.0, 0.1]
-            .map(|slowdown| regressions(1000, &recorded_rates(), slowdown, &Criteria::default()));
-        println!(
-            "gate, recorded noise: {caught} of 1000 slowdowns caught, {false_alarms} false regressions"
-        );
-        assert!(false_alarms <= 10 && caught >= 950);
+    fn replay_of_recorded_noise_calls_only_changes_past_the_threshold() {
+        for (fall, allowed) in [
+            (0.0, 0..=2),
+            (0.03, 0..=10),
+            (0.04, 0..=50),
+            (0.06, 300..=1000),
+            (0.1, 990..=1000),
+            (0.5, 1000..=1000),
+        ] {
+            let called = regressions(
+                1000,
+                &recorded_rates(),
+                1.0 / (1.0 - fall) - 1.0,
+                &Criteria::default(),
+            );
+            println!(
+                "gate, recorded noise: a fall of {}% is called in {called} of 1000",
+                100.0 * fall
+            );
+            assert!(allowed.contains(&called), "{fall}: {called}");
+        }
     }
 
     #[test]

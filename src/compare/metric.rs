@@ -4,7 +4,7 @@ use crate::results::Case;
 use crate::support::units;
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum Metric {
     #[serde(rename = "ttft_ms")]
     Ttft,
@@ -12,19 +12,22 @@ pub enum Metric {
     Decode,
     #[serde(rename = "peak_memory_bytes")]
     PeakMemory,
+    #[serde(rename = "gpu_memory_bytes")]
+    GpuMemory,
     /// Stands in for TTFT in results from tools that do not measure that.
     #[serde(rename = "prefill_tps")]
     Prefill,
 }
 
 impl Metric {
-    pub const JUDGED: [Self; 3] = [Self::Ttft, Self::Decode, Self::PeakMemory];
+    pub const JUDGED: [Self; 4] = [Self::Ttft, Self::Decode, Self::PeakMemory, Self::GpuMemory];
 
     pub fn title(self) -> &'static str {
         match self {
             Self::Ttft => "TTFT ms",
             Self::Decode => "decode tok/s",
             Self::PeakMemory => "peak memory",
+            Self::GpuMemory => "GPU memory",
             Self::Prefill => "prefill tok/s",
         }
     }
@@ -33,8 +36,17 @@ impl Metric {
         matches!(self, Self::Decode | Self::Prefill)
     }
 
+    /// A change with its sign turned so that above zero is worse.
+    pub fn worsening(self, change: f64) -> f64 {
+        if self.more_is_better() { -change } else { change }
+    }
+
+    pub fn is_memory(self) -> bool {
+        matches!(self, Self::PeakMemory | Self::GpuMemory)
+    }
+
     pub fn show(self, value: f64) -> String {
-        if self == Self::PeakMemory { units::bytes(value as u64) } else { units::figure(value) }
+        if self.is_memory() { units::bytes(value as u64) } else { units::figure(value) }
     }
 
     /// A value for each run; for memory, the one peak. Visible replies give their own counterparts.
@@ -52,6 +64,7 @@ impl Metric {
                 case.samples(|run| run.decode_tps.or_else(|| run.reply.as_ref()?.visible_tps))
             }
             Self::Prefill => case.samples(|run| run.prefill_tps),
+            Self::GpuMemory => case.gpu_memory_bytes.iter().map(|bytes| *bytes as f64).collect(),
             Self::PeakMemory => {
                 case.memory_bytes_among(others).iter().map(|bytes| *bytes as f64).collect()
             }

@@ -10,12 +10,16 @@ pub use criteria::{Criteria, Limits, Statistic};
 
 pub use metric::Metric;
 
-use crate::results::{Aspect, Case};
+use crate::results::{Aspect, Case, Status};
 use crate::stats::difference::Difference;
 use serde::Serialize;
 
-/// The chance of calling any regression in a whole table in which nothing has changed.
+/// While a gate may still add pairs: the chance of any wrong verdict in its whole table.
 const FALSE_ALARM_RISK: f64 = 0.01;
+/// With no more runs to come: the chance of missing the truth at each end of one interval.
+const LAST_LOOK_RISK: f64 = 0.05;
+/// An undecided figure that is this many times as bad as the baseline's does not pass.
+const ALARMING_FACTOR: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,15 +70,13 @@ impl Judgement {
         let (change, interval) =
             (difference.estimate.exp_m1(), difference.interval.map(|ends| ends.map(f64::exp_m1)));
         let threshold = criteria.threshold(metric);
-        let worse = |change: f64| if metric.more_is_better() { -change } else { change };
-        let verdict = match interval.map(|[low, high]| worse(low).max(worse(high))) {
-            Some(_) if difference.excludes_zero() && worse(change) > threshold => {
-                Verdict::Regression
-            }
-            Some(_) if difference.excludes_zero() && worse(change) < -threshold => {
-                Verdict::Improvement
-            }
-            Some(worst) if worst < threshold || worst <= 0.0 => Verdict::NoChange,
+        let worse = |change: f64| metric.worsening(change);
+        let worsening =
+            interval.map(|[low, high]| [worse(low).min(worse(high)), worse(low).max(worse(high))]);
+        let verdict = match worsening {
+            Some([least, _]) if least > threshold => Verdict::Regression,
+            Some([_, most]) if most < 0.0 && worse(change) < -threshold => Verdict::Improvement,
+            Some([_, most]) if most < threshold || most <= 0.0 => Verdict::NoChange,
             _ => Verdict::Inconclusive,
         };
         Self {
@@ -91,7 +93,45 @@ impl Judgement {
     }
 }
 
-/// Why a case has no verdicts.
+impl Judgement {
+    /// Whether it is undecided in a way that may not pass: it has no interval, or looks far worse.
+    fn is_unjudged(&self) -> bool {
+        let looks_far_worse = self.metric.worsening(self.change.ln_1p()) > ALARMING_FACTOR.ln()
+            && self.metric.worsening(self.change) > self.threshold;
+        self.verdict == Verdict::Inconclusive && (self.interval.is_none() || looks_far_worse)
+    }
+
+    /// What would decide an inconclusive verdict. `more` is advice on getting that many further samples.
+    fn advice(&self, more: impl Fn(usize) -> String) -> Option<String> {
+        /// Beyond this many times the samples so far, more of them are no practical advice.
+        const MOST_GROWTH: f64 = 20.0;
+        let title = (self.verdict == Verdict::Inconclusive).then(|| self.metric.title())?;
+        let Some([low, high]) = self.interval else {
+            return Some(format!(
+                "{title} has too few runs for an interval; {}",
+                more(3usize.saturating_sub(self.samples).max(1))
+            ));
+        };
+        let most = self.metric.worsening(low).max(self.metric.worsening(high));
+        // An interval narrows with the square root of the samples.
+        let growth =
+            ((high - low) / 2.0 / (self.metric.worsening(self.change) - self.threshold).abs())
+                .powi(2);
+        let by_samples = (growth < MOST_GROWTH)
+            .then(|| more((self.samples as f64 * (growth - 1.0).max(0.5)).ceil() as usize));
+        let by_threshold = (!self.is_unjudged())
+            .then(|| format!("it would pass a threshold of {:.0}%", (100.0 * most).floor() + 1.0));
+        let ways: Vec<_> = by_samples.into_iter().chain(by_threshold).collect();
+        let ways = if ways.is_empty() {
+            "measure again on a quieter machine".to_owned()
+        } else {
+            ways.join(", or ")
+        };
+        Some(format!("{title} is undecided: {ways}"))
+    }
+}
+
+/// Why a case has no verdicts, or lacks one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Obstacle {
@@ -101,6 +141,10 @@ pub enum Obstacle {
     NotComparable,
     /// The base has no usable result for it, which is no fault of the change.
     NoBaseline,
+    /// A verdict is undecided, and either has no interval or looks far worse.
+    Undecided,
+    /// The baseline has a memory figure that the new side lacks.
+    FigureLost,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -196,6 +240,18 @@ impl CaseVerdicts {
     fn judged(base: &Case, new: &Case, metrics: Vec<Judgement>, criteria: &Criteria) -> Self {
         let mut verdicts =
             Self { metrics, failures: criteria.limits.missed_by(new), ..Self::of(new) };
+        let is_lost =
+            |metric: &Metric| !metric.samples(base).is_empty() && metric.samples(new).is_empty();
+        for metric in [Metric::PeakMemory, Metric::GpuMemory].into_iter().filter(is_lost) {
+            verdicts.obstacle = Some(Obstacle::FigureLost);
+            verdicts.notes.push(format!(
+                "the new side has no figure for {}; check its worker",
+                metric.title()
+            ));
+        }
+        if verdicts.metrics.iter().any(Judgement::is_unjudged) {
+            verdicts.obstacle = Some(Obstacle::Undecided);
+        }
         if let (Some(base), Some(new)) = (&base.output, &new.output) {
             let shared =
                 base.ids.iter().zip(&new.ids).take_while(|(base, new)| base == new).count();
@@ -236,6 +292,25 @@ pub struct Comparison {
 }
 
 impl Comparison {
+    /// Checks the absolute limits alone, with no baseline.
+    pub fn of_budget(cases: &[Case], limits: &Limits) -> Self {
+        let check = |case: &Case| match CaseVerdicts::refusing_emulation([], case) {
+            _ if case.status != Status::Ok => {
+                let note =
+                    format!("it did not finish: {}", case.error.as_deref().unwrap_or_default());
+                CaseVerdicts::blocked(case, Obstacle::Failed, note)
+            }
+            Some(refusal) => refusal,
+            None => CaseVerdicts { failures: limits.missed_by(case), ..CaseVerdicts::of(case) },
+        };
+        let mut comparison = Self::of(cases.iter().map(check).collect());
+        let keeps_all = |case: &CaseVerdicts| case.obstacle.is_none() && case.failures.is_empty();
+        if !cases.is_empty() && comparison.cases.iter().all(keeps_all) {
+            comparison.outcome = Outcome::Pass;
+        }
+        comparison
+    }
+
     pub fn of(cases: Vec<CaseVerdicts>) -> Self {
         let verdicts: Vec<Verdict> = cases
             .iter()
@@ -249,9 +324,12 @@ impl Comparison {
             Outcome::Regression
         } else if any(Obstacle::Failed) || (any(Obstacle::MissingInNew) && !verdicts.is_empty()) {
             Outcome::CaseFailed
-        } else if verdicts.is_empty() || any(Obstacle::NotComparable) {
+        } else if verdicts.is_empty() || any(Obstacle::NotComparable) || any(Obstacle::Undecided) {
             Outcome::NotComparable
-        } else if verdicts.contains(&Verdict::Inconclusive) {
+        } else if verdicts.contains(&Verdict::Inconclusive)
+            || any(Obstacle::NoBaseline)
+            || any(Obstacle::FigureLost)
+        {
             Outcome::Inconclusive
         } else {
             Outcome::Pass
@@ -279,8 +357,9 @@ mod tests {
             Judgement::new(metric, [1.0; 2], difference, 9, &Criteria::default()).verdict
         };
         for (changes, time, rate) in [
-            ([0.01, 0.06, 0.2], Verdict::Regression, Verdict::Improvement),
-            ([-0.2, -0.06, -0.01], Verdict::Improvement, Verdict::Regression),
+            ([0.06, 0.1, 0.2], Verdict::Regression, Verdict::Improvement),
+            ([-0.2, -0.1, -0.06], Verdict::Improvement, Verdict::Regression),
+            ([0.01, 0.06, 0.2], Verdict::Inconclusive, Verdict::Improvement),
             ([-0.01, 0.1, 0.2], Verdict::Inconclusive, Verdict::NoChange),
             ([0.01, 0.04, 0.06], Verdict::Inconclusive, Verdict::NoChange),
             ([0.01, 0.02, 0.04], Verdict::NoChange, Verdict::NoChange),

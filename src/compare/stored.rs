@@ -1,14 +1,12 @@
 //! Judges results that were measured at different times.
 
 use super::matching::Located;
-use super::{
-    CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Verdict, matching,
-    risk_per_judgement,
-};
+use super::{CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Verdict, matching};
 use crate::protocol::Probes;
 use crate::results::{Aspect, Case, ResultFile, Status};
 use crate::stats::difference::Difference;
 use crate::stats::{difference, median};
+use crate::support::units;
 
 /// A model feels other load more than a short probe does.
 const PROBE_LEVERAGE: f64 = 2.0;
@@ -23,7 +21,7 @@ pub fn compare(
 ) -> Comparison {
     let counterparts: Vec<_> =
         bases.iter().map(|base| matching::counterparts(base, new, across)).collect();
-    let risk = risk_per_judgement(new.results.len());
+    let risk = super::LAST_LOOK_RISK;
     let judge_case = |(index, case): (usize, &Case)| {
         let found = bases.iter().zip(&counterparts).filter_map(|(file, chosen)| {
             Some(Located { file, case: &file.results[chosen[index]?] })
@@ -119,7 +117,7 @@ fn judge(
 
     let prefill =
         if Metric::Ttft.samples(first_base).is_empty() { Metric::Prefill } else { Metric::Ttft };
-    let metrics = [prefill, Metric::Decode, Metric::PeakMemory];
+    let metrics = [prefill, Metric::Decode, Metric::PeakMemory, Metric::GpuMemory];
     if let Some(lost) = metrics[..2].iter().find(|metric| {
         metric.samples(new.case).is_empty() && !metric.samples(first_base).is_empty()
     }) {
@@ -141,10 +139,9 @@ fn judge(
         .iter()
         .flatten()
         .fold([0.0f64; 2], |most, change| [most[0].min(change[0]), most[1].max(change[1])]);
-    if verdicts.metrics.iter().filter(is_open).any(|judgement| judgement.interval.is_none()) {
-        verdicts.notes.push("one run gives no interval; measure with more --runs".to_owned());
-    } else if verdicts.metrics.iter().any(|judgement| is_open(&judgement)) && faster - slower > 0.02
-    {
+    let more = |runs| format!("measure both with about {}", units::count(runs, "more run"));
+    verdicts.notes.extend(verdicts.metrics.iter().filter_map(|judgement| judgement.advice(more)));
+    if verdicts.metrics.iter().any(|judgement| is_open(&judgement)) && faster - slower > 0.02 {
         let percent = 100.0 * if -slower > faster { slower } else { faster }.exp_m1();
         verdicts.notes.push(format!("the machine's own speed changed by {percent:+.0}%, which could explain a difference; `bench gate` is not fooled by that"));
     }
@@ -187,7 +184,7 @@ fn allowing_for(
     [base, new]: [Vec<f64>; 2],
     risk: f64,
 ) -> Option<Difference> {
-    if metric == Metric::PeakMemory {
+    if metric.is_memory() {
         let estimate = (new.first()? / base.first()?).ln();
         return Some(Difference {
             estimate,

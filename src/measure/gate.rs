@@ -113,9 +113,11 @@ impl Gate<'_> {
         samples.add(Metric::Ttft, base.ttft_ms, new.ttft_ms);
         samples.add(Metric::Decode, base.decode_tps, new.decode_tps);
         let sides = cases.each_ref();
-        let [base_bytes, new_bytes] =
-            sides.map(|case| case.memory_bytes_among(&sides).map(|bytes| bytes as f64));
-        samples.add(Metric::PeakMemory, base_bytes, new_bytes);
+        for metric in Metric::JUDGED.into_iter().filter(|metric| metric.is_memory()) {
+            let [base_bytes, new_bytes] =
+                sides.map(|case| metric.samples_among(case, &sides).first().copied());
+            samples.add(metric, base_bytes, new_bytes);
+        }
         cases.iter_mut().zip(earlier_peaks).for_each(|(case, peaks)| record::peaks(case, peaks));
         Ok(())
     }

@@ -8,13 +8,13 @@ use crate::support::units;
 use crate::support::units::signed_percent;
 
 fn row(case: &CaseVerdicts, judgement: &Judgement) -> [String; 7] {
-    // A change that may be noise is not shown, so that nobody quotes it.
+    // A change that may be noise is marked, so that nobody quotes it.
     let is_real = judgement.interval.is_some_and(|[low, high]| low > 0.0 || high < 0.0);
     [
         case.label.clone(),
         judgement.metric.show(judgement.base),
         judgement.metric.show(judgement.new),
-        if is_real { signed_percent(judgement.change) } else { "~".to_owned() },
+        format!("{}{}", if is_real { "" } else { "~" }, signed_percent(judgement.change)),
         judgement
             .interval
             .map_or("too few runs".to_owned(), |ends| ends.map(signed_percent).join(" to ")),
@@ -62,7 +62,7 @@ fn tables(comparison: &Comparison) -> Vec<Table> {
         }
         Some(table)
     };
-    [Metric::Ttft, Metric::Prefill, Metric::Decode, Metric::PeakMemory]
+    [Metric::Ttft, Metric::Prefill, Metric::Decode, Metric::PeakMemory, Metric::GpuMemory]
         .into_iter()
         .filter_map(table)
         .collect()
@@ -71,8 +71,8 @@ fn tables(comparison: &Comparison) -> Vec<Table> {
 fn remarks(case: &CaseVerdicts) -> impl Iterator<Item = String> {
     let judged = match case.obstacle {
         Some(Obstacle::NotComparable) => "not comparable: ",
-        Some(_) => "not judged: ",
-        None => "",
+        Some(Obstacle::Failed | Obstacle::MissingInNew | Obstacle::NoBaseline) => "not judged: ",
+        Some(Obstacle::Undecided | Obstacle::FigureLost) | None => "",
     };
     let failures = case.failures.iter().map(|failure| format!("FAIL: {failure}"));
     failures
@@ -81,13 +81,16 @@ fn remarks(case: &CaseVerdicts) -> impl Iterator<Item = String> {
 }
 
 pub fn first_obstacle(comparison: &Comparison) -> String {
-    let blocked = comparison
-        .cases
-        .iter()
-        .filter(|case| case.obstacle.is_some())
-        .min_by_key(|case| case.obstacle.map(|obstacle| obstacle as u8));
+    let blocked = comparison.cases.iter().filter(|case| case.obstacle.is_some()).min_by_key(
+        |case| match case.obstacle {
+            Some(Obstacle::Failed) => 0,
+            Some(Obstacle::MissingInNew) => 1,
+            Some(Obstacle::NotComparable | Obstacle::Undecided) => 2,
+            Some(Obstacle::NoBaseline | Obstacle::FigureLost) | None => 3,
+        },
+    );
     blocked
-        .and_then(|case| remarks(case).last())
+        .and_then(|case| remarks(case).nth(case.failures.len()))
         .unwrap_or("there are no cases to compare; give files that `bench run` wrote".to_owned())
 }
 
@@ -111,11 +114,18 @@ fn conclusion(comparison: &Comparison) -> String {
             units::count(failures, "failed check")
         ),
         Outcome::CaseFailed => "FAIL: a case failed or is missing.".to_owned(),
-        Outcome::NotComparable => "FAIL: not everything could be compared.".to_owned(),
+        Outcome::NotComparable => "FAIL: not everything could be judged.".to_owned(),
         Outcome::Inconclusive => format!(
             "INCONCLUSIVE: nothing was shown to be worse, and {} stayed open.",
-            units::count(count(Verdict::Inconclusive), "question")
+            units::count(
+                count(Verdict::Inconclusive)
+                    + comparison.cases.iter().filter(|case| case.obstacle.is_some()).count(),
+                "question"
+            )
         ),
+        Outcome::Pass if comparison.cases.iter().all(|case| case.metrics.is_empty()) => {
+            "PASS: every case keeps the limits.".to_owned()
+        }
         Outcome::Pass => "PASS: nothing is worse by as much as its threshold.".to_owned(),
     }
 }

@@ -54,6 +54,29 @@ pub fn sequential(log_ratios: &[f64], risk: f64) -> Option<Difference> {
     })
 }
 
+/// [`sequential`], with an interval from the third pair on, where the sign test needs about twelve.
+///
+/// Until then it is Student's interval, which takes the ratios to be about normal. A quarter of
+/// `risk` is shared among those early looks, so only a large and consistent change is decided there.
+pub fn sequential_with_early_looks(log_ratios: &[f64], risk: f64) -> Option<Difference> {
+    const EARLY_LOOKS: std::ops::RangeInclusive<usize> = 3..=14;
+    /// A few pairs can agree better than this by luck.
+    const SMALLEST_SD: f64 = 0.01;
+    let (by_signs, count) = (sequential(log_ratios, 0.75 * risk)?, log_ratios.len());
+    if by_signs.interval.is_some() || !EARLY_LOOKS.contains(&count) {
+        return Some(by_signs);
+    }
+    let (mean, sd) = mean_and_sd(log_ratios);
+    let quantile = student_quantile(0.25 * risk / EARLY_LOOKS.count() as f64, count as f64 - 1.0)?;
+    let margin = quantile * sd?.max(SMALLEST_SD) / (count as f64).sqrt();
+    Some(Difference { interval: Some([mean - margin, mean + margin]), ..by_signs })
+}
+
+/// The value that Student's t exceeds with a chance of `risk`.
+fn student_quantile(risk: f64, degrees_of_freedom: f64) -> Option<f64> {
+    Some(StudentsT::new(0.0, 1.0, degrees_of_freedom).ok()?.inverse_cdf(1.0 - risk))
+}
+
 /// The likelihood ratio against a fair coin, averaged over several chances that a pair lies above.
 fn mixture_e_value(above: usize, below: usize) -> f64 {
     const ALTERNATIVES: [f64; 5] = [0.6, 0.7, 0.8, 0.9, 0.99];
@@ -185,5 +208,19 @@ mod tests {
                 prop_assert!((one.estimate - other.estimate).abs() + (low - theirs[0]).abs() + (high - theirs[1]).abs() < 1e-9);
             }
         }
+    }
+
+    #[test]
+    fn twice_as_slow_shows_after_four_pairs_and_a_tenth_does_not() {
+        let lowest = |factor: f64, pairs: usize| {
+            let ratios = [1.03, 0.98, 1.0, 0.96].map(|noise| (factor * noise).ln());
+            sequential_with_early_looks(&ratios[..pairs], 0.003)
+                .unwrap()
+                .interval
+                .map(|[low, _]| low.exp())
+        };
+        assert!(
+            lowest(2.0, 2).is_none() && lowest(2.0, 4) > Some(1.05) && lowest(1.1, 4) < Some(1.0)
+        );
     }
 }

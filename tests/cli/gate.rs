@@ -48,13 +48,45 @@ fn a_changed_output_is_reported_and_fails_only_on_request() {
 }
 
 #[test]
-fn running_out_of_time_is_inconclusive_and_fails_only_when_strict() {
+fn too_few_pairs_never_pass() {
     let sandbox = Sandbox::new();
-    gate(&sandbox, "", "", "--max-time 0s").exits(0).prints("INCONCLUSIVE").prints("--max-time");
-    gate(&sandbox, "", "", "--max-time 0s --strict").exits(4);
+    gate(&sandbox, "", "", "--max-time 0s").exits(2).says("too few runs").says("--max-time");
     gate(&sandbox, "", "", "--max-time 0s --min-tps 2100")
         .exits(1)
         .prints("2000, which misses --min-tps");
+}
+
+#[test]
+fn twice_as_slow_is_decided_by_the_fourth_pair_and_gpu_memory_is_judged() {
+    let comparison = gate(
+        &Sandbox::new(),
+        "resident_mb=9 gpu_mb=100",
+        "resident_mb=9 gpu_mb=200 gap_ms=1",
+        "--json",
+    )
+    .exits(1)
+    .json();
+    assert_eq!(verdicts(&comparison), ["no_change", "regression", "no_change", "regression"]);
+    assert!(number(&comparison["cases"][0]["metrics"][1]["samples"]) <= 4.0);
+}
+
+#[test]
+fn an_interrupted_gate_is_incomplete() {
+    let sandbox = Sandbox::new();
+    sandbox.write_program("old", "exec python3 fake.py log=log fault=hang");
+    let mut command =
+        sandbox.command(&format!("gate {TINY} -b cpu -p 9:8 --baseline old --out r.json"));
+    let mut harness = Background(
+        command
+            .stdout(std::process::Stdio::null())
+            .stderr(std::process::Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
+    wait_until(|| sandbox.read("log").contains("hanging"));
+    signal("TERM", harness.0.id());
+    assert_eq!(harness.0.wait().unwrap().code(), Some(130));
+    assert_eq!(column(&sandbox.json("r.json"), "/status"), ["incomplete"]);
 }
 
 #[test]
@@ -115,7 +147,7 @@ fn decoding_in_turns_gives_the_tokens_of_a_whole_run() {
     let sandbox = Sandbox::new();
     let whole =
         sandbox.bench(&format!("run {TINY} -b cpu -t 1 -p 9:11 --quick --json")).exits(0).json();
-    sandbox.bench(&format!("gate {TINY} -b cpu -t 1 -p 9:11 --baseline '{BENCH}' --max-time 0s --fail-on-output-change --out r.json")).exits(0);
+    sandbox.bench(&format!("gate {TINY} -b cpu -t 1 -p 9:11 --baseline '{BENCH}' --max-time 0s --fail-on-output-change --out r.json")).exits(2).says("too few runs");
     assert_eq!(column(&sandbox.json("r.json"), "/output"), column(&whole, "/output"));
 }
 
@@ -124,10 +156,7 @@ fn two_model_files_can_be_the_sides() {
     let arguments = format!(
         "gate {TINY} -b cpu -t 1 -p 9:11 --baseline-model tiny-qwen3-f16 --max-time 0s --json"
     );
-    assert!(
-        Sandbox::new().bench(&arguments).exits(0).json()["cases"][0]["output_changed_at"]
-            .is_number()
-    );
+    assert!(Sandbox::new().bench(&arguments).json()["cases"][0]["output_changed_at"].is_number());
 }
 
 #[test]

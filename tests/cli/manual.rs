@@ -159,6 +159,10 @@ fn every_documented_command_runs() {
                 "{}",
                 outcome.stderr
             ),
+            // One pair is enough to see a gate work, and too few for a verdict.
+            false if command == "gate" && !has(&["--dry-run"]) => {
+                drop(outcome.exits(2).says("too few runs"))
+            }
             false => drop(outcome.exits(0)),
         }
     }

@@ -76,6 +76,7 @@ def sense(request):
         return {"peak_memory_bytes": kept_mb * 10**6}
     if "resident_mb" in settings:
         counters = {"peak_memory_bytes": "resident_mb", "peak_footprint_bytes": "footprint_mb"}
+        counters["gpu_memory_bytes"] = "gpu_mb"
         return {key: int(settings[mb]) * 10**6 for key, mb in counters.items() if mb in settings}
     if sys.platform == "darwin":
         return {"peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
