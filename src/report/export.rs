@@ -114,7 +114,7 @@ pub fn github_action_benchmark(files: &[ResultFile]) -> Result<String> {
         "every finished case is emulated, so there is no point to export; measure on the real device, or choose another --format"
     );
     let mut points = Vec::new();
-    for Entry { case, device, .. } in set.ranked() {
+    for (Entry { case, device, .. }, series) in set.ranked().zip(series_names(&set)) {
         let token_ms = crate::stats::Summary::of(&case.samples(|run| Some(1e3 / run.decode_tps?)));
         let with_range = |summary: Option<&crate::stats::Summary>| {
             summary.map(|summary| (summary.p50, summary.sd))
@@ -128,18 +128,43 @@ pub fn github_action_benchmark(files: &[ResultFile]) -> Result<String> {
             ("peak footprint", "MB", in_mb(case.peak_footprint_bytes)),
         ] {
             if let Some((value, sd)) = figures {
-                let name = format!(
-                    "{} on {}, {}: {metric}",
-                    case.model.label(),
-                    case.backend.label(),
-                    case.prompt.name
-                );
-                let mut point =
-                    json!({"name": name, "unit": unit, "value": value, "extra": device});
+                let extra = format!("{} on {device}", case.backend.label());
+                let mut point = json!({"name": format!("{series}: {metric}"), "unit": unit, "value": value, "extra": extra});
                 sd.inspect(|sd| point["range"] = json!(format!("± {sd:.3}")));
                 points.push(point);
             }
         }
     }
     to_json(&points)
+}
+
+/// A name of its own for each ranked case. The action keeps a history by name, so a name leaves out
+/// what changes with the runner (threads, kernels and the device) unless that tells two cases apart.
+fn series_names(set: &ResultSet) -> Vec<String> {
+    let choices = |Entry { case, device, .. }: &Entry| {
+        let mut backend = case.backend.clone();
+        (backend.settings.threads, backend.settings.kernels) =
+            (None, backend.requested.kernels.clone());
+        let plain = format!("{} on {}, {}", case.model.label(), backend.label(), case.prompt.name);
+        [
+            plain.clone(),
+            format!("{plain}, {device}"),
+            case.label(),
+            format!("{}, {device}", case.label()),
+        ]
+    };
+    let all: Vec<_> = set.ranked().map(choices).collect();
+    let mut uses = HashMap::new();
+    all.iter()
+        .flat_map(|names| unique(names.iter()))
+        .for_each(|name| *uses.entry(name).or_insert(0) += 1);
+    let mut repeats = HashMap::new();
+    let name_of = |names: &[String; 4]| {
+        names.iter().find(|name| uses[name] == 1).cloned().unwrap_or_else(|| {
+            let number =
+                repeats.entry(names[0].clone()).and_modify(|count| *count += 1).or_insert(1);
+            format!("{} #{number}", names[0])
+        })
+    };
+    all.iter().map(name_of).collect()
 }

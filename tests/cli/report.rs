@@ -260,3 +260,21 @@ fn csv_column(sandbox: &Sandbox, files: &str, name: &str) -> Vec<String> {
     let place = table.headers().unwrap().iter().position(|header| header == name).unwrap();
     table.records().map(|row| row.unwrap()[place].to_owned()).collect()
 }
+
+#[test]
+fn each_exported_point_has_a_name_of_its_own_that_survives_another_runner() {
+    let sandbox = Sandbox::new();
+    sandbox.bench(&format!("run {TINY} -b cpu -t 1 -p 9:4 --quick --out a.json")).exits(0);
+    let mut other = sandbox.json("a.json");
+    other["device"]["cpu"] = "Another".into();
+    other["results"][0]["backend"]["kernels"] = "other".into();
+    other["results"][0]["backend"]["threads"] = 8.into();
+    sandbox.write("b.json", other.to_string());
+    let names = |files: &str| -> std::collections::BTreeSet<String> {
+        let points =
+            sandbox.bench(&format!("report {files} --format github-action-benchmark")).json();
+        points.as_array().unwrap().iter().map(|point| point["name"].to_string()).collect()
+    };
+    assert_eq!(names("a.json"), names("b.json"));
+    assert_eq!(names("a.json b.json a.json").len(), 3 * names("a.json").len());
+}
