@@ -9,11 +9,14 @@ inputs:
     description: The commit to measure against. The checkout must be able to fetch it.
     default: ${{ github.event.pull_request.base.sha || github.event.before }}
   build:
-    description: The command that builds one side, run in that side's checkout.
-    default: cargo build --release --locked
+    description: The command that builds one side, run in that side's checkout. For a program in a repository with a Cargo.toml, the default is `cargo build --release --locked`.
   program:
     description: What that command makes, a bench or a program that answers `PROGRAM worker`.
     default: target/release/bench
+  model:
+    description: A model file that the repository holds or `build` makes. It is then what is compared, in place of `program`.
+  bench:
+    description: An installed bench, for when `program` is none. Without it, cargo builds one in `$RUNNER_TEMP/ondevice-bench`, unless it is there.
 
 runs:
   using: composite
@@ -24,5 +27,7 @@ runs:
         GATE_ARGUMENTS: ${{ inputs.arguments }}
         GATE_BASE: ${{ inputs.base }}
         GATE_BUILD: ${{ inputs.build }}
+        GATE_BENCH: ${{ inputs.bench }}
+        GATE_MODEL: ${{ inputs.model }}
         GATE_PROGRAM: ${{ inputs.program }}
       run: bash "$GITHUB_ACTION_PATH/.github/gate.sh"

@@ -1,26 +1,74 @@
 #!/usr/bin/env bash
-# The body of action.yml. It runs in the head's checkout.
+# The body of action.yml. It runs in the head's checkout, and keeps to macOS's bash 3.2.
 set -euo pipefail
-[ -n "$GATE_BASE" ] || { echo "error: this event has no base commit; set the input 'base'" >&2; exit 2; }
+: "${GATE_BASE:=}" "${GATE_BUILD:=}" "${GATE_PROGRAM:=}" "${GATE_MODEL:=}" "${GATE_BENCH:=}"
+: "${GATE_ARGUMENTS:=}"
+
+fail() { echo "error: $1" >&2; exit 2; }
+# There is nothing to hold the change against, which is no fault of the change.
+skip() { echo "**NOT JUDGED: $1.**" | tee -a "$GITHUB_STEP_SUMMARY"; exit 0; }
+
 work=$(mktemp -d)
 # Pruning would also forget the user's own worktrees that are out of reach just now.
 trap 'git worktree remove --force "$work/base" 2>/dev/null || true; rm -rf "$work"' EXIT
+# The list is never empty, which bash 3.2 would take for an unset variable.
+read -r -d '' -a arguments <<<"--format markdown $GATE_ARGUMENTS" || true
 
+hello() { echo '{"op": "hello", "protocol": 1}' | "$1" worker 2>/dev/null | head -n 1 || true; }
+is_worker() { [[ $(hello "$1") == *'"protocol"'* ]]; }
+# Only bench's own worker gives its binary's hash.
+is_bench() { [[ $(hello "$1") == *'"binary_sha256"'* ]]; }
+
+# Sets `bench`, for a repository whose own program is none.
+find_bench() {
+  bench=${GATE_BENCH:-${RUNNER_TEMP:-$work}/ondevice-bench/bin/bench}
+  if [ -z "$GATE_BENCH" ] && [ ! -x "$bench" ]; then
+    command -v cargo >/dev/null || fail "there is no cargo to build bench with; set the input 'bench' to an installed one"
+    cargo install --quiet --locked --path "$GITHUB_ACTION_PATH" --root "${bench%/bin/bench}"
+  fi
+  is_bench "$bench" || fail "$bench is not a bench; check the input 'bench'"
+}
+
+# A command that ends well without a verdict has measured nothing.
+judge() {
+  local status=0
+  "$@" >"$work/verdict.md" || status=$?
+  tee -a "$GITHUB_STEP_SUMMARY" <"$work/verdict.md"
+  [ "$status" != 0 ] || grep -Eq '^\*\*(PASS|INCONCLUSIVE)' "$work/verdict.md" || fail "no verdict was written; check the input 'arguments'"
+  exit "$status"
+}
+
+[ -n "$GATE_BASE" ] || fail "this event has no base commit; set the input 'base'"
+[[ $GATE_BASE =~ ^0{40,}$ ]] && skip "this is a new branch, so it has no base commit"
 git cat-file -e "$GATE_BASE^{commit}" 2>/dev/null || git fetch --quiet --depth=1 origin "$GATE_BASE"
 git cat-file -e "$GATE_BASE^{commit}" 2>/dev/null || GATE_BASE=FETCH_HEAD
 git worktree add --quiet --detach "$work/base" "$GATE_BASE"
-bash -c "$GATE_BUILD"
-# The head's compiled dependencies serve the base too.
-if [ -d target ]; then cp -Rp target "$work/base/target"; fi
-(cd "$work/base" && find . -path ./target -prune -o -type f -exec touch {} + && bash -c "$GATE_BUILD")
 
-read -r -d '' -a arguments <<<"$GATE_ARGUMENTS" || true
-program=$PWD/$GATE_PROGRAM
-if "$program" gate --help >/dev/null 2>&1 </dev/null; then
-  harness=("$program" gate)
-else
-  # The program is only a worker, so this action's own bench drives both sides.
-  cargo install --quiet --locked --path "$GITHUB_ACTION_PATH" --root "$work/harness"
-  harness=("$work/harness/bin/bench" gate --worker "$(printf %q "$program") worker")
+if [ -z "$GATE_BUILD" ] && [ -z "$GATE_MODEL" ] && [ -f Cargo.toml ]; then
+  GATE_BUILD="cargo build --release --locked"
 fi
-"${harness[@]}" --baseline "$work/base/$GATE_PROGRAM" --format markdown "${arguments[@]}" | tee -a "$GITHUB_STEP_SUMMARY"
+bash -c "$GATE_BUILD"
+# The head's compiled dependencies serve the base too, but what the head made must not pass for the base's.
+subject=${GATE_MODEL:-$GATE_PROGRAM}
+if [ -d target ] && [ ! -e "$work/base/target" ]; then
+  cp -Rp target "$work/base/target"
+  case $subject in target/* | ./target/*) rm -f "$work/base/$subject" ;; esac
+fi
+(cd "$work/base" && find . -path ./target -prune -o -type f -exec touch {} + && bash -c "$GATE_BUILD") ||
+  fail "the base does not build with the input 'build'; if this change adds that command, merge it without the gate"
+[ -f "$subject" ] || fail "$subject does not exist; check the inputs 'build', 'program' and 'model'"
+
+if [ -n "$GATE_MODEL" ]; then
+  [ -f "$work/base/$GATE_MODEL" ] || skip "the base has no $GATE_MODEL"
+  find_bench
+  judge "$bench" gate --model "$PWD/$GATE_MODEL" --baseline-model "$work/base/$GATE_MODEL" "${arguments[@]}"
+fi
+
+program=$PWD/$GATE_PROGRAM
+is_worker "$program" || fail "$GATE_PROGRAM does not answer the worker protocol; see docs/worker-protocol.md, or set the input 'model'"
+is_worker "$work/base/$GATE_PROGRAM" || skip "the base's $GATE_PROGRAM is not a worker yet"
+if is_bench "$program"; then
+  judge "$program" gate --baseline "$work/base/$GATE_PROGRAM" "${arguments[@]}"
+fi
+find_bench
+judge "$bench" gate --worker "$(printf %q "$program") worker" --baseline "$work/base/$GATE_PROGRAM" "${arguments[@]}"

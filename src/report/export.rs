@@ -2,9 +2,11 @@
 
 use crate::analysis::result_set::{Entry, ResultSet};
 use crate::results::{Quality, ResultFile, to_json};
+use crate::support::lists::unique;
 use crate::support::text::one_line;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use std::collections::HashMap;
 
 /// A column's name, and the way to its value in a case's JSON.
 const COLUMNS: [(&str, &str); 30] = [

@@ -160,39 +160,6 @@ fn two_model_files_can_be_the_sides() {
 }
 
 #[test]
-#[ignore = "needs git; .ci/run includes it"]
-fn the_action_builds_both_commits_and_writes_the_summary() {
-    let sandbox = Sandbox::new();
-    let in_checkout = |line: &str| {
-        let mut command = program(line);
-        command.current_dir(sandbox.path("")).env("BENCH_CACHE", sandbox.path("cache"));
-        command
-    };
-    finish(&mut in_checkout("git init -q")).exits(0);
-    for gap_ms in [0.5, 0.625] {
-        let worker = format!("python3 {} gap_ms={gap_ms}", sandbox.path("fake.py").display());
-        sandbox.write("source", format!("#!/bin/sh\n[ $1 = worker ] && exec {worker}\nexec {BENCH} \"$@\" --worker '{worker}'\n"));
-        finish(&mut in_checkout("git add source")).exits(0);
-        finish(&mut in_checkout(
-            "git -c user.name=test -c user.email=test@example.invalid commit -qm change",
-        ))
-        .exits(0);
-    }
-    let mut action = in_checkout(&format!("bash {ROOT}/.github/gate.sh"));
-    action.envs([
-        ("GATE_BASE", "HEAD~"),
-        ("GATE_BUILD", "install source built"),
-        ("GATE_PROGRAM", "built"),
-        ("GITHUB_STEP_SUMMARY", "summary.md"),
-    ]);
-    finish(action.env("GATE_ARGUMENTS", format!("{TINY} -b cpu -p 9:5"))).exits(1);
-    assert!(
-        sandbox.read("summary.md").contains("-20.0%")
-            && sandbox.read("summary.md").contains("| regression")
-    );
-}
-
-#[test]
 fn an_emulated_side_is_refused() {
     let sandbox = Sandbox::new();
     for (base, new, sides) in [

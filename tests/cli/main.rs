@@ -1,5 +1,6 @@
 //! The real binary, as its users run it.
 
+mod action;
 mod bad_input;
 mod compare;
 mod engines;

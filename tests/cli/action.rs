@@ -1,0 +1,91 @@
+//! The GitHub action's script, in repositories that are not ours.
+
+use crate::sandbox::*;
+
+struct Repository(Sandbox);
+
+impl Repository {
+    fn new() -> Self {
+        let repository = Self(Sandbox::new());
+        repository.run("git init -q", &[]).exits(0);
+        repository.commit("README", "");
+        repository
+    }
+
+    fn run(&self, line: &str, variables: &[(&str, &str)]) -> Outcome {
+        let mut command = program(line);
+        finish(
+            command
+                .current_dir(self.0.path(""))
+                .env("BENCH_CACHE", self.0.path("cache"))
+                .envs(variables.iter().copied()),
+        )
+    }
+
+    fn commit(&self, name: &str, contents: impl AsRef<[u8]>) {
+        self.0.write(name, contents);
+        self.run(&format!("git add {name}"), &[]).exits(0);
+        self.run("git -c user.name=test -c user.email=test@example.invalid commit -qm change --allow-empty", &[]).exits(0);
+    }
+
+    /// Gates the last commit against the one before.
+    fn action(&self, inputs: &[(&str, &str)]) -> Outcome {
+        let usual =
+            [("GATE_BASE", "HEAD~"), ("GATE_BENCH", BENCH), ("GITHUB_STEP_SUMMARY", "summary.md")];
+        self.run(&format!("bash {ROOT}/.github/gate.sh"), &[&usual, inputs].concat())
+    }
+}
+
+#[test]
+#[ignore = "needs git; .ci/run includes it"]
+fn a_worker_is_gated_from_the_change_after_the_one_that_adds_it() {
+    let (repository, arguments) =
+        (Repository::new(), format!("{TINY} -b cpu -p 9:5 --memory-threshold 50%"));
+    let inputs = [
+        ("GATE_BUILD", "install source app"),
+        ("GATE_PROGRAM", "app"),
+        ("GATE_ARGUMENTS", &arguments),
+    ];
+    let worker = |gap_ms| {
+        format!(
+            "#!/bin/sh\n[ $1 = worker ] || exit 0\nexec python3 {} gap_ms={gap_ms}\n",
+            repository.0.path("fake.py").display()
+        )
+    };
+    for _ in 0..2 {
+        repository.commit("source", "#!/bin/sh\nexit 0\n");
+    }
+    repository.action(&inputs).exits(2).says("does not answer the worker protocol");
+    repository.commit("source", worker(0.5));
+    repository.action(&inputs).exits(0).prints("NOT JUDGED: the base's app is not a worker yet");
+    repository.commit("README", "innocent");
+    repository.action(&inputs).exits(0).prints("PASS");
+    repository
+        .action(&[&inputs[..], &[("GATE_ARGUMENTS", "--help")]].concat())
+        .exits(2)
+        .says("no verdict");
+    repository.commit("source", worker(0.625));
+    repository.action(&inputs).exits(1);
+    let summary = repository.0.read("summary.md");
+    assert!(summary.contains("-20.0%") && summary.contains("| regression"), "{summary}");
+}
+
+#[test]
+#[ignore = "needs git; .ci/run includes it"]
+fn a_model_file_is_compared_with_the_bases_and_not_with_itself() {
+    let repository = Repository::new();
+    // Speed is left out of it, so that no verdict hangs on a real clock.
+    let arguments = "-b cpu -t 1 -p 9:5 --ttft-threshold 9000% --decode-threshold 100% --memory-threshold 90% --fail-on-output-change";
+    let inputs = [("GATE_MODEL", "m.gguf"), ("GATE_ARGUMENTS", arguments)];
+    repository.commit("m.gguf", repository.0.model());
+    repository.action(&inputs).exits(0).prints("the base has no m.gguf");
+    repository.commit("README", "innocent");
+    repository.action(&inputs).exits(0).prints("PASS");
+    let other = repository.0.bench("pull --catalog tiny.toml --synthetic tiny-qwen3-f16").stdout;
+    repository.commit("m.gguf", std::fs::read(other.trim()).unwrap());
+    repository.action(&inputs).exits(1).prints("the output changed");
+    repository
+        .action(&[&inputs[..], &[("GATE_BASE", &"0".repeat(40))]].concat())
+        .exits(0)
+        .prints("a new branch");
+}
