@@ -3,7 +3,7 @@
 use super::study_flags::{ForGate, StudyFlags, SuiteFlags};
 use super::verdict_flags::{CriteriaFlags, VerdictOutput};
 use super::{Exit, forecast};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use ondevice_bench::commands;
 use ondevice_bench::commands::gate::{Baseline, GateOptions};
 use ondevice_bench::study::{Group, Suite};
@@ -105,10 +105,12 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
 
 fn open_suite(name: &str) -> Result<Suite> {
     let mut suite = Suite::open(name)?;
-    ensure!(
-        suite.options.iter().all(|given| given.option.group != Group::Sustained),
-        "cannot use the suite {name}: gate takes no --duration; give it a suite without one"
-    );
+    if let Some(given) = suite.options.iter().find(|given| given.option.group == Group::RunOnly) {
+        bail!(
+            "cannot use the suite {name}: gate takes no --{}; give it a suite without that",
+            given.option.name
+        );
+    }
     // A gate takes one case after another anyway.
     suite.options.retain(|given| given.option.name != "order");
     Ok(suite)

@@ -67,7 +67,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     if let Some(path) = saved? {
         terminal::note(format!("Saved {}", path.display()));
     }
-    let exit = exit_status(&results);
+    let exit = if monitor.is_cancelled() { Exit::Interrupted } else { exit_status(&results) };
     if let Some(path) = report_path {
         super::report::write_default(results, &path)?;
     }

@@ -31,7 +31,7 @@ scopes! {
     /// For commands that take each case once.
     ForCases: Cases Prompts Catalog Settings Engines;
     ForGate: Cases Prompts Catalog Settings Engines Repetition;
-    ForRun: Cases Prompts Catalog Settings Engines Repetition Sustained;
+    ForRun: Cases Prompts Catalog Settings Engines Repetition RunOnly;
 }
 
 pub struct StudyFlags<S> {
@@ -84,7 +84,7 @@ fn heading(group: Group) -> &'static str {
         }
         Group::Settings => "Settings (lists, like the cases)",
         Group::Engines => "Engines",
-        Group::Repetition | Group::Sustained => "Protocol",
+        Group::Repetition | Group::RunOnly => "Protocol",
     }
 }
 

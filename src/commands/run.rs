@@ -8,7 +8,7 @@ use crate::results::{Between, Checkpoints, Destination, Order, ResultFile, Statu
 use crate::study::{Plan, PlannedCase, Repetition, Study};
 use crate::support::files;
 use crate::support::monitor::{Event, Monitor};
-use crate::worker::Host;
+use crate::worker::{Host, Patience};
 use crate::{measure, results};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
@@ -122,6 +122,9 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
         &study.patience(monitor),
         &mut save,
     );
+    if study.repetition.reference {
+        add_reference_runs(&jobs, &mut results, &study.patience(monitor), &mut save);
+    }
     drop(awake);
 
     // An interrupt before the first run has nothing to put in place of an earlier file.
@@ -132,6 +135,35 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
     let saved =
         checkpoints.save_whole(&mut results).map(|()| checkpoints.path().map(Path::to_owned));
     Ok(RunOutcome { results, saved, report_path })
+}
+
+fn add_reference_runs(
+    jobs: &[Job],
+    results: &mut ResultFile,
+    patience: &Patience,
+    save: &mut dyn FnMut(&mut ResultFile, usize),
+) {
+    for (index, job) in jobs.iter().enumerate() {
+        let case = &mut results.results[index];
+        if case.status != Status::Ok || case.reference.is_some() {
+            continue;
+        }
+        patience.monitor.step(
+            index,
+            jobs.len(),
+            &format!("taking turns with the reference workload ({})", case.label()),
+        );
+        match measure::measure_against_reference(job, patience) {
+            Ok(reference) => case.reference = Some(reference),
+            Err(_) if patience.monitor.is_cancelled() => break,
+            Err(cause) => case.warn(format!(
+                "{}, so `compare` will judge it by its own runs alone; `bench gate` is surer",
+                results::redact(&format!("{cause:#}"))
+            )),
+        }
+        save(results, index);
+    }
+    patience.monitor.report(Event::Finished);
 }
 
 /// The file to resume, with its path. An output file that does not exist yet is a fresh start.

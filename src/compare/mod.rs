@@ -1,6 +1,7 @@
 //! Verdicts on a change, from live pairs or from stored results. All pure functions.
 
 mod criteria;
+mod invocations;
 pub mod live;
 mod matching;
 mod metric;

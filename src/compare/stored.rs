@@ -1,7 +1,9 @@
 //! Judges results that were measured at different times.
 
 use super::matching::Located;
-use super::{CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Verdict, matching};
+use super::{
+    CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Verdict, invocations, matching,
+};
 use crate::protocol::Probes;
 use crate::results::{Aspect, Case, ResultFile, Status};
 use crate::stats::difference::Difference;
@@ -128,8 +130,15 @@ fn judge(
         .iter()
         .map(|base| machine_change(base, new.case).filter(|_| !across.contains(&Aspect::Device)))
         .collect();
+    let by_reference = |metric| {
+        invocations::by_reference(metric, &bases, new.case, risk)
+            .filter(|_| !across.contains(&Aspect::Device))
+    };
     let judgements = metrics.into_iter().filter_map(|metric| {
-        judge_metric(metric, &bases, &machine_changes, new.case, risk, criteria)
+        let difference = by_reference(metric)
+            .or_else(|| invocations::by_baselines(metric, &bases, new.case, risk))
+            .or_else(|| against_each_baseline(metric, &bases, &machine_changes, new.case, risk))?;
+        judge_metric(metric, &bases, new.case, difference, criteria)
     });
     let mut verdicts = CaseVerdicts::judged(first_base, new.case, judgements.collect(), criteria);
     verdicts.note_unshared_footprint(&[&bases[..], &[new.case]].concat());
@@ -139,8 +148,21 @@ fn judge(
         .iter()
         .flatten()
         .fold([0.0f64; 2], |most, change| [most[0].min(change[0]), most[1].max(change[1])]);
-    let more = |runs| format!("measure both with about {}", units::count(runs, "more run"));
+    let has_reference = by_reference(Metric::Ttft).is_some();
+    let more = |runs| match has_reference {
+        true => "give more baselines, or use `bench gate`".to_owned(),
+        false => format!(
+            "measure both with --reference-workload, or with about {}",
+            units::count(runs, "more run")
+        ),
+    };
     verdicts.notes.extend(verdicts.metrics.iter().filter_map(|judgement| judgement.advice(more)));
+    if has_reference {
+        verdicts.notes.push(
+            "the changes in TTFT and decode rate are relative to the reference workload".to_owned(),
+        );
+        return verdicts;
+    }
     if verdicts.metrics.iter().any(|judgement| is_open(&judgement)) && faster - slower > 0.02 {
         let percent = 100.0 * if -slower > faster { slower } else { faster }.exp_m1();
         verdicts.notes.push(format!("the machine's own speed changed by {percent:+.0}%, which could explain a difference; `bench gate` is not fooled by that"));
@@ -201,42 +223,52 @@ fn allowing_for(
     })
 }
 
-/// The interval spans those against each baseline, so it takes in the spread between invocations.
-fn judge_metric(
+/// For one or two baselines: the interval spans those against each.
+fn against_each_baseline(
     metric: Metric,
     bases: &[&Case],
     machine_changes: &[Option<[f64; 2]>],
     new: &Case,
     risk: f64,
-    criteria: &Criteria,
-) -> Option<Judgement> {
+) -> Option<Difference> {
     let all = [bases, &[new]].concat();
-    let samples_of = |case: &Case| metric.samples_among(case, &all);
     let each = bases.iter().zip(machine_changes).filter_map(|(base, change)| {
-        allowing_for(*change, metric, [samples_of(base), samples_of(new)], risk)
+        allowing_for(
+            *change,
+            metric,
+            [base, new].map(|case| metric.samples_among(case, &all)),
+            risk,
+        )
     });
     let (estimates, intervals): (Vec<_>, Vec<_>) =
         each.map(|difference| (difference.estimate, difference.interval)).unzip();
     let interval = intervals
         .into_iter()
         .reduce(|a, b| a.zip(b).map(|(a, b)| [a[0].min(b[0]), a[1].max(b[1])]))?;
+    Some(Difference { estimate: median(&estimates)?, interval })
+}
+
+fn judge_metric(
+    metric: Metric,
+    bases: &[&Case],
+    new: &Case,
+    difference: Difference,
+    criteria: &Criteria,
+) -> Option<Judgement> {
+    let all = [bases, &[new]].concat();
+    let samples_of = |case: &Case| metric.samples_among(case, &all);
     let base_medians: Vec<f64> =
         bases.iter().filter_map(|base| median(&samples_of(base))).collect();
     let samples = all.iter().map(|case| samples_of(case).len()).min()?;
     let medians = [median(&base_medians)?, median(&samples_of(new))?];
-    Some(Judgement::new(
-        metric,
-        medians,
-        Difference { estimate: median(&estimates)?, interval },
-        samples,
-        criteria,
-    ))
+    Some(Judgement::new(metric, medians, difference, samples, criteria))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::compare::Outcome;
+    use crate::results::{Reference, RelativeSpeed};
     use crate::testing::{measured_case, result_file};
     use rand::{Rng, SeedableRng};
     use rand_xoshiro::Xoshiro256PlusPlus as Random;
@@ -338,5 +370,23 @@ mod tests {
         debug.tool.debug_build = true;
         assert_eq!(outcome(std::slice::from_ref(&debug), &release), Outcome::NotComparable);
         assert_eq!(outcome(&[release], &debug), Outcome::NotComparable);
+    }
+
+    #[test]
+    fn the_reference_workload_tells_a_slower_machine_from_a_slower_build() {
+        let random = &mut Random::seed_from_u64(4);
+        let mut measured = |machine: f64, build: f64, version| {
+            let mut file = steady(random, machine * build, 1.0);
+            let workers = vec![RelativeSpeed { ttft: 1.0 / build, decode: Some(build) }; 3];
+            file.results[0].reference = Some(Reference { version, workers });
+            file
+        };
+        let (base, criteria) =
+            ([measured(1.0, 1.0, 1)], Criteria { threshold: Some(0.2), ..Criteria::default() });
+        let news = [measured(0.5, 1.0, 1), measured(2.0, 0.5, 1), measured(0.5, 1.0, 2)];
+        assert_eq!(
+            news.map(|new| compare(&base, &new, &[], &criteria).outcome),
+            [Outcome::Pass, Outcome::Regression, Outcome::Regression]
+        );
     }
 }

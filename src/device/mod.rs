@@ -10,6 +10,7 @@ mod linux;
 mod macos;
 mod probes;
 mod processes;
+mod reference;
 mod sensors;
 
 #[cfg(not(target_os = "macos"))]
@@ -22,4 +23,5 @@ pub use identity::{available_memory_bytes, cpu_features, describe};
 pub use os::{end_with_parent, peak_memory, reset_peak_memory, usable_cores};
 pub use probes::Prober;
 pub use processes::{Activity, largest_in_tree};
+pub use reference::ReferenceWorkload;
 pub use sensors::Sensors;

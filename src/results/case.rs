@@ -1,6 +1,6 @@
 //! One model, backend, prompt and set of settings, with all that was measured of it.
 
-use super::{Reply, Roofline, Sustained, Visible};
+use super::{Reference, Reply, Roofline, Sustained, Visible};
 use crate::protocol::{Conditions, DeviceName, EngineKind, Probes, Profile, Runtime, Settings};
 use crate::stats::{Summary, Tails};
 use schemars::JsonSchema;
@@ -49,6 +49,9 @@ pub struct Case {
     pub sustained: Option<Sustained>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub visible: Option<Visible>,
+    /// What `--reference-workload` measured, for `compare`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reference: Option<Reference>,
     /// Whether a GPU's logits were checked against the CPU's before timing. Null where there is no such check.
     pub verified: Option<bool>,
     /// The time of each operation, from a separate run.

@@ -47,3 +47,21 @@ pub struct Visible {
     pub visible_tps: Option<Summary>,
     pub completion_ms: Option<Summary>,
 }
+
+/// A case's speed relative to a fixed workload that took turns with it, in runs of their own.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Reference {
+    /// The workload's version. Figures of different versions cannot be compared.
+    pub version: u32,
+    /// One for each fresh worker.
+    pub workers: Vec<RelativeSpeed>,
+}
+
+/// Medians over one worker's turns. A workload's rate is in billions of multiply-adds a second.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RelativeSpeed {
+    /// TTFT in ms, times the workload's prefill rate.
+    pub ttft: f64,
+    /// Tokens a second, over the workload's decode rate. Null for a single token.
+    pub decode: Option<f64>,
+}

@@ -134,6 +134,30 @@ pub fn unpaired(base: &[f64], new: &[f64], risk: f64) -> Option<Difference> {
     Some(independent(&base, &new, risk).widened(between_run_sd, between_run_sd))
 }
 
+/// The spread between invocations that is known beforehand, as the standard deviation of a logarithm.
+#[derive(Clone, Copy)]
+pub struct KnownSpread {
+    pub sd: f64,
+    /// How many invocations it is worth.
+    pub degrees_of_freedom: f64,
+}
+
+/// One invocation's logarithm less the mean of earlier ones, with a prediction interval.
+///
+/// The spread is that of the earlier ones, pooled with `known`.
+pub fn between_invocations(earlier: &[f64], new: f64, known: KnownSpread, risk: f64) -> Difference {
+    let ((mean, sd), count) = (mean_and_sd(earlier), earlier.len() as f64);
+    let degrees_of_freedom = known.degrees_of_freedom + count - 1.0;
+    let squares =
+        known.degrees_of_freedom * known.sd.powi(2) + (count - 1.0) * sd.unwrap_or(0.0).powi(2);
+    let standard_error = (squares / degrees_of_freedom * (1.0 + 1.0 / count)).sqrt();
+    let (estimate, margin) = (
+        new - mean,
+        student_quantile(risk, degrees_of_freedom).map(|quantile| quantile * standard_error),
+    );
+    Difference { estimate, interval: margin.map(|margin| [estimate - margin, estimate + margin]) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

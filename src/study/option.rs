@@ -27,7 +27,7 @@ pub enum Group {
     Settings,
     Engines,
     Repetition,
-    Sustained,
+    RunOnly,
 }
 
 /// Suites are passed around, so none may start a program, reach a server or write a file.

@@ -199,12 +199,20 @@ const OPTIONS: &[StudyOption] = &[
     StudyOption {
         name: "duration",
         short: None,
-        group: Group::Sustained,
+        group: Group::RunOnly,
         in_suite: InSuite::Allowed,
         help: "Run each case without pause for this long, to see whether its speed lasts",
         kind: Kind::Value("TIME", |study, text| {
             set(&mut study.repetition.duration, parse_duration(text))
         }),
+    },
+    StudyOption {
+        name: "reference-workload",
+        short: None,
+        group: Group::RunOnly,
+        in_suite: InSuite::Allowed,
+        help: "Add runs that take turns with a fixed workload, so that `compare` can tell a change of yours from one of the machine",
+        kind: Kind::Switch(|study| study.repetition.reference = true),
     },
     StudyOption {
         name: "cooldown",

@@ -201,3 +201,21 @@ fn heavy_perplexity_is_within_a_hundredth_of_llama_cpps() {
         .unwrap();
     assert!((found(2, "perplexity") / theirs - 1.0).abs() < 0.01, "{theirs}");
 }
+
+#[test]
+fn reference_runs_are_apart_from_the_figures_and_an_engine_that_cannot_pause_is_told_so() {
+    let sandbox = Sandbox::new();
+    let run = format!("run {TINY} -b cpu -t 1 -p 9:6 --quick --reference-workload");
+    sandbox.bench(&format!("{run} --out r.json")).exits(0);
+    let case = &sandbox.json("r.json")["results"][0];
+    assert_eq!(
+        [&case["runs"], &case["reference"]["workers"]].map(|list| list.as_array().unwrap().len()),
+        [3, 3]
+    );
+    assert!(number(&case["reference"]["workers"][2]["decode"]) > 0.0);
+    sandbox.bench("compare r.json r.json").exits(0).prints("relative to the reference workload");
+    sandbox
+        .bench(&format!("{run} --worker 'python3 fake.py'"))
+        .exits(0)
+        .says("cannot pause between tokens");
+}
