@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use ondevice_bench::commands;
 use ondevice_bench::commands::gate::{Baseline, GateOptions};
 use ondevice_bench::study::{Group, Suite};
+use ondevice_bench::support::files;
 use ondevice_bench::support::monitor::Monitor;
 use ondevice_bench::support::units::parse_duration;
 use std::path::PathBuf;
@@ -24,7 +25,7 @@ Here --runs is the fewest pairs, and --warmup (default 1) applies to each new wo
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {
-    /// An older bench, or any program that answers `PROGRAM worker` as one does
+    /// An older bench, any program that answers `PROGRAM worker`, or results from `bench run --keep-binary`
     #[arg(long, value_name = "PROGRAM")]
     baseline: Option<PathBuf>,
 
@@ -73,13 +74,16 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
     };
     ensure!(
-        options.files.is_empty() && !options.baseline.iter().any(is_json),
+        options.files.is_empty(),
         "gate measures two programs live; to judge stored results, run `bench compare BASE.json NEW.json`"
     );
     let study =
         options.study.study_over(options.suite.suite.as_deref().map(open_suite).transpose()?)?;
     let baseline = Baseline {
-        program: options.baseline.clone(),
+        program: match &options.baseline {
+            Some(results) if is_json(results) => Some(commands::kept_binary::find(results)?),
+            program => program.clone(),
+        },
         model: options.baseline_model.clone(),
         llama_server: options.baseline_llama_server.clone(),
         python: options.baseline_python.clone(),
@@ -90,6 +94,11 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
             options.output.is_json(),
         );
     }
+    let out_and_baseline = options.out.as_deref().zip(options.baseline.as_deref());
+    ensure!(
+        !out_and_baseline.is_some_and(|(out, baseline)| files::is_same_file(out, baseline)),
+        "the baseline is also an input, and would be lost; give --out another name"
+    );
     let gate = GateOptions {
         baseline,
         criteria: options.criteria.criteria(),

@@ -39,6 +39,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE", num_args = 0..=1)]
     resume: Option<Option<PathBuf>>,
 
+    /// Keep a copy of this bench in the cache, so that `bench gate --baseline RESULTS.json` can run it
+    #[arg(long)]
+    keep_binary: bool,
+
     #[command(flatten)]
     suite: SuiteFlags,
 
@@ -51,6 +55,9 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         options.study.study_over(options.suite.suite.as_deref().map(Suite::open).transpose()?)?;
     if options.suite.dry_run {
         return forecast::list(&commands::run::forecast(&study, monitor)?, options.json);
+    }
+    if options.keep_binary {
+        commands::kept_binary::keep(&super::study_flags::this_program()?)?;
     }
     let files = RunFiles {
         save: options.out.clone().map_or(Save::DefaultPlace, Save::To),

@@ -3,6 +3,7 @@
 pub mod check_worker;
 pub mod doctor;
 pub mod gate;
+pub mod kept_binary;
 pub mod profile;
 pub mod quality;
 pub mod run;

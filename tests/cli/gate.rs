@@ -201,3 +201,13 @@ fn sides_that_report_other_settings_are_not_judged_unless_that_is_the_change() {
         .exits(0)
         .prints("the baseline: the worker did not confirm --kernels");
 }
+
+#[test]
+fn a_stored_result_that_kept_its_binary_can_be_the_live_baseline() {
+    let (sandbox, work) = (Sandbox::new(), format!("{TINY} -b cpu -t 1 -p 9:4"));
+    let gate = || sandbox.bench(&format!("gate {work} --baseline base.json --max-time 0s --json"));
+    sandbox.bench(&format!("run {work} --quick --out base.json")).exits(0);
+    gate().exits(2).says("--keep-binary");
+    sandbox.bench(&format!("run {work} --quick --out base.json --keep-binary")).exits(0);
+    assert_eq!(verdicts(&gate().json()).len(), 3);
+}
