@@ -347,6 +347,10 @@ mod tests {
         let base = [result_file([(1, 50.0), (2, 90.0)].map(with_threads).into())];
         assert_eq!(
             outcome(&base, &result_file([(2, 90.0), (4, 9.0), (1, 50.0)].map(with_threads).into())),
+            Outcome::Inconclusive
+        );
+        assert_eq!(
+            outcome(&base, &result_file([(2, 90.0), (1, 50.0)].map(with_threads).into())),
             Outcome::Pass
         );
         assert_eq!(

@@ -31,7 +31,9 @@ fn a_slower_decode_fails_and_each_pair_has_workers_of_its_own() {
         .lines()
         .map(|line| line.split(' ').next().unwrap().to_owned())
         .collect();
-    assert_eq!(decode["samples"], workers.len());
+    let metrics = comparison["cases"][0]["metrics"].as_array().unwrap();
+    let pairs = metrics.iter().map(|metric| metric["samples"].as_u64().unwrap()).max();
+    assert_eq!(pairs, Some(workers.len() as u64));
     assert_eq!(column(&sandbox.json("r.json"), "/decode_tps/p50"), [1600.0]);
 }
 
