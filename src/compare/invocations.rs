@@ -5,11 +5,9 @@ use crate::results::{Case, RelativeSpeed};
 use crate::stats::difference::{Difference, KnownSpread};
 use crate::stats::{difference, mean_and_sd, median};
 
-/// Smaller models are steadied less by the reference workload.
-const LARGE_MODEL_BYTES: u64 = 400_000_000;
 /// The spreads of the ratio to the reference workload, from `benches/stored_trials.py`.
-const LARGE_MODEL_SD: f64 = 0.03;
-const SMALL_MODEL_SD: f64 = 0.05;
+const TTFT_SD: f64 = 0.079;
+const DECODE_SD: f64 = 0.052;
 const MEASURED_INVOCATIONS: f64 = 20.0;
 /// With fewer, their own spread says too little.
 const FEWEST_BASELINES: usize = 3;
@@ -35,8 +33,7 @@ pub fn by_reference(metric: Metric, bases: &[&Case], new: &Case, risk: f64) -> O
         |base: &&Case| relative_logs(metric, base).filter(|_| version(base) == version(new));
     let (earlier, new_logs) =
         (bases.iter().map(same_version).collect::<Option<Vec<_>>>()?, relative_logs(metric, new)?);
-    let measured_sd =
-        if new.model.bytes >= Some(LARGE_MODEL_BYTES) { LARGE_MODEL_SD } else { SMALL_MODEL_SD };
+    let measured_sd = if metric == Metric::Ttft { TTFT_SD } else { DECODE_SD };
     // Workers that disagree show a noisier machine than the one that was measured.
     let standard_error =
         |logs: &Vec<f64>| mean_and_sd(logs).1.unwrap_or(0.0) / (logs.len() as f64).sqrt();
