@@ -20,12 +20,13 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-CASE = ["--model", "smollm2-135m-4bit", "--prompt", "short"]
+CASE = ["--model", "smollm2-135m-4bit", "--synthetic", "--prompt", "short"]
 
 
 def json_of(*command: object) -> Any:
     done = subprocess.run([*map(str, command), "--json"], capture_output=True, text=True)
-    if done.returncode not in (0, 1):
+    # A verdict that does not pass has a status of its own, and is printed all the same.
+    if not done.stdout:
         raise SystemExit(done.stderr)
     return json.loads(done.stdout)
 
