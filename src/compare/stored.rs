@@ -386,7 +386,7 @@ mod tests {
             file
         };
         let (base, criteria) =
-            ([measured(1.0, 1.0, 1)], Criteria { threshold: Some(0.2), ..Criteria::default() });
+            ([measured(1.0, 1.0, 1)], Criteria { threshold: Some(0.3), ..Criteria::default() });
         let news = [measured(0.5, 1.0, 1), measured(2.0, 0.5, 1), measured(0.5, 1.0, 2)];
         assert_eq!(
             news.map(|new| compare(&base, &new, &[], &criteria).outcome),
