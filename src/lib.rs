@@ -25,7 +25,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The library prints nothing, and sets no environment variable, signal handler or allocator.
+//! To have an engine of your own measured, implement [`Engine`] and call [`serve_worker`].
+//!
+//! A study prints nothing, and sets no environment variable, signal handler or allocator.
 //! The documented items keep working in later releases. Hidden items are for the binary alone.
 
 mod analysis;
@@ -71,3 +73,4 @@ pub mod support;
 pub use api::{Error, Results, Study};
 #[doc(hidden)]
 pub use tokenizer::MeteredAllocator;
+pub use worker::{Engine, EngineError, EngineSetup, serve_worker};

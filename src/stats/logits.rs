@@ -14,7 +14,7 @@ pub fn kl_divergence(reference: &[f64], other: &[f64]) -> f64 {
 }
 
 /// The first of the likeliest ids that is not masked.
-pub fn argmax(scores: &[f64], mask: &[u32]) -> usize {
+pub fn argmax<T: PartialOrd>(scores: &[T], mask: &[u32]) -> usize {
     let better = |best: Option<usize>, id: usize| {
         if best.is_none_or(|best| scores[id] > scores[best]) && !mask.contains(&(id as u32)) {
             Some(id)

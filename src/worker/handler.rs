@@ -30,7 +30,16 @@ pub enum Isolation {
     SharedProcess,
 }
 
+/// The program that a worker is part of.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    Bench,
+    /// One that took the worker loop from the library. It is no `bench`, and must not pass for one.
+    OtherProgram,
+}
+
 pub struct RequestHandler<C, L> {
+    owner: Owner,
     isolation: Isolation,
     clock: C,
     load: Option<L>,
@@ -57,6 +66,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
 {
     pub fn new(clock: C, load: L, isolation: Isolation) -> Self {
         Self {
+            owner: Owner::Bench,
             isolation,
             clock,
             load: Some(load),
@@ -69,6 +79,10 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
         }
     }
 
+    pub fn owned_by(self, owner: Owner) -> Self {
+        Self { owner, ..self }
+    }
+
     pub fn answer(&mut self, line: &[u8]) -> Value {
         let request = serde_json::from_slice(line).context("the request is not understood");
         let reply = request.and_then(|request| self.dispatch(request));
@@ -77,12 +91,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
 
     fn dispatch(&mut self, request: Request) -> Result<Value> {
         Ok(match request {
-            Request::Hello { .. } => to_value(Hello {
-                protocol: protocol::VERSION,
-                capabilities: ALWAYS.into_iter().chain(WHEN_STEPPED).collect(),
-                tool: Some(super::this_tool()),
-                pid: Some(std::process::id()),
-            }),
+            Request::Hello { .. } => to_value(self.hello()),
             Request::Load(setup) => to_value(self.load(&setup)?),
             Request::Run(request) => to_value(self.run(&request)?),
             Request::Step { count } => to_value(self.step(count)?),
@@ -92,6 +101,18 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
             Request::Survey(request) => to_value(self.sensors.survey(&request)),
             Request::Store(request) => to_value(super::store::receive(&request)?),
         }?)
+    }
+
+    fn hello(&self) -> Hello {
+        let is_bench = self.owner == Owner::Bench;
+        let mut capabilities = [&ALWAYS[..], &WHEN_STEPPED].concat();
+        capabilities.retain(|capability| is_bench || *capability != Capability::Profile);
+        Hello {
+            protocol: protocol::VERSION,
+            capabilities,
+            tool: is_bench.then(super::this_tool),
+            pid: Some(std::process::id()),
+        }
     }
 
     fn backend(&mut self) -> Result<&mut dyn Backend> {

@@ -1,7 +1,8 @@
 //! `bench worker`: a process that answers the protocol on its standard streams.
 
-use super::handler::{Isolation, RequestHandler};
-use crate::protocol::LoadRequest;
+use super::handler::{Isolation, Owner, RequestHandler};
+use crate::backend::LoadedEngine;
+use crate::protocol::{EngineDescription, LoadRequest};
 use crate::{backend, protocol};
 use anyhow::Result;
 use std::io::Write;
@@ -12,8 +13,20 @@ use std::time::{Duration, Instant};
 /// How long requests that are already in may still take, once stdin has closed.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
-/// Answers requests from stdin until it closes.
+/// Answers requests from stdin until it closes, with `bench`'s own engines.
 pub fn serve() -> Result<()> {
+    let load = |setup: &LoadRequest| {
+        // SAFETY: the only other thread is reading stdin, and never the environment.
+        unsafe { backend::size_candle_pools(setup) };
+        backend::load(setup)
+    };
+    serve_with(load, Owner::Bench)
+}
+
+pub fn serve_with(
+    load: impl FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescription)>,
+    owner: Owner,
+) -> Result<()> {
     let mut replies = std::fs::File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
     // SAFETY: both descriptors are open. From here on, whatever a library prints goes to stderr.
     unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) };
@@ -30,12 +43,8 @@ pub fn serve() -> Result<()> {
         unsafe { libc::_exit(0) }
     });
 
-    let load = |setup: &LoadRequest| {
-        // SAFETY: the only other thread is reading stdin, and never the environment.
-        unsafe { backend::size_candle_pools(setup) };
-        backend::load(setup)
-    };
-    let mut handler = RequestHandler::new(Instant::now(), load, Isolation::OwnProcess);
+    let mut handler =
+        RequestHandler::new(Instant::now(), load, Isolation::OwnProcess).owned_by(owner);
     for line in lines.iter().filter(|line| !line.trim_ascii().is_empty()) {
         replies.write_all(format!("{}\n", handler.answer(&line)).as_bytes())?;
     }

@@ -220,3 +220,34 @@ fn llama_cpp_confirms_its_settings_on_a_tiny_model() {
         "{backend}"
     );
 }
+
+#[test]
+fn the_example_on_the_librarys_worker_loop_keeps_the_protocol_and_is_no_bench() {
+    let (sandbox, example) =
+        (Sandbox::new(), std::path::Path::new(BENCH).with_file_name("examples/candle_worker"));
+    assert!(
+        example.exists(),
+        "`cargo test` builds the example, and `cargo test --test cli` does not"
+    );
+    let work = "--catalog tiny.toml --synthetic --model tiny-llama-f16 -t 1";
+    let worker = format!("{work} -b cpu --worker {}", example.display());
+    sandbox.bench(&format!("check-worker {worker}")).exits(0);
+    let first_case = |options: &str| {
+        sandbox.bench(&format!("run {options} -p 9:5 --quick --json")).exits(0).json()["results"][0]
+            .clone()
+    };
+    let (theirs, ours) =
+        (first_case(&worker), first_case(&format!("{work} -b candle-transformers:cpu")));
+    assert_eq!(theirs["output"]["ids"], ours["output"]["ids"]);
+    assert!(
+        theirs["backend"]["caveats"] == serde_json::json!([])
+            && number(&theirs["peak_memory_bytes"]) > 1e6
+    );
+
+    sandbox.write("hello", r#"{"op": "hello", "protocol": 1}"#);
+    let hello = finish(
+        std::process::Command::new(example)
+            .stdin(std::fs::File::open(sandbox.path("hello")).unwrap()),
+    );
+    assert!(hello.json()["protocol"] == 1 && !hello.stdout.contains("binary_sha256"));
+}
