@@ -3,48 +3,54 @@
 use super::Metric;
 use crate::results::{Case, RelativeSpeed};
 use crate::stats::difference::{Difference, KnownSpread};
-use crate::stats::{difference, mean_and_sd, median};
+use crate::stats::{difference, median};
 
-/// The spreads of the ratio to the reference workload, from `benches/stored_trials.py`.
-const TTFT_SD: f64 = 0.079;
-const DECODE_SD: f64 = 0.052;
+/// The spread of the ratio to the reference workload between invocations, beyond what its workers'
+/// own scatter explains. `benches/stored_trials.py` measures it.
+const TTFT_SD: f64 = 0.02;
+const DECODE_SD: f64 = 0.02;
 const MEASURED_INVOCATIONS: f64 = 20.0;
 /// With fewer, their own spread says too little.
 const FEWEST_BASELINES: usize = 3;
 
-/// The logarithm of each worker's speed relative to the reference workload.
-fn relative_logs(metric: Metric, case: &Case) -> Option<Vec<f64>> {
-    let value = |worker: &RelativeSpeed| match metric {
-        Metric::Ttft => Some(worker.ttft),
-        Metric::Decode => worker.decode,
-        Metric::Prefill | Metric::PeakMemory | Metric::GpuMemory => None,
-    };
-    let workers = case.reference.as_ref()?.workers.iter();
-    let logs: Vec<f64> = workers
-        .map(|worker| value(worker).filter(|value| *value > 0.0).map(f64::ln))
-        .collect::<Option<_>>()?;
-    (!logs.is_empty()).then_some(logs)
+/// The logarithm of an invocation's ratio to the reference workload, and its standard deviation.
+pub struct Level {
+    pub log: f64,
+    pub sd: f64,
 }
 
-/// The change in the ratio to the reference workload, if all cases have one of the same version.
+/// One for each case, if all have the same version of the reference workload.
+pub fn relative_levels(metric: Metric, cases: &[&Case]) -> Option<Vec<Level>> {
+    let (value, between_sd): (fn(&RelativeSpeed) -> Option<f64>, _) = match metric {
+        Metric::Ttft => (|worker| Some(worker.ttft), TTFT_SD),
+        Metric::Decode => (|worker| worker.decode, DECODE_SD),
+        Metric::Prefill | Metric::PeakMemory | Metric::GpuMemory => return None,
+    };
+    let version = cases.first()?.reference.as_ref()?.version;
+    let level = |case: &&Case| {
+        let reference = case.reference.as_ref().filter(|reference| reference.version == version)?;
+        let values =
+            reference.workers.iter().map(|worker| value(worker).filter(|value| *value > 0.0));
+        let (log, standard_error) =
+            difference::trimmed_log_mean(&values.collect::<Option<Vec<_>>>()?)?;
+        Some(Level { log, sd: between_sd.hypot(standard_error?) })
+    };
+    cases.iter().map(level).collect()
+}
+
+/// The change in the ratio to the reference workload.
 pub fn by_reference(metric: Metric, bases: &[&Case], new: &Case, risk: f64) -> Option<Difference> {
-    let version = |case: &Case| Some(case.reference.as_ref()?.version);
-    let same_version =
-        |base: &&Case| relative_logs(metric, base).filter(|_| version(base) == version(new));
-    let (earlier, new_logs) =
-        (bases.iter().map(same_version).collect::<Option<Vec<_>>>()?, relative_logs(metric, new)?);
-    let measured_sd = if metric == Metric::Ttft { TTFT_SD } else { DECODE_SD };
-    // Workers that disagree show a noisier machine than the one that was measured.
-    let standard_error =
-        |logs: &Vec<f64>| mean_and_sd(logs).1.unwrap_or(0.0) / (logs.len() as f64).sqrt();
-    let seen: Vec<f64> =
-        earlier.iter().chain([&new_logs]).map(|logs| standard_error(logs).powi(2)).collect();
+    let levels = relative_levels(metric, &[bases, &[new]].concat())?;
+    let (new, earlier) = levels.split_last()?;
+    // The new side's doubt counts in full, and the baselines' shrinks with their number.
+    let count = earlier.len() as f64;
+    let of_earlier: f64 = earlier.iter().map(|level| (level.sd / count).powi(2)).sum();
     let known = KnownSpread {
-        sd: measured_sd.max(mean_and_sd(&seen).0.sqrt()),
+        sd: ((new.sd.powi(2) + of_earlier) / (1.0 + 1.0 / count)).sqrt(),
         degrees_of_freedom: MEASURED_INVOCATIONS - 1.0,
     };
-    let levels: Vec<f64> = earlier.iter().map(|logs| mean_and_sd(logs).0).collect();
-    Some(difference::between_invocations(&levels, mean_and_sd(&new_logs).0, known, risk))
+    let logs: Vec<f64> = earlier.iter().map(|level| level.log).collect();
+    Some(difference::between_invocations(&logs, new.log, known, risk))
 }
 
 /// The change in the median, if there are enough baselines to show their own spread.

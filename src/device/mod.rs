@@ -23,5 +23,5 @@ pub use identity::{available_memory_bytes, cpu_features, describe};
 pub use os::{end_with_parent, peak_memory, reset_peak_memory, usable_cores};
 pub use probes::Prober;
 pub use processes::{Activity, largest_in_tree};
-pub use reference::ReferenceWorkload;
+pub use reference::{ReferenceTurn, ReferenceWorkload};
 pub use sensors::Sensors;

@@ -2,105 +2,171 @@
 //!
 //! Whatever slows the machine slows both, so their ratio moves far less between invocations than
 //! either does. Stored results are compared through it, so it shares no code with the engine, and
-//! any change to its work must raise [`ReferenceWorkload::VERSION`].
+//! any change to its work must raise [`ReferenceWorkload::VERSION`]. Its vector instructions are
+//! spelled out, so that a new compiler does not change it either.
 
+use anyhow::{Context, Result};
+use memmap2::MmapMut;
 use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-/// Each 16-bit word of a row holds four weights of 4 bits.
-const ROW_WORDS: usize = 512;
-const ROWS_PER_JOB: usize = 256;
-const PREFILL_TOKENS: usize = 16;
-/// One turn of prefill takes this many rows, wherever they lie.
-const PREFILL_ROWS: usize = 96 << 10;
-/// One turn of decode reads at least this many rows, in whole passes.
-const DECODE_ROWS: usize = 256 << 10;
+/// Threads claim the weights a block at a time. Each byte holds two weights of 4 bits.
+const BLOCK_BYTES: usize = 256 << 10;
+/// The blocks that each thread takes in one turn, on average.
+const DECODE_BLOCKS: usize = 384;
+const PREFILL_BLOCKS: usize = 64;
+/// Prefill multiplies each block by so many tiles of so many tokens.
+const PREFILL_TILES: usize = 8;
+const TILE_TOKENS: usize = 4;
+/// The steps of scalar work that follow each block of a prefill.
+const SCALAR_STEPS: usize = 150_000;
 /// Larger models get this much, which is beyond any cache already.
 const MOST_BYTES: u64 = 1 << 30;
-
-type Row = [u16; ROW_WORDS];
-type Activations = [Row; 4];
+/// A turn whose threads had less of their cores than this was disturbed.
+const QUIET_CORE_SHARE: f64 = 0.85;
 
 pub struct ReferenceWorkload {
-    rows: Vec<Row>,
-    tokens: Vec<Activations>,
+    weights: MmapMut,
+    /// Each turn goes on where the last ended, so that it finds no more in the caches than a model does.
+    next_block: usize,
     threads: usize,
+}
+
+/// One turn of the workload.
+#[derive(Clone, Copy)]
+pub struct ReferenceTurn {
+    pub seconds: f64,
+    /// Whether another program took a core from it.
+    pub was_disturbed: bool,
 }
 
 impl ReferenceWorkload {
     pub const VERSION: u32 = 1;
 
-    pub fn new(model_bytes: u64, threads: usize) -> Self {
-        let jobs =
-            (model_bytes.min(MOST_BYTES) as usize).div_ceil(ROWS_PER_JOB * size_of::<Row>()).max(1);
-        Self {
-            rows: vec![[0x1234; ROW_WORDS]; jobs * ROWS_PER_JOB],
-            tokens: vec![[[3; ROW_WORDS]; 4]; PREFILL_TOKENS],
-            threads,
-        }
+    pub fn new(model_bytes: u64, threads: usize) -> Result<Self> {
+        let bytes = (model_bytes.clamp(1, MOST_BYTES) as usize).next_multiple_of(BLOCK_BYTES);
+        let mut weights =
+            MmapMut::map_anon(bytes).context("the reference workload does not fit in memory")?;
+        // Without huge pages all still works.
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        weights.advise(memmap2::Advice::HugePage).ok();
+        weights.fill(0x35);
+        Ok(Self { weights, next_block: 0, threads })
     }
 
-    /// Reads every weight for one token, as decoding does. Gives billions of multiply-adds a second.
-    pub fn decode_gops(&self) -> f64 {
-        self.multiply(DECODE_ROWS.next_multiple_of(self.rows.len()), 1)
+    /// Uses each weight once, as decoding does, so memory sets its speed.
+    pub fn decode_turn(&mut self) -> ReferenceTurn {
+        self.turn(DECODE_BLOCKS, multiply::<1>)
     }
 
-    /// Uses each weight for many tokens, as prefill does. Gives billions of multiply-adds a second.
-    pub fn prefill_gops(&self) -> f64 {
-        self.multiply(PREFILL_ROWS, PREFILL_TOKENS)
+    /// Uses each weight for many tokens, as prefill does.
+    ///
+    /// An engine also waits for results, and so feels a neighbour on its core only half as much as
+    /// pure products do. A chain of dependent steps stands in for that.
+    pub fn prefill_turn(&mut self) -> ReferenceTurn {
+        self.turn(PREFILL_BLOCKS, |block| {
+            (0..PREFILL_TILES).for_each(|_| multiply::<TILE_TOKENS>(block));
+            let step = |state: u64, _| (state ^ state >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            black_box((0..SCALAR_STEPS).fold(black_box(1), step));
+        })
     }
 
-    fn multiply(&self, rows: usize, tokens: usize) -> f64 {
-        let (next_row, start) = (AtomicUsize::new(0), Instant::now());
+    fn turn(&mut self, blocks_per_thread: usize, work_on: impl Fn(&[u8]) + Sync) -> ReferenceTurn {
+        let blocks = self.weights.as_chunks::<BLOCK_BYTES>().0;
+        let (next, end) =
+            (AtomicUsize::new(self.next_block), self.next_block + blocks_per_thread * self.threads);
         let work = || {
-            loop {
-                let first = next_row.fetch_add(ROWS_PER_JOB, Ordering::Relaxed);
-                if first >= rows {
-                    break;
-                }
-                multiply_rows(
-                    &self.rows[first % self.rows.len()..][..ROWS_PER_JOB],
-                    &self.tokens[..tokens],
-                );
+            let start = thread_cpu_time();
+            while let Some(block) =
+                Some(next.fetch_add(1, Ordering::Relaxed)).filter(|block| *block < end)
+            {
+                work_on(black_box(&blocks[block % blocks.len()]));
             }
+            thread_cpu_time() - start
         };
-        thread::scope(|scope| {
-            (1..self.threads).for_each(|_| drop(scope.spawn(work)));
-            work();
+        let start = Instant::now();
+        let cpu_time = thread::scope(|scope| {
+            let others: Vec<_> = (1..self.threads).map(|_| scope.spawn(work)).collect();
+            work() + others.into_iter().filter_map(|other| other.join().ok()).sum()
         });
-        (4 * ROW_WORDS * rows * tokens) as f64 / start.elapsed().as_nanos() as f64
+        let seconds = start.elapsed().as_secs_f64();
+        self.next_block = end % blocks.len();
+        let cores = thread::available_parallelism().map_or(1, usize::from).min(self.threads);
+        ReferenceTurn {
+            seconds,
+            was_disturbed: cpu_time.as_secs_f64() < QUIET_CORE_SHARE * seconds * cores as f64,
+        }
     }
 }
 
-fn multiply_rows(rows: &[Row], tokens: &[Activations]) {
+fn thread_cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only writes to `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// Unpacks a block and multiplies it by `TOKENS` tokens. The sums wrap, since only the work matters.
+fn multiply<const TOKENS: usize>(block: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if std::arch::is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2(rows: &[Row], tokens: &[Activations]) {
-            dot_products(rows, tokens)
-        }
         // SAFETY: the CPU has the feature.
-        return unsafe { with_avx2(rows, tokens) };
+        return unsafe { multiply_with_avx2::<TOKENS>(block) };
     }
-    dot_products(rows, tokens)
+    #[cfg(target_arch = "aarch64")]
+    if std::arch::is_aarch64_feature_detected!("neon") {
+        // SAFETY: the CPU has the feature.
+        return unsafe { multiply_with_neon::<TOKENS>(block) };
+    }
+    for input in black_box([3u8; TOKENS]) {
+        let product = |byte: &u8| (byte & 15).wrapping_mul(input) ^ (byte >> 4).wrapping_mul(input);
+        black_box(block.iter().map(product).fold(0, u8::wrapping_add));
+    }
 }
 
-/// Plain enough for any compiler to vectorize. The sums wrap, since only the work matters.
-#[inline(always)]
-fn dot_products(rows: &[Row], tokens: &[Activations]) {
-    for row in rows {
-        for token in tokens {
-            let (row, mut sum) = (black_box(row), 0u16);
-            for column in 0..ROW_WORDS {
-                for (nibble, inputs) in token.iter().enumerate() {
-                    sum = sum.wrapping_add(
-                        (row[column] >> (4 * nibble) & 15).wrapping_mul(inputs[column]),
-                    );
-                }
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn multiply_with_avx2<const TOKENS: usize>(block: &[u8]) {
+    use std::arch::x86_64::*;
+    let (inputs, low_bits) = (black_box([_mm256_set1_epi8(3); TOKENS]), _mm256_set1_epi8(15));
+    let mut sums = [[_mm256_setzero_si256(); 2]; TOKENS];
+    for bytes in block.as_chunks::<32>().0 {
+        let packed: __m256i = bytemuck::cast(*bytes);
+        let halves = [
+            _mm256_and_si256(packed, low_bits),
+            _mm256_and_si256(_mm256_srli_epi16(packed, 4), low_bits),
+        ];
+        for (sums, input) in sums.iter_mut().zip(&inputs) {
+            for (sum, weights) in sums.iter_mut().zip(&halves) {
+                *sum = _mm256_add_epi16(*sum, _mm256_maddubs_epi16(*weights, *input));
             }
-            black_box(sum);
         }
     }
+    black_box(sums);
+}
+
+#[cfg(target_arch = "aarch64")]
+#[target_feature(enable = "neon")]
+fn multiply_with_neon<const TOKENS: usize>(block: &[u8]) {
+    use std::arch::aarch64::*;
+    let (inputs, low_bits) = (black_box([vdupq_n_u8(3); TOKENS]), vdupq_n_u8(15));
+    let mut sums = [[vdupq_n_u8(0); 4]; TOKENS];
+    for bytes in block.as_chunks::<32>().0 {
+        // SAFETY: it reads 32 bytes, which `bytes` has.
+        let uint8x16x2_t(first, second) = unsafe { vld1q_u8_x2(bytes.as_ptr()) };
+        let quarters = [
+            vandq_u8(first, low_bits),
+            vshrq_n_u8(first, 4),
+            vandq_u8(second, low_bits),
+            vshrq_n_u8(second, 4),
+        ];
+        for (sums, input) in sums.iter_mut().zip(&inputs) {
+            for (sum, weights) in sums.iter_mut().zip(&quarters) {
+                *sum = vmlaq_u8(*sum, *weights, *input);
+            }
+        }
+    }
+    black_box(sums);
 }

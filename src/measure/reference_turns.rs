@@ -4,7 +4,7 @@
 
 use super::job::Job;
 use crate::device;
-use crate::device::ReferenceWorkload;
+use crate::device::{ReferenceTurn, ReferenceWorkload};
 use crate::protocol::{Capability, DeviceName};
 use crate::results::{Reference, RelativeSpeed};
 use crate::stats::median;
@@ -13,12 +13,14 @@ use anyhow::{Context, Result, ensure};
 use std::time::{Duration, Instant};
 
 /// One process's luck with memory layout does not average out within it.
-const WORKERS: usize = 3;
-const TURN_TOKENS: usize = 4;
+const WORKERS: usize = 6;
+const TURN_TOKENS: usize = 2;
 /// Only the start of a reply is decoded, so that every invocation does the same work.
-const MOST_TURNS_IN_A_REPLY: usize = 8;
-/// Each worker repeats its prefills, and then its replies, for this long.
-const PHASE_TIME: Duration = Duration::from_millis(1200);
+const MOST_TURNS_IN_A_REPLY: usize = 16;
+/// Each worker repeats its prefills, and then its decoding, until it has had this much undisturbed time.
+const PHASE_TIME: Duration = Duration::from_millis(900);
+/// Beside other load, a phase may take this many times as long.
+const MOST_PATIENCE: u32 = 4;
 /// Lets the worker's threads stop spinning.
 const PAUSE: Duration = Duration::from_millis(1);
 
@@ -30,17 +32,13 @@ pub fn measure_against_reference(job: &Job, patience: &Patience) -> Result<Refer
             && job.record.visible.is_none(),
         "the reference workload suits only work of a fixed length on this machine's CPU"
     );
-    let threads = job.setup.settings.threads.unwrap_or_else(device::usable_cores);
-    let workload = ReferenceWorkload::new(job.record.model.bytes.unwrap_or(0), threads);
-    let workers = (0..WORKERS).map(|_| measure_worker(job, &workload, patience));
+    let workers = (0..WORKERS).map(|_| measure_worker(job, patience));
     Ok(Reference { version: ReferenceWorkload::VERSION, workers: workers.collect::<Result<_>>()? })
 }
 
-fn measure_worker(
-    job: &Job,
-    workload: &ReferenceWorkload,
-    patience: &Patience,
-) -> Result<RelativeSpeed> {
+fn measure_worker(job: &Job, patience: &Patience) -> Result<RelativeSpeed> {
+    let threads = job.setup.settings.threads.unwrap_or_else(device::usable_cores);
+    let mut workload = ReferenceWorkload::new(job.record.model.bytes.unwrap_or(0), threads)?;
     let (mut worker, _) = job.start_worker(patience)?;
     ensure!(
         worker.can(&Capability::Step),
@@ -48,28 +46,93 @@ fn measure_worker(
     );
     let (task, prefill) = (&job.tasks[0], job.tasks[0].shortest());
     worker.run(&prefill)?;
-
-    let (mut ttfts, start) = (Vec::new(), Instant::now());
-    while ttfts.len() < 2 || start.elapsed() < PHASE_TIME {
-        let ttft_ms = worker.run(&prefill)?.token_ms[0];
-        patience.monitor.pause(PAUSE)?;
-        ttfts.push(ttft_ms * workload.prefill_gops());
-    }
+    let ttft = time_over_reference(
+        patience,
+        || workload.prefill_turn(),
+        || Ok(worker.run(&prefill)?.token_ms[0]),
+    )?;
 
     let tokens = TURN_TOKENS.min(task.request.count - 1);
-    let turns =
+    let turns_in_reply =
         (task.request.count - 1).checked_div(tokens).unwrap_or(0).min(MOST_TURNS_IN_A_REPLY);
-    let (mut rates, start) = (Vec::new(), Instant::now());
-    while turns > 0 && start.elapsed() < PHASE_TIME {
-        worker.run(&prefill)?;
-        for _ in 0..turns {
-            let turn_ms = worker.step(task, tokens)?.token_ms.last().copied().unwrap_or_default();
-            patience.monitor.pause(PAUSE)?;
-            rates.push(1e3 * tokens as f64 / turn_ms / workload.decode_gops());
+    let mut turns_done = 0;
+    let token_time = || {
+        if turns_done == turns_in_reply {
+            worker.run(&prefill)?;
+            turns_done = 0;
         }
+        turns_done += 1;
+        Ok(worker.step(task, tokens)?.token_ms.last().copied().unwrap_or_default() / tokens as f64)
+    };
+    let token = (tokens > 0)
+        .then(|| time_over_reference(patience, || workload.decode_turn(), token_time))
+        .transpose()?;
+
+    // Some pages are slower than others, and the last freed are the first reused. In this order the
+    // next workload gets this worker's pages and the next worker this workload's, so their luck cancels.
+    drop(workload);
+    drop(worker);
+    Ok(RelativeSpeed { ttft, decode: token.map(f64::recip) })
+}
+
+/// The median of the model's time over that of the workload's turns on either side of it.
+///
+/// Another program slows the two unequally, so the turns that it disturbed count only if all were.
+fn time_over_reference(
+    patience: &Patience,
+    mut reference_turn: impl FnMut() -> ReferenceTurn,
+    mut model_turn_ms: impl FnMut() -> Result<f64>,
+) -> Result<f64> {
+    let (mut quiet, mut disturbed, mut quiet_time) = (Vec::new(), Vec::new(), Duration::ZERO);
+    let start = Instant::now();
+    patience.monitor.pause(PAUSE)?;
+    let mut before = reference_turn();
+    while quiet.len() + disturbed.len() < 2
+        || (quiet_time < PHASE_TIME && start.elapsed() < MOST_PATIENCE * PHASE_TIME)
+    {
+        let turn_start = Instant::now();
+        let model_ms = model_turn_ms()?;
+        patience.monitor.pause(PAUSE)?;
+        let after = reference_turn();
+        let ratio = model_ms / (1e3 * (before.seconds * after.seconds).sqrt());
+        if before.was_disturbed || after.was_disturbed {
+            disturbed.push(ratio);
+        } else {
+            quiet.push(ratio);
+            quiet_time += turn_start.elapsed();
+        }
+        before = after;
     }
-    Ok(RelativeSpeed {
-        ttft: median(&ttfts).context("no prefill was timed")?,
-        decode: median(&rates),
-    })
+    median(&quiet)
+        .or(median(&disturbed))
+        .filter(|ratio| *ratio > 0.0)
+        .context("the worker's turns took no time")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::monitor::Monitor;
+    use std::cell::Cell;
+
+    #[test]
+    fn a_slow_machine_cancels_and_disturbed_turns_count_only_if_all_are() {
+        let patience =
+            Patience { timeout: Duration::MAX, monitor: Monitor::new(Default::default(), |_| {}) };
+        let ratio = |is_disturbed: fn(usize) -> bool| {
+            let turn = Cell::new(0);
+            let machine_seconds = |turn: f64| 1.001f64.powf(turn);
+            let reference = || ReferenceTurn {
+                seconds: machine_seconds(turn.get() as f64),
+                was_disturbed: is_disturbed(turn.get()),
+            };
+            let model = || {
+                let number = turn.replace(turn.get() + 1);
+                Ok(machine_seconds(number as f64 + 0.5)
+                    * if is_disturbed(number) { 7e3 } else { 3e3 })
+            };
+            format!("{:.6}", time_over_reference(&patience, reference, model).unwrap())
+        };
+        assert_eq!([ratio(|turn| turn % 8 > 1), ratio(|_| true)], ["3.000000", "7.000000"]);
+    }
 }

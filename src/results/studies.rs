@@ -57,11 +57,11 @@ pub struct Reference {
     pub workers: Vec<RelativeSpeed>,
 }
 
-/// Medians over one worker's turns. A workload's rate is in billions of multiply-adds a second.
+/// Medians over one worker's turns.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RelativeSpeed {
-    /// TTFT in ms, times the workload's prefill rate.
+    /// TTFT, over the time of the workload's prefill turn.
     pub ttft: f64,
-    /// Tokens a second, over the workload's decode rate. Null for a single token.
+    /// The tokens decoded in the time of the workload's decode turn. Null for a single token.
     pub decode: Option<f64>,
 }

@@ -109,6 +109,12 @@ fn trimmed(values: &[f64]) -> Option<Trimmed> {
     Some(Trimmed { mean: mean_and_sd(kept).0, squared_error, degrees_of_freedom, variance })
 }
 
+/// The trimmed mean of positive values' logarithms, and its standard error if there are several.
+pub fn trimmed_log_mean(values: &[f64]) -> Option<(f64, Option<f64>)> {
+    let Trimmed { mean, squared_error, .. } = trimmed(values)?;
+    Some((mean, Some(squared_error.sqrt()).filter(|error| error.is_finite())))
+}
+
 /// `new` over `base` for independent runs. See Yuen, "The two-sample trimmed t for unequal
 /// population variances" (1974).
 fn independent(base: &Trimmed, new: &Trimmed, risk: f64) -> Difference {

@@ -210,7 +210,7 @@ fn reference_runs_are_apart_from_the_figures_and_an_engine_that_cannot_pause_is_
     let case = &sandbox.json("r.json")["results"][0];
     assert_eq!(
         [&case["runs"], &case["reference"]["workers"]].map(|list| list.as_array().unwrap().len()),
-        [3, 3]
+        [3, 6]
     );
     assert!(number(&case["reference"]["workers"][2]["decode"]) > 0.0);
     sandbox.bench("compare r.json r.json").exits(0).prints("relative to the reference workload");
