@@ -1,8 +1,9 @@
 """Shows how often `bench gate` and `bench compare` are right on this machine.
 
+    cargo build --release --bins --examples
     python3 benches/gate_trials.py [replay] [itself] [planted] [stored] [turns]
 
-With no names it runs them all, which takes about half an hour. Run nothing else meanwhile.
+With no names it runs them all, which takes an hour or two. Run nothing else meanwhile.
 """
 
 import argparse
@@ -16,11 +17,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 CASE = ["--model", "smollm2-135m-4bit", "--synthetic", "--prompt", "short"]
+PLANTED_TRIALS = 2
 
 
 def json_of(*command: object) -> Any:
@@ -31,9 +34,14 @@ def json_of(*command: object) -> Any:
     return json.loads(done.stdout)
 
 
-def gate(bench: str, *options: object) -> tuple[Any, float]:
+def slowed_worker(bench: str, factor: float) -> str:
+    """The command of a worker whose every step takes `factor` times as long."""
+    return shlex.join([str(Path(bench).parent / "examples/slowed_worker"), str(factor)])
+
+
+def gate(bench: str, *options: object, baseline: Path | None = None) -> tuple[Any, float]:
     start = time.monotonic()
-    comparison = json_of(bench, "gate", "--baseline", bench, *CASE, *options)
+    comparison = json_of(bench, "gate", "--baseline", baseline or bench, *CASE, *options)
     seconds = time.monotonic() - start
     metrics = comparison["cases"][0]["metrics"]
     summary = ", ".join(f"{m['verdict']} {m['change']:+.1%} n={m['samples']}" for m in metrics)
@@ -79,15 +87,17 @@ def itself(bench: str) -> None:
 
 
 def planted(bench: str) -> None:
-    script = ROOT / "tests/support/slowed_bench.py"
-    worker = shlex.join([sys.executable, str(script), bench, "1.1"])
-    trials = [gate(bench, "--threshold", "5%", "--worker", worker) for _ in range(10)]
-    verdicts = [[metric["verdict"] for metric in c["cases"][0]["metrics"]] for c, _ in trials]
-    ttft, decode = (sum(each[index] == "regression" for each in verdicts) for index in (0, 1))
-    median_s = statistics.median(seconds for _, seconds in trials)
-    print(
-        f"gate, 10% planted, 10 times: decode caught {decode}, TTFT {ttft}; median {median_s:.0f} s"
-    )
+    """Live gates at a threshold of 5%, each with a minute, for each true rise in time."""
+    with tempfile.TemporaryDirectory() as folder:
+        baseline = Path(folder, "unslowed")
+        baseline.write_text(f"#!/bin/sh\nexec {slowed_worker(bench, 1)}\n")
+        baseline.chmod(0o755)
+        for percent in (0, 3, 4, 6, 10, 100):
+            options = ["--max-time", "1m", "--worker", slowed_worker(bench, 1 + percent / 100)]
+            trials = [gate(bench, *options, baseline=baseline) for _ in range(PLANTED_TRIALS)]
+            outcomes = Counter(comparison["outcome"] for comparison, _ in trials)
+            longest_s = max(seconds for _, seconds in trials)
+            print(f"gate, {percent}% planted: {dict(outcomes)}; longest {longest_s:.0f} s")
 
 
 def stored(bench: str) -> None:

@@ -1,10 +1,11 @@
 """Shows how often `bench compare` is right about results with the reference workload.
 
+    cargo build --release --bins --examples
     python3 benches/stored_trials.py measure FOLDER [--rounds 20] [--minutes 60]
     python3 benches/stored_trials.py judge FOLDER
 
-Each round measures each model once as it is, and every third round also with a slowdown planted
-in its worker. Every fourth round runs beside a bursty load. Run nothing else meanwhile.
+Each round measures each model once as it is, and some rounds also with a slowdown planted in its
+worker. Every fourth round runs beside a bursty load. Run nothing else meanwhile.
 """
 
 import argparse
@@ -12,27 +13,26 @@ import itertools
 import json
 import math
 import multiprocessing
-import shlex
 import statistics
 import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Any
 
-from gate_trials import ROOT, hog
+from gate_trials import ROOT, hog, slowed_worker
 
 THRESHOLDS = {"lfm2.5-4bit": 0.1, "smollm2-135m-4bit": 0.2}
+# Each kind of invocation comes once in so many rounds.
+PERIODS = {"same": 1, "slower": 3, "twice": 5}
 
 
 def slowdowns(model: str) -> dict[str, float]:
-    """Factors on every time. The first makes TTFT worse by 2.5 times the threshold."""
-    return {"slower": 1 + 2.5 * THRESHOLDS[model], "twice": 2.0}
+    """Factors on every time. "slower" makes TTFT worse by 2.5 times the threshold."""
+    return {"same": 1.0, "slower": 1 + 2.5 * THRESHOLDS[model], "twice": 2.0}
 
 
 def measure(options: argparse.Namespace) -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
-    relay = [sys.executable, str(ROOT / "tests/support/slowed_bench.py"), options.bench]
     start = time.monotonic()
     for number in range(options.rounds):
         due_s = 60 * options.minutes * number / options.rounds
@@ -41,10 +41,11 @@ def measure(options: argparse.Namespace) -> None:
         if number % 4 == 3:
             neighbour.start()
         for model in THRESHOLDS:
-            planted = slowdowns(model) if number % 3 == 0 else {}
-            for kind, factor in {"same": 1.0, **planted}.items():
+            for kind, factor in slowdowns(model).items():
+                if number % PERIODS[kind]:
+                    continue
                 work = f"run -m {model} --synthetic -p 47:33 --runs 2 --warmup 0"
-                worker = ["--worker", shlex.join([*relay, str(factor)])]
+                worker = ["--worker", slowed_worker(options.bench, factor)]
                 out = ["--out", options.folder / f"{model}.{kind}.{number}.json"]
                 command = [options.bench, *work.split(), "--reference-workload", *worker, *out]
                 subprocess.run(command, capture_output=True, check=True)
@@ -53,14 +54,22 @@ def measure(options: argparse.Namespace) -> None:
 
 
 def spread(files: list[Path], field: str, relative_field: str) -> str:
-    """The standard deviation of the logarithm, as measured and over the reference."""
+    """The standard deviation of the logarithm: as measured, over the reference, and the part of
+    that which the workers' own scatter does not explain."""
     cases = [json.loads(file.read_text())["results"][0] for file in files]
     measured = [math.log(case[field]["p50"]) for case in cases]
-    relative = [
-        statistics.mean(math.log(worker[relative_field]) for worker in case["reference"]["workers"])
-        for case in cases
-    ]
-    return f"{statistics.stdev(measured):.1%} | {statistics.stdev(relative):.1%}"
+    relative, squared_errors = [], []
+    for case in cases:
+        logs = sorted(math.log(worker[relative_field]) for worker in case["reference"]["workers"])
+        # As `compare` does: a trimmed mean, and its error from the winsorized values.
+        kept = logs[len(logs) // 5 : len(logs) - len(logs) // 5]
+        winsorized = [min(max(log, kept[0]), kept[-1]) for log in logs]
+        squares = statistics.variance(winsorized) * (len(logs) - 1)
+        relative.append(statistics.mean(kept))
+        squared_errors.append(squares / len(kept) / (len(kept) - 1))
+    beyond_workers = max(0, statistics.variance(relative) - statistics.mean(squared_errors)) ** 0.5
+    spreads = [statistics.stdev(measured), statistics.stdev(relative), beyond_workers]
+    return " | ".join(f"{each:.1%}" for each in spreads)
 
 
 def share(verdicts: list[str], *wanted: str) -> str:
@@ -73,9 +82,9 @@ def judge(options: argparse.Namespace) -> None:
         command = [options.bench, "compare", base, new, threshold, "--json"]
         return json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
 
-    print("| model | metric | spread | over the reference | false | no worse | caught | passed |")
+    print("| model | metric | spread | relative | between | false | no worse | caught | passed |")
     for model in THRESHOLDS:
-        kinds = ["same", *slowdowns(model)]
+        kinds = list(PERIODS)
         files = {kind: sorted(options.folder.glob(f"{model}.{kind}.*")) for kind in kinds}
         pairs = {kind: itertools.product(files["same"], files[kind]) for kind in kinds}
         found = {
