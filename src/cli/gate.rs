@@ -1,5 +1,6 @@
 //! `bench gate`
 
+use super::history_flags::HistoryFlags;
 use super::study_flags::{ForGate, StudyFlags, SuiteFlags};
 use super::verdict_flags::{CriteriaFlags, VerdictOutput};
 use super::{Exit, forecast};
@@ -67,6 +68,9 @@ pub struct Options {
 
     #[command(flatten)]
     study: StudyFlags<ForGate>,
+
+    #[command(flatten)]
+    history: HistoryFlags,
 }
 
 pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
@@ -79,6 +83,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     );
     let study =
         options.study.study_over(options.suite.suite.as_deref().map(open_suite).transpose()?)?;
+    let study = options.history.add_to(study)?;
     let baseline = Baseline {
         program: match &options.baseline {
             Some(results) if is_json(results) => Some(commands::kept_binary::find(results)?),

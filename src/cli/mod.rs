@@ -6,6 +6,7 @@ mod doctor;
 mod exit;
 mod forecast;
 mod gate;
+mod history_flags;
 mod import;
 mod models;
 mod profile;

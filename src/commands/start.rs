@@ -57,6 +57,8 @@ pub fn begin(study: &Study, plan: &Plan, host: &mut Host, monitor: &Monitor) -> 
         started_at: Some(
             humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
         ),
+        label: study.label.clone(),
+        commit: study.commit.clone(),
         command: study.command.clone(),
         device: host.device.clone(),
         power: snapshot.power,

@@ -3,7 +3,6 @@
 use crate::measure::Job;
 use crate::results;
 use crate::results::{CaseKey, Protocol, ResultFile, Status};
-use crate::support::files;
 use crate::support::lists::unique;
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
@@ -14,8 +13,7 @@ pub fn latest() -> Result<PathBuf> {
         results::read(path)
             .is_ok_and(|file| file.results.iter().any(|case| case.status == Status::Incomplete))
     };
-    let mut paths = files::under(Path::new(results::DEFAULT_FOLDER));
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+    let mut paths = results::json_files_under(Path::new(results::DEFAULT_FOLDER));
     paths.sort_by_key(|path| path.metadata().and_then(|status| status.modified()).ok());
     paths
         .into_iter()
@@ -44,6 +42,12 @@ pub fn adopt(earlier: ResultFile, jobs: &[Job], results: &mut ResultFile) -> Res
             == (&results.device.cpu, results.device.cores, &results.tool),
         "it comes from another device or another build of bench; measure afresh, with another --out"
     );
+    ensure!(
+        earlier.commit.as_ref().zip(results.commit.as_ref()).is_none_or(|(old, new)| old == new),
+        "it comes from another --commit; measure afresh, with another --out"
+    );
+    results.commit = results.commit.take().or(earlier.commit);
+    results.label = results.label.take().or(earlier.label);
 
     let was_finished = earlier.results.iter().all(|case| case.status == Status::Ok);
     for ((mut old, new), job) in earlier.results.into_iter().zip(&mut results.results).zip(jobs) {

@@ -14,6 +14,12 @@ pub struct ResultFile {
     pub tool: Tool,
     /// UTC, as in RFC 3339.
     pub started_at: Option<String>,
+    /// The user's own name for it, from `--label`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// The revision of the user's own project, from `--commit`. That of `bench` is in `tool`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
     /// The arguments that repeat it, with paths cut to file names.
     #[serde(default)]
     pub command: Vec<String>,
@@ -58,7 +64,7 @@ pub enum Between {
 pub struct Protocol {
     /// Discarded runs of each case.
     pub warmup: usize,
-    /// Measured runs of each case.
+    /// Measured runs of each case. `--baseline` may add more.
     pub runs: usize,
     /// The order that was used, which is sequential where cases did not fit in memory together.
     #[serde(default)]

@@ -37,6 +37,9 @@ pub struct Study {
     pub suite_path: Option<PathBuf>,
     /// The command line that repeats it, for the result file.
     pub command: Vec<String>,
+    /// The user's own name for this invocation, and their revision, for the result file.
+    pub label: Option<String>,
+    pub commit: Option<String>,
 }
 
 /// What is started or contacted. A suite can set none of it.
