@@ -1,15 +1,21 @@
 //! `bench run`
 
+use super::history_flags::HistoryFlags;
 use super::study_flags::{ForRun, StudyFlags, SuiteFlags};
-use super::{Exit, forecast, terminal};
-use anyhow::Result;
+use super::verdict_flags::{CriteriaFlags, VerdictFormat};
+use super::{Exit, forecast, terminal, verdict_flags};
+use anyhow::{Result, ensure};
+use ondevice_bench::commands::BaselineOptions;
 use ondevice_bench::commands::run::{Resume, RunFiles, RunOutcome, Save};
+use ondevice_bench::compare::Criteria;
 use ondevice_bench::report::summary;
 use ondevice_bench::results::{ResultFile, Status};
 use ondevice_bench::study::Suite;
 use ondevice_bench::support::monitor::Monitor;
+use ondevice_bench::support::units::parse_duration;
 use ondevice_bench::{commands, results};
 use std::path::PathBuf;
+use std::time::Duration;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -48,37 +54,90 @@ pub struct Options {
 
     #[command(flatten)]
     study: StudyFlags<ForRun>,
+
+    #[command(flatten)]
+    history: HistoryFlags,
+
+    #[command(flatten)]
+    baseline: BaselineFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Verdicts")]
+struct BaselineFlags {
+    /// End with a verdict against this result file, or against a folder's five newest from this device
+    #[arg(long, value_name = "FILE|DIR")]
+    baseline: Vec<PathBuf>,
+
+    /// While the verdict is open, go on measuring for about this long at most
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = parse_duration, requires = "baseline")]
+    max_time: Duration,
+
+    /// Print only the verdict, in this form
+    #[arg(long, value_enum, ignore_case = true, requires = "baseline", conflicts_with = "json")]
+    format: Option<VerdictFormat>,
+
+    #[command(flatten)]
+    criteria: CriteriaFlags,
+}
+
+impl BaselineFlags {
+    fn options(&self) -> Result<Option<BaselineOptions>> {
+        let (criteria, across) = (self.criteria.criteria(), self.criteria.across.clone());
+        if self.baseline.is_empty() {
+            ensure!(
+                criteria == Criteria::default() && across.is_empty(),
+                "thresholds and limits need --baseline; to check limits alone, give them to `bench compare RESULTS.json`"
+            );
+            return Ok(None);
+        }
+        let paths = self.baseline.clone();
+        Ok(Some(BaselineOptions { paths, criteria, across, max_time: self.max_time }))
+    }
 }
 
 pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     let study =
         options.study.study_over(options.suite.suite.as_deref().map(Suite::open).transpose()?)?;
-    if options.suite.dry_run {
-        return forecast::list(&commands::run::forecast(&study, monitor)?, options.json);
-    }
-    if options.keep_binary {
-        commands::kept_binary::keep(&super::study_flags::this_program()?)?;
-    }
+    let study = options.history.add_to(study)?;
     let files = RunFiles {
         save: options.out.clone().map_or(Save::DefaultPlace, Save::To),
         resume: options.resume.clone().map(|file| file.map_or(Resume::Latest, Resume::From)),
         report: options.report.clone(),
+        baseline: options.baseline.options()?,
     };
-    let RunOutcome { results, saved, report_path } = commands::run::run(&study, &files, monitor)?;
-    terminal::print(if options.json {
-        results::to_json(&results)?
-    } else {
-        summary::text(&results)
-    })?;
+    if options.suite.dry_run {
+        return forecast::list(&commands::run::forecast(&study, &files, monitor)?, options.json);
+    }
+    if options.keep_binary {
+        commands::kept_binary::keep(&super::study_flags::this_program()?)?;
+    }
+    let RunOutcome { results, saved, report_path, comparison } =
+        commands::run::run(&study, &files, monitor)?;
+    if options.json {
+        terminal::print(results::to_json(&results)?)?;
+    } else if options.baseline.format.is_none() {
+        terminal::print(summary::text(&results))?;
+    }
     summary::warnings(&results).iter().for_each(|warning| monitor.warn(warning));
     if let Some(path) = saved? {
         terminal::note(format!("Saved {}", path.display()));
     }
-    let exit = if monitor.is_cancelled() { Exit::Interrupted } else { exit_status(&results) };
+    let mut exit = exit_status(&results);
     if let Some(path) = report_path {
         super::report::write_default(results, &path)?;
     }
-    Ok(exit)
+    if let Some((comparison, baseline)) = comparison.zip(files.baseline) {
+        let verdicts = options.baseline.format.unwrap_or_default().render(&comparison)?;
+        match options.baseline.format {
+            Some(_) => terminal::print(verdicts)?,
+            // Standard output is the result file, and nothing else.
+            None if options.json => terminal::note(verdicts),
+            None => terminal::print(format!("\n{verdicts}"))?,
+        }
+        exit = verdict_flags::exit_status(&comparison, &baseline.criteria);
+    }
+    Ok(if monitor.is_cancelled() { Exit::Interrupted } else { exit })
 }
 
 fn exit_status(results: &ResultFile) -> Exit {

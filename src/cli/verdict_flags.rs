@@ -102,7 +102,7 @@ impl LimitFlags {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-enum VerdictFormat {
+pub enum VerdictFormat {
     #[default]
     Text,
     Markdown,
@@ -128,23 +128,34 @@ impl VerdictOutput {
 
     pub fn conclude(&self, verdicts: &Comparison, criteria: &Criteria) -> Result<Exit> {
         let format = if self.is_json() { VerdictFormat::Json } else { self.format };
-        terminal::print(match format {
-            VerdictFormat::Text => comparison::text(verdicts),
-            VerdictFormat::Markdown => comparison::markdown(verdicts),
-            VerdictFormat::Json => results::to_json(verdicts)?,
-        })?;
-        let exit = match verdicts.outcome {
-            Outcome::Regression => Exit::Regression,
-            Outcome::CaseFailed => Exit::CaseFailed,
-            Outcome::NotComparable => Exit::BadInput,
-            Outcome::Inconclusive if criteria.strict => Exit::Inconclusive,
-            Outcome::Inconclusive | Outcome::Pass => Exit::Success,
-        };
-        if matches!(exit, Exit::BadInput | Exit::CaseFailed) {
-            terminal::note(format!("error: {}", comparison::first_obstacle(verdicts)));
-        }
-        Ok(exit)
+        terminal::print(format.render(verdicts)?)?;
+        Ok(exit_status(verdicts, criteria))
     }
+}
+
+impl VerdictFormat {
+    pub fn render(self, verdicts: &Comparison) -> Result<String> {
+        Ok(match self {
+            Self::Text => comparison::text(verdicts),
+            Self::Markdown => comparison::markdown(verdicts),
+            Self::Json => results::to_json(verdicts)?,
+        })
+    }
+}
+
+/// Also says why, if something could not be judged.
+pub fn exit_status(verdicts: &Comparison, criteria: &Criteria) -> Exit {
+    let exit = match verdicts.outcome {
+        Outcome::Regression => Exit::Regression,
+        Outcome::CaseFailed => Exit::CaseFailed,
+        Outcome::NotComparable => Exit::BadInput,
+        Outcome::Inconclusive if criteria.strict => Exit::Inconclusive,
+        Outcome::Inconclusive | Outcome::Pass => Exit::Success,
+    };
+    if matches!(exit, Exit::BadInput | Exit::CaseFailed) {
+        terminal::note(format!("error: {}", comparison::first_obstacle(verdicts)));
+    }
+    exit
 }
 
 fn aspect_parser() -> impl TypedValueParser<Value = Aspect> {

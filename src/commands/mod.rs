@@ -9,7 +9,9 @@ pub mod quality;
 pub mod run;
 pub mod self_test;
 mod start;
+mod stored_baseline;
 pub mod verify;
 
 pub use crate::worker::{serve as serve_worker, this_tool};
 pub use start::describe_forecast;
+pub use stored_baseline::BaselineOptions;

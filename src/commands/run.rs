@@ -2,6 +2,8 @@
 
 use super::start;
 use super::start::Start;
+use super::stored_baseline::{BaselineOptions, StoredBaseline};
+use crate::compare::Comparison;
 use crate::device::KeepAwake;
 use crate::measure::{Cooldown, Cooling, Job, Schedule, resume};
 use crate::results::{Between, Checkpoints, Destination, Order, ResultFile, Status};
@@ -12,7 +14,10 @@ use crate::worker::{Host, Patience};
 use crate::{measure, results};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// The baseline's own doubt remains, so measuring more often than this narrows an interval no further.
+const MOST_EXTRA_PASSES: usize = 4;
 
 /// Where a study's results are saved.
 #[derive(Clone, Default)]
@@ -38,6 +43,7 @@ pub struct RunFiles {
     pub resume: Option<Resume>,
     /// A file that the caller will write afterwards. It is checked now, before the long work.
     pub report: Option<PathBuf>,
+    pub baseline: Option<BaselineOptions>,
 }
 
 pub struct RunOutcome {
@@ -46,6 +52,8 @@ pub struct RunOutcome {
     pub saved: Result<Option<PathBuf>>,
     /// The real place of [`RunFiles::report`].
     pub report_path: Option<PathBuf>,
+    /// The verdicts against [`RunFiles::baseline`].
+    pub comparison: Option<Comparison>,
 }
 
 fn plan(study: &Study, host: &Host) -> Result<Plan> {
@@ -57,17 +65,45 @@ fn plan(study: &Study, host: &Host) -> Result<Plan> {
     Ok(plan)
 }
 
+/// A study as it will run, once its baseline has had its say.
+struct Planned<'a> {
+    study: Study,
+    plan: Plan,
+    baseline: Option<StoredBaseline<'a>>,
+}
+
+fn plan_with_baseline<'a>(
+    study: &Study,
+    files: &'a RunFiles,
+    host: &Host,
+    monitor: &Monitor,
+) -> Result<Planned<'a>> {
+    let Some(options) = &files.baseline else {
+        return Ok(Planned { study: study.clone(), plan: plan(study, host)?, baseline: None });
+    };
+    let baseline = StoredBaseline::read(options, &host.device, monitor)?;
+    let completed = baseline.complete(study);
+    let mut planned = plan(&completed, host);
+    if completed.models != study.models {
+        planned = planned.with_context(|| {
+            format!("cannot repeat the baseline's cases; give its options ({})", baseline.command())
+        });
+    }
+    Ok(Planned { study: completed, plan: planned?, baseline: Some(baseline) })
+}
+
 /// The cases that [`run`] would measure.
-pub fn forecast(study: &Study, monitor: &Monitor) -> Result<Vec<PlannedCase>> {
-    plan(study, &start::open_host(study, monitor)?)?.forecast()
+pub fn forecast(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<Vec<PlannedCase>> {
+    plan_with_baseline(study, files, &start::open_host(study, monitor)?, monitor)?.plan.forecast()
 }
 
 /// A case that fails is recorded, and the rest go on. Cancelling leaves cases incomplete, and is no error.
 pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutcome> {
     let mut host = start::open_host(study, monitor)?;
-    let plan = plan(study, &host)?;
+    let Planned { study, plan, baseline } = &plan_with_baseline(study, files, &host, monitor)?;
     let earlier = read_earlier(files)?;
     let mut inputs = plan.input_paths();
+    inputs.extend(baseline.iter().flat_map(StoredBaseline::paths));
     let destination = match (&files.save, &earlier) {
         (Save::Nowhere, _) => Destination::Nowhere,
         (Save::To(path), _) | (Save::DefaultPlace, Some((path, _))) => {
@@ -89,9 +125,10 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
         .map(|path| files::check_output(path, "--report", &inputs))
         .transpose()?;
 
-    let start = start::begin(study, &plan, &mut host, monitor)?;
+    let start = start::begin(study, plan, &mut host, monitor)?;
     let jobs = plan.prepare(&mut host, monitor)?;
-    let (schedule, warnings) = schedule(&jobs, &study.repetition, &start, plan.uses_accelerator());
+    let (mut schedule, warnings) =
+        schedule(&jobs, &study.repetition, &start, plan.uses_accelerator());
     let mut results = ResultFile {
         protocol: schedule.protocol(),
         results: jobs.iter().map(|job| job.record.clone()).collect(),
@@ -114,47 +151,73 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
             monitor.warn(format!("{error:#}; make room, and it is saved after the next run"));
         }
     };
-    measure::measure(
-        &jobs,
-        &schedule,
-        &mut host,
-        &mut results,
-        &study.patience(monitor),
-        &mut save,
-    );
+    let patience = &study.patience(monitor);
+    measure::measure(&jobs, &schedule, &mut host, &mut results, patience, &mut save);
     if study.repetition.reference {
-        add_reference_runs(&jobs, &mut results, &study.patience(monitor), &mut save);
+        let lacking = (0..jobs.len()).filter(|index| results.results[*index].reference.is_none());
+        add_reference_runs(&jobs, &lacking.collect::<Vec<_>>(), &mut results, patience, &mut save);
+    }
+    if let Some(baseline) = baseline {
+        let start = Instant::now();
+        for _ in 0..MOST_EXTRA_PASSES {
+            let open = baseline.judge(&results).cases_worth_more_runs();
+            if open.is_empty()
+                || monitor.is_cancelled()
+                || start.elapsed() >= baseline.options.max_time
+            {
+                break;
+            }
+            monitor.note("The verdict is still open, so measuring goes on");
+            if open.iter().all(|index| results.results[*index].reference.is_some()) {
+                add_reference_runs(&jobs, &open, &mut results, patience, &mut save);
+            } else {
+                // All go on, so that the cases still take turns.
+                schedule.runs += results.protocol.runs;
+                let finished = results.results.iter_mut().filter(|case| case.status == Status::Ok);
+                finished.for_each(|case| case.status = Status::Incomplete);
+                measure::measure(&jobs, &schedule, &mut host, &mut results, patience, &mut save);
+            }
+        }
     }
     drop(awake);
 
     // An interrupt before the first run has nothing to put in place of an earlier file.
     if results.results.iter().all(|case| case.status == Status::Incomplete && case.runs.is_empty())
     {
-        return Ok(RunOutcome { results, saved: Ok(None), report_path: None });
+        return Ok(RunOutcome { results, saved: Ok(None), report_path: None, comparison: None });
     }
     let saved =
         checkpoints.save_whole(&mut results).map(|()| checkpoints.path().map(Path::to_owned));
-    Ok(RunOutcome { results, saved, report_path })
+    let comparison = baseline.as_ref().map(|baseline| baseline.judge(&results));
+    Ok(RunOutcome { results, saved, report_path, comparison })
 }
 
+/// Gives each of the cases in `wanted` some more workers that take turns with the reference workload.
 fn add_reference_runs(
     jobs: &[Job],
+    wanted: &[usize],
     results: &mut ResultFile,
     patience: &Patience,
     save: &mut dyn FnMut(&mut ResultFile, usize),
 ) {
-    for (index, job) in jobs.iter().enumerate() {
-        let case = &mut results.results[index];
-        if case.status != Status::Ok || case.reference.is_some() {
+    for (done, &index) in wanted.iter().enumerate() {
+        let (job, case) = (&jobs[index], &mut results.results[index]);
+        if case.status != Status::Ok {
             continue;
         }
         patience.monitor.step(
-            index,
-            jobs.len(),
+            done,
+            wanted.len(),
             &format!("taking turns with the reference workload ({})", case.label()),
         );
         match measure::measure_against_reference(job, patience) {
-            Ok(reference) => case.reference = Some(reference),
+            Ok(mut reference) => {
+                reference.workers.splice(
+                    ..0,
+                    case.reference.take().into_iter().flat_map(|earlier| earlier.workers),
+                );
+                case.reference = Some(reference);
+            }
             Err(_) if patience.monitor.is_cancelled() => break,
             Err(cause) => case.warn(format!(
                 "{}, so `compare` will judge it by its own runs alone; `bench gate` is surer",

@@ -6,7 +6,7 @@ use crate::results::Case;
 const DEFAULT_THRESHOLD: f64 = 0.05;
 
 /// How verdicts are reached. A threshold is the worsening that counts as a regression, as a share.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Criteria {
     /// The threshold of each metric that has none of its own.
     pub threshold: Option<f64>,
@@ -40,7 +40,7 @@ pub enum Statistic {
 }
 
 /// Absolute limits.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
     pub min_tps: Option<f64>,
     pub max_ttft_ms: Option<f64>,

@@ -1,7 +1,7 @@
 //! Verdicts on a change, from live pairs or from stored results. All pure functions.
 
 mod criteria;
-mod invocations;
+pub mod invocations;
 pub mod live;
 mod matching;
 mod metric;
@@ -310,6 +310,16 @@ impl Comparison {
             comparison.outcome = Outcome::Pass;
         }
         comparison
+    }
+
+    /// The places of the cases with an open verdict on a speed, unless the whole has failed already.
+    pub fn cases_worth_more_runs(&self) -> Vec<usize> {
+        let is_open = |judgement: &Judgement| {
+            judgement.verdict == Verdict::Inconclusive && !judgement.metric.is_memory()
+        };
+        let has_failed = matches!(self.outcome, Outcome::Regression | Outcome::CaseFailed);
+        let places = 0..if has_failed { 0 } else { self.cases.len() };
+        places.filter(|place| self.cases[*place].metrics.iter().any(is_open)).collect()
     }
 
     pub fn of(cases: Vec<CaseVerdicts>) -> Self {

@@ -2,7 +2,8 @@
 
 use super::matching::Located;
 use super::{
-    CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Verdict, invocations, matching,
+    CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Outcome, Verdict, invocations,
+    matching,
 };
 use crate::protocol::Probes;
 use crate::results::{Aspect, Case, ResultFile, Status};
@@ -15,6 +16,7 @@ const PROBE_LEVERAGE: f64 = 2.0;
 /// A peak is a single figure, which repeats to about this share.
 const MEMORY_RESOLUTION: f64 = 0.01;
 
+/// The verdicts are in the order of `new`'s cases, followed by those that it lacks.
 pub fn compare(
     bases: &[ResultFile],
     new: &ResultFile,
@@ -49,7 +51,16 @@ pub fn compare(
             .iter()
             .map(|base| CaseVerdicts::blocked(base.case, Obstacle::MissingInNew, note.to_owned())),
     );
-    Comparison::of(cases)
+    let mut comparison = Comparison::of(cases);
+    // The first result of a history has no baseline, which is no fault of the change.
+    let lacks_only_baseline = |case: &CaseVerdicts| case.obstacle == Some(Obstacle::NoBaseline);
+    if bases.is_empty()
+        && comparison.outcome == Outcome::NotComparable
+        && comparison.cases.iter().all(lacks_only_baseline)
+    {
+        comparison.outcome = Outcome::Inconclusive;
+    }
+    comparison
 }
 
 fn judge(
@@ -267,7 +278,6 @@ fn judge_metric(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::compare::Outcome;
     use crate::results::{Reference, RelativeSpeed};
     use crate::testing::{measured_case, result_file};
     use rand::{Rng, SeedableRng};

@@ -115,6 +115,9 @@ fn conclusion(comparison: &Comparison) -> String {
         ),
         Outcome::CaseFailed => "FAIL: a case failed or is missing.".to_owned(),
         Outcome::NotComparable => "FAIL: not everything could be judged.".to_owned(),
+        Outcome::Inconclusive if comparison.cases.iter().all(|case| case.metrics.is_empty()) => {
+            "INCONCLUSIVE: there is no baseline yet, so nothing was judged.".to_owned()
+        }
         Outcome::Inconclusive => format!(
             "INCONCLUSIVE: nothing was shown to be worse, and {} stayed open.",
             units::count(
