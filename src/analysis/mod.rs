@@ -2,5 +2,6 @@
 
 pub mod case_pair;
 pub mod crossover;
+pub mod history;
 pub mod recommendation;
 pub mod result_set;

@@ -5,7 +5,7 @@ use super::{Exit, terminal};
 use anyhow::{Context, Result, ensure};
 use ondevice_bench::compare::Limits;
 use ondevice_bench::report::document::Document;
-use ondevice_bench::report::{export, html, markdown};
+use ondevice_bench::report::{export, history, html, markdown};
 use ondevice_bench::results;
 use ondevice_bench::results::ResultFile;
 use ondevice_bench::support::files;
@@ -16,13 +16,14 @@ const EXAMPLES: &str = "\
 Examples:
   bench report laptop.json phone.json --out report.html
   bench report r.json --max-memory 1GB --min-tps 20
-  bench report r.json --format csv --charts charts";
+  bench report r.json --format csv --charts charts
+  bench report results/ --history --out history.html";
 
 /// Turn result files into a recommendation, with charts and every figure
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {
-    /// Result files, from any devices
+    /// Result files from any devices, or folders of them
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 
@@ -41,6 +42,10 @@ pub struct Options {
     /// Base the recommendation on this prompt [default: the one that most cases have]
     #[arg(long, short, value_name = "NAME")]
     prompt: Option<String>,
+
+    /// Chart each case over time, with its steps and its total drift
+    #[arg(long, conflicts_with_all = ["prompt", "min_tps", "max_ttft", "max_memory"])]
+    history: bool,
 
     #[command(flatten)]
     limits: LimitFlags,
@@ -83,10 +88,19 @@ impl Format {
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
-    let inputs: Vec<&Path> = options.files.iter().map(PathBuf::as_path).collect();
+    let mut found = Vec::new();
+    for path in &options.files {
+        found.extend(results::read_file_or_folder(path, terminal::warn)?);
+    }
+    let (paths, results): (Vec<PathBuf>, Vec<ResultFile>) = found.into_iter().unzip();
+    let inputs: Vec<&Path> = paths.iter().map(PathBuf::as_path).collect();
     let out =
         options.out.as_ref().map(|out| files::check_output(out, "--out", &inputs)).transpose()?;
-    let results = inputs.iter().map(|path| results::read(path)).collect::<Result<Vec<_>>>()?;
+    let format = options.format.or(out.as_deref().map(Format::of_file)).unwrap_or(Format::Markdown);
+    ensure!(
+        !options.history || matches!(format, Format::Markdown | Format::Html),
+        "--history is written as Markdown or HTML; choose one of those, or leave it out"
+    );
     ensure!(
         results.iter().any(|file| !(file.results.is_empty() && file.quality.is_empty())),
         "these files hold no case; give one that `bench run` wrote"
@@ -101,7 +115,10 @@ pub fn execute(options: &Options) -> Result<Exit> {
             "no case has the prompt {name}; leave out --prompt, and the report lists them"
         );
     }
-    let document = Document::of(&results, &options.limits.limits(), options.prompt.as_deref());
+    let document = match options.history {
+        true => history::document(&results)?,
+        false => Document::of(&results, &options.limits.limits(), options.prompt.as_deref()),
+    };
     if let Some(folder) = &options.charts {
         std::fs::create_dir_all(folder).with_context(|| {
             format!("cannot make the folder {}; give --charts another", folder.display())
@@ -121,7 +138,6 @@ pub fn execute(options: &Options) -> Result<Exit> {
         let beside = options.out.as_ref().and_then(|out| folder.strip_prefix(out.parent()?).ok());
         Path::new(".").join(beside.unwrap_or(folder)).components().as_path().display().to_string()
     };
-    let format = options.format.or(out.as_deref().map(Format::of_file)).unwrap_or(Format::Markdown);
     let text =
         format.render(&results, &document, options.charts.as_ref().map(from_report).as_deref())?;
     match out {

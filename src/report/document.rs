@@ -33,6 +33,17 @@ pub struct Document {
 }
 
 impl Document {
+    /// Numbers the charts that share a name.
+    pub fn new(title: String, subtitle: String, mut sections: Vec<Section>) -> Self {
+        let mut seen = std::collections::HashMap::new();
+        for block in sections.iter_mut().flat_map(|section| &mut section.blocks) {
+            if let Block::Chart(chart) = block {
+                chart.number = *seen.entry(chart.name).and_modify(|count| *count += 1).or_insert(1);
+            }
+        }
+        Self { title, subtitle, sections }
+    }
+
     /// Each chart's file name and SVG.
     pub fn charts(&self) -> impl Iterator<Item = (String, String)> {
         self.sections.iter().flat_map(|section| &section.blocks).filter_map(|block| match block {

@@ -6,6 +6,7 @@ pub mod document;
 mod escape;
 pub mod export;
 pub mod findings;
+pub mod history;
 pub mod html;
 pub mod markdown;
 pub mod other_tables;

@@ -78,6 +78,8 @@ fn furnished() -> Sandbox {
     ["a", "b", "r", "base", "new", "monday", "tuesday", "laptop", "phone"]
         .iter()
         .for_each(|name| sandbox.write(&format!("{name}.json"), VERSION_1));
+    std::fs::create_dir(sandbox.path("results")).unwrap();
+    ["results/a.json", "results/b.json"].iter().for_each(|name| sandbox.write(name, VERSION_1));
     sandbox.write("unmarked.gguf", sandbox.unmarked_model());
     sandbox.write("llama.json", LLAMA_BENCH);
     sandbox.write("ask.txt", "Why is the sky blue?");

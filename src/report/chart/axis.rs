@@ -1,36 +1,53 @@
-//! An axis with round ticks. It always takes in zero, so that lengths can be compared.
+//! An axis with round ticks.
 
 const MOST_STEPS: f64 = 5.0;
 
 pub struct Axis {
     step: f64,
+    /// The steps between zero and the first tick.
+    skipped_steps: usize,
     steps: usize,
 }
 
 impl Axis {
+    /// It takes in zero, so that lengths can be compared.
     pub fn covering(values: impl IntoIterator<Item = f64>) -> Self {
-        let top = values.into_iter().fold(0.0, f64::max);
+        Self::between(0.0, values.into_iter().fold(0.0, f64::max))
+    }
+
+    /// For points, whose changes matter more than their sizes. It spans a tenth of them at least, so that noise looks small.
+    pub fn around(values: &[f64]) -> Self {
+        let top = values.iter().copied().fold(0.0, f64::max);
+        let bottom = values.iter().copied().fold(top, f64::min);
+        let padding = (0.1 * top - (top - bottom)).max(0.0) / 2.0;
+        Self::between((bottom - padding).clamp(0.0, 1e17), top + padding)
+    }
+
+    fn between(bottom: f64, top: f64) -> Self {
         let top = if top > 0.0 { top.clamp(1e-9, 1e18) } else { 1.0 };
-        let power = 10f64.powf((top / MOST_STEPS).log10().floor());
+        let span = top - bottom;
+        let power = 10f64.powf((span / MOST_STEPS).log10().floor());
         let step = [1.0, 2.0, 5.0]
             .into_iter()
             .map(|factor| factor * power)
-            .find(|step| step * MOST_STEPS >= top)
+            .find(|step| step * MOST_STEPS >= span)
             .unwrap_or(10.0 * power);
-        Self { step, steps: (top / step).ceil() as usize }
+        let skipped_steps = (bottom / step).floor() as usize;
+        Self { step, skipped_steps, steps: (top / step).ceil() as usize - skipped_steps }
     }
 
     /// A value's place along the axis, from 0 to 1.
     pub fn share(&self, value: f64) -> f64 {
-        if value > 0.0 { (value / (self.step * self.steps as f64)).min(1.0) } else { 0.0 }
+        let steps = value / self.step - self.skipped_steps as f64;
+        if steps > 0.0 { (steps / self.steps as f64).min(1.0) } else { 0.0 }
     }
 
     /// Each one's share and label.
     pub fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
         let decimals = (-self.step.log10() - 1e-9).ceil().max(0.0) as usize;
         (0..=self.steps).map(move |tick| {
-            let value = tick as f64 * self.step;
-            let label = if self.step >= 5000.0 && tick > 0 {
+            let value = (self.skipped_steps + tick) as f64 * self.step;
+            let label = if self.step >= 5000.0 && value > 0.0 {
                 format!("{:.0}k", value / 1e3)
             } else {
                 format!("{value:.decimals$}")
@@ -54,6 +71,14 @@ mod tests {
             let axis = Axis::covering([top]);
             let ticks: Vec<_> = axis.ticks().collect();
             prop_assert!((3..=7).contains(&ticks.len()) && axis.share(top) > 0.6 && axis.share(top * 0.999) < 1.0);
+            prop_assert!(ticks.iter().all(|(share, label)| (axis.share(label.parse().unwrap()) - share).abs() < 1e-6));
+        }
+
+        #[test]
+        fn an_axis_around_values_has_true_ticks_and_keeps_them_apart(low in 0.01..900.0f64, factor in 1.001..3.0f64) {
+            let axis = Axis::around(&[low, low * factor]);
+            let ticks: Vec<_> = axis.ticks().collect();
+            prop_assert!((3..=8).contains(&ticks.len()) && axis.share(low) < axis.share(low * factor));
             prop_assert!(ticks.iter().all(|(share, label)| (axis.share(label.parse().unwrap()) - share).abs() < 1e-6));
         }
     }

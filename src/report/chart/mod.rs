@@ -4,9 +4,11 @@ mod axis;
 mod plot;
 mod rows;
 mod svg;
+mod timeline;
 
 pub use plot::{Line, Plot, Point};
 pub use rows::{Group, Mark, Row, Scale};
+pub use timeline::{Moment, Timeline};
 
 use super::Table;
 use super::escape::html_text;
@@ -17,6 +19,7 @@ pub enum Kind {
     /// Bars or boxes along one axis.
     Rows(Scale, Vec<Group>),
     Plot(Plot),
+    Timeline(Timeline),
 }
 
 pub struct Chart {
@@ -42,6 +45,7 @@ impl Chart {
         match &self.kind {
             Kind::Rows(axis, groups) => rows::draw(*axis, groups),
             Kind::Plot(plot) => plot.draw(),
+            Kind::Timeline(timeline) => timeline.draw(),
         }
     }
 
@@ -73,6 +77,7 @@ impl Chart {
         match &self.kind {
             Kind::Rows(axis, groups) => rows::table(*axis, groups),
             Kind::Plot(plot) => plot.table(),
+            Kind::Timeline(timeline) => timeline.table(),
         }
     }
 }

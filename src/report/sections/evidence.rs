@@ -155,6 +155,8 @@ pub fn provenance(set: &ResultSet) -> Vec<Block> {
             Some(summary::machine(&file.device)),
             method,
             file.started_at.clone(),
+            file.label.clone(),
+            file.commit.as_ref().map(|commit| format!("commit {commit}")),
             Some(tool.into_iter().flatten().collect::<Vec<_>>().join(", ")),
         ];
         blocks.push(Block::Text(format!(

@@ -144,13 +144,6 @@ impl Document {
     pub fn of(files: &[ResultFile], limits: &Limits, prompt: Option<&str>) -> Self {
         let set = ResultSet::of(files);
         let (title, subtitle) = titles(&set);
-        let mut document = Self { title, subtitle, sections: all(&set, limits, prompt) };
-        let mut seen = std::collections::HashMap::new();
-        for block in document.sections.iter_mut().flat_map(|section| &mut section.blocks) {
-            if let Block::Chart(chart) = block {
-                chart.number = *seen.entry(chart.name).and_modify(|count| *count += 1).or_insert(1);
-            }
-        }
-        document
+        Self::new(title, subtitle, all(&set, limits, prompt))
     }
 }
