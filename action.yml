@@ -1,9 +1,9 @@
 name: bench gate
-description: Builds the base and the head of a change, measures them in turns, and fails on a regression.
+description: Measures a change against its base, or against stored results, and fails on a regression.
 
 inputs:
   arguments:
-    description: Options for `bench gate`, split at white space.
+    description: Options for `bench gate`, or with `results` for `bench run`, split at white space.
     default: --prompt short --threshold 5%
   base:
     description: The commit to measure against. The checkout must be able to fetch it.
@@ -15,6 +15,11 @@ inputs:
     default: target/release/bench
   model:
     description: A model file that the repository holds or `build` makes. It is then what is compared, in place of `program`.
+  results:
+    description: A folder of earlier results. Only the head is then built and measured, it is judged against those, and its result joins them.
+  label:
+    description: The name that a saved result gets.
+    default: ${{ github.head_ref || github.ref_name }}
   bench:
     description: An installed bench, for when `program` is none. Without it, cargo builds one in `$RUNNER_TEMP/ondevice-bench`, unless it is there.
 
@@ -28,6 +33,8 @@ runs:
         GATE_BASE: ${{ inputs.base }}
         GATE_BUILD: ${{ inputs.build }}
         GATE_BENCH: ${{ inputs.bench }}
+        GATE_LABEL: ${{ inputs.label }}
         GATE_MODEL: ${{ inputs.model }}
         GATE_PROGRAM: ${{ inputs.program }}
+        GATE_RESULTS: ${{ inputs.results }}
       run: bash "$GITHUB_ACTION_PATH/.github/gate.sh"

@@ -2,7 +2,7 @@
 # The body of action.yml. It runs in the head's checkout, and keeps to macOS's bash 3.2.
 set -euo pipefail
 : "${GATE_BASE:=}" "${GATE_BUILD:=}" "${GATE_PROGRAM:=}" "${GATE_MODEL:=}" "${GATE_BENCH:=}"
-: "${GATE_ARGUMENTS:=}"
+: "${GATE_ARGUMENTS:=}" "${GATE_RESULTS:=}" "${GATE_LABEL:=}"
 
 fail() { echo "error: $1" >&2; exit 2; }
 # There is nothing to hold the change against, which is no fault of the change.
@@ -13,6 +13,9 @@ work=$(mktemp -d)
 trap 'git worktree remove --force "$work/base" 2>/dev/null || true; rm -rf "$work"' EXIT
 # The list is never empty, which bash 3.2 would take for an unset variable.
 read -r -d '' -a arguments <<<"--format markdown $GATE_ARGUMENTS" || true
+names=(--commit "$(git rev-parse HEAD)" ${GATE_LABEL:+"--label=$GATE_LABEL"})
+subject=${GATE_MODEL:-$GATE_PROGRAM}
+program=$PWD/$GATE_PROGRAM
 
 hello() { echo '{"op": "hello", "protocol": 1}' | "$1" worker 2>/dev/null | head -n 1 || true; }
 is_worker() { [[ $(hello "$1") == *'"protocol"'* ]]; }
@@ -38,37 +41,58 @@ judge() {
   exit "$status"
 }
 
+build_head() {
+  if [ -z "$GATE_BUILD" ] && [ -z "$GATE_MODEL" ] && [ -f Cargo.toml ]; then
+    GATE_BUILD="cargo build --release --locked"
+  fi
+  bash -c "$GATE_BUILD"
+  [ -f "$subject" ] || fail "$subject does not exist; check the inputs 'build', 'program' and 'model'"
+  [ -n "$GATE_MODEL" ] || is_worker "$program" ||
+    fail "$GATE_PROGRAM does not answer the worker protocol; see docs/worker-protocol.md, or set the input 'model'"
+}
+
+# judge_head COMMAND OPTION...: runs that command of bench on the head's model or program.
+judge_head() {
+  if [ -n "$GATE_MODEL" ]; then
+    find_bench
+    judge "$bench" "$@" --model "$PWD/$GATE_MODEL" "${names[@]}" "${arguments[@]}"
+  elif is_bench "$program"; then
+    # The first release has no such options.
+    [[ $("$program" "$1" --help) == *--commit* ]] || judge "$program" "$@" "${arguments[@]}"
+    judge "$program" "$@" "${names[@]}" "${arguments[@]}"
+  else
+    find_bench
+    judge "$bench" "$@" --worker "$(printf %q "$program") worker" "${names[@]}" "${arguments[@]}"
+  fi
+}
+
+if [ -n "$GATE_RESULTS" ]; then
+  build_head
+  mkdir -p "$GATE_RESULTS"
+  out=$GATE_RESULTS/$(date -u +%Y%m%dT%H%M%SZ)-$(git rev-parse --short HEAD).json
+  judge_head run --reference-workload --baseline "$GATE_RESULTS" --out "$out" ${GATE_MODEL:+--across=weights}
+fi
+
 [ -n "$GATE_BASE" ] || fail "this event has no base commit; set the input 'base'"
 [[ $GATE_BASE =~ ^0{40,}$ ]] && skip "this is a new branch, so it has no base commit"
-git cat-file -e "$GATE_BASE^{commit}" 2>/dev/null || git fetch --quiet --depth=1 origin "$GATE_BASE"
-git cat-file -e "$GATE_BASE^{commit}" 2>/dev/null || GATE_BASE=FETCH_HEAD
+if ! git cat-file -e "$GATE_BASE^{commit}" 2>/dev/null; then
+  git fetch --quiet --depth=1 origin "$GATE_BASE" || fail "the base $GATE_BASE cannot be fetched; check the input 'base'"
+  GATE_BASE=FETCH_HEAD
+fi
 git worktree add --quiet --detach "$work/base" "$GATE_BASE"
 
-if [ -z "$GATE_BUILD" ] && [ -z "$GATE_MODEL" ] && [ -f Cargo.toml ]; then
-  GATE_BUILD="cargo build --release --locked"
-fi
-bash -c "$GATE_BUILD"
+build_head
 # The head's compiled dependencies serve the base too, but what the head made must not pass for the base's.
-subject=${GATE_MODEL:-$GATE_PROGRAM}
 if [ -d target ] && [ ! -e "$work/base/target" ]; then
   cp -Rp target "$work/base/target"
   case $subject in target/* | ./target/*) rm -f "$work/base/$subject" ;; esac
 fi
 (cd "$work/base" && find . -path ./target -prune -o -type f -exec touch {} + && bash -c "$GATE_BUILD") ||
-  fail "the base does not build with the input 'build'; if this change adds that command, merge it without the gate"
-[ -f "$subject" ] || fail "$subject does not exist; check the inputs 'build', 'program' and 'model'"
+  fail "the base does not build with the input 'build'; if this change adds what that builds, merge it without the gate"
 
 if [ -n "$GATE_MODEL" ]; then
   [ -f "$work/base/$GATE_MODEL" ] || skip "the base has no $GATE_MODEL"
-  find_bench
-  judge "$bench" gate --model "$PWD/$GATE_MODEL" --baseline-model "$work/base/$GATE_MODEL" "${arguments[@]}"
+  judge_head gate --baseline-model "$work/base/$GATE_MODEL"
 fi
-
-program=$PWD/$GATE_PROGRAM
-is_worker "$program" || fail "$GATE_PROGRAM does not answer the worker protocol; see docs/worker-protocol.md, or set the input 'model'"
 is_worker "$work/base/$GATE_PROGRAM" || skip "the base's $GATE_PROGRAM is not a worker yet"
-if is_bench "$program"; then
-  judge "$program" gate --baseline "$work/base/$GATE_PROGRAM" "${arguments[@]}"
-fi
-find_bench
-judge "$bench" gate --worker "$(printf %q "$program") worker" --baseline "$work/base/$GATE_PROGRAM" "${arguments[@]}"
+judge_head gate --baseline "$work/base/$GATE_PROGRAM"

@@ -89,3 +89,45 @@ fn a_model_file_is_compared_with_the_bases_and_not_with_itself() {
         .exits(0)
         .prints("a new branch");
 }
+
+#[test]
+#[ignore = "needs git; .ci/run includes it"]
+fn stored_results_gather_in_a_folder_and_judge_the_next_change() {
+    let (repository, arguments) =
+        (Repository::new(), format!("{TINY} -b cpu -p 9:5 --memory-threshold 50%"));
+    let inputs = [
+        ("GATE_BUILD", "install source app"),
+        ("GATE_PROGRAM", "app"),
+        ("GATE_ARGUMENTS", &arguments),
+        ("GATE_RESULTS", "kept results"),
+        ("GATE_LABEL", "-a $(branch)"),
+        ("GATE_BASE", ""),
+    ];
+    let worker = |gap_ms| format!("#!/bin/sh\nexec python3 fake.py gap_ms={gap_ms}\n");
+    repository.commit("source", worker(0.5));
+    repository.action(&inputs).exits(0).prints("no baseline yet");
+    repository.commit("README", "innocent");
+    repository.action(&inputs).exits(0).prints("| no change");
+    repository.commit("source", worker(2.0));
+    repository.action(&inputs).exits(1).prints("| regression");
+
+    let mut saved = files_under(&repository.0.path("kept results"));
+    saved.sort_by_key(|path| path.metadata().unwrap().modified().unwrap());
+    let (newest, head) =
+        (repository.0.json(saved[2].to_str().unwrap()), repository.run("git rev-parse HEAD", &[]));
+    assert_eq!([&newest["label"], &newest["commit"]], ["-a $(branch)", head.stdout.trim()]);
+}
+
+#[test]
+#[ignore = "needs git; .ci/run includes it"]
+fn a_bare_commit_flag_records_what_git_has_checked_out() {
+    let repository = Repository::new();
+    repository.0.write("README", "changed");
+    let run = format!("run {TINY} -p 9:2 --runs 1 --json --commit");
+    let head = repository.run("git rev-parse HEAD", &[]).stdout;
+    assert_eq!(
+        repository.0.bench(&run).exits(0).json()["commit"],
+        format!("{}-dirty", head.trim())
+    );
+    Sandbox::new().bench(&run).exits(2).says("give --commit REVISION");
+}

@@ -1,0 +1,49 @@
+# Judges each change against the main branch's last results, and keeps a history. The base is never built.
+# Copy to .github/workflows/, and put bench's repository and commit in place of OWNER/REPOSITORY@COMMIT.
+name: speed
+on:
+  pull_request:
+  push:
+    branches: [main]
+permissions:
+  contents: read
+jobs:
+  gate:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - name: Keep the harness and the models
+        uses: actions/cache@v4
+        with:
+          path: |
+            ${{ runner.temp }}/ondevice-bench
+            ~/.cache/ondevice-bench
+            ~/.cache/huggingface/hub
+          # This file names the harness's commit and the models. On macOS, add ~/Library/Caches/ondevice-bench above.
+          key: bench-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('.github/workflows/stored.yml') }}
+      - name: Fetch the main branch's results
+        id: results
+        uses: actions/cache/restore@v4
+        with:
+          path: speed-results
+          # A change of this file may change the cases, so it starts a new history.
+          key: speed-${{ hashFiles('.github/workflows/stored.yml') }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: speed-${{ hashFiles('.github/workflows/stored.yml') }}-
+      - uses: OWNER/REPOSITORY@COMMIT
+        with:
+          build: make app
+          program: app
+          results: speed-results
+          arguments: --model smollm2-135m-4bit --backend cpu --prompt short --threshold 20%
+      - name: Keep this result, even of a slowdown that was merged
+        if: ${{ !cancelled() && github.event_name == 'push' }}
+        uses: actions/cache/save@v4
+        with:
+          path: speed-results
+          key: ${{ steps.results.outputs.cache-primary-key }}
+      - name: Offer the results, for `bench report speed-results --history`
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: speed-results
+          path: speed-results
