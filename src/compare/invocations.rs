@@ -7,8 +7,8 @@ use crate::stats::{difference, median};
 
 /// The spread of the ratio to the reference workload between invocations, beyond what its workers'
 /// own scatter explains. `benches/stored_trials.py` measures it.
-const TTFT_SD: f64 = 0.02;
-const DECODE_SD: f64 = 0.02;
+const TTFT_SD: f64 = 0.022;
+const DECODE_SD: f64 = 0.016;
 const MEASURED_INVOCATIONS: f64 = 20.0;
 /// With fewer, their own spread says too little.
 const FEWEST_BASELINES: usize = 3;
