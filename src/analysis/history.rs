@@ -4,14 +4,14 @@ use crate::compare::{Metric, invocations};
 use crate::results::{Case, ResultFile, Status};
 use crate::stats::difference::Difference;
 use crate::stats::trend::Step;
-use crate::stats::{Summary, mean_and_sd, trend};
+use crate::stats::{Summary, mean_and_sd, median, trend};
 use crate::support::lists::grouped;
 
 /// The standard normal value that leaves 5% at each end.
 const Z_90: f64 = 1.645;
 /// Smaller steps are not marked, however clear. It is a logarithm, of about 3%.
 const SMALLEST_STEP: f64 = 0.03;
-/// The drift compares up to this many results at each end.
+/// The drift compares the medians of up to this many results at each end.
 const MOST_AT_AN_END: usize = 3;
 
 /// One case on one device.
@@ -91,8 +91,10 @@ fn series<'a>(metric: Metric, found: &[(&'a ResultFile, &'a Case)]) -> Option<Se
     points.first()?;
     let logs = |points: &[Point]| points.iter().map(|point| point.value.ln()).collect::<Vec<_>>();
 
-    let (mut known_sd, levels) =
-        (metric.is_memory().then_some(0.01), invocations::relative_levels(metric, &cases));
+    let (mut known_sd, levels) = (
+        metric.is_memory().then_some(0.01),
+        invocations::relative_levels(metric, &cases),
+    );
     if let Some(levels) = &levels {
         // Scaled back to the metric's own unit, as if the machine had always run at its mean speed.
         let offset = mean_and_sd(&logs(&points)).0
@@ -111,9 +113,11 @@ fn series<'a>(metric: Metric, found: &[(&'a ResultFile, &'a Case)]) -> Option<Se
 
 fn drift(logs: &[f64], sd: Option<f64>) -> Option<Difference> {
     logs.get(1)?;
-    let count = (logs.len() / 4).clamp(1, MOST_AT_AN_END);
-    let estimate = mean_and_sd(&logs[logs.len() - count..]).0 - mean_and_sd(&logs[..count]).0;
-    let margin = sd.map(|sd| Z_90 * sd * (2.0 / count as f64).sqrt());
+    let count = (logs.len() / 2).min(MOST_AT_AN_END);
+    let estimate = median(&logs[logs.len() - count..])? - median(&logs[..count])?;
+    // The median of three normal values varies 1.16 times as much as their mean.
+    let median_penalty = if count == 3 { 1.16 } else { 1.0 };
+    let margin = sd.map(|sd| Z_90 * median_penalty * sd * (2.0 / count as f64).sqrt());
     Some(Difference {
         estimate,
         interval: margin.map(|margin| [estimate - margin, estimate + margin]),

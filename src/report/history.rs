@@ -61,8 +61,9 @@ pub fn document(files: &[ResultFile]) -> Result<Document> {
     );
 
     let days = || files.iter().filter_map(day);
-    let span =
-        days().min().zip(days().max()).map(|(first, last)| format!(" from {first} to {last}"));
+    let span = days().min().zip(days().max()).map(|(first, last)| {
+        if first == last { format!(" on {first}") } else { format!(" from {first} to {last}") }
+    });
     let sections = vec![
         Section { title: "Drift and steps", blocks: summary },
         Section { title: "Over time", blocks: charts },

@@ -87,10 +87,17 @@ pub fn steps(values: &[f64], sd: f64, smallest: f64) -> Vec<Step> {
         let (from, to) = (median(before)?, median(after)?);
         let margin = 4.0 * sd * (1.0 / before.len() as f64 + 1.0 / after.len() as f64).sqrt();
         let size = to - from;
-        // The median of two values follows a stray one halfway.
-        let has_lasted = after.len() != 2 || (after[1] - from) / size > 0.5;
-        (size.abs() > margin.max(smallest) && jump(at) / size > 0.5 && has_lasted)
-            .then_some(Step { at, size })
+        // It takes two values to show a level, and their median would follow a stray one halfway.
+        let holds = |side: &[f64], level: f64| match side {
+            [_] => false,
+            [_, _] => side.iter().all(|value| (value - level).abs() < size.abs() / 2.0),
+            _ => true,
+        };
+        (size.abs() > margin.max(smallest)
+            && jump(at) / size > 0.5
+            && holds(before, from)
+            && holds(after, to))
+        .then_some(Step { at, size })
     };
     let mut found: Vec<Step> = Vec::new();
     for step in (1..values.len()).filter_map(step_at) {
@@ -117,13 +124,15 @@ mod tests {
         #![proptest_config(seeded(200))]
         #[test]
         fn a_step_is_found_in_its_place_and_a_slope_or_a_stray_value_is_none(noise in prop::collection::vec(-0.01..0.01f64, 12..60), place: prop::sample::Index, size in prop_oneof![-0.5..-0.15f64, 0.15..0.5f64]) {
-            let at = 3 + place.index(noise.len() - 4);
+            let at = 2 + place.index(noise.len() - 3);
             let places = |shape: &dyn Fn(usize) -> f64| {
                 let values: Vec<f64> = noise.iter().enumerate().map(|(place, noise)| shape(place) + noise).collect();
                 steps(&values, scatter(&values).unwrap(), 0.05).iter().map(|step| step.at).collect::<Vec<_>>()
             };
             prop_assert_eq!(places(&|place| if place >= at { size } else { 0.0 }), [at]);
-            prop_assert_eq!(places(&|place| if place == at { size } else { 0.0 }).len(), 0);
+            for stray in [0, 1, at, noise.len() - 1] {
+                prop_assert_eq!(places(&|place| if place == stray { size } else { 0.0 }).len(), 0);
+            }
             prop_assert!(places(&|place| size * place as f64 / 100.0).is_empty());
         }
     }
