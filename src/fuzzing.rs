@@ -9,7 +9,7 @@ use crate::gguf::Keys;
 use crate::measure::{Job, record};
 use crate::protocol::{Generated, Request, RunRequest, Tool};
 use crate::report::document::Document;
-use crate::report::{export, html, summary};
+use crate::report::{Screen, advice, answer, export, history, html, terminal_view};
 use crate::results::{Case, ResultFile};
 use crate::tokenizer::{ChatTemplate, Tokenizer};
 use crate::worker::{Isolation, RequestHandler, Task};
@@ -155,14 +155,17 @@ fn imported_or_stored_results(input: &[u8]) -> bool {
         return false;
     };
     file.results.iter_mut().for_each(Case::summarize);
-    summary::text(&file);
+    for is_wide in [false, true] {
+        terminal_view::text(&file, Screen::PLAIN, is_wide);
+    }
+    answer::text(&file, None, Screen::PLAIN);
     let files = [saved, file];
-    crate::report::comparison::text(&stored::compare(
-        &files[..1],
-        &files[1],
-        &[],
-        &Criteria::default(),
-    ));
+    crate::report::comparison::text(
+        &stored::compare(&files[..1], &files[1], &[], &Criteria::default()),
+        Screen::PLAIN,
+    );
+    advice::text(&files, &Limits { min_tps: Some(20.0), ..Limits::default() }, None, Screen::PLAIN);
+    history::document(&files).as_ref().map(html::page).ok();
     html::page(&Document::of(&files, &Limits::default(), None));
     export::csv(&files).unwrap();
     true

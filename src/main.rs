@@ -2,14 +2,13 @@
 
 mod cli;
 
-use clap::Parser;
 use std::process::ExitCode;
 
 #[global_allocator]
 static ALLOCATOR: ondevice_bench::MeteredAllocator = ondevice_bench::MeteredAllocator;
 
 fn main() -> ExitCode {
-    let exit = cli::Cli::parse().execute().unwrap_or_else(|error| {
+    let exit = cli::Cli::from_arguments().execute().unwrap_or_else(|error| {
         cli::terminal::note(format!("error: {error:#}"));
         cli::Exit::BadInput
     });

@@ -8,6 +8,8 @@ use crate::support::lists::grouped;
 
 /// The chance of missing the truth at each end of an interval, which makes it a 95% one.
 const RISK: f64 = 0.025;
+/// How far one binary's speed moves between invocations on a shared machine, from `benches/stored_trials.py`.
+const MOST_DRIFT_SD: f64 = 0.16;
 
 #[derive(Clone, Copy)]
 pub struct CasePair<'a> {
@@ -36,7 +38,7 @@ impl CasePair<'_> {
     /// The other's value over the first's: from neighbouring runs if they took turns.
     pub fn difference(self, metric: Metric) -> Option<Difference> {
         let (first, other) = (metric.samples(self.first), metric.samples(self.other));
-        if !self.took_turns() || first.len() != other.len() || metric == Metric::PeakMemory {
+        if !self.took_turns() || first.len() != other.len() || metric.is_memory() {
             return self.unpaired_difference(metric);
         }
         difference::paired(
@@ -45,8 +47,13 @@ impl CasePair<'_> {
         )
     }
 
+    /// The same for runs that did not alternate, allowing for the machine's drift between them.
     pub fn unpaired_difference(self, metric: Metric) -> Option<Difference> {
-        stored::unpaired_difference(metric, self.first, self.other, RISK)
+        if metric.is_memory() {
+            return stored::memory_difference(metric, self.first, self.other);
+        }
+        let [first, other] = [self.first, self.other].map(|case| metric.samples(case));
+        difference::with_drift(&first, &other, MOST_DRIFT_SD, RISK)
     }
 }
 

@@ -1,6 +1,6 @@
 //! How each case has changed over the result files that hold it.
 
-use crate::compare::{Metric, invocations};
+use crate::compare::{MEMORY_RESOLUTION, Metric, invocations};
 use crate::results::{Case, ResultFile, Status};
 use crate::stats::difference::Difference;
 use crate::stats::trend::Step;
@@ -92,7 +92,7 @@ fn series<'a>(metric: Metric, found: &[(&'a ResultFile, &'a Case)]) -> Option<Se
     let logs = |points: &[Point]| points.iter().map(|point| point.value.ln()).collect::<Vec<_>>();
 
     let (mut known_sd, levels) = (
-        metric.is_memory().then_some(0.01),
+        metric.is_memory().then_some(MEMORY_RESOLUTION),
         invocations::relative_levels(metric, &cases),
     );
     if let Some(levels) = &levels {

@@ -5,3 +5,4 @@ pub mod crossover;
 pub mod history;
 pub mod recommendation;
 pub mod result_set;
+pub mod standing;

@@ -1,25 +1,94 @@
-//! What to ship on each device. A lead that noise could explain is a tie.
+//! What to ship on each device: the most capable model that keeps the limits.
 
-use super::result_set::Entry;
-use crate::analysis::result_set::ResultSet;
-use crate::compare::{Limits, Metric};
-use crate::stats::median;
-use crate::support::lists::grouped;
-use statrs::distribution::{ContinuousCDF, FisherSnedecor};
+use super::result_set::{Entry, ResultSet};
+use crate::compare::{LimitCheck, Limits};
+use crate::results::Quality;
+use crate::support::lists::{grouped, unique};
+use serde::Serialize;
 
-pub struct Award<'a> {
-    pub title: &'static str,
-    /// The leader, then those that tie with it. Empty if none keeps the limits.
-    pub winners: Vec<&'a Entry<'a>>,
-    /// The leader's figure, with its unit.
-    pub figure: String,
+/// What capability was judged by.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    Perplexity,
+    /// Parameters, and among the variants of one model their perplexity.
+    ParametersThenPerplexity,
+    ParametersThenBits,
+    /// Some model's parameters are not known.
+    FileSize,
+}
+
+pub struct Candidate<'a> {
+    pub entry: &'a Entry<'a>,
+    pub checks: Vec<LimitCheck>,
+    pub perplexity: Option<f64>,
+    /// Whether no other is at least as capable, as fast and as small, and better in one of the three.
+    pub is_on_frontier: bool,
+    /// More is more capable. Setups of one model have the same.
+    capability: [f64; 2],
 }
 
 pub struct Recommendation<'a> {
     pub device: String,
     pub work: String,
-    pub candidates: usize,
-    pub awards: Vec<Award<'a>>,
+    pub basis: Basis,
+    /// From the most capable to the least, and among equals the fastest first.
+    pub candidates: Vec<Candidate<'a>>,
+}
+
+impl Candidate<'_> {
+    pub fn keeps_limits(&self) -> bool {
+        self.checks.iter().all(|check| check.is_kept)
+    }
+
+    /// The factor by which it misses its worst limit.
+    fn shortfall(&self) -> f64 {
+        let factor = |check: &LimitCheck| {
+            check
+                .value
+                .map_or(f64::INFINITY, |value| (value / check.limit).max(check.limit / value))
+        };
+        self.checks.iter().filter(|check| !check.is_kept).map(factor).fold(1.0, f64::max)
+    }
+
+    fn decode_tps(&self) -> f64 {
+        self.entry.case.decode_tps.as_ref().map_or(0.0, |rate| rate.p50)
+    }
+
+    fn dominates(&self, other: &Self) -> bool {
+        let memory = |candidate: &Self| candidate.entry.case.memory_bytes().unwrap_or(u64::MAX);
+        let merits = [
+            self.capability.partial_cmp(&other.capability),
+            self.decode_tps().partial_cmp(&other.decode_tps()),
+            memory(other).partial_cmp(&memory(self)),
+        ];
+        merits.iter().flatten().all(|merit| merit.is_ge())
+            && merits.iter().flatten().any(|merit| merit.is_gt())
+    }
+}
+
+impl<'a> Recommendation<'a> {
+    pub fn has_limits(&self) -> bool {
+        self.candidates.iter().any(|candidate| !candidate.checks.is_empty())
+    }
+
+    /// With no limits there is none.
+    pub fn winner(&self) -> Option<&Candidate<'a>> {
+        self.candidates
+            .iter()
+            .find(|candidate| candidate.keeps_limits())
+            .filter(|_| self.has_limits())
+    }
+
+    /// If none keeps the limits, the one that comes nearest.
+    pub fn nearest(&self) -> Option<&Candidate<'a>> {
+        let nearest = self.candidates.iter().min_by(|a, b| a.shortfall().total_cmp(&b.shortfall()));
+        nearest.filter(|_| self.candidates.iter().all(|candidate| !candidate.keeps_limits()))
+    }
+
+    pub fn entries(&self) -> Vec<&'a Entry<'a>> {
+        self.candidates.iter().map(|candidate| candidate.entry).collect()
+    }
 }
 
 /// Judged on the prompt that most setups have run, or on the one that is asked for.
@@ -31,6 +100,7 @@ pub fn of<'a>(
     let wanted = set.ranked().filter(|entry| {
         prompt.is_none_or(|name| entry.case.prompt.name.eq_ignore_ascii_case(name))
     });
+    let qualities: Vec<&Quality> = set.files.iter().flat_map(|file| &file.quality).collect();
     let for_device = |(device, entries): (String, Vec<&'a Entry<'a>>)| {
         let rank = |(_, entries): &(String, Vec<&Entry>)| {
             (
@@ -39,123 +109,176 @@ pub fn of<'a>(
                 entries[0].case.prompt.name == "medium",
             )
         };
-        let (work, candidates) =
+        let (work, entries) =
             grouped(entries, |entry| entry.work()).into_iter().rev().max_by_key(rank)?;
-        let within: Vec<_> = candidates
-            .iter()
-            .copied()
-            .filter(|entry| limits.missed_by(entry.case).is_empty())
-            .collect();
-        let none = || Award {
-            title: "Best within the limits",
-            winners: Vec::new(),
-            figure: "No model meets these limits".to_owned(),
+        let (basis, capabilities) = capabilities(&entries, &qualities);
+        let candidate = |(entry, capability): (&'a Entry<'a>, _)| Candidate {
+            entry,
+            checks: limits.check(entry.case),
+            perplexity: qualities
+                .iter()
+                .find(|quality| quality.describes(entry.case))
+                .map(|quality| quality.perplexity.mean),
+            is_on_frontier: false,
+            capability,
         };
-        let awards = [
-            limits.are_set().then(|| {
-                best("Best within the limits", &within, Metric::Decode, " tok/s")
-                    .unwrap_or_else(none)
-            }),
-            best("Fastest", &candidates, Metric::Decode, " tok/s"),
-            best("Quickest to start", &candidates, Metric::Ttft, " ms"),
-            best("Smallest", &candidates, Metric::PeakMemory, ""),
-            steadiest(&candidates),
-        ];
-        Some(Recommendation {
-            device,
-            work,
-            candidates: candidates.len(),
-            awards: awards.into_iter().flatten().collect(),
-        })
+        let mut candidates: Vec<_> = entries.into_iter().zip(capabilities).map(candidate).collect();
+        candidates.sort_by(|a, b| {
+            (b.capability, b.decode_tps())
+                .partial_cmp(&(a.capability, a.decode_tps()))
+                .unwrap_or(std::cmp::Ordering::Equal)
+        });
+        for place in 0..candidates.len() {
+            candidates[place].is_on_frontier =
+                !candidates.iter().any(|other| other.dominates(&candidates[place]));
+        }
+        Some(Recommendation { device, work, basis, candidates })
     };
     grouped(wanted, |entry| entry.device.clone()).into_iter().filter_map(for_device).collect()
 }
 
-/// The candidates that have a score, lowest first.
-fn ranked<'a>(
-    candidates: &[&'a Entry<'a>],
-    score: impl Fn(&Entry) -> Option<f64>,
-) -> Vec<(f64, &'a Entry<'a>)> {
-    let mut scored: Vec<_> =
-        candidates.iter().filter_map(|entry| Some((score(entry)?, *entry))).collect();
-    scored.sort_by(|a, b| a.0.total_cmp(&b.0));
-    scored
-}
-
-fn best<'a>(
-    title: &'static str,
-    candidates: &[&'a Entry<'a>],
-    metric: Metric,
-    unit: &str,
-) -> Option<Award<'a>> {
-    let sign = if metric.more_is_better() { -1.0 } else { 1.0 };
-    let ranked = ranked(candidates, |entry| Some(sign * median(&metric.samples(entry.case))?));
-    let (score, leader) = *ranked.first()?;
-    let ties = |other: &&Entry| {
-        !leader.difference(other, metric).is_some_and(|difference| difference.excludes_zero())
-    };
-    let winners = [leader]
-        .into_iter()
-        .chain(ranked[1..].iter().map(|(_, entry)| *entry).filter(ties))
-        .collect();
-    Some(Award { title, winners, figure: metric.show(score.abs()) + unit })
-}
-
-fn steadiest<'a>(candidates: &[&'a Entry<'a>]) -> Option<Award<'a>> {
-    let ranked = ranked(candidates, |entry| {
-        entry.case.decode_tps.as_ref().and_then(|rate| Some(rate.sd? / rate.mean))
-    });
-    let (least, leader) = *ranked.first()?;
-    let freedom = |entry: &Entry| entry.case.runs.len() as f64 - 1.0;
-    // The F test, at 95%.
-    let ties = |(variation, other): &&(f64, &Entry)| {
-        let ratio = (variation / least).powi(2);
-        *variation == least
-            || (ratio.is_finite()
-                && FisherSnedecor::new(freedom(other), freedom(leader))
-                    .is_ok_and(|ratios| ratios.cdf(ratio) < 0.975))
-    };
-    Some(Award {
-        title: "Steadiest",
-        winners: ranked.iter().filter(ties).map(|(_, entry)| *entry).collect(),
-        figure: format!("±{:.1}%", 100.0 * least),
+/// The perplexity of each, if all were measured on the same tokens of the same text.
+fn perplexities(entries: &[&Entry], qualities: &[&Quality]) -> Option<Vec<f64>> {
+    let texts = unique(qualities.iter().map(|quality| (&quality.text, quality.tokens)));
+    texts.into_iter().find_map(|text| {
+        let on_text = |entry: &&Entry| {
+            qualities.iter().find(|quality| {
+                (&quality.text, quality.tokens) == text && quality.describes(entry.case)
+            })
+        };
+        entries.iter().map(|entry| Some(on_text(entry)?.perplexity.mean)).collect()
     })
+}
+
+fn capabilities(entries: &[&Entry], qualities: &[&Quality]) -> (Basis, Vec<[f64; 2]>) {
+    // Perplexity is per token, so only models with one tokenizer share a scale. Such models turn a prompt into the same ids.
+    let share_tokenizer =
+        entries.iter().all(|entry| entry.case.prompt.ids == entries[0].case.prompt.ids);
+    if let Some(all) = perplexities(entries, qualities).filter(|_| share_tokenizer) {
+        return (Basis::Perplexity, all.into_iter().map(|perplexity| [-perplexity, 0.0]).collect());
+    }
+    let models = || entries.iter().map(|entry| &entry.case.model);
+    if models().any(|model| model.parameters.is_none())
+        && unique(models().map(|model| &model.name)).len() > 1
+    {
+        // One model's files for several engines count as one size.
+        let size = |name| {
+            models().filter(|model| model.name == name).filter_map(|model| model.bytes).max()
+        };
+        return (
+            Basis::FileSize,
+            models().map(|model| [size(model.name.as_str()).unwrap_or(0) as f64, 0.0]).collect(),
+        );
+    }
+    let (mut basis, mut all) = (Basis::ParametersThenBits, vec![[0.0; 2]; entries.len()]);
+    let first_of_name = |entry: &Entry| models().find(|model| model.name == entry.case.model.name);
+    for (parameters, places) in grouped(0..entries.len(), |place| {
+        first_of_name(entries[*place]).and_then(|model| model.parameters)
+    }) {
+        let variants: Vec<&Entry> = places.iter().map(|place| entries[*place]).collect();
+        let has_variants =
+            variants.iter().any(|entry| entry.case.model.name != variants[0].case.model.name);
+        let measured = perplexities(&variants, qualities).filter(|_| has_variants);
+        if measured.is_some() {
+            basis = Basis::ParametersThenPerplexity;
+        }
+        for (number, place) in places.into_iter().enumerate() {
+            let bits = first_of_name(entries[place])
+                .and_then(|model| model.bits_per_weight)
+                .unwrap_or(0.0);
+            all[place] = [
+                parameters.unwrap_or(0) as f64,
+                measured.as_ref().map_or(bits, |all| -all[number]),
+            ];
+        }
+    }
+    (basis, all)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::results::{Estimate, ResultFile};
     use crate::testing::{measured_case, result_file};
 
-    #[test]
-    fn a_lead_within_noise_is_a_tie_and_a_clear_one_is_not() {
-        let mut small = measured_case("small", "cpu", &[50.0, 50.1, 50.0, 49.9, 50.0, 50.1]);
-        small.peak_memory_bytes = Some(100_000_000);
-        let files = [result_file(vec![
-            measured_case("a", "cpu", &[100.0, 104.0, 98.0, 103.0, 97.0, 101.0]),
-            measured_case("b", "cpu", &[103.0, 99.0, 102.0, 100.0, 104.0, 102.0]),
-            small,
-        ])];
-        let set = ResultSet::of(&files);
-        let winners = |award: &Award| {
-            (
-                award.title,
-                award
-                    .winners
-                    .iter()
-                    .map(|entry| entry.setup.as_str())
-                    .collect::<Vec<_>>()
-                    .join(" "),
-            )
+    fn study() -> ResultFile {
+        let case = |(name, millions, bits, rate, megabytes): (&str, u64, f64, f64, u64)| {
+            let mut case = measured_case(name, "cpu", &[0.95, 1.0, 1.05].map(|noise| noise * rate));
+            (case.model.parameters, case.model.bits_per_weight) =
+                (Some(millions * 1_000_000), Some(bits));
+            (case.model.sha256, case.peak_memory_bytes) =
+                (Some(name.to_owned()), Some(megabytes * 1_000_000));
+            case
         };
-        let awards: Vec<_> =
-            of(&set, &Limits::default(), None)[0].awards.iter().map(winners).collect();
-        let expected = [
-            ("Fastest", "b a"),
-            ("Quickest to start", "b a"),
-            ("Smallest", "small"),
-            ("Steadiest", "small"),
+        let models = [
+            ("tiny", 135, 4.5, 200.0, 150),
+            ("wasteful", 300, 16.0, 25.0, 900),
+            ("mid-4bit", 1000, 4.5, 40.0, 700),
+            ("mid-6bit", 1000, 6.5, 30.0, 950),
+            ("large", 2000, 4.5, 18.0, 1400),
         ];
-        assert_eq!(awards, expected.map(|(title, names)| (title, names.to_owned())));
+        result_file(models.map(case).into())
+    }
+
+    /// The basis, the winner, the nearest and the frontier.
+    fn advice(
+        file: ResultFile,
+        min_tps: Option<f64>,
+        max_memory_bytes: Option<f64>,
+    ) -> (Basis, [String; 3]) {
+        let files = [file];
+        let set = ResultSet::of(&files);
+        let found = &of(&set, &Limits { min_tps, max_memory_bytes, ..Limits::default() }, None)[0];
+        let name = |candidate: &Candidate| {
+            candidate.entry.setup.clone()
+                + if candidate.checks.iter().any(|check| check.is_close) { " (close)" } else { "" }
+        };
+        let frontier: Vec<_> = found
+            .candidates
+            .iter()
+            .filter(|candidate| candidate.is_on_frontier)
+            .map(name)
+            .collect();
+        (
+            found.basis,
+            [found.winner().map(name), found.nearest().map(name), Some(frontier.join(" "))]
+                .map(Option::unwrap_or_default),
+        )
+    }
+
+    #[test]
+    fn the_most_capable_within_the_limits_wins_and_with_no_limits_none_does() {
+        let choice =
+            |min_tps, max_memory| advice(study(), Some(min_tps), max_memory).1[..2].join("/");
+        assert_eq!(
+            [choice(20.0, None), choice(29.0, None), choice(20.0, Some(8e8)), choice(300.0, None)],
+            ["mid-6bit/", "mid-6bit (close)/", "mid-4bit/", "/tiny"]
+        );
+        assert_eq!(advice(study(), None, None).1, ["", "", "large mid-6bit mid-4bit tiny"]);
+    }
+
+    #[test]
+    fn measured_quality_counts_where_it_can_be_compared() {
+        let with_quality = |perplexities: &[(usize, f64)], other_tokens_for: usize| {
+            let mut file = study();
+            let quality = |&(place, mean): &(usize, f64)| Quality {
+                model: file.results[place].model.clone(),
+                backend: "cpu".to_owned(),
+                emulated: false,
+                reference: None,
+                text: "essay".to_owned(),
+                tokens: 500 + usize::from(place == other_tokens_for),
+                perplexity: Estimate { mean, standard_error: None },
+                kl: None,
+                top1_agreement: None,
+            };
+            file.quality = perplexities.iter().map(quality).collect();
+            let (basis, [winner, ..]) = advice(file, Some(20.0), None);
+            (basis, winner)
+        };
+        let all = [(0, 30.0), (1, 9.0), (2, 11.0), (3, 12.0), (4, 8.0)];
+        assert_eq!(with_quality(&all, 9), (Basis::Perplexity, "wasteful".to_owned()));
+        assert_eq!(with_quality(&all, 0), (Basis::ParametersThenPerplexity, "mid-4bit".to_owned()));
+        assert_eq!(with_quality(&all, 2), (Basis::ParametersThenBits, "mid-6bit".to_owned()));
     }
 }

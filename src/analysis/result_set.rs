@@ -12,6 +12,8 @@ pub struct Entry<'a> {
     /// The index of its file.
     pub file: usize,
     pub device: String,
+    /// The backend, with its settings wherever they tell two cases apart.
+    pub backend: String,
     /// The model, with the backend wherever the study has several or an emulated one.
     pub setup: String,
     /// The setup, with the device wherever the study has several. One series has each prompt once.
@@ -63,7 +65,7 @@ impl<'a> ResultSet<'a> {
         let entry = |(file, case): (usize, &'a Case)| {
             let (model, device) = (case.model.label(), devices[file].clone());
             // Threads and kernels are named only where they tell two cases apart.
-            let backend = if varied.contains(&(&device, &case.backend.name)) {
+            let mut backend = if varied.contains(&(&device, &case.backend.name)) {
                 case.backend.label()
             } else {
                 case.backend.short_label()
@@ -85,9 +87,10 @@ impl<'a> ResultSet<'a> {
                 .or_insert(1)
             {
                 setup += &format!(" #{count}");
+                backend += &format!(" #{count}");
             }
             let series = if has_devices { format!("{setup}, {device}") } else { setup.clone() };
-            Entry { case, file, device, setup, series, colour }
+            Entry { case, file, device, backend, setup, series, colour }
         };
         Self { files, entries: cases().map(entry).collect() }
     }

@@ -21,17 +21,15 @@ pub struct Options {
 }
 
 pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
-    let mut keeps_all = true;
+    let (mut keeps_all, screen) = (true, terminal::screen());
     for checked in commands::check_worker::check_worker(&options.study.study()?, monitor)? {
-        terminal::print(text::one_line(&checked.label))?;
+        terminal::print(screen.wrap(&text::one_line(&checked.label)))?;
         for (rule, outcome) in checked.rules {
             keeps_all &= !matches!(outcome, Some(Err(_)));
             terminal::print(match outcome {
-                Some(Ok(())) => format!("  ok       {rule}"),
-                Some(Err(error)) => {
-                    format!("  FAILED   {rule}: {}", text::printable(&format!("{error:#}")))
-                }
-                None => format!("  skipped  {rule} (not offered)"),
+                Some(Ok(())) => screen.wrap_after("  ok       ", rule),
+                Some(Err(error)) => screen.wrap_after("  FAILED   ", &format!("{rule}: {error:#}")),
+                None => screen.wrap_after("  skipped  ", &format!("{rule} (not offered)")),
             })?;
         }
     }

@@ -4,7 +4,7 @@ use super::{Exit, study_flags, terminal};
 use anyhow::Result;
 use ondevice_bench::commands::doctor::Diagnosis;
 use ondevice_bench::commands::self_test::SelfTest;
-use ondevice_bench::report::{Column, Table, summary};
+use ondevice_bench::report::{Column, Table, facts, summary};
 use ondevice_bench::study::Programs;
 use ondevice_bench::support::monitor::Monitor;
 use ondevice_bench::support::units;
@@ -46,16 +46,8 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     }
 
     let (device, conditions) = (&device, &snapshot.conditions);
-    let mut facts = Table::new([
-        Column::text("bench"),
-        Column::text(
-            &[Some(tool.version), tool.revision]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join(" "),
-        ),
-    ]);
+    let version = [Some(tool.version), tool.revision].into_iter().flatten().collect::<Vec<_>>();
+    let (mut readings, screen) = (vec![("bench", version.join(" "))], terminal::screen());
     for (name, value) in [
         ("device", Some(summary::machine(device))),
         ("instructions", Some(device.cpu_features.join(" "))),
@@ -74,9 +66,9 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         ("clock", conditions.cpu_mhz.map(|mhz| format!("{mhz:.0} MHz"))),
         ("other load", conditions.other_load.map(|cores| format!("{cores:.1} cores"))),
     ] {
-        facts.row([name.to_owned(), value.unwrap_or("not given by the system".to_owned())]);
+        readings.push((name, value.unwrap_or("not given by the system".to_owned())));
     }
-    let mut table = Table::new([Column::text("backend"), Column::text("ready"), Column::text("")]);
+    let mut table = Table::new([Column::text("backend"), Column::text("ready"), Column::prose("")]);
     for engine in engines {
         table.row([
             engine.backend,
@@ -84,8 +76,11 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
             engine.detail,
         ]);
     }
-    let parts =
-        [Some(facts.text()), Some(table.text()), self_test.as_ref().map(super::self_test::text)];
+    let parts = [
+        Some(facts(&readings, screen)),
+        Some(table.text(screen)),
+        self_test.as_ref().map(super::self_test::text),
+    ];
     terminal::print(parts.into_iter().flatten().collect::<Vec<_>>().join("\n"))?;
     warnings.iter().for_each(terminal::warn);
     Ok(exit)

@@ -35,7 +35,7 @@ pub fn list(cases: &[PlannedCase], as_json: bool) -> Result<Exit> {
     terminal::print(if as_json {
         results::to_json(&serde_json::json!({ "cases": cases }))?
     } else {
-        table.text()
+        table.text_below_shared(&["model", "backend"], terminal::screen())
     })?;
     Ok(Exit::Success)
 }

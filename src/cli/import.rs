@@ -1,6 +1,6 @@
 //! `bench import`
 
-use super::{Exit, terminal};
+use super::{Exit, terminal, view};
 use anyhow::{Context, Result};
 use ondevice_bench::import::llama_bench;
 use ondevice_bench::report::summary;
@@ -40,12 +40,12 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let results = llama_bench::read(&source, commands::this_tool())
         .with_context(|| format!("cannot import {}", options.file.display()))?;
     destination.save(&results)?;
-    terminal::print(if options.json {
-        results::to_json(&results)?
+    if options.json {
+        terminal::print(results::to_json(&results)?)?;
+        summary::warnings(&results).iter().for_each(terminal::warn);
     } else {
-        summary::table(&results.results).text()
-    })?;
-    summary::warnings(&results).iter().for_each(terminal::warn);
-    destination.path().inspect(|path| terminal::note(format!("Saved {}", path.display())));
+        view::show(&results, false, None, |warning| terminal::warn(warning))?;
+    }
+    destination.path().inspect(|path| terminal::note_saved(path));
     Ok(Exit::Success)
 }

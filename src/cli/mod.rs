@@ -22,9 +22,10 @@ mod study_flags;
 pub mod terminal;
 mod verdict_flags;
 mod verify;
+mod view;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 pub use exit::Exit;
 use ondevice_bench::{commands, results};
 
@@ -74,7 +75,41 @@ enum Command {
     Worker,
 }
 
+/// A command with more options than this shows only the common ones in `-h`.
+const MOST_IN_SHORT_HELP: usize = 16;
+const COMMON_OPTIONS: [&str; 14] = [
+    "model",
+    "backend",
+    "prompt",
+    "threads",
+    "synthetic",
+    "quick",
+    "runs",
+    "suite",
+    "out",
+    "json",
+    "baseline",
+    "threshold",
+    "reference",
+    "text",
+];
+
 impl Cli {
+    pub fn from_arguments() -> Self {
+        let shorten_help =
+            |command: clap::Command| match command.get_arguments().count() > MOST_IN_SHORT_HELP {
+                true => command.mut_args(|option| {
+                    let is_common = option.is_positional()
+                        || COMMON_OPTIONS.contains(&option.get_id().as_str());
+                    option.hide_short_help(!is_common)
+                }),
+                false => command,
+            };
+        let command =
+            Self::command().term_width(terminal::screen().columns).mut_subcommands(shorten_help);
+        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    }
+
     pub fn execute(self) -> Result<Exit> {
         let monitor = &progress::monitor();
         match self.command {

@@ -4,7 +4,7 @@ use super::study_flags::{ForCatalog, StudyFlags};
 use super::{Exit, terminal};
 use anyhow::Result;
 use ondevice_bench::catalog::{Catalog, Model, NonGguf, PythonRuntime};
-use ondevice_bench::report::{Column, Table};
+use ondevice_bench::report::{Column, Table, facts};
 use ondevice_bench::results;
 use ondevice_bench::results::Weights;
 use ondevice_bench::support::units;
@@ -73,12 +73,12 @@ pub fn execute(options: &Options) -> Result<Exit> {
 fn table(listings: Vec<Listing>) -> String {
     let mut table = Table::new([
         Column::text("name"),
-        Column::text("model"),
+        Column::text("model").optional(),
         Column::number("size"),
-        Column::text("weights"),
-        Column::text("licence"),
+        Column::text("weights").optional(),
+        Column::prose("licence"),
         Column::text("cached"),
-        Column::text("also runs on"),
+        Column::prose("also runs on"),
     ]);
     for listing in listings {
         table.row([
@@ -88,8 +88,12 @@ fn table(listings: Vec<Listing>) -> String {
             listing.weights.name().to_owned(),
             listing.licence.unwrap_or_default(),
             if listing.cached { "yes" } else { "no" }.to_owned(),
-            listing.engines.join(", "),
+            listing.engines[1..].join(", "),
         ]);
     }
-    table.text()
+    let screen = terminal::screen();
+    let mut table = table.without_empty_columns();
+    facts(&table.take_shared(&["weights"]), screen)
+        + &table.text(screen)
+        + "\nllama.cpp runs them all, from the same files."
 }

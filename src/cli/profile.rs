@@ -3,9 +3,9 @@
 use super::study_flags::{ForCases, StudyFlags};
 use super::{Exit, terminal};
 use anyhow::Result;
+use ondevice_bench::report::profile;
 use ondevice_bench::results::Status;
 use ondevice_bench::support::monitor::Monitor;
-use ondevice_bench::support::text;
 use ondevice_bench::{commands, results};
 use std::path::PathBuf;
 
@@ -33,10 +33,7 @@ pub struct Options {
 pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     let (results, saved) =
         commands::profile::profile(&options.study.study()?, options.out.as_deref(), monitor)?;
-    let tables = results.results.iter().filter_map(|case| {
-        let table = ondevice_bench::report::profile::table(case.profile.as_ref()?);
-        Some(format!("{}\n\n{}", text::one_line(&case.label()), table.text()))
-    });
+    let tables = results.results.iter().filter_map(|case| profile::text(case, terminal::screen()));
     terminal::print(if options.json {
         results::to_json(&results)?
     } else {

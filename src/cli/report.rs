@@ -1,15 +1,15 @@
 //! `bench report`
 
 use super::verdict_flags::LimitFlags;
-use super::{Exit, terminal};
-use anyhow::{Context, Result, ensure};
+use super::{Exit, terminal, view};
+use anyhow::{Context, Result, bail, ensure};
 use ondevice_bench::compare::Limits;
 use ondevice_bench::report::document::Document;
-use ondevice_bench::report::{export, history, html, markdown};
+use ondevice_bench::report::{advice, export, history, html, markdown};
 use ondevice_bench::results;
 use ondevice_bench::results::ResultFile;
 use ondevice_bench::support::files;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 const EXAMPLES: &str = "\
@@ -27,9 +27,13 @@ pub struct Options {
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 
-    /// What to write [default: by the ending of --out, else markdown]
+    /// What to write [default: by the ending of --out; else text in a terminal, and markdown in a pipe]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
+
+    /// As text, print every figure, and the findings for each prompt
+    #[arg(long)]
+    wide: bool,
 
     /// Write here, and not to standard output
     #[arg(long, short, value_name = "FILE")]
@@ -61,6 +65,10 @@ enum Format {
     Csv,
     /// JSON for that action's customSmallerIsBetter
     GithubActionBenchmark,
+    /// What `bench run` prints, with the recommendation if there are limits
+    Text,
+    /// The recommendation, for scripts
+    Json,
 }
 
 impl Format {
@@ -72,19 +80,44 @@ impl Format {
         }
     }
 
-    fn render(
-        self,
-        results: &[ResultFile],
-        document: &Document,
-        charts: Option<&str>,
-    ) -> Result<String> {
+    /// `charts` is the way from the report to the folder of its charts.
+    fn render(self, content: &Content, charts: Option<&str>) -> Result<String> {
+        let Content { results, document, limits, prompt } = content;
         match self {
             Self::Markdown => Ok(markdown::page(document, charts)),
             Self::Html => Ok(html::page(document)),
             Self::Csv => export::csv(results),
             Self::GithubActionBenchmark => export::github_action_benchmark(results),
+            Self::Json => advice::json(results, limits, *prompt),
+            Self::Text => {
+                bail!("--format text is for the terminal; leave out --out, and redirect it with >")
+            }
         }
     }
+}
+
+/// All that a format may draw on.
+struct Content<'a> {
+    results: &'a [ResultFile],
+    document: Document,
+    limits: Limits,
+    prompt: Option<&'a str>,
+}
+
+fn show_as_text(Content { results, limits, prompt, .. }: &Content, is_wide: bool) -> Result<()> {
+    for (number, file) in results.iter().enumerate() {
+        if number > 0 {
+            terminal::print("")?;
+        }
+        view::show(file, is_wide, *prompt, |warning| terminal::warn(warning))?;
+    }
+    if limits.are_set() {
+        terminal::print(format!(
+            "\n{}",
+            advice::text(results, limits, *prompt, terminal::screen())
+        ))?;
+    }
+    Ok(())
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
@@ -96,7 +129,10 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let inputs: Vec<&Path> = paths.iter().map(PathBuf::as_path).collect();
     let out =
         options.out.as_ref().map(|out| files::check_output(out, "--out", &inputs)).transpose()?;
-    let format = options.format.or(out.as_deref().map(Format::of_file)).unwrap_or(Format::Markdown);
+    let is_for_a_person = options.wide
+        || (std::io::stdout().is_terminal() && !options.history && options.charts.is_none());
+    let by_destination = if is_for_a_person { Format::Text } else { Format::Markdown };
+    let format = options.format.or(out.as_deref().map(Format::of_file)).unwrap_or(by_destination);
     ensure!(
         !options.history || matches!(format, Format::Markdown | Format::Html),
         "--history is written as Markdown or HTML; choose one of those, or leave it out"
@@ -138,29 +174,27 @@ pub fn execute(options: &Options) -> Result<Exit> {
         let beside = options.out.as_ref().and_then(|out| folder.strip_prefix(out.parent()?).ok());
         Path::new(".").join(beside.unwrap_or(folder)).components().as_path().display().to_string()
     };
-    let text =
-        format.render(&results, &document, options.charts.as_ref().map(from_report).as_deref())?;
-    match out {
-        Some(path) => {
-            write(&path, &text).map(|()| terminal::note(format!("Saved {}", path.display())))?
+    let (limits, prompt) = (options.limits.limits(), options.prompt.as_deref());
+    let content = Content { results: &results, document, limits, prompt };
+    let charts = options.charts.as_ref().map(from_report);
+    match (out, format) {
+        (None, Format::Text) => show_as_text(&content, options.wide)?,
+        (None, _) => terminal::print(format.render(&content, charts.as_deref())?)?,
+        (Some(path), _) => {
+            write(&path, &format.render(&content, charts.as_deref())?)?;
+            terminal::note_saved(&path);
         }
-        None => terminal::print(text)?,
     }
     Ok(Exit::Success)
 }
 
 /// For `run --report`.
 pub fn write_default(results: ResultFile, path: &Path) -> Result<()> {
-    let results = [results];
-    write(
-        path,
-        &Format::of_file(path).render(
-            &results,
-            &Document::of(&results, &Limits::default(), None),
-            None,
-        )?,
-    )?;
-    terminal::note(format!("Saved {}", path.display()));
+    let (results, limits) = (&[results], Limits::default());
+    let content =
+        Content { results, document: Document::of(results, &limits, None), limits, prompt: None };
+    write(path, &Format::of_file(path).render(&content, None)?)?;
+    terminal::note_saved(path);
     Ok(())
 }
 

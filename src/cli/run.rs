@@ -3,12 +3,12 @@
 use super::history_flags::HistoryFlags;
 use super::study_flags::{ForRun, StudyFlags, SuiteFlags};
 use super::verdict_flags::{CriteriaFlags, VerdictFormat};
-use super::{Exit, forecast, terminal, verdict_flags};
+use super::{Exit, forecast, terminal, verdict_flags, view};
 use anyhow::{Result, ensure};
 use ondevice_bench::commands::BaselineOptions;
 use ondevice_bench::commands::run::{Resume, RunFiles, RunOutcome, Save};
 use ondevice_bench::compare::Criteria;
-use ondevice_bench::report::summary;
+use ondevice_bench::report::{Screen, comparison, summary};
 use ondevice_bench::results::{ResultFile, Status};
 use ondevice_bench::study::Suite;
 use ondevice_bench::support::monitor::Monitor;
@@ -36,6 +36,10 @@ pub struct Options {
     /// Print the results as JSON instead of a table
     #[arg(long)]
     json: bool,
+
+    /// Print every figure, and the findings for each prompt
+    #[arg(long)]
+    wide: bool,
 
     /// Also write a report: HTML, or Markdown or CSV by the name's ending
     #[arg(long, value_name = "FILE")]
@@ -114,14 +118,20 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     }
     let RunOutcome { results, saved, report_path, comparison } =
         commands::run::run(&study, &files, monitor)?;
+    let shows_table = !options.json && options.baseline.format.is_none();
+    if shows_table {
+        view::show(&results, options.wide, None, |warning| monitor.warn(warning))?;
+    } else {
+        summary::warnings(&results).iter().for_each(|warning| monitor.warn(warning));
+    }
     if options.json {
         terminal::print(results::to_json(&results)?)?;
-    } else if options.baseline.format.is_none() {
-        terminal::print(summary::text(&results))?;
     }
-    summary::warnings(&results).iter().for_each(|warning| monitor.warn(warning));
     if let Some(path) = saved? {
-        terminal::note(format!("Saved {}", path.display()));
+        terminal::note_saved(&path);
+        if shows_table && comparison.is_none() && report_path.is_none() {
+            view::suggest_next(&results, &path);
+        }
     }
     let mut exit = exit_status(&results);
     if let Some(path) = report_path {
@@ -132,7 +142,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         match options.baseline.format {
             Some(_) => terminal::print(verdicts)?,
             // Standard output is the result file, and nothing else.
-            None if options.json => terminal::note(verdicts),
+            None if options.json => terminal::note(comparison::text(&comparison, Screen::PLAIN)),
             None => terminal::print(format!("\n{verdicts}"))?,
         }
         exit = verdict_flags::exit_status(&comparison, &baseline.criteria);

@@ -1,5 +1,6 @@
 //! What `bench doctor --self-test` prints.
 
+use super::terminal::screen;
 use ondevice_bench::commands::self_test::{GpuTiming, PathTimings, ProductRates, SelfTest};
 use ondevice_bench::commands::verify::Verification;
 use ondevice_bench::report::{Column, Table};
@@ -35,7 +36,7 @@ fn paths_text(timings: &PathTimings) -> String {
         times(portable.ttft_ms, fused.ttft_ms),
         times(fused.decode_tps, portable.decode_tps),
     ]);
-    format!("{model}, {prompt}, taking turns:\n{}", table.text())
+    format!("{model}, {prompt}, taking turns:\n{}", table.text(screen()))
 }
 
 fn products_text(rates: &ProductRates) -> String {
@@ -61,13 +62,13 @@ fn products_text(rates: &ProductRates) -> String {
         "Each product alone, with {} tokens in prefill. Memory's limit is {} GB/s:\n{}",
         rates.prefill_tokens,
         figure(rates.memory_gbps),
-        table.text()
+        table.text(screen())
     )
 }
 
 pub fn text(test: &SelfTest) -> String {
     let timings = test.gpu_timings.iter().map(gpu_text);
-    [verdicts_text(test)].into_iter().chain(timings).collect::<Vec<_>>().join("\n")
+    screen().wrap(&[verdicts_text(test)].into_iter().chain(timings).collect::<Vec<_>>().join("\n"))
 }
 
 /// A row for each code path, and then each failure in full.
@@ -100,5 +101,5 @@ fn verdicts_text(test: &SelfTest) -> String {
         format!("FAILED: {model}, {prompt}, on {backend}\n  {cause}\n")
     });
     let heading = "Every architecture against the CPU, on tiny models with synthetic weights:";
-    format!("{heading}\n{}{}", table.text(), failures.collect::<String>())
+    format!("{heading}\n{}{}", table.text(screen()), failures.collect::<String>())
 }

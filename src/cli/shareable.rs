@@ -4,8 +4,8 @@ use ondevice_bench::support::files;
 use std::path::Path;
 
 /// These say where output goes or what it is called, and not what was measured.
-const LEFT_OUT: [&str; 7] =
-    ["--out", "-o", "--report", "--resume", "--json", "--label", "--commit"];
+const LEFT_OUT: [&str; 8] =
+    ["--out", "-o", "--report", "--resume", "--json", "--wide", "--label", "--commit"];
 /// Their values may hold a host's or a user's name.
 const PRIVATE: [(&str, &str); 4] =
     [("--url", "URL"), ("--via", "COMMAND"), ("--worker", "COMMAND"), ("--via-program", "PATH")];

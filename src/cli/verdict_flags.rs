@@ -136,7 +136,7 @@ impl VerdictOutput {
 impl VerdictFormat {
     pub fn render(self, verdicts: &Comparison) -> Result<String> {
         Ok(match self {
-            Self::Text => comparison::text(verdicts),
+            Self::Text => comparison::text(verdicts, terminal::screen()),
             Self::Markdown => comparison::markdown(verdicts),
             Self::Json => results::to_json(verdicts)?,
         })

@@ -6,7 +6,6 @@ use anyhow::Result;
 use ondevice_bench::commands::verify::{Agreement, Verification};
 use ondevice_bench::report::{Column, Table};
 use ondevice_bench::support::monitor::Monitor;
-use ondevice_bench::support::text;
 use ondevice_bench::support::units::figure;
 use ondevice_bench::{commands, results};
 
@@ -47,8 +46,8 @@ fn table(verdicts: &[Verification]) -> String {
         Column::number("agreement"),
         Column::number("mean margin"),
         Column::number("KL"),
-        Column::text("first divergence"),
-        Column::text("verdict"),
+        Column::prose("first divergence"),
+        Column::prose("verdict"),
     ]);
     for verdict in verdicts {
         let cell = |show: fn(&Agreement) -> Option<String>| {
@@ -78,5 +77,7 @@ fn table(verdicts: &[Verification]) -> String {
     let errors = verdicts.iter().filter_map(|verdict| {
         Some(format!("\n{} on {}: {}", verdict.model, verdict.backend, verdict.error.as_ref()?))
     });
-    table.text() + &text::printable(&errors.collect::<String>())
+    let screen = terminal::screen();
+    table.text_below_shared(&["model", "backend", "against"], screen)
+        + &screen.wrap(&errors.collect::<String>())
 }

@@ -1,7 +1,10 @@
 //! What counts as too slow or too large.
 
 use super::Metric;
+use super::metric::MEMORY_RESOLUTION;
 use crate::results::Case;
+use crate::stats::Summary;
+use serde::Serialize;
 
 const DEFAULT_THRESHOLD: f64 = 0.05;
 
@@ -53,42 +56,74 @@ impl Limits {
         self.min_tps.or(self.max_ttft_ms).or(self.max_memory_bytes).is_some()
     }
 
-    /// What was not measured cannot be shown to keep its limit.
-    pub fn missed_by(&self, case: &Case) -> Vec<String> {
-        let tail = self.statistic == Statistic::SlowTail;
-        let rate = case.decode_tps.as_ref().map(|rate| if tail { rate.p10 } else { rate.p50 });
-        let time = case.ttft_ms.as_ref().map(|time| if tail { time.p90 } else { time.p50 });
-        let checks = [
-            (Metric::Decode, if tail { " p10" } else { " p50" }, rate, "--min-tps", self.min_tps),
+    /// One for each limit that is set.
+    pub fn check(&self, case: &Case) -> Vec<LimitCheck> {
+        let is_tail = self.statistic == Statistic::SlowTail;
+        let timed = |summary: &Option<Summary>, tail: (&'static str, fn(&Summary) -> f64)| {
+            let (statistic, pick) =
+                if is_tail { tail } else { (" p50", (|summary: &Summary| summary.p50) as _) };
+            let doubt = |summary: &Summary| {
+                summary.median_interval.filter(|_| !is_tail).unwrap_or([summary.min, summary.max])
+            };
+            (statistic, summary.as_ref().map(|summary| (pick(summary), doubt(summary))))
+        };
+        let memory = case.memory_bytes().map(|bytes| bytes as f64);
+        let memory = memory
+            .map(|bytes| (bytes, [-1.0, 1.0].map(|sign| bytes * (1.0 + sign * MEMORY_RESOLUTION))));
+        let all = [
+            (
+                Metric::Decode,
+                "--min-tps",
+                self.min_tps,
+                timed(&case.decode_tps, (" p10", |rate| rate.p10)),
+            ),
             (
                 Metric::Ttft,
-                if tail { " p90" } else { " p50" },
-                time,
                 "--max-ttft",
                 self.max_ttft_ms,
+                timed(&case.ttft_ms, (" p90", |time| time.p90)),
             ),
-            (
-                Metric::PeakMemory,
-                "",
-                case.memory_bytes().map(|bytes| bytes as f64),
-                "--max-memory",
-                self.max_memory_bytes,
-            ),
+            (Metric::PeakMemory, "--max-memory", self.max_memory_bytes, ("", memory)),
         ];
-        let missed = checks.into_iter().filter_map(|(metric, statistic, value, flag, limit)| {
-            let limit = limit?;
-            let is_kept = value.is_some_and(|value| {
-                if metric.more_is_better() { value >= limit } else { value <= limit }
-            });
-            let value = value.map_or("not measured".to_owned(), |value| metric.show(value));
-            (!is_kept).then(|| {
-                format!(
-                    "{}{statistic} is {value}, which misses {flag} {}",
-                    metric.title(),
-                    metric.show(limit)
-                )
-            })
+        let checks = all.into_iter().filter_map(|(metric, flag, limit, (statistic, measured))| {
+            let (limit, value) = (limit?, measured.map(|(value, _)| value));
+            let headroom = value.map(|value| -metric.worsening(value / limit - 1.0));
+            let is_close = measured.is_some_and(|(_, [low, high])| (low..=high).contains(&limit));
+            let is_kept = headroom.is_some_and(|headroom| headroom >= 0.0);
+            Some(LimitCheck { metric, statistic, flag, limit, value, headroom, is_kept, is_close })
         });
-        missed.collect()
+        checks.collect()
     }
+
+    /// What was not measured cannot be shown to keep its limit.
+    pub fn missed_by(&self, case: &Case) -> Vec<String> {
+        let describe = |LimitCheck { metric, statistic, flag, limit, value, .. }| {
+            let value = value.map_or("not measured".to_owned(), |value| metric.show(value));
+            format!(
+                "{}{statistic} is {value}, which misses {flag} {}",
+                metric.title(),
+                metric.show(limit)
+            )
+        };
+        self.check(case).into_iter().filter(|check| !check.is_kept).map(describe).collect()
+    }
+}
+
+/// How a case stands to one limit.
+#[derive(Clone, Debug, Serialize)]
+pub struct LimitCheck {
+    pub metric: Metric,
+    #[serde(skip)]
+    statistic: &'static str,
+    #[serde(skip)]
+    flag: &'static str,
+    pub limit: f64,
+    pub value: Option<f64>,
+    /// How far the value is on the right side, as a share of the limit. Below zero it is missed.
+    pub headroom: Option<f64>,
+    #[serde(rename = "kept")]
+    pub is_kept: bool,
+    /// Whether the limit lies within the value's interval.
+    #[serde(rename = "close")]
+    pub is_close: bool,
 }

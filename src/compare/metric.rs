@@ -4,6 +4,9 @@ use crate::results::Case;
 use crate::support::units;
 use serde::Serialize;
 
+/// A peak is a single figure, which repeats to about this share.
+pub const MEMORY_RESOLUTION: f64 = 0.01;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum Metric {
     #[serde(rename = "ttft_ms")]
@@ -47,6 +50,16 @@ impl Metric {
 
     pub fn show(self, value: f64) -> String {
         if self.is_memory() { units::bytes(value as u64) } else { units::figure(value) }
+    }
+
+    /// The value with its unit, for a sentence.
+    pub fn quantity(self, value: f64) -> String {
+        let unit = match self {
+            Self::Ttft => " ms",
+            Self::Decode | Self::Prefill => " tok/s",
+            Self::PeakMemory | Self::GpuMemory => "",
+        };
+        self.show(value) + unit
     }
 
     /// A value for each run; for memory, the one peak. Visible replies give their own counterparts.

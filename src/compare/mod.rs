@@ -7,7 +7,8 @@ mod matching;
 mod metric;
 pub mod stored;
 
-pub use criteria::{Criteria, Limits, Statistic};
+pub use criteria::{Criteria, LimitCheck, Limits, Statistic};
+pub use metric::MEMORY_RESOLUTION;
 
 pub use metric::Metric;
 

@@ -1,6 +1,7 @@
 //! Judges results that were measured at different times.
 
 use super::matching::Located;
+use super::metric::MEMORY_RESOLUTION;
 use super::{
     CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Outcome, Verdict, invocations,
     matching,
@@ -13,8 +14,6 @@ use crate::support::units;
 
 /// A model feels other load more than a short probe does.
 const PROBE_LEVERAGE: f64 = 2.0;
-/// A peak is a single figure, which repeats to about this share.
-const MEMORY_RESOLUTION: f64 = 0.01;
 
 /// The verdicts are in the order of `new`'s cases, followed by those that it lacks.
 pub fn compare(
@@ -200,17 +199,13 @@ fn machine_change(base: &Case, new: &Case) -> Option<[f64; 2]> {
     Some([memory.min(arithmetic).min(0.0), memory.max(arithmetic).max(0.0)])
 }
 
-/// `new` over `base`, less whatever the machine's own change could explain.
-pub fn unpaired_difference(
-    metric: Metric,
-    base: &Case,
-    new: &Case,
-    risk: f64,
-) -> Option<Difference> {
+/// `new` over `base`, by the memory counters that both have.
+pub fn memory_difference(metric: Metric, base: &Case, new: &Case) -> Option<Difference> {
     let samples = [base, new].map(|case| metric.samples_among(case, &[base, new]));
-    allowing_for(machine_change(base, new), metric, samples, risk)
+    allowing_for(None, metric, samples, super::LAST_LOOK_RISK)
 }
 
+/// `new` over `base`, less whatever the machine's own change could explain.
 fn allowing_for(
     machine_change: Option<[f64; 2]>,
     metric: Metric,

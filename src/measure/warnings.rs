@@ -94,8 +94,9 @@ fn unsteadiness(case: &Case) -> Vec<String> {
         [("decode rate", (|run| run.decode_tps) as fn(&Run) -> _), ("TTFT", |run| run.ttft_ms)]
     {
         if let Some(change) = trend::drift(&case.samples(metric)) {
-            let percent = 100.0 * change;
-            warnings.push(format!("{name} drifted by {percent:+.0}% over the runs, so heat or other load changed; try --cooldown, and close other programs"));
+            // With no figure, it is the same warning for all the cases that it touches.
+            let direction = if change > 0.0 { "rose" } else { "fell" };
+            warnings.push(format!("{name} {direction} steadily over the runs, so heat or other load changed; try --cooldown, and close other programs"));
         }
     }
     let whole_ms = case.samples(|run| run.token_ms.last().or(run.chunk_ms.last()).copied());
@@ -125,7 +126,7 @@ mod tests {
         assert_eq!(warned(&[100.0, 99.0, 101.0, 100.0, 98.0, 102.0]), "");
         assert!(
             warned(&(0..10).map(|run| 100.0 - 3.0 * f64::from(run)).collect::<Vec<_>>())
-                .contains("decode rate drifted by -31%")
+                .contains("decode rate fell steadily")
         );
         assert!(warned(&[60.0, 99.0, 101.0, 100.0, 98.0, 102.0]).contains("raise --warmup"));
         assert!(

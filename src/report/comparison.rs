@@ -1,17 +1,18 @@
 //! Verdicts as tables: one for each metric, with the evidence beside each claim.
 
 use super::escape::markdown_text;
-use super::{Column, Table};
+use super::{Cell, Column, Screen, Table, Tone};
 use crate::compare::{CaseVerdicts, Comparison, Judgement, Metric, Obstacle, Outcome, Verdict};
-use crate::support::text::{one_line, printable};
+use crate::support::lists::{grouped, unique};
+use crate::support::text::one_line;
 use crate::support::units;
 use crate::support::units::signed_percent;
 
-fn row(case: &CaseVerdicts, judgement: &Judgement) -> [String; 7] {
+fn row(name: &str, judgement: &Judgement) -> [Cell; 7] {
     // A change that may be noise is marked, so that nobody quotes it.
     let is_real = judgement.interval.is_some_and(|[low, high]| low > 0.0 || high < 0.0);
-    [
-        case.label.clone(),
+    let mut cells = [
+        name.to_owned(),
         judgement.metric.show(judgement.base),
         judgement.metric.show(judgement.new),
         format!("{}{}", if is_real { "" } else { "~" }, signed_percent(judgement.change)),
@@ -21,6 +22,31 @@ fn row(case: &CaseVerdicts, judgement: &Judgement) -> [String; 7] {
         judgement.samples.to_string(),
         judgement.verdict.name().to_owned(),
     ]
+    .map(Cell::from);
+    cells[6].tone = match judgement.verdict {
+        Verdict::Regression => Tone::Bad,
+        Verdict::Improvement => Tone::Good,
+        Verdict::NoChange | Verdict::Inconclusive => Tone::Plain,
+    };
+    cells
+}
+
+fn empty_table(names: &str, verdict: &str) -> Table {
+    let figures = ["base", "new", "change", "interval", "n"].map(Column::number);
+    Table::new([Column::text(names)].into_iter().chain(figures).chain([Column::text(verdict)]))
+}
+
+fn percent(threshold: f64) -> String {
+    format!("{}%", (1e4 * threshold).round() / 100.0)
+}
+
+fn geometric_mean<'a>(
+    judged: impl Iterator<Item = &'a Judgement>,
+    value: fn(&Judgement) -> f64,
+) -> f64 {
+    crate::stats::mean_and_sd(&judged.map(|judgement| value(judgement).ln()).collect::<Vec<_>>())
+        .0
+        .exp()
 }
 
 fn tables(comparison: &Comparison) -> Vec<Table> {
@@ -30,24 +56,14 @@ fn tables(comparison: &Comparison) -> Vec<Table> {
             .iter()
             .flat_map(|case| case.metrics.iter().map(move |judgement| (case, judgement)));
         let judged: Vec<_> = all.filter(|(_, judgement)| judgement.metric == metric).collect();
-        let verdict =
-            format!("verdict at {}%", (1e4 * judged.first()?.1.threshold).round() / 100.0);
-        let mut table = Table::new([
-            Column::text(metric.title()),
-            Column::number("base"),
-            Column::number("new"),
-            Column::number("change"),
-            Column::number("interval"),
-            Column::number("n"),
-            Column::text(&verdict),
-        ]);
-        judged.iter().for_each(|(case, judgement)| table.row(row(case, judgement)));
+        let mut table = empty_table(
+            metric.title(),
+            &format!("verdict at {}", percent(judged.first()?.1.threshold)),
+        );
+        judged.iter().for_each(|(case, judgement)| table.row(row(&case.label, judgement)));
         if judged.len() > 1 {
-            let mean = |value: fn(&Judgement) -> f64| {
-                (judged.iter().map(|(_, judgement)| value(judgement).ln()).sum::<f64>()
-                    / judged.len() as f64)
-                    .exp()
-            };
+            let mean =
+                |value| geometric_mean(judged.iter().map(|(_, judgement)| *judgement), value);
             let cells = [
                 "geometric mean".to_owned(),
                 metric.show(mean(|judgement| judgement.base)),
@@ -69,15 +85,17 @@ fn tables(comparison: &Comparison) -> Vec<Table> {
 }
 
 fn remarks(case: &CaseVerdicts) -> impl Iterator<Item = String> {
+    unlabelled_remarks(case).map(|remark| format!("{}: {remark}", case.label))
+}
+
+fn unlabelled_remarks(case: &CaseVerdicts) -> impl Iterator<Item = String> {
     let judged = match case.obstacle {
         Some(Obstacle::NotComparable) => "not comparable: ",
         Some(Obstacle::Failed | Obstacle::MissingInNew | Obstacle::NoBaseline) => "not judged: ",
         Some(Obstacle::Undecided | Obstacle::FigureLost) | None => "",
     };
     let failures = case.failures.iter().map(|failure| format!("FAIL: {failure}"));
-    failures
-        .chain(case.notes.iter().map(move |note| format!("{judged}{note}")))
-        .map(|remark| format!("{}: {remark}", case.label))
+    failures.chain(case.notes.iter().map(move |note| format!("{judged}{note}")))
 }
 
 pub fn first_obstacle(comparison: &Comparison) -> String {
@@ -133,12 +151,51 @@ fn conclusion(comparison: &Comparison) -> String {
     }
 }
 
-pub fn text(comparison: &Comparison) -> String {
-    let remarks: String =
-        comparison.cases.iter().flat_map(remarks).map(|remark| printable(&remark) + "\n").collect();
-    tables(comparison).iter().map(|table| table.text() + "\n").collect::<String>()
-        + &remarks
-        + &conclusion(comparison)
+/// For a terminal, where a case's name is too long for a cell: a table for each case.
+pub fn text(comparison: &Comparison, screen: Screen) -> String {
+    let mut parts = Vec::new();
+    for case in &comparison.cases {
+        let thresholds = unique(case.metrics.iter().map(|judgement| percent(judgement.threshold)));
+        let mut table = empty_table("", "verdict");
+        case.metrics
+            .iter()
+            .for_each(|judgement| table.row(row(judgement.metric.title(), judgement)));
+        let mut part = screen.wrap(&one_line(&case.label));
+        part.extend((!table.is_empty()).then(|| table.text(screen)));
+        let each = case.metrics.iter().map(|judgement| {
+            format!("{} for {}", percent(judgement.threshold), judgement.metric.title())
+        });
+        part += &match &thresholds[..] {
+            [] => String::new(),
+            [only] => screen.wrap_after("- ", &format!("the threshold is {only}")),
+            _ => screen.wrap_after(
+                "- ",
+                &format!("the threshold is {}", each.collect::<Vec<_>>().join(", ")),
+            ),
+        };
+        part.extend(unlabelled_remarks(case).map(|remark| screen.wrap_after("- ", &remark)));
+        parts.push(part);
+    }
+    let by_metric = grouped(comparison.cases.iter().flat_map(|case| &case.metrics), |judgement| {
+        judgement.metric
+    });
+    let means: Vec<String> = by_metric
+        .into_iter()
+        .filter(|(_, judged)| judged.len() > 1)
+        .map(|(metric, judged)| {
+            format!(
+                "{} {}",
+                metric.title(),
+                signed_percent(
+                    geometric_mean(judged.into_iter(), |judgement| 1.0 + judgement.change) - 1.0
+                )
+            )
+        })
+        .collect();
+    let means = (!means.is_empty())
+        .then(|| screen.wrap(&format!("As a geometric mean: {}.", means.join(", "))));
+    parts.push(means.unwrap_or_default() + &screen.wrap(&conclusion(comparison)));
+    parts.join("\n")
 }
 
 pub fn markdown(comparison: &Comparison) -> String {

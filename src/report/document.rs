@@ -3,17 +3,10 @@
 use super::Table;
 use super::chart::Chart;
 
-pub struct Card {
-    pub title: String,
-    pub figure: String,
-    pub text: String,
-}
-
 pub enum Block {
     Text(String),
     Subheading(String),
     List(Vec<String>),
-    Cards(Vec<Card>),
     Table(Table),
     Chart(Chart),
     Code(String),

@@ -1,6 +1,6 @@
 //! Which backend or setting wins, in sentences.
 
-use super::findings::case_pair::CasePair;
+use crate::analysis::case_pair::CasePair;
 use crate::analysis::crossover::{Rates, TASKS};
 use crate::analysis::{case_pair, crossover};
 use crate::compare::Metric;
@@ -73,7 +73,7 @@ fn winner_of_each_phase(pair: CasePair) -> Finding {
                 format!("{title}: {winner} wins, {} as fast ({interval})", times(lead.estimate))
             }
             Some(interval) => {
-                format!("{title}: a tie within noise ({winner} is {interval} as fast)")
+                format!("{title}: these runs cannot tell ({winner} is {interval} as fast)")
             }
             None => format!(
                 "{title}: too few runs to name a winner ({winner} seems {} as fast); use --runs 6 or more",
@@ -199,7 +199,7 @@ mod tests {
         assert!(
             few.contains("too few runs") && !few.contains("wins") && !few.contains("crossover")
         );
-        assert!(level.contains("decode: a tie") && !level.contains("crossover"));
+        assert!(level.contains("decode: these runs cannot tell") && !level.contains("crossover"));
     }
 
     #[test]

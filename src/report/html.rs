@@ -50,17 +50,6 @@ fn blocks(all: &[Block]) -> String {
             "<ul>{}</ul>\n",
             items.iter().map(|item| tagged("li", item)).collect::<String>()
         ),
-        Block::Cards(cards) => {
-            let cards = cards.iter().map(|card| {
-                format!(
-                    "<div>{}{}{}</div>",
-                    tagged("h4", &card.title),
-                    tagged("strong", &card.figure),
-                    tagged("p", &card.text)
-                )
-            });
-            format!("<div class=cards>{}</div>\n", cards.collect::<String>())
-        }
         Block::Table(table) => table.html(),
         Block::Chart(chart) => format!(
             "<figure><figcaption>{}{}</figcaption>{}</figure>\n",

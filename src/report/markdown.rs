@@ -25,17 +25,6 @@ fn blocks(all: &[Block], charts: Option<&str>) -> String {
         Block::List(items) => {
             items.iter().map(|item| format!("- {}\n", markdown_text(item))).collect()
         }
-        Block::Cards(cards) => cards
-            .iter()
-            .map(|card| {
-                format!(
-                    "- **{}** ({}): {}\n",
-                    card.title,
-                    markdown_text(&card.figure),
-                    markdown_text(&card.text)
-                )
-            })
-            .collect(),
         Block::Table(table) => table.markdown(),
         Block::Code(text) => {
             let fence = "`".repeat(3 + text.split(|c| c != '`').map(str::len).max().unwrap_or(0));

@@ -1,5 +1,7 @@
 //! Views of result files. Each is a pure function.
 
+pub mod advice;
+pub mod answer;
 mod chart;
 pub mod comparison;
 pub mod document;
@@ -11,8 +13,13 @@ pub mod html;
 pub mod markdown;
 pub mod other_tables;
 pub mod profile;
+mod screen;
 mod sections;
 pub mod summary;
 mod table;
+pub mod terminal_view;
+mod text_table;
 
-pub use table::{Column, Table};
+pub use screen::Screen;
+pub use table::{Cell, Column, Table, Tone};
+pub use text_table::facts;

@@ -20,7 +20,7 @@ pub fn visible<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
         Column::number("completion ms"),
         Column::number("ended by itself"),
         Column::number("peak memory"),
-        Column::text("status"),
+        Column::prose("status"),
     ]);
     for (case, visible) in cases.into_iter().filter_map(|case| Some((case, case.visible.as_ref()?)))
     {
@@ -96,6 +96,15 @@ pub fn quality(all: &[Quality]) -> Table {
             .map(|estimate| format!("{:.decimals$}{}", scale * estimate.mean, error(estimate)))
             .unwrap_or_default()
     };
+    // A reference's own row names itself, so that one study's rows all agree.
+    let reference = |quality: &Quality| {
+        let mut references = all.iter().filter_map(|other| other.reference.as_ref());
+        quality
+            .reference
+            .as_ref()
+            .or(references.find(|model| model.name == quality.model.name))
+            .cloned()
+    };
     for quality in all {
         table.row([
             quality.model.label(),
@@ -104,7 +113,7 @@ pub fn quality(all: &[Quality]) -> Table {
             show(Some(quality.perplexity), 1.0, 2),
             show(quality.kl, 1.0, 4),
             show(quality.top1_agreement, 100.0, 1),
-            quality.reference.as_ref().map(|model| model.label()).unwrap_or_default(),
+            reference(quality).map(|model| model.label()).unwrap_or_default(),
             quality.text.clone(),
             quality.tokens.to_string(),
         ]);

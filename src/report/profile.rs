@@ -1,8 +1,15 @@
 //! The share of each operation in prefill and in decode.
 
-use super::{Column, Table};
+use super::{Column, Screen, Table};
 use crate::protocol::{OperationTime, Profile};
+use crate::results::Case;
+use crate::support::text::one_line;
 use crate::support::units::figure;
+
+/// The case's name and its table, if it was profiled.
+pub fn text(case: &Case, screen: Screen) -> Option<String> {
+    Some(screen.wrap(&one_line(&case.label())) + "\n" + &table(case.profile.as_ref()?).text(screen))
+}
 
 pub fn table(profile: &Profile) -> Table {
     let mut table = Table::new([

@@ -1,15 +1,14 @@
-//! What `bench run` prints.
+//! What every view says of a result file: its machine, its method, its full table and its warnings.
 
-use super::{Column, Table, findings, other_tables};
+use super::{Column, Table, other_tables};
 use crate::protocol::Device;
 use crate::results::{Case, Order, ResultFile};
 use crate::stats::Summary;
 use crate::support::lists::grouped;
-use crate::support::text::one_line;
 use crate::support::units;
 use crate::support::units::figure;
 
-const NOT_MEASURED: &str = "-";
+pub const NOT_MEASURED: &str = "-";
 
 pub fn machine(device: &Device) -> String {
     let parts = [
@@ -34,54 +33,55 @@ pub fn method(results: &ResultFile) -> String {
     format!("{runs} after {}{order}", units::count(protocol.warmup, "warm-up"))
 }
 
-/// The main table, of the cases that have a fixed length.
+/// What sets a case apart beyond its threads and kernels.
+pub fn settings(case: &Case) -> String {
+    let offloaded = case.backend.runtime.offloaded_share.filter(|share| *share < 1.0);
+    let offloaded = offloaded.map(|share| format!("{:.0}% offloaded", 100.0 * share));
+    let unverified = (case.verified == Some(false)).then(|| "not verified".to_owned());
+    case.backend
+        .key()
+        .details()
+        .into_iter()
+        .chain(offloaded)
+        .chain(unverified)
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+/// The full table, of the cases that have a fixed length.
 pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
     let mut table = Table::new([
         Column::text("model"),
-        Column::number("bits"),
         Column::text("backend"),
         Column::text("kernels"),
-        Column::number("threads"),
+        Column::text("threads"),
         Column::text("settings"),
         Column::text("prompt"),
+        Column::number("bits"),
         Column::number("in:out"),
         Column::number("TTFT ms p50"),
-        Column::number("p90"),
+        Column::number("TTFT ms p90"),
         Column::number("prefill tok/s"),
         Column::number("decode tok/s p50"),
-        Column::number("p90"),
-        Column::number("p10"),
+        Column::number("decode tok/s p90"),
+        Column::number("decode tok/s p10"),
         Column::number("peak memory"),
         Column::number("GPU memory"),
         Column::number("J/token"),
-        Column::text("status"),
+        Column::prose("status"),
     ]);
     for case in cases.into_iter().filter(|case| case.visible.is_none()) {
-        let share = case
-            .backend
-            .runtime
-            .offloaded_share
-            .filter(|share| *share < 1.0)
-            .map(|share| format!("{:.0}% offloaded", 100.0 * share));
-        let unverified = (case.verified == Some(false)).then(|| "not verified".to_owned());
         let statistic = |summary: &Option<Summary>, pick: fn(&Summary) -> f64| {
             summary.as_ref().map(pick).map_or(NOT_MEASURED.to_owned(), figure)
         };
         table.row([
             case.model.label(),
-            case.model.bits_per_weight.map(figure).unwrap_or_default(),
             case.backend.name.clone(),
             case.backend.settings.kernels.clone().map(String::from).unwrap_or_default(),
             case.backend.settings.threads.map(|threads| threads.to_string()).unwrap_or_default(),
-            case.backend
-                .key()
-                .details()
-                .into_iter()
-                .chain(share)
-                .chain(unverified)
-                .collect::<Vec<_>>()
-                .join(", "),
+            settings(case),
             case.prompt.name.clone(),
+            case.model.bits_per_weight.map(figure).unwrap_or_default(),
             format!("{}:{}", case.prompt.tokens, case.prompt.output_tokens),
             statistic(&case.ttft_ms, |summary| summary.p50),
             statistic(&case.ttft_ms, |summary| summary.p90),
@@ -122,25 +122,6 @@ pub fn caveats<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Vec<String> {
         })
     };
     grouped(cases, |case| &case.backend.name).into_iter().filter_map(line).collect()
-}
-
-pub fn text(results: &ResultFile) -> String {
-    let cases = &results.results;
-    let mut text = format!("{}; {}\n", one_line(&machine(&results.device)), method(results));
-    for table in [table(cases), other_tables::visible(cases), other_tables::sustained(cases)]
-        .iter()
-        .filter(|table| !table.is_empty())
-    {
-        text += &format!("\n{}", table.text());
-    }
-    text.extend(emulation(cases).map(|notice| format!("\n{notice}\n")));
-    let caveats = Some(("Where the protocol could not be kept".to_owned(), caveats(cases)))
-        .filter(|(_, lines)| !lines.is_empty());
-    for (heading, lines) in caveats.into_iter().chain(findings::findings(cases)) {
-        text += &format!("\n{}\n", one_line(&heading));
-        text.extend(lines.iter().map(|line| format!("  {}\n", one_line(line))));
-    }
-    text
 }
 
 /// Each distinct warning once, naming its cases unless it is true of all.

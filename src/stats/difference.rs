@@ -140,6 +140,17 @@ pub fn unpaired(base: &[f64], new: &[f64], risk: f64) -> Option<Difference> {
     Some(independent(&base, &new, risk).widened(between_run_sd, between_run_sd))
 }
 
+/// As [`unpaired`], for runs of one study. A side's level is taken to drift as much as its runs
+/// scatter, but by no more than `most_drift_sd`, and that doubt is independent of the runs' own.
+pub fn with_drift(base: &[f64], new: &[f64], most_drift_sd: f64, risk: f64) -> Option<Difference> {
+    let drifting = |values: &[f64]| {
+        let side = trimmed(values)?;
+        let drift = side.variance.min(most_drift_sd.powi(2));
+        Some(Trimmed { squared_error: side.squared_error + drift, ..side })
+    };
+    Some(independent(&drifting(base)?, &drifting(new)?, risk))
+}
+
 /// The spread between invocations that is known beforehand, as the standard deviation of a logarithm.
 #[derive(Clone, Copy)]
 pub struct KnownSpread {

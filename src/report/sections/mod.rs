@@ -5,10 +5,9 @@ mod figures;
 mod speed;
 mod trade_offs;
 
-use super::document::{Block, Card, Section};
-use super::summary;
+use super::document::{Block, Section};
+use super::{advice, answer, summary};
 use crate::analysis::recommendation;
-use crate::analysis::recommendation::Award;
 use crate::analysis::result_set::ResultSet;
 use crate::compare::Limits;
 use crate::report::document::Document;
@@ -93,33 +92,23 @@ fn all(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
 }
 
 fn recommendation(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Block> {
-    const MOST_NAMED: usize = 3;
-    let card = |award: &Award| {
-        let names: Vec<&str> =
-            award.winners.iter().take(MOST_NAMED).map(|entry| entry.setup.as_str()).collect();
-        let text = match award.winners.len() {
-            0 | 1 => names.concat(),
-            2..=MOST_NAMED => format!("A tie within noise: {}", names.join("; ")),
-            all => {
-                format!("A tie within noise: {}; and {} more", names.join("; "), all - MOST_NAMED)
-            }
-        };
-        Card { title: award.title.to_owned(), figure: award.figure.clone(), text }
-    };
     let mut blocks = Vec::new();
     for found in recommendation::of(set, limits, prompt) {
-        blocks.push(Block::Text(format!(
-            "On {}, {} ran the prompt {}:",
+        blocks.push(Block::Subheading(format!(
+            "On {}, {} ran the prompt {}",
             found.device,
-            count(found.candidates, "setup"),
+            count(found.candidates.len(), "setup"),
             found.work
         )));
-        blocks.push(Block::Cards(found.awards.iter().map(card).collect()));
-    }
-    if limits.are_set() && !blocks.is_empty() {
-        blocks.push(Block::Text(
-            "The best within the limits is the fastest of those that keep them.".to_owned(),
-        ));
+        let (advice, answer) = (advice::choice(&found), answer::sentences(set, &found));
+        let paragraphs = if found.has_limits() { [&advice, &answer] } else { [&answer, &advice] };
+        blocks.extend(
+            paragraphs
+                .into_iter()
+                .filter(|sentences| !sentences.is_empty())
+                .map(|sentences| Block::Text(sentences.join(" "))),
+        );
+        blocks.extend((!advice.is_empty()).then(|| Block::Table(advice::table(&found))));
     }
     if set.entries.iter().any(|entry| entry.case.model.weights == Weights::Synthetic) {
         blocks.push(Block::Text("A model marked synthetic has random weights in the real model's shapes and types. It shows speed and memory, and nothing of quality.".to_owned()));

@@ -1,0 +1,203 @@
+//! A result file in a terminal: what its cases share, and then a table of what differs.
+
+use super::summary::NOT_MEASURED;
+use super::{Cell, Column, Screen, Table, Tone, facts, findings, other_tables, profile, summary};
+use crate::analysis::result_set::{Entry, ResultSet};
+use crate::analysis::standing;
+use crate::compare::Metric;
+use crate::results::{Case, ResultFile, Status, Weights};
+use crate::stats::Summary;
+use crate::support::lists::{grouped, unique};
+use crate::support::text::one_line;
+use crate::support::units;
+use crate::support::units::figure;
+use std::collections::HashSet;
+
+/// The columns of the other tables that may be the same in every row.
+const NAMES: [&str; 8] =
+    ["model", "backend", "kernels", "threads", "settings", "prompt", "reference", "text"];
+
+/// A column's heading, and its text for a case.
+type Naming = (&'static str, fn(&Case) -> String);
+
+const SETTINGS: [Naming; 3] = [
+    ("threads", |case| {
+        case.backend.settings.threads.map(|count| count.to_string()).unwrap_or_default()
+    }),
+    ("kernels", |case| case.backend.settings.kernels.clone().map(String::from).unwrap_or_default()),
+    ("settings", summary::settings),
+];
+
+/// `is_wide` gives every figure, and the findings for each prompt.
+pub fn text(results: &ResultFile, screen: Screen, is_wide: bool) -> String {
+    let cases = &results.results;
+    let is_timed = |case: &&Case| case.profile.is_none() || !case.runs.is_empty();
+    let fixed: Vec<&Case> =
+        cases.iter().filter(is_timed).filter(|case| case.visible.is_none()).collect();
+    let mut shared = vec![("device", summary::machine(&results.device))];
+    shared.extend(
+        cases
+            .iter()
+            .any(|case| !case.runs.is_empty())
+            .then(|| ("method", summary::method(results))),
+    );
+    let mut parts = Vec::new();
+    if is_wide && !fixed.is_empty() {
+        parts.push(summary::table(fixed).text_below_shared(&NAMES, screen));
+    } else if !fixed.is_empty() {
+        let names = name_cases(&fixed, &mut shared);
+        parts.push(main_table(results, &fixed, &names).text(screen));
+    }
+    shared.retain(|(_, value)| !value.is_empty());
+    parts.insert(0, facts(&shared, screen));
+
+    let others = [other_tables::visible(cases), other_tables::sustained(cases)];
+    parts.extend(
+        others
+            .into_iter()
+            .filter(|table| !table.is_empty())
+            .map(|table| table.text_below_shared(&NAMES, screen)),
+    );
+    parts.extend((!results.quality.is_empty()).then(|| quality(results, screen)));
+    parts.extend(cases.iter().filter_map(|case| profile::text(case, screen)));
+    parts.extend(summary::emulation(cases).map(|notice| screen.wrap(&notice)));
+
+    let caveats =
+        Some(("Where the protocol could not be kept".to_owned(), summary::caveats(cases)));
+    let findings = if is_wide { findings::findings(cases) } else { Vec::new() };
+    for (heading, lines) in
+        caveats.filter(|(_, lines)| !lines.is_empty()).into_iter().chain(findings)
+    {
+        let lines: String =
+            lines.iter().map(|line| screen.wrap_after("  ", &one_line(line))).collect();
+        parts.push(screen.wrap(&one_line(&heading)) + &lines);
+    }
+    parts.join("\n")
+}
+
+pub fn quality(results: &ResultFile, screen: Screen) -> String {
+    other_tables::quality(&results.quality)
+        .text_below_shared(&[&NAMES[..], &["tokens"]].concat(), screen)
+}
+
+/// The columns that tell the cases apart. What they have in common is added to `shared`.
+fn name_cases(cases: &[&Case], shared: &mut Vec<(&'static str, String)>) -> Vec<Naming> {
+    let varies = |cases: &[&Case], text: fn(&Case) -> String| {
+        cases.iter().any(|case| text(case) != text(cases[0]))
+    };
+    let mut columns: Vec<Naming> = Vec::new();
+
+    if !varies(cases, |case| case.model.label()) {
+        shared.push(("model", cases[0].model.label()));
+    } else if cases.iter().all(|case| case.model.weights == Weights::Synthetic) {
+        shared.push(("weights", "synthetic: random, in each model's own shapes".to_owned()));
+        columns.push(("model", |case| case.model.name.clone()));
+    } else {
+        columns.push(("model", |case| case.model.label()));
+    }
+
+    // A setting that only follows from the backend is said once, with that backend.
+    let backends = grouped(cases.iter().copied(), |case| case.backend.short_label());
+    let (swept, fixed): (Vec<Naming>, Vec<Naming>) = SETTINGS
+        .into_iter()
+        .partition(|(_, text)| backends.iter().any(|(_, same)| varies(same, *text)));
+    let describe = |(name, same): &(String, Vec<&Case>)| {
+        let words = fixed.iter().map(|(heading, text)| {
+            match (*heading, same[0].backend.settings.threads) {
+                ("threads", Some(threads)) => units::count(threads, "thread"),
+                _ => text(same[0]),
+            }
+        });
+        [name.clone()]
+            .into_iter()
+            .chain(same[0].backend.runtime.device_name.clone())
+            .chain(words.filter(|words| !words.is_empty()))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let headings = ["backend"].into_iter().chain(std::iter::repeat(""));
+    shared.extend(headings.zip(backends.iter().map(describe)));
+    columns.extend(
+        (backends.len() > 1).then_some::<Naming>(("backend", |case| case.backend.short_label())),
+    );
+    columns.extend(swept);
+
+    let lengths: fn(&Case) -> String =
+        |case| format!("{}:{}", case.prompt.tokens, case.prompt.output_tokens);
+    let prompts = grouped(cases.iter().copied(), |case| &case.prompt.name);
+    columns.extend(
+        (prompts.len() > 1).then_some::<Naming>(("prompt", |case| case.prompt.name.clone())),
+    );
+    let have_own_lengths = prompts.iter().any(|(_, same)| varies(same, lengths));
+    columns.extend(have_own_lengths.then_some(("in:out", lengths)));
+    let describe = |(name, same): &(&String, Vec<&Case>)| match have_own_lengths
+        || **name == lengths(same[0])
+    {
+        true => (*name).clone(),
+        false => format!("{name} {}", lengths(same[0])),
+    };
+    let unit = if have_own_lengths { "" } else { " (tokens in:out)" };
+    shared.push(("prompt", prompts.iter().map(describe).collect::<Vec<_>>().join(", ") + unit));
+    columns
+}
+
+/// For each prompt, the case that is ahead of all others in this metric, if one is.
+fn leaders(set: &ResultSet, metric: Metric) -> HashSet<*const Case> {
+    let leader = |(_, entries): (String, Vec<&Entry>)| {
+        let ranking = standing::rank(&entries, metric)?;
+        (entries.len() > 1 && ranking.not_behind.is_empty())
+            .then_some(std::ptr::from_ref(ranking.leader.case))
+    };
+    grouped(set.ranked(), |entry| entry.work()).into_iter().filter_map(leader).collect()
+}
+
+fn main_table(results: &ResultFile, cases: &[&Case], names: &[Naming]) -> Table {
+    let set = ResultSet::of(std::slice::from_ref(results));
+    let [quickest, fastest] = [Metric::Ttft, Metric::Decode].map(|metric| leaders(&set, metric));
+    let names_of = |case: &Case| names.iter().map(|(_, text)| text(case)).collect::<Vec<_>>();
+    let has_twins = unique(cases.iter().map(|case| names_of(case))).len() < cases.len();
+    // Other tools measure a prefill rate in place of TTFT.
+    let has_ttft = cases.iter().any(|case| case.ttft_ms.is_some())
+        || cases.iter().all(|case| case.prefill_tps.is_none());
+    let first_phase = if has_ttft { "TTFT ms" } else { "prefill tok/s" };
+    let figures = [
+        &format!("{first_phase} p50"),
+        &format!("{first_phase} p90"),
+        "decode tok/s p50",
+        "decode tok/s p90",
+        "peak memory",
+        "GPU memory",
+    ];
+    let headings = ["#"].into_iter().chain(names.iter().map(|(heading, _)| *heading));
+    let mut table = Table::new(
+        headings
+            .map(Column::text)
+            .chain(figures.map(Column::number))
+            .chain([Column::prose("status")]),
+    );
+
+    for (number, case) in cases.iter().enumerate() {
+        let percentiles = |summary: &Option<Summary>, leaders: &HashSet<*const Case>| {
+            let tone =
+                if leaders.contains(&std::ptr::from_ref(*case)) { Tone::Good } else { Tone::Plain };
+            let show = |pick: fn(&Summary) -> f64| {
+                summary.as_ref().map(pick).map_or(NOT_MEASURED.to_owned(), figure)
+            };
+            [Cell { text: show(|summary| summary.p50), tone }, show(|summary| summary.p90).into()]
+        };
+        let mut cells: Vec<Cell> =
+            vec![if has_twins { (number + 1).to_string() } else { String::new() }.into()];
+        cells.extend(names_of(case).into_iter().map(Cell::from));
+        cells.extend(percentiles(
+            if has_ttft { &case.ttft_ms } else { &case.prefill_tps },
+            &quickest,
+        ));
+        cells.extend(percentiles(&case.decode_tps, &fastest));
+        cells.push(case.memory_bytes().map_or(NOT_MEASURED.to_owned(), units::bytes).into());
+        cells.push(case.gpu_memory_bytes.map(units::bytes).unwrap_or_default().into());
+        let tone = if case.status == Status::Failed { Tone::Bad } else { Tone::Plain };
+        cells.push(Cell { text: other_tables::status(case), tone });
+        table.row(cells);
+    }
+    table.without_empty_columns()
+}
