@@ -47,7 +47,7 @@ impl Axis {
         let decimals = (-self.step.log10() - 1e-9).ceil().max(0.0) as usize;
         (0..=self.steps).map(move |tick| {
             let value = (self.skipped_steps + tick) as f64 * self.step;
-            let label = if self.step >= 5000.0 && value > 0.0 {
+            let label = if self.step >= 1000.0 && value > 0.0 {
                 format!("{:.0}k", value / 1e3)
             } else {
                 format!("{value:.decimals$}")

@@ -58,15 +58,26 @@ impl Chart {
     }
 
     pub fn standalone_svg(&self) -> String {
-        let ((body, height), title, note) =
-            (self.draw(), html_text(&self.title), html_text(&self.note));
-        let whole = height + 72.0;
+        let ((body, height), title) = (self.draw(), html_text(&self.title));
+        let (mut heading, mut top) = (String::new(), 10.0);
+        for (class, words, columns, line_height) in
+            [("title", &self.title, 76, 19.0), ("faint", &self.note, 112, 15.0)]
+        {
+            for part in svg::wrapped_at(words, columns) {
+                top += line_height;
+                heading += &format!(
+                    r#"<text class="{class}" x="20" y="{top}">{}</text>"#,
+                    html_text(&part)
+                );
+            }
+        }
+        let (top, whole) = (top + 12.0, top + height + 26.0);
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" class="chart" width="760" height="{whole}" viewBox="0 0 760 {whole}" role="img" aria-label="{title}">
 <style>{STYLE}</style>
 <rect class="paper" width="100%" height="100%" rx="8"/>
-<text class="title" x="20" y="28">{title}</text><text class="faint" x="20" y="46">{note}</text>
-<svg x="20" y="58" width="720" height="{height}">{body}</svg>
+{heading}
+<svg x="20" y="{top}" width="720" height="{height}">{body}</svg>
 </svg>
 "#
         )

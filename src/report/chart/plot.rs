@@ -1,14 +1,14 @@
 //! Points on two axes, joined or not.
 
 use super::axis::Axis;
-use super::svg::{COLOURS, dot, line, text, with_hover, wrapped};
+use super::svg::{COLOURS, dot, line, text, text_lines, with_hover};
 use crate::report::{Column, Table};
 use crate::support::units::figure;
 
-const LEFT: f64 = 10.0;
-const RIGHT: f64 = 96.0;
-const TOP: f64 = 28.0;
-const BOTTOM: f64 = 250.0;
+const LEFT: f64 = 12.0;
+const RIGHT: f64 = 95.0;
+const HEIGHT: f64 = 222.0;
+const LARGEST_RADIUS: f64 = 15.0;
 const LEGEND_ROW: f64 = 18.0;
 
 pub struct Point {
@@ -30,6 +30,8 @@ pub struct Plot {
     pub lines: Vec<Line>,
     /// Points stand alone, and the diagonal is drawn.
     pub is_scatter: bool,
+    /// If there are any, each line is one disc, with an area in proportion to its size here.
+    pub sizes: Vec<f64>,
 }
 
 impl Plot {
@@ -42,25 +44,27 @@ impl Plot {
             )
         };
         let (across, up) = (reach(|point| point.x), reach(|point| point.y));
-        let (x, y) = (
-            |share: f64| LEFT + (RIGHT - LEFT) * share,
-            |share: f64| BOTTOM - (BOTTOM - TOP) * share,
-        );
-        let mut body = text("faint", "start", 0.0, 12.0, &self.y_title)
-            + &text("faint", "middle", x(0.5), BOTTOM + 34.0, &self.x_title);
+        let mut top = 12.0;
+        let mut body = text_lines("faint", "start", 0.0, &mut top, &self.y_title);
+        let bottom = top + 18.0 + HEIGHT;
+        let (x, y) =
+            (|share: f64| LEFT + (RIGHT - LEFT) * share, |share: f64| bottom - HEIGHT * share);
+        let mut legend_y = bottom + 34.0;
+        body += &text_lines("faint", "middle", x(0.5), &mut legend_y, &self.x_title);
         for (share, label) in up.ticks() {
             body += &(line("grid", [LEFT, y(share)], [RIGHT, y(share)])
                 + &text("faint", "end", LEFT - 1.2, y(share) + 4.0, &label));
         }
         for (share, label) in across.ticks() {
-            body += &(line("grid", [x(share), BOTTOM], [x(share), BOTTOM + 5.0])
-                + &text("faint", "middle", x(share), BOTTOM + 18.0, &label));
+            body += &(line("grid", [x(share), bottom], [x(share), bottom + 5.0])
+                + &text("faint", "middle", x(share), bottom + 18.0, &label));
         }
         if self.is_scatter {
-            body += &line("guide", [LEFT, BOTTOM], [RIGHT, TOP]);
+            body += &line("guide", [LEFT, bottom], [RIGHT, y(1.0)]);
         }
 
-        let mut legend_y = BOTTOM + 38.0;
+        legend_y += 4.0;
+        let largest = self.sizes.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
         for (number, Line { name, colour, points }) in self.lines.iter().enumerate() {
             // Lines of one colour differ in their dashes and dots.
             let style = self.lines[..number]
@@ -79,14 +83,13 @@ impl Plot {
                 .map(|pair| [pair[0], pair[1]])
                 .chain([[[0.0, legend_y], [7.0, legend_y]]]);
             let joins: String = joins
-                .filter(|_| !self.is_scatter)
+                .filter(|_| !self.is_scatter && self.sizes.is_empty())
                 .map(|[from, to]| line(&stroke, from, to))
                 .collect();
             let mut key = joins + &dot(fill, [3.5, legend_y], 3.5);
-            for (row, part) in wrapped(name).into_iter().enumerate() {
-                legend_y += 14.0 * row as f64;
-                key += &text("", "start", 8.5, legend_y + 4.0, part);
-            }
+            legend_y += 4.0;
+            key += &text_lines("", "start", 8.5, &mut legend_y, name);
+            legend_y -= 4.0;
             body += &with_hover(*colour, name, &key);
             for (point, place) in points.iter().zip(&places) {
                 let hover = format!(
@@ -97,11 +100,15 @@ impl Plot {
                     self.y_title,
                     figure(point.y)
                 );
-                body += &with_hover(
-                    *colour,
-                    &hover,
-                    &dot(fill, *place, if points.len() > 40 { 1.8 } else { 3.5 }),
-                );
+                let mark = match self.sizes.get(number) {
+                    Some(size) => dot(
+                        &format!("{fill} disc"),
+                        *place,
+                        (LARGEST_RADIUS * (size / largest).sqrt()).max(2.0),
+                    ),
+                    None => dot(fill, *place, if points.len() > 40 { 1.8 } else { 3.5 }),
+                };
+                body += &with_hover(*colour, &hover, &mark);
             }
         }
         (body, legend_y + 12.0)

@@ -1,6 +1,7 @@
 //! The SVG elements that charts are made of.
 
 use crate::report::escape::html_text;
+use crate::support::text::one_line;
 
 pub const COLOURS: usize = 8;
 
@@ -11,12 +12,26 @@ pub fn text(class: &str, anchor: &str, x: f64, y: f64, words: &str) -> String {
     )
 }
 
-/// A name in at most two lines that fit a phone.
-pub fn wrapped(name: &str) -> Vec<&str> {
-    const CHARACTERS: usize = 42;
-    let end =
-        name.char_indices().nth(CHARACTERS).map(|(end, _)| name[..end].rfind(' ').unwrap_or(end));
-    end.map_or(vec![name], |end| vec![&name[..end], name[end..].trim_start()])
+/// The height of one line of text.
+pub const LINE_HEIGHT: f64 = 15.0;
+
+/// Words in lines that fit a phone.
+pub fn wrapped(words: &str) -> Vec<String> {
+    wrapped_at(words, 36)
+}
+
+pub fn wrapped_at(words: &str, columns: usize) -> Vec<String> {
+    textwrap::wrap(&one_line(words), columns).into_iter().map(String::from).collect()
+}
+
+/// Wrapped words whose first line is at `y`, which is moved to their last.
+pub fn text_lines(class: &str, anchor: &str, x: f64, y: &mut f64, words: &str) -> String {
+    *y -= LINE_HEIGHT;
+    let next = |part: &String| {
+        *y += LINE_HEIGHT;
+        text(class, anchor, x, *y, part)
+    };
+    wrapped(words).iter().map(next).collect()
 }
 
 pub fn line(class: &str, [x1, y1]: [f64; 2], [x2, y2]: [f64; 2]) -> String {
@@ -24,7 +39,7 @@ pub fn line(class: &str, [x1, y1]: [f64; 2], [x2, y2]: [f64; 2]) -> String {
 }
 
 pub fn dot(class: &str, [x, y]: [f64; 2], radius: f64) -> String {
-    format!(r#"<circle class="{class}" cx="{x:.2}%" cy="{y:.1}" r="{radius}"/>"#)
+    format!(r#"<circle class="{class}" cx="{x:.2}%" cy="{y:.1}" r="{radius:.1}"/>"#)
 }
 
 pub fn with_hover(colour: usize, hover: &str, body: &str) -> String {

@@ -8,12 +8,13 @@ mod trade_offs;
 use super::document::{Block, Section};
 use super::{advice, answer, summary};
 use crate::analysis::recommendation;
+use crate::analysis::recommendation::Recommendation;
 use crate::analysis::result_set::ResultSet;
 use crate::compare::Limits;
 use crate::report::document::Document;
 use crate::report::other_tables;
 use crate::results::{ResultFile, Status, Weights};
-use crate::support::lists::grouped;
+use crate::support::lists::{grouped, unique};
 use crate::support::units::count;
 use figures::explained;
 
@@ -57,9 +58,21 @@ fn titles(set: &ResultSet) -> (String, String) {
 
 fn all(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
     let cases = || set.entries.iter().map(|entry| entry.case);
+    let recommendations = recommendation::of(set, limits, prompt);
+    let trade_offs = recommendations.iter().take(figures::MOST_CHARTS).filter_map(speed::trade_off);
     let sections = [
-        ("Recommendation", recommendation(set, limits, prompt)),
-        ("Speed", speed::by_prompt(set)),
+        ("Findings", findings(set, &recommendations)),
+        (
+            "Speed",
+            [
+                speed::first_token(set),
+                trade_offs.collect(),
+                speed::token_gaps(set).into_iter().collect(),
+            ]
+            .into_iter()
+            .flatten()
+            .collect(),
+        ),
         ("Device against device", speed::devices(set)),
         ("Longer prompts", speed::lengths(set)),
         ("Backend against backend", speed::backends(set)),
@@ -79,10 +92,7 @@ fn all(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
         ("Run by run", trade_offs::steadiness(set)),
         ("Where the time goes", trade_offs::profiles(set)),
         ("The limit that memory sets", trade_offs::roofline(set)),
-        ("Replies", evidence::replies(set)),
-        ("Warnings and failures", evidence::troubles(set)),
-        ("All results", evidence::results(set)),
-        ("Provenance", evidence::provenance(set)),
+        ("Method and data", method_and_data(set)),
     ];
     sections
         .into_iter()
@@ -91,16 +101,40 @@ fn all(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
         .collect()
 }
 
-fn recommendation(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Block> {
+fn method_and_data(set: &ResultSet) -> Vec<Block> {
+    let parts = [
+        ("Warnings and failures", evidence::troubles(set)),
+        ("All results", evidence::results(set)),
+        ("Replies", evidence::replies(set)),
+        ("Method and provenance", evidence::provenance(set)),
+    ];
+    parts
+        .into_iter()
+        .filter(|(_, blocks)| !blocks.is_empty())
+        .map(|(title, blocks)| Block::Folded(title.to_owned(), blocks))
+        .collect()
+}
+
+fn findings(set: &ResultSet, recommendations: &[Recommendation]) -> Vec<Block> {
+    /// A longer table would push the chart off the first screens.
+    const MOST_ROWS_UNFOLDED: usize = 12;
     let mut blocks = Vec::new();
-    for found in recommendation::of(set, limits, prompt) {
+    for found in recommendations {
         blocks.push(Block::Subheading(format!(
             "On {}, {} ran the prompt {}",
             found.device,
             count(found.candidates.len(), "setup"),
             found.work
         )));
-        let (advice, answer) = (advice::choice(&found), answer::sentences(set, &found));
+        let gpus = unique(
+            found
+                .entries()
+                .into_iter()
+                .filter_map(|entry| entry.case.backend.runtime.device_name.clone()),
+        );
+        blocks
+            .extend((!gpus.is_empty()).then(|| Block::Text(format!("GPU: {}.", gpus.join("; ")))));
+        let (advice, answer) = (advice::choice(found), answer::sentences(set, found));
         let paragraphs = if found.has_limits() { [&advice, &answer] } else { [&answer, &advice] };
         blocks.extend(
             paragraphs
@@ -108,7 +142,13 @@ fn recommendation(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec
                 .filter(|sentences| !sentences.is_empty())
                 .map(|sentences| Block::Text(sentences.join(" "))),
         );
-        blocks.extend((!advice.is_empty()).then(|| Block::Table(advice::table(&found))));
+        let table = (!advice.is_empty()).then(|| Block::Table(advice::table(found)));
+        blocks.extend(table.map(|table| match found.candidates.len() > MOST_ROWS_UNFOLDED {
+            true => Block::Folded("Every setup, the most capable first".to_owned(), vec![table]),
+            false => table,
+        }));
+        let notes = advice::notes(found);
+        blocks.extend((!notes.is_empty()).then(|| Block::Text(notes.join(" "))));
     }
     if set.entries.iter().any(|entry| entry.case.model.weights == Weights::Synthetic) {
         blocks.push(Block::Text("A model marked synthetic has random weights in the real model's shapes and types. It shows speed and memory, and nothing of quality.".to_owned()));
@@ -125,6 +165,7 @@ fn recommendation(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec
     blocks.extend(
         summary::caveats(set.entries.iter().map(|entry| entry.case)).into_iter().map(Block::Text),
     );
+    blocks.extend(speed::decode_rate(set));
     blocks
 }
 

@@ -1,12 +1,16 @@
 //! Speed, along each dimension that a study can have.
 
-use super::figures::{Figure, MOST_CHARTS, bar, by_series, lines};
+use super::figures::{Figure, MOST_CHARTS, bar, by_series, lines, sort_longest_first, span};
+use crate::analysis::recommendation::Recommendation;
 use crate::analysis::result_set::{Entry, ResultSet};
+use crate::analysis::standing;
 use crate::compare::Metric;
 use crate::report::chart::{Group, Line, Mark, Plot, Point, Row, Scale};
 use crate::report::document::Block;
 use crate::report::findings;
 use crate::support::lists::grouped;
+use crate::support::units;
+use crate::support::units::figure;
 use std::collections::HashMap;
 
 const DECODE: &str = "decode rate (tokens/s)";
@@ -16,39 +20,94 @@ fn decode_p50(entry: &Entry) -> Option<f64> {
     Some(entry.case.decode_tps.as_ref()?.p50)
 }
 
-pub fn by_prompt(set: &ResultSet) -> Vec<Block> {
-    let decode = Figure::new(
-        "decode-rate",
-        "Decode rate",
-        "Medians with 95% intervals (with under six runs, the extremes). Longer is faster.",
-    );
-    let ttft = Figure::new(
-        "ttft",
-        "Time to first token",
-        "Medians with 95% intervals (with under six runs, the extremes). Shorter is faster.",
-    );
-    let prefill = Figure::new(
-        "prefill-rate",
-        "Prefill rate",
-        "For results that have no time to first token. Longer is faster.",
-    );
+const PERCENTILES: &str = "Bars are medians, and rings p90. Whiskers are 95% intervals, or with under six runs the extremes.";
+
+pub fn decode_rate(set: &ResultSet) -> Option<Block> {
+    let bars = by_series(set.timed(), |entry| bar(entry.case.decode_tps.as_ref()));
+    Figure::new("decode-rate", "Decode rate", PERCENTILES, set.timed())
+        .in_unit(" tok/s")
+        .rows(Scale::Quantity(DECODE), bars)
+}
+
+pub fn first_token(set: &ResultSet) -> Vec<Block> {
+    let mut ttfts = by_series(set.timed(), |entry| bar(entry.case.ttft_ms.as_ref()));
+    ttfts.reverse();
+    let without_ttft = || set.timed().filter(|entry| entry.case.ttft_ms.is_none());
+    let prefills = by_series(without_ttft(), |entry| bar(entry.case.prefill_tps.as_ref()));
     let charts = [
-        decode.rows(
-            Scale::Quantity(DECODE),
-            by_series(set.timed(), |entry| bar(entry.case.decode_tps.as_ref())),
-        ),
-        ttft.rows(
-            Scale::Quantity(TTFT),
-            by_series(set.timed(), |entry| bar(entry.case.ttft_ms.as_ref())),
-        ),
-        prefill.rows(
-            Scale::Quantity("prefill rate (tokens/s)"),
-            by_series(set.timed(), |entry| {
-                bar(entry.case.prefill_tps.as_ref().filter(|_| entry.case.ttft_ms.is_none()))
-            }),
-        ),
+        Figure::new("ttft", "Time to first token", PERCENTILES, set.timed())
+            .in_unit(" ms")
+            .rows(Scale::Quantity(TTFT), ttfts),
+        Figure::new("prefill-rate", "Prefill rate", PERCENTILES, without_ttft())
+            .in_unit(" tok/s")
+            .rows(Scale::Quantity("prefill rate (tokens/s)"), prefills),
     ];
     charts.into_iter().flatten().collect()
+}
+
+/// TTFT against decode rate, with memory as size.
+pub fn trade_off(found: &Recommendation) -> Option<Block> {
+    let disc = |entry: &Entry| {
+        let (case, bytes) = (entry.case, entry.case.memory_bytes()?);
+        let point =
+            Point { x: case.ttft_ms.as_ref()?.p50, y: decode_p50(entry)?, label: String::new() };
+        let name = format!("{}, {}", entry.setup, units::bytes(bytes));
+        Some((Line { name, colour: entry.colour, points: vec![point] }, bytes as f64))
+    };
+    let (lines, sizes): (Vec<Line>, Vec<f64>) =
+        found.entries().into_iter().filter_map(disc).unzip();
+    let leader = |metric| {
+        standing::rank(&found.entries(), metric)
+            .filter(|_| lines.len() > 1)
+            .map(|ranking| &ranking.leader.setup)
+    };
+    let finding = match [leader(Metric::Decode)?, leader(Metric::Ttft)?] {
+        [fastest, soonest] if fastest == soonest => {
+            format!("{fastest} has the best median decode rate and the best TTFT")
+        }
+        [fastest, soonest] => {
+            format!("{fastest} has the best median decode rate, and {soonest} the best TTFT")
+        }
+    };
+    let note = "Medians. A disc's area is its peak memory, and the upper left is best.";
+    let plot = Plot {
+        x_title: TTFT.to_owned(),
+        y_title: DECODE.to_owned(),
+        lines,
+        sizes,
+        ..Plot::default()
+    };
+    Figure::new("trade-off", "Speed and memory", note, found.entries())
+        .showing(finding)
+        .plot_of(plot)
+}
+
+/// Stutter, which the decode rate averages away.
+pub fn token_gaps(set: &ResultSet) -> Option<Block> {
+    let with_gaps =
+        || set.timed().filter_map(|entry| Some((entry, entry.case.token_gap_ms.as_ref()?)));
+    let (worst, gaps) = with_gaps()
+        .filter(|(_, gaps)| gaps.p50 > 0.0)
+        .max_by(|(_, a), (_, b)| (a.p99 / a.p50).total_cmp(&(b.p99 / b.p50)))?;
+    let finding = format!(
+        "one in a hundred is up to {}× the usual, or {} ms, for {}",
+        figure(gaps.p99 / gaps.p50),
+        figure(gaps.p99),
+        worst.series
+    );
+    let mut bars = by_series(set.timed(), |entry| {
+        let gaps = entry.case.token_gap_ms.as_ref()?;
+        Some(Mark::Percentiles {
+            p50: gaps.p50,
+            p90: gaps.p90,
+            whisker: Some([gaps.p50, gaps.p99]),
+        })
+    });
+    bars.reverse();
+    let note = "Bars are the median gap, rings p90, and whiskers end at p99. A long whisker is felt as stutter.";
+    Figure::new("token-gaps", "Gaps between tokens", note, with_gaps().map(|(entry, _)| entry))
+        .showing(finding)
+        .rows(Scale::Quantity("gap between tokens (ms)"), bars)
 }
 
 /// How many times as fast the second of each pair is.
@@ -77,7 +136,10 @@ fn speed_ups(
         colour: pairs[0].1.colour,
         rows: pairs.into_iter().filter_map(row).collect(),
     };
-    grouped(pairs, |(_, other)| name(other)).into_iter().map(group).collect()
+    let mut groups: Vec<Group> =
+        grouped(pairs, |(_, other)| name(other)).into_iter().map(group).collect();
+    sort_longest_first(&mut groups);
+    groups
 }
 
 fn speed_up_charts(
@@ -87,8 +149,14 @@ fn speed_up_charts(
     label: impl Fn(&Entry) -> String,
 ) -> Vec<Block> {
     let chart = |(phase, metric)| {
-        Figure::new(name, format!("{phase}: {title}"), "With 95% intervals. Above 1 is faster.")
-            .rows(Scale::SpeedUp, speed_ups(pairs, &label, metric))
+        Figure::new(
+            name,
+            format!("{phase}, {title}"),
+            "With 95% intervals. Above 1 is faster.",
+            pairs.iter().flat_map(|(first, other)| [*first, *other]),
+        )
+        .in_unit("×")
+        .rows(Scale::SpeedUp, speed_ups(pairs, &label, metric))
     };
     [("Decode", Metric::Decode), ("Prefill", Metric::Prefill)]
         .into_iter()
@@ -147,13 +215,22 @@ pub fn devices(set: &ResultSet) -> Vec<Block> {
             y_title: format!("{name} (tokens/s)"),
             lines,
             is_scatter: true,
+            ..Plot::default()
         };
+        let ratios =
+            pairs.iter().filter_map(|(base, other)| Some(decode_p50(other)? / decode_p50(base)?));
+        let finding = format!(
+            "{name} has {} that of {base_name}",
+            span(ratios, |ratio| format!("{ratio:.2}×"))
+        );
         blocks.extend(
             Figure::new(
                 "devices-scatter",
-                "Decode rate on both devices",
+                "Decode rate",
                 "On the diagonal they are equally fast.",
+                pairs.iter().flat_map(|(base, other)| [*base, *other]),
             )
+            .showing(finding)
             .plot_of(plot),
         );
     }
@@ -169,7 +246,7 @@ pub fn lengths(set: &ResultSet) -> Vec<Block> {
         entry.case.prompt.tokens as f64 + share_of_reply * entry.case.prompt.output_tokens as f64
     }
     let charts = [
-        Figure::new("ttft-by-length", "Time to first token against prompt length", "Medians.")
+        Figure::new("ttft-by-length", "Time to first token against prompt length", "Medians.", set.timed()).in_unit(" tokens")
             .plot(
                 "prompt (tokens)",
                 TTFT,
@@ -179,13 +256,15 @@ pub fn lengths(set: &ResultSet) -> Vec<Block> {
             "decode-by-depth",
             "Decode rate against context depth",
             "Medians, at the middle of the reply.",
-        )
+            set.timed(),
+        ).in_unit(" tokens")
         .plot(DEPTH, DECODE, series(|entry| Some((depth(entry, 0.5), decode_p50(entry)?)))),
         Figure::new(
             "memory-by-depth",
             "Peak memory against context depth",
             "At the end of the reply. Resident memory, or on macOS the footprint if that is larger.",
-        )
+            set.timed(),
+        ).in_unit(" tokens")
         .plot(
             DEPTH,
             "peak memory (MB)",
@@ -222,7 +301,7 @@ pub fn backends(set: &ResultSet) -> Vec<Block> {
         .flat_map(|file| findings::findings(&file.results))
         .take(MOST_FINDINGS)
         .collect();
-    let is_brief = findings.len() <= 4;
+    let is_brief = findings.len() <= 1;
     let text: Vec<_> = findings
         .into_iter()
         .flat_map(|(heading, lines)| [Block::Subheading(heading), Block::List(lines)])
@@ -251,11 +330,9 @@ pub fn threads(set: &ResultSet) -> Vec<Block> {
                 crate::stats::median(&metric.samples(entry.case))?,
             ))
         };
-        Figure::new("threads", format!("{title} against threads"), "Medians.").plot(
-            "threads",
-            axis,
-            lines(set.timed(), name, point),
-        )
+        Figure::new("threads", format!("{title} against threads"), "Medians.", set.timed())
+            .in_unit(" threads")
+            .plot("threads", axis, lines(set.timed(), name, point))
     };
     [
         ("Decode rate", DECODE, Metric::Decode),

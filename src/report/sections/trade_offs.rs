@@ -1,6 +1,6 @@
 //! What lies behind the speeds: bits, steadiness, operations and memory traffic.
 
-use super::figures::{Figure, MOST_CHARTS, by_series};
+use super::figures::{Figure, MOST_CHARTS, by_series, span};
 use crate::analysis::result_set::{Entry, ResultSet};
 use crate::protocol::OperationTime;
 use crate::report::chart::{Group, Line, Mark, Point, Row, Scale};
@@ -75,7 +75,16 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
         "quantization",
         "Quality against speed",
         "Lower perplexity is better, so the best corner is the lower right.",
+        set.ranked().filter(|entry| {
+            lines.iter().any(|line: &Line| line.name == entry.series && !line.points.is_empty())
+        }),
     );
+    let points = || lines.iter().flat_map(|line| &line.points);
+    let chart = chart.showing(format!(
+        "perplexity runs from {}, at {} tok/s",
+        span(points().map(|point| point.y), figure),
+        span(points().map(|point| point.x), figure)
+    ));
     let blocks = [
         (!table.is_empty()).then(|| Block::Table(table.without_empty_columns())),
         chart.plot("decode rate (tokens/s)", "perplexity", lines),
@@ -95,7 +104,15 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
         "every-run",
         "Decode rate of every run",
         "A dot for each run. The box holds the middle half, and the line is the median.",
+        set.timed(),
     );
+    let spreads = set.timed().filter_map(|entry| {
+        entry.case.decode_tps.as_ref().map(|rate| 100.0 * (rate.max - rate.min) / rate.p50)
+    });
+    let boxes = boxes.showing(format!(
+        "a case's runs span {} of its median",
+        span(spreads, |percent| format!("{percent:.0}%"))
+    ));
     let mut blocks: Vec<_> = boxes
         .rows(Scale::Quantity("decode rate (tokens/s)"), by_series(set.timed(), every_run))
         .into_iter()
@@ -127,16 +144,29 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
         let title = |what: &str| {
             if set.files.len() > 1 { format!("{what}, file {}", file + 1) } else { what.to_owned() }
         };
+        let runs =
+            || entries.iter().flat_map(|entry| entry.case.runs.iter().map(|run| (run, entry.case)));
+        let shares = runs().filter_map(|(run, case)| {
+            Some(100.0 * run.decode_tps? / case.decode_tps.as_ref()?.p50)
+        });
         let rates = Figure::new(
             "run-order",
             title("Each run in order"),
             "All of a setup's prompts are on its line.",
-        );
+            entries.iter().copied(),
+        )
+        .showing(format!(
+            "{} of its case's median",
+            span(shares, |percent| format!("{percent:.0}%"))
+        ));
+        let degrees = runs().filter_map(|(run, _)| run.after.as_ref()?.hottest_c());
         let heat = Figure::new(
             "temperature",
             title("Temperature after each run"),
             "The hotter of the processor and the GPU.",
-        );
+            entries.iter().copied(),
+        )
+        .showing(span(degrees, |degrees| format!("{degrees:.0} °C")));
         // Prompts differ in their rates, which would hide any change over time.
         blocks.extend(match grouped(&entries, |entry| &entry.series).len() == entries.len() {
             true => rates.plot(TIME, "decode rate (tokens/s)", in_order(|_, run| run.decode_tps)),
@@ -169,17 +199,23 @@ pub fn profiles(set: &ResultSet) -> Vec<Block> {
                 label: operation.name.clone(),
                 mark: Mark::Bar(100.0 * operation.ms / total_ms, None),
             });
-            Group { name: name.to_owned(), colour: entry.colour, rows: rows.collect() }
+            let mut rows: Vec<Row> = rows.collect();
+            rows.sort_by(|a, b| b.mark.figures().0.total_cmp(&a.mark.figures().0));
+            Group { name: name.to_owned(), colour: entry.colour, rows }
+        };
+        let phases = [("prefill", &profile.prefill), ("decode", &profile.decode)].map(group);
+        let largest = |phase: &Group| {
+            let row = phase.rows.first()?;
+            Some(format!("{} takes {:.0}% of {}", row.label, row.mark.figures().0, phase.name))
         };
         let chart = Figure::new(
             "profile",
             format!("{}, {}", entry.series, entry.case.prompt.name),
             "From a separate, untimed run.",
-        );
-        blocks.extend(chart.rows(
-            Scale::Quantity("share of the time (%)"),
-            [("prefill", &profile.prefill), ("decode", &profile.decode)].map(group).into(),
-        ));
+            [entry],
+        )
+        .showing(phases.iter().filter_map(largest).collect::<Vec<_>>().join(", and "));
+        blocks.extend(chart.rows(Scale::Quantity("share of the time (%)"), phases.into()));
         blocks.push(Block::Folded(
             "Times and GB/s".to_owned(),
             vec![Block::Table(profile::table(profile))],
@@ -194,7 +230,8 @@ pub fn roofline(set: &ResultSet) -> Vec<Block> {
         "roofline",
         "Share of the memory bandwidth that decoding reaches",
         "Each token reads the weights and the cache once. A model that fits in the processor's cache can pass 100%.",
-    );
+        set.ranked(),
+    ).in_unit("%");
     let mut table = Table::new([
         Column::text("setup"),
         Column::text("prompt"),
