@@ -27,7 +27,7 @@ fn a_run_repeats_its_baselines_cases_and_ends_with_the_verdict() {
     save(&sandbox, "base.json", 1, "");
     let same = run(&sandbox, "", "--baseline base.json --quick --out new.json").exits(0);
     assert!(
-        same.stdout.contains("TTFT ms p50") && same.stdout.ends_with("its threshold.\n"),
+        same.stdout.contains("first token") && same.stdout.ends_with("its threshold.\n"),
         "{}",
         same.stdout
     );

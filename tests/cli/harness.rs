@@ -58,7 +58,7 @@ fn drift_warns_with_the_runs_in_order_and_pauses_are_not_counted() {
     let outcome = Sandbox::new()
         .bench(&with_fake("slowing=0.03", "-p 9:5 --cooldown 50ms --json"))
         .exits(0)
-        .says("decode rate drifted by -2");
+        .says("decode rate fell steadily");
     let runs = outcome.json()["results"][0]["runs"].as_array().unwrap().clone();
     for pair in runs.windows(2) {
         assert!(

@@ -23,3 +23,4 @@ mod server;
 mod settings;
 mod studies;
 mod verify;
+mod view;

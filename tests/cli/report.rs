@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 const HOSTILE: &str = "=1+1 <img src=x><script>alert(1)</script> | [a](b) \x1b[31m";
 
 /// Made-up cases on one device: each model on two backends, with three prompts. Later models are slower and smaller.
-fn study(cpu: &str, models: usize) -> Value {
+pub fn study(cpu: &str, models: usize) -> Value {
     let mut file: Value = serde_json::from_str(VERSION_1).unwrap();
     let mut cases = Vec::new();
     for index in 0..6 * models {
@@ -17,6 +17,7 @@ fn study(cpu: &str, models: usize) -> Value {
             json!(if model == 0 { HOSTILE.to_owned() } else { format!("model-{model}") });
         case["backend"]["name"] = json!(if is_gpu { "metal" } else { "cpu" });
         case["prompt"] = json!({"name": (["short", "medium", "long"][length]), "tokens": tokens, "output_tokens": 64});
+        case["model"]["parameters"] = json!(3_000_000_000 / (1 + model));
         case["peak_memory_bytes"] = json!(2_000_000_000 / (1 + model));
         case["output"]["text"] = json!(HOSTILE);
         case["warnings"] = json!([HOSTILE]);
@@ -51,20 +52,24 @@ fn it_opens_with_the_recommendation_and_has_a_section_for_each_dimension() {
         outcome.stdout.lines().filter_map(|line| line.strip_prefix("## ")).collect();
     assert_eq!(
         headings[..5],
-        [
-            "Recommendation",
-            "Speed",
-            "Device against device",
-            "Longer prompts",
-            "Backend against backend"
-        ]
+        ["Findings", "Speed", "Device against device", "Longer prompts", "Backend against backend"]
     );
-    let best: Vec<_> =
-        outcome.stdout.lines().filter(|line| line.contains("**Best within the limits")).collect();
+    let findings = outcome.stdout.split("## Speed").next().unwrap();
+    let (laptop, pi) = findings.split_once("On Pi").unwrap();
     assert!(
-        best[0].contains("model-2 (synthetic) on cpu")
-            && best[1].contains("No model meets these limits"),
-        "{best:?}"
+        laptop.contains("Choose model-2 (synthetic) on cpu: it is the most capable model")
+            && pi.contains("No model meets these limits"),
+        "{findings}"
+    );
+    assert_eq!(headings.last(), Some(&"Method and data"));
+    let advice = sandbox
+        .bench("report a.json b.json --max-memory 700MB --min-tps 20 --format json")
+        .exits(0)
+        .json();
+    let [laptop, pi] = [0, 1].map(|device| &advice["recommendations"][device]);
+    assert_eq!(
+        [&laptop["winner"]["model"], &pi["winner"], &pi["nearest"]["model"]],
+        [&json!("model-2"), &Value::Null, &json!("model-1")]
     );
     outcome.prints("crossover").prints("Temperature after each run").prints("bench run ");
     assert!(!sandbox.bench("report a.json").exits(0).stdout.contains("Device against device"));
@@ -124,12 +129,18 @@ fn run_can_write_the_report_and_no_report_replaces_a_result() {
 
 #[test]
 #[ignore = "needs Chromium and Playwright; .ci/run provides them"]
-fn chromium_shows_the_page_with_no_error_and_no_request() {
+fn chromium_shows_the_page_with_no_error_request_overflow_or_overlap() {
     let (sandbox, mut one) = (with_sixty_cases(), study("Laptop", 1));
     one["results"].as_array_mut().unwrap().truncate(1);
     sandbox.write("one.json", one.to_string());
-    for (files, name) in [("one.json", "one"), ("a.json b.json", "sixty")] {
-        sandbox.bench(&format!("report {files} --out page.html")).exits(0);
+    sandbox.write("many.json", study("A laptop with a long name, 12 cores", 34).to_string());
+    for (name, report) in [
+        ("one", "one.json"),
+        ("sixty", "a.json b.json"),
+        ("many", "many.json"),
+        ("history", "one.json one.json --history"),
+    ] {
+        sandbox.bench(&format!("report {report} --out page.html")).exits(0);
         let screenshots = format!("{}/report-{name}", env!("CARGO_TARGET_TMPDIR"));
         let found = finish(&mut program(&format!(
             "python3 {ROOT}/tests/support/open_page.py {} {screenshots}",
@@ -137,13 +148,11 @@ fn chromium_shows_the_page_with_no_error_and_no_request() {
         )))
         .exits(0)
         .json();
-        assert_eq!(
-            [&found["errors"], &found["requests"], &found["overflows"], &found["injected"]],
-            [&json!([]), &json!([]), &json!([false, false]), &json!(0)]
-        );
-        assert!(
-            number(&found["charts"]) >= 4.0 && found["backgrounds"][0] != found["backgrounds"][1]
-        );
+        for fault in ["errors", "requests", "overflows", "bad_labels"] {
+            assert_eq!(found[fault], json!([]), "{fault} in {name}");
+        }
+        assert!(found["injected"] == 0 && number(&found["charts"]) >= 3.0);
+        assert_ne!(found["backgrounds"][0], found["backgrounds"][1]);
     }
 }
 
@@ -164,7 +173,7 @@ fn an_emulated_case_says_so_in_every_view() {
     for format in ["markdown", "html"] {
         let page =
             sandbox.bench(&format!("report r.json --format {format} --charts charts")).exits(0);
-        assert!(!page.stdout.contains("Fastest"));
+        assert!(!page.stdout.contains("decodes"));
         page.prints("so it is not ranked").prints("on worker:metal (emulated)");
     }
     let charts = files_under(&sandbox.path("charts"));
@@ -201,11 +210,7 @@ fn an_emulated_case_is_never_ranked() {
     sandbox.write("other.json", results.to_string());
     let page =
         sandbox.bench("report r.json other.json --min-tps 1").exits(0).prints("1 setup ran").stdout;
-    let awards: Vec<_> = page.lines().filter(|line| line.starts_with("- **")).collect();
-    assert!(
-        awards.len() == 5 && awards.iter().all(|award| award.ends_with("on worker:cpu")),
-        "{awards:?}"
-    );
+    assert!(page.contains("Choose tiny-llama-4bit (synthetic) on worker:cpu:"), "{page}");
     assert!(!page.contains("Backend against backend") && !page.contains("Device against device"));
 
     let points = sandbox.bench("report r.json --format github-action-benchmark").exits(0).stdout;
@@ -245,7 +250,7 @@ fn memory_is_the_footprint_unless_mapped_weights_make_the_resident_size_larger()
     sandbox
         .bench("report metal.json cpu.json --max-memory 500MB")
         .exits(0)
-        .prints("**Smallest** (800 MB)")
+        .prints("with 800 MB (60% too large)")
         .prints("No model meets these limits");
     assert_eq!(csv_column(&sandbox, "metal.json", "peak_memory_bytes"), ["130000000"]);
     assert_eq!(csv_column(&sandbox, "metal.json", "peak_footprint_bytes"), ["900000000"]);

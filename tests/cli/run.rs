@@ -11,7 +11,10 @@ fn the_default_protocol_fills_every_field_of_the_design() {
         .exits(0)
         .says("3 cases; nothing to download; about")
         .says("left");
-    outcome.prints("tiny-llama-4bit (synthetic)").prints("TTFT ms p50").says("Saved results/");
+    outcome
+        .prints("tiny-llama-4bit (synthetic)")
+        .prints("and gives its first token after")
+        .says("Saved results/");
 
     let [path] = &files_under(&sandbox.path("results"))[..] else { panic!("one result file") };
     let text = std::fs::read_to_string(path).unwrap();

@@ -46,7 +46,13 @@ impl Outcome {
 
     #[track_caller]
     pub fn prints(self, words: &str) -> Self {
-        assert!(self.stdout.contains(words), "no {words:?} in: {}", self.stdout);
+        // A sentence may be wrapped anywhere.
+        let unwrapped = self.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(
+            self.stdout.contains(words) || unwrapped.contains(words),
+            "no {words:?} in: {}",
+            self.stdout
+        );
         self
     }
 
@@ -85,6 +91,7 @@ impl Sandbox {
     pub fn online(&self, arguments: &str) -> Command {
         let mut command = Command::new(BENCH);
         command.args(shlex::split(arguments).unwrap()).current_dir(self.0.path());
+        command.env_remove("COLUMNS").env_remove("CLICOLOR_FORCE");
         command
     }
 
