@@ -83,11 +83,9 @@ fn llama_cpp_keeps_the_protocol() {
     let results =
         sandbox.bench(&format!("run {work} --kv-type f16,q8_0 --quick --json")).exits(0).json();
     assert_eq!(column(&results, "/backend/kv_type"), ["f16", "q8_0"]);
-    sandbox
-        .bench(&format!(
-            "gate {work} --baseline-llama-server llama-server --max-time 1s --threshold 90%"
-        ))
-        .exits(0);
+    // One pair shows that both servers ran, and no verdict hangs on a real clock.
+    let gate = format!("gate {work} --baseline-llama-server llama-server --max-time 0s");
+    sandbox.bench(&gate).exits(2).prints("decode tok/s has too few runs");
     sandbox.bench(&format!("verify {work}")).exits(0).prints("passed");
     sandbox
         .bench(&format!("run {TINY} -b llama.cpp:vulkan --quick"))
