@@ -3,7 +3,7 @@
     cargo build --release --bins --examples
     python3 benches/gate_trials.py [replay] [itself] [planted] [stored] [turns]
 
-With no names it runs them all, which takes an hour or two. Run nothing else meanwhile.
+With no names it runs them all, which takes about an hour. Run nothing else meanwhile.
 """
 
 import argparse
@@ -17,13 +17,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 CASE = ["--model", "smollm2-135m-4bit", "--synthetic", "--prompt", "short"]
-PLANTED_TRIALS = 2
 
 
 def json_of(*command: object) -> Any:
@@ -87,17 +85,15 @@ def itself(bench: str) -> None:
 
 
 def planted(bench: str) -> None:
-    """Live gates at a threshold of 5%, each with a minute, for each true rise in time."""
+    """A live gate at a threshold of 5%, with a minute, for each true rise in time."""
     with tempfile.TemporaryDirectory() as folder:
         baseline = Path(folder, "unslowed")
         baseline.write_text(f"#!/bin/sh\nexec {slowed_worker(bench, 1)}\n")
         baseline.chmod(0o755)
         for percent in (0, 3, 4, 6, 10, 100):
             options = ["--max-time", "1m", "--worker", slowed_worker(bench, 1 + percent / 100)]
-            trials = [gate(bench, *options, baseline=baseline) for _ in range(PLANTED_TRIALS)]
-            outcomes = Counter(comparison["outcome"] for comparison, _ in trials)
-            longest_s = max(seconds for _, seconds in trials)
-            print(f"gate, {percent}% planted: {dict(outcomes)}; longest {longest_s:.0f} s")
+            comparison, seconds = gate(bench, *options, baseline=baseline)
+            print(f"gate, {percent}% planted: {comparison['outcome']} after {seconds:.0f} s")
 
 
 def stored(bench: str) -> None:
