@@ -5,12 +5,13 @@
 //! any change to its work must raise [`ReferenceWorkload::VERSION`]. Its vector instructions are
 //! spelled out, so that a new compiler does not change it either.
 
+use crate::support::cpu_time;
 use anyhow::{Context, Result};
 use memmap2::MmapMut;
 use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// Threads claim the weights a block at a time. Each byte holds two weights of 4 bits.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -78,16 +79,16 @@ impl ReferenceWorkload {
         let (next, end) =
             (AtomicUsize::new(self.next_block), self.next_block + blocks_per_thread * self.threads);
         let work = || {
-            let start = thread_cpu_time();
+            let start = cpu_time::of_thread();
             while let Some(block) =
                 Some(next.fetch_add(1, Ordering::Relaxed)).filter(|block| *block < end)
             {
                 work_on(black_box(&blocks[block % blocks.len()]));
             }
-            thread_cpu_time() - start
+            cpu_time::of_thread() - start
         };
         let start = Instant::now();
-        let cpu_time = thread::scope(|scope| {
+        let busy_time = thread::scope(|scope| {
             let others: Vec<_> = (1..self.threads).map(|_| scope.spawn(work)).collect();
             work() + others.into_iter().filter_map(|other| other.join().ok()).sum()
         });
@@ -96,16 +97,9 @@ impl ReferenceWorkload {
         let cores = thread::available_parallelism().map_or(1, usize::from).min(self.threads);
         ReferenceTurn {
             seconds,
-            was_disturbed: cpu_time.as_secs_f64() < QUIET_CORE_SHARE * seconds * cores as f64,
+            was_disturbed: busy_time.as_secs_f64() < QUIET_CORE_SHARE * seconds * cores as f64,
         }
     }
-}
-
-fn thread_cpu_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call only writes to `time`.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// Unpacks a block and multiplies it by `TOKENS` tokens. The sums wrap, since only the work matters.

@@ -1,5 +1,6 @@
 //! Runs code from an untrusted file within a limit of memory and time.
 
+use crate::support::cpu_time;
 use crate::support::units;
 use anyhow::{Context, Result, ensure};
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -64,14 +65,6 @@ unsafe impl GlobalAlloc for MeteredAllocator {
     }
 }
 
-/// The processor time that this process has used.
-fn cpu_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call only writes to `time`.
-    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
 /// Runs `work` on a thread of its own, and says why if it gives no value.
 ///
 /// `bytes` bounds all that it allocates. `time` is processor time, so a stalled machine is no
@@ -90,7 +83,7 @@ pub fn within<T: Send + 'static>(
         ALLOWANCE.set(None);
         sender.send(value).ok();
     };
-    let (start, cpu_start) = (Instant::now(), cpu_time());
+    let (start, cpu_start) = (Instant::now(), cpu_time::of_process());
     std::thread::Builder::new().stack_size(STACK_BYTES).spawn(metered).with_context(|| {
         format!(
             "no thread with a stack of {} could be started for it (is `ulimit -v` low?)",
@@ -108,7 +101,7 @@ pub fn within<T: Send + 'static>(
         );
         // Other threads' work counts as processor time too, so that alone is not enough.
         ensure!(
-            start.elapsed().min(cpu_time() - cpu_start) <= time,
+            start.elapsed().min(cpu_time::of_process() - cpu_start) <= time,
             "it is over the limit of {time:?}"
         );
     }
