@@ -84,7 +84,7 @@ fn series<'a>(metric: Metric, found: &[(&'a ResultFile, &'a Case)]) -> Option<Se
     let (mut points, mut cases) = (Vec::new(), Vec::new());
     for (file, case) in found {
         let Some(summary) = Summary::of(&metric.samples_among(case, &kinds)) else { continue };
-        let interval = summary.median_interval.or(summary.sd.map(|_| [summary.min, summary.max]));
+        let interval = summary.interval_or_extremes();
         points.push(Point { file, value: summary.p50, interval });
         cases.push(*case);
     }

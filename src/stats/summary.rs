@@ -22,6 +22,11 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// The median's interval, or the extremes where there are too few runs for one. A single run has neither.
+    pub fn interval_or_extremes(&self) -> Option<[f64; 2]> {
+        self.median_interval.or(self.sd.map(|_| [self.min, self.max]))
+    }
+
     pub fn of(values: &[f64]) -> Option<Self> {
         let sorted = sorted(values);
         let (min, max) = (*sorted.first()?, *sorted.last()?);

@@ -28,7 +28,7 @@ pub fn bar(summary: Option<&Summary>) -> Option<Mark> {
     summary.map(|summary| Mark::Percentiles {
         p50: summary.p50,
         p90: summary.p90,
-        whisker: summary.median_interval.or(summary.sd.map(|_| [summary.min, summary.max])),
+        whisker: summary.interval_or_extremes(),
     })
 }
 
