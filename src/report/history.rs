@@ -2,7 +2,7 @@
 
 use super::chart::{Chart, Kind, Moment, Timeline};
 use super::document::{Block, Document, Section};
-use super::{Column, Table};
+use super::{Column, Table, summary};
 use crate::analysis::history;
 use crate::analysis::history::{CaseHistory, Series};
 use crate::results::ResultFile;
@@ -47,25 +47,21 @@ pub fn document(files: &[ResultFile]) -> Result<Document> {
             charts.push(Block::Chart(chart(series, &history.device, colour)));
         }
     }
-    let mut summary = vec![match findings.is_empty() {
+    let mut overview = vec![match findings.is_empty() {
         true => {
             Block::Text("These results show no drift and no step beyond their noise.".to_owned())
         }
         false => Block::List(findings),
     }];
-    summary.push(Block::Table(table));
-    summary.push(Block::Text("The total drift is the change from the first few results to the last few, with a 90% interval. Without the reference workload, a change of the machine's own speed counts too.".to_owned()));
-    summary.extend(
+    overview.push(Block::Table(table));
+    overview.push(Block::Text("The total drift is the change from the first few results to the last few, with a 90% interval. Without the reference workload, a change of the machine's own speed counts too.".to_owned()));
+    overview.extend(
         (!single.is_empty())
             .then(|| Block::Text(format!("Measured only once: {}.", single.join("; ")))),
     );
 
-    let days = || files.iter().filter_map(day);
-    let span = days().min().zip(days().max()).map(|(first, last)| {
-        if first == last { format!(" on {first}") } else { format!(" from {first} to {last}") }
-    });
     let sections = vec![
-        Section { title: "Drift and steps", blocks: summary },
+        Section { title: "Drift and steps", blocks: overview },
         Section { title: "Over time", blocks: charts },
     ];
     Ok(Document::new(
@@ -73,14 +69,10 @@ pub fn document(files: &[ResultFile]) -> Result<Document> {
         format!(
             "{}, measured with bench{}.",
             count(files.len(), "result file"),
-            span.unwrap_or_default()
+            summary::when(files)
         ),
         sections,
     ))
-}
-
-fn day(file: &ResultFile) -> Option<&str> {
-    file.started_at.as_ref()?.get(..10)
 }
 
 fn short_commit(file: &ResultFile) -> Option<String> {
@@ -96,7 +88,10 @@ fn short_commit(file: &ResultFile) -> Option<String> {
 
 /// The shortest of a result's names that tells it from its neighbours.
 fn short_name(file: &ResultFile) -> String {
-    short_commit(file).or(file.label.clone()).or(day(file).map(str::to_owned)).unwrap_or_default()
+    short_commit(file)
+        .or(file.label.clone())
+        .or(summary::day(file).map(str::to_owned))
+        .unwrap_or_default()
 }
 
 fn full_name(file: &ResultFile) -> String {

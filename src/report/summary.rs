@@ -20,6 +20,20 @@ pub fn machine(device: &Device) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
+pub fn day(results: &ResultFile) -> Option<&str> {
+    results.started_at.as_ref()?.get(..10)
+}
+
+/// When these files were measured, to end a sentence: ` on DAY`, ` from DAY to DAY`, or nothing.
+pub fn when(files: &[ResultFile]) -> String {
+    let days = || files.iter().filter_map(day);
+    match days().min().zip(days().max()) {
+        Some((first, last)) if first == last => format!(" on {first}"),
+        Some((first, last)) => format!(" from {first} to {last}"),
+        None => String::new(),
+    }
+}
+
 pub fn method(results: &ResultFile) -> String {
     let protocol = &results.protocol;
     let order = match protocol.order {

@@ -35,15 +35,6 @@ fn titles(set: &ResultSet) -> (String, String) {
         [(only, _)] => format!("{what} on {only}"),
         _ => format!("{what} on {}", count(devices.len(), "device")),
     };
-    let days =
-        grouped(set.files.iter().filter_map(|file| file.started_at.as_ref()?.get(..10)), |day| {
-            *day
-        });
-    let (first, last) =
-        (days.iter().map(|(day, _)| day).min(), days.iter().map(|(day, _)| day).max());
-    let when = first.zip(last).map(|(first, last)| {
-        if first == last { format!(" on {first}") } else { format!(" from {first} to {last}") }
-    });
     let runs = set.entries.iter().map(|entry| entry.case.runs.len()).sum();
     (
         title,
@@ -51,7 +42,7 @@ fn titles(set: &ResultSet) -> (String, String) {
             "{} and {}, measured with bench{}.",
             count(set.entries.len(), "case"),
             count(runs, "run"),
-            when.unwrap_or_default()
+            summary::when(set.files)
         ),
     )
 }
