@@ -292,6 +292,14 @@ impl Blueprint {
         self.blocks.iter().rposition(stateful).map_or(0, |index| index + 1)
     }
 
+    /// Whether some layer folds all tokens into one state, from which none can be taken out again.
+    pub fn is_recurrent(&self) -> bool {
+        self.blocks.iter().any(|block| match block.operation {
+            Operation::ShortConv(_) | Operation::DeltaNet(_) => true,
+            Operation::Attention(_) | Operation::FeedForward(_) | Operation::LayerInput(_) => false,
+        })
+    }
+
     pub fn attentions(&self) -> impl Iterator<Item = &Attention> {
         self.blocks.iter().filter_map(|block| match &block.operation {
             Operation::Attention(attention) => Some(&**attention),

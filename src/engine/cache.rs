@@ -41,6 +41,11 @@ impl CacheLayout {
         self.slots - self.slot(position)
     }
 
+    /// Whether all that the token at `position` sees is still there, once `fed` tokens have gone in.
+    pub fn is_intact(self, position: usize, fed: usize) -> bool {
+        fed <= self.slots || fed - position <= self.slots - self.kept
+    }
+
     /// The slots that the token at `position` sees in a layer with this window.
     /// Until the cache rotates, the first range has them all.
     pub fn visible(self, position: usize, window: Option<usize>) -> [Range<usize>; 3] {

@@ -47,6 +47,8 @@ pub trait Path: Sized {
     type Norm;
     type Operation;
     type LayerInputs;
+    /// A copy of what a recurrent operation carries from token to token. For any other it is empty.
+    type State;
 
     /// Fails, with the cause and the remedy, if the path has no kernel for this matrix.
     fn check_matrix(_tensor: &TensorInfo) -> Result<()> {
@@ -105,6 +107,10 @@ pub trait Path: Sized {
         profiler: &mut Profiler,
     ) -> Result<()>;
 
+    fn save_state(&self, operation: &Self::Operation) -> Result<Self::State>;
+
+    fn restore_state(&self, operation: &mut Self::Operation, state: &Self::State) -> Result<()>;
+
     fn set_mask(&mut self, masked_ids: &[u32]) -> Result<()>;
 
     /// The argmax of the logits that are not masked. Fails if any logit is not finite.
@@ -129,12 +135,17 @@ pub trait Model {
     fn forward(&mut self, chunk: Chunk, profiler: &mut Profiler) -> Result<()>;
     fn pick(&mut self) -> Result<u32>;
     fn logits(&mut self) -> Result<Vec<f32>>;
+    /// Copies the recurrent layers' state. Keys and values need no copy, since each position has its slot.
+    fn save_state(&mut self) -> Result<()>;
+    fn restore_state(&mut self) -> Result<()>;
 }
 
 /// A blueprint, loaded by one path.
 pub struct Decoder<P: Path> {
     layers: Layers<P>,
     path: P,
+    /// One for each block, once they have been saved.
+    saved_states: Vec<P::State>,
 }
 
 struct Layers<P: Path> {
@@ -181,7 +192,7 @@ impl<P: Path> Decoder<P> {
             output,
             logit_cap: blueprint.logit_cap,
         };
-        Ok(Self { layers, path: loader.finish(blueprint)? })
+        Ok(Self { layers, path: loader.finish(blueprint)?, saved_states: Vec::new() })
     }
 }
 
@@ -239,5 +250,18 @@ impl<P: Path> Model for Decoder<P> {
 
     fn logits(&mut self) -> Result<Vec<f32>> {
         self.path.logits()
+    }
+
+    fn save_state(&mut self) -> Result<()> {
+        self.saved_states.clear();
+        for block in &self.layers.blocks {
+            self.saved_states.push(self.path.save_state(&block.operation)?);
+        }
+        Ok(())
+    }
+
+    fn restore_state(&mut self) -> Result<()> {
+        let mut saved = self.layers.blocks.iter_mut().zip(&self.saved_states);
+        saved.try_for_each(|(block, state)| self.path.restore_state(&mut block.operation, state))
     }
 }

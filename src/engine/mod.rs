@@ -123,6 +123,9 @@ pub struct Engine {
     layout: CacheLayout,
     position: usize,
     chunk_tokens: usize,
+    is_recurrent: bool,
+    /// The tokens after which the model's state was last saved. A reset empties it.
+    saved_ids: Vec<u32>,
     pub profiler: Profiler,
 }
 
@@ -163,6 +166,8 @@ impl Engine {
             layout,
             position: 0,
             chunk_tokens: CHUNK_TOKENS,
+            is_recurrent: blueprint.is_recurrent(),
+            saved_ids: Vec::new(),
             profiler: Profiler::default(),
         }
     }
@@ -185,7 +190,34 @@ impl Engine {
     /// Forgets every token. Until the next reset, `masked_ids` are never picked.
     pub fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
         self.position = 0;
+        self.saved_ids.clear();
         self.model.set_mask(masked_ids)
+    }
+
+    /// Like a reset followed by feeding `ids`, except that there are no logits until more are fed.
+    /// If the last such call had the same ids, their state is restored and not computed again.
+    pub fn reset_to(&mut self, ids: &[u32], masked_ids: &[u32]) -> Result<()> {
+        if self.saved_ids == ids && self.layout.is_intact(ids.len(), self.position) {
+            self.model.set_mask(masked_ids)?;
+            return self.return_to_saved();
+        }
+        self.reset(masked_ids)?;
+        self.feed(ids)?;
+        NotFinite::ignore(self.pick())?;
+        self.model.save_state()?;
+        self.saved_ids = ids.to_vec();
+        Ok(())
+    }
+
+    /// Forgets the few tokens that were fed since [`Self::reset_to`].
+    pub fn return_to_saved(&mut self) -> Result<()> {
+        self.position = self.saved_ids.len();
+        self.model.restore_state()
+    }
+
+    /// Whether the state after `fed` tokens still holds that after the first `kept`, with none saved there.
+    pub fn can_wind_back(&self, fed: usize, kept: usize) -> bool {
+        !self.is_recurrent && self.layout.is_intact(kept, fed)
     }
 
     /// Appends tokens to the sequence. On a GPU this only queues the work.

@@ -13,7 +13,7 @@ pub struct Convolution {
     /// `[taps, width]`
     kernel: Vec<f32>,
     /// The last `taps - 1` signals, oldest first.
-    history: Vec<Vec<f32>>,
+    pub history: Vec<Vec<f32>>,
 }
 
 impl Convolution {

@@ -136,4 +136,20 @@ impl Operation for DeltaNet {
         pass.profiler.lap(Step::Delta, gate.len() * self.size * size_of::<f32>())?;
         self.output.apply(inputs, products, pass)
     }
+
+    fn save_state(&self) -> Vec<Vec<f32>> {
+        let strips = self.strips.iter().map(|strip| {
+            strip.lock().unwrap_or_else(PoisonError::into_inner).as_flattened().to_vec()
+        });
+        strips.chain(self.convolution.history.iter().cloned()).collect()
+    }
+
+    fn restore_state(&mut self, state: &[Vec<f32>]) {
+        let (strips, history) = state.split_at(self.strips.len());
+        for (strip, saved) in self.strips.iter_mut().zip(strips) {
+            let strip = strip.get_mut().unwrap_or_else(PoisonError::into_inner);
+            strip.as_flattened_mut().copy_from_slice(saved);
+        }
+        self.convolution.history.clone_from_slice(history);
+    }
 }

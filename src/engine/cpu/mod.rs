@@ -103,6 +103,7 @@ impl Path for CpuPath {
     type Norm = Norm;
     type Operation = Box<dyn Operation>;
     type LayerInputs = LayerInputs;
+    type State = Vec<Vec<f32>>;
 
     fn check_matrix(tensor: &TensorInfo) -> Result<()> {
         ensure!(
@@ -187,6 +188,15 @@ impl Path for CpuPath {
                 elementwise::cap(isa, logits, cap)
             });
         }
+        Ok(())
+    }
+
+    fn save_state(&self, operation: &Self::Operation) -> Result<Self::State> {
+        Ok(operation.save_state())
+    }
+
+    fn restore_state(&self, operation: &mut Self::Operation, state: &Self::State) -> Result<()> {
+        operation.restore_state(state);
         Ok(())
     }
 

@@ -49,4 +49,12 @@ impl Operation for ShortConv {
         pass.profiler.lap(Step::Conv, 0)?;
         self.output.apply(inputs, products, pass)
     }
+
+    fn save_state(&self) -> Vec<Vec<f32>> {
+        self.convolution.history.clone()
+    }
+
+    fn restore_state(&mut self, state: &[Vec<f32>]) {
+        self.convolution.history.clone_from_slice(state);
+    }
 }

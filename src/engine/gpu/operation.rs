@@ -1,6 +1,6 @@
 //! An operation on a GPU: a projection, what follows it, and a second projection.
 
-use super::interface::{AttentionLayer, Epilogue, Gpu, Input, Pass, Projection};
+use super::interface::{Address, AttentionLayer, Epilogue, Gpu, Input, Pass, Projection};
 use super::loader::Loader;
 use super::recurrent::{Convolution, DeltaNet};
 use crate::engine::blueprint::{
@@ -39,6 +39,15 @@ impl<G: Gpu> Operation<G> {
             blueprint::Operation::DeltaNet(plan) => Middle::DeltaNet(DeltaNet::load(plan, loader)?),
         };
         Ok(Self { first, middle, last })
+    }
+
+    /// Where a recurrent operation keeps its state, and how many f32 each place holds.
+    pub fn state_buffers(&self) -> Vec<(Address, usize)> {
+        match &self.middle {
+            Middle::ShortConv(convolution) => vec![convolution.state_buffer()],
+            Middle::DeltaNet(net) => net.state_buffers().into(),
+            Middle::Gate(_) | Middle::LayerInput { .. } | Middle::Attention(_) => Vec::new(),
+        }
     }
 
     /// Does all but the last projection, whose input it leaves in the scratch's `hidden`.

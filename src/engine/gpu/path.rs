@@ -77,6 +77,8 @@ impl<G: Gpu> Path for GpuPath<G> {
     type Norm = Norm;
     type Operation = Operation<G>;
     type LayerInputs = LayerInputs<G>;
+    /// On the host, so that it adds nothing to the GPU's memory.
+    type State = Vec<(Address, Vec<f32>)>;
 
     fn check_matrix(tensor: &TensorInfo) -> Result<()> {
         ensure!(
@@ -194,6 +196,18 @@ impl<G: Gpu> Path for GpuPath<G> {
         G::multiply(output, input, epilogue, self.scratch.logits, pass)?;
         G::argmax(pass)?;
         self.pass(last, profiler).lap(Step::Output, output.bytes())
+    }
+
+    fn save_state(&self, operation: &Operation<G>) -> Result<Self::State> {
+        let copy = |(address, count)| {
+            let mut values = vec![0.0; count];
+            self.gpu.read(address, &mut values).map(|()| (address, values))
+        };
+        operation.state_buffers().into_iter().map(copy).collect()
+    }
+
+    fn restore_state(&self, _operation: &mut Operation<G>, state: &Self::State) -> Result<()> {
+        state.iter().try_for_each(|(address, values)| self.gpu.write(*address, values))
     }
 
     fn set_mask(&mut self, masked_ids: &[u32]) -> Result<()> {

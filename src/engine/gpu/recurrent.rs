@@ -51,6 +51,10 @@ impl Convolution {
         })
     }
 
+    pub fn state_buffer(&self) -> (Address, usize) {
+        (self.history, (self.taps - 1) * self.width)
+    }
+
     pub fn forward<G: Gpu>(
         &self,
         projection: &Projection<G>,
@@ -99,6 +103,10 @@ impl DeltaNet {
             value_heads: plan.value_heads,
             size: plan.size,
         })
+    }
+
+    pub fn state_buffers(&self) -> [(Address, usize); 2] {
+        [self.convolution.state_buffer(), (self.states, self.value_heads * self.size * self.size)]
     }
 
     pub fn forward<G: Gpu>(

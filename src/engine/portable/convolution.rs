@@ -12,7 +12,7 @@ pub struct Convolution {
     /// `[taps, width]`
     kernel: Tensor,
     /// The last `taps - 1` signals.
-    history: Tensor,
+    pub history: Tensor,
     silence: Tensor,
 }
 

@@ -103,4 +103,12 @@ impl Operation for DeltaNet {
         pass.profiler.lap(Step::Delta, self.rule.state_bytes())?;
         self.output.forward(&gated, pass)
     }
+
+    fn save_state(&self) -> Vec<Tensor> {
+        vec![self.convolution.history.clone(), self.rule.state.clone()]
+    }
+
+    fn restore_state(&mut self, state: &[Tensor]) {
+        (self.convolution.history, self.rule.state) = (state[0].clone(), state[1].clone());
+    }
 }

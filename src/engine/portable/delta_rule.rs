@@ -100,7 +100,7 @@ fn corner(mask: &Tensor, tokens: usize) -> Result<Tensor> {
 
 pub struct DeltaRule {
     /// `[heads, size, size]`
-    state: Tensor,
+    pub state: Tensor,
     empty_state: Tensor,
     masks: Masks,
 }

@@ -95,6 +95,7 @@ impl Path for PortablePath {
     type Norm = Norm;
     type Operation = Box<dyn Operation>;
     type LayerInputs = LayerInputs;
+    type State = Vec<Tensor>;
 
     fn embed(
         &mut self,
@@ -162,6 +163,15 @@ impl Path for PortablePath {
         let zero_or_nan = ops::affine(&ops::sum(&self.stream.squeeze(0)?)?, 0.0, 0.0)?;
         self.logits = Some(ops::add(&logits, &zero_or_nan)?);
         profiler.lap(Step::Output, output.bytes)
+    }
+
+    fn save_state(&self, operation: &Self::Operation) -> Result<Self::State> {
+        Ok(operation.save_state())
+    }
+
+    fn restore_state(&self, operation: &mut Self::Operation, state: &Self::State) -> Result<()> {
+        operation.restore_state(state);
+        Ok(())
     }
 
     fn set_mask(&mut self, masked_ids: &[u32]) -> Result<()> {

@@ -17,4 +17,12 @@ pub struct Pass<'a> {
 pub trait Operation {
     /// `[tokens, width]` in and out. Position 0 starts from empty state.
     fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor>;
+
+    /// What a recurrent operation carries from token to token. It replaces these tensors and never
+    /// writes to them, so they need no copy.
+    fn save_state(&self) -> Vec<Tensor> {
+        Vec::new()
+    }
+
+    fn restore_state(&mut self, _state: &[Tensor]) {}
 }

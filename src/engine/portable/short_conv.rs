@@ -34,4 +34,12 @@ impl Operation for ShortConv {
         pass.profiler.lap(Step::Conv, 0)?;
         self.output.forward(&gated, pass)
     }
+
+    fn save_state(&self) -> Vec<Tensor> {
+        vec![self.convolution.history.clone()]
+    }
+
+    fn restore_state(&mut self, state: &[Tensor]) {
+        self.convolution.history = state[0].clone();
+    }
 }

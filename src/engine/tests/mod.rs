@@ -85,6 +85,45 @@ fn chunked_and_whole_prefill_agree() {
 }
 
 #[test]
+fn a_kept_or_restored_state_gives_the_logits_of_a_whole_prefill() {
+    for_each_model(Variant::Q4_0, |file, kernels, case| {
+        let (ids, mut engine) = (prompt(170, 0), engine(file, kernels));
+        let whole = logits_after(&mut engine, &ids);
+        let mut after_reuse = || {
+            engine.reset_to(&ids[..141], &[]).unwrap();
+            engine.feed(&ids[141..]).unwrap();
+            let logits = engine.logits().unwrap();
+            engine.feed(&prompt(5, 1)).unwrap();
+            logits
+        };
+        let (kept, restored) = (after_reuse(), after_reuse());
+        assert!(kept == restored, "{case}");
+        // candle's sums depend on how many tokens go in together. Ours must not.
+        let tolerance = if kernels == Kernels::Portable { 0.15 } else { 0.0 };
+        assert!(distance(&kept, &whole) <= tolerance, "{case}: {}", distance(&kept, &whole));
+    });
+}
+
+#[test]
+fn a_state_is_restored_without_a_prefill_unless_a_rotating_cache_has_overwritten_it() {
+    let (_path, file) = tiny_model("lfm2", Variant::F16, |_| {});
+    let (blueprint, kernels) =
+        (arch::check(&file).unwrap(), Kernels::available(DeviceKind::Cpu)[0]);
+    let layout = CacheLayout::new(2000, Some(40));
+    let mut engine = Engine::load(&file, &blueprint, &Device::CPU, kernels, layout).unwrap();
+    let mut first = None;
+    for (reply_tokens, prefills) in [(9, true), (500, false), (560, false), (9, true)] {
+        engine.profiler = Profiler::start(&candle_core::Device::Cpu);
+        engine.reset_to(&prompt(600, 0), &[]).unwrap();
+        assert_eq!(!std::mem::take(&mut engine.profiler).finish().is_empty(), prefills);
+        engine.feed(&[5, 6]).unwrap();
+        let logits = engine.logits().unwrap();
+        assert!(*first.get_or_insert(logits.clone()) == logits);
+        engine.feed(&prompt(reply_tokens, 1)).unwrap();
+    }
+}
+
+#[test]
 fn a_rotating_cache_changes_nothing_until_it_is_full_and_then_agrees_on_every_path() {
     for architecture in arch::names() {
         let (_path, file) = tiny_model(architecture, Variant::F16, |_| {});
