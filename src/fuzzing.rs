@@ -74,7 +74,7 @@ fn record_if_whole(generated: Generated, visible: bool) -> bool {
         request: RunRequest { ids: vec![1, 2], count: 3, visible, ..RunRequest::default() },
         ..Task::default()
     };
-    if worker::equal_work(&task.request, &generated).is_err() {
+    if worker::equal_work(&task.request, 0, &generated).is_err() {
         return false;
     }
     let (job, mut case) = (Job { tasks: vec![task.clone()], ..Job::default() }, Case::default());
@@ -108,7 +108,7 @@ fn worker_protocol(input: &[u8]) -> bool {
             | Request::Profile(RunRequest { count, .. })
             | Request::Step { count },
         ) => count > 10_000,
-        Ok(Request::Load(_) | Request::Score(_)) | Err(_) => false,
+        Ok(Request::Load(_) | Request::Hold(_) | Request::Score(_)) | Err(_) => false,
     };
     if is_costly {
         return false;

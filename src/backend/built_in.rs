@@ -103,6 +103,27 @@ impl Backend for BuiltIn {
         in_autorelease_pool(|| self.engine.logits())
     }
 
+    fn can_wind_back(&self, fed: usize, kept: usize) -> bool {
+        self.engine.can_wind_back(fed, kept)
+    }
+
+    fn reset_to(&mut self, ids: &[u32], masked_ids: &[u32]) -> Result<()> {
+        in_autorelease_pool(|| self.engine.reset_to(ids, masked_ids))?;
+        self.gpu_peak.sample_after(ids, &self.device.candle);
+        Ok(())
+    }
+
+    fn wake(&mut self) -> Result<()> {
+        if self.device.kind == DeviceKind::Cpu {
+            return Ok(());
+        }
+        in_autorelease_pool(|| {
+            self.engine.take_idle_step()?;
+            self.engine.return_to_saved()?;
+            candle_metal::wait(&self.device.candle)
+        })
+    }
+
     fn gpu_memory_bytes(&self) -> Option<u64> {
         self.gpu_peak.bytes(&self.device.candle)
     }

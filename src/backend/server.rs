@@ -79,14 +79,14 @@ impl OpenAiServer {
         });
         if !self.is_strict {
             // The first three are llama.cpp's and vLLM's, and the last is MLC-LLM's. Others ignore them.
-            body["cache_prompt"] = json!(false);
+            body["cache_prompt"] = json!(request.reuse);
             body["ignore_eos"] = json!(!request.visible);
             body["chat_template_kwargs"] = json!({"enable_thinking": false});
             body["debug_config"] = json!({"ignore_eos": !request.visible});
         }
-        match (&request.message, &request.text) {
-            (Some(message), _) => {
-                body["messages"] = json!([{"role": "user", "content": message}]);
+        match (request.messages(), &request.text) {
+            (Some(messages), _) => {
+                body["messages"] = json!(messages);
                 self.client.stream("/chat/completions", &body)
             }
             (None, text) => {

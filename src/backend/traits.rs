@@ -1,7 +1,7 @@
 //! What a loaded engine can do.
 
 use crate::engine::profile::{Spent, Step};
-use crate::protocol::{Generated, RunRequest};
+use crate::protocol::{Generated, HoldRequest, RunRequest};
 use anyhow::{Result, bail};
 use std::collections::BTreeMap;
 
@@ -18,6 +18,28 @@ pub trait Backend {
 
     /// The next token's logits, without the mask.
     fn logits(&mut self) -> Result<Vec<f32>>;
+
+    /// Whether it takes several tokens at once on top of earlier ones, which keeping a cache needs.
+    fn keeps_cache(&self) -> bool {
+        true
+    }
+
+    /// Whether the state after `fed` tokens can be taken back to that after the first `kept`.
+    fn can_wind_back(&self, _fed: usize, _kept: usize) -> bool {
+        false
+    }
+
+    /// Leaves the state of a reset followed by `ids`, and waits for the device.
+    fn reset_to(&mut self, ids: &[u32], masked_ids: &[u32]) -> Result<()> {
+        self.reset(masked_ids)?;
+        self.feed(ids)?;
+        self.pick().map(drop)
+    }
+
+    /// Wakes an idle device between [`Self::reset_to`] and the clock's start. The state stays.
+    fn wake(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     fn gpu_memory_bytes(&self) -> Option<u64> {
         None
@@ -36,6 +58,11 @@ pub trait Backend {
 /// An engine that runs its own loop, and sends a whole reply as it goes.
 pub trait Service {
     fn generate(&mut self, request: &RunRequest) -> Result<Generated>;
+
+    /// Fills the cache for a run of ids that has `reuse`.
+    fn hold(&mut self, _request: &HoldRequest) -> Result<()> {
+        bail!("this engine takes text, not ids")
+    }
 
     /// The time that loading took. Like the next two, it is `None` for a server that we did not start.
     fn load_ms(&self) -> Option<f64> {

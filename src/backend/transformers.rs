@@ -185,6 +185,10 @@ impl Backend for TransformersModel {
         in_autorelease_pool(|| candle_metal::read(self.last_logits()?))
     }
 
+    fn keeps_cache(&self) -> bool {
+        false
+    }
+
     fn gpu_memory_bytes(&self) -> Option<u64> {
         self.gpu_peak.bytes(&self.device)
     }

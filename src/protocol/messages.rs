@@ -1,6 +1,6 @@
 //! The requests, one JSON object a line, and the answers that need no model.
 
-use super::{Capability, LoadRequest, RunRequest, ScoreRequest, SensorRequest, Tool};
+use super::{Capability, HoldRequest, LoadRequest, RunRequest, ScoreRequest, SensorRequest, Tool};
 use serde::{Deserialize, Serialize};
 use std::io::{BufRead, Read};
 
@@ -22,6 +22,7 @@ pub enum Request {
         protocol: u32,
     },
     Load(LoadRequest),
+    Hold(HoldRequest),
     Run(RunRequest),
     /// Continues the last run by `count` tokens.
     Step {

@@ -58,6 +58,8 @@ open_enum! {
         Score = "score",
         Profile = "profile",
         Text = "text",
+        Reuse = "reuse",
+        History = "history",
     }
 }
 

@@ -16,11 +16,50 @@ pub struct RunRequest {
     /// A user's message, for the engine's own chat template.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// The messages that come before `message`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Message>,
+    /// The engine goes on from what the last request left in its cache, as far as the prompt shares that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reuse: bool,
     pub count: usize,
     /// The ids that end a reply.
     pub mask: Vec<u32>,
     /// Those ids are not masked but end the run, `count` is a ceiling, and text is made inside the clock.
     pub visible: bool,
+}
+
+/// One message of a conversation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub role: String,
+    pub content: String,
+}
+
+impl Message {
+    pub fn new(role: &str, content: &str) -> Self {
+        Self { role: role.to_owned(), content: content.to_owned() }
+    }
+}
+
+impl RunRequest {
+    /// The conversation for the engine's own chat template, if the prompt has that form.
+    pub fn messages(&self) -> Option<Vec<Message>> {
+        let last = Message::new("user", self.message.as_ref()?);
+        Some(self.history.iter().cloned().chain([last]).collect())
+    }
+}
+
+/// Fills the cache off the clock, for the run that follows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct HoldRequest {
+    /// What an app's cache would hold by now.
+    pub ids: Vec<u32>,
+    /// How many of those the run's prompt starts with. The rest must be wound back.
+    pub shared: usize,
+    /// The ids that the run cannot pick.
+    #[serde(default)]
+    pub mask: Vec<u32>,
 }
 
 /// The answer to `run` and `step`.
@@ -41,6 +80,9 @@ pub struct Generated {
     /// How many tokens the engine took in, and how many of those it did not compute.
     pub prompt_tokens: Option<usize>,
     pub cached_tokens: Option<usize>,
+    /// The rules of the protocol that this run could not keep, a few words each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<String>,
 }
 
 impl Generated {

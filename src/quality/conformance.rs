@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 type Check = fn(&mut Worker, &Task) -> Result<()>;
 
 /// What is checked, and the capability that it needs.
-const CHECKS: [(&str, Option<Capability>, Check); 9] = [
+const CHECKS: [(&str, Option<Capability>, Check); 10] = [
     ("a run has the count asked for, and times that our own clock bears out", None, keeps_time),
     ("no state outlives a run", None, starts_afresh),
     ("a masked id is never picked", None, keeps_the_mask),
     ("unknown fields are ignored", None, ignores_unknown_fields),
     ("an unknown request gets an error, and the worker goes on", None, survives_a_bad_request),
     ("`step` continues a run", Some(Capability::Step), steps),
+    ("a run goes on from what `hold` has put in the cache", Some(Capability::Reuse), reuses),
     ("`score` favours the token that a run picks", Some(Capability::Score), scores),
     ("a visible reply stops at an end id", Some(Capability::Visible), ends_by_itself),
     ("`sense` gives a memory peak", Some(Capability::Sense), senses),
@@ -103,6 +104,20 @@ fn steps(worker: &mut Worker, task: &Task) -> Result<()> {
         [first, worker.step(task, task.request.count.max(2) - 1)?.ids].concat().starts_with(&whole),
         "the steps gave other ids than a whole run"
     );
+    Ok(())
+}
+
+fn reuses(worker: &mut Worker, task: &Task) -> Result<()> {
+    let picked = worker.run(task)?.ids;
+    let held_ids = task.request.ids[..task.request.ids.len() / 2].to_vec();
+    let reusing = Task { held_ids, ..varied(task, |request| request.reuse = true) };
+    for _ in 0..2 {
+        let Generated { ids, cached_tokens, .. } = worker.run(&reusing)?;
+        let (cached, held) = (cached_tokens.unwrap_or(0), reusing.held_ids.len());
+        ensure!(held == 0 || cached == held, "it reused {cached} tokens of the {held} held");
+        // Rounding may rightly part the later tokens.
+        ensure!(ids.first() == picked.first(), "its reply starts otherwise than from empty state");
+    }
     Ok(())
 }
 

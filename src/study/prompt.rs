@@ -246,7 +246,7 @@ impl PromptSpec {
                 mask: tokenizer.end_ids().to_vec(),
                 ..self.request()
             };
-            tasks.push(Task { name, request, fit: None });
+            tasks.push(Task { name, request, ..Task::default() });
         }
         let RunRequest { ids, mask, .. } = tasks[0].request.clone();
         Ok((Prompt { tokens: ids.len(), ids, masked_ids: mask, ..self.record(templated) }, tasks))
@@ -263,6 +263,7 @@ impl PromptSpec {
                 ..self.request()
             },
             fit: self.fixed_tokens().map(|tokens| TextFit { tokens, closing: closing.to_owned() }),
+            ..Task::default()
         };
         let prompt = Prompt {
             tokens: self.fixed_tokens().unwrap_or(0),

@@ -44,7 +44,8 @@ pub fn settings(requested: &Settings, reported: &Settings) -> Result<Option<Stri
         .then(|| format!("the worker did not confirm {}", unconfirmed.join(", "))))
 }
 
-pub fn equal_work(request: &RunRequest, generated: &Generated) -> Result<()> {
+/// `held_tokens` of the prompt were put in the cache for it to reuse.
+pub fn equal_work(request: &RunRequest, held_tokens: usize, generated: &Generated) -> Result<()> {
     whole_reply(request, generated)?;
     let sent = request.ids.len();
     if let Some(taken) = generated.prompt_tokens {
@@ -52,8 +53,16 @@ pub fn equal_work(request: &RunRequest, generated: &Generated) -> Result<()> {
     }
     let cached = generated.cached_tokens.unwrap_or(0);
     ensure!(
-        cached == 0,
+        cached == 0 || held_tokens > 0,
         "the engine reused {cached} prompt tokens from a cache; turn its prompt cache off"
+    );
+    ensure!(
+        cached <= held_tokens,
+        "the engine reused {cached} prompt tokens where only {held_tokens} were held; turn off any further cache"
+    );
+    ensure!(
+        held_tokens == 0 || generated.cached_tokens.is_some(),
+        "the engine does not say how many prompt tokens it reused; its answer needs `cached_tokens`"
     );
     Ok(())
 }
@@ -142,7 +151,7 @@ mod tests {
             prompt_tokens: Some(3),
             ..Generated::default()
         };
-        equal_work(&prompt, &good).unwrap();
+        equal_work(&prompt, 0, &good).unwrap();
         for (bad, words) in [
             (Generated { token_ms: vec![], ..good.clone() }, "gave 0 tokens where 2"),
             (Generated { token_ms: vec![2.0, 1.0], ..good.clone() }, "do not rise"),
@@ -150,7 +159,10 @@ mod tests {
             (Generated { cached_tokens: Some(2), ..good.clone() }, "reused 2"),
             (Generated { ids: vec![4, 9], ..good.clone() }, "masked token 9"),
         ] {
-            assert!(equal_work(&prompt, &bad).unwrap_err().to_string().contains(words), "{words}");
+            assert!(
+                equal_work(&prompt, 0, &bad).unwrap_err().to_string().contains(words),
+                "{words}"
+            );
         }
     }
 

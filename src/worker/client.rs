@@ -14,9 +14,13 @@ use crate::support::text::excerpt;
 use crate::{protocol, results};
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
+
+const NO_CACHE: &str = "cannot keep its cache, so the whole prompt was timed";
+const NO_WINDING_BACK: &str =
+    "reused less than a prompt shares with its cache, which it cannot wind back that far";
 
 /// How long to wait for a worker's answers, and when to stop waiting.
 #[derive(Clone)]
@@ -41,6 +45,8 @@ pub struct Worker {
     overhead: Duration,
     /// The fitted text of each task that has no ids, by the task's name.
     text_prompts: HashMap<String, TextPrompt>,
+    /// Whether the cache has been filled for the next run.
+    is_holding: bool,
 }
 
 /// The worker's own error, or else its answer.
@@ -96,7 +102,13 @@ impl Worker {
             "the worker speaks only protocol {}; update bench",
             hello.protocol
         );
-        Ok(Self { connection, hello, overhead: Duration::ZERO, text_prompts: HashMap::new() })
+        Ok(Self {
+            connection,
+            hello,
+            overhead: Duration::ZERO,
+            text_prompts: HashMap::new(),
+            is_holding: false,
+        })
     }
 
     /// Connects to a program that may be no worker at all, and so may never answer.
@@ -141,7 +153,21 @@ impl Worker {
         self.hello.capabilities.contains(capability)
     }
 
-    /// One run from empty state, checked to be the work that was asked for, in the time that it took.
+    /// Fills the cache for the next run, which must be of `task`. A run does so itself if this was
+    /// left out. Gives the number of the prompt's ids that the engine may reuse.
+    pub fn fill_cache(&mut self, task: &Task) -> Result<usize> {
+        let Some(hold) = task.hold_request().filter(|_| self.can(&Capability::Reuse)) else {
+            return Ok(0);
+        };
+        let shared = hold.shared;
+        if !self.is_holding {
+            self.ask::<IgnoredAny>(&Request::Hold(hold))?;
+            self.is_holding = true;
+        }
+        Ok(shared)
+    }
+
+    /// One run from the state that the task gives, checked to be the work that was asked for, in the time that it took.
     /// Its prompt count is never null.
     pub fn run(&mut self, task: &Task) -> Result<Generated> {
         let mut generated = self.run_once(task)?;
@@ -180,21 +206,44 @@ impl Worker {
             !request.visible || self.can(&Capability::Visible),
             "this worker cannot give visible replies; leave out --visible"
         );
-        if request.ids.is_empty() {
-            return self.run_text(task);
+        let mut generated =
+            if request.ids.is_empty() { self.run_text(task)? } else { self.run_ids(task)? };
+        generated.caveats.iter_mut().for_each(|caveat| *caveat = results::redact(caveat));
+        if request.reuse && !self.can(&Capability::Reuse) {
+            generated.caveats.push(NO_CACHE.to_owned());
         }
-        let text = request.text.clone().filter(|_| self.can(&Capability::Text));
-        let generated = self.ask(&Request::Run(RunRequest { text, ..request.clone() }))?;
-        checks::equal_work(request, &generated)?;
-        Ok(Generated { prompt_tokens: Some(request.ids.len()), ..generated })
+        Ok(generated)
+    }
+
+    /// Fills the cache, and gives the request that goes on from there, with the number of ids held.
+    fn request_after_filling(&mut self, task: &Task) -> Result<(RunRequest, usize)> {
+        let held_tokens = self.fill_cache(task)?;
+        self.is_holding = false;
+        let text = task.request.text.clone().filter(|_| self.can(&Capability::Text));
+        Ok((RunRequest { text, reuse: held_tokens > 0, ..task.request.clone() }, held_tokens))
+    }
+
+    fn run_ids(&mut self, task: &Task) -> Result<Generated> {
+        let (request, held_tokens) = self.request_after_filling(task)?;
+        let mut generated = self.ask(&Request::Run(request))?;
+        checks::equal_work(&task.request, held_tokens, &generated)?;
+        if generated.cached_tokens.unwrap_or(0) < held_tokens {
+            generated.caveats.push(NO_WINDING_BACK.to_owned());
+        }
+        Ok(Generated { prompt_tokens: Some(task.request.ids.len()), ..generated })
     }
 
     fn run_text(&mut self, task: &Task) -> Result<Generated> {
+        ensure!(
+            task.request.history.is_empty() || self.can(&Capability::History),
+            "this engine takes only one message, and bench has no tokenizer for its model; add a backend that reads the GGUF file, such as cpu, or leave out --system and conversations"
+        );
+        let reuse = task.request.reuse && self.can(&Capability::Reuse);
         let connection = &mut self.connection;
         let mut send = |request| connection.ask(&Request::Run(request));
         let known = self.text_prompts.remove(&task.name);
         let mut text_prompt = known.map_or_else(|| TextPrompt::find(task, &mut send), Ok)?;
-        let generated = text_prompt.run(&task.request, &mut send);
+        let generated = text_prompt.run(&RunRequest { reuse, ..task.request.clone() }, &mut send);
         self.text_prompts.insert(task.name.clone(), text_prompt);
         generated
     }
@@ -208,7 +257,7 @@ impl Worker {
             mask: task.request.mask.clone(),
             ..RunRequest::default()
         };
-        checks::equal_work(&one_id, &generated)?;
+        checks::equal_work(&one_id, 0, &generated)?;
         checks::within_our_time(&generated, self.connection.last_wait)?;
         Ok(generated)
     }
@@ -234,7 +283,8 @@ impl Worker {
             self.can(&Capability::Profile),
             "this engine cannot be profiled; use the built-in one"
         );
-        let mut profile: Profile = self.ask(&Request::Profile(task.request.clone()))?;
+        let (request, _) = self.request_after_filling(task)?;
+        let mut profile: Profile = self.ask(&Request::Profile(request))?;
         for operation in profile.prefill.iter_mut().chain(&mut profile.decode) {
             operation.name = results::redact(&operation.name);
         }

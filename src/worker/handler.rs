@@ -6,8 +6,9 @@ use crate::backend::{Backend, LoadedEngine};
 use crate::device::Sensors;
 use crate::gguf::Gguf;
 use crate::protocol::{
-    Capability, Device, EngineDescription, Failure, Generated, Hello, LoadRequest, Loaded, Memory,
-    MemoryReading, OperationTime, Profile, Request, RunRequest, ScoreRequest, Scored,
+    Capability, Device, EngineDescription, Failure, Generated, Hello, HoldRequest, LoadRequest,
+    Loaded, Memory, MemoryReading, OperationTime, Profile, Request, RunRequest, ScoreRequest,
+    Scored,
 };
 use crate::tokenizer::Tokenizer;
 use crate::{device, protocol};
@@ -21,6 +22,8 @@ const ALWAYS: [Capability; 4] =
     [Capability::Sense, Capability::Survey, Capability::Store, Capability::Visible];
 /// What it also offers with an engine that it steps token by token.
 const WHEN_STEPPED: [Capability; 3] = [Capability::Step, Capability::Score, Capability::Profile];
+/// What it also offers with an engine that has its own loop.
+const WHEN_STREAMED: [Capability; 2] = [Capability::Reuse, Capability::History];
 const MAX_COUNT: usize = 1 << 22;
 
 /// Whether a worker has a process to itself, so that the process's memory peak is the model's.
@@ -49,6 +52,8 @@ pub struct RequestHandler<C, L> {
     tokenizer: Option<Tokenizer>,
     /// The last token picked, which has not been fed yet.
     pending_id: Option<u32>,
+    /// What the last request left in the cache, if it was `hold`.
+    held_ids: Vec<u32>,
     device: OnceLock<Device>,
     sensors: Sensors,
 }
@@ -74,6 +79,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
             model: PathBuf::new(),
             tokenizer: None,
             pending_id: None,
+            held_ids: Vec::new(),
             device: OnceLock::new(),
             sensors: Sensors::default(),
         }
@@ -93,6 +99,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
         Ok(match request {
             Request::Hello { .. } => to_value(self.hello()),
             Request::Load(setup) => to_value(self.load(&setup)?),
+            Request::Hold(request) => self.hold(&request).map(|()| Ok(serde_json::json!({})))?,
             Request::Run(request) => to_value(self.run(&request)?),
             Request::Step { count } => to_value(self.step(count)?),
             Request::Score(request) => to_value(self.score(&request)?),
@@ -104,15 +111,25 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
     }
 
     fn hello(&self) -> Hello {
+        Hello {
+            protocol: protocol::VERSION,
+            capabilities: self.capabilities(),
+            tool: (self.owner == Owner::Bench).then(super::this_tool),
+            pid: Some(std::process::id()),
+        }
+    }
+
+    fn capabilities(&self) -> Vec<Capability> {
+        let keeps_cache = match &self.engine {
+            Some(LoadedEngine::Streamed(_)) => return [&ALWAYS[..], &WHEN_STREAMED].concat(),
+            Some(LoadedEngine::Stepped(backend)) => backend.keeps_cache(),
+            None => false,
+        };
         let is_bench = self.owner == Owner::Bench;
         let mut capabilities = [&ALWAYS[..], &WHEN_STEPPED].concat();
         capabilities.retain(|capability| is_bench || *capability != Capability::Profile);
-        Hello {
-            protocol: protocol::VERSION,
-            capabilities,
-            tool: is_bench.then(super::this_tool),
-            pid: Some(std::process::id()),
-        }
+        capabilities.extend(keeps_cache.then_some(Capability::Reuse));
+        capabilities
     }
 
     fn backend(&mut self) -> Result<&mut dyn Backend> {
@@ -130,12 +147,43 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
                 .caveats
                 .push("run inside the harness, so memory is not measured".to_owned());
         }
-        let (load_ms, capabilities) = match &engine {
-            LoadedEngine::Stepped(_) => (Some(milliseconds(self.clock.now() - start)), None),
-            LoadedEngine::Streamed(service) => (service.load_ms(), Some(ALWAYS.into())),
+        let load_ms = match &engine {
+            LoadedEngine::Stepped(_) => Some(milliseconds(self.clock.now() - start)),
+            LoadedEngine::Streamed(service) => service.load_ms(),
         };
         (self.engine, self.model) = (Some(engine), setup.model.clone());
-        Ok(Loaded { load_ms, capabilities, description })
+        Ok(Loaded { load_ms, capabilities: Some(self.capabilities()), description })
+    }
+
+    fn hold(&mut self, request: &HoldRequest) -> Result<()> {
+        let HoldRequest { ids, shared, mask } = request;
+        ensure!((1..=ids.len()).contains(shared), "`shared` must be from 1 to the number of ids");
+        (self.pending_id, self.held_ids) = (None, Vec::new());
+        if let Some(LoadedEngine::Streamed(service)) = &mut self.engine {
+            return service.hold(request);
+        }
+        // Feeding only what stays gives the state that winding back would.
+        let backend = self.backend()?;
+        if *shared == ids.len() || backend.can_wind_back(ids.len(), *shared) {
+            backend.reset_to(&ids[..*shared], mask)?;
+            self.held_ids = ids[..*shared].to_vec();
+        }
+        Ok(())
+    }
+
+    /// Gets the engine ready for a prompt, and gives the part of it that is not in the cache.
+    fn start<'a>(&mut self, request: &'a RunRequest) -> Result<&'a [u32]> {
+        let held_ids = std::mem::take(&mut self.held_ids);
+        let backend = self.backend()?;
+        match request.ids.strip_prefix(&held_ids[..]) {
+            Some(rest) if request.reuse && !held_ids.is_empty() && !rest.is_empty() => {
+                backend.wake().map(|()| rest)
+            }
+            _ => {
+                backend.reset(if request.visible { &[] } else { &request.mask })?;
+                Ok(&request.ids)
+            }
+        }
     }
 
     fn run(&mut self, request: &RunRequest) -> Result<Generated> {
@@ -143,18 +191,23 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
         if let Some(LoadedEngine::Streamed(service)) = &mut self.engine {
             return service.generate(request);
         }
-        let backend = stepped(&mut self.engine)?;
-        if !request.visible {
-            backend.reset(&request.mask)?;
-            return self.generate(&request.ids, request.count);
+        if request.visible && self.engine.is_some() && self.tokenizer.is_none() {
+            self.tokenizer = Some(Tokenizer::new(&Gguf::open(&self.model)?.metadata)?);
         }
-        check_work(&request.ids, request.count)?;
-        let tokenizer = match &mut self.tokenizer {
-            Some(tokenizer) => tokenizer,
-            none => none.insert(Tokenizer::new(&Gguf::open(&self.model)?.metadata)?),
+        let ids = self.start(request)?;
+        let generated = match self.tokenizer.as_ref().filter(|_| request.visible) {
+            Some(tokenizer) => {
+                check_work(ids, request.count)?;
+                let backend = stepped(&mut self.engine)?;
+                timed::reply(backend, &self.clock, ids, request, tokenizer.reply_decoder())?
+            }
+            None => self.generate(ids, request.count)?,
         };
-        backend.reset(&[])?;
-        timed::reply(backend, &self.clock, request, tokenizer.reply_decoder())
+        Ok(Generated {
+            prompt_tokens: Some(request.ids.len()),
+            cached_tokens: Some(request.ids.len() - ids.len()),
+            ..generated
+        })
     }
 
     fn generate(&mut self, ids: &[u32], count: usize) -> Result<Generated> {
@@ -175,7 +228,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
             (1..=request.ids.len()).contains(&request.rows),
             "`rows` must be from 1 to the number of ids"
         );
-        self.pending_id = None;
+        (self.pending_id, self.held_ids) = (None, Vec::new());
         let backend = self.backend()?;
         if !request.append {
             backend.reset(&[])?;
@@ -210,8 +263,8 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
     }
 
     fn profile(&mut self, request: &RunRequest) -> Result<Profile> {
-        self.backend()?.reset(&request.mask)?;
-        let prefill = self.profiled(|handler| handler.generate(&request.ids, 1))?;
+        let ids = self.start(request)?;
+        let prefill = self.profiled(|handler| handler.generate(ids, 1))?;
         let steps = request.count.saturating_sub(1);
         let decode =
             if steps > 0 { self.profiled(|handler| handler.step(steps))? } else { Vec::new() };
@@ -277,6 +330,18 @@ mod tests {
         ]);
         assert_eq!((&loaded["load_ms"], &run["token_ms"]), (&json!(3000.0), &json!([50.0, 60.0])));
         assert_eq!((&step["ids"], &step["token_ms"]), (&json!([103, 104]), &json!([10.0, 20.0])));
+    }
+
+    #[test]
+    fn held_ids_stay_off_the_clock_unless_they_would_have_to_be_wound_back() {
+        let hold = |shared| json!({"op": "hold", "ids": [5, 6], "shared": shared, "mask": [2]});
+        let run = |ids| json!({"op": "run", "ids": ids, "count": 1, "mask": [2], "reuse": true});
+        let [_, _, kept, again, _, rewritten] =
+            answers([load(), hold(2), run([5, 6, 7]), run([5, 6, 7]), hold(1), run([5, 8, 7])]);
+        for (run, cached, ms) in [(kept, 2, 10.0), (again, 0, 50.0), (rewritten, 0, 50.0)] {
+            assert_eq!((&run["cached_tokens"], &run["token_ms"]), (&json!(cached), &json!([ms])));
+            assert_eq!((&run["prompt_tokens"], &run["ids"]), (&json!(3), &json!([103])));
+        }
     }
 
     #[test]

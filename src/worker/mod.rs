@@ -30,5 +30,5 @@ pub use host::Host;
 pub use launch::{Computing, Launch};
 pub use own_engine::{Engine, EngineError, EngineSetup, serve_worker};
 pub use serve::serve;
-pub use task::{Task, TextFit};
+pub use task::{Filler, Task, TextFit};
 pub use tool::this_tool;

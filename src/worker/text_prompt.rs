@@ -1,20 +1,24 @@
 //! A prompt for an engine that tokenizes it by itself, and whose counts are all that we have.
 
 use super::{Task, checks};
-use crate::protocol::{Generated, RunRequest};
+use crate::protocol::{Generated, Message, RunRequest};
 use anyhow::{Context, Result, ensure};
 
 const MOST_TRIES: usize = 8;
 const CHARACTERS_PER_TOKEN: f64 = 4.5;
 /// Added to a prompt, to see that the count still grows.
 const PADDING: &str = " One, two, three, four, five.";
+const NO_COUNT: &str = "does not say how much of a prompt it reused";
 
 type Send<'a> = &'a mut dyn FnMut(RunRequest) -> Result<Generated>;
 
 pub struct TextPrompt {
     text: String,
     is_message: bool,
-    /// The engine's count for `text`, and for no text at all.
+    /// These two come before `text`: the filler opens the first message.
+    filler: String,
+    history: Vec<Message>,
+    /// The engine's count for the whole prompt, and for no text at all.
     tokens: usize,
     template_tokens: usize,
     sent: u32,
@@ -32,6 +36,8 @@ impl TextPrompt {
         let mut text_prompt = Self {
             text: whole.clone(),
             is_message: request.message.is_some(),
+            filler: String::new(),
+            history: Vec::new(),
             tokens: 0,
             template_tokens: 0,
             sent: 0,
@@ -41,7 +47,17 @@ impl TextPrompt {
             Some(fit) => text_prompt.fit(whole, &fit.closing, fit.tokens, send)?,
             None => (whole.clone(), text_prompt.count(whole, send)?),
         };
-        let (tokens, wanted) = (text_prompt.tokens, task.fit.as_ref().map_or(0, |fit| fit.tokens));
+        let mut wanted = task.fit.as_ref().map_or(0, |fit| fit.tokens);
+        if let Some(filler) = &task.filler {
+            let with_template = text_prompt.template_tokens + filler.tokens;
+            text_prompt.filler = text_prompt.fit(filler.prose, "\n\n", with_template, send)?.0;
+            wanted += filler.tokens;
+        }
+        if task.filler.is_some() || !request.history.is_empty() {
+            text_prompt.history.clone_from(&request.history);
+            text_prompt.tokens = text_prompt.count(&text_prompt.text.clone(), send)?;
+        }
+        let tokens = text_prompt.tokens;
         let padded = text_prompt.count(&(text_prompt.text.clone() + PADDING), send)?;
         ensure!(
             padded > tokens && 10 * tokens >= 9 * wanted,
@@ -80,24 +96,35 @@ impl TextPrompt {
         best.context("the prompt was never sent")
     }
 
-    /// Each starts with a new number, whose first digit differs from the last one's, so no cache can help.
-    fn request(&mut self, text: &str, like: &RunRequest) -> RunRequest {
+    /// A new number, whose first digit differs from the last one's, so no earlier run's cache can help.
+    fn new_opening(&mut self) -> String {
         self.sent += 1;
-        let text =
-            Some(format!("{}{:05}. {text}", 1 + self.sent % 9, rand::random_range(0..100_000)));
-        let (message, text) = if self.is_message { (text, None) } else { (None, text) };
-        RunRequest { message, text, ..like.clone() }
+        format!("{}{:05}. {}", 1 + self.sent % 9, rand::random_range(0..100_000), self.filler)
+    }
+
+    fn request(&self, opening: &str, text: &str, like: &RunRequest) -> RunRequest {
+        let (mut history, mut text) = (self.history.clone(), text.to_owned());
+        history.first_mut().map_or(&mut text, |first| &mut first.content).insert_str(0, opening);
+        let (message, text) = if self.is_message { (Some(text), None) } else { (None, Some(text)) };
+        RunRequest { message, text, history, ..like.clone() }
     }
 
     fn count(&mut self, text: &str, send: Send) -> Result<usize> {
-        let generated =
-            send(self.request(text, &RunRequest { count: 1, ..RunRequest::default() }))?;
+        let (opening, one_token) =
+            (self.new_opening(), RunRequest { count: 1, ..Default::default() });
+        let generated = send(self.request(&opening, text, &one_token))?;
         generated.prompt_tokens.context("the engine does not say how many prompt tokens it took in")
     }
 
     pub fn run(&mut self, like: &RunRequest, send: Send) -> Result<Generated> {
-        let request = self.request(&self.text.clone(), like);
-        let generated = send(request.clone())?;
+        let opening = self.new_opening();
+        if like.reuse {
+            // The engine's own reply would differ from the file's, so that goes in as a part of a prompt.
+            let one_token = RunRequest { count: 1, reuse: true, ..RunRequest::default() };
+            send(self.request(&opening, "?", &one_token))?;
+        }
+        let request = self.request(&opening, &self.text, like);
+        let mut generated = send(request.clone())?;
         checks::whole_reply(&request, &generated)?;
         let (taken, cached) =
             (generated.prompt_tokens.unwrap_or(0), generated.cached_tokens.unwrap_or(0));
@@ -107,6 +134,16 @@ impl TextPrompt {
             "the engine took in {taken} prompt tokens where it took {} before",
             self.tokens
         );
+        if like.reuse {
+            ensure!(
+                cached < taken,
+                "the engine says that it reused {cached} of {taken} prompt tokens, which leaves none to time; check its log"
+            );
+            generated
+                .caveats
+                .extend(generated.cached_tokens.is_none().then(|| NO_COUNT.to_owned()));
+            return Ok(generated);
+        }
         // A template's opening words come before anything that we can change.
         ensure!(
             cached <= self.template_tokens.min(taken * 3 / 4),

@@ -47,20 +47,18 @@ pub fn generate(
 }
 
 /// A reply as a person gets it: it may end by itself, and `show` makes its text inside the clock.
+/// `ids` are those of the request that are not in the cache.
 pub fn reply(
     backend: &mut dyn Backend,
     clock: &impl Clock,
+    ids: &[u32],
     request: &RunRequest,
     mut show: impl FnMut(u32) -> String,
 ) -> Result<Generated> {
-    let mut reply = Generated {
-        prompt_tokens: Some(request.ids.len()),
-        cached_tokens: Some(0),
-        ..Generated::default()
-    };
+    let mut reply = Generated::default();
     let start = clock.now();
     while reply.ids.len() < request.count {
-        backend.feed(reply.ids.last().map_or(&request.ids, std::slice::from_ref))?;
+        backend.feed(reply.ids.last().map_or(ids, std::slice::from_ref))?;
         let id = backend.pick()?;
         if request.mask.contains(&id) {
             reply.ended_ms = Some(milliseconds(clock.now() - start));
@@ -149,13 +147,12 @@ pub mod tests {
         let mut gpu = FakeGpu::default();
         gpu.reset(&[2]).unwrap();
         let clock = gpu.clock.clone();
-        let request =
-            RunRequest { ids: vec![7], count: 9, mask: vec![103], ..RunRequest::default() };
+        let request = RunRequest { count: 9, mask: vec![103], ..RunRequest::default() };
         let show = |id: u32| {
             clock.pass_ms(5);
             id.to_string()
         };
-        let reply = reply(&mut gpu, &clock, &request, show).unwrap();
+        let reply = reply(&mut gpu, &clock, &[7], &request, show).unwrap();
         assert_eq!(
             (reply.pieces.concat(), reply.token_ms, reply.ended_ms),
             ("101102".to_owned(), vec![55.0, 70.0], Some(80.0))

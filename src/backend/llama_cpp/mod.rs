@@ -7,8 +7,8 @@ use super::{Service, http};
 use crate::device;
 use crate::device::Activity;
 use crate::protocol::{
-    DeviceName, EngineDescription, Generated, LoadRequest, NumberType, RunRequest, Runtime,
-    Settings,
+    DeviceName, EngineDescription, Generated, HoldRequest, LoadRequest, NumberType, RunRequest,
+    Runtime, Settings,
 };
 use crate::support::files;
 use anyhow::{Context, Result, bail, ensure};
@@ -214,13 +214,12 @@ impl LlamaServer {
 
     /// Ids as they came, or else by the server's own template and tokenizer, before the clock starts.
     fn prompt_ids(&self, request: &RunRequest) -> Result<Value> {
-        let text = match (&request.message, &request.text) {
+        let text = match (request.messages(), &request.text) {
             _ if !request.ids.is_empty() => return Ok(json!(request.ids)),
-            (Some(message), _) => self.client.json(
-                "/apply-template",
-                Some(&json!({"messages": [{"role": "user", "content": message}]})),
-            )?["prompt"]
-                .take(),
+            (Some(messages), _) => {
+                self.client.json("/apply-template", Some(&json!({"messages": messages})))?["prompt"]
+                    .take()
+            }
             (None, text) => json!(text),
         };
         Ok(self.client.json("/tokenize", Some(&json!({"content": text, "add_special": true})))?["tokens"].take())
@@ -230,7 +229,7 @@ impl LlamaServer {
         let banned: Vec<_> =
             request.mask.iter().filter(|_| !request.visible).map(|id| json!([id, false])).collect();
         let mut body = json!({
-            "prompt": self.prompt_ids(request)?, "n_predict": request.count, "cache_prompt": false,
+            "prompt": self.prompt_ids(request)?, "n_predict": request.count, "cache_prompt": request.reuse,
             "samplers": ["top_k"], "top_k": 1, "temperature": 0, "ignore_eos": !request.visible, "logit_bias": banned,
             "return_tokens": true, "stream": true,
         });
@@ -290,6 +289,13 @@ impl Service for LlamaServer {
             std::thread::sleep(10 * POLL);
             self.check_alive().and(Err(error))
         })
+    }
+
+    fn hold(&mut self, request: &HoldRequest) -> Result<()> {
+        // The token that this makes is never fed, so the cache holds the ids and no more.
+        let filling =
+            RunRequest { ids: request.ids.clone(), count: 1, reuse: true, ..RunRequest::default() };
+        self.generate(&filling).map(drop)
     }
 
     fn load_ms(&self) -> Option<f64> {
