@@ -58,10 +58,9 @@ fn gguf_header(input: &[u8]) -> bool {
     assert!(tensors.values().all(|tensor| tensor.offset + tensor.bytes() as u64 <= 1 << 30));
     arch::describe(&metadata, 300, &|_| false).ok();
     if let Ok(tokenizer) = Tokenizer::new(&metadata) {
-        let text = ChatTemplate::of(&metadata, &tokenizer)
-            .ok()
-            .flatten()
-            .and_then(|template| template.render("hé 12").ok());
+        let text = ChatTemplate::of(&metadata, &tokenizer).ok().flatten().and_then(|template| {
+            template.render_whole(&[crate::protocol::Message::new("user", "hé 12")]).ok()
+        });
         tokenizer
             .decode(&tokenizer.encode_start(&text.unwrap_or("hé".to_owned())).unwrap_or_default());
     }
@@ -78,7 +77,7 @@ fn record_if_whole(generated: Generated, visible: bool) -> bool {
         return false;
     }
     let (job, mut case) = (Job { tasks: vec![task.clone()], ..Job::default() }, Case::default());
-    record::run(&mut case, &job, record::timings(&job, &task, &generated), generated);
+    record::run(&mut case, &job, &task, record::timings(&job, &task, &generated), generated);
     case.summarize();
     measure::warnings::of_case(&case);
     serde_json::from_str::<Case>(&serde_json::to_string(&case).unwrap()).unwrap();

@@ -38,6 +38,11 @@ fn shareable(arguments: impl Iterator<Item = String>) -> Vec<String> {
         } else if let Some((_, stand_in)) = PRIVATE.iter().find(|(flag, _)| *flag == word) {
             words.next();
             command.extend([word, (*stand_in).to_owned()]);
+        } else if word == "--system" {
+            // A text is kept as it is, and not taken for a list.
+            let value = words.next().unwrap_or_default();
+            let value = if Path::new(&value).is_file() { short(&value) } else { value };
+            command.extend([word, value]);
         } else if Path::new(&word).exists() {
             command.push(short(&word));
         } else {

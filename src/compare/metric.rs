@@ -62,7 +62,7 @@ impl Metric {
         self.show(value) + unit
     }
 
-    /// A value for each run; for memory, the one peak. Visible replies give their own counterparts.
+    /// A value for each round; for memory, the one peak. Visible replies give their own counterparts.
     pub fn samples(self, case: &Case) -> Vec<f64> {
         self.samples_among(case, &[])
     }
@@ -71,12 +71,12 @@ impl Metric {
     pub fn samples_among(self, case: &Case, others: &[&Case]) -> Vec<f64> {
         let mut samples = match self {
             Self::Ttft => {
-                case.samples(|run| run.ttft_ms.or_else(|| run.reply.as_ref()?.first_text_ms))
+                case.round_samples(|run| run.ttft_ms.or_else(|| run.reply.as_ref()?.first_text_ms))
             }
             Self::Decode => {
-                case.samples(|run| run.decode_tps.or_else(|| run.reply.as_ref()?.visible_tps))
+                case.round_samples(|run| run.decode_tps.or_else(|| run.reply.as_ref()?.visible_tps))
             }
-            Self::Prefill => case.samples(|run| run.prefill_tps),
+            Self::Prefill => case.round_samples(|run| run.prefill_tps),
             Self::GpuMemory => case.gpu_memory_bytes.iter().map(|bytes| *bytes as f64).collect(),
             Self::PeakMemory => {
                 case.memory_bytes_among(others).iter().map(|bytes| *bytes as f64).collect()

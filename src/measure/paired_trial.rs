@@ -33,7 +33,7 @@ pub struct TrialSample {
 }
 
 struct PairedTrial<'a> {
-    jobs: [&'a Job; 2],
+    tasks: [&'a Task; 2],
     workers: Vec<Worker>,
     /// Flips after each exchange, which gives the order ABBA.
     first: usize,
@@ -50,7 +50,9 @@ pub fn measure_pair(
     rules: TrialRules,
     patience: &Patience,
 ) -> Result<[TrialSample; 2]> {
-    let mut trial = PairedTrial { jobs, workers: Vec::new(), first: number % 2 };
+    // Of a pool, each pair takes the next conversation.
+    let tasks = jobs.map(|job| &job.tasks[number % job.tasks.len()]);
+    let mut trial = PairedTrial { tasks, workers: Vec::new(), first: number % 2 };
     for side in [trial.first, 1 - trial.first] {
         let job = jobs[side];
         let (mut worker, loaded) = job.start_worker(patience).context(SIDES[side])?;
@@ -81,9 +83,9 @@ pub fn measure_pair(
         let replies = trial.whole_run(rules.turn_tokens)?;
         prefills.push(replies.each_ref().map(|generated| generated.token_ms[0]));
         for (side, generated) in replies.into_iter().enumerate() {
-            let run = record::timings(jobs[side], &jobs[side].tasks[0], &generated);
+            let run = record::timings(jobs[side], tasks[side], &generated);
             samples[side].decode_tps = run.decode_tps;
-            record::run(&mut cases[side], jobs[side], run, generated);
+            record::run(&mut cases[side], jobs[side], tasks[side], run, generated);
         }
     }
 
@@ -106,7 +108,7 @@ impl PairedTrial<'_> {
         self.first = 1 - first;
         let mut take = |side: usize| {
             std::thread::sleep(PAUSE);
-            turn(&mut self.workers[side], &self.jobs[side].tasks[0]).context(SIDES[side])
+            turn(&mut self.workers[side], self.tasks[side]).context(SIDES[side])
         };
         let mut outcomes = [take(first)?, take(1 - first)?];
         outcomes.rotate_left(first);
@@ -123,7 +125,7 @@ impl PairedTrial<'_> {
 
     /// The times of a reply that came in turns are joined as if there had been no pauses.
     fn whole_run(&mut self, turn_tokens: usize) -> Result<[Generated; 2]> {
-        let wanted = self.jobs[0].record.prompt.output_tokens;
+        let wanted = self.tasks[0].request.count;
         if turn_tokens == 0 || !self.workers.iter().all(|worker| worker.can(&Capability::Step)) {
             return self.run_up_to(wanted);
         }

@@ -63,12 +63,25 @@ pub fn timings(job: &Job, task: &Task, generated: &Generated) -> Run {
     let computed =
         generated.prompt_tokens.unwrap_or(0).saturating_sub(generated.cached_tokens.unwrap_or(0));
     let times = generated.token_ms.clone();
-    if task.request.visible {
+    let run = if task.request.visible {
         Run { reply: Some(reply(job, task, generated)), ..Run::default() }
     } else if times.len() == generated.count() {
         Run::from_times(computed, times)
     } else {
         Run::from_chunks(computed, times, generated.count())
+    };
+    let conversation = task.conversation.filter(|_| job.record.prompt.pool.is_some());
+    let cached_tokens = generated.cached_tokens.filter(|cached| task.request.reuse || *cached > 0);
+    // A server that does not say what it reused has done an unknown amount of work.
+    let is_work_known = !task.request.reuse || cached_tokens.is_some() || job.setup.url.is_none();
+    Run {
+        prefill_tps: run.prefill_tps.filter(|_| is_work_known),
+        conversation,
+        prompt_tokens: generated
+            .prompt_tokens
+            .filter(|_| conversation.is_some() || cached_tokens.is_some()),
+        cached_tokens,
+        ..run
     }
 }
 
@@ -119,7 +132,8 @@ pub fn joules(is_gpu: bool, before: &Conditions, after: &Conditions, seconds: f6
     Some(counter(after)? - counter(before)?).filter(|joules| *joules > 0.0)
 }
 
-pub fn run(case: &mut Case, job: &Job, run: Run, generated: Generated) {
+pub fn run(case: &mut Case, job: &Job, task: &Task, run: Run, generated: Generated) {
+    generated.caveats.iter().for_each(|words| caveat(case, words));
     if !run.chunk_ms.is_empty() {
         caveat(case, CHUNKS);
     }
@@ -128,13 +142,16 @@ pub fn run(case: &mut Case, job: &Job, run: Run, generated: Generated) {
         case.prompt.tokens = generated.prompt_tokens.unwrap_or_default();
         caveat(case, OWN_COUNT);
     }
+    if case.runs.is_empty() && task.request.reuse {
+        case.prompt.depth = generated.cached_tokens.unwrap_or(0);
+    }
     let text = match &job.tokenizer {
         Some(tokenizer) if run.reply.is_none() && !generated.ids.is_empty() => {
             tokenizer.decode(&generated.ids)
         }
         _ => generated.pieces.concat(),
     };
-    let is_first_task = case.runs.len().is_multiple_of(job.tasks.len());
+    let is_first_task = job.tasks.first().is_none_or(|first| first.name == task.name);
     match &case.output {
         // Without ids, each run's prompt starts differently.
         Some(first)

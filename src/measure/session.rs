@@ -222,6 +222,7 @@ impl Session<'_> {
             .filter_map(|each| each.worker.hello.pid)
             .collect();
         let sensors = SensorRequest { gpu: is_gpu, own_pids, ..SensorRequest::default() };
+        running.worker.fill_cache(task)?;
         let before = self.host.read_sensors(sensors.clone())?.conditions;
         let run_start = Instant::now();
         let generated = running.worker.run(task)?;
@@ -254,7 +255,7 @@ impl Session<'_> {
         }
         if is_measured {
             progress.measured_since.get_or_insert(run_start);
-            record::run(case, job, run.clone(), generated);
+            record::run(case, job, task, run.clone(), generated);
         }
         Ok(run)
     }

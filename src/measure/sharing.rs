@@ -27,9 +27,12 @@ pub fn seats(jobs: &[Job], group: &[usize]) -> HashMap<usize, Seat> {
     let (mut latest, mut seats) = (HashMap::<_, (Seat, usize)>::new(), HashMap::new());
     for index in by_size {
         let (job, (tokens, positions)) = (&jobs[index], size(&index));
-        // A text that the engine counts by itself has no known size, and shares with no other.
-        let key =
-            (&job.launch, &job.setup, job.record.visible.is_some(), (tokens == 0).then_some(index));
+        let prompt = &job.record.prompt;
+        // A text that the engine counts by itself has no known size, nor has a pool one size.
+        let alone = (tokens == 0 || prompt.pool.is_some()).then_some(index);
+        // A deep cache is restored only if no other prompt has replaced it.
+        let cache = prompt.requested_depth.map(|_| job.tasks.first().map(|task| &task.held_ids));
+        let key = (&job.launch, &job.setup, job.record.visible.is_some(), alone, cache);
         let seat = match latest.get(&key) {
             Some((seat, filled)) if *filled <= positions => {
                 Seat { size_rank: seat.size_rank + 1, ..*seat }

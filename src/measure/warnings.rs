@@ -93,14 +93,14 @@ fn unsteadiness(case: &Case) -> Vec<String> {
     for (name, metric) in
         [("decode rate", (|run| run.decode_tps) as fn(&Run) -> _), ("TTFT", |run| run.ttft_ms)]
     {
-        if let Some(change) = trend::drift(&case.samples(metric)) {
+        if let Some(change) = trend::drift(&case.round_samples(metric)) {
             // With no figure, it is the same warning for all the cases that it touches.
             let direction = if change > 0.0 { "rose" } else { "fell" };
             warnings.push(format!("{name} {direction} steadily over the runs, so heat or other load changed; try --cooldown, and close other programs"));
         }
     }
-    let whole_ms = case.samples(|run| run.token_ms.last().or(run.chunk_ms.last()).copied());
-    let slow_starts = trend::high_outliers(&case.samples(|run| run.ttft_ms));
+    let whole_ms = case.round_samples(|run| run.token_ms.last().or(run.chunk_ms.last()).copied());
+    let slow_starts = trend::high_outliers(&case.round_samples(|run| run.ttft_ms));
     let slow_runs = trend::high_outliers(&whole_ms);
     if slow_starts == [0] || slow_runs == [0] {
         warnings.push("the first measured run was much slower than the rest, so the warm-up was too short; raise --warmup".to_owned());

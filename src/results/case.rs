@@ -2,7 +2,7 @@
 
 use super::{Reference, Reply, Roofline, Sustained, Visible};
 use crate::protocol::{Conditions, DeviceName, EngineKind, Probes, Profile, Runtime, Settings};
-use crate::stats::{Summary, Tails};
+use crate::stats::{Summary, Tails, median};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -149,6 +149,50 @@ pub struct Prompt {
     /// The end-of-generation ids that could not be picked.
     #[serde(default)]
     pub masked_ids: Vec<u32>,
+    /// How many of `tokens` were in the cache before the clock started, as the engine reported it.
+    #[serde(default)]
+    pub depth: usize,
+    /// What `--depth` gave. That many of `tokens` are filler, which comes before the prompt itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested_depth: Option<usize>,
+    /// Which of a conversation's user turns it is, counted from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<usize>,
+    /// Whether the earlier turns were timed too, as `--no-reuse` asks. Left out if false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_reuse: bool,
+    /// Where it pools the same turn of several conversations. The other fields describe the one of median length.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Pool>,
+    /// The hash of its messages, where there is more than one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub messages_sha256: Option<String>,
+    /// The `--prompt` that it came from, where `name` says more than that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+}
+
+/// The conversations of a file that a case runs, each once in every round.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Pool {
+    /// The line of each, or its place in a list, counted from 1.
+    pub conversations: Vec<usize>,
+    /// How many conversations the file has.
+    pub available: usize,
+    /// The seed of the sample. Null if all were taken.
+    pub seed: Option<u64>,
+}
+
+impl Prompt {
+    /// Whether it is a prompt by itself in an empty cache, so that its TTFT is that of its length.
+    pub fn stands_alone(&self) -> bool {
+        self.turn.is_none() && self.requested_depth.is_none()
+    }
+
+    /// How many runs make one round. Only a pool has several that differ in length.
+    pub fn runs_per_round(&self) -> usize {
+        self.pool.as_ref().map_or(1, |pool| pool.conversations.len().max(1))
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -163,6 +207,15 @@ pub struct Run {
     /// In place of `token_ms`, where tokens came in chunks: when each chunk did.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub chunk_ms: Vec<f64>,
+    /// The conversation that it ran, as `prompt.pool` numbers them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<usize>,
+    /// The engine's count of the prompt's tokens, in a pool or where it could reuse some.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prompt_tokens: Option<usize>,
+    /// The engine's count of those that it took from its cache. Left out if it gave none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cached_tokens: Option<usize>,
     /// The whole run by the harness's own clock, with the reset before it and the way to the worker.
     pub harness_ms: Option<f64>,
     /// When the run began, from the start of measuring.
@@ -215,6 +268,12 @@ pub struct Output {
 impl Case {
     pub fn samples(&self, metric: impl Fn(&Run) -> Option<f64>) -> Vec<f64> {
         self.runs.iter().filter_map(metric).collect()
+    }
+
+    /// A value for each round, which may be taken as repeats of one measurement. Of a pool it is the round's median.
+    pub fn round_samples(&self, metric: impl Fn(&Run) -> Option<f64>) -> Vec<f64> {
+        let of_round = |runs: &[Run]| median(&runs.iter().filter_map(&metric).collect::<Vec<_>>());
+        self.runs.chunks(self.prompt.runs_per_round()).filter_map(of_round).collect()
     }
 
     /// Brings the statistics up to date with the runs. A failed case has none.

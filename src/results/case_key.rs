@@ -36,6 +36,7 @@ pub struct PromptKey<'a> {
     tokens: Option<usize>,
     output_tokens: usize,
     ids: &'a [u32],
+    messages_sha256: Option<&'a str>,
     templated: Option<bool>,
     is_visible: bool,
 }
@@ -102,6 +103,7 @@ impl Case {
                 },
                 output_tokens: prompt.output_tokens,
                 ids: &prompt.ids,
+                messages_sha256: prompt.messages_sha256.as_deref(),
                 templated: prompt.templated,
                 is_visible: self.visible.is_some(),
             },
@@ -207,7 +209,11 @@ impl<'a> CaseKey<'a> {
                 let is_raw_text = prompt.ids.is_empty() && prompt.templated == Some(false);
                 let form =
                     if is_raw_text { "raw text".to_owned() } else { format!("ids {}", &ids[..12]) };
-                vec![format!("{tokens}:{}", prompt.output_tokens), form]
+                let messages = prompt.messages_sha256.map(|hash| format!("messages {hash:.12}"));
+                [format!("{tokens}:{}", prompt.output_tokens), form]
+                    .into_iter()
+                    .chain(messages)
+                    .collect()
             }
             Aspect::Kernels => applied(Across::Kernels).map(|(_, name)| name).collect(),
             Aspect::Settings => applied(Across::Settings)

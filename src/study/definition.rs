@@ -21,6 +21,15 @@ pub struct Study {
     /// The values to try for each setting, by its flag. Each item holds only that setting.
     pub sweeps: BTreeMap<&'static str, Vec<Settings>>,
     pub output_tokens: Option<usize>,
+    /// A system message, or the path of a file that holds one.
+    pub system: Option<String>,
+    /// The numbers of tokens to have in the cache before each prompt.
+    pub depths: Vec<usize>,
+    /// Times each turn of a conversation from an empty cache.
+    pub no_reuse: bool,
+    /// How many of a file's conversations to sample, and with what seed.
+    pub conversations: Option<usize>,
+    pub seed: Option<u64>,
     /// Leaves out the chat template.
     pub raw: bool,
     pub context: Option<usize>,

@@ -1,6 +1,7 @@
 //! What is to be measured, the plan for it, and the jobs that carry it out.
 
 mod backend_config;
+mod conversation;
 mod definition;
 mod fitting;
 pub mod lists;
@@ -12,6 +13,7 @@ mod plan;
 mod prepare;
 mod prompt;
 mod suite;
+mod tasks;
 
 pub use definition::{Programs, Repetition, Study};
 pub use option::{Given, Group, StudyOption};

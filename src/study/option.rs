@@ -3,6 +3,7 @@
 use super::definition::Study;
 use crate::settings::{Setting, Values};
 use crate::support::text;
+use crate::support::units::parse_count;
 use anyhow::{Result, anyhow, ensure};
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -48,6 +49,8 @@ pub enum Kind {
     Choice(&'static str, &'static [(&'static str, Change)]),
     Value(&'static str, fn(&mut Study, &str) -> Result<(), String>),
     List(&'static str, fn(&mut Study, &str)),
+    /// A list of numbers within this range.
+    Counts(&'static str, [usize; 2], fn(&mut Study, usize)),
     Path(&'static str, fn(&mut Study, PathBuf)),
     Paths(&'static str, fn(&mut Study, PathBuf)),
     Setting(&'static Setting),
@@ -68,6 +71,7 @@ impl StudyOption {
             Kind::Choice(name, _)
             | Kind::Value(name, _)
             | Kind::List(name, _)
+            | Kind::Counts(name, ..)
             | Kind::Path(name, _)
             | Kind::Paths(name, _) => Some(name),
             Kind::Setting(setting) => Some(setting.value_name),
@@ -75,7 +79,7 @@ impl StudyOption {
     }
 
     pub fn may_repeat(&self) -> bool {
-        matches!(self.kind, Kind::List(..) | Kind::Paths(..) | Kind::Setting(_))
+        matches!(self.kind, Kind::List(..) | Kind::Counts(..) | Kind::Paths(..) | Kind::Setting(_))
     }
 
     /// The words that it takes, if it takes only certain ones.
@@ -100,6 +104,11 @@ impl StudyOption {
             }
             Kind::Value(_, set) => set(study, text()?)?,
             Kind::List(_, add) => add(study, text()?),
+            Kind::Counts(_, [least, most], add) => {
+                for item in text()?.trim_end_matches([',', ' ']).split(',') {
+                    add(study, parse_count(item.trim(), least..=most)?);
+                }
+            }
             Kind::Path(..) | Kind::Paths(..) if value.is_empty() => {
                 return Err("give a path".to_owned());
             }

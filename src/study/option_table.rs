@@ -7,6 +7,7 @@ use crate::settings::{MAX_TOKENS, SETTINGS};
 use crate::support::units::{parse_count, parse_duration};
 
 const MAX_RUNS: usize = 100_000;
+const MAX_CONVERSATIONS: usize = 1000;
 
 /// Every option of a study, settings included.
 pub fn all_options() -> impl Iterator<Item = StudyOption> {
@@ -43,7 +44,7 @@ const OPTIONS: &[StudyOption] = &[
         short: Some('p'),
         group: Group::Prompts,
         in_suite: InSuite::AsPath,
-        help: "short, medium, long, sweep, chat, P:N (tokens in and out), or a text file",
+        help: "short, medium, long, sweep, chat, turns, P:N (tokens in and out), a text file, or conversations in a .jsonl or .json file",
         kind: Kind::List("PROMPT", |study, item| study.prompts.push(item.to_owned())),
     },
     StudyOption {
@@ -54,6 +55,50 @@ const OPTIONS: &[StudyOption] = &[
         help: "Tokens to generate, for a prompt that is named or in a file [default: 128 for a file]",
         kind: Kind::Value("N", |study, text| {
             set(&mut study.output_tokens, parse_count(text, 1..=MAX_TOKENS))
+        }),
+    },
+    StudyOption {
+        name: "system",
+        short: None,
+        group: Group::Prompts,
+        in_suite: InSuite::AsPath,
+        help: "Add this system message to each prompt",
+        kind: Kind::Value("TEXT|FILE", |study, text| set(&mut study.system, Ok(text.to_owned()))),
+    },
+    StudyOption {
+        name: "depth",
+        short: Some('d'),
+        group: Group::Prompts,
+        in_suite: InSuite::Allowed,
+        help: "Tokens to put in the cache before the clock starts, such as 0,1024,4096 [default: 0]",
+        kind: Kind::Counts("TOKENS", [0, MAX_TOKENS], |study, depth| study.depths.push(depth)),
+    },
+    StudyOption {
+        name: "no-reuse",
+        short: None,
+        group: Group::Prompts,
+        in_suite: InSuite::Allowed,
+        help: "Time each turn of a conversation from an empty cache",
+        kind: Kind::Switch(|study| study.no_reuse = true),
+    },
+    StudyOption {
+        name: "conversations",
+        short: None,
+        group: Group::Prompts,
+        in_suite: InSuite::Allowed,
+        help: "How many of a file's conversations to sample [default: 8]",
+        kind: Kind::Value("N", |study, text| {
+            set(&mut study.conversations, parse_count(text, 1..=MAX_CONVERSATIONS))
+        }),
+    },
+    StudyOption {
+        name: "seed",
+        short: None,
+        group: Group::Prompts,
+        in_suite: InSuite::Allowed,
+        help: "Chooses that sample [default: 0]",
+        kind: Kind::Value("N", |study, text| {
+            set(&mut study.seed, parse_count(text, 0..=u32::MAX as usize).map(|seed| seed as u64))
         }),
     },
     StudyOption {

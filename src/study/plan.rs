@@ -6,7 +6,7 @@
 use super::backend_config::{BackendConfig, ModelFormat};
 use super::definition::Study;
 use super::model_spec::{ModelShape, ModelSpec};
-use super::prompt::PromptSpec;
+use super::prompt::{PromptSpec, Prompts};
 use super::{lists, matrix};
 use crate::catalog::{Catalog, DEFAULT_MODEL};
 use crate::protocol::{Device, EngineKind};
@@ -56,14 +56,12 @@ impl Plan {
         let prompts = default_prompts
             .map(|default| lists::split("--prompt", &study.prompts, default))
             .transpose()?;
-        let mut prompts = PromptSpec::parse_all(
-            &prompts.unwrap_or_default(),
-            study.output_tokens,
-            study.visible,
-        )?;
+        let Prompts { specs: mut prompts, system_path, mut warnings } =
+            Prompts::parse(&prompts.unwrap_or_default(), study)?;
         let cases_per_config = names.len().saturating_mul(prompts.len().max(1));
-        let matrix::Matrix { configs, warnings } =
+        let matrix::Matrix { configs, warnings: of_settings } =
             matrix::build(study, device.usable_cores.unwrap_or(1), cases_per_config)?;
+        warnings.extend(of_settings);
         if configs.iter().any(|config| config.format() == ModelFormat::Name) {
             ensure!(
                 !study.models.is_empty(),
@@ -78,7 +76,8 @@ impl Plan {
         lists::number_repeats(models.iter_mut().map(|model| &mut model.name));
         lists::number_repeats(prompts.iter_mut().map(|prompt| &mut prompt.name));
 
-        let option_files = study.catalogs.iter().chain(&study.suite_path).cloned().collect();
+        let option_files =
+            study.catalogs.iter().chain(&study.suite_path).cloned().chain(system_path).collect();
         let plan = Self {
             models,
             configs,
@@ -157,9 +156,8 @@ impl Plan {
 
     /// The context for each prompt. A file's length is not known yet, and is taken to be one token.
     fn contexts_before_fetching(&self, model: &ModelSpec) -> Result<Vec<usize>> {
-        let sized = self
-            .each_prompt()
-            .map(|prompt| prompt.map(|prompt| (prompt, prompt.fixed_tokens().unwrap_or(1))));
+        let sized =
+            self.each_prompt().map(|prompt| prompt.map(|prompt| (prompt, prompt.fewest_tokens())));
         sized.map(|prompt| self.context_for(&model.name, &model.shape, prompt)).collect()
     }
 

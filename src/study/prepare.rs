@@ -50,17 +50,24 @@ impl Plan {
         (prompt, tasks): Work,
     ) -> Result<Job> {
         let (local, blueprint) = (&model.formats[&config.format()], model.shape.blueprint.as_ref());
-        let sized = spec.map(|spec| {
-            (spec, if prompt.ids.is_empty() { spec.estimated_tokens() } else { prompt.tokens })
+        let longest = tasks.iter().max_by_key(|task| task.request.ids.len());
+        let sized = spec.zip(longest).map(|(spec, task)| match task.request.ids.len() {
+            0 => (spec, spec.estimated_tokens()),
+            tokens => (spec, tokens),
         });
-        let context = self.context_for(&local.record.name, &model.shape, sized)?;
+        let mut context = self.context_for(&local.record.name, &model.shape, sized);
+        if let Some(longest) = longest.filter(|_| prompt.pool.is_some()) {
+            context = context.with_context(|| format!("cannot run {}", longest.name));
+        }
+        let context = context?;
         let is_visible = spec.is_some_and(|spec| spec.is_visible);
+        let has_own_text = spec.is_some_and(|spec| spec.fixed_tokens().is_none());
         let mut record = Case {
             model: local.record.clone(),
             visible: is_visible.then(Visible::default),
             ..config.record(context)
         };
-        if local.record.weights == Weights::Synthetic && spec.and_then(PromptSpec::path).is_some() {
+        if local.record.weights == Weights::Synthetic && has_own_text {
             record.warn("synthetic weights have a stand-in vocabulary, so this prompt has more tokens than it would with the real model; use --prompt P:N".to_owned());
         }
         if local.record.weights == Weights::Synthetic && is_visible {

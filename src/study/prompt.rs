@@ -1,28 +1,31 @@
-//! `--prompt`, and the tasks that each kind of prompt gives.
+//! `--prompt` and the options that shape it, as a list of prompts that each make a case.
 
-use super::fitting::fit_prose;
-use crate::protocol::RunRequest;
-use crate::results::Prompt;
+use super::conversation;
+use super::conversation::{Conversation, FileKind};
+use super::definition::Study;
+use super::matrix::MAX_CASES;
+use crate::results::Pool;
 use crate::settings::MAX_TOKENS;
+use crate::support::lists::unique;
 use crate::support::{files, text};
-use crate::tokenizer::{ChatTemplate, Tokenizer};
-use crate::worker::{Task, TextFit};
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 const SHORT: &str = include_str!("../../prompts/short.txt");
 const MEDIUM: &str = include_str!("../../prompts/medium.txt");
-const LONG: &str = include_str!("../../prompts/long.txt");
+pub(super) const LONG: &str = include_str!("../../prompts/long.txt");
 pub const ESSAY: &str = include_str!("../../prompts/essay.txt");
+const TURNS: &str = include_str!("../../prompts/turns.json");
 
 /// Name, prose, tokens in, tokens out.
-const NAMED: [(&str, &str, usize, usize); 3] =
+pub(super) const NAMED: [(&str, &str, usize, usize); 3] =
     [("short", SHORT, 47, 128), ("medium", MEDIUM, 279, 256), ("long", LONG, 690, 512)];
 
 const SWEEP_TOKENS: [usize; 5] = [24, 48, 144, 336, 656];
 const SWEEP_OUTPUT_TOKENS: usize = 64;
 /// Each task's name, and the instruction that is appended to the essay.
-const CHAT_TASKS: [(&str, &str); 3] = [
+pub(super) const CHAT_TASKS: [(&str, &str); 3] = [
     ("summary", "\n\nSummarize the text above in one paragraph."),
     ("questions", "\n\nWrite five questions that the text above answers, as a numbered list."),
     ("letter", "\n\nWrite a short, friendly letter to the author of the text above."),
@@ -31,351 +34,274 @@ const CHAT_TOKENS: [usize; 2] = [256, 2048];
 const CHAT_OUTPUT_TOKENS: usize = 256;
 const FILE_OUTPUT_TOKENS: usize = 128;
 const MAX_FILE_BYTES: u64 = 2_000_000;
+const SAMPLED_CONVERSATIONS: usize = 8;
 
-enum Content {
+#[derive(Clone)]
+pub(super) enum Content {
     /// Repeated or cut so that, with each task's closing words, it gives exactly `tokens`.
     Fitted {
-        prose: String,
+        prose: Arc<str>,
         tokens: usize,
         tasks: &'static [(&'static str, &'static str)],
     },
-    Whole {
-        text: String,
-        path: PathBuf,
+    Whole(Arc<str>),
+    /// The user's turn of this number, in each conversation. That of median length is first.
+    Turn {
+        number: usize,
+        conversations: Vec<Arc<Conversation>>,
+        pool: Option<Pool>,
     },
 }
 
+#[derive(Clone)]
 pub struct PromptSpec {
     pub name: String,
-    content: Content,
+    /// The `--prompt` that it came from, with a path cut to the file's name.
+    pub(super) source: String,
+    pub(super) content: Content,
+    pub(super) path: Option<PathBuf>,
     pub output_tokens: usize,
     /// Whether the reply may end early, and making its text is timed.
     pub is_visible: bool,
-    in_sweep: bool,
+    pub(super) system: Option<Arc<str>>,
+    /// Tokens of filler that are in the cache before it.
+    pub(super) depth: usize,
+    pub(super) no_reuse: bool,
+}
+
+/// The prompts of a study, and what there is to warn of.
+pub struct Prompts {
+    pub specs: Vec<PromptSpec>,
+    /// The file that `--system` names, if it does.
+    pub system_path: Option<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+impl Prompts {
+    pub fn parse(typed: &[String], study: &Study) -> Result<Self> {
+        let (mut plain, mut warnings) = (Vec::new(), Vec::new());
+        let depths = if study.depths.is_empty() { vec![0] } else { unique(study.depths.clone()) };
+        for typed in typed {
+            plain.extend(PromptSpec::parse(typed, study, &mut warnings)?);
+            ensure!(
+                plain.len() * depths.len() <= MAX_CASES,
+                "the prompts are over the limit of {MAX_CASES} cases; ask for fewer"
+            );
+        }
+        check_all_apply(study, &plain)?;
+        let system_path = study.system.as_ref().map(PathBuf::from).filter(|path| path.is_file());
+        let system = match (&study.system, &system_path) {
+            (_, Some(path)) => Some(text::read(path, MAX_FILE_BYTES)?.trim_end().into()),
+            (Some(typed), None) => Some(system_text(typed)?.into()),
+            (None, None) => None,
+        };
+        ensure!(system.as_deref() != Some(""), "--system is empty; give it a text or leave it out");
+        let shaped = plain.iter().flat_map(|spec| {
+            depths.iter().map(|depth| spec.clone().shaped(study, system.clone(), *depth))
+        });
+        Ok(Self { specs: shaped.collect(), system_path, warnings })
+    }
+}
+
+/// Fails for what looks like the name of a file that is not there.
+fn system_text(typed: &str) -> Result<&str> {
+    let is_one_word = !typed.contains(char::is_whitespace);
+    let is_path = ["./", "../", "~/"].iter().any(|start| typed.starts_with(start))
+        || [".txt", ".md"].iter().any(|ending| typed.to_lowercase().ends_with(ending));
+    ensure!(
+        !(is_one_word && is_path),
+        "--system {} looks like a file, and there is none; check the path",
+        text::excerpt(typed)
+    );
+    Ok(typed.trim_end())
+}
+
+/// An option that changes no prompt would leave its user believing that it had.
+fn check_all_apply(study: &Study, specs: &[PromptSpec]) -> Result<()> {
+    let has_turns = specs.iter().any(|spec| spec.turn().is_some());
+    for (flag, is_given) in [
+        ("no-reuse", study.no_reuse),
+        ("conversations", study.conversations.is_some()),
+        ("seed", study.seed.is_some()),
+    ] {
+        ensure!(
+            has_turns || !is_given,
+            "--{flag} applies only to conversations; give --prompt turns or a .jsonl file, or leave it out"
+        );
+    }
+    ensure!(
+        !study.raw || (!has_turns && study.system.is_none()),
+        "a conversation or a system message needs the chat template; leave out --raw"
+    );
+    Ok(())
 }
 
 impl PromptSpec {
-    pub fn parse_all(
-        typed: &[String],
-        output_tokens: Option<usize>,
-        is_visible: bool,
-    ) -> Result<Vec<Self>> {
-        let mut specs = Vec::new();
-        for typed in typed {
-            if typed.eq_ignore_ascii_case("sweep") {
-                let swept = |tokens| Self {
-                    name: format!("sweep {tokens}"),
-                    in_sweep: true,
-                    ..Self::with_token_counts(tokens, output_tokens.unwrap_or(SWEEP_OUTPUT_TOKENS))
-                };
-                specs.extend(SWEEP_TOKENS.map(swept));
-            } else if typed.eq_ignore_ascii_case("chat") {
-                specs.extend(CHAT_TOKENS.map(|tokens| Self {
-                    name: format!("chat {tokens}"),
-                    content: Content::Fitted {
-                        prose: ESSAY.to_owned(),
-                        tokens,
-                        tasks: &CHAT_TASKS,
-                    },
-                    output_tokens: output_tokens.unwrap_or(CHAT_OUTPUT_TOKENS),
-                    is_visible: true,
-                    in_sweep: false,
-                }));
-            } else {
-                specs.push(Self::parse(typed, output_tokens)?);
-            }
-        }
-        specs.iter_mut().for_each(|spec| spec.is_visible |= is_visible);
-        Ok(specs)
-    }
-
-    fn parse(typed: &str, output_tokens: Option<usize>) -> Result<Self> {
-        if let Some((name, prose, tokens, own_output)) =
-            NAMED.into_iter().find(|(name, ..)| name.eq_ignore_ascii_case(typed))
-        {
-            return Ok(Self::fitted(
-                name.to_owned(),
-                prose.to_owned(),
-                tokens,
-                output_tokens.unwrap_or(own_output),
-            ));
-        }
-        let path = Path::new(typed);
-        if path.exists() {
-            let text = text::read(path, MAX_FILE_BYTES)?;
-            ensure!(!text.is_empty(), "the prompt file {typed} is empty; write a prompt in it");
-            let content = Content::Whole { text, path: path.to_owned() };
-            return Ok(Self {
-                name: files::name_of(path),
-                content,
-                output_tokens: output_tokens.unwrap_or(FILE_OUTPUT_TOKENS),
-                is_visible: false,
-                in_sweep: false,
-            });
-        }
-        if let Some((tokens_in, tokens_out)) = typed.split_once(':') {
-            let count = |text: &str| {
-                text.trim().parse().ok().filter(|count| (1..=MAX_TOKENS).contains(count))
-            };
-            let (Some(tokens), Some(output_tokens)) = (count(tokens_in), count(tokens_out)) else {
-                bail!(
-                    "the prompt \"{}\" is not P:N with both from 1 to {MAX_TOKENS}, the limit on any context; write it as in 512:128",
-                    text::excerpt(typed)
-                );
-            };
-            return Ok(Self::with_token_counts(tokens, output_tokens));
-        }
-        let hint =
-            text::nearest(typed, NAMED.map(|(name, ..)| name).into_iter().chain(["sweep", "chat"]))
-                .map_or(String::new(), |name| format!(" did you mean {name}?"));
-        bail!(
-            "the prompt \"{}\" is no known name, and no such file exists;{hint} give short, medium, long, sweep, chat, P:N (such as 512:128) or a text file's path",
-            text::excerpt(typed)
-        )
-    }
-
-    fn fitted(name: String, prose: String, tokens: usize, output_tokens: usize) -> Self {
+    fn new(name: &str, content: Content, output_tokens: usize) -> Self {
         Self {
-            name,
-            content: Content::Fitted { prose, tokens, tasks: &[("", "")] },
+            name: name.to_owned(),
+            source: name.to_owned(),
+            content,
+            path: None,
             output_tokens,
             is_visible: false,
-            in_sweep: false,
+            system: None,
+            depth: 0,
+            no_reuse: false,
         }
+    }
+
+    fn fitted(name: &str, prose: &str, tokens: usize, output_tokens: usize) -> Self {
+        let content = Content::Fitted { prose: prose.into(), tokens, tasks: &[("", "")] };
+        Self::new(name, content, output_tokens)
     }
 
     fn with_token_counts(tokens: usize, output_tokens: usize) -> Self {
-        Self::fitted(
-            format!("{tokens}:{output_tokens}"),
-            [LONG, MEDIUM, SHORT].join("\n"),
-            tokens,
-            output_tokens,
-        )
+        let prose = [LONG, MEDIUM, SHORT].join("\n");
+        Self::fitted(&format!("{tokens}:{output_tokens}"), &prose, tokens, output_tokens)
+    }
+
+    fn parse(typed: &str, study: &Study, warnings: &mut Vec<String>) -> Result<Vec<Self>> {
+        let output_tokens = |own: usize| study.output_tokens.unwrap_or(own);
+        let (word, path) = (typed.to_lowercase(), Path::new(typed));
+        let one_of_several = |tokens: usize, spec: Self| Self {
+            name: format!("{word} {tokens}"),
+            source: word.clone(),
+            ..spec
+        };
+        if let Some((name, prose, tokens, own)) = NAMED.into_iter().find(|(name, ..)| *name == word)
+        {
+            return Ok(vec![Self::fitted(name, prose, tokens, output_tokens(own))]);
+        }
+        match word.as_str() {
+            "sweep" => Ok(SWEEP_TOKENS
+                .map(|tokens| {
+                    let spec = Self::with_token_counts(tokens, output_tokens(SWEEP_OUTPUT_TOKENS));
+                    one_of_several(tokens, spec)
+                })
+                .into()),
+            "chat" => Ok(CHAT_TOKENS
+                .map(|tokens| {
+                    let content =
+                        Content::Fitted { prose: ESSAY.into(), tokens, tasks: &CHAT_TASKS };
+                    let spec = Self::new("", content, output_tokens(CHAT_OUTPUT_TOKENS));
+                    one_of_several(tokens, Self { is_visible: true, ..spec })
+                })
+                .into()),
+            _ if path.is_file() || (path.exists() && word != "turns") => {
+                Self::read(path, study, warnings)
+            }
+            "turns" => Ok(Self::turns("turns", None, FileKind::Document.read(TURNS)?, study)),
+            _ => Self::parse_token_counts(typed).map(|spec| vec![spec]),
+        }
+    }
+
+    fn parse_token_counts(typed: &str) -> Result<Self> {
+        let Some((tokens_in, tokens_out)) = typed.split_once(':') else {
+            let names = NAMED.map(|(name, ..)| name).into_iter().chain(["sweep", "chat", "turns"]);
+            let hint = text::nearest(typed, names)
+                .map_or(String::new(), |name| format!(" did you mean {name}?"));
+            bail!(
+                "the prompt \"{}\" is no known name, and no such file exists;{hint} give short, medium, long, sweep, chat, turns, P:N (such as 512:128) or a file's path",
+                text::excerpt(typed)
+            )
+        };
+        let count =
+            |text: &str| text.trim().parse().ok().filter(|count| (1..=MAX_TOKENS).contains(count));
+        let (Some(tokens), Some(output_tokens)) = (count(tokens_in), count(tokens_out)) else {
+            bail!(
+                "the prompt \"{}\" is not P:N with both from 1 to {MAX_TOKENS}, the limit on any context; write it as in 512:128",
+                text::excerpt(typed)
+            );
+        };
+        Ok(Self::with_token_counts(tokens, output_tokens))
+    }
+
+    fn read(path: &Path, study: &Study, warnings: &mut Vec<String>) -> Result<Vec<Self>> {
+        let (name, shown) = (files::name_of(path), path.display());
+        if let Some(kind) = FileKind::of(path).filter(|_| path.is_file()) {
+            let source = text::read(path, conversation::MAX_FILE_BYTES)?;
+            if kind.holds_conversations(&source) {
+                let all =
+                    kind.read(&source).with_context(|| format!("cannot use the prompt {shown}"))?;
+                return Ok(Self::turns(&name, Some(path), all, study));
+            }
+            warnings.push(format!("{name} has no \"messages\", so all of it is taken as one text; for a conversation, write {{\"messages\": [...]}}"));
+        }
+        let text = text::read(path, MAX_FILE_BYTES)?;
+        ensure!(!text.is_empty(), "the prompt file {shown} is empty; write a prompt in it");
+        let output_tokens = study.output_tokens.unwrap_or(FILE_OUTPUT_TOKENS);
+        let spec = Self::new(&name, Content::Whole(text.into()), output_tokens);
+        Ok(vec![Self { path: Some(path.to_owned()), ..spec }])
+    }
+
+    /// A prompt for each user turn, which pools the sampled conversations that get that far.
+    fn turns(
+        source: &str,
+        path: Option<&Path>,
+        all: Vec<Conversation>,
+        study: &Study,
+    ) -> Vec<Self> {
+        let (available, seed) = (all.len(), study.seed.unwrap_or(0));
+        let count = study.conversations.unwrap_or(SAMPLED_CONVERSATIONS);
+        let sampled: Vec<_> =
+            conversation::sample(all, count, seed).into_iter().map(Arc::new).collect();
+        let turn = |number: usize| {
+            let bytes = |one: &Arc<Conversation>| {
+                Some(
+                    one.up_to_turn(number)?
+                        .iter()
+                        .map(|message| message.content.len())
+                        .sum::<usize>(),
+                )
+            };
+            let mut conversations: Vec<_> =
+                sampled.iter().filter(|one| bytes(one).is_some()).cloned().collect();
+            let middle = conversations.len().checked_sub(1)? / 2;
+            conversations.sort_by_key(bytes);
+            conversations[..=middle].rotate_right(1);
+            let pool = (available > 1).then(|| Pool {
+                conversations: conversations.iter().map(|one| one.number).collect(),
+                available,
+                seed: (available > count).then_some(seed),
+            });
+            let content = Content::Turn { number, conversations, pool };
+            let spec =
+                Self::new(source, content, study.output_tokens.unwrap_or(FILE_OUTPUT_TOKENS));
+            let name = path.map_or(format!("turn {number}"), |_| format!("{source} turn {number}"));
+            Some(Self { name, path: path.map(Path::to_owned), ..spec })
+        };
+        (1..).map_while(turn).collect()
+    }
+
+    /// With the study's options applied. Each goes into the name, so that no view takes unlike work for the same.
+    fn shaped(self, study: &Study, system: Option<Arc<str>>, depth: usize) -> Self {
+        let no_reuse = study.no_reuse && self.turn().is_some();
+        let endings = [
+            system.as_ref().map(|_| " with system".to_owned()),
+            (depth > 0).then(|| format!(" at depth {depth}")),
+            no_reuse.then(|| " (no reuse)".to_owned()),
+        ];
+        let name = self.name + &endings.into_iter().flatten().collect::<String>();
+        Self { name, is_visible: self.is_visible || study.visible, system, depth, no_reuse, ..self }
+    }
+
+    pub(super) fn turn(&self) -> Option<usize> {
+        if let Content::Turn { number, .. } = self.content { Some(number) } else { None }
     }
 
     /// The number of tokens in, unless it depends on the tokenizer.
     pub fn fixed_tokens(&self) -> Option<usize> {
-        match self.content {
-            Content::Fitted { tokens, .. } => Some(tokens),
-            Content::Whole { .. } => None,
-        }
+        let is_fixed = matches!(self.content, Content::Fitted { .. }) && self.system.is_none();
+        is_fixed.then(|| self.fewest_tokens())
     }
 
-    /// The room to leave for an engine that tokenizes by itself.
-    pub fn estimated_tokens(&self) -> usize {
-        const TEMPLATE_TOKENS: usize = 128;
-        TEMPLATE_TOKENS
-            + match &self.content {
-                Content::Fitted { tokens, .. } => tokens + tokens / 8,
-                Content::Whole { text, .. } => text.len() / 2,
-            }
+    /// As many tokens as go in with any tokenizer.
+    pub fn fewest_tokens(&self) -> usize {
+        self.depth + if let Content::Fitted { tokens, .. } = self.content { tokens } else { 1 }
     }
 
     pub fn path(&self) -> Option<&Path> {
-        match &self.content {
-            Content::Whole { path, .. } => Some(path),
-            Content::Fitted { .. } => None,
-        }
-    }
-
-    /// Whether a file is surely more than `limit_tokens`. It stops as soon as that is known, since
-    /// tokenizing all of a long file takes seconds and hundreds of megabytes.
-    pub fn surely_exceeds(&self, limit_tokens: usize, tokenizer: &Tokenizer) -> Result<bool> {
-        const PIECE_BYTES: usize = 1 << 16;
-        /// An upper bound on the tokens that a cut in the middle of a word can add.
-        const CUT_TOKENS: usize = 64;
-        let Content::Whole { text, .. } = &self.content else { return Ok(false) };
-        let (mut rest, mut tokens) = (text.as_str(), 0);
-        while rest.len() > PIECE_BYTES && tokens <= limit_tokens {
-            let piece;
-            (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
-            tokens += tokenizer.encode(piece)?.len().saturating_sub(CUT_TOKENS);
-        }
-        Ok(tokens > limit_tokens)
-    }
-
-    /// Each task's name and closing words.
-    fn tasks(&self) -> impl Iterator<Item = (String, &'static str)> {
-        let tasks =
-            if let Content::Fitted { tasks, .. } = self.content { tasks } else { &[("", "")] };
-        tasks.iter().map(|(name, closing)| {
-            (format!("{} {name}", self.name).trim_end().to_owned(), *closing)
-        })
-    }
-
-    fn request(&self) -> RunRequest {
-        RunRequest { count: self.output_tokens, visible: self.is_visible, ..RunRequest::default() }
-    }
-
-    fn record(&self, templated: bool) -> Prompt {
-        Prompt {
-            name: self.name.clone(),
-            in_sweep: self.in_sweep,
-            output_tokens: self.output_tokens,
-            templated: Some(templated),
-            ..Prompt::default()
-        }
-    }
-
-    /// Tokenizes each task to its length. The `Prompt` holds the first task's ids.
-    pub fn fit(
-        &self,
-        tokenizer: &Tokenizer,
-        template: Option<&ChatTemplate>,
-    ) -> Result<(Prompt, Vec<Task>)> {
-        let (mut tasks, mut templated) = (Vec::new(), template.is_some());
-        for (name, closing) in self.tasks() {
-            let ids;
-            (ids, templated) = match (&self.content, template) {
-                (Content::Fitted { prose, tokens, .. }, _) => {
-                    fit_prose(prose, closing, *tokens, tokenizer, template)?
-                }
-                (Content::Whole { text, .. }, Some(template)) => {
-                    (tokenizer.encode_start(&template.render(text)?)?, true)
-                }
-                (Content::Whole { text, .. }, None) => (tokenizer.encode_start(text)?, false),
-            };
-            ensure!(
-                !ids.is_empty(),
-                "the prompt {} has no tokens in this vocabulary; use another text",
-                self.name
-            );
-            let request = RunRequest {
-                text: Some(tokenizer.decode(&ids)),
-                ids,
-                mask: tokenizer.end_ids().to_vec(),
-                ..self.request()
-            };
-            tasks.push(Task { name, request, ..Task::default() });
-        }
-        let RunRequest { ids, mask, .. } = tasks[0].request.clone();
-        Ok((Prompt { tokens: ids.len(), ids, masked_ids: mask, ..self.record(templated) }, tasks))
-    }
-
-    /// The prompt as text, for an engine that tokenizes by itself.
-    pub fn as_text(&self, is_raw: bool) -> (Prompt, Vec<Task>) {
-        let (Content::Fitted { prose: text, .. } | Content::Whole { text, .. }) = &self.content;
-        let task = |(name, closing): (String, &str)| Task {
-            name,
-            request: RunRequest {
-                text: is_raw.then(|| text.clone()),
-                message: (!is_raw).then(|| text.clone()),
-                ..self.request()
-            },
-            fit: self.fixed_tokens().map(|tokens| TextFit { tokens, closing: closing.to_owned() }),
-            ..Task::default()
-        };
-        let prompt = Prompt {
-            tokens: self.fixed_tokens().unwrap_or(0),
-            requested_tokens: self.fixed_tokens(),
-            ..self.record(!is_raw)
-        };
-        (prompt, self.tasks().map(task).collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::gguf::Gguf;
-    use crate::testing::{llama_cpp_data, seeded, stand_in_metadata};
-    use proptest::prelude::*;
-    use std::sync::LazyLock;
-
-    static TOOLS: LazyLock<(Tokenizer, ChatTemplate)> = LazyLock::new(|| {
-        let metadata = stand_in_metadata(3000);
-        let tokenizer = Tokenizer::new(&metadata).unwrap();
-        let template = ChatTemplate::of(&metadata, &tokenizer).unwrap().unwrap();
-        (tokenizer, template)
-    });
-
-    fn fitted(typed: &str) -> (Prompt, String) {
-        let prompt =
-            PromptSpec::parse(typed, None).unwrap().fit(&TOOLS.0, Some(&TOOLS.1)).unwrap().0;
-        let text = TOOLS.0.decode(&prompt.ids);
-        (prompt, text)
-    }
-
-    #[test]
-    fn named_prompts_have_their_lengths_with_the_template_included() {
-        for (name, lengths) in [("short", (47, 128)), ("Medium", (279, 256)), ("long", (690, 512))]
-        {
-            let (prompt, text) = fitted(name);
-            assert_eq!((prompt.ids.len(), prompt.output_tokens), lengths);
-            assert!(
-                text.starts_with("<|im_start|>user\n")
-                    && text.ends_with("<|im_end|>\n<|im_start|>assistant\n")
-            );
-        }
-    }
-
-    #[test]
-    fn a_length_too_short_for_the_template_goes_without() {
-        let (prompt, text) = fitted("5:1");
-        assert!(prompt.templated == Some(false) && LONG.starts_with(&text));
-    }
-
-    #[test]
-    fn chat_is_three_tasks_at_each_of_two_exact_lengths() {
-        let specs = PromptSpec::parse_all(&["Chat".to_owned()], None, false).unwrap();
-        for (spec, tokens) in specs.iter().zip([256, 2048]) {
-            let tasks = spec.fit(&TOOLS.0, Some(&TOOLS.1)).unwrap().1;
-            assert_eq!(tasks.len(), 3);
-            for (Task { request, .. }, (_, closing)) in tasks.iter().zip(CHAT_TASKS) {
-                assert!(
-                    request.visible
-                        && request.ids.len() == tokens
-                        && request.text.as_ref().unwrap().contains(closing)
-                );
-            }
-        }
-    }
-
-    #[test]
-    fn a_file_is_used_whole() {
-        let folder = crate::testing::file_tree([("ask.txt", "\u{feff} two\r\nlines \r\n")]);
-        let spec =
-            PromptSpec::parse(folder.path().join("ask.txt").to_str().unwrap(), None).unwrap();
-        let prompt = spec.fit(&TOOLS.0, None).unwrap().0;
-        assert_eq!(
-            (prompt.name.as_str(), TOOLS.0.decode(&prompt.ids).as_str()),
-            ("ask.txt", " two\nlines \n")
-        );
-    }
-
-    #[test]
-    fn a_long_file_is_refused_early_only_if_it_cannot_fit() {
-        let text = "naïve café ".repeat(20_000);
-        let folder = crate::testing::file_tree([("long.txt", text.as_str())]);
-        let spec =
-            PromptSpec::parse(folder.path().join("long.txt").to_str().unwrap(), None).unwrap();
-        let tokens = TOOLS.0.encode(&text).unwrap().len();
-        assert!(spec.surely_exceeds(tokens / 2, &TOOLS.0).unwrap());
-        assert!(!spec.surely_exceeds(tokens, &TOOLS.0).unwrap());
-    }
-
-    #[test]
-    #[ignore = "needs llama.cpp's source; .ci/run provides it"]
-    fn real_vocabularies_need_no_repeated_prose() {
-        for name in ["qwen2", "llama-bpe", "llama-spm", "gpt-2"] {
-            let tokenizer = Tokenizer::new(
-                &Gguf::open(&llama_cpp_data(&format!("ggml-vocab-{name}.gguf"))).unwrap().metadata,
-            )
-            .unwrap();
-            assert!(
-                NAMED
-                    .iter()
-                    .all(|(_, prose, tokens, _)| tokenizer.encode(prose).unwrap().len() >= *tokens),
-                "{name}"
-            );
-        }
-    }
-
-    proptest! {
-        #![proptest_config(seeded(25))]
-        #[test]
-        fn any_length_is_met_exactly(tokens in prop_oneof![1..30usize, 1..9000usize]) {
-            prop_assert_eq!(fitted(&format!("{tokens}:1")).0.ids.len(), tokens);
-        }
+        self.path.as_deref()
     }
 }

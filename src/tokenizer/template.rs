@@ -2,13 +2,15 @@
 
 use super::{Tokenizer, limits};
 use crate::gguf::{Metadata, Value};
-use anyhow::{Result, anyhow, ensure};
+use crate::protocol::Message;
+use anyhow::{Result, anyhow, bail, ensure};
 use minijinja::{Environment, Error, ErrorKind, context};
 use std::time::Duration;
 
 const MAX_SOURCE_BYTES: usize = 256_000;
 /// Real templates take a few hundred steps for one message.
 const MAX_STEPS: u64 = 100_000;
+const STEPS_PER_FURTHER_MESSAGE: u64 = 10_000;
 const MAX_ALLOCATED_BYTES: usize = 100_000_000;
 const MAX_TIME: Duration = Duration::from_millis(750);
 const REMEDY: &str = "pass --raw to measure without it";
@@ -41,28 +43,47 @@ impl ChatTemplate {
         })
     }
 
-    /// One user message, then the start of the reply, with thinking off.
-    pub fn render(&self, message: &str) -> Result<String> {
-        let (template, message) = (self.clone(), message.to_owned());
+    /// The messages, then the start of the reply, with thinking off.
+    pub fn render(&self, messages: &[Message]) -> Result<String> {
+        let remedy = remedy(messages);
+        let (template, messages) = (self.clone(), messages.to_vec());
         // An error can hold the template's values, which must be dropped where the stack is deep.
-        let render = move || template.render_unguarded(&message).map_err(|error| error.to_string());
+        let render =
+            move || template.render_unguarded(&messages).map_err(|error| error.to_string());
         let text = limits::within(MAX_ALLOCATED_BYTES, MAX_TIME, render).map_err(|cause| {
-            anyhow!("the model's chat template cannot be used: {cause:#}; {REMEDY}")
+            anyhow!("the model's chat template cannot be used: {cause:#}; {remedy}")
         })?;
         text.map_err(|error| {
             anyhow::anyhow!(
-                "the model's chat template failed ({}); {REMEDY}",
+                "the model's chat template failed ({}); {remedy}",
                 crate::support::text::excerpt(&error)
             )
         })
     }
 
+    /// Like [`Self::render`], but fails if the template leaves a message out or cuts it short.
+    ///
+    /// It may still trim a text, or take the reasoning out of an earlier reply.
+    pub fn render_whole(&self, messages: &[Message]) -> Result<String> {
+        let mark = |index: usize| format!("ENDOFMESSAGE{index}X");
+        let marked = messages.iter().enumerate().map(|(index, Message { role, content })| {
+            Message::new(role, &format!("{content}{}", mark(index)))
+        });
+        let with_marks = self.render(&marked.collect::<Vec<_>>())?;
+        if let Some(index) = (0..messages.len()).find(|index| !with_marks.contains(&mark(*index))) {
+            let role = &messages[index].role;
+            bail!("the model's chat template drops the {role} message; {}", remedy(messages));
+        }
+        self.render(messages)
+    }
+
     /// Renders with no limit on memory or time. There is no loader, so a template can read no file.
-    fn render_unguarded(&self, message: &str) -> Result<String, Error> {
+    fn render_unguarded(&self, messages: &[Message]) -> Result<String, Error> {
         let mut environment = Environment::new();
         environment.set_trim_blocks(true);
         environment.set_lstrip_blocks(true);
-        environment.set_fuel(Some(MAX_STEPS));
+        let further_messages = messages.len().saturating_sub(1) as u64;
+        environment.set_fuel(Some(MAX_STEPS + STEPS_PER_FURTHER_MESSAGE * further_messages));
         environment
             .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_function("strftime_now", pinned_date);
@@ -70,13 +91,21 @@ impl ChatTemplate {
             Err::<String, _>(Error::new(ErrorKind::InvalidOperation, message))
         });
         let variables = context! {
-            messages => [context! { role => "user", content => message }],
+            messages,
             add_generation_prompt => true,
             enable_thinking => false,
             bos_token => self.bos_text,
             eos_token => self.eos_text,
         };
         environment.render_str(&self.source, variables)
+    }
+}
+
+fn remedy(messages: &[Message]) -> &'static str {
+    if messages.len() > 1 {
+        "give it only roles that it takes, in an order that it takes"
+    } else {
+        REMEDY
     }
 }
 
@@ -119,7 +148,7 @@ mod tests {
     use crate::testing::llama_cpp_data;
 
     fn render(source: &str) -> Result<String> {
-        ChatTemplate::new(source, "<s>", "</s>")?.render("Hi {{ 1 }}")
+        ChatTemplate::new(source, "<s>", "</s>")?.render(&[Message::new("user", "Hi {{ 1 }}")])
     }
 
     #[test]

@@ -1,0 +1,392 @@
+//! The tasks that run a prompt: as ids, or as text for an engine that tokenizes by itself.
+
+use super::fitting::{filled, fit_prose};
+use super::prompt::{Content, ESSAY, PromptSpec};
+use crate::protocol::{Message, RunRequest};
+use crate::results::Prompt;
+use crate::support::hash;
+use crate::tokenizer::{ChatTemplate, Tokenizer};
+use crate::worker::{Filler, Task, TextFit};
+use anyhow::{Context, Result, ensure};
+
+/// One task's words, before any template.
+struct TaskText<'a> {
+    name: String,
+    /// What comes before the user's message.
+    history: Vec<Message>,
+    message: &'a str,
+    /// What ends a fitted message.
+    closing: &'a str,
+    /// Its conversation's number, and that as a message names it.
+    conversation: Option<(usize, &'a str)>,
+}
+
+impl TaskText<'_> {
+    fn messages(&self) -> Vec<Message> {
+        [&self.history[..], &[Message::new("user", self.message)]].concat()
+    }
+
+    /// The place in `history` of the last reply that the model would have made itself.
+    fn last_reply(&self) -> Option<usize> {
+        let last = self.history.iter().rposition(|message| message.role == "assistant");
+        last.filter(|last| self.history[..*last].iter().any(|message| message.role == "user"))
+    }
+
+    /// What an app's cache holds after that reply: the prompt that led to it, and its own text.
+    fn held_ids(&self, tokenizer: &Tokenizer, template: &ChatTemplate) -> Result<Vec<u32>> {
+        let Some(reply) = self.last_reply() else { return Ok(Vec::new()) };
+        let prompt = template.render(&self.history[..reply])?;
+        tokenizer.encode_start(&(prompt + &self.history[reply].content))
+    }
+}
+
+impl PromptSpec {
+    fn texts(&self) -> Vec<TaskText<'_>> {
+        let text = |name: &str, history: &[Message], message| {
+            let mut history = history.to_vec();
+            match (&self.system, history.first_mut()) {
+                // Many templates take only one system message.
+                (Some(system), Some(own)) if own.role == "system" => {
+                    own.content = format!("{system}\n\n{}", own.content)
+                }
+                (Some(system), _) => history.insert(0, Message::new("system", system)),
+                (None, _) => {}
+            }
+            let name = format!("{} {name}", self.name).trim_end().to_owned();
+            TaskText { name, history, message, closing: "", conversation: None }
+        };
+        match &self.content {
+            Content::Fitted { prose, tasks, .. } => tasks
+                .iter()
+                .map(|(name, closing)| TaskText { closing, ..text(name, &[], &**prose) })
+                .collect(),
+            Content::Whole(whole) => vec![text("", &[], whole)],
+            Content::Turn { number, conversations, pool } => conversations
+                .iter()
+                .filter_map(|one| {
+                    let (last, history) = one.up_to_turn(*number)?.split_last()?;
+                    let name = if pool.is_some() { one.place.as_str() } else { "" };
+                    let conversation = Some((one.number, one.place.as_str()));
+                    Some(TaskText { conversation, ..text(name, history, &last.content) })
+                })
+                .collect(),
+        }
+    }
+
+    /// The room to leave for an engine that tokenizes by itself.
+    pub fn estimated_tokens(&self) -> usize {
+        const TEMPLATE_TOKENS: usize = 128;
+        const TOKENS_AROUND_A_MESSAGE: usize = 8;
+        let of_text = |text: &TaskText| {
+            let earlier = text.history.iter();
+            let earlier =
+                earlier.map(|message| message.content.len() / 2 + TOKENS_AROUND_A_MESSAGE);
+            let is_fitted = matches!(self.content, Content::Fitted { .. });
+            earlier.sum::<usize>() + if is_fitted { 0 } else { text.message.len() / 2 }
+        };
+        let fitted = self.fewest_tokens();
+        TEMPLATE_TOKENS + fitted + fitted / 8 + self.texts().iter().map(of_text).max().unwrap_or(0)
+    }
+
+    /// Whether a user's text is surely more than `limit_tokens`. It stops as soon as that is known, since
+    /// tokenizing all of a long file takes seconds and hundreds of megabytes.
+    pub fn surely_exceeds(&self, limit_tokens: usize, tokenizer: &Tokenizer) -> Result<bool> {
+        const PIECE_BYTES: usize = 1 << 16;
+        /// An upper bound on the tokens that a cut in the middle of a word can add.
+        const CUT_TOKENS: usize = 64;
+        for text in self.texts() {
+            let whole: String =
+                text.messages().into_iter().map(|message| message.content).collect();
+            let (mut rest, mut tokens) = (whole.as_str(), 0);
+            while rest.len() > PIECE_BYTES {
+                let piece;
+                (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+                tokens += tokenizer.encode(piece)?.len().saturating_sub(CUT_TOKENS);
+                if tokens > limit_tokens {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn reuses_turns(&self, text: &TaskText) -> bool {
+        !self.no_reuse && text.last_reply().is_some()
+    }
+
+    /// A task that lacks only its prompt.
+    fn task(&self, text: &TaskText) -> Task {
+        let request = RunRequest {
+            count: self.output_tokens,
+            visible: self.is_visible,
+            reuse: self.depth > 0 || self.reuses_turns(text),
+            ..RunRequest::default()
+        };
+        let conversation = text.conversation.map(|(number, _)| number);
+        Task { name: text.name.clone(), request, conversation, ..Task::default() }
+    }
+
+    fn record(&self, templated: bool) -> Prompt {
+        let pool = if let Content::Turn { pool, .. } = &self.content { pool.clone() } else { None };
+        let has_messages = self.turn().is_some() || self.system.is_some();
+        let messages_sha256 = has_messages.then(|| {
+            let messages: Vec<_> = self.texts().iter().map(TaskText::messages).collect();
+            hash::sha256(serde_json::json!(messages).to_string().as_bytes())
+        });
+        Prompt {
+            name: self.name.clone(),
+            in_sweep: self.source == "sweep" && self.path.is_none() && self.depth == 0,
+            output_tokens: self.output_tokens,
+            templated: Some(templated),
+            requested_depth: (self.depth > 0).then_some(self.depth),
+            turn: self.turn(),
+            no_reuse: self.no_reuse,
+            pool,
+            messages_sha256,
+            source: (self.source != self.name).then(|| self.source.clone()),
+            ..Prompt::default()
+        }
+    }
+
+    /// One task's own ids, and whether they have the template.
+    fn encode(
+        &self,
+        text: &TaskText,
+        tokenizer: &Tokenizer,
+        template: Option<&ChatTemplate>,
+    ) -> Result<(Vec<u32>, bool)> {
+        ensure!(
+            template.is_some() || (text.history.is_empty() && self.turn().is_none()),
+            "the model has no chat template, which a conversation or a system message needs; use an instruction-tuned model, or a text file as the prompt"
+        );
+        let (ids, templated) = match (&self.content, template) {
+            (Content::Fitted { tokens, .. }, _) => fit_prose(
+                (text.message, text.closing),
+                *tokens,
+                &text.history,
+                tokenizer,
+                template,
+            )?,
+            (_, Some(template)) => {
+                (tokenizer.encode_start(&template.render_whole(&text.messages())?)?, true)
+            }
+            (_, None) => (tokenizer.encode_start(text.message)?, false),
+        };
+        ensure!(
+            !ids.is_empty(),
+            "the prompt {} has no tokens in this vocabulary; use another text",
+            self.name
+        );
+        Ok((ids, templated))
+    }
+
+    /// Tokenizes each task to its length. The `Prompt` holds the first task's ids.
+    pub fn fit(
+        &self,
+        tokenizer: &Tokenizer,
+        template: Option<&ChatTemplate>,
+    ) -> Result<(Prompt, Vec<Task>)> {
+        let filler_ids =
+            if self.depth > 0 { filled("", ESSAY, self.depth, tokenizer)? } else { Vec::new() };
+        let (mut tasks, mut templated) = (Vec::new(), template.is_some());
+        for text in self.texts() {
+            let mut encoded = self.encode(&text, tokenizer, template);
+            if let Some((_, place)) = text.conversation {
+                encoded = encoded.with_context(|| format!("{}, {place}", self.source));
+            }
+            let own_ids;
+            (own_ids, templated) = encoded?;
+            let mut task = Task { held_ids: filler_ids.clone(), ..self.task(&text) };
+            if let Some(template) = template.filter(|_| self.reuses_turns(&text)) {
+                task.held_ids.extend(text.held_ids(tokenizer, template)?);
+            }
+            let request = &mut task.request;
+            request.ids = [&filler_ids[..], &own_ids].concat();
+            request.text = Some(tokenizer.decode(&request.ids));
+            request.mask = tokenizer.end_ids().to_vec();
+            tasks.push(task);
+        }
+        let RunRequest { ids, mask, .. } = tasks[0].request.clone();
+        Ok((Prompt { tokens: ids.len(), ids, masked_ids: mask, ..self.record(templated) }, tasks))
+    }
+
+    /// The prompt as text, for an engine that tokenizes by itself.
+    pub fn as_text(&self, is_raw: bool) -> (Prompt, Vec<Task>) {
+        let task = |text: TaskText| {
+            let mut task = self.task(&text);
+            let form = if is_raw { &mut task.request.text } else { &mut task.request.message };
+            *form = Some(text.message.to_owned());
+            if let Content::Fitted { tokens, .. } = self.content {
+                task.fit = Some(TextFit { tokens, closing: text.closing.to_owned() });
+            }
+            task.filler = (self.depth > 0).then_some(Filler { prose: ESSAY, tokens: self.depth });
+            task.request.history = text.history;
+            task
+        };
+        let prompt = Prompt {
+            tokens: self.fixed_tokens().unwrap_or(0),
+            requested_tokens: self.fixed_tokens(),
+            ..self.record(!is_raw)
+        };
+        (prompt, self.texts().into_iter().map(task).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gguf::Gguf;
+    use crate::study::Study;
+    use crate::study::prompt::{CHAT_TASKS, LONG, NAMED, Prompts};
+    use crate::testing::{llama_cpp_data, seeded, stand_in_metadata};
+    use proptest::prelude::*;
+    use std::sync::LazyLock;
+
+    static TOOLS: LazyLock<(Tokenizer, ChatTemplate)> = LazyLock::new(|| {
+        let metadata = stand_in_metadata(3000);
+        let tokenizer = Tokenizer::new(&metadata).unwrap();
+        let template = ChatTemplate::of(&metadata, &tokenizer).unwrap().unwrap();
+        (tokenizer, template)
+    });
+
+    fn specs(typed: &str, study: Study) -> Vec<PromptSpec> {
+        Prompts::parse(&[typed.to_owned()], &study).unwrap().specs
+    }
+
+    fn spec(typed: &str) -> PromptSpec {
+        specs(typed, Study::default()).remove(0)
+    }
+
+    /// The second turn of the built-in conversation.
+    fn second_turn(template: &str) -> Result<Task> {
+        let template = ChatTemplate::new(template, "", "")?;
+        Ok(specs("turns", Study::default())[1].fit(&TOOLS.0, Some(&template))?.1.remove(0))
+    }
+
+    fn fitted(typed: &str) -> (Prompt, String) {
+        let prompt = spec(typed).fit(&TOOLS.0, Some(&TOOLS.1)).unwrap().0;
+        let text = TOOLS.0.decode(&prompt.ids);
+        (prompt, text)
+    }
+
+    #[test]
+    fn named_prompts_have_their_lengths_with_the_template_included() {
+        for (name, lengths) in [("short", (47, 128)), ("Medium", (279, 256)), ("long", (690, 512))]
+        {
+            let (prompt, text) = fitted(name);
+            assert_eq!((prompt.ids.len(), prompt.output_tokens), lengths);
+            assert!(
+                text.starts_with("<|im_start|>user\n")
+                    && text.ends_with("<|im_end|>\n<|im_start|>assistant\n")
+            );
+        }
+    }
+
+    #[test]
+    fn a_length_too_short_for_the_template_goes_without() {
+        let (prompt, text) = fitted("5:1");
+        assert!(prompt.templated == Some(false) && LONG.starts_with(&text));
+    }
+
+    #[test]
+    fn chat_is_three_tasks_at_each_of_two_exact_lengths() {
+        let specs = specs("Chat", Study::default());
+        for (spec, tokens) in specs.iter().zip([256, 2048]) {
+            let tasks = spec.fit(&TOOLS.0, Some(&TOOLS.1)).unwrap().1;
+            assert_eq!(tasks.len(), 3);
+            for (Task { request, .. }, (_, closing)) in tasks.iter().zip(CHAT_TASKS) {
+                assert!(
+                    request.visible
+                        && request.ids.len() == tokens
+                        && request.text.as_ref().unwrap().contains(closing)
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_turn_shares_all_up_to_the_end_of_the_last_reply_unless_the_template_rewrites_it() {
+        let each = "{% for m in messages %}<|im_start|>{{ m.role }}:{{ m.content }}<|im_end|>{% endfor %}<|im_start|>assistant:";
+        let appending = second_turn(each).unwrap();
+        let held = TOOLS.0.decode(&appending.held_ids);
+        assert!(held.ends_with("in the brightest corner at most."), "{held}");
+        assert_eq!(appending.shared_tokens(), appending.held_ids.len());
+
+        let rewriting = second_turn(&format!("{each}<|endoftext|>")).unwrap();
+        let shared = TOOLS.0.decode(&rewriting.request.ids[..rewriting.shared_tokens()]);
+        assert!(shared.ends_with("to eat?<|im_end|><|im_start|>assistant:"), "{shared}");
+        assert!(rewriting.held_ids.len() > appending.held_ids.len());
+    }
+
+    #[test]
+    fn a_role_or_a_text_that_the_template_drops_is_an_error() {
+        for (body, role) in [
+            ("{% if m.role != 'system' %}{{ m.content }}{% endif %}", "system"),
+            ("{% if m.role != 'assistant' %}{{ m.content }}{% endif %}", "assistant"),
+            ("{{ m.content[:300] }}", "assistant"),
+        ] {
+            let error = second_turn(&format!("{{% for m in messages %}}{body}{{% endfor %}}"));
+            let error = format!("{:#}", error.err().unwrap());
+            assert!(error.contains(&format!("drops the {role} message")), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_system_message_and_a_depth_come_on_top_of_the_same_prompt() {
+        let (plain, plain_text) = fitted("short");
+        let study = Study { system: Some("Be brief.".to_owned()), ..Study::default() };
+        let prompt = specs("short", study)[0].fit(&TOOLS.0, Some(&TOOLS.1)).unwrap().0;
+        let text = TOOLS.0.decode(&prompt.ids);
+        assert_eq!(text, format!("<|im_start|>system\nBe brief.<|im_end|>\n{plain_text}"));
+
+        let study = Study { depths: vec![5000], ..Study::default() };
+        let (prompt, tasks) = specs("short", study)[0].fit(&TOOLS.0, Some(&TOOLS.1)).unwrap();
+        assert!(prompt.ids[5000..] == plain.ids && tasks[0].shared_tokens() == 5000);
+    }
+
+    #[test]
+    fn a_file_is_used_whole() {
+        let folder = crate::testing::file_tree([("ask.txt", "\u{feff} two\r\nlines \r\n")]);
+        let spec = spec(folder.path().join("ask.txt").to_str().unwrap());
+        let prompt = spec.fit(&TOOLS.0, None).unwrap().0;
+        assert_eq!(
+            (prompt.name.as_str(), TOOLS.0.decode(&prompt.ids).as_str()),
+            ("ask.txt", " two\nlines \n")
+        );
+    }
+
+    #[test]
+    fn a_long_file_is_refused_early_only_if_it_cannot_fit() {
+        let text = "naïve café ".repeat(20_000);
+        let folder = crate::testing::file_tree([("long.txt", text.as_str())]);
+        let spec = spec(folder.path().join("long.txt").to_str().unwrap());
+        let tokens = TOOLS.0.encode(&text).unwrap().len();
+        assert!(spec.surely_exceeds(tokens / 2, &TOOLS.0).unwrap());
+        assert!(!spec.surely_exceeds(tokens, &TOOLS.0).unwrap());
+    }
+
+    #[test]
+    #[ignore = "needs llama.cpp's source; .ci/run provides it"]
+    fn real_vocabularies_need_no_repeated_prose() {
+        for name in ["qwen2", "llama-bpe", "llama-spm", "gpt-2"] {
+            let tokenizer = Tokenizer::new(
+                &Gguf::open(&llama_cpp_data(&format!("ggml-vocab-{name}.gguf"))).unwrap().metadata,
+            )
+            .unwrap();
+            assert!(
+                NAMED
+                    .iter()
+                    .all(|(_, prose, tokens, _)| tokenizer.encode(prose).unwrap().len() >= *tokens),
+                "{name}"
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(25))]
+        #[test]
+        fn any_length_is_met_exactly(tokens in prop_oneof![1..30usize, 1..9000usize]) {
+            prop_assert_eq!(fitted(&format!("{tokens}:1")).0.ids.len(), tokens);
+        }
+    }
+}
