@@ -100,7 +100,11 @@ fn worker_protocol(input: &[u8]) -> bool {
     // These would touch the disk or the sensors, or rightly take seconds.
     let is_costly = match serde_json::from_slice(input) {
         Ok(
-            Request::Store(_) | Request::Survey(_) | Request::Sense { .. } | Request::Hello { .. },
+            Request::Store(_)
+            | Request::Evict { .. }
+            | Request::Survey(_)
+            | Request::Sense { .. }
+            | Request::Hello { .. },
         ) => true,
         Ok(
             Request::Run(RunRequest { count, .. })

@@ -11,6 +11,7 @@ use crate::protocol::{CodePath, DeviceName, EngineDescription, LoadRequest, Sett
 use crate::support::text;
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 const _: () = assert!(crate::settings::SMALLEST_WINDOW == engine::SINKS + 1);
 
@@ -29,17 +30,21 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
     let start = |kernels: Kernels| {
         let mut engine = Engine::load(&file, &blueprint, &device, kernels, layout)?;
         // candle repacks weights and compiles kernels at their first use, which is part of loading.
+        candle_metal::wait(&device.candle)?;
+        let first_use = Instant::now();
         let launches = match kernels {
             Kernels::Cpu(_) => None,
             Kernels::Portable | Kernels::Fused => Some(engine.launches_per_token()?),
         };
         candle_metal::wait(&device.candle)?;
-        anyhow::Ok((engine, kernels, launches))
+        let compile_time = (device.kind != DeviceKind::Cpu)
+            .then(|| engine.compile_time.unwrap_or_default() + first_use.elapsed());
+        anyhow::Ok((engine, kernels, launches, compile_time))
     };
 
     let named = setup.settings.kernels.as_ref().map(CodePath::name);
     let wanted = Kernels::choose(named, device.kind)?;
-    let (engine, kernels, launches) = match in_autorelease_pool(|| start(wanted)) {
+    let (engine, kernels, launches, compile_time) = match in_autorelease_pool(|| start(wanted)) {
         Err(error) if wanted == Kernels::Fused && named.is_none() => {
             let cause = text::excerpt(&format!("{error:#}"));
             description
@@ -55,6 +60,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
 
     let (activation_type, kv_type) = kernels.number_types();
     description.runtime.launches_per_token = launches.filter(|_| device.kind != DeviceKind::Cpu);
+    description.load_parts.compile_ms = compile_time.map(|time| 1e3 * time.as_secs_f64());
     description.settings = Settings {
         threads: match kernels {
             Kernels::Cpu(_) => Some(device.threads),

@@ -64,7 +64,7 @@ fn plans(study: &Study, baseline: &Baseline, host: &Host) -> Result<[Plan; 2]> {
         study.repetition.order == Order::Interleaved,
         "gate always takes turns; leave out --order"
     );
-    let (base_study, prompts) = (baseline.study(study)?, Some(study.repetition.default_prompts()));
+    let (base_study, prompts) = (baseline.study(study)?, Some(study.default_prompts()));
     let new = start::plan(study, host, prompts)?;
     ensure!(
         baseline.llama_server.is_none()

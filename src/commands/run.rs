@@ -57,7 +57,7 @@ pub struct RunOutcome {
 }
 
 fn plan(study: &Study, host: &Host) -> Result<Plan> {
-    let plan = start::plan(study, host, Some(study.repetition.default_prompts()))?;
+    let plan = start::plan(study, host, Some(study.default_prompts()))?;
     ensure!(
         study.repetition.duration.is_none() || !plan.has_visible_prompt(),
         "--duration repeats work of a fixed length; leave out --visible and --prompt chat"

@@ -85,6 +85,7 @@ impl<'a> StoredBaseline<'a> {
                 unique(cases.iter().map(|case| case.prompt.requested_depth.unwrap_or(0)));
         }
         study.no_reuse |= cases.iter().any(|case| case.prompt.no_reuse);
+        study.cold |= cases.iter().any(|case| case.cold.is_some());
         study.synthetic |= cases.iter().any(|case| case.model.weights == Weights::Synthetic);
         if study.sweeps.is_empty() {
             let settings = unique(cases.iter().map(|case| &case.backend.requested));

@@ -8,6 +8,7 @@ mod identity;
 mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
+pub mod page_cache;
 mod probes;
 mod processes;
 mod reference;

@@ -35,6 +35,7 @@ use cache::CHUNK_TOKENS;
 use cpu::kernels::{Isa, Pool};
 use decoder::{Chunk, Decoder, Model};
 use profile::{ProductRates, Profiler, Step};
+use std::time::Duration;
 
 /// Which form of the operations runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -109,11 +110,15 @@ fn load_fused<G: gpu::Gpu>(
     file: &Gguf,
     blueprint: &Blueprint,
     layout: CacheLayout,
+    compile_time: &mut Option<Duration>,
     open_gpu: impl FnOnce(&gpu::Needs) -> Result<G>,
 ) -> Result<Box<dyn Model>> {
     Ok(Box::new(Decoder::load(file, blueprint, || {
         let needs = gpu::Needs::of(file, blueprint, layout)?;
-        Ok(gpu::Loader::new(file, open_gpu(&needs)?, needs))
+        let start = std::time::Instant::now();
+        let gpu = open_gpu(&needs)?;
+        *compile_time = Some(start.elapsed());
+        Ok(gpu::Loader::new(file, gpu, needs))
     })?))
 }
 
@@ -126,6 +131,8 @@ pub struct Engine {
     is_recurrent: bool,
     /// The tokens after which the model's state was last saved. A reset empties it.
     saved_ids: Vec<u32>,
+    /// How long the fused kernels took to compile.
+    pub compile_time: Option<Duration>,
     pub profiler: Profiler,
 }
 
@@ -138,6 +145,8 @@ impl Engine {
         layout: CacheLayout,
     ) -> Result<Self> {
         let Device { kind, candle, threads } = device;
+        #[cfg_attr(not(any(metal, feature = "cuda")), allow(unused_mut))]
+        let mut compile_time = None;
         let model: Box<dyn Model> = match (kernels, kind) {
             (Kernels::Portable, _) => Box::new(Decoder::load(file, blueprint, || {
                 candle_metal::check_kernels(candle)?;
@@ -148,15 +157,19 @@ impl Engine {
             })?),
             #[cfg(feature = "cuda")]
             (Kernels::Fused, DeviceKind::Cuda) => {
-                load_fused(file, blueprint, layout, |needs| cuda::Cuda::open(candle, needs))?
+                load_fused(file, blueprint, layout, &mut compile_time, |needs| {
+                    cuda::Cuda::open(candle, needs)
+                })?
             }
             #[cfg(metal)]
-            (Kernels::Fused, DeviceKind::Metal) => load_fused(file, blueprint, layout, |needs| {
-                metal::Metal::open(metal::open_driver(candle)?, needs)
-            })?,
+            (Kernels::Fused, DeviceKind::Metal) => {
+                load_fused(file, blueprint, layout, &mut compile_time, |needs| {
+                    metal::Metal::open(metal::open_driver(candle)?, needs)
+                })?
+            }
             (Kernels::Fused, _) => bail!("this build has no fused kernels for {}", kind.name()),
         };
-        Ok(Self::around(model, blueprint, layout))
+        Ok(Self { compile_time, ..Self::around(model, blueprint, layout) })
     }
 
     fn around(model: Box<dyn Model>, blueprint: &Blueprint, layout: CacheLayout) -> Self {
@@ -168,6 +181,7 @@ impl Engine {
             chunk_tokens: CHUNK_TOKENS,
             is_recurrent: blueprint.is_recurrent(),
             saved_ids: Vec::new(),
+            compile_time: None,
             profiler: Profiler::default(),
         }
     }

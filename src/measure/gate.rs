@@ -1,7 +1,7 @@
 //! The gate's loop: pairs of fresh workers, until each metric is decided or the time is spent.
 
-use super::paired_trial::TrialRules;
-use super::{Cooling, Job, paired_trial, record, warnings};
+use super::paired_trial::{SIDES, TrialRules, TrialSample};
+use super::{Cooling, Job, cold, paired_trial, record, warnings};
 use crate::compare::live::PairedSamples;
 use crate::compare::{CaseVerdicts, Criteria, Metric};
 use crate::results::{Aspect, Case, Status};
@@ -95,8 +95,32 @@ impl Gate<'_> {
         Ok(verdicts)
     }
 
+    /// One cold start of each side. Who goes first alternates.
+    fn start_both_cold(
+        &mut self,
+        jobs: [&Job; 2],
+        cases: &mut [Case; 2],
+        number: usize,
+    ) -> Result<[TrialSample; 2]> {
+        let mut samples = [TrialSample::default(); 2];
+        for side in [number % 2, 1 - number % 2] {
+            let (job, case) = (jobs[side], &mut cases[side]);
+            let task = &job.tasks[number % job.tasks.len()];
+            let mut start =
+                || cold::start(job, task, case, self.host, self.patience).context(SIDES[side]);
+            // The first start also reads the program itself from the disk.
+            if number == 0 && self.warmup > 0 {
+                start()?;
+            }
+            let (run, generated) = start()?;
+            samples[side] = TrialSample { ttft_ms: run.ttft_ms, decode_tps: run.decode_tps };
+            record::run(case, job, task, run, generated);
+        }
+        Ok(samples)
+    }
+
     fn add_pair(
-        &self,
+        &mut self,
         jobs: [&Job; 2],
         cases: &mut [Case; 2],
         number: usize,
@@ -109,7 +133,10 @@ impl Gate<'_> {
             decodes: samples.is_open(Metric::Decode),
         };
         let earlier_peaks = cases.each_mut().map(record::take_peaks);
-        let [base, new] = paired_trial::measure_pair(jobs, cases, number, rules, self.patience)?;
+        let [base, new] = match jobs[1].record.cold {
+            Some(_) => self.start_both_cold(jobs, cases, number)?,
+            None => paired_trial::measure_pair(jobs, cases, number, rules, self.patience)?,
+        };
         samples.add(Metric::Ttft, base.ttft_ms, new.ttft_ms);
         samples.add(Metric::Decode, base.decode_tps, new.decode_tps);
         let sides = cases.each_ref();

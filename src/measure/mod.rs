@@ -1,6 +1,7 @@
 //! Measuring: the schedule, the pauses, and what is recorded of each run.
 
 pub mod agreement;
+mod cold;
 mod cooling;
 mod eta;
 mod gate;

@@ -8,7 +8,7 @@ use crate::worker::{Patience, Task, Worker};
 use anyhow::{Context, Result};
 use std::time::{Duration, Instant};
 
-const SIDES: [&str; 2] = ["the baseline", "the new side"];
+pub const SIDES: [&str; 2] = ["the baseline", "the new side"];
 /// Lets the threads of the worker that has just answered stop spinning.
 const PAUSE: Duration = Duration::from_millis(1);
 const WARM_UP_TOKENS: usize = 4;

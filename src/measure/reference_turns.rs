@@ -29,8 +29,9 @@ pub fn measure_against_reference(job: &Job, patience: &Patience) -> Result<Refer
     ensure!(
         job.setup.device == DeviceName::Cpu
             && !job.launch.is_remote()
-            && job.record.visible.is_none(),
-        "the reference workload suits only work of a fixed length on this machine's CPU"
+            && job.record.visible.is_none()
+            && job.record.cold.is_none(),
+        "the reference workload suits only warm work of a fixed length on this machine's CPU"
     );
     let workers = (0..WORKERS).map(|_| measure_worker(job, patience));
     Ok(Reference { version: ReferenceWorkload::VERSION, workers: workers.collect::<Result<_>>()? })

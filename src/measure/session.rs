@@ -4,8 +4,8 @@ use super::agreement::Checked;
 use super::eta::CaseProgress;
 use super::schedule::{Schedule, round_order};
 use super::sharing::Seat;
-use super::{Job, agreement, eta, record, sharing, warnings};
-use crate::protocol::{Loaded, Memory, SensorRequest};
+use super::{Job, agreement, cold, eta, record, sharing, warnings};
+use crate::protocol::{Conditions, Generated, Loaded, Memory, SensorRequest};
 use crate::results::{Between, Case, ResultFile, Run, Status, Sustained};
 use crate::stats::trend;
 use crate::support::monitor::Event;
@@ -139,9 +139,12 @@ impl Session<'_> {
         let Turn { index, is_measured, opens_round, .. } = turn;
         let job = &self.jobs[index];
         for (number, task) in job.tasks.iter().enumerate() {
-            let outcome = self
-                .cool_before(index, opens_round && number == 0)
-                .and_then(|()| self.run_task(turn, task));
+            let outcome = self.cool_before(index, opens_round && number == 0).and_then(|()| {
+                match job.record.cold {
+                    Some(_) => self.start_cold(turn, task),
+                    None => self.run_task(turn, task),
+                }
+            });
             match &outcome {
                 Ok(_) if is_measured && number + 1 == job.tasks.len() => self.finish_if_done(index),
                 Ok(_) => {}
@@ -222,6 +225,7 @@ impl Session<'_> {
             .filter_map(|each| each.worker.hello.pid)
             .collect();
         let sensors = SensorRequest { gpu: is_gpu, own_pids, ..SensorRequest::default() };
+        let turn_start = Instant::now();
         running.worker.fill_cache(task)?;
         let before = self.host.read_sensors(sensors.clone())?.conditions;
         let run_start = Instant::now();
@@ -239,10 +243,7 @@ impl Session<'_> {
         }
         self.workers.insert(seat.worker, running);
 
-        let progress = &mut self.case_progress[index];
-        progress.last_turn = Some(took * job.tasks.len() as u32);
         let mut run = Run {
-            started_s: Some(self.earlier_s + (run_start - self.start).as_millis() as f64 / 1e3),
             harness_ms: Some(1e3 * waited.as_secs_f64()),
             ..record::timings(job, task, &generated)
         };
@@ -253,11 +254,46 @@ impl Session<'_> {
             (run.before, run.after, run.probes) =
                 (Some(before), Some(after.conditions), after.probes);
         }
-        if is_measured {
+        Ok(self.keep(turn, task, (run, generated), turn_start, run_start))
+    }
+
+    fn start_cold(&mut self, turn: Turn, task: &Task) -> Result<Run> {
+        let (job, case) = (&self.jobs[turn.index], &mut self.results.results[turn.index]);
+        super::fits(job.memory_bytes, self.schedule.memory_limit_bytes)?;
+        let gpu = job.setup.device.is_accelerator();
+        let before =
+            self.host.read_sensors(SensorRequest { gpu, ..Default::default() })?.conditions;
+        let start = Instant::now();
+        let (run, generated) = cold::start(job, task, case, self.host, self.patience)?;
+        let after = self.host.read_sensors(SensorRequest {
+            gpu,
+            probes: turn.is_measured,
+            ..Default::default()
+        })?;
+        // The worker has ended by now, so its own work would count as another program's.
+        let conditions = Conditions { other_load: None, ..after.conditions };
+        let run =
+            Run { before: Some(before), after: Some(conditions), probes: after.probes, ..run };
+        Ok(self.keep(turn, task, (run, generated), start, start))
+    }
+
+    /// Adds a run that has just ended to its case, unless it was a warm-up. `turn_start` is before its cache was filled.
+    fn keep(
+        &mut self,
+        turn: Turn,
+        task: &Task,
+        (mut run, generated): (Run, Generated),
+        turn_start: Instant,
+        run_start: Instant,
+    ) -> Run {
+        let (job, progress) = (&self.jobs[turn.index], &mut self.case_progress[turn.index]);
+        progress.last_turn = Some(turn_start.elapsed() * job.tasks.len() as u32);
+        run.started_s = Some(self.earlier_s + (run_start - self.start).as_millis() as f64 / 1e3);
+        if turn.is_measured {
             progress.measured_since.get_or_insert(run_start);
-            record::run(case, job, task, run.clone(), generated);
+            record::run(&mut self.results.results[turn.index], job, task, run.clone(), generated);
         }
-        Ok(run)
+        run
     }
 
     fn finish_if_done(&mut self, index: usize) {

@@ -58,7 +58,7 @@ pub fn of_case(case: &Case) -> Vec<String> {
     if median(&case.samples(|run| competing_load(run.after.as_ref()?))) > Some(BUSY_CORES) {
         warnings.push("other programs were busy during the runs; close them".to_owned());
     }
-    warnings.extend(untimed_share(case));
+    warnings.extend(untimed_share(case).filter(|_| case.cold.is_none()));
     // A sustained run is meant to show these.
     if case.sustained.is_none() {
         warnings.extend(heat(case));

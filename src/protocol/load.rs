@@ -60,6 +60,20 @@ pub struct EngineDescription {
     pub bits_per_weight: Option<f64>,
     #[serde(default)]
     pub warnings: Vec<String>,
+    #[serde(default)]
+    pub load_parts: LoadParts,
+}
+
+/// The parts of the time that `load` took which were not spent on the model's weights.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoadParts {
+    /// Loading the runtime's own code, which counts as launching.
+    pub import_ms: Option<f64>,
+    /// Compiling shaders or kernels.
+    pub compile_ms: Option<f64>,
+    /// Finding out what to report, which no app does, and so is left out of a cold start.
+    pub probe_ms: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -20,6 +20,9 @@ pub fn lines(mut pipe: impl BufRead) -> impl Iterator<Item = Vec<u8>> {
 pub enum Request {
     Hello {
         protocol: u32,
+        /// The launch is being timed, so the answer leaves out `tool`, which takes time to find.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        brief: bool,
     },
     Load(LoadRequest),
     Hold(HoldRequest),
@@ -40,6 +43,16 @@ pub enum Request {
     Survey(SensorRequest),
     /// Asks for a file in the worker's cache, or sends a part of it.
     Store(StoreRequest),
+    /// Drops a model's files from the page cache of the worker's machine.
+    Evict {
+        model: std::path::PathBuf,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Evicted {
+    /// The share of the files that is still in memory, from 0 to 1. Null if that cannot be checked.
+    pub cached_share: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -60,6 +60,7 @@ open_enum! {
         Text = "text",
         Reuse = "reuse",
         History = "history",
+        Evict = "evict",
     }
 }
 

@@ -1,6 +1,6 @@
 //! One model, backend, prompt and set of settings, with all that was measured of it.
 
-use super::{Reference, Reply, Roofline, Sustained, Visible};
+use super::{Cold, ColdStart, Reference, Reply, Roofline, Sustained, Visible};
 use crate::protocol::{Conditions, DeviceName, EngineKind, Probes, Profile, Runtime, Settings};
 use crate::stats::{Summary, Tails, median};
 use schemars::JsonSchema;
@@ -49,6 +49,8 @@ pub struct Case {
     pub sustained: Option<Sustained>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub visible: Option<Visible>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cold: Option<Cold>,
     /// What `--reference-workload` measured, for `compare`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reference: Option<Reference>,
@@ -184,11 +186,6 @@ pub struct Pool {
 }
 
 impl Prompt {
-    /// Whether it is a prompt by itself in an empty cache, so that its TTFT is that of its length.
-    pub fn stands_alone(&self) -> bool {
-        self.turn.is_none() && self.requested_depth.is_none()
-    }
-
     /// How many runs make one round. Only a pool has several that differ in length.
     pub fn runs_per_round(&self) -> usize {
         self.pool.as_ref().map_or(1, |pool| pool.conversations.len().max(1))
@@ -228,6 +225,8 @@ pub struct Run {
     pub joules_per_token: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reply: Option<Reply>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cold: Option<ColdStart>,
 }
 
 impl Run {
@@ -292,6 +291,16 @@ impl Case {
                 completion_ms: summary(|run| Some(run.reply.as_ref()?.completion_ms)),
             };
         }
+        if let Some(cold) = &mut self.cold {
+            *cold = Cold {
+                file_was_warm: cold.file_was_warm,
+                launch_ms: summary(|run| Some(run.cold?.launch_ms)),
+                load_ms: summary(|run| Some(run.cold?.load_ms)),
+                compile_ms: summary(|run| run.cold?.compile_ms),
+                first_prefill_ms: summary(|run| Some(run.cold?.first_prefill_ms)),
+                warm_ttft_ms: summary(|run| Some(run.cold?.warm_ttft_ms)),
+            };
+        }
         self.token_gap_ms = Tails::of_ms(
             runs.iter().flat_map(|run| run.token_ms.windows(2)).map(|pair| pair[1] - pair[0]),
         );
@@ -317,6 +326,15 @@ impl Case {
         let measured = || others.iter().map(|case| counters(case)).filter(|all| *all != [None; 2]);
         let is_shared = |counter: &usize| measured().all(|theirs| theirs[*counter].is_some());
         (0..2).filter(is_shared).filter_map(|counter| counters(self)[counter]).max()
+    }
+
+    /// Whether its TTFT is that of its prompt's length: a prompt by itself, into an empty cache, in a warm process.
+    pub fn times_whole_prompt(&self) -> bool {
+        self.prompt.turn.is_none() && self.prompt.requested_depth.is_none() && self.cold.is_none()
+    }
+
+    pub fn has_warm_file(&self) -> bool {
+        self.cold.as_ref().is_some_and(|cold| cold.file_was_warm == Some(true))
     }
 
     pub fn is_emulated(&self) -> bool {

@@ -13,6 +13,8 @@ pub struct CaseKey<'a> {
     model_name: &'a str,
     is_synthetic: bool,
     weights_sha256: Option<&'a str>,
+    /// Whether its cold starts found the model in the page cache.
+    has_warm_file: bool,
     pub backend: BackendKey<'a>,
     pub prompt: PromptKey<'a>,
 }
@@ -93,6 +95,7 @@ impl Case {
             model_name: &self.model.name,
             is_synthetic: self.model.weights == Weights::Synthetic,
             weights_sha256: self.model.sha256.as_deref(),
+            has_warm_file: self.has_warm_file(),
             backend: self.backend.key(),
             prompt: PromptKey {
                 name: &prompt.name,
@@ -179,7 +182,7 @@ impl<'a> CaseKey<'a> {
         let backend = &mut self.backend;
         backend.applied = backend.requested;
         (backend.is_emulated, backend.offloaded_percent, backend.gpu) = (false, None, None);
-        self
+        Self { has_warm_file: false, ..self }
     }
 
     /// The model and the prompt by name. Cases that share them do the same work on different backends.
@@ -219,6 +222,7 @@ impl<'a> CaseKey<'a> {
             Aspect::Settings => applied(Across::Settings)
                 .map(|(setting, value)| format!("{} {value}", setting.flag))
                 .chain(prompt.is_visible.then(|| "visible".to_owned()))
+                .chain(self.has_warm_file.then(|| "warm file".to_owned()))
                 .chain(backend.offloaded_percent.map(|percent| format!("{percent}% offloaded")))
                 .collect(),
         };

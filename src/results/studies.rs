@@ -48,6 +48,33 @@ pub struct Visible {
     pub completion_ms: Option<Summary>,
 }
 
+/// The way from starting a new process to its first token. The first four add up to the run's `ttft_ms`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ColdStart {
+    /// Until the process answers, with its runtime's code loaded.
+    pub launch_ms: f64,
+    pub load_ms: f64,
+    /// Compiling shaders or kernels. Null where the engine has no such step, or does not say.
+    pub compile_ms: Option<f64>,
+    pub first_prefill_ms: f64,
+    /// The TTFT of the same prompt, run once more in that process.
+    pub warm_ttft_ms: f64,
+    /// The share of the model's files that stayed in the page cache. Null if that could not be checked.
+    pub cached_share: Option<f64>,
+}
+
+/// Statistics over a case's cold starts. In a case that has these, `ttft_ms` counts from the start of the process.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Cold {
+    /// Whether the model could not be shown to have left the page cache. Null before the first run.
+    pub file_was_warm: Option<bool>,
+    pub launch_ms: Option<Summary>,
+    pub load_ms: Option<Summary>,
+    pub compile_ms: Option<Summary>,
+    pub first_prefill_ms: Option<Summary>,
+    pub warm_ttft_ms: Option<Summary>,
+}
+
 /// A case's speed relative to a fixed workload that took turns with it, in runs of their own.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Reference {

@@ -30,6 +30,8 @@ pub struct Study {
     /// How many of a file's conversations to sample, and with what seed.
     pub conversations: Option<usize>,
     pub seed: Option<u64>,
+    /// Times each run from the start of a new process.
+    pub cold: bool,
     /// Leaves out the chat template.
     pub raw: bool,
     pub context: Option<usize>,
@@ -94,6 +96,12 @@ impl Study {
         }
     }
 
+    pub fn default_prompts(&self) -> &'static str {
+        let Repetition { quick, duration, .. } = self.repetition;
+        let varies_otherwise = self.cold || self.depths.iter().any(|depth| *depth > 0);
+        if quick || duration.is_some() || varies_otherwise { "short" } else { "short,medium,long" }
+    }
+
     pub fn patience(&self, monitor: &Monitor) -> Patience {
         Patience {
             timeout: self.timeout.unwrap_or(Duration::from_secs(30 * 60)),
@@ -143,9 +151,5 @@ impl Repetition {
 
     pub fn memory_limit_bytes(&self, free_bytes: Option<u64>) -> Option<u64> {
         free_bytes.filter(|_| !self.ignore_memory)
-    }
-
-    pub fn default_prompts(&self) -> &'static str {
-        if self.quick || self.duration.is_some() { "short" } else { "short,medium,long" }
     }
 }

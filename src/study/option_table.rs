@@ -242,6 +242,14 @@ const OPTIONS: &[StudyOption] = &[
         kind: Kind::Switch(|study| study.repetition.quick = true),
     },
     StudyOption {
+        name: "cold",
+        short: None,
+        group: Group::Repetition,
+        in_suite: InSuite::Allowed,
+        help: "Time each run from the start of a new process, with the model out of the page cache",
+        kind: Kind::Switch(|study| study.cold = true),
+    },
+    StudyOption {
         name: "duration",
         short: None,
         group: Group::RunOnly,

@@ -11,6 +11,7 @@ use super::{lists, matrix};
 use crate::catalog::{Catalog, DEFAULT_MODEL};
 use crate::protocol::{Device, EngineKind};
 use crate::support::lists::unique;
+use crate::worker::Launch;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use std::collections::{HashMap, HashSet};
@@ -87,10 +88,33 @@ impl Plan {
             option_files,
             warnings,
         };
+        if study.cold {
+            plan.check_can_start_cold(study)?;
+        }
         for model in &plan.models {
             plan.contexts_before_fetching(model)?;
         }
         Ok(plan)
+    }
+
+    fn check_can_start_cold(&self, study: &Study) -> Result<()> {
+        ensure!(
+            self.prompts.iter().all(|prompt| prompt.depth == 0),
+            "a new process has an empty cache, so --cold cannot be used with --depth; leave out one of the two"
+        );
+        ensure!(
+            !self.has_visible_prompt() && study.repetition.duration.is_none(),
+            "--cold times the first token of a new process; leave out --visible, --prompt chat and --duration"
+        );
+        ensure!(
+            !self.engines().any(|engine| *engine == EngineKind::Server),
+            "--cold needs an engine that bench starts itself, which a server is not; use --backend llama.cpp, or leave it out"
+        );
+        ensure!(
+            self.configs.iter().all(|config| config.launch != Launch::InProcess),
+            "--cold needs a worker process; give the study the path of bench"
+        );
+        Ok(())
     }
 
     /// The user's files, which no output may replace.

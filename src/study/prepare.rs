@@ -5,7 +5,7 @@ use super::model_spec::PreparedModel;
 use super::plan::Plan;
 use super::prompt::PromptSpec;
 use crate::measure::{BytesPerToken, Job};
-use crate::results::{Case, Prompt, Visible, Weights};
+use crate::results::{Case, Cold, Prompt, Visible, Weights};
 use crate::settings::MAX_TOKENS;
 use crate::support::monitor::Monitor;
 use crate::worker::{Host, Task};
@@ -65,6 +65,7 @@ impl Plan {
         let mut record = Case {
             model: local.record.clone(),
             visible: is_visible.then(Visible::default),
+            cold: spec.is_some_and(|spec| spec.is_cold).then(Cold::default),
             ..config.record(context)
         };
         if local.record.weights == Weights::Synthetic && has_own_text {

@@ -67,6 +67,7 @@ pub struct PromptSpec {
     /// Tokens of filler that are in the cache before it.
     pub(super) depth: usize,
     pub(super) no_reuse: bool,
+    pub(super) is_cold: bool,
 }
 
 /// The prompts of a study, and what there is to warn of.
@@ -148,6 +149,7 @@ impl PromptSpec {
             system: None,
             depth: 0,
             no_reuse: false,
+            is_cold: false,
         }
     }
 
@@ -276,14 +278,24 @@ impl PromptSpec {
 
     /// With the study's options applied. Each goes into the name, so that no view takes unlike work for the same.
     fn shaped(self, study: &Study, system: Option<Arc<str>>, depth: usize) -> Self {
-        let no_reuse = study.no_reuse && self.turn().is_some();
+        // A new process has nothing to reuse.
+        let no_reuse = (study.no_reuse || study.cold) && self.turn().is_some();
         let endings = [
             system.as_ref().map(|_| " with system".to_owned()),
             (depth > 0).then(|| format!(" at depth {depth}")),
-            no_reuse.then(|| " (no reuse)".to_owned()),
+            (no_reuse && !study.cold).then(|| " (no reuse)".to_owned()),
+            study.cold.then(|| " (cold)".to_owned()),
         ];
         let name = self.name + &endings.into_iter().flatten().collect::<String>();
-        Self { name, is_visible: self.is_visible || study.visible, system, depth, no_reuse, ..self }
+        Self {
+            name,
+            is_visible: self.is_visible || study.visible,
+            system,
+            depth,
+            no_reuse,
+            is_cold: study.cold,
+            ..self
+        }
     }
 
     pub(super) fn turn(&self) -> Option<usize> {

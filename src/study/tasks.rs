@@ -135,7 +135,10 @@ impl PromptSpec {
         });
         Prompt {
             name: self.name.clone(),
-            in_sweep: self.source == "sweep" && self.path.is_none() && self.depth == 0,
+            in_sweep: self.source == "sweep"
+                && self.path.is_none()
+                && self.depth == 0
+                && !self.is_cold,
             output_tokens: self.output_tokens,
             templated: Some(templated),
             requested_depth: (self.depth > 0).then_some(self.depth),

@@ -49,6 +49,10 @@ pub struct Worker {
     is_holding: bool,
 }
 
+/// The texts that a worker has cut to length by the engine's own counts.
+#[derive(Default)]
+pub struct FittedTexts(HashMap<String, TextPrompt>);
+
 /// The worker's own error, or else its answer.
 pub fn read_answer<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
     if let Ok(Failure { error }) = serde_json::from_slice(line) {
@@ -95,8 +99,18 @@ impl Connection {
 
 impl Worker {
     pub fn connect(launch: &Launch, patience: &Patience) -> Result<Self> {
+        Self::greet(launch, patience, false)
+    }
+
+    /// Connects, and asks the worker to do nothing for its greeting that an app would not.
+    pub fn connect_briefly(launch: &Launch, patience: &Patience) -> Result<Self> {
+        Self::greet(launch, patience, true)
+    }
+
+    fn greet(launch: &Launch, patience: &Patience, brief: bool) -> Result<Self> {
         let mut connection = Connection::open(launch, patience.clone())?;
-        let hello: Hello = connection.ask(&Request::Hello { protocol: protocol::VERSION })?;
+        let hello: Hello =
+            connection.ask(&Request::Hello { protocol: protocol::VERSION, brief })?;
         ensure!(
             (1..=protocol::VERSION).contains(&hello.protocol),
             "the worker speaks only protocol {}; update bench",
@@ -183,6 +197,19 @@ impl Worker {
         }
         checks::within_our_time(&generated, self.connection.last_wait)?;
         Ok(generated)
+    }
+
+    /// The worker's very first run, which unlike any other is never repeated to check its clock.
+    /// `fitted` is what [`Self::into_fitted_texts`] gave, so that no request need come before it.
+    pub fn run_first(&mut self, task: &Task, fitted: FittedTexts) -> Result<Generated> {
+        self.text_prompts = fitted.0;
+        let generated = self.run_once(task)?;
+        checks::within_our_time(&generated, self.connection.last_wait)?;
+        Ok(generated)
+    }
+
+    pub fn into_fitted_texts(self) -> FittedTexts {
+        FittedTexts(self.text_prompts)
     }
 
     fn is_far_below_our_time(&self, generated: &Generated) -> bool {

@@ -18,8 +18,13 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 /// What this worker offers with any engine.
-const ALWAYS: [Capability; 4] =
-    [Capability::Sense, Capability::Survey, Capability::Store, Capability::Visible];
+const ALWAYS: [Capability; 5] = [
+    Capability::Sense,
+    Capability::Survey,
+    Capability::Store,
+    Capability::Evict,
+    Capability::Visible,
+];
 /// What it also offers with an engine that it steps token by token.
 const WHEN_STEPPED: [Capability; 3] = [Capability::Step, Capability::Score, Capability::Profile];
 /// What it also offers with an engine that has its own loop.
@@ -97,7 +102,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
 
     fn dispatch(&mut self, request: Request) -> Result<Value> {
         Ok(match request {
-            Request::Hello { .. } => to_value(self.hello()),
+            Request::Hello { brief, .. } => to_value(self.hello(brief)),
             Request::Load(setup) => to_value(self.load(&setup)?),
             Request::Hold(request) => self.hold(&request).map(|()| Ok(serde_json::json!({})))?,
             Request::Run(request) => to_value(self.run(&request)?),
@@ -107,14 +112,15 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
             Request::Profile(request) => to_value(self.profile(&request)?),
             Request::Survey(request) => to_value(self.sensors.survey(&request)),
             Request::Store(request) => to_value(super::store::receive(&request)?),
+            Request::Evict { model } => to_value(super::eviction::evict(&model)),
         }?)
     }
 
-    fn hello(&self) -> Hello {
+    fn hello(&self, is_brief: bool) -> Hello {
         Hello {
             protocol: protocol::VERSION,
             capabilities: self.capabilities(),
-            tool: (self.owner == Owner::Bench).then(super::this_tool),
+            tool: (self.owner == Owner::Bench && !is_brief).then(super::this_tool),
             pid: Some(std::process::id()),
         }
     }

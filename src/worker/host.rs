@@ -1,13 +1,13 @@
 //! The machine that the workers run on: this one, or another behind `--via`.
 
 use super::client::{Patience, Worker};
-use super::{Launch, upload};
+use super::{Launch, eviction, upload};
 use crate::device;
 use crate::device::Sensors;
-use crate::protocol::{Device, Request, SensorRequest, SensorSnapshot};
+use crate::protocol::{Capability, Device, Evicted, Request, SensorRequest, SensorSnapshot};
 use crate::support::monitor::Monitor;
 use anyhow::{Context, Result};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 enum Place {
     Local(Box<Sensors>),
@@ -43,6 +43,17 @@ impl Host {
             Place::Remote(worker) => worker.ask(&Request::Survey(request)).context(
                 "cannot read the sensors of the device behind --via; check the connection",
             ),
+        }
+    }
+
+    /// Drops a model from the page cache, as far as the system allows.
+    pub fn evict(&mut self, model: &Path) -> Result<Evicted> {
+        match &mut self.place {
+            Place::Local(_) => Ok(eviction::evict(model)),
+            Place::Remote(worker) if worker.can(&Capability::Evict) => {
+                worker.ask(&Request::Evict { model: model.to_owned() })
+            }
+            Place::Remote(_) => Ok(Evicted { cached_share: None }),
         }
     }
 

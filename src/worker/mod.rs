@@ -2,6 +2,7 @@
 
 mod checks;
 mod client;
+mod eviction;
 mod handler;
 mod host;
 mod in_process;
@@ -21,7 +22,7 @@ mod upload;
 pub use checks::equal_work;
 #[cfg(any(test, fuzzing))]
 pub use client::read_answer;
-pub use client::{Patience, Worker};
+pub use client::{FittedTexts, Patience, Worker};
 #[cfg(any(test, fuzzing))]
 pub use handler::Isolation;
 #[cfg(any(test, fuzzing))]

@@ -183,7 +183,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)
             settings,
             runtime,
             warnings: warning.into_iter().collect(),
-            bits_per_weight: None,
+            ..EngineDescription::default()
         },
     ))
 }

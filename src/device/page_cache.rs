@@ -1,0 +1,57 @@
+//! Takes files out of the system's page cache, and checks that they are gone.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+/// Drops the file's pages. Gives the bytes of it that are still in memory, and its size.
+///
+/// Pages stay where another process has them mapped, or where the file has no disk behind it.
+/// Linux shows every page as cached to a user who may not write to the file.
+pub fn evict(path: &Path) -> io::Result<(u64, u64)> {
+    let file = File::open(path)?;
+    // Pages that have yet to be written cannot be dropped. A read-only disk has none.
+    file.sync_data().ok();
+    // SAFETY: nothing reads through the map, so no change of the file can do harm.
+    let map = unsafe { memmap2::Mmap::map(&file)? };
+    if map.is_empty() {
+        return Ok((0, 0));
+    }
+    let start = map.as_ptr().cast_mut().cast();
+    #[cfg(target_vendor = "apple")]
+    // SAFETY: the range is that of the map. Whether it worked is checked below.
+    unsafe {
+        libc::msync(start, map.len(), libc::MS_INVALIDATE)
+    };
+    #[cfg(not(target_vendor = "apple"))]
+    // SAFETY: the descriptor is open. Whether it worked is checked below.
+    unsafe {
+        libc::posix_fadvise(std::os::fd::AsRawFd::as_raw_fd(&file), 0, 0, libc::POSIX_FADV_DONTNEED)
+    };
+
+    // SAFETY: this only reads a constant of the system.
+    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let mut pages = vec![0u8; map.len().div_ceil(page_bytes)];
+    // SAFETY: the range is that of the map, and `pages` has a byte for each of its pages.
+    if unsafe { libc::mincore(start, map.len(), pages.as_mut_ptr().cast()) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let cached_bytes = page_bytes * pages.iter().filter(|page| *page & 1 == 1).count();
+    Ok((cached_bytes.min(map.len()) as u64, map.len() as u64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn pages_that_cannot_be_dropped_are_found_to_be_there_still() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, vec![7; 1 << 20]).unwrap();
+        // SAFETY: the file is this test's own, and does not change.
+        let in_use = unsafe { memmap2::Mmap::map(file.as_file()).unwrap() };
+        assert!(in_use.iter().all(|byte| *byte == 7));
+        assert_eq!(evict(file.path()).unwrap(), (1 << 20, 1 << 20));
+    }
+}
