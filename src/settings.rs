@@ -37,6 +37,8 @@ pub enum Values {
     OneOf(&'static [&'static str]),
     /// Any name. `auto` leaves the choice to the engine.
     NameOrAuto,
+    /// `KEY=VALUE`, with further values of that key or further pairs after it. Each key is swept by itself.
+    Pairs,
 }
 
 /// What `compare --across` must be given to judge cases that differ in a setting.
@@ -53,6 +55,8 @@ pub enum Across {
 pub struct Candidate<'a> {
     pub engine: &'a EngineKind,
     pub device: &'a DeviceName,
+    /// Whether the engine is the user's own, from `--worker`.
+    pub is_custom: bool,
     /// One value of each setting that the study gives.
     pub given: &'a Settings,
 }
@@ -160,7 +164,34 @@ pub static SETTINGS: &[Setting] = &[
         across: Across::Settings,
         changes_output: true,
     },
+    Setting {
+        flag: "engine-option",
+        short_flag: None,
+        value_name: "KEY=VALUE",
+        help: "One of the engine's own options, such as flash-attn=on,off. With several engines, name one: llama.cpp:ubatch-size=128",
+        values: Values::Pairs,
+        field: Field { get: engine_options_as_text, set: add_engine_options },
+        is_taken_by: |backend| {
+            backend.is_custom
+                || !matches!(backend.engine, EngineKind::BuiltIn | EngineKind::CandleTransformers)
+        },
+        takers: "llama.cpp, mlx, onnx, litert, a server and --worker",
+        label: |pairs| Some(pairs.to_owned()),
+        across: Across::Settings,
+        changes_output: false,
+    },
 ];
+
+fn engine_options_as_text(settings: &Settings) -> Option<String> {
+    let pairs = settings.engine_options.iter().map(|(key, value)| format!("{key}={value}"));
+    Some(pairs.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+}
+
+/// Keeps the other keys, so that the values of several sweeps add up.
+fn add_engine_options(settings: &mut Settings, text: &str) {
+    let pairs = text.split(", ").filter_map(|pair| pair.split_once('='));
+    settings.engine_options.extend(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())));
+}
 
 /// The longest list, since a study may have no more cases than this.
 const MAX_VALUES: usize = 10_000;
@@ -178,8 +209,10 @@ impl Setting {
             (self.field.set)(&mut settings, text);
             settings
         };
-        let mut parsed = Vec::new();
-        for item in list.to_lowercase().split(',').map(str::trim).filter(|item| !item.is_empty()) {
+        let (mut parsed, mut key) = (Vec::new(), "");
+        // An engine may tell capitals from small letters.
+        let list = if matches!(self.values, Values::Pairs) { list } else { &list.to_lowercase() };
+        for item in list.split(',').map(str::trim).filter(|item| !item.is_empty()) {
             match &self.values {
                 Values::Counts(allowed) => {
                     let counts = parse_range(item, allowed)?.take(MAX_VALUES + 1);
@@ -190,6 +223,11 @@ impl Setting {
                 }
                 Values::NameOrAuto if item == "auto" => parsed.push(Settings::default()),
                 Values::OneOf(_) | Values::NameOrAuto => parsed.push(holding(item)),
+                Values::Pairs => {
+                    let value;
+                    (key, value) = parse_pair(item, key)?;
+                    parsed.push(holding(&format!("{key}={value}")));
+                }
             }
             if parsed.len() > MAX_VALUES {
                 return Err(format!("it is over the limit of {MAX_VALUES} values; ask for fewer"));
@@ -201,6 +239,18 @@ impl Setting {
             Ok(parsed)
         }
     }
+}
+
+/// Reads `KEY=VALUE`, or a bare value of `last_key`. A key may be typed as a flag, with its dashes.
+fn parse_pair<'a>(item: &'a str, last_key: &'a str) -> Result<(&'a str, &'a str), String> {
+    let (key, value) = item.split_once('=').unwrap_or((last_key, item));
+    let (key, value) = (key.trim().trim_start_matches('-'), value.trim());
+    let is_plain =
+        |character: char| character.is_ascii_alphanumeric() || "-_.:".contains(character);
+    if key.is_empty() || value.is_empty() || !key.chars().all(is_plain) {
+        return Err("give KEY=VALUE, as in flash-attn=on or ubatch-size=128,512".to_owned());
+    }
+    Ok((key, value))
 }
 
 /// Reads `4`, `1-6` or `1..6`.
@@ -267,6 +317,13 @@ mod tests {
         assert_eq!(parsed("threads", "4, 1-2,"), values(&["4", "1", "2"]));
         assert_eq!(parsed("kv-type", "Q8_0"), values(&["q8_0"]));
         assert_eq!(parsed("kernels", "auto,AVX2"), Ok(vec![None, Some("avx2".to_owned())]));
+        assert_eq!(
+            parsed("engine-option", "--a = On,off, b=x=1"),
+            values(&["a=On", "a=off", "b=x=1"])
+        );
+        for bad in ["on", "a=", "=1", "a b=1"] {
+            assert!(parsed("engine-option", bad).is_err(), "{bad}");
+        }
         for bad in ["0", "3-1", "two", "1-99999999999", ",", "-1"] {
             assert!(parsed("threads", bad).is_err(), "{bad}");
         }
@@ -279,6 +336,7 @@ mod tests {
             Values::Counts(allowed) => allowed.start().to_string(),
             Values::OneOf(names) => names[0].to_owned(),
             Values::NameOrAuto => "name".to_owned(),
+            Values::Pairs => "key=value".to_owned(),
         };
         let each =
             SETTINGS.iter().map(|setting| setting.parse(&example(setting)).unwrap().remove(0));

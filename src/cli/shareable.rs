@@ -1,5 +1,6 @@
 //! The command line as a result file records it.
 
+use ondevice_bench::results;
 use ondevice_bench::support::files;
 use std::path::Path;
 
@@ -43,6 +44,8 @@ fn shareable(arguments: impl Iterator<Item = String>) -> Vec<String> {
             let value = words.next().unwrap_or_default();
             let value = if Path::new(&value).is_file() { short(&value) } else { value };
             command.extend([word, value]);
+        } else if word == "--engine-option" {
+            command.extend([word, results::redact(&words.next().unwrap_or_default())]);
         } else if Path::new(&word).exists() {
             command.push(short(&word));
         } else {

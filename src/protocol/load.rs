@@ -24,6 +24,9 @@ pub struct Settings {
     pub activation_type: Option<NumberType>,
     /// How many tokens the cache keeps.
     pub kv_window: Option<usize>,
+    /// Settings of the engine's own, for which bench has no flag. Left out if there are none.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub engine_options: BTreeMap<String, String>,
 }
 
 /// All that decides what a worker loads.

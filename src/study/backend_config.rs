@@ -128,13 +128,15 @@ impl BackendConfig {
     /// What a result says of the backend before its worker has loaded.
     pub fn record(&self, context: usize) -> Case {
         let setup = &self.setup;
+        // An engine's option may be a path.
+        let requested = setup.settings.map_values(results::redact);
         let backend = results::Backend {
             name: self.name.clone(),
             engine: if self.is_custom { "worker".into() } else { setup.engine.clone() },
             device: setup.device.clone(),
             context: (self.format() != ModelFormat::Name).then_some(context),
-            settings: setup.settings.clone(),
-            requested: setup.settings.clone(),
+            settings: requested.clone(),
+            requested,
             reported: None,
             runtime: Runtime { emulated: self.is_emulated, ..Runtime::default() },
         };

@@ -2,7 +2,7 @@
 
 use super::backend_config::BackendConfig;
 use super::definition::Study;
-use super::lists;
+use super::{engine_options, lists};
 use crate::backend::BackendName;
 use crate::protocol::{CodePath, DeviceName, EngineKind, Settings};
 use crate::settings::{Across, Candidate, SETTINGS, Setting};
@@ -52,22 +52,27 @@ fn takes(study: &Study, backend: &BackendName, setting: &Setting) -> bool {
     (setting.is_taken_by)(&Candidate {
         engine: &backend.engine,
         device: &backend.device,
+        is_custom: study.programs.worker.is_some(),
         given: &given,
     })
 }
 
 fn axes(study: &Study, backend: &BackendName, usable_cores: usize) -> Result<Axes> {
     let defaults = Settings { threads: Some(usable_cores), ..Settings::default() };
-    let axis = |setting: &Setting| {
+    let axes = |setting: &Setting| {
+        if setting.flag == engine_options::FLAG {
+            return Ok(engine_options::axes(study, &backend.engine));
+        }
         let default = vec![defaults.filtered(|other| other.flag == setting.flag)];
         let mut values = study.sweeps.get(setting.flag).cloned().unwrap_or(default);
         // Another program, or another device, has code paths that we cannot know.
         if study.programs.worker.is_none() && study.programs.via.is_none() {
             values.iter_mut().try_for_each(|value| check_kernels(backend, value))?;
         }
-        Ok(unique(values))
+        Ok(vec![unique(values)])
     };
-    SETTINGS.iter().filter(|setting| takes(study, backend, setting)).map(axis).collect()
+    let taken = SETTINGS.iter().filter(|setting| takes(study, backend, setting));
+    Ok(taken.map(axes).collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// Also takes out the name of a CPU's best kernels, which an older worker may not know.
@@ -109,6 +114,10 @@ fn check_all_apply(study: &Study, backends: &[BackendName]) -> Result<Vec<String
                 format!("--{flag} applies only to {takers}; change --backend, or leave it out");
             ensure!(setting.across == Across::Threads, message);
             warnings.push(message);
+        }
+        if *flag == engine_options::FLAG {
+            let takers = backends.iter().filter(|backend| takes(study, backend, setting));
+            engine_options::check_named_engines(study, &takers.collect::<Vec<_>>())?;
         }
     }
     Ok(warnings)

@@ -3,6 +3,7 @@
 mod backend_config;
 mod conversation;
 mod definition;
+mod engine_options;
 mod fitting;
 pub mod lists;
 mod matrix;

@@ -1,6 +1,7 @@
 //! Suites: a study's options in a TOML file.
 
 use super::definition::Study;
+use super::engine_options;
 use super::option::{Given, InSuite, StudyOption};
 use super::option_table::all_options;
 use crate::support::{files, text};
@@ -66,9 +67,11 @@ impl Suite {
                 let Some(value) = value_of(option, item, path.map(files::folder_of))? else {
                     continue;
                 };
-                option.apply(&mut Study::default(), &value).map_err(|remedy| {
+                let mut alone = Study::default();
+                option.apply(&mut alone, &value).map_err(|remedy| {
                     anyhow!("--{key} {} is not valid; {remedy}", text::excerpt(&item.to_string()))
                 })?;
+                engine_options::check_safe_in_suite(&alone)?;
                 options.push(Given { option, value });
             }
         }

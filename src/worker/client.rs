@@ -151,7 +151,10 @@ impl Worker {
         let mut loaded: Loaded = self.ask(&Request::Load(setup.clone()))?;
         results::redact_description(&mut loaded.description);
         checks::placement(setup, &loaded.description)?;
-        let unconfirmed = checks::settings(&setup.settings, &loaded.description.settings)?;
+        let unconfirmed = checks::settings(
+            &setup.settings.map_values(results::redact),
+            &loaded.description.settings,
+        )?;
         loaded.description.runtime.caveats.extend(unconfirmed);
         if let Some(capabilities) = &loaded.capabilities {
             self.hello.capabilities.clone_from(capabilities);

@@ -1,0 +1,84 @@
+//! `--engine-option`: which engine gets each key, and which keys a suite may set.
+
+use super::definition::Study;
+use crate::backend::BackendName;
+use crate::protocol::{EngineKind, Settings};
+use crate::support::lists::{grouped, unique};
+use anyhow::{Result, ensure};
+
+pub const FLAG: &str = "engine-option";
+
+/// The keys that are known to take only a number or a choice.
+///
+/// No rule for values would do, since to some other key a plain `1` is the name of a file to write.
+const KEYS_FOR_SUITES: &[&str] = &[
+    // llama.cpp
+    "flash-attn",
+    "batch-size",
+    "ubatch-size",
+    "cache-type-k",
+    "cache-type-v",
+    "threads-batch",
+    "poll",
+    "swa-full",
+    "mmap",
+    "mlock",
+    "repack",
+    "kv-offload",
+    "op-offload",
+    "n-cpu-moe",
+];
+
+/// The engine that a key is for, if it names one, and the key itself.
+fn split_key(typed: &str) -> (Option<EngineKind>, &str) {
+    match typed.split_once(':') {
+        Some((engine, key)) => (Some(engine.to_lowercase().as_str().into()), key),
+        None => (None, typed),
+    }
+}
+
+fn given(study: &Study) -> impl Iterator<Item = (&String, &String)> {
+    study.sweeps.get(FLAG).into_iter().flatten().flat_map(|settings| &settings.engine_options)
+}
+
+/// For each key that this engine gets, the values to try.
+pub fn axes(study: &Study, engine: &EngineKind) -> Vec<Vec<Settings>> {
+    let own = given(study).filter_map(|(typed, value)| {
+        let (named, key) = split_key(typed);
+        named.is_none_or(|named| named == *engine).then_some((key, value))
+    });
+    let holding = |(key, value): (&str, &String)| Settings {
+        engine_options: [(key.to_owned(), value.clone())].into(),
+        ..Settings::default()
+    };
+    let by_key = grouped(own, |(key, _)| *key).into_iter();
+    by_key.map(|(_, pairs)| unique(pairs.into_iter().map(holding))).collect()
+}
+
+/// Fails if a key names an engine that none of `takers` has.
+pub fn check_named_engines(study: &Study, takers: &[&BackendName]) -> Result<()> {
+    for (typed, _) in given(study) {
+        let (named, key) = split_key(typed);
+        ensure!(
+            !key.is_empty()
+                && named.is_none_or(|named| takers.iter().any(|backend| backend.engine == named)),
+            "--{FLAG} {typed} is for no engine of this study; give KEY=VALUE or ENGINE:KEY=VALUE, with an engine from --backend"
+        );
+    }
+    Ok(())
+}
+
+/// Fails if the study that a suite describes could name a file or a program through an option.
+pub fn check_safe_in_suite(study: &Study) -> Result<()> {
+    for (typed, value) in given(study) {
+        let is_plain = value
+            .chars()
+            .all(|character| character.is_ascii_alphanumeric() || "_-".contains(character));
+        ensure!(
+            is_plain && KEYS_FOR_SUITES.contains(&split_key(typed).1),
+            "a suite may not set the engine option {typed} so, since it could name a file or a program; give it on the command line. A suite may give a number or a word to {}",
+            KEYS_FOR_SUITES.join(", ")
+        );
+    }
+    Ok(())
+}
