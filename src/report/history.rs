@@ -169,6 +169,7 @@ fn chart(series: &Series, device: &str, colour: usize) -> Chart {
             count(moments.len(), "result")
         ),
         note: format!("{meaning}, on {device}."),
+        marks: Default::default(),
         kind: Kind::Timeline(Timeline { y_title, colour, moments }),
     }
 }

@@ -54,7 +54,7 @@ fn blocks(all: &[Block]) -> String {
         Block::Chart(chart) => format!(
             "<figure><figcaption>{}{}</figcaption>{}</figure>\n",
             tagged("b", &chart.title),
-            tagged("span", &chart.note),
+            tagged("span", &chart.caption()),
             chart.inline_svg()
         ),
         Block::Folded(title, inner) => {

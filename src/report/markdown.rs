@@ -40,7 +40,8 @@ fn blocks(all: &[Block], charts: Option<&str>) -> String {
                 ),
                 None => chart.table().markdown(),
             };
-            format!("**{title}.** {}\n\n{body}", markdown_text(&chart.note))
+            let caption = if charts.is_some() { chart.caption() } else { chart.note.clone() };
+            format!("**{title}.** {}\n\n{body}", markdown_text(&caption))
         }
         Block::Folded(title, inner) => format!(
             "<details><summary>{}</summary>\n\n{}</details>\n",

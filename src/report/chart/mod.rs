@@ -28,7 +28,17 @@ pub struct Chart {
     pub number: usize,
     pub title: String,
     pub note: String,
+    pub marks: Marks,
     pub kind: Kind,
+}
+
+/// How to read a chart's marks.
+#[derive(Clone, Copy, Default)]
+pub struct Marks {
+    /// Sentences for the picture's caption, which a table does without.
+    pub legend: &'static str,
+    /// The heading of the column that stands in for the whiskers.
+    pub range: &'static str,
 }
 
 impl Chart {
@@ -38,6 +48,11 @@ impl Chart {
         } else {
             format!("{}.svg", self.name)
         }
+    }
+
+    /// What stands between the title and the picture.
+    pub fn caption(&self) -> String {
+        format!("{} {}", self.marks.legend, self.note).trim().to_owned()
     }
 
     /// The chart's SVG elements, and their height.
@@ -61,7 +76,7 @@ impl Chart {
         let ((body, height), title) = (self.draw(), html_text(&self.title));
         let (mut heading, mut top) = (String::new(), 10.0);
         for (class, words, columns, line_height) in
-            [("title", &self.title, 76, 19.0), ("faint", &self.note, 112, 15.0)]
+            [("title", &self.title, 76, 19.0), ("faint", &self.caption(), 112, 15.0)]
         {
             for part in svg::wrapped_at(words, columns) {
                 top += line_height;
@@ -86,7 +101,7 @@ impl Chart {
     /// The same figures, for where there are no pictures.
     pub fn table(&self) -> Table {
         match &self.kind {
-            Kind::Rows(axis, groups) => rows::table(*axis, groups),
+            Kind::Rows(axis, groups) => rows::table(*axis, groups, self.marks.range),
             Kind::Plot(plot) => plot.table(),
             Kind::Timeline(timeline) => timeline.table(),
         }

@@ -172,13 +172,13 @@ pub fn draw(scale: Scale, groups: &[Group]) -> (String, f64) {
     )
 }
 
-pub fn table(scale: Scale, groups: &[Group]) -> Table {
+pub fn table(scale: Scale, groups: &[Group], range_heading: &str) -> Table {
     let mut table = Table::new([
         Column::text(""),
         Column::text(""),
         Column::number(scale.title()),
         Column::number("p90"),
-        Column::number("range"),
+        Column::number(range_heading),
     ]);
     for group in groups {
         group.rows.iter().for_each(|row| {

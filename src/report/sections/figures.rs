@@ -2,7 +2,7 @@
 
 use crate::analysis::result_set::Entry;
 use crate::report::Table;
-use crate::report::chart::{Chart, Group, Kind, Line, Mark, Plot, Point, Row, Scale};
+use crate::report::chart::{Chart, Group, Kind, Line, Mark, Marks, Plot, Point, Row, Scale};
 use crate::report::document::Block;
 use crate::stats::{Summary, sorted};
 use crate::support::lists::{grouped, unique};
@@ -21,7 +21,14 @@ pub struct Figure {
     /// Replaces what the title would say by itself.
     finding: Option<String>,
     note: String,
+    marks: Marks,
 }
+
+/// How to read a [`bar`].
+pub const PERCENTILES: Marks = Marks {
+    legend: "Rings are p90. Whiskers are 95% intervals, or with under six runs the extremes.",
+    range: "95% interval, or extremes of under six runs",
+};
 
 /// The median with its interval, or with its extremes where there are too few runs for one.
 pub fn bar(summary: Option<&Summary>) -> Option<Mark> {
@@ -126,7 +133,12 @@ impl Figure {
             unit: "",
             finding: None,
             note: format!("{note} {}", circumstances(entries)),
+            marks: Marks::default(),
         }
+    }
+
+    pub fn with_marks(self, marks: Marks) -> Self {
+        Self { marks, ..self }
     }
 
     pub fn in_unit(self, unit: &'static str) -> Self {
@@ -145,6 +157,7 @@ impl Figure {
             number: 1,
             title: format!("{}: {}", self.topic, self.finding.unwrap_or(finding)),
             note: self.note + &cut.unwrap_or_default(),
+            marks: self.marks,
             kind,
         })
     }

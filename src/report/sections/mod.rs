@@ -39,7 +39,7 @@ fn titles(set: &ResultSet) -> (String, String) {
     (
         title,
         format!(
-            "{} and {}, measured with bench{}.",
+            "{} and {}, measured with bench{}. TTFT is the time to first token, and the decode rate that of the tokens after it.",
             count(set.entries.len(), "case"),
             count(runs, "run"),
             summary::when(set.files)

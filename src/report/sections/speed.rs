@@ -1,11 +1,13 @@
 //! Speed, along each dimension that a study can have.
 
-use super::figures::{Figure, MOST_CHARTS, bar, by_series, lines, sort_longest_first, span};
+use super::figures::{
+    Figure, MOST_CHARTS, PERCENTILES, bar, by_series, lines, sort_longest_first, span,
+};
 use crate::analysis::recommendation::Recommendation;
 use crate::analysis::result_set::{Entry, ResultSet};
 use crate::analysis::standing;
 use crate::compare::Metric;
-use crate::report::chart::{Group, Line, Mark, Plot, Point, Row, Scale};
+use crate::report::chart::{Group, Line, Mark, Marks, Plot, Point, Row, Scale};
 use crate::report::document::Block;
 use crate::report::findings;
 use crate::support::lists::grouped;
@@ -20,11 +22,10 @@ fn decode_p50(entry: &Entry) -> Option<f64> {
     Some(entry.case.decode_tps.as_ref()?.p50)
 }
 
-const PERCENTILES: &str = "Bars are medians, and rings p90. Whiskers are 95% intervals, or with under six runs the extremes.";
-
 pub fn decode_rate(set: &ResultSet) -> Option<Block> {
     let bars = by_series(set.timed(), |entry| bar(entry.case.decode_tps.as_ref()));
-    Figure::new("decode-rate", "Decode rate", PERCENTILES, set.timed())
+    Figure::new("decode-rate", "Decode rate", "Medians.", set.timed())
+        .with_marks(PERCENTILES)
         .in_unit(" tok/s")
         .rows(Scale::Quantity(DECODE), bars)
 }
@@ -35,10 +36,12 @@ pub fn first_token(set: &ResultSet) -> Vec<Block> {
     let without_ttft = || set.timed().filter(|entry| entry.case.ttft_ms.is_none());
     let prefills = by_series(without_ttft(), |entry| bar(entry.case.prefill_tps.as_ref()));
     let charts = [
-        Figure::new("ttft", "Time to first token", PERCENTILES, set.timed())
+        Figure::new("ttft", "Time to first token", "Medians.", set.timed())
+            .with_marks(PERCENTILES)
             .in_unit(" ms")
             .rows(Scale::Quantity(TTFT), ttfts),
-        Figure::new("prefill-rate", "Prefill rate", PERCENTILES, without_ttft())
+        Figure::new("prefill-rate", "Prefill rate", "Medians.", without_ttft())
+            .with_marks(PERCENTILES)
             .in_unit(" tok/s")
             .rows(Scale::Quantity("prefill rate (tokens/s)"), prefills),
     ];
@@ -69,7 +72,7 @@ pub fn trade_off(found: &Recommendation) -> Option<Block> {
             format!("{fastest} has the best median decode rate, and {soonest} the best TTFT")
         }
     };
-    let note = "Medians. A disc's area is its peak memory, and the upper left is best.";
+    let legend = "A disc's area is its peak memory, and the upper left is best.";
     let plot = Plot {
         x_title: TTFT.to_owned(),
         y_title: DECODE.to_owned(),
@@ -77,7 +80,8 @@ pub fn trade_off(found: &Recommendation) -> Option<Block> {
         sizes,
         ..Plot::default()
     };
-    Figure::new("trade-off", "Speed and memory", note, found.entries())
+    Figure::new("trade-off", "Speed and memory", "Medians.", found.entries())
+        .with_marks(Marks { legend, range: "" })
         .showing(finding)
         .plot_of(plot)
 }
@@ -104,8 +108,10 @@ pub fn token_gaps(set: &ResultSet) -> Option<Block> {
         })
     });
     bars.reverse();
-    let note = "Bars are the median gap, rings p90, and whiskers end at p99. A long whisker is felt as stutter.";
+    let note = "Medians. A p99 far above the median is felt as stutter.";
+    let marks = Marks { legend: "Rings are p90, and whiskers end at p99.", range: "p50 to p99" };
     Figure::new("token-gaps", "Gaps between tokens", note, with_gaps().map(|(entry, _)| entry))
+        .with_marks(marks)
         .showing(finding)
         .rows(Scale::Quantity("gap between tokens (ms)"), bars)
 }
@@ -152,9 +158,10 @@ fn speed_up_charts(
         Figure::new(
             name,
             format!("{phase}, {title}"),
-            "With 95% intervals. Above 1 is faster.",
+            "Above 1 is faster. Cases that took turns are compared run by run, which can differ a little from the ratio of their medians.",
             pairs.iter().flat_map(|(first, other)| [*first, *other]),
         )
+        .with_marks(Marks { legend: "Whiskers are 95% intervals.", range: "95% interval" })
         .in_unit("×")
         .rows(Scale::SpeedUp, speed_ups(pairs, &label, metric))
     };

@@ -3,7 +3,7 @@
 use super::figures::{Figure, MOST_CHARTS, by_series, span};
 use crate::analysis::result_set::{Entry, ResultSet};
 use crate::protocol::OperationTime;
-use crate::report::chart::{Group, Line, Mark, Point, Row, Scale};
+use crate::report::chart::{Group, Line, Mark, Marks, Point, Row, Scale};
 use crate::report::document::Block;
 use crate::report::{Column, Table, other_tables, profile};
 use crate::results::{Case, Quality, Run};
@@ -100,12 +100,11 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
             .filter(|rates| rates.len() > 1)
             .map(Mark::Box)
     };
-    let boxes = Figure::new(
-        "every-run",
-        "Decode rate of every run",
-        "A dot for each run. The box holds the middle half, and the line is the median.",
-        set.timed(),
-    );
+    let boxes = Figure::new("every-run", "Decode rate of every run", "Medians.", set.timed())
+        .with_marks(Marks {
+            legend: "Each dot is a run, and a box holds the middle half of them.",
+            range: "slowest to fastest",
+        });
     let spreads = set.timed().filter_map(|entry| {
         entry.case.decode_tps.as_ref().map(|rate| 100.0 * (rate.max - rate.min) / rate.p50)
     });
