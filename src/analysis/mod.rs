@@ -6,3 +6,4 @@ pub mod history;
 pub mod recommendation;
 pub mod result_set;
 pub mod standing;
+pub mod workloads;

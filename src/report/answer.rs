@@ -1,6 +1,6 @@
 //! What a study found, in a sentence or two.
 
-use super::Screen;
+use super::{Screen, workloads};
 use crate::analysis::crossover::Rates;
 use crate::analysis::recommendation;
 use crate::analysis::recommendation::Recommendation;
@@ -31,7 +31,9 @@ pub fn sentences(set: &ResultSet, found: &Recommendation) -> Vec<String> {
         entries.iter().all(|entry| entry.case.model.label() == entries[0].case.model.label());
     let name =
         |entry: &Entry| if has_one_model { entry.backend.clone() } else { entry.setup.clone() };
+    let of_workloads = workloads::sentences(set, &found.device);
     let mut sentences: Vec<String> = match entries[..] {
+        [_] if !of_workloads.is_empty() => Vec::new(),
         [only] => one_case(only),
         _ => {
             let has_ttft = entries.iter().all(|entry| entry.case.ttft_ms.is_some());
@@ -48,7 +50,7 @@ pub fn sentences(set: &ResultSet, found: &Recommendation) -> Vec<String> {
     if let Some(first) = sentences.first_mut().filter(|_| has_other_prompts) {
         *first = format!("With the prompt \"{}\", {first}", entries[0].case.prompt.name);
     }
-    sentences
+    [sentences, of_workloads].concat()
 }
 
 fn one_case(entry: &Entry) -> Vec<String> {
@@ -132,8 +134,9 @@ fn winner(entries: &[&Entry], metric: Metric, name: &dyn Fn(&Entry) -> String) -
 
 /// From what length on the prefill's winner wins, if both setups ran several lengths.
 fn by_prompt_length(set: &ResultSet, setups: [&Entry; 2]) -> Option<String> {
-    let of_both =
-        set.ranked().filter(|entry| setups.iter().any(|setup| setup.series == entry.series));
+    let of_both = set.ranked().filter(|entry| {
+        entry.case.times_whole_prompt() && setups.iter().any(|setup| setup.series == entry.series)
+    });
     let lead = |(_, pair): (String, Vec<_>)| match pair[..] {
         [a, b] => Lead::between(a, b, Metric::Ttft),
         _ => None,

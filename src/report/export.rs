@@ -41,6 +41,20 @@ const COLUMNS: [(&str, &str); 30] = [
     ("output_sha256", "/output/sha256"),
     ("error", "/error"),
 ];
+/// Columns of the same kind that end the row.
+const LAST_COLUMNS: [(&str, &str); 11] = [
+    ("peak_footprint_bytes", "/peak_footprint_bytes"),
+    ("depth", "/prompt/depth"),
+    ("requested_depth", "/prompt/requested_depth"),
+    ("turn", "/prompt/turn"),
+    ("no_reuse", "/prompt/no_reuse"),
+    ("cold_file_was_warm", "/cold/file_was_warm"),
+    ("cold_launch_ms_p50", "/cold/launch_ms/p50"),
+    ("cold_load_ms_p50", "/cold/load_ms/p50"),
+    ("cold_compile_ms_p50", "/cold/compile_ms/p50"),
+    ("cold_first_prefill_ms_p50", "/cold/first_prefill_ms/p50"),
+    ("warm_ttft_ms_p50", "/cold/warm_ttft_ms/p50"),
+];
 const QUALITY_COLUMNS: [&str; 3] = ["perplexity", "kl", "top1_agreement"];
 
 /// A spreadsheet would run text that starts like a formula.
@@ -64,18 +78,20 @@ pub fn csv(files: &[ResultFile]) -> Result<String> {
             .map(|(name, _)| *name)
             .chain(["device", "settings", "runs", "caveats", "warnings"])
             .chain(QUALITY_COLUMNS)
-            .chain(["emulated", "peak_footprint_bytes"]),
+            .chain(["emulated"])
+            .chain(LAST_COLUMNS.map(|(name, _)| name)),
     )?;
     let (set, qualities) = (ResultSet::of(files), || files.iter().flat_map(|file| &file.quality));
     let mut write = |case: Value, extra: [Value; 5], quality: Option<&Quality>| {
         let quality = json!(quality);
-        let last =
-            [json!(case["backend"]["emulated"] == true), case["peak_footprint_bytes"].clone()];
-        let own = COLUMNS.iter().map(|(_, pointer)| case.pointer(pointer).unwrap_or(&Value::Null));
+        let emulated = json!(case["backend"]["emulated"] == true);
+        let value = |(_, pointer): &(&str, &str)| case.pointer(pointer).unwrap_or(&Value::Null);
+        let own = COLUMNS.iter().map(value);
         writer.write_record(
             own.chain(&extra)
                 .chain(QUALITY_COLUMNS.map(|name| &quality[name]["mean"]))
-                .chain(&last)
+                .chain([&emulated])
+                .chain(LAST_COLUMNS.iter().map(value))
                 .map(cell),
         )
     };

@@ -19,6 +19,7 @@ pub mod summary;
 mod table;
 pub mod terminal_view;
 mod text_table;
+mod workloads;
 
 pub use screen::Screen;
 pub use table::{Cell, Column, Table, Tone};

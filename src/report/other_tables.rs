@@ -1,7 +1,7 @@
 //! Tables of what is measured beyond time to first token and decode rate.
 
 use super::{Column, Table};
-use crate::results::{Case, Estimate, Quality, Status};
+use crate::results::{Case, Cold, Estimate, Quality, Status};
 use crate::stats::Summary;
 use crate::support::units;
 use crate::support::units::figure;
@@ -70,6 +70,34 @@ pub fn sustained<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
         );
     }
     table
+}
+
+/// The parts of each cold start, as medians.
+pub fn cold<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
+    let parts =
+        ["launch ms", "load ms", "compile ms", "first prefill ms", "cold TTFT ms", "warm TTFT ms"];
+    let names_columns = ["model", "backend", "prompt"].map(Column::text);
+    let mut table = Table::new(names_columns.into_iter().chain(parts.map(Column::number)));
+    let started = cases.into_iter().filter(|case| case.ttft_ms.is_some());
+    for (case, cold) in started.filter_map(|case| Some((case, case.cold.as_ref()?))) {
+        let Cold { launch_ms, load_ms, compile_ms, first_prefill_ms, warm_ttft_ms, .. } = cold;
+        let figures =
+            [launch_ms, load_ms, compile_ms, first_prefill_ms, &case.ttft_ms, warm_ttft_ms].map(
+                |summary| summary.as_ref().map(|summary| figure(summary.p50)).unwrap_or_default(),
+            );
+        let [model, backend, mut prompt] = names(case);
+        prompt.extend(case.has_warm_file().then_some(", warm file"));
+        table.row([model, backend, prompt].into_iter().chain(figures));
+    }
+    table.without_empty_columns()
+}
+
+/// The tokens that were in the cache before the clock started, for a case that could have had any.
+pub fn cached(case: &Case) -> String {
+    let prompt = &case.prompt;
+    let could_reuse =
+        prompt.requested_depth.is_some() || (prompt.turn.is_some() && !prompt.no_reuse);
+    if could_reuse { prompt.depth.to_string() } else { String::new() }
 }
 
 /// Each figure with its standard error.

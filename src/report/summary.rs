@@ -2,9 +2,9 @@
 
 use super::{Column, Table, other_tables};
 use crate::protocol::Device;
-use crate::results::{Case, Order, ResultFile};
+use crate::results::{Case, Order, Pool, ResultFile};
 use crate::stats::Summary;
-use crate::support::lists::grouped;
+use crate::support::lists::{grouped, unique};
 use crate::support::units;
 use crate::support::units::figure;
 
@@ -58,6 +58,7 @@ pub fn settings(case: &Case) -> String {
         .into_iter()
         .chain(offloaded)
         .chain(unverified)
+        .chain(case.has_warm_file().then(|| "warm file".to_owned()))
         .collect::<Vec<_>>()
         .join(", ")
 }
@@ -73,6 +74,7 @@ pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
         Column::text("prompt"),
         Column::number("bits"),
         Column::number("in:out"),
+        Column::number("cached"),
         Column::number("TTFT ms p50"),
         Column::number("TTFT ms p90"),
         Column::number("prefill tok/s"),
@@ -97,6 +99,7 @@ pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
             case.prompt.name.clone(),
             case.model.bits_per_weight.map(figure).unwrap_or_default(),
             format!("{}:{}", case.prompt.tokens, case.prompt.output_tokens),
+            other_tables::cached(case),
             statistic(&case.ttft_ms, |summary| summary.p50),
             statistic(&case.ttft_ms, |summary| summary.p90),
             statistic(&case.prefill_tps, |summary| summary.p50),
@@ -112,6 +115,23 @@ pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
         ]);
     }
     table.without_empty_columns()
+}
+
+/// For each file of several conversations, which of them these cases pool.
+pub fn pools<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Vec<String> {
+    let first_turns =
+        cases.into_iter().map(|case| &case.prompt).filter(|prompt| prompt.turn == Some(1));
+    unique(first_turns.filter_map(|prompt| {
+        let Pool { conversations, available, seed } = prompt.pool.as_ref()?;
+        let taken = match seed {
+            Some(seed) => format!("{} of the {available} conversations (seed {seed})", conversations.len()),
+            None => format!("all {available} conversations"),
+        };
+        Some(format!(
+            "Each turn of {} pools {taken}, as far as they go. Token counts are those of the one of median length.",
+            prompt.source.as_ref()?
+        ))
+    }))
 }
 
 /// What the mark means, if any case has it.

@@ -51,7 +51,8 @@ pub fn text(results: &ResultFile, screen: Screen, is_wide: bool) -> String {
     shared.retain(|(_, value)| !value.is_empty());
     parts.insert(0, facts(&shared, screen));
 
-    let others = [other_tables::visible(cases), other_tables::sustained(cases)];
+    let others =
+        [other_tables::visible(cases), other_tables::sustained(cases), other_tables::cold(cases)];
     parts.extend(
         others
             .into_iter()
@@ -60,7 +61,8 @@ pub fn text(results: &ResultFile, screen: Screen, is_wide: bool) -> String {
     );
     parts.extend((!results.quality.is_empty()).then(|| quality(results, screen)));
     parts.extend(cases.iter().filter_map(|case| profile::text(case, screen)));
-    parts.extend(summary::emulation(cases).map(|notice| screen.wrap(&notice)));
+    let notices = summary::pools(cases).into_iter().chain(summary::emulation(cases));
+    parts.extend(notices.map(|notice| screen.wrap(&one_line(&notice))));
 
     let caveats =
         Some(("Where the protocol could not be kept".to_owned(), summary::caveats(cases)));
@@ -128,6 +130,15 @@ fn name_cases(cases: &[&Case], shared: &mut Vec<(&'static str, String)>) -> Vec<
     columns.extend(
         (prompts.len() > 1).then_some::<Naming>(("prompt", |case| case.prompt.name.clone())),
     );
+    // Turns and depths are many, and it is their lengths that explain their times.
+    if prompts.len() > 1
+        && cases
+            .iter()
+            .any(|case| !other_tables::cached(case).is_empty() || case.prompt.turn.is_some())
+    {
+        columns.push(("in:out", lengths));
+        return columns;
+    }
     let have_own_lengths = prompts.iter().any(|(_, same)| varies(same, lengths));
     columns.extend(have_own_lengths.then_some(("in:out", lengths)));
     let describe = |(name, same): &(&String, Vec<&Case>)| match have_own_lengths
@@ -161,6 +172,7 @@ fn main_table(results: &ResultFile, cases: &[&Case], names: &[Naming]) -> Table 
         || cases.iter().all(|case| case.prefill_tps.is_none());
     let first_phase = if has_ttft { "TTFT ms" } else { "prefill tok/s" };
     let figures = [
+        "cached",
         &format!("{first_phase} p50"),
         &format!("{first_phase} p90"),
         "decode tok/s p50",
@@ -188,6 +200,7 @@ fn main_table(results: &ResultFile, cases: &[&Case], names: &[Naming]) -> Table 
         let mut cells: Vec<Cell> =
             vec![if has_twins { (number + 1).to_string() } else { String::new() }.into()];
         cells.extend(names_of(case).into_iter().map(Cell::from));
+        cells.push(other_tables::cached(case).into());
         cells.extend(percentiles(
             if has_ttft { &case.ttft_ms } else { &case.prefill_tps },
             &quickest,

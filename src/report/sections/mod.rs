@@ -4,6 +4,7 @@ mod evidence;
 mod figures;
 mod speed;
 mod trade_offs;
+mod workloads;
 
 use super::document::{Block, Section};
 use super::{advice, answer, summary};
@@ -64,6 +65,9 @@ fn all(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
             .flatten()
             .collect(),
         ),
+        ("Conversations", workloads::conversations(set)),
+        ("Deep context", workloads::depths(set)),
+        ("Cold starts", workloads::cold_starts(set)),
         ("Device against device", speed::devices(set)),
         ("Longer prompts", speed::lengths(set)),
         ("Backend against backend", speed::backends(set)),

@@ -15,8 +15,8 @@ use crate::support::units;
 use crate::support::units::figure;
 use std::collections::HashMap;
 
-const DECODE: &str = "decode rate (tokens/s)";
-const TTFT: &str = "time to first token (ms)";
+pub const DECODE: &str = "decode rate (tokens/s)";
+pub const TTFT: &str = "time to first token (ms)";
 
 fn decode_p50(entry: &Entry) -> Option<f64> {
     Some(entry.case.decode_tps.as_ref()?.p50)
@@ -246,14 +246,15 @@ pub fn devices(set: &ResultSet) -> Vec<Block> {
 
 pub fn lengths(set: &ResultSet) -> Vec<Block> {
     const DEPTH: &str = "context depth (tokens)";
+    let whole = || set.timed().filter(|entry| entry.case.times_whole_prompt());
     let series = |point: fn(&Entry) -> Option<(f64, f64)>| {
-        lines(set.timed(), |entry| entry.series.clone(), point)
+        lines(whole(), |entry| entry.series.clone(), point)
     };
     fn depth(entry: &Entry, share_of_reply: f64) -> f64 {
         entry.case.prompt.tokens as f64 + share_of_reply * entry.case.prompt.output_tokens as f64
     }
     let charts = [
-        Figure::new("ttft-by-length", "Time to first token against prompt length", "Medians.", set.timed()).in_unit(" tokens")
+        Figure::new("ttft-by-length", "Time to first token against prompt length", "Medians.", whole()).in_unit(" tokens")
             .plot(
                 "prompt (tokens)",
                 TTFT,
@@ -263,14 +264,14 @@ pub fn lengths(set: &ResultSet) -> Vec<Block> {
             "decode-by-depth",
             "Decode rate against context depth",
             "Medians, at the middle of the reply.",
-            set.timed(),
+            whole(),
         ).in_unit(" tokens")
         .plot(DEPTH, DECODE, series(|entry| Some((depth(entry, 0.5), decode_p50(entry)?)))),
         Figure::new(
             "memory-by-depth",
             "Peak memory against context depth",
             "At the end of the reply. Resident memory, or on macOS the footprint if that is larger.",
-            set.timed(),
+            whole(),
         ).in_unit(" tokens")
         .plot(
             DEPTH,

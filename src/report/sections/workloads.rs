@@ -1,0 +1,130 @@
+//! Conversations, deep context and cold starts.
+
+use super::figures::{Figure, PERCENTILES, bar, explained, span};
+use super::speed::{DECODE, TTFT};
+use crate::analysis::result_set::{Entry, ResultSet};
+use crate::analysis::workloads;
+use crate::analysis::workloads::Series;
+use crate::report::chart::{Group, Line, Point, Row, Scale};
+use crate::report::document::Block;
+use crate::report::{other_tables, summary};
+use crate::support::lists::unique;
+use crate::support::units::figure;
+
+fn ttft_p50(entry: &Entry) -> Option<f64> {
+    Some(entry.case.ttft_ms.as_ref()?.p50)
+}
+
+fn line(series: &Series, name: String, point: impl Fn(&Entry) -> Option<(usize, f64)>) -> Line {
+    let located = |entry: &&Entry| {
+        point(entry).map(|(x, y)| Point { x: x as f64, y, label: entry.case.prompt.name.clone() })
+    };
+    Line { name, colour: series[0].colour, points: series.iter().filter_map(located).collect() }
+}
+
+pub fn conversations(set: &ResultSet) -> Vec<Block> {
+    let mut all = workloads::by_turn(set);
+    all.retain(|turns| turns.len() > 1);
+    let has_kinds =
+        unique(all.iter().map(|turns| turns[0].case.prompt.name.replace(" (no reuse)", ""))).len()
+            > 1;
+    let lines = all.iter().map(|turns| {
+        let (first, mut name) = (turns[0], turns[0].series.clone());
+        if has_kinds {
+            name += &format!(", from {}", first.case.prompt.name);
+        } else {
+            name += if first.case.prompt.no_reuse { ", without reuse" } else { ", with reuse" };
+        }
+        line(turns, name, |entry| entry.case.prompt.turn.zip(ttft_p50(entry)))
+    });
+    let pairs = workloads::with_and_without_reuse(set);
+    let gains =
+        pairs.iter().filter_map(|[reusing, afresh]| Some(ttft_p50(afresh)? / ttft_p50(reusing)?));
+    let finding = match pairs.is_empty() {
+        true => span(all.iter().flatten().filter_map(|entry| ttft_p50(entry)), figure) + " ms",
+        false => format!("without reuse, later turns take {} times as long", span(gains, figure)),
+    };
+    let note = "Medians. With reuse, what a turn shares with the state after the last reply is in the cache before the clock starts.";
+    let chart = Figure::new(
+        "ttft-by-turn",
+        "Time to first token by turn",
+        note,
+        all.iter().flatten().copied(),
+    )
+    .showing(finding)
+    .plot("turn", TTFT, lines.collect());
+    let notes =
+        summary::pools(set.timed().map(|entry| entry.case)).into_iter().chain(same_replies(&pairs));
+    chart.into_iter().chain(notes.map(Block::Text)).collect()
+}
+
+/// Whether reuse has changed any reply. A prompt that the engine tokenizes opens differently in each run.
+fn same_replies(pairs: &[[&Entry; 2]]) -> Option<String> {
+    let reply = |entry: &Entry| entry.case.output.as_ref().map(|output| output.sha256.clone());
+    let known = || pairs.iter().filter(|[reusing, _]| !reusing.case.prompt.ids.is_empty());
+    let changed = known().filter(|[reusing, afresh]| reply(reusing) != reply(afresh));
+    let changed: Vec<String> = changed.map(|[reusing, _]| reusing.case.label()).collect();
+    known().next().map(|_| match &changed[..] {
+        [] => "Each of these turns gave the same reply with reuse and without.".to_owned(),
+        [first, ..] => format!(
+            "Reuse changed the reply in {} of {} turns, first for {first}. Rounding alone can do that at a near tie; `bench verify` with the same prompt tells it from a fault.",
+            changed.len(),
+            known().count()
+        ),
+    })
+}
+
+pub fn depths(set: &ResultSet) -> Vec<Block> {
+    let all = workloads::by_depth(set);
+    let has_prompts = unique(all.iter().map(|depths| &depths[0].case.prompt.name)).len() > 1;
+    let chart = |name, topic: &str, axis, value: fn(&Entry) -> Option<f64>| {
+        let lines = all.iter().map(|depths| {
+            let prompt = has_prompts.then(|| format!(", {}", depths[0].case.prompt.name));
+            let name = depths[0].series.clone() + &prompt.unwrap_or_default();
+            line(depths, name, |entry| Some((workloads::depth(entry), value(entry)?)))
+        });
+        let note = "Medians. The same prompt follows this many tokens, which were in the cache before the clock started.";
+        Figure::new(name, format!("{topic} against depth"), note, all.iter().flatten().copied())
+            .in_unit(" tokens")
+            .plot("depth (tokens)", axis, lines.collect())
+    };
+    let charts = [
+        chart("decode-at-depth", "Decode rate", DECODE, |entry| {
+            Some(entry.case.decode_tps.as_ref()?.p50)
+        }),
+        chart("ttft-at-depth", "Time to first token", TTFT, ttft_p50),
+    ];
+    charts.into_iter().flatten().collect()
+}
+
+pub fn cold_starts(set: &ResultSet) -> Vec<Block> {
+    let started = || set.timed().filter_map(|entry| Some((entry, entry.case.cold.as_ref()?)));
+    let groups = started().map(|(entry, cold)| {
+        let kind = if entry.case.has_warm_file() { "warm file" } else { "cold" };
+        let rows = [(kind, &entry.case.ttft_ms), ("warm", &cold.warm_ttft_ms)].into_iter();
+        let row = |(label, summary): (&str, &Option<_>)| {
+            Some(Row { label: label.to_owned(), mark: bar(summary.as_ref())? })
+        };
+        Group {
+            name: format!("{}, {}", entry.series, workloads::source(entry)),
+            colour: entry.colour,
+            rows: rows.filter_map(row).collect(),
+        }
+    });
+    let costs = started()
+        .filter_map(|(entry, cold)| Some(ttft_p50(entry)? / cold.warm_ttft_ms.as_ref()?.p50));
+    let note = "Medians. Cold is from the start of a new process, and warm is the same prompt once more in that process.";
+    let chart =
+        Figure::new("cold-start", "Time to first token", note, started().map(|(entry, _)| entry))
+            .with_marks(PERCENTILES)
+            .showing(format!(
+                "a cold start takes {} times as long as a warm one",
+                span(costs, figure)
+            ))
+            .rows(Scale::Quantity(TTFT), groups.collect());
+    let parts = explained(
+        "Where that time goes, as medians. The model is dropped from the page cache before each start, except where a row says warm file.",
+        other_tables::cold(started().map(|(entry, _)| entry.case)),
+    );
+    chart.into_iter().chain(parts).collect()
+}

@@ -1,0 +1,110 @@
+//! What turns, depths and cold starts show, in sentences.
+
+use crate::analysis::result_set::{Entry, ResultSet};
+use crate::analysis::workloads;
+use crate::analysis::workloads::Series;
+use crate::compare::Metric;
+use crate::results::Case;
+use crate::stats::Summary;
+use crate::support::units::figure;
+
+/// More setups than this are left to the tables.
+const MOST_SETUPS: usize = 2;
+
+fn median(summary: &Option<Summary>) -> Option<f64> {
+    Some(summary.as_ref()?.p50)
+}
+
+fn ttft(case: &Case) -> Option<String> {
+    median(&case.ttft_ms).map(|ms| Metric::Ttft.quantity(ms))
+}
+
+/// Of one device's cases.
+pub fn sentences(set: &ResultSet, device: &str) -> Vec<String> {
+    let is_here = |entry: &Entry| entry.device == device && !entry.case.is_emulated();
+    let pairs = workloads::with_and_without_reuse(set);
+    let mut turns = workloads::by_turn(set);
+    // A turn without reuse is spoken of with its counterpart.
+    turns.retain(|series| {
+        is_here(series[0])
+            && !pairs
+                .iter()
+                .any(|[_, afresh]| series.iter().any(|entry| std::ptr::eq(*entry, *afresh)))
+    });
+    let depths = workloads::by_depth(set);
+    let kinds: [Vec<String>; 3] = [
+        turns.iter().filter_map(|series| last_turn(series, &pairs)).collect(),
+        depths.iter().filter(|series| is_here(series[0])).filter_map(deepest).collect(),
+        set.timed().filter(|entry| is_here(entry)).filter_map(cold_start).collect(),
+    ];
+    kinds.into_iter().filter(|kind| kind.len() <= MOST_SETUPS).flatten().collect()
+}
+
+fn last_turn(turns: &Series, pairs: &[[&Entry; 2]]) -> Option<String> {
+    let [first, .., last] = turns[..] else { return None };
+    let (prompt, case) = (&last.case.prompt, last.case);
+    let reused = match prompt.depth {
+        0 => format!("reading all its {} tokens afresh", prompt.tokens),
+        depth => format!("with {depth} of its {} tokens in the cache", prompt.tokens),
+    };
+    let afresh = pairs.iter().find(|[reusing, _]| std::ptr::eq(*reusing, last));
+    let afresh = afresh.and_then(|[_, afresh]| {
+        let times = median(&afresh.case.ttft_ms)? / median(&case.ttft_ms)?;
+        Some(format!(
+            " Without reuse that turn takes {}, {}× as long.",
+            ttft(afresh.case)?,
+            figure(times)
+        ))
+    });
+    Some(format!(
+        "{} gives its first token after {} in turn {}, and after {} in turn {}, {reused}.{}",
+        last.setup,
+        ttft(first.case)?,
+        first.case.prompt.turn?,
+        ttft(case)?,
+        prompt.turn?,
+        afresh.unwrap_or_default()
+    ))
+}
+
+fn deepest(depths: &Series) -> Option<String> {
+    let [first, .., last] = depths[..] else { return None };
+    let change = |metric: Metric, name: &str, of: fn(&Case) -> &Option<Summary>| {
+        let (from, to) = (median(of(first.case))?, median(of(last.case))?);
+        Some(format!("{name} from {} to {}", figure(from), metric.quantity(to)))
+    };
+    let changes = [
+        change(Metric::Decode, "the decode rate", |case| &case.decode_tps),
+        change(Metric::Ttft, "TTFT", |case| &case.ttft_ms),
+    ];
+    let changes: Vec<String> = changes.into_iter().flatten().collect();
+    (!changes.is_empty()).then(|| {
+        format!(
+            "For {}, going from depth {} to {} takes {}.",
+            last.setup,
+            workloads::depth(first),
+            workloads::depth(last),
+            changes.join(", and ")
+        )
+    })
+}
+
+fn cold_start(entry: &Entry) -> Option<String> {
+    let (case, cold) = (entry.case, entry.case.cold.as_ref()?);
+    let parts = [
+        ("launching", &cold.launch_ms),
+        ("loading", &cold.load_ms),
+        ("compiling", &cold.compile_ms),
+        ("the first prefill", &cold.first_prefill_ms),
+    ];
+    let parts = parts.into_iter().filter_map(|(name, summary)| Some((name, median(summary)?)));
+    let (longest, longest_ms) = parts.max_by(|a, b| a.1.total_cmp(&b.1))?;
+    Some(format!(
+        "{} gives its first token {} after its process starts{}, and in {} once warm. The longest part is {longest}, at {}.",
+        entry.setup,
+        ttft(case)?,
+        if case.has_warm_file() { " with the file still cached" } else { "" },
+        Metric::Ttft.quantity(median(&cold.warm_ttft_ms)?),
+        Metric::Ttft.quantity(longest_ms)
+    ))
+}
