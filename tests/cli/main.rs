@@ -24,3 +24,4 @@ mod settings;
 mod studies;
 mod verify;
 mod view;
+mod workloads;

@@ -87,6 +87,7 @@ fn furnished() -> Sandbox {
         "wiki.txt",
         "The clock stands in a tower above the corn exchange, at the top of many steps.",
     );
+    sandbox.write("chat.jsonl", &fenced("workloads.md", "jsonl")[0]);
     sandbox.write("study.toml", &fenced("studies.md", "toml")[0]);
     sandbox.write("mine.toml", &fenced("models.md", "toml")[0]);
     sandbox.write("my_worker.py", format!("import os\nos.execv('{BENCH}', ['bench', 'worker'])"));

@@ -33,6 +33,8 @@ def load(request):
     warnings = [f"LC_NUMERIC={os.environ.get('LC_NUMERIC')} LC_ALL={os.environ.get('LC_ALL')}"]
     loaded = {"device": device, "load_ms": 3000, "warnings": warnings, "from_the_future": 1}
     loaded["kernels"] = settings.get("kernels")
+    if settings.get("can") == "options":
+        loaded["engine_options"] = request["engine_options"]
     loaded |= json.loads(settings.get("loaded", "{}"))
     return loaded | {"emulated": settings.get("emulated") == device}
 
@@ -68,6 +70,11 @@ def run(request):
         "token_ms": [ms / float(settings.get("unit", 1)) for ms in times],
         "cached_tokens": 3 if fault == "cache" else 0,
     }
+
+
+def hold(request):
+    """Keeps nothing."""
+    return {}
 
 
 def sense(request):

@@ -125,13 +125,20 @@ fn recurrent_layers_carry_their_state_across_chunks_shorter_than_their_history()
 }
 
 #[test]
-fn neither_a_reset_nor_a_profile_changes_the_logits() {
+fn no_reset_restored_state_or_profile_changes_the_logits() {
     for (architecture, blocks) in [("lfm2", 4), ("qwen35", 2)] {
         let (_path, file) = narrow_model(architecture, &[("block_count", blocks)]);
         let mut engine = fused(&file, CacheLayout::new(16, None), emulator()).unwrap();
         let fresh = logits_after(&mut engine, &[5, 6]);
         assert_ne!(logits_after(&mut engine, &[7, 8, 9]), fresh);
         assert_eq!(logits_after(&mut engine, &[5, 6]), fresh, "{architecture}");
+        for _ in 0..2 {
+            engine.reset_to(&[5], &[]).unwrap();
+            engine.take_idle_step().unwrap();
+            engine.return_to_saved().unwrap();
+            engine.feed(&[6]).unwrap();
+            assert!(distance(&engine.logits().unwrap(), &fresh) < TOLERANCE, "{architecture}");
+        }
         engine.profiler = Profiler::start(&candle_core::Device::Cpu);
         assert!(distance(&logits_after(&mut engine, &[5, 6]), &fresh) < 1e-4, "{architecture}");
     }
