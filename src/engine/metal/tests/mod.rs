@@ -26,7 +26,9 @@ fn emulator() -> OnCpu {
 
 fn fused(file: &Gguf, layout: CacheLayout, driver: impl Driver + 'static) -> Result<Engine> {
     let blueprint = arch::check(file)?;
-    let model = load_fused(file, &blueprint, layout, |needs| Metal::open(Box::new(driver), needs))?;
+    let model = load_fused(file, &blueprint, layout, &mut None, |needs| {
+        Metal::open(Box::new(driver), needs)
+    })?;
     Ok(Engine::around(model, &blueprint, layout))
 }
 
