@@ -214,8 +214,7 @@ fn gate_and_compare_judge_turns_depths_and_cold_starts_each_against_its_like() {
     let studies = ["-p chat.jsonl", "-p 9:6 --depth 30", "-p 9:6 --cold"];
     for (number, study) in studies.into_iter().enumerate() {
         let study = format!("{TINY} -b cpu --output-tokens 6 {study}");
-        let verdicts =
-            sandbox.bench(&format!("gate {study} --baseline ./fast {slow} --max-time 2s --json"));
+        let verdicts = sandbox.bench(&format!("gate {study} --baseline ./fast {slow} --json"));
         assert!(verdicts.exits(1).stdout.contains("regression"));
         let stored = format!("run {study} --runs 6 --warmup 1");
         sandbox.bench(&format!("{stored} --worker ./fast --out {number}.json")).exits(0);
