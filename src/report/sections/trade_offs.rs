@@ -85,7 +85,9 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
         span(points().map(|point| point.y), figure),
         span(points().map(|point| point.x), figure)
     ));
+    const TERMS: &str = "Perplexity is how unsure a model is of a text's next token. KL is how far its predictions lie from the reference model's, and is 0 where they are the same. Lower is better for both.";
     let blocks = [
+        (!qualities.is_empty()).then(|| Block::Text(TERMS.to_owned())),
         (!table.is_empty()).then(|| Block::Table(table.without_empty_columns())),
         chart.plot("decode rate (tokens/s)", "perplexity", lines),
         (!qualities.is_empty()).then(|| Block::Table(other_tables::quality(&qualities))),
