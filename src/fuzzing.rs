@@ -87,7 +87,7 @@ fn record_if_whole(generated: Generated, visible: bool) -> bool {
 fn worker_seeds() -> Vec<Vec<u8>> {
     let seeds: [&[u8]; 6] = [
         br#"{"ids":[4,5,6],"token_ms":[1.5,2.5,3.5],"prompt_tokens":2,"cached_tokens":0}"#,
-        br#"{"token_ms":[1,2],"tokens":3,"pieces":["a","b c"],"ended_ms":4}"#,
+        br#"{"token_ms":[1,2],"tokens":3,"tokens_so_far":[2,3],"pieces":["a","b c"],"ended_ms":4}"#,
         br#"{"op":"run","ids":[1,2],"count":3,"mask":[2]}"#,
         br#"{"op":"score","ids":[1,2,3],"rows":2,"append":true}"#,
         br#"{"op":"step","count":2}"#,
@@ -133,9 +133,13 @@ fn stream_seeds() -> Vec<Vec<u8>> {
         ": hi\r\n\r\ndata: {\"choices\":[{\"delta\":{\"content\":\"é\"}}]}\n\ndata:{\"choices\":[{\"text\":\"b\",\"finish_reason\":\"stop\"}]}\n\n",
         "data: {\"usage\":{\"prompt_tokens\":2,\"completion_tokens\":3}}\n\ndata: [DONE]\n\n"
     );
+    let counted = concat!(
+        "data: {\"model\":\"m\",\"choices\":[{\"delta\":{}}],\"timings\":{\"predicted_n\":1,\"predicted_ms\":2}}\n\n",
+        "data: {\"choices\":[{\"delta\":{\"reasoning\":\"a\"},\"finish_reason\":\"length\"}],\"usage\":{\"prompt_tokens\":2,\"completion_tokens\":3}}\n\n"
+    );
     let llama = "data: {\"tokens\":[4],\"content\":\"a\"}\n\ndata: {\"stop\":true,\"tokens_predicted\":3,\"tokens_evaluated\":2,\"timings\":{\"prompt_n\":2}}\n\n";
     let log = "system_info: | CPU : AVX2 = 1 |\noffloaded 4/17 layers\n CUDA0 model buffer size = 2.50 MiB\n  CUDA0: A (1 MiB)";
-    [openai, llama, log].map(Vec::from).into()
+    [openai, counted, llama, log].map(Vec::from).into()
 }
 
 fn event_stream(input: &[u8]) -> bool {

@@ -51,11 +51,8 @@ pub fn read_as_every_stream(bytes: &[u8]) -> Vec<crate::protocol::Generated> {
         reads: (1..=bytes.len()).step_by(7).map(|end| (end, end as f64)).collect(),
     };
     let request = RunRequest { count: 3, ..RunRequest::default() };
-    [
-        server::read_stream(&recording, &request, str::to_owned),
-        llama_cpp::read_stream(&recording, false),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+    [server::read_stream(&recording, &request), llama_cpp::read_stream(&recording, false)]
+        .into_iter()
+        .flatten()
+        .collect()
 }

@@ -162,6 +162,7 @@ impl Model {
         let parameters = file.parameters();
         let record = results::Model {
             name: self.name.clone(),
+            requested_name: None,
             // The mark travels in the file, so a copy is still known for what it is.
             weights: if synthetic::is_marked(&file.metadata) {
                 Weights::Synthetic

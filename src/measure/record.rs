@@ -9,6 +9,11 @@ use crate::worker::Task;
 use anyhow::{Result, ensure};
 
 const CHUNKS: &str = "chunks for tokens";
+const CHUNKS_COUNTED: &str = "chunks counted by the engine";
+const CHUNKS_TOKENIZED: &str = "chunks counted by tokenizing their text";
+const CHUNKS_EVEN: &str = "chunks taken as even shares";
+const LATE_FIRST_TOKEN: &str = "TTFT is that of a chunk of several tokens";
+const ADDED_TEMPLATE: &str = "a template around raw text";
 const OWN_COUNT: &str = "its own token counts";
 /// NVML's energy counter moves about ten times a second.
 const SHORTEST_GPU_ENERGY_S: f64 = 0.5;
@@ -67,6 +72,8 @@ pub fn timings(job: &Job, task: &Task, generated: &Generated) -> Run {
         Run { reply: Some(reply(job, task, generated)), ..Run::default() }
     } else if times.len() == generated.count() {
         Run::from_times(computed, times)
+    } else if let Some(counts) = tokens_so_far(job, generated) {
+        Run::from_counted_chunks(computed, times, counts)
     } else {
         Run::from_chunks(computed, times, generated.count())
     };
@@ -83,6 +90,25 @@ pub fn timings(job: &Job, task: &Task, generated: &Generated) -> Run {
         cached_tokens,
         ..run
     }
+}
+
+/// The count at each chunk: the engine's own, or else what our tokenizer makes of the first.
+fn tokens_so_far(job: &Job, generated: &Generated) -> Option<Vec<Option<usize>>> {
+    if !generated.tokens_so_far.is_empty() {
+        return Some(generated.tokens_so_far.clone());
+    }
+    let chunks = generated.token_ms.len();
+    let first = generated.pieces.first().filter(|_| chunks > 1)?;
+    let in_first = job.tokenizer.as_ref()?.encode(first).ok()?.len();
+    Some(Generated::counts_at_ends(chunks, in_first, generated.count()))
+}
+
+/// The rate from the first chunk that shows text to the last, by the engine's counts.
+fn counted_visible_tps(generated: &Generated) -> Option<f64> {
+    let is_shown = |piece: &String| !piece.trim().is_empty();
+    let (first, last) =
+        (generated.pieces.iter().position(is_shown)?, generated.pieces.iter().rposition(is_shown)?);
+    results::rate_between(&generated.token_ms, &generated.tokens_so_far, first, last)
 }
 
 fn reply(job: &Job, task: &Task, generated: &Generated) -> Reply {
@@ -109,10 +135,11 @@ fn reply(job: &Job, task: &Task, generated: &Generated) -> Reply {
     Reply {
         task: task.name.clone(),
         first_text_ms: shown_ms.first().copied(),
-        visible_tps: tokens
+        // Our own tokenizer comes first, since it is the same for every engine.
+        visible_tps: counted_visible_tps(generated).filter(|_| job.tokenizer.is_none()).or(tokens
             .filter(|tokens| *tokens > 1)
             .zip(span_ms)
-            .map(|(tokens, span_ms)| 1e3 * (tokens - 1) as f64 / span_ms),
+            .map(|(tokens, span_ms)| 1e3 * (tokens - 1) as f64 / span_ms)),
         completion_ms: generated
             .ended_ms
             .or(generated.token_ms.last().copied())
@@ -132,10 +159,51 @@ pub fn joules(is_gpu: bool, before: &Conditions, after: &Conditions, seconds: f6
     Some(counter(after)? - counter(before)?).filter(|joules| *joules > 0.0)
 }
 
+/// Says that a run came in chunks, and how their tokens were counted.
+fn chunk_caveats(run: &Run, generated: &Generated) -> Vec<&'static str> {
+    if run.chunk_ms.is_empty() {
+        return Vec::new();
+    }
+    let counting = match (run.tokens_so_far.is_empty(), generated.tokens_so_far.is_empty()) {
+        (true, _) => CHUNKS_EVEN,
+        (false, false) if !generated.is_tokenized => CHUNKS_COUNTED,
+        (false, _) => CHUNKS_TOKENIZED,
+    };
+    let is_late = run.tokens_so_far.first().is_some_and(|first| *first > Some(1));
+    [CHUNKS, counting].into_iter().chain(is_late.then_some(LATE_FIRST_TOKEN)).collect()
+}
+
+/// Names the case after the model that answered. A resumed case may have had two.
+fn answering_model(case: &mut Case, other_model: Option<&str>) {
+    const AND: &str = " and ";
+    let model = &mut case.model;
+    let asked = model.requested_name.clone().unwrap_or_else(|| model.name.clone());
+    let answered = other_model.unwrap_or(&asked);
+    if model.name == answered || model.name.split(AND).any(|name| name == answered) {
+        return;
+    }
+    let warning = if case.runs.is_empty() {
+        model.name = answered.to_owned();
+        format!(
+            "the server answered with {answered} where {asked} was asked for, so the case has that name; load {asked} there, or give --model that name"
+        )
+    } else {
+        model.name = [&model.name, AND, answered].concat();
+        "the server answered with more than one model, so the figures are a mixture; measure it afresh".to_owned()
+    };
+    model.requested_name = Some(asked);
+    case.warn(warning);
+}
+
 pub fn run(case: &mut Case, job: &Job, task: &Task, run: Run, generated: Generated) {
     generated.caveats.iter().for_each(|words| caveat(case, words));
-    if !run.chunk_ms.is_empty() {
-        caveat(case, CHUNKS);
+    generated.warnings.iter().for_each(|warning| case.warn(warning.clone()));
+    chunk_caveats(&run, &generated).into_iter().for_each(|words| caveat(case, words));
+    answering_model(case, generated.other_model.as_deref());
+    if generated.added_template && case.prompt.templated == Some(false) {
+        (case.prompt.templated, case.prompt.requested_raw) = (Some(true), true);
+        caveat(case, ADDED_TEMPLATE);
+        case.warn("the engine puts its template around raw text, as Ollama does, so the prompt was not raw; leave out --raw, or give the model an empty template".to_owned());
     }
     let has_ids = !case.prompt.ids.is_empty();
     if !has_ids && case.runs.is_empty() {
@@ -221,6 +289,53 @@ mod tests {
             (reply.first_text_ms, reply.visible_tps, reply.completion_ms),
             (Some(300.0), Some((tokens - 1.0) / 0.5), 950.0)
         );
+    }
+
+    /// The case after one run of 12 tokens, of which 8 came at 200 ms and the rest at 100 a second.
+    fn chunked(job: &Job, first_text: &str, tokens_so_far: &[usize], visible: bool) -> Case {
+        let generated = Generated {
+            pieces: [first_text, "a", "b"].map(str::to_owned).into(),
+            token_ms: vec![200.0, 220.0, 240.0],
+            tokens: Some(12),
+            tokens_so_far: tokens_so_far.iter().copied().map(Some).collect(),
+            ..Generated::default()
+        };
+        let (mut case, mut task) = (Case::default(), Task::default());
+        task.request.visible = visible;
+        run(&mut case, job, &task, timings(job, &task, &generated), generated);
+        case
+    }
+
+    #[test]
+    fn chunks_are_counted_by_the_engine_or_the_tokenizer_and_the_case_says_which() {
+        let tokenizer = Tokenizer::new(&stand_in_metadata(3000)).unwrap();
+        let eight_tokens = "<|im_end|>".repeat(8);
+        let with_tokenizer = Job { tokenizer: Some(tokenizer.into()), ..Job::default() };
+        for (job, counts, tps, words) in [
+            (&Job::default(), &[8, 10, 12][..], 100.0, CHUNKS_COUNTED),
+            (&with_tokenizer, &[], 100.0, CHUNKS_TOKENIZED),
+            (&Job::default(), &[], 200.0, CHUNKS_EVEN),
+        ] {
+            let case = chunked(job, &eight_tokens, counts, false);
+            let caveats = &case.backend.runtime.caveats;
+            assert_eq!((case.runs[0].decode_tps, caveats[1].as_str()), (Some(tps), words));
+            assert_eq!(caveats.iter().any(|words| words == LATE_FIRST_TOKEN), tps == 100.0);
+        }
+        let visible = chunked(&Job::default(), "text", &[8, 10, 12], true);
+        assert_eq!(visible.runs[0].reply.as_ref().unwrap().visible_tps, Some(100.0));
+    }
+
+    #[test]
+    fn a_case_is_named_after_every_model_that_answered() {
+        let mut case = measured_case("asked", "server", &[]);
+        let planned = case.clone();
+        for (other, name) in [(Some("a"), "a"), (Some("a"), "a"), (None, "a and asked")] {
+            answering_model(&mut case, other);
+            case.runs.push(Run::default());
+            assert_eq!(case.model.name, name);
+            assert_eq!(case.key().as_requested(), planned.key().as_requested());
+        }
+        assert_eq!(case.warnings.len(), 2);
     }
 
     #[test]

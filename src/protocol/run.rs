@@ -71,6 +71,12 @@ pub struct Generated {
     /// How many tokens there were, from an engine whose times may be those of chunks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<usize>,
+    /// How many tokens had come at each time, or null where that is not known. The first and the last must be.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tokens_so_far: Vec<Option<usize>>,
+    /// Whether those counts come from tokenizing the text, and not from the engine as it ran.
+    #[serde(default, rename = "tokenized", skip_serializing_if = "std::ops::Not::not")]
+    pub is_tokenized: bool,
     /// The text that came at each time.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pieces: Vec<String>,
@@ -83,9 +89,29 @@ pub struct Generated {
     /// The rules of the protocol that this run could not keep, a few words each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub caveats: Vec<String>,
+    /// What makes this run's figures less trustworthy, each with its remedy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// The model that answered, if it is not the one that was loaded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_model: Option<String>,
+    /// Whether the engine put a template around a raw `text`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub added_template: bool,
 }
 
 impl Generated {
+    /// A shorter reply may rightly come at once, as the parts of one character.
+    pub const FEWEST_TO_STREAM: usize = 8;
+
+    /// `tokens_so_far` for two or more chunks, of which the first seems to hold `in_first` tokens of `in_all`.
+    pub fn counts_at_ends(chunks: usize, in_first: usize, in_all: usize) -> Vec<Option<usize>> {
+        // Each later chunk has a token, unless a proxy has cut the text finer than that.
+        let most = if chunks <= in_all { in_all - (chunks - 1) } else { in_all.saturating_sub(1) };
+        let between = std::iter::repeat_n(None, chunks - 2);
+        [Some(in_first.min(most).max(1))].into_iter().chain(between).chain([Some(in_all)]).collect()
+    }
+
     pub fn count(&self) -> usize {
         self.tokens.unwrap_or(self.token_ms.len())
     }

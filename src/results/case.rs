@@ -91,6 +91,9 @@ impl Weights {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Model {
     pub name: String,
+    /// What was asked for, where a server answered with another model. `name` is then that one's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested_name: Option<String>,
     pub weights: Weights,
     pub sha256: Option<String>,
     pub bytes: Option<u64>,
@@ -146,6 +149,9 @@ pub struct Prompt {
     pub requested_tokens: Option<usize>,
     /// Whether the chat template was applied.
     pub templated: Option<bool>,
+    /// Whether raw text was asked for, and the engine applied its template all the same. Left out if false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub requested_raw: bool,
     #[serde(default)]
     pub ids: Vec<u32>,
     /// The end-of-generation ids that could not be picked.
@@ -204,6 +210,9 @@ pub struct Run {
     /// In place of `token_ms`, where tokens came in chunks: when each chunk did.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub chunk_ms: Vec<f64>,
+    /// How many tokens had come with each chunk, or null where that is not known. Without it, chunks count as even shares.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tokens_so_far: Vec<Option<usize>>,
     /// The conversation that it ran, as `prompt.pool` numbers them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conversation: Option<usize>,
@@ -229,6 +238,18 @@ pub struct Run {
     pub cold: Option<ColdStart>,
 }
 
+/// Tokens a second from one chunk to a later one, if the count is known at both.
+pub fn rate_between(
+    chunk_ms: &[f64],
+    tokens_so_far: &[Option<usize>],
+    first: usize,
+    last: usize,
+) -> Option<f64> {
+    let tokens = (*tokens_so_far.get(last)?)?.checked_sub((*tokens_so_far.get(first)?)?)?;
+    let span_ms = chunk_ms.get(last)? - chunk_ms.get(first)?;
+    (tokens > 0 && span_ms > 0.0).then(|| 1e3 * tokens as f64 / span_ms)
+}
+
 impl Run {
     /// The one place where times become metrics. N tokens span N - 1 gaps.
     pub fn from_times(prompt_tokens: usize, token_ms: Vec<f64>) -> Self {
@@ -245,7 +266,19 @@ impl Run {
         }
     }
 
-    /// The first chunk's tokens came before the clock for decoding starts, so it is taken to hold its even share.
+    /// The first chunk's tokens came before the clock for decoding starts, so the rate is of the rest.
+    pub fn from_counted_chunks(
+        prompt_tokens: usize,
+        chunk_ms: Vec<f64>,
+        tokens_so_far: Vec<Option<usize>>,
+    ) -> Self {
+        let decode_tps =
+            rate_between(&chunk_ms, &tokens_so_far, 0, chunk_ms.len().saturating_sub(1));
+        let run = Self::from_times(prompt_tokens, chunk_ms);
+        Self { decode_tps, chunk_ms: run.token_ms, token_ms: Vec::new(), tokens_so_far, ..run }
+    }
+
+    /// For chunks that nothing can count: each is taken to hold an even share.
     pub fn from_chunks(prompt_tokens: usize, chunk_ms: Vec<f64>, tokens: usize) -> Self {
         let tokens_per_chunk = tokens as f64 / chunk_ms.len() as f64;
         let run = Self::from_times(prompt_tokens, chunk_ms);

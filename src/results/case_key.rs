@@ -11,6 +11,8 @@ pub struct CaseKey<'a> {
     /// The model's name, marked if its weights are synthetic.
     pub model: String,
     model_name: &'a str,
+    /// Where a server answered with another model, the one that was asked for.
+    requested_model: Option<&'a str>,
     is_synthetic: bool,
     weights_sha256: Option<&'a str>,
     /// Whether its cold starts found the model in the page cache.
@@ -40,6 +42,7 @@ pub struct PromptKey<'a> {
     ids: &'a [u32],
     messages_sha256: Option<&'a str>,
     templated: Option<bool>,
+    is_templated_unasked: bool,
     is_visible: bool,
 }
 
@@ -93,6 +96,7 @@ impl Case {
         CaseKey {
             model: self.model.label(),
             model_name: &self.model.name,
+            requested_model: self.model.requested_name.as_deref(),
             is_synthetic: self.model.weights == Weights::Synthetic,
             weights_sha256: self.model.sha256.as_deref(),
             has_warm_file: self.has_warm_file(),
@@ -108,6 +112,7 @@ impl Case {
                 ids: &prompt.ids,
                 messages_sha256: prompt.messages_sha256.as_deref(),
                 templated: prompt.templated,
+                is_templated_unasked: prompt.requested_raw,
                 is_visible: self.visible.is_some(),
             },
         }
@@ -182,6 +187,12 @@ impl<'a> CaseKey<'a> {
         let backend = &mut self.backend;
         backend.applied = backend.requested;
         (backend.is_emulated, backend.offloaded_percent, backend.gpu) = (false, None, None);
+        if let Some(name) = self.requested_model.take() {
+            (self.model, self.model_name) = (name.to_owned(), name);
+        }
+        if std::mem::take(&mut self.prompt.is_templated_unasked) {
+            self.prompt.templated = Some(false);
+        }
         Self { has_warm_file: false, ..self }
     }
 

@@ -98,8 +98,6 @@ pub fn clock_mismatch(generated: &Generated, waited: Duration) -> String {
 pub fn whole_reply(request: &RunRequest, generated: &Generated) -> Result<()> {
     /// Times from a nanosecond to decades, within which every rate is finite.
     const POSSIBLE_MS: std::ops::Range<f64> = 1e-6..1e12;
-    /// A shorter reply may rightly come at once, as the parts of one character.
-    const FEWEST_TO_STREAM: usize = 8;
     let (wanted, count, times) = (request.count, generated.count(), &generated.token_ms);
     ensure!(
         count == wanted || (request.visible && count < wanted),
@@ -110,6 +108,15 @@ pub fn whole_reply(request: &RunRequest, generated: &Generated) -> Result<()> {
             && times.is_sorted()
             && times.iter().chain(&generated.ended_ms).all(|ms| POSSIBLE_MS.contains(ms)),
         "the engine's token times do not rise from zero"
+    );
+    let so_far = &generated.tokens_so_far;
+    ensure!(
+        so_far.is_empty()
+            || (so_far.len() == times.len()
+                && so_far.iter().flatten().is_sorted()
+                && so_far[0] > Some(0)
+                && so_far[so_far.len() - 1].is_some_and(|last| last <= count)),
+        "the engine's `tokens_so_far` must have an entry for each time, and rise from 1 or more to at most {count}"
     );
     if request.visible {
         ensure!(
@@ -127,7 +134,7 @@ pub fn whole_reply(request: &RunRequest, generated: &Generated) -> Result<()> {
         generated.ids.len()
     );
     ensure!(
-        count < FEWEST_TO_STREAM || times.first() < times.last(),
+        count < Generated::FEWEST_TO_STREAM || times.first() < times.last(),
         "the whole reply came at once, so it cannot be timed; turn off any buffering on the way"
     );
     if let Some(id) = generated.ids.iter().find(|id| request.mask.contains(id)) {
@@ -155,6 +162,9 @@ mod tests {
         for (bad, words) in [
             (Generated { token_ms: vec![], ..good.clone() }, "gave 0 tokens where 2"),
             (Generated { token_ms: vec![2.0, 1.0], ..good.clone() }, "do not rise"),
+            (Generated { tokens_so_far: vec![Some(2)], ..good.clone() }, "for each time"),
+            (Generated { tokens_so_far: vec![Some(2), Some(1)], ..good.clone() }, "and rise"),
+            (Generated { tokens_so_far: vec![Some(1), Some(3)], ..good.clone() }, "at most 2"),
             (Generated { prompt_tokens: Some(4), ..good.clone() }, "4 prompt tokens where 3"),
             (Generated { cached_tokens: Some(2), ..good.clone() }, "reused 2"),
             (Generated { ids: vec![4, 9], ..good.clone() }, "masked token 9"),

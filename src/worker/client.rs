@@ -47,6 +47,8 @@ pub struct Worker {
     text_prompts: HashMap<String, TextPrompt>,
     /// Whether the cache has been filled for the next run.
     is_holding: bool,
+    /// Whether the engine is a server, which we cannot hold to an exact count.
+    is_server: bool,
 }
 
 /// The texts that a worker has cut to length by the engine's own counts.
@@ -122,6 +124,7 @@ impl Worker {
             overhead: Duration::ZERO,
             text_prompts: HashMap::new(),
             is_holding: false,
+            is_server: false,
         })
     }
 
@@ -150,6 +153,7 @@ impl Worker {
     pub fn load(&mut self, setup: &LoadRequest) -> Result<Loaded> {
         let mut loaded: Loaded = self.ask(&Request::Load(setup.clone()))?;
         results::redact_description(&mut loaded.description);
+        self.is_server = setup.url.is_some();
         checks::placement(setup, &loaded.description)?;
         let unconfirmed = checks::settings(
             &setup.settings.map_values(results::redact),
@@ -238,7 +242,10 @@ impl Worker {
         );
         let mut generated =
             if request.ids.is_empty() { self.run_text(task)? } else { self.run_ids(task)? };
-        generated.caveats.iter_mut().for_each(|caveat| *caveat = results::redact(caveat));
+        let Generated { caveats, warnings, other_model, .. } = &mut generated;
+        for words in caveats.iter_mut().chain(warnings).chain(other_model) {
+            *words = results::redact(words);
+        }
         if request.reuse && !self.can(&Capability::Reuse) {
             generated.caveats.push(NO_CACHE.to_owned());
         }
@@ -273,7 +280,8 @@ impl Worker {
         let mut send = |request| connection.ask(&Request::Run(request));
         let known = self.text_prompts.remove(&task.name);
         let mut text_prompt = known.map_or_else(|| TextPrompt::find(task, &mut send), Ok)?;
-        let generated = text_prompt.run(&RunRequest { reuse, ..task.request.clone() }, &mut send);
+        let request = RunRequest { reuse, ..task.request.clone() };
+        let generated = text_prompt.run(&request, self.is_server, &mut send);
         self.text_prompts.insert(task.name.clone(), text_prompt);
         generated
     }

@@ -9,6 +9,9 @@ const CHARACTERS_PER_TOKEN: f64 = 4.5;
 /// Added to a prompt, to see that the count still grows.
 const PADDING: &str = " One, two, three, four, five.";
 const NO_COUNT: &str = "does not say how much of a prompt it reused";
+const NOT_REUSED: &str = "did not keep its cache, so the whole prompt was timed";
+/// A run's opening as raw text: a token for each of its bytes, a first token and a leading space.
+const MOST_OPENING_TOKENS: usize = 10;
 
 type Send<'a> = &'a mut dyn FnMut(RunRequest) -> Result<Generated>;
 
@@ -22,6 +25,8 @@ pub struct TextPrompt {
     tokens: usize,
     template_tokens: usize,
     sent: u32,
+    /// `other_model` of the first run, once there has been one.
+    answered_by: Option<Option<String>>,
 }
 
 impl TextPrompt {
@@ -41,6 +46,7 @@ impl TextPrompt {
             tokens: 0,
             template_tokens: 0,
             sent: 0,
+            answered_by: None,
         };
         text_prompt.template_tokens = text_prompt.count("", send)?;
         (text_prompt.text, text_prompt.tokens) = match &task.fit {
@@ -116,16 +122,25 @@ impl TextPrompt {
         generated.prompt_tokens.context("the engine does not say how many prompt tokens it took in")
     }
 
-    pub fn run(&mut self, like: &RunRequest, send: Send) -> Result<Generated> {
-        let opening = self.new_opening();
+    pub fn run(&mut self, like: &RunRequest, is_server: bool, send: Send) -> Result<Generated> {
+        let (opening, mut held_tokens) = (self.new_opening(), 0);
         if like.reuse {
             // The engine's own reply would differ from the file's, so that goes in as a part of a prompt.
             let one_token = RunRequest { count: 1, reuse: true, ..RunRequest::default() };
-            send(self.request(&opening, "?", &one_token))?;
+            held_tokens = send(self.request(&opening, "?", &one_token))?.prompt_tokens.unwrap_or(0);
         }
-        let request = self.request(&opening, &self.text, like);
+        let mut request = self.request(&opening, &self.text, like);
         let mut generated = send(request.clone())?;
+        // The worker has warned of it.
+        if is_server && generated.count().abs_diff(request.count) == 1 {
+            request.count = generated.count();
+        }
         checks::whole_reply(&request, &generated)?;
+        ensure!(
+            *self.answered_by.get_or_insert(generated.other_model.clone()) == generated.other_model,
+            "another model answered than in this case's earlier runs; have the server keep to one"
+        );
+        generated.added_template |= !self.is_message && self.template_tokens > MOST_OPENING_TOKENS;
         let (taken, cached) =
             (generated.prompt_tokens.unwrap_or(0), generated.cached_tokens.unwrap_or(0));
         // The number at the start may take a few tokens more or less.
@@ -139,9 +154,16 @@ impl TextPrompt {
                 cached < taken,
                 "the engine says that it reused {cached} of {taken} prompt tokens, which leaves none to time; check its log"
             );
-            generated
-                .caveats
-                .extend(generated.cached_tokens.is_none().then(|| NO_COUNT.to_owned()));
+            ensure!(
+                cached <= held_tokens,
+                "the engine reused {cached} prompt tokens where only {held_tokens} were held; turn off any further cache"
+            );
+            let caveat = match generated.cached_tokens {
+                None => Some(NO_COUNT),
+                Some(0) => Some(NOT_REUSED),
+                Some(_) => None,
+            };
+            generated.caveats.extend(caveat.map(str::to_owned));
             return Ok(generated);
         }
         // A template's opening words come before anything that we can change.

@@ -1,10 +1,11 @@
 //! `--backend server`, against a mock with each fault that real ones have had.
 
 use crate::sandbox::*;
+use serde_json::{Value, json};
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-/// The mock, and its address.
+/// The mock, and its address. Several faults have commas between them.
 pub fn mock(fault: &str) -> (Background, String) {
     let mut command = Command::new("python3");
     command.arg(format!("{ROOT}/tests/support/mock_server.py")).arg(fault);
@@ -51,12 +52,126 @@ fn each_fault_fails_the_case_by_name() {
 
 #[test]
 fn chunks_and_a_strict_server_work_and_the_table_says_what_was_not_kept() {
-    against("chunks", "", "-p 40:16 --runs 1")
+    against("chunks", "", "-p 40:24 --runs 1")
         .exits(0)
         .prints("chunks for tokens")
         .prints("timed over HTTP");
-    against("strict", "", "-p 40:16 --runs 1").exits(0);
+    against("strict", "", "-p 40:6 --runs 1").exits(0);
     against("stops", "", "-p 40:16 --runs 1 --visible").exits(0).prints("1 of 1");
+}
+
+/// The cases of one run each.
+fn cases(fault: &str, options: &str) -> Vec<Value> {
+    let results = against(fault, "", &format!("--runs 1 --json {options}")).exits(0).json();
+    results["results"].as_array().unwrap().clone()
+}
+
+fn mentions(list: &Value, words: &str) -> bool {
+    list.as_array().unwrap().iter().any(|item| item.as_str().unwrap().contains(words))
+}
+
+#[test]
+fn chunks_are_counted_by_the_server_as_it_goes_or_afterwards() {
+    for (fault, words) in [("chunks,counts", "counted by the engine"), ("chunks", "tokenizing")] {
+        let case = &cases(fault, "-p 40:23")[0];
+        let counts = case["runs"][0]["tokens_so_far"].as_array().unwrap();
+        // A busy machine may read several chunks at once.
+        assert!(counts[0].as_u64().unwrap() % 4 == 0 && counts[counts.len() - 1] == 23, "{case}");
+        assert!(mentions(&case["backend"]["caveats"], words), "{case}");
+    }
+}
+
+#[test]
+fn a_count_that_is_one_off_and_a_connection_left_open_do_not_fail_the_case() {
+    for fault in ["one_under", "one_over"] {
+        for options in ["-p 40:6,40:1", "-p 40:6 --visible"] {
+            assert!(
+                cases(fault, options)
+                    .iter()
+                    .all(|case| mentions(&case["warnings"], "one token off"))
+            );
+        }
+    }
+    assert_eq!(cases("stays_open", "-p 40:4 --timeout 60s")[0]["status"], "ok");
+}
+
+#[test]
+fn thinking_is_turned_off_or_named() {
+    let thinks = |fault, options| mentions(&cases(fault, options)[0]["warnings"], "thought before");
+    assert!(thinks("thinks", "-p 40:4"));
+    assert!(!thinks("thinks_unless_told", "-p 40:4"));
+    assert!(!thinks("thinks_unless_told,strict", "-p 40:4"));
+    assert!(!thinks("thinks", "-p 40:4 --engine-option reasoning_effort=low"));
+    // This one stops early unless `ignore_eos` is still sent.
+    assert!(!thinks("no_effort", "-p 40:24"));
+}
+
+#[test]
+fn the_result_says_which_model_answered_and_whether_the_text_was_raw() {
+    let honest = &cases("none", "-p 40:4 --raw")[0];
+    assert!(honest["model"]["name"] == "mock" && honest["model"]["requested_name"].is_null());
+    assert_eq!(honest["prompt"]["templated"], false);
+
+    let (sandbox, (_server, url)) = (Sandbox::new(), mock("other_model,wraps_raw"));
+    let command = format!("run --url {url} -m mock -p 40:4 --raw --runs 2 --warmup 0 --out r.json");
+    sandbox.bench(&command).exits(0).says("answered with loaded.gguf where mock").says("not raw");
+    let mut results = sandbox.json("r.json");
+    results["results"][0]["status"] = json!("incomplete");
+    results["results"][0]["runs"].as_array_mut().unwrap().pop();
+    sandbox.write("r.json", results.to_string());
+    let resumed = sandbox.bench(&format!("{command} --resume --json")).exits(0);
+    let case = &resumed.json()["results"][0];
+    assert!(case["model"]["name"] == "loaded.gguf" && case["model"]["requested_name"] == "mock");
+    assert!(case["prompt"]["templated"] == true && case["runs"][1].is_object());
+    assert_eq!(case["runs"][0], results["results"][0]["runs"][0]);
+    assert!(!resumed.stdout.contains("/srv/ada"));
+}
+
+#[test]
+fn an_engine_option_goes_into_the_request_and_is_not_reported_as_applied() {
+    let case = &cases("wants_seed", "-p 40:4 --engine-option seed=7")[0];
+    assert_eq!(case["backend"]["requested"]["engine_options"], json!({"seed": "7"}));
+    assert!(case["backend"]["reported"]["engine_options"].is_null());
+    assert!(mentions(&case["warnings"], "most ignore"));
+    against("wants_seed", "", "-p 40:4 --engine-option seed=8")
+        .exits(3)
+        .says("check --engine-option");
+    against("none", "", "-p 40:4 --engine-option max_tokens=9").exits(3).says("leave it out");
+}
+
+#[test]
+fn later_turns_reuse_the_servers_cache_unless_told_not_to() {
+    let [reused, afresh] =
+        ["", "--no-reuse"].map(|flag| cases("none", &format!("-p turns --output-tokens 2 {flag}")));
+    let count = |case: &Value, field: &str| number(&case["prompt"][field]);
+    assert!(reused.len() == 5 && count(&reused[0], "depth") == 0.0);
+    for turn in 1..5 {
+        let depth = count(&reused[turn], "depth");
+        assert!(
+            count(&reused[turn - 1], "tokens") < depth && depth < count(&reused[turn], "tokens")
+        );
+        assert_eq!(number(&reused[turn]["runs"][0]["cached_tokens"]), depth);
+        assert_eq!(count(&afresh[turn], "tokens"), count(&reused[turn], "tokens"));
+        assert_eq!(count(&afresh[turn], "depth"), 0.0);
+    }
+}
+
+#[test]
+fn a_system_message_and_a_depth_come_on_top_of_the_prompt() {
+    let prompt = |options| cases("none", &format!("-p 40:2 {options}"))[0]["prompt"].clone();
+    let plain = number(&prompt("")["tokens"]);
+    assert_eq!(number(&prompt("--system 'Be brief.'")["tokens"]), plain + 3.0);
+    let deep = prompt("--depth 200");
+    assert!((number(&deep["depth"]) - 200.0).abs() < 5.0, "{deep}");
+    assert!((number(&deep["tokens"]) - plain - 200.0).abs() < 5.0, "{deep}");
+
+    let forgetful = &cases("forgets", "-p 40:2 --depth 200")[0];
+    assert!(mentions(&forgetful["backend"]["caveats"], "did not keep its cache"));
+    let silent = &cases("hides_cache", "-p 40:2 --depth 200")[0];
+    assert!(
+        mentions(&silent["backend"]["caveats"], "does not say") && silent["prefill_tps"].is_null()
+    );
+    against("caches", "", "-p 40:2 --depth 200").exits(3).says("were held");
 }
 
 #[test]

@@ -10,52 +10,84 @@ import time
 from http.server import BaseHTTPRequestHandler
 from socketserver import TCPServer
 
-fault = sys.argv[1]
+faults = sys.argv[1].split(",")
 previous = []
+
+
+def prompt_words(request):
+    if "messages" not in request:
+        template = ["<template>"] * 12 if "wraps_raw" in faults else []
+        return template + request["prompt"].split()
+    turns = ([f"<{turn['role']}>", *turn["content"].split()] for turn in request["messages"])
+    return [word for turn in turns for word in turn] + ["<assistant>"]
+
+
+def refusal(request, key):
+    if "keyed" in faults and key != "Bearer right":
+        return 401, f"no such key: {key}"
+    if "strict" in faults and "ignore_eos" in request:
+        return 400, "unknown field"
+    if "no_effort" in faults and "reasoning_effort" in request:
+        return 400, "no such effort"
+    if "wants_seed" in faults and request.get("seed") != 7:
+        return 400, "no seed"
+    return None
 
 
 class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def refuse(self, status, message):
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps({"error": {"message": message}}).encode())
-
     def event(self, **fields):
-        self.wfile.write(f"data:{json.dumps(fields)}\r\n\r\n".encode())
+        model = "/srv/ada/loaded.gguf" if "other_model" in faults else "mock:latest"
+        self.wfile.write(f"data:{json.dumps({'model': model, **fields})}\r\n\r\n".encode())
 
     def do_POST(self):
-        global previous
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if fault == "keyed" and self.headers["Authorization"] != "Bearer right":
-            return self.refuse(401, f"no such key: {self.headers['Authorization']}")
-        if fault == "strict" and "ignore_eos" in request:
-            return self.refuse(400, "unknown field")
-        words = ["<user>", *request["messages"][0]["content"].split(), "<assistant>"]
-        words = words[:100] if fault == "cuts" else words
-        cached = len(os.path.commonprefix([words, previous]))
-        cached = len(words) - 1 if fault == "caches" else cached
-        previous, count = words, request["max_tokens"]
-        count = min(count, 7) if fault == "stops" else count
-
-        self.send_response(200)
+        status, message = refusal(request, self.headers["Authorization"]) or (200, None)
+        self.send_response(status)
         self.end_headers()
+        if message:
+            self.wfile.write(json.dumps({"error": {"message": message}}).encode())
+            return
+        self.reply(request)
+        if "stays_open" in faults:
+            self.rfile.read()
+
+    def reply(self, request):
+        global previous
+        words = prompt_words(request)[: 100 if "cuts" in faults else None]
+        cached = 0 if "forgets" in faults else len(os.path.commonprefix([words, previous]))
+        cached = len(words) - 1 if "caches" in faults else cached
+        previous, count = words, request["max_tokens"] + ("one_over" in faults)
+        stops = "stops" in faults or ("no_effort" in faults and "ignore_eos" not in request)
+        is_early = stops and count > 7
+        count = 7 if is_early else count
+        is_thinking = "thinks" in faults or (
+            "thinks_unless_told" in faults and request.get("reasoning_effort") != "none"
+        )
+        is_counting = "counts" in faults and "continuous_usage_stats" in request["stream_options"]
+
+        def usage(tokens):
+            return {"prompt_tokens": len(words), "completion_tokens": tokens}
+
         self.wfile.write(b":\r\n\r\n")
         self.event(choices=[{"delta": {"role": "assistant", "content": None}}])
-        time.sleep((len(words) - cached) / 1e3 * (count > 1))
-        chunk = 4 if fault == "chunks" else 1
-        for token in range(0, count, chunk):
-            if fault == "breaks" and token == 3:
+        time.sleep((len(words) - cached) / 1e3 * (request["max_tokens"] > 1))
+        size = 4 if "chunks" in faults else 1
+        for made in range(0, count, size):
+            if "breaks" in faults and made == 3:
                 return self.event(error={"message": "out of memory"})
-            self.event(choices=[{"delta": {"content": " é" * chunk}}])
-            time.sleep(0.002 * chunk)
-        self.event(choices=[{"delta": {}, "finish_reason": "stop" if count == 7 else "length"}])
-        usage = {"prompt_tokens": len(words), "completion_tokens": count}
-        if fault != "no_usage":
+            chunk = min(size, count - made)
+            delta = {"reasoning" if is_thinking else "content": " é" * chunk}
+            running = usage(made + chunk) if is_counting else None
+            self.event(choices=[{"delta": delta}], usage=running)
+            time.sleep(0.01 * chunk * (count > 2))
+        self.event(choices=[{"delta": {}, "finish_reason": "stop" if is_early else "length"}])
+        if "no_usage" not in faults:
             details = {"prompt_tokens_details": {"cached_tokens": cached}}
-            self.event(choices=[], usage=usage | details)
+            total = usage(count - ("one_under" in faults))
+            self.event(choices=[], usage=total if "hides_cache" in faults else total | details)
         self.wfile.write(b"data: [DONE]\r\n\r\n")
 
 

@@ -16,15 +16,31 @@ pub struct Event {
     pub data: String,
 }
 
+fn is_done_marker(line: &[u8]) -> bool {
+    line.strip_prefix(b"data:").is_some_and(|data| data.trim_ascii() == b"[DONE]")
+}
+
 impl Recording {
     fn time_of(&self, offset: usize) -> f64 {
         let read = self.reads.partition_point(|(end, _)| *end <= offset);
         self.reads.get(read).or(self.reads.last()).map_or(0.0, |(_, ms)| *ms)
     }
 
+    /// Whether an event says `[DONE]`.
+    pub fn has_done_marker(&self) -> bool {
+        self.bytes.split(|byte| matches!(byte, b'\r' | b'\n')).any(is_done_marker)
+    }
+
+    /// Whether the latest read ended with `[DONE]`. It looks at nothing before that, since the clock may be running.
+    pub fn ends_with_done_marker(&self) -> bool {
+        let tail = self.bytes[self.bytes.len().saturating_sub(32)..].trim_ascii_end();
+        tail.rsplit(|byte| matches!(byte, b'\r' | b'\n')).next().is_some_and(is_done_marker)
+    }
+
     /// An event that the stream's end cuts short is given too, and is then found not to be whole JSON.
     pub fn events(&self) -> Vec<Event> {
         let (mut events, mut open, mut is_error) = (Vec::new(), None::<Event>, false);
+        let mut is_ping = false;
         let mut start = if self.bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
         while start < self.bytes.len() {
             let rest = &self.bytes[start..];
@@ -35,10 +51,11 @@ impl Recording {
             let value = value.strip_prefix(' ').unwrap_or(value);
             match field {
                 _ if line.is_empty() => {
-                    events.extend(open.take().map(|event| Event { is_error, ..event }));
-                    is_error = false;
+                    let event = open.take().filter(|_| !is_ping);
+                    events.extend(event.map(|event| Event { is_error, ..event }));
+                    (is_error, is_ping) = (false, false);
                 }
-                "event" => is_error = value == "error",
+                "event" => (is_error, is_ping) = (value == "error", value == "ping"),
                 // Older llama.cpp servers report an error in a field of that name.
                 "data" | "error" => {
                     is_error |= field == "error";
@@ -62,8 +79,7 @@ mod tests {
 
     #[test]
     fn a_stream_cut_at_any_byte_gives_the_same_events() {
-        let stream =
-            ":\r\n\r\ndata:a\r\n\r\ndata: é\r\ndata: 語\r\n\r\n: ping\n\nevent: error\rdata: c\r\r";
+        let stream = ":\r\n\r\ndata:a\r\n\r\ndata: é\r\ndata: 語\r\n\r\n: ping\n\nevent: ping\ndata: 12:00\n\nevent: error\rdata: c\r\r";
         for cut in 0..stream.len() {
             let recording =
                 Recording { bytes: stream.into(), reads: vec![(cut, 1.0), (stream.len(), 2.0)] };

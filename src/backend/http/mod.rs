@@ -5,7 +5,7 @@ mod events;
 pub use events::Recording;
 
 use crate::support::text::excerpt;
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use std::io::Read;
 use std::time::{Duration, Instant};
@@ -94,14 +94,18 @@ impl Client {
             Recording { bytes: Vec::with_capacity(1 << 20), reads: Vec::with_capacity(1 << 12) };
         let mut buffer = vec![0; 1 << 16];
         let start = Instant::now();
-        let mut reader = self.send(path, Some(&body))?.into_reader();
+        let response = self.send(path, Some(&body))?;
+        // Otherwise only closing would end the body, and a server may keep the connection open.
+        let has_stated_end = response.has("Transfer-Encoding") || response.has("Content-Length");
+        let mut reader = response.into_reader();
         loop {
-            let count = reader
-                .read(&mut buffer)
-                .map_err(|error| anyhow!("the server's stream broke off ({})", error.kind()))?;
-            if count == 0 {
-                return Ok(recording);
-            }
+            let count = match reader.read(&mut buffer) {
+                Ok(0) => return Ok(recording),
+                Ok(count) => count,
+                // Some servers drop the connection once they are done, without ending the body.
+                Err(_) if recording.has_done_marker() => return Ok(recording),
+                Err(error) => bail!("the server's stream broke off ({})", error.kind()),
+            };
             recording
                 .reads
                 .push((recording.bytes.len() + count, start.elapsed().as_nanos() as f64 / 1e6));
@@ -110,16 +114,47 @@ impl Client {
                 recording.bytes.len() <= MAX_STREAM_BYTES,
                 "the server's stream is over the limit of 32 MB; ask for fewer tokens"
             );
+            if !has_stated_end && recording.ends_with_done_marker() && has_usage(&recording) {
+                return Ok(recording);
+            }
         }
     }
+}
+
+/// Some proxies send the usage only after `[DONE]`.
+fn has_usage(recording: &Recording) -> bool {
+    const FIELD: &[u8] = b"\"completion_tokens\"";
+    const TAIL_BYTES: usize = 1 << 14;
+    let tail = &recording.bytes[recording.bytes.len().saturating_sub(TAIL_BYTES)..];
+    tail.windows(FIELD.len()).any(|bytes| bytes == FIELD)
+}
+
+fn holds_error(json: &Value) -> bool {
+    let is_set = |error: &Value| !error.is_null() && error != "" && error != false;
+    is_set(&json["error"]) || is_set(&json["choices"][0]["error"]) || json["object"] == "error"
+}
+
+/// The message of an error that came with the status 200, as one JSON document.
+pub fn error_in_place_of_events(
+    recording: &Recording,
+    redact: impl Fn(&str) -> String,
+) -> Option<String> {
+    let json = serde_json::from_slice(&recording.bytes).ok().filter(holds_error)?;
+    Some(message_in(&redact(&json.to_string())))
 }
 
 /// What an error's body says, in any of the forms that servers use.
 fn message_in(body: &str) -> String {
     let json: Value = serde_json::from_str(body).unwrap_or_default();
-    let message = [&json["error"]["message"], &json["error"], &json["message"], &json["detail"]]
-        .into_iter()
-        .find_map(Value::as_str);
+    let message = [
+        &json["error"]["message"],
+        &json["error"],
+        &json["choices"][0]["error"]["message"],
+        &json["message"],
+        &json["detail"],
+    ]
+    .into_iter()
+    .find_map(Value::as_str);
     excerpt(message.unwrap_or(body).trim())
 }
 
@@ -129,12 +164,16 @@ pub fn json_events(
     redact: impl Fn(&str) -> String,
 ) -> impl Iterator<Item = Result<(f64, Value)>> {
     let events = recording.events().into_iter().filter(|event| !event.data.trim().is_empty());
-    events.take_while(|event| event.data.trim() != "[DONE]").map(move |event| {
+    let mut is_done = false;
+    let parsed = events.filter_map(move |event| {
+        is_done |= event.data.trim() == "[DONE]";
         let json = serde_json::from_str::<Value>(&event.data).ok().filter(Value::is_object);
-        let is_error = event.is_error
-            || json
-                .as_ref()
-                .is_some_and(|json| !json["error"].is_null() || json["object"] == "error");
+        // After the end, only a late usage matters.
+        let has_usage = json.as_ref().is_some_and(|json| json["usage"].is_object());
+        (!is_done || has_usage).then_some((event, json))
+    });
+    parsed.map(move |(event, json)| {
+        let is_error = event.is_error || json.as_ref().is_some_and(holds_error);
         ensure!(
             !is_error,
             "the server reported an error in mid-stream: {}",

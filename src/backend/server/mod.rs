@@ -1,19 +1,27 @@
-//! A running server with OpenAI's API. Nothing in its stream is taken on trust but its usage.
+//! A running server with OpenAI's API.
 
-use super::http::{Client, Recording, Refusal, count};
-use super::{Service, http};
+mod body;
+mod model_name;
+mod reply;
+mod timing;
+
+use super::Service;
+use super::http::{Client, Recording, Refusal};
 use crate::protocol::{EngineDescription, Generated, LoadRequest, RunRequest, Runtime};
 use crate::support::env::variable;
-use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use anyhow::{Context, Result, anyhow, ensure};
+use body::{Body, DIALECTS};
+use reply::Reply;
 
 const KEY_VARIABLES: [&str; 2] = ["BENCH_API_KEY", "OPENAI_API_KEY"];
+const UNCONFIRMED_OPTIONS: &str = "a server does not say which fields of a request it used, and most ignore those that they do not know; check --engine-option against its manual";
+const THINKING: &str = "the model thought before it answered, although the server was asked to turn that off, so text comes later than from other engines; turn thinking off in the server";
 
 struct OpenAiServer {
     client: Client,
-    model: String,
-    /// Whether the server has refused the fields that are not in OpenAI's API.
-    is_strict: bool,
+    body: Body,
+    /// The place in [`DIALECTS`] of the first that the server has not refused.
+    dialect: usize,
 }
 
 /// The base of the API, from a URL as people copy it.
@@ -53,206 +61,103 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)
         check_url(setup.url.as_deref().context("the server has no address; give --url")?)?,
         key,
     );
+    let options = &setup.settings.engine_options;
+    let body = Body::new(&setup.model.to_string_lossy(), options)?;
     let caveats = ["timed over HTTP", "text only", "its own chat template and stop tokens"]
         .map(str::to_owned)
         .into();
+    // No setting is reported, since we cannot know that one was applied.
     let description = EngineDescription {
         device: setup.device.clone(),
         runtime: Runtime { caveats, ..Runtime::default() },
+        warnings: (!options.is_empty())
+            .then(|| UNCONFIRMED_OPTIONS.to_owned())
+            .into_iter()
+            .collect(),
         ..EngineDescription::default()
     };
-    Ok((
-        Box::new(OpenAiServer {
-            client,
-            model: setup.model.to_string_lossy().into_owned(),
-            is_strict: false,
-        }),
-        description,
-    ))
+    Ok((Box::new(OpenAiServer { client, body, dialect: 0 }), description))
+}
+
+fn status_of(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refusal>().map(|refusal| refusal.status)
 }
 
 impl OpenAiServer {
-    fn request(&self, request: &RunRequest) -> Result<Recording> {
-        let mut body = json!({
-            "model": self.model, "max_tokens": request.count, "temperature": 0,
-            "stream": true, "stream_options": {"include_usage": true},
-        });
-        if !self.is_strict {
-            // The first three are llama.cpp's and vLLM's, and the last is MLC-LLM's. Others ignore them.
-            body["cache_prompt"] = json!(request.reuse);
-            body["ignore_eos"] = json!(!request.visible);
-            body["chat_template_kwargs"] = json!({"enable_thinking": false});
-            body["debug_config"] = json!({"ignore_eos": !request.visible});
-        }
-        match (request.messages(), &request.text) {
-            (Some(messages), _) => {
-                body["messages"] = json!(messages);
-                self.client.stream("/chat/completions", &body)
-            }
-            (None, text) => {
-                body["prompt"] = json!(text.as_ref().context("a server takes text, not ids")?);
-                self.client.stream("/completions", &body)
+    /// Leaves out more and more of the optional fields until the server takes the request.
+    fn stream(&mut self, request: &RunRequest) -> Result<Recording> {
+        let mut dialect = self.dialect;
+        loop {
+            let (path, body) = self.body.of(request, DIALECTS[dialect])?;
+            match self.client.stream(path, &body) {
+                Ok(recording) => {
+                    self.dialect = dialect;
+                    return Ok(recording);
+                }
+                Err(error)
+                    if matches!(status_of(&error), Some(400 | 422))
+                        && dialect + 1 < DIALECTS.len() =>
+                {
+                    dialect += 1
+                }
+                Err(error) => return Err(anyhow!("{error}; {}", self.remedy(&error))),
             }
         }
+    }
+
+    fn remedy(&self, error: &anyhow::Error) -> &'static str {
+        match status_of(error) {
+            Some(401 | 403) => "put its key in BENCH_API_KEY",
+            Some(300..=399) => "give --url the address that it redirects to",
+            Some(404) => "check --model, and that --url ends as the API does, often in /v1",
+            Some(400 | 422) if self.body.has_options() => {
+                "check --engine-option and --model, and the server's log"
+            }
+            Some(_) => "check --model, and the server's log",
+            None => "check that it is running, and --url",
+        }
+    }
+
+    fn ask(&mut self, request: &RunRequest) -> Result<Reply> {
+        Reply::read(&self.stream(request)?, |text| self.client.redacted(text))
+    }
+
+    /// How many tokens each text has. Few servers tokenize on request, but all count a prompt.
+    fn tokens_in(&mut self, texts: [&str; 2], like: &RunRequest) -> Option<[usize; 2]> {
+        let mut count = |text: &str| {
+            // A digit joins no word, and keeps a template from trimming the text's first space.
+            let prompt = Some(format!("1{text}"));
+            let (message, text) =
+                if like.message.is_some() { (prompt, None) } else { (None, prompt) };
+            let request = RunRequest { message, text, count: 1, ..RunRequest::default() };
+            self.ask(&request).ok().map(|reply| reply.prompt_tokens)
+        };
+        let around = count("")?;
+        Some([count(texts[0])?.checked_sub(around)?, count(texts[1])?.checked_sub(around)?])
     }
 }
 
 impl Service for OpenAiServer {
     fn generate(&mut self, request: &RunRequest) -> Result<Generated> {
-        let status_of =
-            |error: &anyhow::Error| error.downcast_ref::<Refusal>().map(|refusal| refusal.status);
-        let mut recording = self.request(request);
-        if !self.is_strict
-            && recording.as_ref().is_err_and(|error| matches!(status_of(error), Some(400 | 422)))
-        {
-            self.is_strict = true;
-            recording = self.request(request);
-            self.is_strict = recording.is_ok();
+        let reply = self.ask(request)?;
+        let mut generated = timing::of(&reply, request, |texts| self.tokens_in(texts, request))?;
+        generated.other_model = reply
+            .model
+            .as_deref()
+            .and_then(|answered| model_name::if_other(answered, self.body.model()));
+        if reply.has_thinking() && request.message.is_some() && !self.body.sets_thinking() {
+            generated.warnings.push(THINKING.to_owned());
         }
-        let recording = recording.map_err(|error| {
-            let remedy = match status_of(&error) {
-                Some(401 | 403) => "put its key in BENCH_API_KEY",
-                Some(300..=399) => "give --url the address that it redirects to",
-                Some(404) => "check --model, and that --url ends as the API does, often in /v1",
-                Some(_) => "check --model, and the server's log",
-                None => "check that it is running, and --url",
-            };
-            anyhow::anyhow!("{error}; {remedy}")
-        })?;
-        read_stream(&recording, request, |text| self.client.redacted(text))
+        Ok(generated)
     }
 }
 
-pub fn read_stream(
-    recording: &Recording,
-    request: &RunRequest,
-    redact: impl Fn(&str) -> String,
-) -> Result<Generated> {
-    let (mut generated, mut has_events, mut finish) = (Generated::default(), false, None);
-    for event in http::json_events(recording, redact) {
-        let (ms, event) = event?;
-        let (choice, usage) = (&event["choices"][0], &event["usage"]);
-        let first_text = |fields: [&Value; 2]| {
-            fields
-                .into_iter()
-                .filter_map(Value::as_str)
-                .find(|text| !text.is_empty())
-                .unwrap_or_default()
-                .to_owned()
-        };
-        let shown = first_text([&choice["delta"]["content"], &choice["text"]]);
-        let thought =
-            first_text([&choice["delta"]["reasoning_content"], &choice["delta"]["reasoning"]]);
-        // A chunk with only a role, or only the usage, is no token.
-        if !(shown.is_empty() && thought.is_empty()) {
-            generated.token_ms.push(ms);
-            generated.pieces.push(if request.visible { shown } else { thought + &shown });
-        }
-        finish = choice["finish_reason"].as_str().map(|reason| (reason.to_owned(), ms)).or(finish);
-        generated.tokens = count(&usage["completion_tokens"]).or(generated.tokens);
-        generated.prompt_tokens = count(&usage["prompt_tokens"]).or(generated.prompt_tokens);
-        let cached = [
-            &usage["prompt_tokens_details"]["cached_tokens"],
-            &usage["prompt_cache_hit_tokens"],
-            &event["timings"]["cache_n"],
-        ];
-        generated.cached_tokens =
-            cached.into_iter().filter_map(count).chain(generated.cached_tokens).max();
-        has_events = true;
-    }
-    ensure!(
-        has_events,
-        "the server sent no stream of events, so no token can be timed; check that it streams, and --url"
-    );
-    let tokens = generated.tokens.filter(|_| generated.prompt_tokens.is_some()).context(match finish {
-        Some(_) => "the server's stream gives no usage, and its chunks may not be tokens; use a server that honours stream_options.include_usage",
-        None => "the server's stream ended early, with no finish and no usage; check its log",
-    })?;
-    ensure!(
-        request.visible || tokens >= request.count || request.count == 1,
-        "the server gave {tokens} tokens where {} were asked for, so it cannot be kept from stopping; lower --output-tokens, or use --visible",
-        request.count
-    );
-    generated.ended_ms =
-        finish.filter(|(reason, _)| request.visible && reason != "length").map(|(_, ms)| ms);
-    Ok(generated)
+/// What a recorded stream gives, with a word taken for a token.
+#[cfg(any(test, fuzzing))]
+pub fn read_stream(recording: &Recording, request: &RunRequest) -> Result<Generated> {
+    let words = |texts: [&str; 2]| Some(texts.map(|text| text.split_whitespace().count()));
+    timing::of(&Reply::read(recording, str::to_owned)?, request, words)
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::results::Run;
-
-    fn read(
-        events: impl IntoIterator<Item = (f64, Value)>,
-        tokens: usize,
-        count: usize,
-    ) -> Result<Generated> {
-        let last = json!({"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": {"prompt_tokens": 9, "completion_tokens": tokens}});
-        let mut recording = Recording::default();
-        for (ms, event) in events.into_iter().chain([(9e3, last)]) {
-            recording.bytes.extend(format!(": keep-alive\n\ndata: {event}\n\n").bytes());
-            recording.reads.push((recording.bytes.len(), ms));
-        }
-        read_stream(&recording, &RunRequest { count, ..RunRequest::default() }, str::to_owned)
-    }
-
-    fn delta(ms: f64, field: &str, value: Value) -> (f64, Value) {
-        (ms, json!({"choices": [{"delta": {"role": "assistant", field: value}}]}))
-    }
-
-    #[test]
-    fn a_role_chunk_is_not_the_first_token() {
-        for nothing in [json!(""), json!(null)] {
-            let generated =
-                read([delta(5.0, "content", nothing), delta(300.0, "content", json!("hi"))], 1, 1)
-                    .unwrap();
-            assert_eq!(generated.token_ms, [300.0]);
-        }
-    }
-
-    #[test]
-    fn reasoning_tokens_count_under_either_name() {
-        for field in ["reasoning_content", "reasoning"] {
-            let generated = read(
-                (0..21).map(|token| delta(200.0 + 10.0 * f64::from(token), field, json!("hm"))),
-                21,
-                21,
-            )
-            .unwrap();
-            let run = Run::from_times(9, generated.token_ms);
-            assert_eq!((run.ttft_ms, run.decode_tps), (Some(200.0), Some(100.0)));
-        }
-    }
-
-    #[test]
-    fn an_early_stop_and_an_error_in_mid_stream_are_named() {
-        assert!(read([], 7, 128).unwrap_err().to_string().contains("7 tokens where 128"));
-        let broken = read(
-            [
-                delta(1.0, "content", json!("a")),
-                (2.0, json!({"error": {"message": "out of memory"}})),
-            ],
-            1,
-            1,
-        );
-        assert!(broken.unwrap_err().to_string().contains("mid-stream: out of memory"));
-    }
-
-    #[test]
-    fn an_address_is_taken_as_people_copy_it() {
-        for typed in [
-            "127.0.0.1:9",
-            "http://127.0.0.1:9/",
-            "http://127.0.0.1:9/v1/",
-            "http://127.0.0.1:9/v1/chat/completions",
-        ] {
-            assert_eq!(check_url(typed).unwrap(), "http://127.0.0.1:9/v1");
-        }
-        assert!(
-            ["ftp://127.0.0.1", "http://me:secret@127.0.0.1/v1", ""]
-                .iter()
-                .all(|typed| check_url(typed).is_err())
-        );
-    }
-}
+mod tests;
