@@ -151,7 +151,9 @@ fn event_stream(input: &[u8]) -> bool {
 fn result_seeds() -> Vec<Vec<u8>> {
     let llama_bench = br#"{"cpu_info":"x","backends":"CPU","model_filename":"m.gguf","model_size":900,"model_n_params":1000,"n_threads":2,"n_gpu_layers":0,"n_prompt":0,"n_gen":8,"n_depth":4,"samples_ns":[1000,2000]}"#;
     let compact = serde_json::from_slice::<serde_json::Value>(SAVED_RESULTS).unwrap().to_string();
-    vec![llama_bench.to_vec(), compact.into_bytes()]
+    let table = "Device 0: G, compute capability 8.6\n| model | size | backend | ngl | ot | test | t/s |\n| -- |\n| m | 1.50 GiB | CUDA | 9 | a|b | pp8 @ d4 | 2.50 ± 0.10 |\nbuild: a1 (2)";
+    let csv = "model_filename,cuda,n_gpu_layers,n_prompt,n_gen,avg_ns,avg_ts\n\"m\",1,9,0,8,4000000000,2.0";
+    vec![llama_bench.to_vec(), table.into(), csv.into(), compact.into_bytes()]
 }
 
 fn imported_or_stored_results(input: &[u8]) -> bool {

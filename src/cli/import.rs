@@ -17,7 +17,7 @@ Examples:
   llama-bench -m my.gguf -o json > llama.json
   bench import llama.json --out imported.json";
 
-/// Turn llama-bench's JSON or JSON Lines into a result file
+/// Turn llama-bench's JSON, CSV or Markdown into a result file
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {

@@ -51,6 +51,9 @@ pub struct Case {
     pub visible: Option<Visible>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cold: Option<Cold>,
+    /// Where an import had no samples. Its one run is then their mean.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mean_only: Option<MeanOnly>,
     /// What `--reference-workload` measured, for `compare`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reference: Option<Reference>,
@@ -61,6 +64,16 @@ pub struct Case {
     pub profile: Option<Profile>,
     #[serde(default)]
     pub warnings: Vec<String>,
+}
+
+/// The engine of an imported case.
+pub const LLAMA_BENCH: &str = "llama-bench";
+
+/// What another tool said of samples that it did not give.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct MeanOnly {
+    /// Their standard deviation, in tokens a second.
+    pub sd_tps: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -158,6 +171,7 @@ pub struct Prompt {
     #[serde(default)]
     pub masked_ids: Vec<u32>,
     /// How many of `tokens` were in the cache before the clock started, as the engine reported it.
+    /// In an imported `pp` case they come on top of `tokens`.
     #[serde(default)]
     pub depth: usize,
     /// What `--depth` gave. That many of `tokens` are filler, which comes before the prompt itself.
@@ -368,6 +382,10 @@ impl Case {
 
     pub fn has_warm_file(&self) -> bool {
         self.cold.as_ref().is_some_and(|cold| cold.file_was_warm == Some(true))
+    }
+
+    pub fn is_imported(&self) -> bool {
+        self.backend.engine.name() == LLAMA_BENCH
     }
 
     pub fn is_emulated(&self) -> bool {

@@ -1,0 +1,101 @@
+//! Tests as the cases of a result.
+
+use super::test::{Test, Work};
+use super::{device, settings};
+use crate::protocol::{Runtime, Settings};
+use crate::results;
+use crate::results::{Backend, Case, LLAMA_BENCH, Model, Prompt, Run, Status, Weights};
+use crate::support::lists::grouped;
+use crate::support::text::excerpt;
+use crate::support::units;
+use std::collections::HashSet;
+
+const NOT_MEASURED: &str = "imported from llama-bench, which feeds random tokens, picks none, and does not measure TTFT, load time, memory or output";
+const NO_SAMPLES: &str = "no samples, so a mean stands in for p50 and p90";
+const NO_INTERVAL: &str = "llama-bench's tables have only a mean, which is kept as one run and cannot be judged; use `llama-bench -o json`";
+
+pub fn of_each(tests: &[&Test]) -> Vec<Case> {
+    let mut cases: Vec<Case> =
+        tests.iter().zip(settings::of_each(tests)).map(|(test, both)| case(test, both)).collect();
+    // A table names only a model's kind, and files in two folders may have one name.
+    let namesakes = grouped(&cases, |case| case.model.name.clone()).into_iter();
+    let differ = |same: &[&Case]| same.iter().any(|case| case.model.bytes != same[0].model.bytes);
+    let shared: HashSet<String> =
+        namesakes.filter(|(_, same)| differ(same)).map(|(name, _)| name).collect();
+    for Case { model, .. } in cases.iter_mut().filter(|case| shared.contains(&case.model.name)) {
+        model.name.extend(model.bytes.map(|bytes| format!(" ({})", units::bytes(bytes))));
+    }
+    cases
+}
+
+fn model(test: &Test) -> Model {
+    let row = &test.row;
+    let file = row.text("model_filename").and_then(|path| path.rsplit(['/', '\\']).next());
+    let name = file.or(row.text("model_type")).unwrap_or_default();
+    let amount = |field| row.number(field).ok().flatten().filter(|amount| *amount >= 1.0);
+    let (bytes, parameters) = (amount("model_size"), amount("model_n_params"));
+    Model {
+        name: excerpt(name),
+        weights: if name.contains("-synthetic-") { Weights::Synthetic } else { Weights::File },
+        bytes: bytes.map(|bytes| bytes as u64),
+        parameters: parameters.map(|count| count as u64),
+        bits_per_weight: bytes.zip(parameters).map(|(bytes, count)| 8.0 * bytes / count),
+        ..Model::default()
+    }
+}
+
+fn prompt(Work { prompt_tokens, output_tokens, depth }: Work) -> Prompt {
+    let (test, tokens) = match output_tokens {
+        0 => (format!("pp{prompt_tokens}"), prompt_tokens),
+        _ => (format!("tg{output_tokens}"), depth),
+    };
+    Prompt {
+        name: if depth > 0 { format!("{test} @ d{depth}") } else { test },
+        tokens,
+        output_tokens,
+        depth,
+        requested_depth: (depth > 0).then_some(depth),
+        ..Prompt::default()
+    }
+}
+
+fn case(test: &Test, [mut reported, mut requested]: [Settings; 2]) -> Case {
+    let placement = device::of(test);
+    if placement.gpu.is_none() {
+        (reported.gpu_layers, requested.gpu_layers) = (None, None);
+    }
+    let gpu_name = placement.gpu.as_ref().and(test.row.text("gpu_info"));
+    let device = placement.gpu.unwrap_or("cpu".to_owned());
+    let run = |tps: &f64| match test.work.output_tokens {
+        0 => Run { prefill_tps: Some(*tps), ..Run::default() },
+        _ => Run { decode_tps: Some(*tps), ..Run::default() },
+    };
+    let warnings = [Some(NOT_MEASURED), test.mean_only.map(|_| NO_INTERVAL), placement.warning];
+    let mut case = Case {
+        status: Status::Ok,
+        model: model(test),
+        backend: Backend {
+            name: format!("{LLAMA_BENCH}:{device}"),
+            engine: LLAMA_BENCH.into(),
+            device: device.into(),
+            settings: reported.clone(),
+            requested,
+            reported: Some(reported),
+            runtime: Runtime {
+                engine_version: test.row.text("build_commit").map(excerpt),
+                // An RPC device is named by its address.
+                device_name: gpu_name.map(results::redact),
+                caveats: test.mean_only.iter().map(|_| NO_SAMPLES.to_owned()).collect(),
+                ..Runtime::default()
+            },
+            ..Backend::default()
+        },
+        prompt: prompt(test.work),
+        runs: test.rates.iter().map(run).collect(),
+        mean_only: test.mean_only,
+        warnings: warnings.into_iter().flatten().map(str::to_owned).collect(),
+        ..Case::default()
+    };
+    case.summarize();
+    case
+}
