@@ -1,5 +1,6 @@
 //! Finds the same case in another result file.
 
+use super::imported;
 use crate::results::{Aspect, Case, ResultFile};
 
 /// A case, with the file that says where it ran.
@@ -10,7 +11,13 @@ pub struct Located<'a> {
 }
 
 impl Located<'_> {
-    fn describe(self, aspect: Aspect) -> String {
+    /// Two cases differ in an aspect exactly if their descriptions against each other do.
+    fn describe(self, aspect: Aspect, other: Self) -> String {
+        if (self.case.is_imported() || other.case.is_imported())
+            && let Some(words) = imported::describe(aspect, self.case, other.case)
+        {
+            return words;
+        }
         let own = self.case.key().describe(aspect);
         if aspect != Aspect::Device {
             return own;
@@ -26,8 +33,8 @@ pub fn describe_difference(aspect: Aspect, base: Located, new: Located) -> Strin
     format!(
         "{} differs (\"{}\" against \"{}\")",
         aspect.name(),
-        base.describe(aspect),
-        new.describe(aspect)
+        base.describe(aspect, new),
+        new.describe(aspect, base)
     )
 }
 
@@ -44,7 +51,9 @@ pub fn is_excused(aspect: Aspect, across: Aspect) -> bool {
 }
 
 fn all_differences(base: Located, new: Located) -> impl Iterator<Item = Aspect> {
-    Aspect::ALL.into_iter().filter(move |aspect| base.describe(*aspect) != new.describe(*aspect))
+    Aspect::ALL
+        .into_iter()
+        .filter(move |aspect| base.describe(*aspect, new) != new.describe(*aspect, base))
 }
 
 /// The aspects that differ and are not to be compared across.
@@ -71,21 +80,28 @@ pub fn counterparts(base: &ResultFile, new: &ResultFile, across: &[Aspect]) -> V
                 base_case.model.name == new_case.model.name || across.contains(&Aspect::Model);
             let same_backend = base_case.backend.name == new_case.backend.name
                 || across.contains(&Aspect::Backend);
-            if same_model && same_backend && base_case.prompt.name == new_case.prompt.name {
+            let mixed = imported::mixed_pair(base_case, new_case);
+            let same_prompt =
+                mixed.map_or(base_case.prompt.name == new_case.prompt.name, imported::is_same_work);
+            if same_model && same_backend && same_prompt {
                 let distance = all_differences(
                     Located { file: base, case: base_case },
                     Located { file: new, case: new_case },
                 )
                 .count();
-                candidates.push((distance, new_index, base_index));
+                // No aspect tells llama-bench's CPU from its GPU once the backends differ anyway.
+                let is_elsewhere =
+                    mixed.is_some() && base_case.backend.device != new_case.backend.device;
+                candidates.push(((is_elsewhere, distance), new_index, base_index));
             }
         }
     }
     candidates.sort_unstable();
-    let mut chosen = vec![None; new.results.len()];
+    let (mut chosen, mut is_taken) =
+        (vec![None; new.results.len()], vec![false; base.results.len()]);
     for (_, new_index, base_index) in candidates {
-        if chosen[new_index].is_none() && !chosen.contains(&Some(base_index)) {
-            chosen[new_index] = Some(base_index);
+        if chosen[new_index].is_none() && !is_taken[base_index] {
+            (chosen[new_index], is_taken[base_index]) = (Some(base_index), true);
         }
     }
     chosen

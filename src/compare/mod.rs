@@ -1,6 +1,7 @@
 //! Verdicts on a change, from live pairs or from stored results. All pure functions.
 
 mod criteria;
+mod imported;
 pub mod invocations;
 pub mod live;
 mod matching;
@@ -242,8 +243,9 @@ impl CaseVerdicts {
     fn judged(base: &Case, new: &Case, metrics: Vec<Judgement>, criteria: &Criteria) -> Self {
         let mut verdicts =
             Self { metrics, failures: criteria.limits.missed_by(new), ..Self::of(new) };
-        let is_lost =
-            |metric: &Metric| !metric.samples(base).is_empty() && metric.samples(new).is_empty();
+        let is_lost = |metric: &Metric| {
+            !metric.samples(base).is_empty() && metric.samples(new).is_empty() && !new.is_imported()
+        };
         for metric in [Metric::PeakMemory, Metric::GpuMemory].into_iter().filter(is_lost) {
             verdicts.obstacle = Some(Obstacle::FigureLost);
             verdicts.notes.push(format!(

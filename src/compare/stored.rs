@@ -3,8 +3,8 @@
 use super::matching::Located;
 use super::metric::MEMORY_RESOLUTION;
 use super::{
-    CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Outcome, Verdict, invocations,
-    matching,
+    CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Outcome, Verdict, imported,
+    invocations, matching,
 };
 use crate::protocol::Probes;
 use crate::results::{Aspect, Case, ResultFile, Status};
@@ -44,11 +44,21 @@ pub fn compare(
             }
         }
     }
-    let note = "it is missing in the new results; measure it, or compare --across model or backend";
+    let has_own_cases = new.results.iter().any(|case| !case.is_imported());
+    let note = |base: &Case| match base.is_imported() && has_own_cases {
+        true => format!(
+            "it is missing in the new results; measure it with {}, and compare --across backend,model",
+            imported::options_for(base)
+        ),
+        false => {
+            "it is missing in the new results; measure it, or compare --across model or backend"
+                .to_owned()
+        }
+    };
     cases.extend(
         missing
             .iter()
-            .map(|base| CaseVerdicts::blocked(base.case, Obstacle::MissingInNew, note.to_owned())),
+            .map(|base| CaseVerdicts::blocked(base.case, Obstacle::MissingInNew, note(base.case))),
     );
     let mut comparison = Comparison::of(cases);
     // The first result of a history has no baseline, which is no fault of the change.
@@ -127,10 +137,17 @@ fn judge(
         };
     };
 
+    let mixed = bases.iter().find_map(|base| imported::mixed_pair(base, new.case));
+    if let Some(note) = mixed.and_then(imported::obstacle) {
+        return blocked(Obstacle::NotComparable, note);
+    }
     let prefill =
         if Metric::Ttft.samples(first_base).is_empty() { Metric::Prefill } else { Metric::Ttft };
-    let metrics = [prefill, Metric::Decode, Metric::PeakMemory, Metric::GpuMemory];
-    if let Some(lost) = metrics[..2].iter().find(|metric| {
+    let metrics = match mixed {
+        Some([imported, _]) => vec![imported::metric(imported)],
+        None => vec![prefill, Metric::Decode, Metric::PeakMemory, Metric::GpuMemory],
+    };
+    if let Some(lost) = metrics.iter().filter(|metric| !metric.is_memory()).find(|metric| {
         metric.samples(new.case).is_empty() && !metric.samples(first_base).is_empty()
     }) {
         return blocked(Obstacle::Failed, format!("the new results have no {}", lost.title()));
@@ -153,13 +170,22 @@ fn judge(
     let mut verdicts = CaseVerdicts::judged(first_base, new.case, judgements.collect(), criteria);
     verdicts.note_unshared_footprint(&[&bases[..], &[new.case]].concat());
 
+    verdicts.notes.extend(mixed.into_iter().flat_map(imported::notes));
+
     let is_open = |judgement: &&Judgement| judgement.verdict == Verdict::Inconclusive;
     let [slower, faster] = machine_changes
         .iter()
         .flatten()
         .fold([0.0f64; 2], |most, change| [most[0].min(change[0]), most[1].max(change[1])]);
     let has_reference = by_reference(Metric::Ttft).is_some();
+    let sides = || bases.iter().copied().chain([new.case]);
     let more = |runs| match has_reference {
+        _ if sides().any(|case| case.mean_only.is_some()) => {
+            "import what `llama-bench -o json` prints, which has every sample".to_owned()
+        }
+        _ if sides().any(Case::is_imported) => {
+            format!("measure both with about {}", units::count(runs, "more run"))
+        }
         true => "give more baselines, or use `bench gate`".to_owned(),
         false => format!(
             "measure both with --reference-workload, or with about {}",

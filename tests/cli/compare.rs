@@ -1,4 +1,4 @@
-//! Stored results: comparing, importing, and the format itself.
+//! Stored results: comparing, and the format itself.
 
 use crate::sandbox::*;
 use serde_json::{Value, json};
@@ -150,39 +150,6 @@ fn no_field_of_version_1_has_gone() {
     let now =
         Sandbox::new().bench(&format!("run {TINY} -b cpu -p 9:4 --runs 6 --json")).exits(0).json();
     check(&serde_json::from_str(VERSION_1).unwrap(), &now, "");
-}
-
-#[test]
-#[ignore = "needs llama.cpp; .ci/run provides it"]
-fn real_llama_bench_output_is_imported_and_can_be_compared() {
-    let sandbox = Sandbox::new();
-    sandbox.write("m.gguf", sandbox.model());
-    for format in ["json", "jsonl"] {
-        let mut llama_bench = std::process::Command::new("llama-bench");
-        let report = finish(
-            llama_bench
-                .arg("-m")
-                .arg(sandbox.path("m.gguf"))
-                .args(["-p", "8", "-n", "4", "-t", "1", "-r", "3", "-o", format]),
-        )
-        .exits(0)
-        .stdout;
-        sandbox.write("llama", &report);
-        let results = sandbox
-            .bench("import llama --out r.json --json")
-            .exits(0)
-            .says("does not measure TTFT")
-            .json();
-        assert_eq!(column(&results, "/prompt/name"), ["pp8", "tg4"]);
-        let first: Value =
-            serde_json::Deserializer::from_str(&report).into_iter().next().unwrap().unwrap();
-        let theirs = first.get(0).unwrap_or(&first)["avg_ts"].as_f64().unwrap();
-        assert!(
-            (results["results"][0]["prefill_tps"]["mean"].as_f64().unwrap() / theirs - 1.0).abs()
-                < 1e-4
-        );
-        sandbox.bench("compare r.json r.json").exits(0).prints("prefill tok/s").prints("no probes");
-    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod gate;
 mod harness;
 #[cfg(feature = "download")]
 mod hub;
+mod import;
 mod manual;
 #[cfg(feature = "metal-emulator")]
 mod metal;
