@@ -114,7 +114,7 @@ fn rows_at_a_depth_pair_with_our_cases_that_do_that_work() {
         );
         assert_eq!(cases.as_array().unwrap().len(), 4);
     }
-    sandbox.bench("compare theirs.json ours.json").exits(2).says("--prompt 8:1 --depth 16");
+    sandbox.bench("compare theirs.json ours.json").exits(2).says("--prompt 1:8 --depth 16");
 
     ours["results"]
         .as_array_mut()

@@ -62,7 +62,10 @@ fn prompt(Work { prompt_tokens, output_tokens, depth }: Work) -> Prompt {
 fn case(test: &Test, [mut reported, mut requested]: [Settings; 2]) -> Case {
     let placement = device::of(test);
     if placement.gpu.is_none() {
-        (reported.gpu_layers, requested.gpu_layers) = (None, None);
+        // They were only asked for, but still tell the rows of a sweep apart.
+        let asked = requested.gpu_layers.take().map(|layers| layers.to_string());
+        requested.engine_options.extend(asked.map(|layers| ("gpu-layers".to_owned(), layers)));
+        reported.gpu_layers = None;
     }
     let gpu_name = placement.gpu.as_ref().and(test.row.text("gpu_info"));
     let device = placement.gpu.unwrap_or("cpu".to_owned());

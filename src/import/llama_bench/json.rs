@@ -15,9 +15,7 @@ type Object = Map<String, Value>;
 
 /// Gives what is left of `source`, with every line still at its number.
 pub fn take_tests(source: &str, found: &mut Found) -> Result<String> {
-    static START: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"\{\s*""#).expect("a fixed pattern"));
-    let starts: Vec<usize> = START.find_iter(source).map(|start| start.start()).collect();
+    let starts = object_starts(source);
     let start_of = |place: usize| starts.get(place).copied().unwrap_or(source.len());
     let (mut rest, mut done, mut line) = (String::new(), 0, 1);
     for (place, start) in starts.iter().copied().enumerate() {
@@ -38,6 +36,22 @@ pub fn take_tests(source: &str, found: &mut Found) -> Result<String> {
         (done, line) = (start + length, line + lines_before + lines_taken);
     }
     Ok(rest + &source[done..])
+}
+
+/// Where a test may begin: at a brace that opens its line, or at one with a test's field after it on its line.
+///
+/// Any other brace is a log's, and may stand in the middle of a test.
+fn object_starts(source: &str) -> Vec<usize> {
+    static START: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?m)^[ \t,\[\]}]*(\{)|\{[ \t]*"[^{\n]*"#).expect("a fixed pattern")
+    });
+    let start = |found: regex::Captures| match found.get(1) {
+        Some(brace) => Some(brace.start()),
+        None => {
+            found.get(0).filter(|text| names_test_field(text.as_str())).map(|text| text.start())
+        }
+    };
+    START.captures_iter(source).filter_map(start).collect()
 }
 
 fn names_test_field(text: &str) -> bool {

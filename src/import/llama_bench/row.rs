@@ -42,8 +42,8 @@ impl Found {
 /// A switch as JSON, CSV or a spreadsheet writes it.
 pub fn switch(text: &str) -> Option<bool> {
     match text.to_lowercase().as_str() {
-        "1" | "true" | "on" => Some(true),
-        "0" | "false" | "off" => Some(false),
+        "1" | "1.0" | "true" | "on" => Some(true),
+        "0" | "0.0" | "false" | "off" => Some(false),
         _ => None,
     }
 }

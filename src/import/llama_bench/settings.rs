@@ -144,7 +144,7 @@ fn known_value(known: &Known, text: &str, row: &Row) -> Value {
     let value = match (known.form, switch(text)) {
         (Form::Switch, Some(is_on)) => word(is_on),
         (Form::Negated, Some(is_on)) => word(!is_on),
-        (Form::Switch, None) if text == "-1" => "auto".to_owned(),
+        (Form::Switch, None) if decimal(text) == Some(-1.0) => "auto".to_owned(),
         _ => plain(text),
     };
     let is_default = match known.field {
@@ -170,11 +170,11 @@ fn options(test: &Test) -> BTreeMap<String, Value> {
         }
         let lowercase = name.to_lowercase();
         let words: Vec<&str> = lowercase.split(['_', ' ']).collect();
-        let is_option = !NOT_OPTIONS.contains(&name)
-            && !(has_switches && BACKEND_SWITCHES.contains(&name))
-            && !(name == "n_threads" && test.threads.is_some())
-            && !words.iter().any(|word| MEASURING_WORDS.contains(word));
-        is_option
+        let is_no_option = NOT_OPTIONS.contains(&name)
+            || (has_switches && BACKEND_SWITCHES.contains(&name))
+            || (name == "n_threads" && test.threads.is_some())
+            || words.iter().any(|word| MEASURING_WORDS.contains(word));
+        (!is_no_option)
             .then(|| (excerpt(&words.join("-")), Value { text: plain(text), is_default: None }))
     };
     row.fields.keys().filter_map(option).collect()

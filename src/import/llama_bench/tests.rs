@@ -145,6 +145,11 @@ fn the_device_is_where_the_layers_were() {
     ] {
         assert_eq!(one(fields.clone()).backend.name, format!("llama-bench:{device}"), "{fields}");
     }
+    let unused = one(json!({"n_gpu_layers": 10})).backend;
+    assert_eq!(
+        (unused.settings.gpu_layers, unused.key().details()),
+        (None, vec!["gpu-layers=10".into()])
+    );
     let remote = one(json!({"backends": "RPC", "gpu_info": "10.0.0.7:50052"})).backend;
     assert!(remote.device.name() == "rpc" && !remote.runtime.device_name.unwrap().contains("10.0"));
 }
@@ -250,6 +255,7 @@ fn a_csv_is_read_as_a_spreadsheet_saves_it_unless_a_rate_is_in_doubt() {
     {
         assert_eq!(summary(&source), expected, "{source}");
     }
+    assert_eq!(summary(CSV.replace("\"0\"", "0.0").replace("\"1\"", "1.0")), expected);
     for (rate, said) in [("1234560000", "its avg_ns"), ("1,234", "a plain number")] {
         let file = import(CSV.replace("1234.560000", rate)).unwrap();
         assert!(file.results.len() == 1 && file.warnings[0].contains(said), "{rate}");
@@ -269,7 +275,7 @@ proptest! {
     #[test]
     fn log_lines_anywhere_change_no_test(
         format in 0..3usize,
-        logs in prop::collection::vec((any::<prop::sample::Index>(), "[a-z_]{1,9}: [ -~]{0,30}"), 1..6),
+        logs in prop::collection::vec((any::<prop::sample::Index>(), r#"[a-z_]{1,9}: [ -~]{0,30}(\{|\{"a": 1)?"#), 1..6),
     ) {
         let source = [indented(2), TABLE.to_owned(), CSV.to_owned()][format].clone();
         let mut lines: Vec<&str> = source.lines().collect();
