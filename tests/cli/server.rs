@@ -76,7 +76,10 @@ fn chunks_are_counted_by_the_server_as_it_goes_or_afterwards() {
         let case = &cases(fault, "-p 40:23")[0];
         let counts = case["runs"][0]["tokens_so_far"].as_array().unwrap();
         // A busy machine may read several chunks at once.
-        assert!(counts[0].as_u64().unwrap() % 4 == 0 && counts[counts.len() - 1] == 23, "{case}");
+        assert!(
+            counts[0].as_u64().unwrap().is_multiple_of(4) && counts[counts.len() - 1] == 23,
+            "{case}"
+        );
         assert!(mentions(&case["backend"]["caveats"], words), "{case}");
     }
 }
