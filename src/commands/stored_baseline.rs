@@ -69,7 +69,7 @@ impl<'a> StoredBaseline<'a> {
             return study;
         }
         let each = |name: fn(&Case) -> &str| unique(cases.iter().map(|case| name(case).to_owned()));
-        study.models = each(|case| &case.model.name);
+        study.models = each(|case| case.model.requested_name.as_ref().unwrap_or(&case.model.name));
         // The user's own worker is named by `--worker`, and `--backend` gives only its device.
         study.backends = match study.programs.worker {
             Some(_) => unique(cases.iter().map(|case| case.backend.device.to_string())),
