@@ -123,6 +123,7 @@ fn winner(entries: &[&Entry], metric: Metric, name: &dyn Fn(&Entry) -> String) -
                     "95% interval {} times as fast",
                     ends.map(|end| figure(end.exp())).join(" to ")
                 ),
+                None if ranking.leader.case.is_imported() => "too few samples".to_owned(),
                 None => "raise --runs".to_owned(),
             };
             format!(

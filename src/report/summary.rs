@@ -35,6 +35,9 @@ pub fn when(files: &[ResultFile]) -> String {
 }
 
 pub fn method(results: &ResultFile) -> String {
+    if results.results.iter().any(|case| case.mean_only.is_some()) {
+        return "imported means, without their runs".to_owned();
+    }
     let protocol = &results.protocol;
     let order = match protocol.order {
         _ if results.results.len() < 2 => "",
