@@ -1,24 +1,29 @@
 //! The user's own llama-server, started on a free loopback port.
 
 pub(super) mod log;
+mod program;
+mod stream;
 
-use super::http::{Client, Recording, count};
-use super::{Service, http};
+pub use program::find_llama_server;
+pub use stream::read_stream;
+
+use super::Service;
+use super::http::Client;
 use crate::device;
 use crate::device::Activity;
 use crate::protocol::{
     DeviceName, EngineDescription, Generated, HoldRequest, LoadRequest, NumberType, RunRequest,
     Runtime, Settings,
 };
-use crate::support::files;
 use anyhow::{Context, Result, bail, ensure};
+use program::{answer_to, command};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Child;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
+use stream::ids_in;
 
 const POLL: Duration = Duration::from_millis(10);
 /// Through the environment, so that a release that has no such setting still starts.
@@ -29,23 +34,6 @@ const SETTINGS: [(&str, &str); 4] = [
     ("LLAMA_ARG_REASONING", "off"),
 ];
 
-pub fn find_llama_server(given: Option<&Path>) -> Result<PathBuf> {
-    let found = match given {
-        Some(folder) if folder.is_dir() => files::find_program(&folder.join("llama-server")),
-        _ => files::find_program(given.unwrap_or(Path::new("llama-server"))),
-    };
-    found.with_context(|| match given {
-        Some(path) => format!(
-            "{} is not a program; give --llama-server the path of llama-server",
-            path.display()
-        ),
-        None => {
-            "llama-server is not on PATH; install llama.cpp, or give its path with --llama-server"
-                .to_owned()
-        }
-    })
-}
-
 struct LlamaServer {
     child: Child,
     client: Client,
@@ -53,27 +41,6 @@ struct LlamaServer {
     gpu_bytes: Option<u64>,
     /// The whole reply to each request whose stream left ids out.
     known_ids: HashMap<String, Vec<u32>>,
-}
-
-/// The user's own `LLAMA_` variables could add a draft model or a key without our knowing.
-fn command(program: &Path) -> Command {
-    let mut command = Command::new(program);
-    for (name, _) in
-        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("LLAMA_"))
-    {
-        command.env_remove(name);
-    }
-    command.stdin(Stdio::null());
-    device::end_with_parent(&mut command);
-    command
-}
-
-fn answer_to(program: &Path, flag: &str) -> Result<String> {
-    let output = command(program)
-        .arg(flag)
-        .output()
-        .context("cannot start llama-server; check --llama-server")?;
-    Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
 }
 
 pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)> {
@@ -247,40 +214,6 @@ impl LlamaServer {
         }
         Ok(generated)
     }
-}
-
-fn ids_in(event: &Value) -> Vec<u32> {
-    serde_json::from_value(event["tokens"].clone()).unwrap_or_default()
-}
-
-pub fn read_stream(recording: &Recording, is_visible: bool) -> Result<Generated> {
-    let mut generated = Generated::default();
-    for event in http::json_events(recording, str::to_owned) {
-        let (ms, event) = event?;
-        let ids = ids_in(&event);
-        if event["stop"] == true {
-            let timings = &event["timings"];
-            generated.tokens = count(&event["tokens_predicted"]);
-            generated.prompt_tokens = count(&event["tokens_evaluated"]);
-            let computed = count(&timings["prompt_n"]);
-            generated.cached_tokens = generated
-                .prompt_tokens
-                .zip(computed)
-                .map(|(all, computed)| all.saturating_sub(computed));
-            generated.ended_ms = (is_visible && event["stop_type"] != "limit").then_some(ms);
-            // Nothing is sent for tokens that end the reply inside a character.
-            if generated.token_ms.is_empty() && generated.count() > 0 {
-                generated.token_ms.push(ms);
-                generated.pieces.push(String::new());
-            }
-            return Ok(generated);
-        } else if !ids.is_empty() {
-            generated.ids.extend(ids);
-            generated.token_ms.push(ms);
-            generated.pieces.push(event["content"].as_str().unwrap_or_default().to_owned());
-        }
-    }
-    bail!("llama-server's stream ended early")
 }
 
 impl Service for LlamaServer {

@@ -1,0 +1,41 @@
+//! The reply in llama-server's own stream of events.
+
+use crate::backend::http;
+use crate::backend::http::{Recording, count};
+use crate::protocol::Generated;
+use anyhow::{Result, bail};
+use serde_json::Value;
+
+pub fn ids_in(event: &Value) -> Vec<u32> {
+    serde_json::from_value(event["tokens"].clone()).unwrap_or_default()
+}
+
+pub fn read_stream(recording: &Recording, is_visible: bool) -> Result<Generated> {
+    let mut generated = Generated::default();
+    for event in http::json_events(recording, str::to_owned) {
+        let (ms, event) = event?;
+        let ids = ids_in(&event);
+        if event["stop"] == true {
+            let timings = &event["timings"];
+            generated.tokens = count(&event["tokens_predicted"]);
+            generated.prompt_tokens = count(&event["tokens_evaluated"]);
+            let computed = count(&timings["prompt_n"]);
+            generated.cached_tokens = generated
+                .prompt_tokens
+                .zip(computed)
+                .map(|(all, computed)| all.saturating_sub(computed));
+            generated.ended_ms = (is_visible && event["stop_type"] != "limit").then_some(ms);
+            // Nothing is sent for tokens that end the reply inside a character.
+            if generated.token_ms.is_empty() && generated.count() > 0 {
+                generated.token_ms.push(ms);
+                generated.pieces.push(String::new());
+            }
+            return Ok(generated);
+        } else if !ids.is_empty() {
+            generated.ids.extend(ids);
+            generated.token_ms.push(ms);
+            generated.pieces.push(event["content"].as_str().unwrap_or_default().to_owned());
+        }
+    }
+    bail!("llama-server's stream ended early")
+}
