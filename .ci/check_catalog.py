@@ -21,7 +21,9 @@ def sizes(repo: str) -> dict[str, int | None]:
 
 def entries(family: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for form in ("files", "mlx", "onnx", "litert"):
-        yield from family.get(form, {}).values()
+        for entry in family.get(form, {}).values():
+            yield entry
+            yield from (entry | {"path": path} for path in entry.get("devices", {}).values())
     if "convert" in family:
         yield family["convert"] | {"file": "model.safetensors"}
 

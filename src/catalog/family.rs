@@ -49,13 +49,19 @@ pub struct PublishedFile {
 }
 
 /// Another engine's form of a model.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PublishedForm {
     pub repo: String,
     /// A folder or a file in the repository. Without it, the top folder.
     #[serde(default)]
     pub path: String,
+    /// The path in its place, for each device that has a build of its own.
+    #[serde(default)]
+    pub devices: BTreeMap<String, String>,
+    /// The hub gives it only to those who have accepted its licence.
+    #[serde(default)]
+    pub gated: bool,
 }
 
 /// A safetensors repository, for the variants that have no published file.

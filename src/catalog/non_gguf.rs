@@ -127,7 +127,8 @@ impl NonGguf {
         if let Some(address) = hub::address(typed) {
             let mut parts = address.trim_end_matches('/').splitn(3, '/');
             let repo = parts.by_ref().take(2).collect::<Vec<_>>().join("/");
-            let source = Source::Hub(PublishedForm { repo, path: parts.collect() });
+            let source =
+                Source::Hub(PublishedForm { repo, path: parts.collect(), ..Default::default() });
             return Ok(Self { name: typed.to_owned(), runtime, source, entry: None });
         }
         let path = std::path::absolute(typed)?;
@@ -143,6 +144,21 @@ impl NonGguf {
             runtime.model_form()
         );
         Ok(Self { name: files::name_of(&path), runtime, source: Source::Own(path), entry: None })
+    }
+
+    /// The same model in the build for `device`, if the catalog has one.
+    pub fn on_device(mut self, device: &str) -> Self {
+        if let Source::Hub(form) = &mut self.source
+            && let Some(path) = form.devices.remove(device)
+        {
+            form.path = path;
+        }
+        self
+    }
+
+    /// Whether the hub gives it only to those who have accepted its licence.
+    pub fn is_gated(&self) -> bool {
+        matches!(&self.source, Source::Hub(form) if form.gated)
     }
 
     fn folder(&self, converter: &dyn Converter) -> Result<PathBuf> {

@@ -38,6 +38,8 @@ struct Listing {
     cached: bool,
     /// The other engines that have a form of it. llama.cpp runs the same file as the built-in one.
     engines: Vec<&'static str>,
+    /// Those of them whose form the hub gives only once its licence is accepted.
+    gated: Vec<&'static str>,
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
@@ -46,9 +48,13 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let mut listings = Vec::new();
     for (family, variant) in catalog.entries() {
         let Ok(model) = Model::of(family, variant, study.synthetic) else { continue };
-        let has_form = |runtime: &PythonRuntime| {
-            !study.synthetic && NonGguf::of(family, variant, *runtime).is_ok()
-        };
+        let forms: Vec<_> = PythonRuntime::ALL
+            .into_iter()
+            .filter(|_| !study.synthetic)
+            .filter_map(|runtime| {
+                Some((runtime.name(), NonGguf::of(family, variant, runtime).ok()?))
+            })
+            .collect();
         listings.push(Listing {
             title: family.title.clone(),
             licence: family.licence.clone(),
@@ -57,7 +63,12 @@ pub fn execute(options: &Options) -> Result<Exit> {
             cached: model.local_path().is_ok_and(|path| path.is_some()),
             engines: ["llama.cpp"]
                 .into_iter()
-                .chain(PythonRuntime::ALL.into_iter().filter(has_form).map(PythonRuntime::name))
+                .chain(forms.iter().map(|(engine, _)| *engine))
+                .collect(),
+            gated: forms
+                .iter()
+                .filter(|(_, form)| form.is_gated())
+                .map(|(engine, _)| *engine)
                 .collect(),
             name: model.name,
         });
@@ -80,7 +91,12 @@ fn table(listings: Vec<Listing>) -> String {
         Column::text("cached"),
         Column::prose("also runs on"),
     ]);
+    let has_gated = listings.iter().any(|listing| !listing.gated.is_empty());
     for listing in listings {
+        let marked = |engine: &&str| {
+            format!("{engine}{}", if listing.gated.contains(engine) { "*" } else { "" })
+        };
+        let engines: Vec<_> = listing.engines[1..].iter().map(marked).collect();
         table.row([
             listing.name,
             listing.title.unwrap_or_default(),
@@ -88,7 +104,7 @@ fn table(listings: Vec<Listing>) -> String {
             listing.weights.name().to_owned(),
             listing.licence.unwrap_or_default(),
             if listing.cached { "yes" } else { "no" }.to_owned(),
-            listing.engines[1..].join(", "),
+            engines.join(", "),
         ]);
     }
     let screen = terminal::screen();
@@ -96,4 +112,9 @@ fn table(listings: Vec<Listing>) -> String {
     facts(&table.take_shared(&["weights"]), screen)
         + &table.text(screen)
         + "\nllama.cpp runs them all, from the same files."
+        + if has_gated {
+            "\n* Gated: accept its licence on Hugging Face, and set HF_TOKEN."
+        } else {
+            ""
+        }
 }

@@ -16,7 +16,8 @@ use std::path::Path;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ModelFormat {
     Gguf,
-    NonGguf(PythonRuntime),
+    /// With the name of the device, for which a model may have a build of its own.
+    NonGguf(PythonRuntime, &'static str),
     /// A server has its own weights, and takes only their name.
     Name,
 }
@@ -95,7 +96,11 @@ impl BackendConfig {
 
     pub fn format(&self) -> ModelFormat {
         match self.setup.engine.python_runtime() {
-            Some(runtime) => ModelFormat::NonGguf(runtime),
+            Some(runtime) => {
+                let mut devices = self.setup.engine.devices().iter();
+                let device = devices.find(|device| **device == self.setup.device);
+                ModelFormat::NonGguf(runtime, device.map_or("", DeviceName::name))
+            }
             None if self.setup.engine == EngineKind::Server => ModelFormat::Name,
             None => ModelFormat::Gguf,
         }

@@ -4,7 +4,7 @@ use super::Study;
 use super::backend_config::{BackendConfig, ModelFormat};
 use crate::backend::python;
 use crate::backend::python::PythonConverter;
-use crate::catalog::{Catalog, Fetched, FetchedNonGguf, Model, NonGguf, PythonRuntime};
+use crate::catalog::{Catalog, Fetched, FetchedNonGguf, Model, NonGguf};
 use crate::engine::arch;
 use crate::engine::blueprint::Blueprint;
 use crate::gguf::{Gguf, Metadata, Value};
@@ -24,7 +24,7 @@ pub struct ModelSpec {
     pub name: String,
     typed: String,
     gguf: Option<Model>,
-    non_gguf: BTreeMap<PythonRuntime, (NonGguf, PythonConverter)>,
+    non_gguf: BTreeMap<ModelFormat, (NonGguf, PythonConverter)>,
     /// Whether one of our own engines is to run it.
     needs_blueprint: bool,
     needs_tokenizer: bool,
@@ -91,10 +91,11 @@ impl ModelSpec {
                     let model = spec.gguf.insert(catalog.resolve(typed, synthetic)?);
                     (spec.name, layout) = (model.name.clone(), model.layout().ok());
                 }
-                ModelFormat::NonGguf(format) => {
-                    let model = catalog.resolve_non_gguf(typed, synthetic, format)?;
+                ModelFormat::NonGguf(runtime, device) => {
+                    let model =
+                        catalog.resolve_non_gguf(typed, synthetic, runtime)?.on_device(device);
                     let converter = PythonConverter {
-                        runtime: format,
+                        runtime,
                         own_python: study
                             .programs
                             .python
@@ -141,7 +142,7 @@ impl ModelSpec {
     pub fn download(&self, format: ModelFormat) -> Result<Option<(String, Option<u64>)>> {
         match (format, &self.gguf) {
             (ModelFormat::Gguf, Some(model)) => model.download(),
-            (ModelFormat::NonGguf(format), _) => {
+            (ModelFormat::NonGguf(..), _) => {
                 self.non_gguf[&format].0.download(&self.non_gguf[&format].1)
             }
             _ => Ok(None),
@@ -152,7 +153,7 @@ impl ModelSpec {
     pub fn expected_bytes(&self, format: ModelFormat) -> Option<u64> {
         match format {
             ModelFormat::Gguf => self.gguf.as_ref()?.expected_bytes(),
-            ModelFormat::NonGguf(format) => {
+            ModelFormat::NonGguf(..) => {
                 let (family, variant) = self.non_gguf[&format].0.entry.as_ref()?;
                 Some(family.layout(*variant).ok()?.tensor_bytes())
             }
@@ -212,7 +213,7 @@ impl ModelSpec {
                 }
             }
             prepared.formats.insert(
-                ModelFormat::NonGguf(*format),
+                *format,
                 LocalModel {
                     path,
                     files: watch(&weight_files, &hashes),
