@@ -43,7 +43,8 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     };
     let runtimes = options.engines.iter().map(runtime).collect::<Result<Vec<_>>>()?;
     let base = python::find_interpreter(&options.python)
-        .context("these engines need Python 3.10 or later")?;
+        .context("these engines need Python 3.11 or later (litert also takes 3.10)")?;
+    runtimes.iter().try_for_each(|runtime| Environment::runtime(*runtime).check_base(&base))?;
     for runtime in runtimes {
         Environment::runtime(runtime).install(&base, monitor)?;
         if options.converter {

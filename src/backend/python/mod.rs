@@ -2,7 +2,7 @@
 
 use crate::cache;
 use crate::catalog::{Converter, NonGguf, PythonRuntime};
-use crate::child_process::run_quietly;
+use crate::child_process::{output_of, run_quietly};
 use crate::support::monitor::Monitor;
 use crate::support::{files, hash};
 use anyhow::{Context, Result, ensure};
@@ -67,6 +67,14 @@ pub fn find_interpreter(given: &Path) -> Result<PathBuf> {
         })
 }
 
+/// An interpreter's major and minor version.
+fn version_of(python: &Path) -> Option<(u32, u32)> {
+    let script = "import sys; print('%d %d' % sys.version_info[:2])";
+    let printed = output_of(python.to_str()?, &["-c", script])?;
+    let (major, minor) = printed.lines().last()?.split_once(' ')?;
+    major.parse().ok().zip(minor.parse().ok())
+}
+
 /// A set of pinned packages.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Environment {
@@ -120,6 +128,31 @@ impl Environment {
         };
         ensure!(folder.join(READY_FILE).exists() && python.exists(), remedy);
         Ok(python)
+    }
+
+    /// Fails if it has yet to be made, and the interpreter `base` is too old for its packages.
+    pub fn check_base(self, base: &Path) -> Result<()> {
+        if self.python().is_ok() {
+            return Ok(());
+        }
+        let oldest = match self.runtime {
+            PythonRuntime::Mlx | PythonRuntime::Onnx => (3, 11),
+            PythonRuntime::Litert => (3, 10),
+        };
+        let version = version_of(base).with_context(|| {
+            format!("{} gives no Python version; give --python another interpreter", base.display())
+        })?;
+        ensure!(
+            version >= oldest,
+            "{} needs Python {}.{} or later, and {} is {}.{}; give --python a newer one",
+            self.runtime.name(),
+            oldest.0,
+            oldest.1,
+            base.display(),
+            version.0,
+            version.1
+        );
+        Ok(())
     }
 
     /// `base` is the interpreter to make it from.
