@@ -167,16 +167,10 @@ impl Environment {
         let (mut create, python) = (Command::new(base), folder.join("bin/python"));
         create.args(["-m", "venv"]).arg(&folder);
         let mut install = Command::new(&python);
-        install
-            .args([
-                "-m",
-                "pip",
-                "install",
-                "--quiet",
-                "--no-compile",
-                "--disable-pip-version-check",
-            ])
-            .args(self.packages);
+        install.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]);
+        // A runtime is compiled now, or a cold start could include that. A converter's gigabytes need not be.
+        install.args((self != Self::runtime(self.runtime)).then_some("--no-compile"));
+        install.args(self.packages);
         let made = run_quietly(create, "Python's venv").and_then(|()| run_quietly(install, "pip"));
         made.inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))
             .with_context(|| format!("cannot set up {}; check the network, or give --python another interpreter (3.11 is known to work)", self.runtime.name()))?;
