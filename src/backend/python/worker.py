@@ -8,13 +8,14 @@ import resource
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 Message = dict[str, Any]
 
 NOT_FINITE = "the model produced a logit that is not finite, so its timing would mean nothing"
+CAPABILITY_OF = {"step": "step", "score": "score", "hold": "reuse"}
 
 
 def since_ms(start_ns: int) -> float:
@@ -22,7 +23,10 @@ def since_ms(start_ns: int) -> float:
 
 
 class Engine(ABC):
-    """A loaded model. Its constructor takes the `load` request, and sets `description`."""
+    """A loaded model. Its constructor takes the `load` request, and sets `description`.
+
+    That request gains `is_cold`, which is true if the harness is timing this start.
+    """
 
     capabilities: tuple[str, ...] = ()
     description: Message
@@ -33,11 +37,15 @@ class Engine(ABC):
     def gpu_memory_bytes(self) -> int | None:
         return None
 
+    def check_after_cold_start(self) -> None:
+        """Makes any check of `load` that would have warmed a timed start, once that is over."""
+        return None
+
 
 class SteppedEngine(Engine):
     """One that takes ids and gives the next, so that the timed loop can be ours."""
 
-    capabilities = ("step", "score", "visible")
+    capabilities: tuple[str, ...] = ("step", "score", "visible")
     vocabulary: int
     pending: list[int]
 
@@ -60,6 +68,20 @@ class SteppedEngine(Engine):
     def detokenizer(self) -> Callable[[int], str]:
         """A new function from each id of a reply to the text that it shows."""
 
+    def picks_after(self, ids: list[int], count: int) -> Iterator[int]:
+        """Appends the ids, and gives `count` greedy ones. It appends each of those but the last."""
+        for _ in range(count):
+            ids = [self.pick_after(ids)]
+            yield ids[0]
+
+    def prepare(self, request: Message, mask: list[int]) -> int:
+        """Sets the state for a run, and gives how many of the prompt's ids are in it."""
+        self.reset(mask)
+        return 0
+
+    def known_ids(self, ids: list[int]) -> list[int]:
+        return [id for id in ids if id < self.vocabulary]
+
     def check_ids(self, ids: list[int]) -> list[int]:
         # These runtimes would read beyond their embeddings without a word.
         if not ids or not all(0 <= id < self.vocabulary for id in ids):
@@ -68,30 +90,30 @@ class SteppedEngine(Engine):
 
     def run(self, request: Message) -> Message:
         ids, mask = self.check_ids(request["ids"]), request.get("mask", [])
-        if request.get("visible"):
-            self.reset([])
-            return self.reply(ids, request["count"], set(mask))
-        self.reset([id for id in mask if id < self.vocabulary])
-        self.pending = ids
-        return self.step(request)
+        is_visible = request.get("visible")
+        cached = self.prepare(request, [] if is_visible else self.known_ids(mask))
+        if is_visible:
+            answer = self.reply(ids[cached:], request["count"], set(mask))
+        else:
+            self.pending = ids[cached:]
+            answer = self.step(request)
+        return answer | {"prompt_tokens": len(ids), "cached_tokens": cached}
 
     def step(self, request: Message) -> Message:
         taken, ids, times = len(self.pending), [], []
         start = time.perf_counter_ns()
-        for _ in range(request["count"]):
-            self.pending = [self.pick_after(self.pending)]
+        for id in self.picks_after(self.pending, request["count"]):
             times.append(since_ms(start))
-            ids += self.pending
+            ids.append(id)
+        self.pending = ids[-1:]
         self.check_finite()
         return {"ids": ids, "token_ms": times, "prompt_tokens": taken, "cached_tokens": 0}
 
     def reply(self, prompt: list[int], ceiling: int, ends: set[int]) -> Message:
         show, ended_ms = self.detokenizer(), None
-        ids: list[int] = []
-        pieces, times = [], []
+        ids, pieces, times = [], [], []
         start = time.perf_counter_ns()
-        while len(ids) < ceiling:
-            id = self.pick_after(ids[-1:] or prompt)
+        for id in self.picks_after(prompt, ceiling):
             if id in ends:
                 ended_ms = since_ms(start)
                 break
@@ -110,6 +132,69 @@ class SteppedEngine(Engine):
         return {"logits": [base64.b64encode(self.logits_after(feed)).decode() for feed in feeds]}
 
 
+class CacheKeepingEngine(SteppedEngine):
+    """One that can also go on from ids that were put in its cache off the clock."""
+
+    capabilities: tuple[str, ...] = (*SteppedEngine.capabilities, "reuse")
+    # The `hold` that the state grew from, and how many of its ids outlasted winding back.
+    last_hold: Message | None = None
+    kept = 0
+    # Whether nothing has been appended since.
+    is_holding = False
+
+    @abstractmethod
+    def fill(self, ids: list[int]) -> None:
+        """Appends the ids, and waits for the device."""
+
+    @abstractmethod
+    def wind_back(self, kept: int) -> bool:
+        """Takes the state back to that after `kept` ids. False if the runtime cannot."""
+
+    @abstractmethod
+    def save(self) -> None:
+        """Keeps what `restore` will need to come back to this state."""
+
+    @abstractmethod
+    def restore(self, kept: int) -> bool:
+        """Comes back to the saved state, which had `kept` ids. False if the runtime cannot."""
+
+    def hold(self, request: Message) -> Message:
+        ids, shared = self.check_ids(request["ids"]), request["shared"]
+        if not 1 <= shared <= len(ids):
+            raise ValueError("`shared` must be from 1 to the number of ids")
+        hold = {"ids": ids, "shared": shared, "mask": self.known_ids(request.get("mask", []))}
+        is_same, self.last_hold, self.is_holding = hold == self.last_hold, None, False
+        if not is_same or (self.kept and not self.restore(self.kept)):
+            self.reset(hold["mask"])
+            self.fill(ids)
+            self.kept = shared if shared == len(ids) or self.wind_back(shared) else 0
+            if self.kept:
+                self.save()
+        self.last_hold, self.is_holding = hold, True
+        return {}
+
+    def prepare(self, request: Message, mask: list[int]) -> int:
+        hold, was_holding, self.is_holding = self.last_hold, self.is_holding, False
+        if hold and not self.kept:
+            # That it cannot be wound back stays true, and spares the next `hold` a prefill.
+            return super().prepare(request, mask)
+        if hold and was_holding and request.get("reuse") and hold["mask"] == mask:
+            ids = request["ids"]
+            if len(ids) > self.kept and ids[: self.kept] == hold["ids"][: self.kept]:
+                return self.kept
+        self.last_hold = None
+        return super().prepare(request, mask)
+
+    def step(self, request: Message) -> Message:
+        if self.is_holding:
+            raise ValueError("there is no run to continue; send `run` first")
+        return super().step(request)
+
+    def score(self, request: Message) -> Message:
+        self.last_hold, self.is_holding = None, False
+        return super().score(request)
+
+
 def peak_memory_bytes(reset: bool) -> int:
     status = Path("/proc/self/status")
     if not status.exists():
@@ -126,24 +211,29 @@ def serve(load: Callable[[Message], Engine]) -> None:
     # From here on, whatever a library prints goes to stderr.
     os.dup2(2, 1)
     engine: Engine | None = None
+    is_cold = False
 
     def answer(request: Message) -> Message:
-        nonlocal engine
+        nonlocal engine, is_cold
         op = request["op"]
         if op == "hello":
+            is_cold = bool(request.get("brief"))
             return {"protocol": 1, "capabilities": ["sense"]}
         if op == "sense":
             peak = peak_memory_bytes(request.get("reset_peak", False))
+            if engine and is_cold:
+                is_cold = False
+                engine.check_after_cold_start()
             return {
                 "peak_memory_bytes": peak,
                 "gpu_memory_bytes": engine and engine.gpu_memory_bytes(),
             }
         if op == "load":
-            engine = load(request)
+            engine = load(request | {"is_cold": is_cold})
             return {"capabilities": ["sense", *engine.capabilities], **engine.description}
         if engine is None:
             raise ValueError("no model is loaded; send `load` first")
-        if op != "run" and op not in {"step", "score"}.intersection(engine.capabilities):
+        if op != "run" and CAPABILITY_OF.get(op) not in engine.capabilities:
             raise ValueError(f"this worker does not know `{op}`")
         # A collection would land in some token's time.
         gc.disable()
