@@ -9,10 +9,12 @@ use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const SCRIPTS: [(&str, &str); 5] = [
+const SCRIPTS: [(&str, &str); 7] = [
     ("worker.py", include_str!("worker.py")),
+    ("options.py", include_str!("options.py")),
     ("mlx_worker.py", include_str!("mlx_worker.py")),
     ("onnx_worker.py", include_str!("onnx_worker.py")),
+    ("onnx_providers.py", include_str!("onnx_providers.py")),
     ("litert_worker.py", include_str!("litert_worker.py")),
     ("convert.py", CONVERTER),
 ];
