@@ -23,7 +23,7 @@ pub fn find_llama_server(given: Option<&Path>) -> Result<PathBuf> {
     })
 }
 
-/// The user's own `LLAMA_` variables could add a draft model or a key without our knowing.
+/// Leaves out the user's `LLAMA_` variables and `config.ini`, which could add a draft model or a key without our knowing.
 pub fn command(program: &Path) -> Command {
     let mut command = Command::new(program);
     for (name, _) in
@@ -31,7 +31,7 @@ pub fn command(program: &Path) -> Command {
     {
         command.env_remove(name);
     }
-    command.stdin(Stdio::null());
+    command.env("XDG_CONFIG_HOME", "/dev/null").stdin(Stdio::null());
     device::end_with_parent(&mut command);
     command
 }
