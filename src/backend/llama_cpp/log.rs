@@ -19,12 +19,29 @@ pub struct Facts {
     /// Layers on the GPU, and in all.
     pub layers: Option<(usize, usize)>,
     pub gpu_bytes: Option<u64>,
+    /// The time that Metal's library of kernels took.
+    pub compile_ms: Option<f64>,
+    pub has_read_config_file: bool,
+    /// Every layer is known to keep each token, with no window and no recurrent state.
+    pub keeps_every_token: bool,
 }
 
 /// `gpu` is the device's name there, such as `CUDA0`.
 pub fn read(log: &str, gpu: Option<&str>) -> Facts {
-    let mut facts = Facts::default();
+    let mut facts = Facts {
+        has_read_config_file: log.contains("using config file:"),
+        keeps_every_token: word_after(log, "n_swa ") == Some("0")
+            && log.contains("llama_kv_cache")
+            && !log.contains("llama_memory_recurrent"),
+        ..Facts::default()
+    };
     for line in log.lines() {
+        if line.contains("ggml_metal_library_init")
+            && let Some(seconds) =
+                word_after(line, "loaded in ").and_then(|seconds| seconds.parse::<f64>().ok())
+        {
+            facts.compile_ms = Some(1e3 * seconds);
+        }
         if let Some((_, features)) =
             line.split_once("system_info").and_then(|(_, info)| info.split_once("CPU :"))
         {
@@ -57,6 +74,27 @@ pub fn read(log: &str, gpu: Option<&str>) -> Facts {
         }
     }
     facts
+}
+
+/// The value that follows the first `label`, with or without an equals sign between.
+fn word_after<'a>(log: &'a str, label: &str) -> Option<&'a str> {
+    let rest = log.split_once(label)?.1.trim_start_matches([' ', '=']);
+    rest.split([' ', ',', ')', '\n']).next().filter(|word| !word.is_empty())
+}
+
+/// The value that a long flag took effect with, for those that the log shows.
+pub fn value_of_flag<'a>(log: &'a str, flag: &str) -> Option<&'a str> {
+    let label = match flag {
+        "batch-size" => ": n_batch ",
+        "ubatch-size" => ": n_ubatch ",
+        "flash-attn" => ": flash_attn  ",
+        "threads-batch" => "(n_threads_batch ",
+        "cache-type-k" => ", K (",
+        "cache-type-v" => ", V (",
+        "mmap" => "(mmap ",
+        _ => return None,
+    };
+    word_after(log, label)
 }
 
 /// The instruction sets that this CPU has and the build does not use.
@@ -95,8 +133,28 @@ mod tests {
         assert_eq!(unused_features(&["sse4.2", "avx2", "avx512vnni"], &features), ["avx512vnni"]);
         assert_eq!(
             read(log, Some("CUDA0")),
-            Facts { cpu_features: Some(features), layers: Some((4, 17)), gpu_bytes: Some(5 << 19) }
+            Facts {
+                cpu_features: Some(features),
+                layers: Some((4, 17)),
+                gpu_bytes: Some(5 << 19),
+                ..Facts::default()
+            }
         );
+    }
+
+    #[test]
+    fn the_log_gives_compile_time_a_config_file_and_the_kind_of_cache() {
+        let log = "using config file: /etc/llama.cpp/config.ini\n\
+                   ggml_metal_library_init: loaded in 0.250 sec\n\
+                   print_info: n_swa    = 0\n\
+                   llama_kv_cache: size = 2.00 MiB\n";
+        let facts = read(log, None);
+        assert!(facts.has_read_config_file && facts.keeps_every_token);
+        assert_eq!(facts.compile_ms, Some(250.0));
+        let recurrent = format!("{log}llama_memory_recurrent: size = 1.00 MiB");
+        for other in [&log.replace("= 0", "= 512"), &recurrent, ""] {
+            assert!(!read(other, None).keeps_every_token, "{other}");
+        }
     }
 
     #[test]

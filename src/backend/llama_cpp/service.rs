@@ -1,0 +1,94 @@
+//! Runs, as requests to llama-server.
+
+use super::process::Process;
+use super::slot::Slot;
+use super::stream::{ids_in, read_stream};
+use crate::backend::http::Client;
+use crate::backend::traits::Service;
+use crate::protocol::{Generated, HoldRequest, RunRequest};
+use anyhow::Result;
+use serde_json::{Value, json};
+use std::collections::HashMap;
+
+pub struct LlamaServer {
+    pub process: Process,
+    pub client: Client,
+    pub slot: Slot,
+    pub load_ms: f64,
+    pub gpu_bytes: Option<u64>,
+    /// What the last request left in the slot, if it was `hold`.
+    pub held_ids: Vec<u32>,
+    /// The whole reply to each request whose stream left ids out, by that request and the count of ids held for it.
+    pub known_ids: HashMap<(String, usize), Vec<u32>>,
+}
+
+impl LlamaServer {
+    /// Ids as they came, or else by the server's own template and tokenizer, before the clock starts.
+    fn prompt_ids(&self, request: &RunRequest) -> Result<Value> {
+        let text = match (request.messages(), &request.text) {
+            _ if !request.ids.is_empty() => return Ok(json!(request.ids)),
+            (Some(messages), _) => {
+                self.client.json("/apply-template", Some(&json!({"messages": messages})))?["prompt"]
+                    .take()
+            }
+            (None, text) => json!(text),
+        };
+        Ok(self.client.json("/tokenize", Some(&json!({"content": text, "add_special": true})))?["tokens"].take())
+    }
+
+    fn complete(&mut self, request: &RunRequest) -> Result<Generated> {
+        let held_ids = std::mem::take(&mut self.held_ids);
+        let is_held = request.reuse && !held_ids.is_empty();
+        // A text gets no `hold`, and goes on from the run before it.
+        let may_reuse = is_held || (request.reuse && request.ids.is_empty());
+        let banned: Vec<_> =
+            request.mask.iter().filter(|_| !request.visible).map(|id| json!([id, false])).collect();
+        let mut body = json!({
+            "prompt": self.prompt_ids(request)?, "n_predict": request.count, "cache_prompt": may_reuse,
+            "samplers": ["top_k"], "top_k": 1, "temperature": 0, "ignore_eos": !request.visible, "logit_bias": banned,
+            "return_tokens": true, "stream": true,
+        });
+        let mut generated =
+            read_stream(&self.client.stream("/completion", &body)?, request.visible)?;
+        // A token that ends inside a character is sent with the next, and its id is lost.
+        if !request.visible && generated.ids.len() != generated.count() {
+            (body["stream"], body["cache_prompt"]) = (json!(false), json!(is_held));
+            let key = (body.to_string(), held_ids.len());
+            if !self.known_ids.contains_key(&key) {
+                // From the same state, so that it rounds as the timed run did.
+                if is_held {
+                    self.slot.set(&self.client, &held_ids)?;
+                }
+                self.known_ids
+                    .insert(key.clone(), ids_in(&self.client.json("/completion", Some(&body))?));
+            }
+            generated.ids = self.known_ids[&key].clone();
+        }
+        Ok(generated)
+    }
+}
+
+impl Service for LlamaServer {
+    fn generate(&mut self, request: &RunRequest) -> Result<Generated> {
+        self.complete(request).map_err(|error| self.process.explain(error))
+    }
+
+    fn hold(&mut self, request: &HoldRequest) -> Result<()> {
+        self.held_ids.clear();
+        let kept = self.slot.hold(&self.client, request);
+        self.held_ids = kept.map_err(|error| self.process.explain(error))?.to_vec();
+        Ok(())
+    }
+
+    fn load_ms(&self) -> Option<f64> {
+        Some(self.load_ms)
+    }
+
+    fn process_id(&self) -> Option<u32> {
+        Some(self.process.id())
+    }
+
+    fn gpu_memory_bytes(&self) -> Option<u64> {
+        self.gpu_bytes
+    }
+}
