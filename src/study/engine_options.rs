@@ -27,6 +27,24 @@ const KEYS_FOR_SUITES: &[&str] = &[
     "kv-offload",
     "op-offload",
     "n-cpu-moe",
+    "load-mode",
+    "ctx-checkpoints",
+    "backend-sampling",
+    // mlx
+    "prefill-step-size",
+    "kv-bits",
+    "kv-group-size",
+    // onnx
+    "chunk-size",
+    "past-present-share-buffer",
+    "graph-optimization-level",
+    "cpu-mem-arena",
+    "mem-pattern",
+    "spinning",
+    "graph-capture",
+    // litert
+    "ringbuffers-local-attention",
+    "weight-cache",
 ];
 
 /// The engine that a key is for, if it names one, and the key itself.
