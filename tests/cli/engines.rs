@@ -2,7 +2,9 @@
 
 use crate::real_models::gives_reference_ids;
 use crate::sandbox::*;
-use serde_json::Value;
+use serde_json::{Value, json};
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
 
 #[test]
 fn a_missing_runtime_names_the_one_command_that_installs_it() {
@@ -74,6 +76,19 @@ fn keeps_the_protocol(backend: &str, has_reference_ids: bool) -> Value {
     theirs.clone()
 }
 
+/// A depth is reused with `option` applied, an unknown option is refused, and a cold start has its parts.
+fn takes_every_workload(backend: &str, option: &str) {
+    let work = format!("run -b {backend} -p 8:2 --warmup 0 --json");
+    let deep =
+        online(&format!("{work} --runs 2 --depth 12 --engine-option {option}")).exits(0).json();
+    let (key, value) = option.split_once('=').unwrap();
+    assert_eq!(column(&deep, "/prompt/depth"), [12]);
+    assert_eq!(column(&deep, "/backend/reported/engine_options"), [json!({ key: value })]);
+    online(&format!("{work} --runs 1 --engine-option unheard-of=1")).exits(3).says(key);
+    let cold = online(&format!("{work} --runs 1 --cold")).exits(0).json();
+    assert!(number(&cold["results"][0]["runs"][0]["cold"]["load_ms"]) > 0.0);
+}
+
 #[test]
 #[ignore = "needs llama-server; .ci/run provides it"]
 fn llama_cpp_keeps_the_protocol() {
@@ -112,6 +127,7 @@ fn a_real_llama_server_can_be_the_server() {
 fn heavy_mlx_keeps_the_protocol() {
     online("setup mlx").exits(0);
     keeps_the_protocol("mlx:cpu", true);
+    takes_every_workload("mlx:cpu", "prefill-step-size=4");
 }
 
 #[test]
@@ -123,6 +139,7 @@ fn heavy_onnx_keeps_the_protocol() {
             &keeps_the_protocol("onnx:cpu", true)["backend"]["providers"]["CPUExecutionProvider"]
         ) > 100.0
     );
+    takes_every_workload("onnx:cpu", "chunk-size=4");
     online("run -b onnx:cuda --quick").exits(3);
 }
 
@@ -135,6 +152,8 @@ fn heavy_litert_keeps_the_protocol() {
             .to_string()
             .contains("text only")
     );
+    takes_every_workload("litert:cpu", "weight-cache=off");
+    online("run -b litert:cpu -p 2040:16 --quick").exits(3).says("this bundle holds 2048 tokens");
 }
 
 /// Such a server cannot be kept from stopping, so the reply is short.
@@ -217,6 +236,138 @@ fn llama_cpp_confirms_its_settings_on_a_tiny_model() {
         backend["requested"] == backend["reported"] && backend["kv_type"] == "q8_0",
         "{backend}"
     );
+}
+
+/// The answers of a llama.cpp worker to `requests` after its load, and llama-server's log.
+fn llama_cpp_answers(family: &str, options: Value, requests: &[Value]) -> (Vec<Value>, String) {
+    let sandbox = Sandbox::new();
+    let model = sandbox.bench(&format!("pull --catalog tiny.toml --synthetic {family}-4bit"));
+    let load = json!({
+        "op": "load", "model": model.exits(0).stdout.trim(), "engine": "llama.cpp", "device": "cpu",
+        "context": 1024, "threads": 1, "engine_options": options,
+    });
+    let log = std::fs::File::create(sandbox.path("log")).unwrap();
+    let mut command = sandbox.command("worker");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log);
+    let mut worker = Background(command.spawn().unwrap());
+    let mut lines = BufReader::new(worker.0.stdout.take().unwrap()).lines();
+    let mut ask = |request: &Value| {
+        writeln!(worker.0.stdin.as_ref().unwrap(), "{request}").unwrap();
+        let answer: Value = serde_json::from_str(&lines.next().unwrap().unwrap()).unwrap();
+        assert!(answer["error"].is_null(), "{family}: {answer}");
+        answer
+    };
+    ask(&load);
+    let answers = requests.iter().map(ask).collect();
+    assert!(files_under(&sandbox.path("cache/llama.cpp")).is_empty());
+    worker.0.wait().unwrap();
+    (answers, sandbox.read("log"))
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn llama_cpp_reuses_what_each_kind_of_cache_can_keep_and_computes_a_depth_once() {
+    let held: Vec<u32> = (300..400).collect();
+    let hold = |shared| json!({"op": "hold", "ids": held, "shared": shared});
+    let run = |shared, reuse| {
+        let ids = [&held[..shared], &[7, 8, 9]].concat();
+        json!({"op": "run", "ids": ids, "count": 4, "reuse": reuse})
+    };
+    let turns = |shared| {
+        [hold(shared), run(shared, true), hold(shared), run(shared, true), run(shared, false)]
+    };
+    for (family, options, kept_of_90) in [
+        ("tiny-llama", json!({}), 90..=90),
+        ("tiny-lfm2", json!({}), 0..=0),
+        ("tiny-lfm2", json!({"ctx-checkpoints": "8"}), 1..=90),
+        ("tiny-qwen35", json!({}), 0..=0),
+        ("tiny-gemma3", json!({}), 0..=90),
+        ("tiny-gemma3", json!({"swa-full": "on"}), 90..=90),
+    ] {
+        let (answers, log) = llama_cpp_answers(family, options, &[turns(100), turns(90)].concat());
+        for (answers, kept) in answers.chunks(5).zip([100..=100, kept_of_90]) {
+            let [_, first, _, again, afresh] = answers else { panic!("{family}: {answers:?}") };
+            let cached = [first, again, afresh].map(|run| number(&run["cached_tokens"]) as usize);
+            assert!(kept.contains(&cached[0]), "{family}: {cached:?}");
+            assert_eq!(cached[1..], [cached[0], 0], "{family}");
+            assert_eq!([&first["ids"], &again["ids"]], [&afresh["ids"]; 2], "{family}");
+        }
+        let prefills = log.lines().filter(|line| line.contains("prompt eval time"));
+        assert_eq!(prefills.filter(|line| line.contains(" 100 tokens")).count(), 1, "{family}");
+    }
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn llama_cpp_applies_its_own_options_or_says_why_not() {
+    let sandbox = Sandbox::new();
+    let run = |options: &str| {
+        sandbox.bench(&format!("run {TINY} -b llama.cpp:cpu -t 1 -p 9:2 --quick --json {options}"))
+    };
+    let swept = run("--engine-option flash-attn=on,off --engine-option repack=off").exits(0).json();
+    assert_eq!(
+        column(&swept, "/backend/reported/engine_options"),
+        ["on", "off"].map(|value| json!({"flash-attn": value, "repack": "off"}))
+    );
+    let mixed = run("--engine-option cache-type-k=q8_0").exits(0).json();
+    assert_eq!(column(&mixed, "/backend/kv_type"), [Value::Null]);
+    for (option, words) in [
+        ("batch-size=99999", "would lower batch-size"),
+        ("batch-size=64 --engine-option ubatch-size=128", "would lower ubatch-size"),
+        ("flash-atn=on", "did you mean flash-attn?"),
+        ("ctx-size=64", "use --context"),
+        ("model-draft=a.gguf", "cannot be given"),
+        ("api-key=secret", "cannot be given"),
+        ("cache-type-k=q8_0 --kv-type f16", "leave out either"),
+    ] {
+        run(&format!("--engine-option {option}")).exits(3).says(words);
+    }
+    let cold = run("--cold").exits(0).json();
+    assert!(number(&cold["results"][0]["runs"][0]["cold"]["load_ms"]) > 0.0);
+}
+
+#[test]
+fn llama_server_is_not_shown_the_users_own_settings() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir_all(sandbox.path(".config/llama.cpp")).unwrap();
+    sandbox.write(".config/llama.cpp/config.ini", "api-key = secret");
+    sandbox.write_program(
+        "server",
+        "echo \"found: [$(cat \"${XDG_CONFIG_HOME:-$HOME/.config}/llama.cpp/config.ini\" 2>/dev/null)$LLAMA_API_KEY]\"; exit 1",
+    );
+    let mut run =
+        sandbox.command(&format!("run {TINY} -b llama.cpp --llama-server ./server --quick"));
+    run.env("HOME", sandbox.path("")).env_remove("XDG_CONFIG_HOME").env("LLAMA_API_KEY", "secret");
+    finish(&mut run).exits(3).says("found: []");
+}
+
+#[test]
+fn setup_refuses_an_old_python_before_it_installs_anything() {
+    let sandbox = Sandbox::new();
+    sandbox.write_program("python", "echo 3 10");
+    sandbox.bench("setup litert mlx --python ./python").exits(2).says("mlx needs Python 3.11");
+    assert!(files_under(&sandbox.path("cache")).is_empty());
+}
+
+#[test]
+fn a_form_is_chosen_for_its_device_and_marked_if_it_is_gated() {
+    let sandbox = Sandbox::new();
+    let planned = |backends: &str| {
+        let options = format!("-m lfm2.5-4bit -b {backends} --python python3 --dry-run --json");
+        let plan = sandbox.bench(&format!("run {options}")).exits(0).stdout;
+        ["_int4.litertlm", "_int4_gpu.litertlm"].map(|file| plan.contains(file))
+    };
+    assert_eq!(
+        ["litert:cpu", "litert:gpu", "litert:cpu,litert:gpu"].map(planned),
+        [[true, false], [false, true], [true, true]]
+    );
+    let listing = sandbox.bench("models --json").exits(0).json();
+    let gated = |name: &str| {
+        let mut models = listing["models"].as_array().unwrap().iter();
+        models.find(|model| model["name"] == name).unwrap()["gated"].clone()
+    };
+    assert_eq!(["gemma3-1b-4bit", "lfm2.5-4bit"].map(gated), [json!(["litert"]), json!([])]);
+    sandbox.bench("models").exits(0).prints("litert*").prints("HF_TOKEN");
 }
 
 #[test]
