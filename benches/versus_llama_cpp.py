@@ -38,6 +38,7 @@ class Suite:
     prompts: list[tuple[int, int]]
     backend: str = "cpu"
     kernels: str = "auto"
+    depth: int = 0
 
 
 SUITES = {
@@ -53,6 +54,7 @@ SUITES = {
     "new": Suite(["qwen3.5-0.8b-4bit", "qwen3.5-0.8b-6bit", "gemma4-e2b-4bit"], [(279, 32)]),
     # The llama-server beside llama-bench, in place of the built-in engine.
     "http": Suite(["smollm2-135m-4bit", "qwen3-0.6b-4bit"], [(279, 128)], backend="llama.cpp:cpu"),
+    "depth": Suite(["smollm2-135m-4bit"], [(32, 32)], backend="llama.cpp:cpu", depth=256),
     "load": Suite([*ONE_B, "lfm2.5-6bit", "llama3.2-1b-8bit"], []),
 }
 
@@ -98,19 +100,23 @@ class Comparison:
         # Beside a long prompt, what a first run pays for is lost in the noise.
         warmup = int(tokens_in < 1000)
         cold = [] if warmup else ["--no-warmup"]
+        depth = self.suite.depth
 
         def ours() -> tuple[float, float]:
             arguments = f"""run --backend {self.suite.backend} --kernels {self.suite.kernels}
                 --prompt {tokens_in}:{tokens_out} --threads {self.options.threads}
                 --warmup {warmup} --runs {self.options.repeat} --json --out /dev/null --no-verify"""
+            arguments += f" --depth {depth}" * bool(depth)
             places = ["--model", self.path, "--llama-server", Path(self.options.llama_bench).parent]
             report = output_of(self.options.bench, *arguments.split(), *places)
             cases.extend(json.loads(report)["results"])
+            if cases[-1]["prompt"].get("depth", 0) != depth:
+                raise SystemExit(f"bench did not reuse {depth} tokens")
             return cases[-1]["prefill_tps"]["p50"], cases[-1]["decode_tps"]["p50"]
 
         def theirs() -> tuple[float, float]:
-            prefill = self.llama_bench("-p", tokens_in, "-n", 0, *cold)
-            return prefill, self.llama_bench("-p", 0, "-n", tokens_out - 1, "-d", tokens_in)
+            prefill = self.llama_bench("-p", tokens_in, "-n", 0, "-d", depth, *cold)
+            return prefill, self.llama_bench("-p", 0, "-n", tokens_out - 1, "-d", depth + tokens_in)
 
         pairs = alternate(self.options.pairs, ours, theirs)
         phases = [cells([(a[phase], b[phase]) for a, b in pairs]) for phase in (0, 1)]
