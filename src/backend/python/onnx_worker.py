@@ -43,7 +43,7 @@ OPTIONS = {
     "spinning": switch,
     "graph-capture": switch,
 }
-LOGITS_COPIED = "logits are copied to the host for each token, to mask them"
+LOGITS_COPIED = "logits are copied out and back for each token, to mask them"
 LOWEST_LOGIT = -3e38
 
 
@@ -149,8 +149,7 @@ class Onnx(CacheKeepingEngine):
 
     def run(self, request: Message) -> Message:
         answer = super().run(request)
-        is_copied = self.other_masked_ids and self.setup["device"] != "cpu"
-        return answer | {"caveats": [LOGITS_COPIED] if is_copied else []}
+        return answer | {"caveats": [LOGITS_COPIED] if self.other_masked_ids else []}
 
     def reply(self, prompt: list[int], ceiling: int, ends: set[int]) -> Message:
         # After one of its own end ids, GenAI gives only padding.
