@@ -162,7 +162,8 @@ class LiteRt(Engine):
             text = self.engine.detokenize(own_ids)
         if ids and list(self.engine.tokenize(text)) != own_ids:
             raise ValueError(
-                "LiteRT-LM would read this prompt's text as other ids; use another --prompt"
+                "LiteRT-LM would read this prompt's text as other ids; "
+                "use another --prompt or --depth"
             )
         return str(text)
 
