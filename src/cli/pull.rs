@@ -41,10 +41,12 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     let catalog = Catalog::load(&study.catalogs)?;
     let names =
         lists::split("--model", &[&options.names[..], &options.model].concat(), DEFAULT_MODEL)?;
-    if let Some(runtime) = BackendName::parse(&options.backend)?.engine.python_runtime() {
+    let backend = BackendName::parse(&options.backend)?;
+    if let Some(runtime) = backend.engine.python_runtime() {
+        let device = backend.device.name();
         for name in names {
             let (model, converter) = (
-                catalog.resolve_non_gguf(&name, study.synthetic, runtime)?,
+                catalog.resolve_non_gguf(&name, study.synthetic, runtime)?.on_device(device),
                 PythonConverter { runtime, own_python: None },
             );
             converter.check_tools(&model)?;
