@@ -41,6 +41,9 @@ pub struct LoadRequest {
     pub settings: Settings,
     /// The same as `activation_type`, under the name that the first release sent.
     pub activations: Option<NumberType>,
+    /// The ids that runs will mask, for an engine that can take them only now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mask: Vec<u32>,
     /// The `llama-server` to start.
     pub program: Option<PathBuf>,
     /// The address of a running server.

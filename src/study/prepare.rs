@@ -5,6 +5,7 @@ use super::model_spec::PreparedModel;
 use super::plan::Plan;
 use super::prompt::PromptSpec;
 use crate::measure::{BytesPerToken, Job};
+use crate::protocol::LoadRequest;
 use crate::results::{Case, Cold, Prompt, Visible, Weights};
 use crate::settings::MAX_TOKENS;
 use crate::support::monitor::Monitor;
@@ -76,9 +77,10 @@ impl Plan {
         }
         let mean_depth = (prompt.tokens + prompt.output_tokens / 2)
             .min(config.setup.settings.kv_window.unwrap_or(usize::MAX));
+        let mask = tasks.first().map(|task| task.request.mask.clone()).unwrap_or_default();
         Ok(Job {
             launch: config.launch.clone(),
-            setup: config.setup(&local.path, context),
+            setup: LoadRequest { mask, ..config.setup(&local.path, context) },
             model_files: Arc::clone(&local.files),
             record: Case { prompt, ..record },
             tasks,
