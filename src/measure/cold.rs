@@ -82,7 +82,8 @@ pub fn start(
         load_ms,
         compile_ms,
         // What the worker does before its clock starts is a part of this wait too.
-        first_prefill_ms: (run_wait_ms - decode_ms).max(generated.token_ms[0]),
+        first_prefill_ms: (run_wait_ms - decode_ms - generated.probe_ms.unwrap_or_default())
+            .max(generated.token_ms[0]),
         warm_ttft_ms,
         cached_share,
     };

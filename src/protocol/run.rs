@@ -98,6 +98,9 @@ pub struct Generated {
     /// Whether the engine put a template around a raw `text`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub added_template: bool,
+    /// The time spent after the reply on finding out what to report, which a cold start leaves out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probe_ms: Option<f64>,
 }
 
 impl Generated {

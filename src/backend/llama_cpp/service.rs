@@ -52,6 +52,7 @@ impl LlamaServer {
             read_stream(&self.client.stream("/completion", &body)?, request.visible)?;
         // A token that ends inside a character is sent with the next, and its id is lost.
         if !request.visible && generated.ids.len() != generated.count() {
+            let start = std::time::Instant::now();
             (body["stream"], body["cache_prompt"]) = (json!(false), json!(is_held));
             let key = (body.to_string(), held_ids.len());
             if !self.known_ids.contains_key(&key) {
@@ -63,6 +64,7 @@ impl LlamaServer {
                     .insert(key.clone(), ids_in(&self.client.json("/completion", Some(&body))?));
             }
             generated.ids = self.known_ids[&key].clone();
+            generated.probe_ms = Some(1e3 * start.elapsed().as_secs_f64());
         }
         Ok(generated)
     }
