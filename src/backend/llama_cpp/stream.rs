@@ -11,7 +11,7 @@ pub fn ids_in(event: &Value) -> Vec<u32> {
 }
 
 pub fn read_stream(recording: &Recording, is_visible: bool) -> Result<Generated> {
-    let mut generated = Generated::default();
+    let (mut generated, mut counts) = (Generated::default(), Vec::new());
     for event in http::json_events(recording, str::to_owned) {
         let (ms, event) = event?;
         let ids = ids_in(&event);
@@ -34,8 +34,13 @@ pub fn read_stream(recording: &Recording, is_visible: bool) -> Result<Generated>
                 generated.token_ms.push(ms);
                 generated.pieces.push(String::new());
             }
+            // Older servers give no running count, and with a chunk for each token none is needed.
+            if counts.len() < generated.count() && counts.iter().all(Option::is_some) {
+                generated.tokens_so_far = counts;
+            }
             return Ok(generated);
         } else if !ids.is_empty() {
+            counts.push(count(&event["tokens_predicted"]));
             generated.ids.extend(ids);
             generated.token_ms.push(ms);
             generated.pieces.push(event["content"].as_str().unwrap_or_default().to_owned());
