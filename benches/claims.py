@@ -1,6 +1,6 @@
 """Measures the smaller claims of docs/performance.md.
 
-    python3 benches/claims.py [synthetic] [scaling] [threads] [bandwidth] [report]
+    python3 benches/claims.py [synthetic] [scaling] [threads] [bandwidth] [report] [reuse]
     python3 benches/claims.py accuracy --llama-perplexity PATH
 
 Run nothing else meanwhile.
@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from versus_llama_cpp import cells, output_of
+from versus_llama_cpp import alternate, cells, output_of
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -38,6 +38,29 @@ def synthetic(options: argparse.Namespace) -> None:
         # The sign test's 95% interval for 20 pairs.
         middle, low, high = statistics.median(ratios), ratios[5], ratios[14]
         print(f"{metric}, synthetic over real: {middle:.3f} ({low:.3f} to {high:.3f})")
+
+
+def reuse(options: argparse.Namespace) -> None:
+    """A second turn after a first of about 400 tokens, with the cache kept and without."""
+    prose = " ".join((ROOT / "prompts/essay.txt").read_text().split()[:310])
+    texts = [prose, "It tells of a clock.", "Who looks after it, and what must they do each week?"]
+    roles = ["user", "assistant", "user"]
+    messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "chat.json")
+        path.write_text(json.dumps({"messages": messages}))
+        work = f"-m smollm2-135m-4bit -p {path} --output-tokens 32 --runs 3 --warmup 1"
+        pairs = alternate(
+            7,
+            lambda: cases_of(options.bench, f"{work} --no-reuse"),
+            lambda: cases_of(options.bench, work),
+        )
+    first, second = (case["prompt"] for case in pairs[0][1])
+    print(f"turn 1: {first['tokens']} tokens; turn 2: {second['tokens']}, {second['depth']} reused")
+    times = [(afresh[1]["ttft_ms"]["p50"], kept[1]["ttft_ms"]["p50"]) for afresh, kept in pairs]
+    print(f"TTFT ms without reuse | with it | ratio: {cells(times)[0]}")
+    replies = {tuple(cases[1]["output"]["ids"]) for pair in pairs for cases in pair}
+    print(f"different replies: {len(replies) - 1}")
 
 
 def scaling(options: argparse.Namespace) -> None:
@@ -125,7 +148,7 @@ def accuracy(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    functions = (synthetic, scaling, threads, bandwidth, report, accuracy)
+    functions = (synthetic, scaling, threads, bandwidth, report, accuracy, reuse)
     claims = {claim.__name__: claim for claim in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=claims)
