@@ -13,4 +13,4 @@ pub use header::Keys;
 pub use header::read as read_header;
 pub use metadata::{Metadata, Value};
 pub use tensor::{TensorInfo, TensorType};
-pub use writer::write;
+pub use writer::{write, write_in_pieces};

@@ -11,6 +11,16 @@ pub fn write(
     tensors: &[TensorInfo],
     mut data_of: impl FnMut(&TensorInfo) -> Result<Vec<u8>>,
 ) -> Result<()> {
+    write_in_pieces(out, metadata, tensors, |tensor, take| take(&data_of(tensor)?))
+}
+
+/// Like [`write`], where `give_data` hands each tensor over in as many pieces as it likes.
+pub fn write_in_pieces(
+    out: &mut impl Write,
+    metadata: &Metadata,
+    tensors: &[TensorInfo],
+    mut give_data: impl FnMut(&TensorInfo, &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>,
+) -> Result<()> {
     let mut header = MAGIC.to_vec();
     header.extend(3u32.to_le_bytes());
     push_count(&mut header, tensors.len());
@@ -29,15 +39,16 @@ pub fn write(
         push_count(&mut header, offset);
         offset += aligned(tensor.bytes());
     }
-    write_aligned(out, &header)?;
+    out.write_all(&header)?;
+    pad(out, header.len())?;
     for tensor in tensors {
-        let data = data_of(tensor)?;
-        ensure!(
-            data.len() == tensor.bytes(),
-            "the data of {} does not match its shape",
-            tensor.name
-        );
-        write_aligned(out, &data)?;
+        let mut written = 0;
+        give_data(tensor, &mut |piece| {
+            written += piece.len();
+            Ok(out.write_all(piece)?)
+        })?;
+        ensure!(written == tensor.bytes(), "the data of {} does not match its shape", tensor.name);
+        pad(out, written)?;
     }
     Ok(())
 }
@@ -46,9 +57,8 @@ fn aligned(bytes: usize) -> usize {
     bytes.next_multiple_of(DEFAULT_ALIGNMENT as usize)
 }
 
-fn write_aligned(out: &mut impl Write, bytes: &[u8]) -> std::io::Result<()> {
-    out.write_all(bytes)?;
-    out.write_all(&vec![0; aligned(bytes.len()) - bytes.len()])
+fn pad(out: &mut impl Write, written: usize) -> std::io::Result<()> {
+    out.write_all(&vec![0; aligned(written) - written])
 }
 
 fn push_count(header: &mut Vec<u8>, count: usize) {
