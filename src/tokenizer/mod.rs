@@ -4,6 +4,7 @@ mod codec;
 mod folder;
 mod from_gguf;
 mod limits;
+mod python;
 mod splitting;
 mod template;
 mod vocabulary;

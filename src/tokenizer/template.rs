@@ -1,6 +1,6 @@
 //! Renders a model's Jinja chat template, as transformers does, the same on every day.
 
-use super::{Tokenizer, limits};
+use super::{Tokenizer, limits, python};
 use crate::gguf::{Metadata, Value};
 use crate::protocol::Message;
 use anyhow::{Result, anyhow, bail, ensure};
@@ -84,14 +84,15 @@ impl ChatTemplate {
         environment.set_lstrip_blocks(true);
         let further_messages = messages.len().saturating_sub(1) as u64;
         environment.set_fuel(Some(MAX_STEPS + STEPS_PER_FURTHER_MESSAGE * further_messages));
-        environment
-            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        python::imitate(&mut environment);
         environment.add_function("strftime_now", pinned_date);
         environment.add_function("raise_exception", |message: String| {
             Err::<String, _>(Error::new(ErrorKind::InvalidOperation, message))
         });
         let variables = context! {
             messages,
+            tools => (),
+            documents => (),
             add_generation_prompt => true,
             enable_thinking => false,
             bos_token => self.bos_text,
