@@ -1,23 +1,8 @@
 //! From text to token ids, and back.
 
+use super::markers;
 use anyhow::{Result, anyhow};
 use std::collections::BTreeSet;
-
-/// Texts that end a reply in some family, whichever id the file names as its EOS.
-const END_TEXTS: [&str; 12] = [
-    "<|endoftext|>",
-    "<|im_end|>",
-    "<|end_of_text|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|end|>",
-    "<end_of_turn>",
-    "<eos>",
-    "</s>",
-    "<turn|>",
-    "<|tool_response>",
-    "<EOT>",
-];
 
 /// The ids that have a role.
 pub struct SpecialIds {
@@ -30,7 +15,7 @@ pub struct SpecialIds {
 }
 
 pub struct Tokenizer {
-    inner: tokenizers::Tokenizer,
+    pub(super) inner: tokenizers::Tokenizer,
     special: SpecialIds,
     end_ids: Vec<u32>,
 }
@@ -38,9 +23,9 @@ pub struct Tokenizer {
 impl Tokenizer {
     pub(super) fn wrap(inner: tokenizers::Tokenizer, special: SpecialIds) -> Self {
         let added = inner.get_added_vocabulary().get_vocab();
-        let by_text = END_TEXTS.iter().filter_map(|text| added.get(*text));
+        let by_text = markers::end_ids(|text| added.get(text).copied());
         let end_ids: BTreeSet<u32> =
-            by_text.chain(&special.other_ends).chain(&special.eos).copied().collect();
+            by_text.iter().chain(&special.other_ends).chain(&special.eos).copied().collect();
         Self { inner, special, end_ids: end_ids.into_iter().collect() }
     }
 
@@ -151,7 +136,7 @@ mod tests {
             .flat_map(|length| [" ", "\n", "-", "a", "\t"].map(|unit| unit.repeat(length) + "x"));
         let text = [
             include_str!("../../prompts/essay.txt"),
-            include_str!("splitting.rs"),
+            include_str!("limits.rs"),
             &runs.collect::<String>(),
         ]
         .concat();

@@ -1,26 +1,33 @@
 //! Builds the `tokenizers` crate's tokenizer from a GGUF header, to give the ids that llama.cpp gives.
 
 use super::codec::{SpecialIds, Tokenizer};
-use super::splitting::Splitting;
+use super::markers::FILL_MARKERS;
+use super::splitting::{Splitting, byte_level, split};
 use super::vocabulary::{TokenKind, Vocabulary};
-use crate::gguf::{Metadata, Value};
+use super::{markers, ollama};
+use crate::gguf::{Gguf, Metadata, Value};
 use crate::support::text;
 use anyhow::{Result, anyhow, bail};
 use tokenizers::decoders::byte_fallback::ByteFallback;
 use tokenizers::models::bpe::{BPE, Merges, Vocab};
-use tokenizers::normalizers::{Prepend, Replace};
-use tokenizers::pre_tokenizers::byte_level::ByteLevel;
-use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
-use tokenizers::{AddedToken, SplitDelimiterBehavior, decoders, normalizers, pre_tokenizers};
+use tokenizers::normalizers::{NFC, Prepend, Replace};
+use tokenizers::{AddedToken, decoders, normalizers};
 
 /// How SentencePiece writes a space.
-const SPACE: &str = "\u{2581}";
+pub(super) const SPACE: &str = "\u{2581}";
+/// Whether letters and their accents are composed before anything else.
+pub(super) const NFC_KEY: &str = "tokenizer.ggml.normalizer.nfc";
+/// Ollama's list of the ids that end a reply, which may be of any length.
+pub(super) const END_IDS_KEY: &str = "tokenizer.ggml.eos_token_ids";
 /// Real pieces are far shorter. Finding a token's merges takes the square of its length.
 const LONGEST_PIECE_BYTES: usize = 256;
 
 /// The kinds of vocabulary that `tokenizer.ggml.model` names.
 enum Scheme {
-    ByteLevel(&'static Splitting),
+    ByteLevel {
+        splitting: &'static Splitting,
+        composes_accents: bool,
+    },
     SentencePiece {
         adds_space: bool,
     },
@@ -31,7 +38,15 @@ enum Scheme {
 impl Scheme {
     fn of(metadata: &Metadata) -> Result<Self> {
         Ok(match metadata.required("tokenizer.ggml.model", Value::as_text)? {
-            "gpt2" => Self::ByteLevel(Splitting::of(metadata)?),
+            "gpt2" => {
+                let stated = metadata.optional("tokenizer.ggml.pre", Value::as_text)?;
+                let name = ollama::missing_pre_tokenizer(metadata).or(stated);
+                Self::ByteLevel {
+                    splitting: Splitting::named(name.unwrap_or("(none given)"))?,
+                    composes_accents: metadata.optional(NFC_KEY, Value::as_bool)?.unwrap_or(false),
+                }
+            }
+            "llama" if ollama::is_mislabelled_gemma4(metadata) => Self::Gemma4,
             "llama" => Self::SentencePiece {
                 adds_space: metadata
                     .optional("tokenizer.ggml.add_space_prefix", Value::as_bool)?
@@ -47,18 +62,58 @@ impl Scheme {
 }
 
 impl Tokenizer {
+    /// Tokens that have no row in the embedding are left out, so no text can give their ids.
+    pub fn of_file(file: &Gguf) -> Result<Self> {
+        let rows = file.tensors.get("token_embd.weight").and_then(|table| table.dims.get(1));
+        Self::with_at_most(rows.copied().unwrap_or(usize::MAX), &file.metadata)
+    }
+
     pub fn new(metadata: &Metadata) -> Result<Self> {
-        let (vocabulary, scheme) = (Vocabulary::read(metadata)?, Scheme::of(metadata)?);
+        Self::with_at_most(usize::MAX, metadata)
+    }
+
+    fn with_at_most(tokens: usize, metadata: &Metadata) -> Result<Self> {
+        let (mut vocabulary, scheme) = (Vocabulary::read(metadata)?, Scheme::of(metadata)?);
+        vocabulary.texts.truncate(tokens);
         let ids: Vocab = vocabulary.texts.iter().cloned().zip(0..).collect();
+        let mut special = special_ids(metadata, &scheme, vocabulary.texts.len())?;
+        special.other_ends.extend(mark_known_texts(metadata, &mut vocabulary, &ids)?);
         let merges = match scheme {
             Scheme::SentencePiece { .. } => merges_from_scores(metadata, &vocabulary, &ids)?,
-            Scheme::ByteLevel(_) | Scheme::Gemma4 => stored_merges(metadata, &ids)?,
+            Scheme::ByteLevel { .. } | Scheme::Gemma4 => stored_merges(metadata, &ids)?,
         };
         let inner = assemble(&scheme, &vocabulary, ids, merges).map_err(|error| {
             anyhow!("the vocabulary is damaged ({error}); convert the model again")
         })?;
-        Ok(Self::wrap(inner, special_ids(metadata, &scheme, vocabulary.texts.len())?))
+        Ok(Self::wrap(inner, special))
     }
+}
+
+/// Makes control tokens of the markers that some files type as normal, as llama.cpp does. Gives the
+/// markers for filling in that end a reply.
+fn mark_known_texts(
+    metadata: &Metadata,
+    vocabulary: &mut Vocabulary,
+    ids: &Vocab,
+) -> Result<Vec<u32>> {
+    let (mut controls, mut ends) = (markers::end_ids(|text| ids.get(text).copied()), Vec::new());
+    for marker in FILL_MARKERS {
+        let stated = stated_id(metadata, marker.role, vocabulary.texts.len())?;
+        let by_text = marker.texts.iter().find_map(|text| ids.get(*text).copied());
+        controls.extend(by_text.filter(|_| stated.is_none()));
+        ends.extend(stated.or(by_text).filter(|_| marker.ends_reply));
+    }
+    controls.into_iter().for_each(|id| vocabulary.kinds[id as usize] = TokenKind::Control);
+    Ok(ends)
+}
+
+fn stated_id(metadata: &Metadata, role: &str, vocabulary_size: usize) -> Result<Option<u32>> {
+    let id = metadata.optional(&format!("tokenizer.ggml.{role}_token_id"), Some)?;
+    Ok(id.and_then(|id| token_id(id, vocabulary_size)))
+}
+
+fn token_id(value: &Value, vocabulary_size: usize) -> Option<u32> {
+    value.as_count().filter(|id| *id < vocabulary_size).map(|id| id as u32)
 }
 
 fn stored_merges(metadata: &Metadata, ids: &Vocab) -> Result<Merges> {
@@ -102,19 +157,13 @@ fn assemble(
     ids: Vocab,
     merges: Merges,
 ) -> tokenizers::Result<tokenizers::Tokenizer> {
-    let split = |pattern: &str| {
-        Split::new(SplitPattern::Regex(pattern.to_owned()), SplitDelimiterBehavior::Isolated, false)
-    };
     let model = BPE::builder().vocab_and_merges(ids, merges);
     let mut inner;
-    if let Scheme::ByteLevel(splitting) = scheme {
-        let byte_level = ByteLevel::default().add_prefix_space(false).use_regex(false);
-        let steps = splitting.patterns.iter().map(|pattern| Ok(split(pattern)?.into()));
-        let steps = steps.chain([Ok(byte_level.into())]).collect::<tokenizers::Result<_>>()?;
-        inner = tokenizers::Tokenizer::new(model.ignore_merges(splitting.like_llama3).build()?);
-        inner
-            .with_pre_tokenizer(Some(pre_tokenizers::sequence::Sequence::new(steps)))
-            .with_decoder(Some(byte_level));
+    if let Scheme::ByteLevel { splitting, composes_accents } = scheme {
+        inner =
+            tokenizers::Tokenizer::new(model.ignore_merges(splitting.takes_whole_words).build()?);
+        inner.with_normalizer(composes_accents.then_some(NFC))?;
+        inner.with_pre_tokenizer(Some(splitting.pre_tokenizer()?)).with_decoder(Some(byte_level()));
     } else {
         // An unknown token that is in no vocabulary makes text that cannot be spelt an error, and not a gap.
         inner =
@@ -141,22 +190,22 @@ fn assemble(
 }
 
 fn special_ids(metadata: &Metadata, scheme: &Scheme, vocabulary_size: usize) -> Result<SpecialIds> {
-    let id_of = |role: &str, sentence_piece_default: Option<usize>| -> Result<Option<u32>> {
-        let id = metadata
-            .optional(&format!("tokenizer.ggml.{role}_token_id"), Some)?
-            .and_then(Value::as_count);
-        let default =
-            sentence_piece_default.filter(|_| matches!(scheme, Scheme::SentencePiece { .. }));
-        Ok([id, default].into_iter().flatten().find(|id| *id < vocabulary_size).map(|id| id as u32))
+    let id_of = |role: &str, sentence_piece_default: Option<u32>| -> Result<Option<u32>> {
+        let default = sentence_piece_default.filter(|id| {
+            matches!(scheme, Scheme::SentencePiece { .. }) && (*id as usize) < vocabulary_size
+        });
+        Ok(stated_id(metadata, role, vocabulary_size)?.or(default))
     };
     let stated = metadata.optional("tokenizer.ggml.add_bos_token", Value::as_bool)?;
     let adds_bos = match scheme {
-        Scheme::ByteLevel(splitting) => stated.unwrap_or(splitting.like_llama3),
+        Scheme::ByteLevel { splitting, .. } => stated.unwrap_or(splitting.adds_bos),
         Scheme::SentencePiece { .. } => stated.unwrap_or(true),
         // Some of its files wrongly say that they want none.
         Scheme::Gemma4 => true,
     };
-    let other_ends = [id_of("eot", None)?, id_of("eom", None)?].into_iter().flatten().collect();
+    let listed = metadata.0.get(END_IDS_KEY).and_then(Value::as_list).unwrap_or_default();
+    let listed = listed.iter().map(|id| token_id(id, vocabulary_size));
+    let other_ends = listed.chain([id_of("eot", None)?, id_of("eom", None)?]).flatten().collect();
     Ok(SpecialIds {
         bos: id_of("bos", Some(1))?,
         eos: id_of("eos", Some(2))?,

@@ -4,6 +4,8 @@ mod codec;
 mod folder;
 mod from_gguf;
 mod limits;
+mod markers;
+mod ollama;
 mod python;
 mod splitting;
 mod template;

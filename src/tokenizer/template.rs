@@ -1,6 +1,6 @@
 //! Renders a model's Jinja chat template, as transformers does, the same on every day.
 
-use super::{Tokenizer, limits, python};
+use super::{Tokenizer, limits, ollama, python};
 use crate::gguf::{Metadata, Value};
 use crate::protocol::Message;
 use anyhow::{Result, anyhow, bail, ensure};
@@ -27,6 +27,7 @@ impl ChatTemplate {
         let source = metadata.optional("tokenizer.chat_template", Value::as_text)?;
         source
             .filter(|source| !source.trim().is_empty())
+            .or_else(|| ollama::missing_template(metadata))
             .map(|source| Self::new(source, &tokenizer.bos_text(), &tokenizer.eos_text()))
             .transpose()
     }

@@ -198,7 +198,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
             return service.generate(request);
         }
         if request.visible && self.engine.is_some() && self.tokenizer.is_none() {
-            self.tokenizer = Some(Tokenizer::new(&Gguf::open(&self.model)?.metadata)?);
+            self.tokenizer = Some(Tokenizer::of_file(&Gguf::open(&self.model)?)?);
         }
         let ids = self.start(request)?;
         let generated = match self.tokenizer.as_ref().filter(|_| request.visible) {
