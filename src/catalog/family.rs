@@ -151,7 +151,7 @@ mod tests {
             ("smollm2-360m", 361_821_120, 290, 268_803_840),
             ("qwen3.5-0.8b", 752_393_024, 320, 518_335_744),
         ];
-        assert_eq!(Catalog::load(&[]).unwrap().families.len(), expected.len() + 1);
+        assert_eq!(Catalog::load(&[]).unwrap().families.len(), expected.len() + 12);
         let gemma4 = layout("gemma4-e2b", Variant::Q4_0);
         assert_eq!(
             (gemma4.parameters(), gemma4.tensors.len(), gemma4.tensor_bytes()),
@@ -175,7 +175,7 @@ mod tests {
             .unwrap()
             .families
             .values()
-            .filter(|family| family.name != "qwen3.5-0.8b")
+            .filter(|family| !family.name.starts_with("qwen3.5"))
         {
             let sizes =
                 family.files.iter().filter_map(|(variant, file)| Some((*variant, file.bytes?)));
