@@ -8,6 +8,7 @@ mod non_gguf;
 mod recipe;
 pub mod synthetic;
 
+pub use convert::names_checkpoint;
 pub use family::Family;
 pub use model::{Fetched, Model};
 pub use non_gguf::{Converter, FetchedNonGguf, NonGguf, PythonRuntime};
@@ -108,14 +109,21 @@ impl Catalog {
         }
     }
 
-    /// Reads `--model`: a catalog name, `hf:owner/repo/file.gguf`, or a path. Nothing is fetched.
+    /// Whether `--quant` applies to this `--model`.
+    pub fn takes_quant(&self, typed: &str) -> bool {
+        self.entry(typed).is_none() && names_checkpoint(typed)
+    }
+
+    /// Reads `--model`: a catalog name, an address on the hub, or a path. Nothing is fetched.
     pub fn resolve(&self, typed: &str, synthetic: bool) -> Result<Model> {
         let wanted = typed.trim().to_lowercase();
         if let Some((family, variant)) = self.entry(typed) {
             return Model::of(family, variant, synthetic);
         }
         let path = Path::new(typed);
-        let model = if let Some(address) = hub::address(typed) {
+        let model = if let Some(checkpoint) = convert::OwnCheckpoint::parse(typed)? {
+            Model::of_checkpoint(checkpoint)
+        } else if let Some(address) = hub::address(typed) {
             Model {
                 name: typed.to_owned(),
                 source: Source::Hub(HubAddress::parse(address)?),
@@ -163,6 +171,22 @@ mod tests {
         assert!(refusal("lfm25-4bit").contains("did you mean lfm2.5-4bit?"));
         assert!(refusal("qwen3-0.6b").contains("did you mean qwen3-0.6b-"));
         assert!(!refusal("zzz").contains("did you mean"));
+    }
+
+    #[test]
+    fn the_larger_and_smaller_siblings_have_their_published_numbers_of_parameters() {
+        let catalog = Catalog::load(&[]).unwrap();
+        for (name, parameters) in [
+            ("lfm2.5-350m-q4km", 354_483_968),
+            ("lfm2-2.6b-q4km", 2_569_272_320),
+            ("lfm2.5-2.6b-4bit", 2_697_198_592),
+            ("qwen3.5-2b-q4km", 1_881_825_088),
+            ("qwen3.5-4b-q4km", 4_205_751_296),
+            ("gemma3-4b-q4km", 3_880_099_328),
+        ] {
+            let layout = catalog.resolve(name, false).unwrap().layout().unwrap();
+            assert_eq!(layout.parameters(), parameters, "{name}");
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! A model that the user named, and the way to its file.
 
+use super::convert::OwnCheckpoint;
 use super::family::{CheckpointSource, Layout};
 use super::hub::{HubAddress, HubFile};
 use super::{Family, Variant, convert, synthetic};
@@ -9,11 +10,12 @@ use crate::support::monitor::Monitor;
 use crate::support::{files, hash};
 use crate::{cache, results};
 use anyhow::{Context, Result, bail};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub enum Source {
     Hub(HubAddress),
     Converted(CheckpointSource),
+    Checkpoint(OwnCheckpoint),
     Synthetic,
     File(PathBuf),
 }
@@ -49,8 +51,30 @@ impl Model {
         Ok(Self { name, source, entry: Some((family.clone(), variant)) })
     }
 
-    /// What the catalog says the file will hold.
+    pub(super) fn of_checkpoint(checkpoint: OwnCheckpoint) -> Self {
+        Self { name: checkpoint.model_name(), source: Source::Checkpoint(checkpoint), entry: None }
+    }
+
+    pub fn is_checkpoint(&self) -> bool {
+        matches!(self.source, Source::Checkpoint(_))
+    }
+
+    /// The same checkpoint in the given quantization. Any other model has its own already.
+    pub fn quantized(self, variant: Option<Variant>) -> Self {
+        match (self.source, variant) {
+            (Source::Checkpoint(mut checkpoint), Some(variant)) => {
+                checkpoint.variant = variant;
+                Self::of_checkpoint(checkpoint)
+            }
+            (source, _) => Self { source, ..self },
+        }
+    }
+
+    /// What the catalog, or a folder's config, says the file will hold.
     pub fn layout(&self) -> Result<Layout> {
+        if let Source::Checkpoint(checkpoint) = &self.source {
+            return checkpoint.layout();
+        }
         let (family, variant) = self.entry.as_ref().context("the model is not from a catalog")?;
         family.layout(*variant)
     }
@@ -58,7 +82,7 @@ impl Model {
     pub fn weights(&self) -> Weights {
         match self.source {
             Source::Hub(_) => Weights::Published,
-            Source::Converted(_) => Weights::Converted,
+            Source::Converted(_) | Source::Checkpoint(_) => Weights::Converted,
             Source::Synthetic => Weights::Synthetic,
             Source::File(_) => Weights::File,
         }
@@ -70,6 +94,7 @@ impl Model {
             Source::Hub(HubAddress::File(file)) => file.cached()?,
             Source::Hub(HubAddress::Tag { .. }) => None,
             Source::File(path) => Some(path.clone()),
+            Source::Checkpoint(checkpoint) if checkpoint.identity()?.is_none() => None,
             _ => Some(self.made_path()?).filter(|path| path.exists()),
         })
     }
@@ -82,26 +107,41 @@ impl Model {
         }
     }
 
+    /// The files of the user's own checkpoint, which `bench` only ever reads.
+    pub fn checkpoint_paths(&self) -> Vec<&Path> {
+        match &self.source {
+            Source::Checkpoint(checkpoint) => checkpoint.paths().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The name holds a hash of all that decides the contents, so any change makes a new file.
     fn made_path(&self) -> Result<PathBuf> {
-        let (kind, maker) = match &self.source {
-            Source::Converted(from) => {
-                ("converted", format!("{} {} {}", convert::VERSION, from.repo, from.pre_tokenizer))
-            }
-            _ => ("synthetic", synthetic::VERSION.to_string()),
+        const MAX_NAME_CHARACTERS: usize = 100;
+        let entry = || {
+            let layout = self.layout()?;
+            let tensors: Vec<_> = layout
+                .tensors
+                .iter()
+                .map(|tensor| (&tensor.name, &tensor.dims, tensor.kind.id))
+                .collect();
+            anyhow::Ok(format!("{:?} {tensors:?}", layout.metadata.0))
         };
-        // The name holds a hash of all that decides the contents, so a changed entry makes a new file.
-        let layout = self.layout()?;
-        let tensors: Vec<_> = layout
-            .tensors
-            .iter()
-            .map(|tensor| (&tensor.name, &tensor.dims, tensor.kind.id))
-            .collect();
-        let key = hash::sha256(format!("{maker} {:?} {tensors:?}", layout.metadata.0).as_bytes());
-        Ok(cache::folder()?.join("models").join(format!(
-            "{}-{kind}-{}.gguf",
-            self.name,
-            &key[..12]
-        )))
+        let version = convert::VERSION;
+        let (kind, contents) = match &self.source {
+            Source::Converted(from) => (
+                "converted",
+                format!("{version} {} {} {}", from.repo, from.pre_tokenizer, entry()?),
+            ),
+            Source::Checkpoint(checkpoint) => {
+                ("converted", format!("{version} {} {:?}", self.name, checkpoint.identity()?))
+            }
+            _ => ("synthetic", format!("{} {}", synthetic::VERSION, entry()?)),
+        };
+        let plain = |c: char| if c.is_ascii_alphanumeric() || "._".contains(c) { c } else { '-' };
+        let name: String = self.name.chars().take(MAX_NAME_CHARACTERS).map(plain).collect();
+        let key = hash::sha256(contents.as_bytes());
+        Ok(cache::folder()?.join("models").join(format!("{name}-{kind}-{}.gguf", &key[..12])))
     }
 
     /// The size of the file, as far as it is known without fetching it.
@@ -129,6 +169,9 @@ impl Model {
                 return Ok(Some((format!("{repo}:{tag}"), None)));
             }
             Source::Converted(from) => (convert::weights_file(from)?, from.bytes),
+            Source::Checkpoint(checkpoint) => {
+                return Ok(checkpoint.missing_repo()?.map(|repo| (repo.to_owned(), None)));
+            }
             Source::Synthetic | Source::File(_) => return Ok(None),
         };
         Ok(file.cached()?.is_none().then(|| (file.to_string(), bytes)))
@@ -189,9 +232,14 @@ impl Model {
         match &self.source {
             _ if path.exists() => {}
             Source::Converted(from) => {
-                let checkpoint = convert::Checkpoint::fetch(from, monitor)?;
-                monitor.note(format!("Converting {} (once)", self.name));
-                cache::make_once(&path, |out| checkpoint.write(out, self.layout()?))?;
+                let layout = self.layout()?;
+                let checkpoint = convert::Checkpoint::of_catalog(from, &layout, monitor)?;
+                checkpoint.convert(&self.name, layout, &path, monitor)?;
+            }
+            Source::Checkpoint(checkpoint) => {
+                // A repository's revision, and so the path, is known only after the download.
+                checkpoint.convert(|| self.made_path(), monitor)?;
+                return self.made_path();
             }
             _ => {
                 monitor.note(format!("Writing synthetic weights for {} (once)", self.name));

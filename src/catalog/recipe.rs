@@ -4,7 +4,7 @@ use crate::engine::blueprint::Weight;
 use crate::gguf::{TensorInfo, TensorType};
 use serde::Deserialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub enum Variant {
     #[serde(rename = "4bit")]
     Q4_0,
@@ -29,6 +29,10 @@ impl Variant {
             Self::Q8_0 => "8bit",
             Self::F16 => "f16",
         }
+    }
+
+    pub fn parse(typed: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|variant| variant.suffix().eq_ignore_ascii_case(typed))
     }
 
     /// llama.cpp's number for the recipe.

@@ -1,8 +1,8 @@
 //! `bench pull`
 
-use super::study_flags::{ForCatalog, StudyFlags};
+use super::study_flags::{ForPull, StudyFlags};
 use super::{Exit, terminal};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ondevice_bench::backend::BackendName;
 use ondevice_bench::backend::python::PythonConverter;
 use ondevice_bench::catalog::{Catalog, DEFAULT_MODEL};
@@ -14,13 +14,14 @@ const EXAMPLES: &str = "\
 Examples:
   bench pull lfm2.5-4bit qwen3-0.6b-8bit
   bench pull lfm2.5-4bit --synthetic
+  bench pull ./tuned --quant 4bit,8bit
   llama-bench -m \"$(bench pull smollm2-135m-4bit)\"";
 
 /// Fetch models ahead of time, and print the path of each
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {
-    /// Names from `bench models`, or hf:owner/repo/file.gguf [default: smollm2-135m-4bit]
+    /// Names from `bench models`, checkpoints' folders, or hf:owner/repo[/file.gguf] [default: smollm2-135m-4bit]
     #[arg(value_name = "MODEL")]
     names: Vec<String>,
 
@@ -33,7 +34,7 @@ pub struct Options {
     backend: String,
 
     #[command(flatten)]
-    study: StudyFlags<ForCatalog>,
+    study: StudyFlags<ForPull>,
 }
 
 pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
@@ -42,6 +43,11 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     let names =
         lists::split("--model", &[&options.names[..], &options.model].concat(), DEFAULT_MODEL)?;
     if let Some(runtime) = BackendName::parse(&options.backend)?.engine.python_runtime() {
+        ensure!(
+            study.quants.is_empty(),
+            "{} takes a checkpoint as it is, and not converted to GGUF; leave out --quant",
+            runtime.name()
+        );
         for name in names {
             let (model, converter) = (
                 catalog.resolve_non_gguf(&name, study.synthetic, runtime)?,
@@ -54,9 +60,9 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         }
         return Ok(Exit::Success);
     }
-    let models = names
+    let models = lists::with_quants(names, &study.quants, &catalog)?
         .iter()
-        .map(|name| catalog.resolve(name, study.synthetic))
+        .map(|(name, quant)| Ok(catalog.resolve(name, study.synthetic)?.quantized(*quant)))
         .collect::<Result<Vec<_>>>()?;
     for model in models {
         terminal::print(text::one_line(&model.fetch(monitor)?.path.to_string_lossy()))?;

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 const EXAMPLES: &str = "\
 Examples:
   bench quality --model smollm2-135m-4bit,smollm2-135m-8bit --reference smollm2-135m-f16
+  bench quality --model ./tuned --quant 4bit,8bit --reference ./tuned
   bench quality --model ./my.gguf --text wiki.txt --chunks 20 --out quality.json
 
 --context is the length of a chunk (default 512), of which the second half is scored.";
@@ -21,7 +22,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, mut_args = hide_unused)]
 pub struct Options {
-    /// The model to measure KL and top-1 agreement against, usually the same one at 16 bits
+    /// The model to measure KL and top-1 agreement against, usually the same one at 16 bits, as a checkpoint is taken
     #[arg(long, value_name = "MODEL")]
     reference: Option<String>,
 

@@ -28,10 +28,11 @@ macro_rules! scopes {
 scopes! {
     /// For commands that load no model.
     ForCatalog: Catalog;
+    ForPull: Conversion Catalog;
     /// For commands that take each case once.
-    ForCases: Cases Prompts Catalog Settings Engines;
-    ForGate: Cases Prompts Catalog Settings Engines Repetition;
-    ForRun: Cases Prompts Catalog Settings Engines Repetition RunOnly;
+    ForCases: Cases Conversion Prompts Catalog Settings Engines;
+    ForGate: Cases Conversion Prompts Catalog Settings Engines Repetition;
+    ForRun: Cases Conversion Prompts Catalog Settings Engines Repetition RunOnly;
 }
 
 pub struct StudyFlags<S> {
@@ -79,7 +80,7 @@ impl<S: Scope> StudyFlags<S> {
 
 fn heading(group: Group) -> &'static str {
     match group {
-        Group::Cases | Group::Prompts | Group::Catalog => {
+        Group::Cases | Group::Conversion | Group::Prompts | Group::Catalog => {
             "Cases (lists take commas or repeat, and form a matrix)"
         }
         Group::Settings => "Settings (lists, like the cases)",

@@ -50,6 +50,7 @@ impl Baseline {
         let mut study = new.clone();
         if let Some(model) = &self.model {
             study.models = vec![model.clone()];
+            study.quants.retain(|_| crate::catalog::names_checkpoint(model));
         }
         let programs = &mut study.programs;
         programs.llama_server = self.llama_server.clone().or(programs.llama_server.take());

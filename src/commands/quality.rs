@@ -1,6 +1,8 @@
 //! Measures how well models predict a text, and how near they stay to a reference.
 
 use super::start;
+use crate::backend::BackendName;
+use crate::catalog::{Variant, names_checkpoint};
 use crate::measure::Job;
 use crate::protocol::DeviceName;
 use crate::quality::perplexity::{SHORTEST_CHUNK_TOKENS, ScoredText};
@@ -85,9 +87,14 @@ fn read_text(options: &QualityOptions, chunk_tokens: usize) -> Result<ScoredText
     })
 }
 
-/// The reference runs on the study's first backend.
+/// The reference runs on the study's first backend, and a checkpoint serves as one at 16 bits.
 fn plan_reference(study: &Study, model: &str, host: &Host) -> Result<Plan> {
     let mut backends = lists::split("--backend", &study.backends, DeviceName::Cpu.name())?;
     backends.truncate(1);
-    start::plan(&Study { models: vec![model.to_owned()], backends, ..study.clone() }, host, None)
+    let converts = names_checkpoint(model)
+        && BackendName::parse(&backends[0])
+            .is_ok_and(|name| name.engine.python_runtime().is_none());
+    let quants = converts.then_some(Variant::F16).into_iter().collect();
+    let models = vec![model.to_owned()];
+    start::plan(&Study { models, quants, backends, ..study.clone() }, host, None)
 }

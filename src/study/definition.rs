@@ -1,6 +1,7 @@
 //! What is to be measured, as flags or a suite give it.
 
 use crate::cache;
+use crate::catalog::Variant;
 use crate::measure::Cooldown;
 use crate::protocol::Settings;
 use crate::results::{Between, Order};
@@ -18,6 +19,8 @@ pub struct Study {
     pub models: Vec<String>,
     pub backends: Vec<String>,
     pub prompts: Vec<String>,
+    /// The quantizations to convert each checkpoint to.
+    pub quants: Vec<Variant>,
     /// The values to try for each setting, by its flag. Each item holds only that setting.
     pub sweeps: BTreeMap<&'static str, Vec<Settings>>,
     pub output_tokens: Option<usize>,

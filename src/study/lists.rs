@@ -1,21 +1,45 @@
 //! Options that take comma lists or repeat.
 
+use crate::catalog::{Catalog, Variant};
 use crate::support::lists::unique;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use std::collections::HashMap;
 use std::path::Path;
 
-/// Every item once, in order. The path of a file that exists is never split at its commas.
+/// Every item once, in order. A path that exists is never split at its commas.
 pub fn split(flag: &str, values: &[String], default: &str) -> Result<Vec<String>> {
     let default = [default.to_owned()];
     let values = if values.is_empty() { &default[..] } else { values };
-    let items = values.iter().flat_map(|value| match Path::new(value).is_file() {
+    let items = values.iter().flat_map(|value| match Path::new(value).exists() {
         true => vec![value.as_str()],
         false => value.split(',').map(str::trim).filter(|item| !item.is_empty()).collect(),
     });
     let items = unique(items.map(str::to_owned));
     ensure!(!items.is_empty(), "{flag} is empty; give it a value or leave it out");
     Ok(items)
+}
+
+/// Each model once, and each checkpoint once for every quantization that was asked for.
+pub fn with_quants(
+    names: Vec<String>,
+    quants: &[Variant],
+    catalog: &Catalog,
+) -> Result<Vec<(String, Option<Variant>)>> {
+    if let [first, ..] = &names[..]
+        && !quants.is_empty()
+        && !names.iter().any(|name| catalog.takes_quant(name))
+    {
+        // A mistyped folder is a likely cause, and has the better message.
+        catalog.resolve(first, false)?;
+        bail!(
+            "--quant converts a checkpoint, and --model names none; give it a folder or hf:owner/repo, or choose a catalog model's quantization by its name, as in lfm2.5-8bit"
+        );
+    }
+    let each = |name: String| match quants.is_empty() || !catalog.takes_quant(&name) {
+        true => vec![(name, None)],
+        false => unique(quants).into_iter().map(|quant| (name.clone(), Some(*quant))).collect(),
+    };
+    Ok(names.into_iter().flat_map(each).collect())
 }
 
 /// Files of one name from different folders become `name`, `name #2`, and so on.

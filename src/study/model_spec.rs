@@ -4,7 +4,7 @@ use super::Study;
 use super::backend_config::{BackendConfig, ModelFormat};
 use crate::backend::python;
 use crate::backend::python::PythonConverter;
-use crate::catalog::{Catalog, Fetched, FetchedNonGguf, Model, NonGguf, PythonRuntime};
+use crate::catalog::{Catalog, Fetched, FetchedNonGguf, Model, NonGguf, PythonRuntime, Variant};
 use crate::engine::arch;
 use crate::engine::blueprint::Blueprint;
 use crate::gguf::{Gguf, Metadata, Value};
@@ -66,6 +66,7 @@ impl ModelShape {
 impl ModelSpec {
     pub fn resolve(
         typed: &str,
+        quant: Option<Variant>,
         catalog: &Catalog,
         configs: &[BackendConfig],
         study: &Study,
@@ -88,7 +89,8 @@ impl ModelSpec {
         for format in unique(configs.iter().map(BackendConfig::format)) {
             match format {
                 ModelFormat::Gguf => {
-                    let model = spec.gguf.insert(catalog.resolve(typed, synthetic)?);
+                    let model =
+                        spec.gguf.insert(catalog.resolve(typed, synthetic)?.quantized(quant));
                     (spec.name, layout) = (model.name.clone(), model.layout().ok());
                 }
                 ModelFormat::NonGguf(format) => {
@@ -113,6 +115,14 @@ impl ModelSpec {
                 ModelFormat::Name => {}
             }
         }
+        let converts = quant.is_some() || spec.gguf.as_ref().is_some_and(Model::is_checkpoint);
+        if let Some(other) = configs.iter().find(|config| config.format() != ModelFormat::Gguf) {
+            anyhow::ensure!(
+                !converts,
+                "{} takes {typed} as it is, and not converted to GGUF; measure that backend in a command of its own, without --quant",
+                other.setup.engine.name()
+            );
+        }
         if let Some(path) = spec.own_path() {
             spec.shape = spec.shape_of(&Gguf::open(path)?)?;
         } else if let Some(layout) = layout {
@@ -123,6 +133,11 @@ impl ModelSpec {
 
     pub fn own_path(&self) -> Option<&Path> {
         Some(self.gguf.as_ref()?.own_path()?)
+    }
+
+    /// The user's own file, or the files of their checkpoint.
+    pub fn input_paths(&self) -> impl Iterator<Item = &Path> {
+        self.own_path().into_iter().chain(self.gguf.iter().flat_map(Model::checkpoint_paths))
     }
 
     fn shape_of(&self, file: &Gguf) -> Result<ModelShape> {
@@ -171,7 +186,7 @@ impl ModelSpec {
         if let Some(model) = &self.gguf {
             let Fetched { file, hashes, record, .. } = model.fetch(monitor)?;
             prepared.shape = self.shape_of(&file)?;
-            match Tokenizer::new(&file.metadata) {
+            match Tokenizer::of_file(&file) {
                 Err(_) if !self.needs_tokenizer => {}
                 tokenizer => {
                     let tokenizer =

@@ -1,6 +1,7 @@
 //! One option of a study, and how its values change the study.
 
 use super::definition::Study;
+use crate::catalog::Variant;
 use crate::settings::{Setting, Values};
 use crate::support::text;
 use crate::support::units::parse_count;
@@ -23,6 +24,7 @@ pub struct StudyOption {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Group {
     Cases,
+    Conversion,
     Prompts,
     Catalog,
     Settings,
@@ -49,6 +51,8 @@ pub enum Kind {
     Choice(&'static str, &'static [(&'static str, Change)]),
     Value(&'static str, fn(&mut Study, &str) -> Result<(), String>),
     List(&'static str, fn(&mut Study, &str)),
+    /// A list of quantizations.
+    Variants(&'static str, fn(&mut Study, Variant)),
     /// A list of numbers within this range.
     Counts(&'static str, [usize; 2], fn(&mut Study, usize)),
     Path(&'static str, fn(&mut Study, PathBuf)),
@@ -71,6 +75,7 @@ impl StudyOption {
             Kind::Choice(name, _)
             | Kind::Value(name, _)
             | Kind::List(name, _)
+            | Kind::Variants(name, _)
             | Kind::Counts(name, ..)
             | Kind::Path(name, _)
             | Kind::Paths(name, _) => Some(name),
@@ -79,7 +84,14 @@ impl StudyOption {
     }
 
     pub fn may_repeat(&self) -> bool {
-        matches!(self.kind, Kind::List(..) | Kind::Counts(..) | Kind::Paths(..) | Kind::Setting(_))
+        matches!(
+            self.kind,
+            Kind::List(..)
+                | Kind::Variants(..)
+                | Kind::Counts(..)
+                | Kind::Paths(..)
+                | Kind::Setting(_)
+        )
     }
 
     /// The words that it takes, if it takes only certain ones.
@@ -104,6 +116,13 @@ impl StudyOption {
             }
             Kind::Value(_, set) => set(study, text()?)?,
             Kind::List(_, add) => add(study, text()?),
+            Kind::Variants(_, add) => {
+                let remedy =
+                    format!("give some of {}", Variant::ALL.map(Variant::suffix).join(", "));
+                for item in text()?.trim_end_matches([',', ' ']).split(',') {
+                    add(study, Variant::parse(item.trim()).ok_or(&remedy)?);
+                }
+            }
             Kind::Counts(_, [least, most], add) => {
                 for item in text()?.trim_end_matches([',', ' ']).split(',') {
                     add(study, parse_count(item.trim(), least..=most)?);

@@ -28,8 +28,16 @@ const OPTIONS: &[StudyOption] = &[
         short: Some('m'),
         group: Group::Cases,
         in_suite: InSuite::AsPath,
-        help: "A name from `bench models`, a GGUF file, or hf:owner/repo/file.gguf [default: smollm2-135m-4bit]",
+        help: "A name from `bench models`, a GGUF file, a checkpoint's folder, or hf:owner/repo[/file.gguf] [default: smollm2-135m-4bit]",
         kind: Kind::List("MODEL", |study, item| study.models.push(item.to_owned())),
+    },
+    StudyOption {
+        name: "quant",
+        short: None,
+        group: Group::Conversion,
+        in_suite: InSuite::Allowed,
+        help: "What to convert a checkpoint to: 4bit, q4km, 6bit, 8bit or f16 [default: 4bit]",
+        kind: Kind::Variants("QUANT", |study, variant| study.quants.push(variant)),
     },
     StudyOption {
         name: "backend",

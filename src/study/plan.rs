@@ -54,6 +54,7 @@ impl Plan {
         default_prompts: Option<&str>,
     ) -> Result<Self> {
         let names = lists::split("--model", &study.models, DEFAULT_MODEL)?;
+        let names = lists::with_quants(names, &study.quants, catalog)?;
         let prompts = default_prompts
             .map(|default| lists::split("--prompt", &study.prompts, default))
             .transpose()?;
@@ -72,7 +73,7 @@ impl Plan {
         }
         let mut models = names
             .iter()
-            .map(|typed| ModelSpec::resolve(typed, catalog, &configs, study))
+            .map(|(typed, quant)| ModelSpec::resolve(typed, *quant, catalog, &configs, study))
             .collect::<Result<Vec<_>>>()?;
         lists::number_repeats(models.iter_mut().map(|model| &mut model.name));
         lists::number_repeats(prompts.iter_mut().map(|prompt| &mut prompt.name));
@@ -119,7 +120,7 @@ impl Plan {
 
     /// The user's files, which no output may replace.
     pub fn input_paths(&self) -> Vec<&Path> {
-        let models = self.models.iter().filter_map(ModelSpec::own_path);
+        let models = self.models.iter().flat_map(ModelSpec::input_paths);
         let prompts = self.prompts.iter().filter_map(PromptSpec::path);
         models.chain(prompts).chain(self.option_files.iter().map(PathBuf::as_path)).collect()
     }

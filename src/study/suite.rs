@@ -136,7 +136,7 @@ mod tests {
         });
         assert_eq!(
             allowed.map(|option| option.name).collect::<Vec<_>>().join(" "),
-            "model backend prompt output-tokens raw visible context synthetic catalog no-verify timeout runs warmup quick duration reference-workload cooldown cooldown-between cooldown-limit order require-quiet ignore-memory"
+            "model quant backend prompt output-tokens raw visible context synthetic catalog no-verify timeout runs warmup quick duration reference-workload cooldown cooldown-between cooldown-limit order require-quiet ignore-memory"
         );
         for key in ["worker", "via", "via_program", "python", "llama-server", "url", "out", "suite"]
         {

@@ -9,9 +9,13 @@ mod ollama;
 mod python;
 mod splitting;
 mod template;
+#[cfg(test)]
+mod tests;
+mod to_gguf;
 mod vocabulary;
 
 pub use codec::Tokenizer;
+pub use folder::TokenizerFiles;
 pub use limits::MeteredAllocator;
 pub use template::ChatTemplate;
 pub use vocabulary::{TokenKind, Vocabulary};

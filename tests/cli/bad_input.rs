@@ -27,9 +27,9 @@ fn options_that_cannot_work() {
     for (arguments, words) in [
         ("-m lfm2.5-4bt", ["unknown model", "did you mean lfm2.5-4bit?"]),
         ("-m ./absent.gguf", ["does not exist", "check the path"]),
-        ("-m .", ["is not a file", ".gguf"]),
-        ("-m hf:owner/repo", ["names no file", "hf:owner/repo/file.gguf"]),
-        ("-m HF:owner/repo", ["names no file", "hf:owner/repo/file.gguf"]),
+        ("-m .", ["has no config.json", ".gguf"]),
+        ("-m hf:owner", ["names no file", "hf:owner/repo/file.gguf"]),
+        ("-m HF:owner", ["names no file", "hf:owner/repo/file.gguf"]),
         ("-m hf:owner/repo/../../x.gguf", ["does not name a file", "hf:owner/repo/file.gguf"]),
         ("-m lfm2.5-4bit", ["HF_HUB_OFFLINE", "--synthetic"]),
         ("-b metl", ["unknown backend", "did you mean metal?"]),

@@ -81,6 +81,7 @@ fn furnished() -> Sandbox {
     std::fs::create_dir(sandbox.path("results")).unwrap();
     ["results/a.json", "results/b.json"].iter().for_each(|name| sandbox.write(name, VERSION_1));
     sandbox.write("unmarked.gguf", sandbox.unmarked_model());
+    crate::checkpoints::Checkpoint::new().save(&sandbox, "tuned");
     sandbox.write("llama.json", LLAMA_BENCH);
     sandbox.write("ask.txt", "Why is the sky blue?");
     sandbox.write(
@@ -124,7 +125,7 @@ fn every_documented_command_runs() {
             || (has(&["metal"]) && !cfg!(target_os = "macos"));
         if ["run", "gate", "verify", "profile", "pull", "check-worker"].contains(&command)
             && !is_refused
-            && !has(&[".gguf", "--url"])
+            && !has(&[".gguf", "--url", "./tuned"])
         {
             arguments += if has(&["--synthetic"]) {
                 " --catalog shrunk.toml"

@@ -10,15 +10,24 @@ pub fn reference() -> Value {
 
 /// Runs the reference prompts with `options`, and requires the reference's ids, in and out.
 pub fn gives_reference_ids(options: &str) {
-    let (sandbox, reference) = (Sandbox::new(), reference());
+    let options = format!("-m smollm2-135m-f16 {options}");
+    gives_reference_ids_as(&Sandbox::new(), &options, Sandbox::online);
+}
+
+/// Likewise, where `options` name the model and `command` chooses the caches.
+pub fn gives_reference_ids_as(
+    sandbox: &Sandbox,
+    options: &str,
+    command: fn(&Sandbox, &str) -> Command,
+) {
+    let reference = reference();
     let cases = reference["cases"].as_array().unwrap();
     for (number, case) in cases.iter().enumerate() {
         sandbox.write(&format!("{number}.txt"), case["prompt"].as_str().unwrap());
     }
-    let arguments = format!(
-        "run -m smollm2-135m-f16 -p 0.txt,1.txt,2.txt --output-tokens 24 --runs 1 --warmup 0 --json {options}"
-    );
-    let results = finish(&mut sandbox.online(&arguments)).exits(0).json();
+    let arguments =
+        format!("run -p 0.txt,1.txt,2.txt --output-tokens 24 --runs 1 --warmup 0 --json {options}");
+    let results = finish(&mut command(sandbox, &arguments)).exits(0).json();
     for (result, case) in results["results"].as_array().unwrap().iter().zip(cases.iter().cycle()) {
         assert_eq!(
             (&result["prompt"]["ids"], &result["prompt"]["masked_ids"]),
