@@ -1,0 +1,237 @@
+"""Checks each converter against transformers, on a tiny random checkpoint.
+
+    python .ci/check_converters.py BENCH [CASE...]
+
+For each case: the logits of the f16 file are those of transformers, so are the ids of a templated
+prompt, and llama.cpp gives the same logits from that file.
+"""
+
+import base64
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+
+ESSAY = (Path(__file__).parent.parent / "prompts/essay.txt").read_text()
+QUESTION = "Why didn't the Cafe\u0301 open at 10:45?  Answer in\n\n3 words."
+TEMPLATE = "{{ bos_token }}{% for m in messages %}<turn>{{ m.content }}<eos>{% endfor %}<turn>"
+WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}DIGITS"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+VOCABULARY = 640
+POSITIONS = 96
+# The largest error in a logit, as a share of their spread. The cache and the weights are f16.
+TOLERANCE = 0.02
+
+SHAPE = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "pad_token_id": None,
+    "bos_token_id": 0,
+    "eos_token_id": 1,
+}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+LINEAR = {"rope_type": "linear", "factor": 8.0}
+GEMMA3 = {"num_hidden_layers": 7, "head_dim": 64, "sliding_window": 16}
+
+
+@dataclass
+class Case:
+    name: str
+    model_type: str
+    tokenizer: str
+    # Keys as transformers 4 wrote them.
+    keys: dict[str, Any] = field(default_factory=dict)
+    dtype: torch.dtype = torch.bfloat16
+    # Whether config.json holds those very keys, or what transformers 5 makes of them.
+    old_spelling: bool = False
+
+
+def both_spellings(name: str, model_type: str, tokenizer: str, **keys: Any) -> list[Case]:
+    return [
+        Case(name, model_type, tokenizer, keys),
+        Case(f"{name}-old", model_type, tokenizer, keys, torch.float16, old_spelling=True),
+    ]
+
+
+CASES = [
+    Case("llama2", "llama", "llama2", {"attention_bias": True, "mlp_bias": True}, torch.float32),
+    *both_spellings(
+        "llama3", "llama", "llama3", rope_theta=500.0, rope_scaling=LLAMA3_ROPE, head_dim=64
+    ),
+    *both_spellings("qwen2", "qwen2", "qwen", rope_theta=1e3, tie_word_embeddings=True),
+    *both_spellings("qwen3", "qwen3", "qwen", rope_theta=1e3, rope_scaling=YARN, head_dim=64),
+    *both_spellings(
+        "lfm2", "lfm2", "llama3", block_ff_dim=400, block_multiple_of=64, full_attn_idxs=[1, 3]
+    ),
+    *both_spellings("smollm3", "smollm3", "llama3", rope_theta=1e3, num_hidden_layers=5),
+    *both_spellings(
+        "gemma3",
+        "gemma3_text",
+        "gemma",
+        **GEMMA3,
+        query_pre_attn_scalar=40,
+        sliding_window_pattern=3,
+        rope_local_base_freq=100.0,
+        final_logit_softcapping=5.0,
+    ),
+    *both_spellings(
+        "gemma3-vision", "gemma3", "gemma", **GEMMA3, query_pre_attn_scalar=64, rope_scaling=LINEAR
+    ),
+]
+
+
+def train_tokenizer(kind: str) -> Any:
+    markers = ["<bos>", "<eos>", "<turn>", "<unk>"]
+    if kind in ("llama2", "gemma"):
+        tokenizer = Tokenizer(models.BPE(byte_fallback=True, unk_token="<unk>"))
+        opening = [normalizers.Prepend("▁")] if kind == "llama2" else []
+        tokenizer.normalizer = normalizers.Sequence([*opening, normalizers.Replace(" ", "▁")])
+        tokenizer.pre_tokenizer = pre_tokenizers.Split("▁", "merged_with_next")
+        alphabet, size = [], VOCABULARY - 256 - 8
+    else:
+        tokenizer = Tokenizer(models.BPE(ignore_merges=kind == "llama3"))
+        words = WORDS.replace("DIGITS", "{1,3}" if kind == "llama3" else "")
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+            [
+                pre_tokenizers.Split(Regex(words), "isolated"),
+                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+            ]
+        )
+        if kind == "qwen":
+            tokenizer.normalizer = normalizers.NFC()
+        alphabet, size = pre_tokenizers.ByteLevel.alphabet(), VOCABULARY - 8
+    trainer = trainers.BpeTrainer(
+        vocab_size=size, special_tokens=markers, initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator([ESSAY], trainer)
+    if not alphabet:
+        definition = json.loads(tokenizer.to_str())
+        tokens = definition["model"]["vocab"]
+        tokens.update({f"<0x{byte:02X}>": len(tokens) + byte for byte in range(256)})
+        tokenizer = Tokenizer.from_str(json.dumps({**definition, "pre_tokenizer": None}))
+    if kind != "qwen":
+        tokenizer.post_processor = processors.TemplateProcessing(
+            single="<bos> $A", special_tokens=[("<bos>", 0)]
+        )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<bos>", eos_token="<eos>", chat_template=TEMPLATE
+    )
+
+
+def save_random_model(case: Case, folder: Path) -> None:
+    keys: dict[str, Any] = {**SHAPE, **case.keys, "model_type": case.model_type}
+    if case.model_type == "gemma3":
+        vision = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+        keys = {
+            "model_type": "gemma3",
+            "text_config": {**keys, "model_type": "gemma3_text"},
+            "vision_config": {**vision, "num_hidden_layers": 1, "image_size": 32, "patch_size": 8},
+            "mm_tokens_per_image": 4,
+        }
+    (folder / "config.json").write_text(json.dumps(keys))
+    config = transformers.AutoConfig.from_pretrained(folder)
+    torch.manual_seed(1)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    # Norms and biases start as constants, which would hide one that is swapped or left out.
+    for name, weight in model.named_parameters():
+        if weight.dim() > 1:
+            weight.data.normal_(std=weight.shape[-1] ** -0.5)
+        else:
+            is_centred_on_one = "bias" not in name and not case.model_type.startswith("gemma3")
+            weight.data.normal_(mean=float(is_centred_on_one), std=0.3)
+    model.to(case.dtype).save_pretrained(folder, max_shard_size="400KB")
+    if case.old_spelling:
+        (folder / "config.json").write_text(json.dumps(keys))
+
+
+def run(*command: Any, given: str = "") -> str:
+    words = [str(word) for word in command]
+    done = subprocess.run(words, input=given, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(words)} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def our_logits(bench: str, file: str, ids: list[int]) -> torch.Tensor:
+    load = {"model": file, "engine": "builtin", "device": "cpu", "context": 512, "threads": 1}
+    requests = [
+        {"op": "hello", "protocol": 1},
+        {"op": "load", **load},
+        {"op": "score", "ids": ids, "rows": len(ids), "append": False},
+    ]
+    answers = run(bench, "worker", given="".join(json.dumps(one) + "\n" for one in requests))
+    rows = json.loads(answers.splitlines()[-1])["logits"]
+    data = bytearray(b"".join(base64.b64decode(row) for row in rows))
+    return torch.frombuffer(data, dtype=torch.float32).view(len(ids), -1)
+
+
+def check(bench: str, case: Case, folder: Path) -> str:
+    save_random_model(case, folder)
+    tokenizer = train_tokenizer(case.tokenizer)
+    tokenizer.save_pretrained(folder)
+    file = run(bench, "pull", folder, "--quant", "f16").strip()
+
+    ids = tokenizer.encode(ESSAY)[:POSITIONS]
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    with torch.no_grad():
+        expected = model(torch.tensor([ids])).logits[0]
+    error = float((our_logits(bench, file, ids) - expected).abs().max() / expected.std())
+    if not error < TOLERANCE:
+        raise RuntimeError(f"a logit is off by {error:.1%} of their spread")
+
+    (folder / "question.txt").write_text(QUESTION)
+    once = ["--output-tokens", 2, "--runs", 1, "--warmup", 0, "--threads", 1, "--json"]
+    results = run(bench, "run", "-m", file, "-p", folder / "question.txt", *once)
+    ours = json.loads(results)["results"][0]["prompt"]["ids"]
+    theirs = tokenizer.apply_chat_template([{"role": "user", "content": QUESTION}])["input_ids"]
+    if ours != theirs:
+        raise RuntimeError(f"the prompt's ids are {ours}, and not {theirs}")
+
+    run(bench, "verify", "-m", file, "-b", "llama.cpp", "-p", "48:4", "--threads", 1)
+    return f"logits within {error:.2%} of their spread"
+
+
+def main() -> int:
+    bench, *names = sys.argv[1:]
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.set_num_threads(1)
+    cases = [case for case in CASES if not names or case.name in names]
+    failures = 0
+    for case in cases:
+        with tempfile.TemporaryDirectory() as work:
+            os.environ["BENCH_CACHE"] = f"{work}/cache"
+            folder = Path(work, case.name)
+            folder.mkdir()
+            try:
+                print(f"ok     {case.name}: {check(bench, case, folder)}", flush=True)
+            except RuntimeError as error:
+                print(f"FAILED {case.name}: {error}", flush=True)
+                failures += 1
+    return 1 if failures or not cases else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
