@@ -1,0 +1,112 @@
+//! A model as a list of coarse operations. Architectures write it; each code path builds from it.
+
+mod operation;
+mod rope;
+mod weight;
+
+pub use operation::*;
+pub use rope::*;
+pub use weight::*;
+
+use super::profile::Step;
+
+/// `x = scale * (x + after(operation(before(x))))`
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub before: Option<Norm>,
+    pub operation: Operation,
+    pub after: Option<Norm>,
+    /// A single value.
+    pub scale: Option<Weight>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Blueprint {
+    /// `[width, vocabulary]`
+    pub embedding: Weight,
+    pub embedding_scale: f32,
+    pub layer_inputs: Option<LayerInputs>,
+    pub blocks: Vec<Block>,
+    pub output_norm: Norm,
+    /// The embedding again, where the two are tied.
+    pub output: Weight,
+    /// Logits become `cap * tanh(logit / cap)`.
+    pub logit_cap: Option<f32>,
+    /// How the names of tensors start that a file may hold, and that no token needs.
+    pub spare_tensors: Vec<String>,
+}
+
+impl Blueprint {
+    pub fn width(&self) -> usize {
+        self.embedding.dims[0]
+    }
+
+    pub fn vocabulary(&self) -> usize {
+        self.embedding.dims[1]
+    }
+
+    /// Every projection but the output layer, with those that share an input together.
+    pub fn projections(&self) -> impl Iterator<Item = Vec<(&Linear, Step)>> {
+        let for_layers =
+            self.layer_inputs.iter().map(|inputs| vec![(&inputs.projection, Step::LayerInput)]);
+        for_layers.chain(self.blocks.iter().flat_map(|block| block.operation.projections()))
+    }
+
+    /// Every matrix that a path multiplies by or looks up.
+    pub fn matrices(&self) -> impl Iterator<Item = &Weight> {
+        let projections = self.projections().flatten().map(|(linear, _)| &linear.weight);
+        projections.chain([&self.embedding, &self.output])
+    }
+
+    /// From this block on nothing keeps state, so only a prompt's last token needs computing.
+    pub fn stateless_from(&self) -> usize {
+        let stateful = |block: &Block| match &block.operation {
+            Operation::Attention(attention) => attention.keys_values.is_some(),
+            Operation::ShortConv(_) | Operation::DeltaNet(_) => true,
+            Operation::FeedForward(_) | Operation::LayerInput(_) => false,
+        };
+        self.blocks.iter().rposition(stateful).map_or(0, |index| index + 1)
+    }
+
+    /// Whether some layer folds all tokens into one state, from which none can be taken out again.
+    pub fn is_recurrent(&self) -> bool {
+        self.blocks.iter().any(|block| match block.operation {
+            Operation::ShortConv(_) | Operation::DeltaNet(_) => true,
+            Operation::Attention(_) | Operation::FeedForward(_) | Operation::LayerInput(_) => false,
+        })
+    }
+
+    pub fn attentions(&self) -> impl Iterator<Item = &Attention> {
+        self.blocks.iter().filter_map(|block| match &block.operation {
+            Operation::Attention(attention) => Some(&**attention),
+            _ => None,
+        })
+    }
+
+    /// Keys and values stored for `positions`.
+    pub fn cache_values(&self, positions: usize) -> usize {
+        let owners = self.attentions().filter(|attention| attention.keys_values.is_some());
+        owners
+            .map(|attention| 2 * attention.heads.key_value * attention.heads.size * positions)
+            .sum()
+    }
+
+    /// Keys and values that a token reads after `positions` others.
+    pub fn cache_values_read(&self, positions: usize) -> usize {
+        let read = |Attention { heads, window, .. }: &Attention| {
+            2 * heads.key_value * heads.size * positions.min(window.unwrap_or(usize::MAX))
+        };
+        self.attentions().map(read).sum()
+    }
+
+    /// Whether each token reads all of this tensor, and not one row or nothing.
+    pub fn reads_whole(&self, tensor: &str) -> bool {
+        let is_table = (tensor == self.embedding.name && self.embedding != self.output)
+            || self.layer_inputs.as_ref().is_some_and(|inputs| inputs.table.name == tensor);
+        !is_table && !self.is_spare(tensor)
+    }
+
+    pub fn is_spare(&self, tensor: &str) -> bool {
+        self.spare_tensors.iter().any(|start| tensor.starts_with(start))
+    }
+}
