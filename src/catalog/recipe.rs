@@ -53,7 +53,7 @@ impl Recipe {
     pub fn assign_types(&self, weights: &[Weight]) -> Vec<TensorInfo> {
         let untied = weights.iter().any(|weight| weight.name == "output.weight");
         let output_name = if untied { "output.weight" } else { "token_embd.weight" };
-        let tensor = |Weight { name, dims }: &Weight| {
+        let tensor = |Weight { name, dims, .. }: &Weight| {
             // Where this tensor stands among those with the same endings, and how many they are.
             let place = |endings: &[&str]| {
                 let peers: Vec<_> = weights

@@ -63,12 +63,13 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
             }
             _ if tensor.dims.len() > 1 => return matrix(tensor, gain, &mut random),
             // Rises from 1 to 32, as Llama 3's does.
-            "rope_freqs.weight" => (0..length)
+            "rope_freqs.weight" | "rope_factors_long.weight" => (0..length)
                 .map(|pair| (1.0 + 124.0 * (pair as f32 / length as f32 - 0.25)).clamp(1.0, 32.0))
                 .collect(),
             // Without mixed signs, a model with tied embeddings only repeats its input.
             name if name == blueprint.output_norm.weight.name => {
-                let size = LOGIT_SPREAD / gain_of(&blueprint.output.name);
+                let gain = gain_of(&blueprint.output.name) * blueprint.output_norm.gain;
+                let size = LOGIT_SPREAD / gain;
                 (0..length).map(|_| if random.random() { size } else { -size }).collect()
             }
             // Decay rates, from a short memory to a long one.

@@ -1,13 +1,20 @@
 //! A file's tensors, in candle's forms.
 
-use super::blueprint::{LayerInputs, Rope, Weight};
+use super::blueprint::{LayerInputs, Norm, Rope, Weight};
 use crate::gguf::{Gguf, TensorInfo, TensorReader};
 use anyhow::{Context, Result};
 use candle_core::Device;
 use candle_core::quantized::{QStorage, QTensor};
 
+/// Where a weight lies in the file, as a tensor of its own.
+pub fn locate(file: &Gguf, weight: &Weight) -> Result<TensorInfo> {
+    let whole = file.tensor(&weight.name)?;
+    let offset = whole.offset + whole.kind.bytes_for(weight.skipped_values) as u64;
+    Ok(TensorInfo { dims: weight.dims.clone(), offset, ..whole.clone() })
+}
+
 pub fn quantized(file: &Gguf, weight: &Weight, device: &Device) -> Result<QTensor> {
-    let tensor = file.tensor(&weight.name)?;
+    let tensor = &locate(file, weight)?;
     from_bytes(tensor, file.read(tensor)?, weight.dims.iter().rev().copied().collect(), device)
 }
 
@@ -24,6 +31,11 @@ pub fn from_bytes(
 
 pub fn floats(file: &Gguf, weight: &Weight) -> Result<Vec<f32>> {
     Ok(quantized(file, weight, &Device::Cpu)?.dequantize(&Device::Cpu)?.flatten_all()?.to_vec1()?)
+}
+
+/// A norm's weights, times its gain.
+pub fn of_norm(file: &Gguf, norm: &Norm) -> Result<Vec<f32>> {
+    Ok(floats(file, &norm.weight)?.iter().map(|weight| weight * norm.gain).collect())
 }
 
 /// A block's scale, which is 1 where it has none.
@@ -81,7 +93,8 @@ impl<T: Clone> RopeTables<T> {
         if let Some((_, tables)) = self.0.iter().find(|(known, _)| known == rope) {
             return Ok(tables.clone());
         }
-        let divisors = rope.divisors.as_ref().map(|weight| floats(file, weight)).transpose()?;
+        let divisors =
+            rope.divisors_for(positions).map(|weight| floats(file, weight)).transpose()?;
         let (cos, sin) = rope.tables(positions, divisors.as_deref());
         let tables = store(cos, sin)?;
         self.0.push((rope.clone(), tables.clone()));

@@ -128,6 +128,11 @@ impl ModelSpec {
     fn shape_of(&self, file: &Gguf) -> Result<ModelShape> {
         let blueprint = match arch::check(file) {
             Err(_) if !self.needs_blueprint => None,
+            Err(error) if error.is::<arch::Unsupported>() => anyhow::bail!(
+                "cannot run {}: {error}; try `bench run --model {} --backend llama.cpp`",
+                self.name,
+                shlex::try_quote(&self.typed)?
+            ),
             checked => Some(checked.with_context(|| format!("cannot run {}", self.name))?),
         };
         ModelShape::of(&file.metadata, blueprint)
@@ -182,13 +187,8 @@ impl ModelSpec {
                     }
                 }
             }
-            let read_bytes = prepared.shape.blueprint.as_ref().map(|blueprint| {
-                file.tensors
-                    .values()
-                    .filter(|tensor| blueprint.reads_whole(&tensor.name))
-                    .map(|tensor| tensor.bytes() as u64)
-                    .sum()
-            });
+            let blueprint = prepared.shape.blueprint.as_ref();
+            let read_bytes = blueprint.map(|blueprint| blueprint.bytes_read(&file));
             prepared.formats.insert(
                 ModelFormat::Gguf,
                 LocalModel {

@@ -1,20 +1,19 @@
 //! Gemma 3: norms on both sides of each block, GELU, and five sliding-window layers in six.
 //! The converter has already added Gemma's 1 to every norm weight.
 
-use super::Parts;
+use super::{Parts, rope};
 use crate::engine::blueprint::{Activation, Block, Blueprint, Operation};
 use anyhow::Result;
 
 const LAYERS_OF_27B: usize = 62;
 
 pub fn describe(parts: &Parts) -> Result<Blueprint> {
-    let window = parts.count("attention.sliding_window")?;
-    let sliding_base = parts.float("rope.freq_base_swa")?.unwrap_or(10_000.0);
+    let window = parts.keys.count("attention.sliding_window")?;
     let decoder = parts.decoder("output_norm", |layer| {
         let mut attention = parts.normed_attention(layer)?;
         if window.is_some() && parts.slides(layer, 6)? {
             attention.window = window;
-            (attention.rope.base, attention.rope.linear_scale) = (sliding_base, 1.0);
+            attention.rope = rope::of_sliding_layers(&parts.keys, attention.heads)?;
         }
         // No key records this one model's different scale.
         if parts.layers == LAYERS_OF_27B {
@@ -31,7 +30,7 @@ pub fn describe(parts: &Parts) -> Result<Blueprint> {
     })?;
     Ok(Blueprint {
         embedding_scale: (parts.width as f32).sqrt(),
-        logit_cap: parts.float("final_logit_softcapping")?,
+        logit_cap: parts.keys.float("final_logit_softcapping")?,
         ..decoder
     })
 }

@@ -1,18 +1,20 @@
 //! Gemma 4's E models. Beyond Gemma 3, each layer has an input of its own, sliding layers have
 //! smaller heads, and the last layers read the caches of earlier ones.
 
-use super::parts::{Form, Parts};
+use super::attention::Form;
+use super::unsupported::Unsupported;
+use super::{Parts, rope};
 use crate::engine::blueprint::*;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 const PERIOD: usize = 5;
 
 pub fn describe(parts: &Parts) -> Result<Blueprint> {
-    let input_size = parts
-        .size("embedding_length_per_layer_input")
-        .context("only the Gemma 4 models with per-layer inputs (E2B, E4B) are supported; try --backend llama.cpp")?;
+    let input_size = parts.keys.count("embedding_length_per_layer_input")?.ok_or_else(|| {
+        Unsupported("Gemma 4 without the per-layer inputs of its E models".to_owned())
+    })?;
     let own_caches =
-        parts.layers.saturating_sub(parts.count("attention.shared_kv_layers")?.unwrap_or(0));
+        parts.layers.saturating_sub(parts.keys.count("attention.shared_kv_layers")?.unwrap_or(0));
     let decoder = parts.decoder("output_norm", |layer| {
         let then_norm = |block, name| Block { after: Some(parts.norm(layer, name)), ..block };
         let attention = Operation::Attention(attention(parts, layer, own_caches)?.into());
@@ -51,8 +53,11 @@ pub fn describe(parts: &Parts) -> Result<Blueprint> {
     Ok(Blueprint {
         embedding_scale: (parts.width as f32).sqrt(),
         layer_inputs: Some(layer_inputs),
-        logit_cap: parts.float("final_logit_softcapping")?,
-        spare_tensors: (own_caches..parts.layers).flat_map(unused).collect(),
+        logit_cap: parts.keys.float("final_logit_softcapping")?,
+        spare_tensors: (own_caches..parts.layers)
+            .flat_map(unused)
+            .chain(decoder.spare_tensors)
+            .collect(),
         ..decoder
     })
 }
@@ -62,17 +67,10 @@ fn attention(parts: &Parts, layer: usize, own_caches: usize) -> Result<Attention
     let size_key = if slides { "attention.key_length_swa" } else { "attention.key_length" };
     let heads = parts.heads(layer, size_key)?;
     let (rope, window) = if slides {
-        let base = parts.float("rope.freq_base_swa")?.unwrap_or(10_000.0);
-        let rope = Rope {
-            pairing: Pairing::Halves,
-            size: heads.size,
-            base,
-            linear_scale: 1.0,
-            divisors: None,
-        };
-        (rope, Some(parts.size("attention.sliding_window")?))
+        let rope = rope::of_sliding_layers(&parts.keys, heads)?;
+        (rope, Some(parts.keys.size("attention.sliding_window")?))
     } else {
-        (parts.rope(Pairing::Halves, heads)?, None)
+        (rope::of_model(parts, Pairing::Halves, heads)?, None)
     };
 
     let mut form = Form { norms_heads: true, norms_values: true, ..Form::default() };

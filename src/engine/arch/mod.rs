@@ -1,23 +1,31 @@
 //! The architectures. Each turns a file's metadata into a [`Blueprint`], for every device.
 
+mod attention;
 mod gemma3;
 mod gemma4;
+mod keys;
 mod lfm2;
 mod llama;
+mod ollama;
 mod parts;
 mod qwen2;
 mod qwen3;
 mod qwen35;
+mod rope;
+mod unsupported;
+
+pub use unsupported::Unsupported;
 
 use super::blueprint::{Blueprint, Weight};
-use crate::gguf::{Gguf, Metadata, TensorType};
+use crate::gguf::{Gguf, Metadata};
 use crate::support::text::excerpt;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use parts::Parts;
+use unsupported::support_only_if;
 
 type Describe = fn(&Parts) -> Result<Blueprint>;
 
-const ARCHITECTURES: [(&str, Describe); 7] = [
+const ARCHITECTURES: &[(&str, Describe)] = &[
     ("gemma3", gemma3::describe),
     ("gemma4", gemma4::describe),
     ("lfm2", lfm2::describe),
@@ -38,21 +46,32 @@ pub fn describe(
     has_tensor: &dyn Fn(&str) -> bool,
 ) -> Result<(Blueprint, Vec<Weight>)> {
     let name = metadata.architecture()?;
-    let (_, describe) = ARCHITECTURES.iter().find(|(known, _)| *known == name).with_context(|| {
-        format!("the built-in engine does not know the architecture \"{}\"; try --backend llama.cpp, or use a model of one of these: {}", excerpt(name), names().join(", "))
-    })?;
+    let Some((_, describe)) = ARCHITECTURES.iter().find(|(known, _)| *known == name) else {
+        bail!(Unsupported(format!("the architecture \"{}\"", excerpt(name))))
+    };
     let parts = Parts::new(metadata, vocabulary, has_tensor)?;
-    Ok((describe(&parts)?, parts.into_weights()))
+    let blueprint = describe(&parts)?;
+    parts.keys.check_none_is_ignored()?;
+    Ok((blueprint, parts.into_weights()))
 }
 
 /// The blueprint of a file whose tensors are exactly the ones it needs, in types that load.
 pub fn check(file: &Gguf) -> Result<Blueprint> {
     let vocabulary = file.tensors.get(parts::EMBEDDING).and_then(|table| table.dims.get(1));
     let (blueprint, weights) =
-        describe(&file.metadata, vocabulary.copied().unwrap_or(1), &|name| {
+        describe(&ollama::standard_keys(file)?, vocabulary.copied().unwrap_or(1), &|name| {
             file.tensors.contains_key(name)
         })?;
-    for Weight { name, dims } in &weights {
+    // Skipping a tensor would time less work than the model does.
+    for name in file.tensors.keys() {
+        support_only_if!(
+            blueprint.is_spare(name) || weights.iter().any(|weight| weight.name == *name),
+            "a {} model with the tensor {}",
+            file.metadata.architecture()?,
+            excerpt(name)
+        );
+    }
+    for Weight { name, dims, .. } in &weights {
         let tensor = file.tensor(name)?;
         let longer_than_one =
             |dims: &[usize]| dims.iter().copied().filter(|dim| *dim > 1).collect::<Vec<_>>();
@@ -61,21 +80,7 @@ pub fn check(file: &Gguf) -> Result<Blueprint> {
             "tensor {name} has the shape {:?} where the header implies {dims:?}; download or convert the model again",
             tensor.dims
         );
-        ensure!(
-            tensor.kind.candle.is_some(),
-            "tensor {name} has the unsupported type {}; try --backend llama.cpp, or use a file with only these types: {}",
-            tensor.kind,
-            TensorType::loadable().map(|kind| kind.name).collect::<Vec<_>>().join(", ")
-        );
-    }
-    // Skipping a tensor would time less work than the model does.
-    if let Some(unused) = file.tensors.keys().find(|name| {
-        !blueprint.is_spare(name) && weights.iter().all(|weight| weight.name != **name)
-    }) {
-        anyhow::bail!(
-            "the built-in engine has no use for tensor {}, so it does not support this variant of the architecture; use a dense text model",
-            excerpt(unused)
-        );
+        support_only_if!(tensor.kind.candle.is_some(), "the type {} of tensor {name}", tensor.kind);
     }
     Ok(blueprint)
 }

@@ -1,19 +1,20 @@
 //! The pieces that architectures share, under GGUF's standard key and tensor names.
 
+use super::keys::Keys;
+use super::ollama;
+use super::unsupported::support_only_if;
 use crate::engine::blueprint::*;
 use crate::gguf::{Metadata, Value};
 use crate::support::text::excerpt;
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use std::cell::RefCell;
 
 pub const EMBEDDING: &str = "token_embd.weight";
 
 const MAX_LAYERS: usize = 512;
-const MAX_COUNT: usize = 1 << 22;
 
 pub struct Parts<'a> {
-    metadata: &'a Metadata,
-    architecture: &'a str,
+    pub keys: Keys<'a>,
     has_tensor: &'a dyn Fn(&str) -> bool,
     weights: RefCell<Vec<Weight>>,
     pub vocabulary: usize,
@@ -24,49 +25,30 @@ pub struct Parts<'a> {
     drafting_layers: usize,
 }
 
-/// How an architecture's attention differs from Llama's.
-#[derive(Clone, Copy, Default)]
-pub struct Form {
-    pub norms_heads: bool,
-    pub norms_values: bool,
-    pub is_gated: bool,
-    /// The earlier layer whose keys and values it reads.
-    pub borrowed_cache: Option<usize>,
-}
-
-fn bounded(value: &Value) -> Option<usize> {
-    value.as_count().filter(|count| *count <= MAX_COUNT)
-}
-
 impl<'a> Parts<'a> {
     pub fn new(
         metadata: &'a Metadata,
         vocabulary: usize,
         has_tensor: &'a dyn Fn(&str) -> bool,
     ) -> Result<Self> {
-        let architecture = metadata.architecture()?;
-        let key = |name: &str| format!("{architecture}.{name}");
-        let up_to = |most: usize| {
-            move |value: &Value| value.as_count().filter(|count| (1..=most).contains(count))
-        };
-        let all_layers = metadata.required(&key("block_count"), up_to(MAX_LAYERS))?;
-        let drafting_layers = metadata
-            .optional(&key("nextn_predict_layers"), |value| {
+        let keys = Keys::of(metadata)?;
+        let all_layers = keys.required("block_count", |value| {
+            value.as_count().filter(|count| (1..=MAX_LAYERS).contains(count))
+        })?;
+        let drafting_layers = keys
+            .optional("nextn_predict_layers", |value| {
                 value.as_count().filter(|count| *count < all_layers)
             })?
             .unwrap_or(0);
-        let layers = all_layers - drafting_layers;
         Ok(Self {
-            metadata,
-            architecture,
             has_tensor,
             weights: RefCell::default(),
             vocabulary,
-            epsilon: metadata
-                .required(&key("attention.layer_norm_rms_epsilon"), Value::as_float)?,
-            width: metadata.required(&key("embedding_length"), up_to(MAX_COUNT))?,
-            layers,
+            epsilon: keys.required("attention.layer_norm_rms_epsilon", Value::as_float)?,
+            width: keys.size("embedding_length")?,
+            layers: all_layers - drafting_layers,
             drafting_layers,
+            keys,
         })
     }
 
@@ -74,48 +56,17 @@ impl<'a> Parts<'a> {
         self.weights.into_inner()
     }
 
-    fn key(&self, name: &str) -> String {
-        format!("{}.{name}", self.architecture)
-    }
-
-    /// A setting of zero means that the feature is off.
-    pub fn count(&self, name: &str) -> Result<Option<usize>> {
-        Ok(self.metadata.optional(&self.key(name), bounded)?.filter(|count| *count > 0))
-    }
-
-    pub fn float(&self, name: &str) -> Result<Option<f32>> {
-        Ok(self.metadata.optional(&self.key(name), Value::as_float)?.filter(|value| *value > 0.0))
-    }
-
-    /// A count that must be there, and above zero.
-    pub fn size(&self, name: &str) -> Result<usize> {
-        self.metadata.required(&self.key(name), |value| bounded(value).filter(|size| *size > 0))
-    }
-
-    /// A count given either once or for each layer.
-    pub fn layer_count(&self, name: &str, layer: usize) -> Result<usize> {
-        self.metadata.required(&self.key(name), |value| {
-            bounded(value.as_list().map_or(Some(value), |list| list.get(layer))?)
-        })
-    }
-
     /// Whether a layer uses the sliding window, where by default every `period`th does not.
     pub fn slides(&self, layer: usize, period: usize) -> Result<bool> {
-        let by_period = |period: usize| period == 0 || !(layer + 1).is_multiple_of(period);
-        let slides =
-            self.metadata.optional(&self.key("attention.sliding_window_pattern"), |value| {
-                match value {
-                    Value::List(flags) => flags
-                        .get(layer)
-                        .and_then(|flag| flag.as_bool().or(flag.as_count().map(|n| n > 0))),
-                    period => period.as_count().map(by_period),
-                }
-            })?;
-        Ok(slides.unwrap_or(by_period(period)))
+        self.keys.layer_flag("attention.sliding_window_pattern", layer, period)
+    }
+
+    pub fn has(&self, tensor: &str) -> bool {
+        (self.has_tensor)(tensor)
     }
 
     pub fn weight(&self, name: &str, dims: &[usize]) -> Weight {
-        let weight = Weight { name: name.to_owned(), dims: dims.to_vec() };
+        let weight = Weight::whole(name, dims);
         let mut weights = self.weights.borrow_mut();
         if !weights.contains(&weight) {
             weights.push(weight.clone());
@@ -124,11 +75,12 @@ impl<'a> Parts<'a> {
     }
 
     pub fn optional_weight(&self, name: &str, dims: &[usize]) -> Option<Weight> {
-        (self.has_tensor)(name).then(|| self.weight(name, dims))
+        self.has(name).then(|| self.weight(name, dims))
     }
 
     pub fn norm_named(&self, name: &str, size: usize) -> Norm {
-        Norm { weight: self.weight(&format!("{name}.weight"), &[size]), epsilon: self.epsilon }
+        let weight = self.weight(&format!("{name}.weight"), &[size]);
+        Norm { weight, epsilon: self.epsilon, gain: 1.0 }
     }
 
     pub fn norm(&self, layer: usize, name: &str) -> Norm {
@@ -142,97 +94,27 @@ impl<'a> Parts<'a> {
         }
     }
 
-    pub fn heads(&self, layer: usize, size_key: &str) -> Result<Heads> {
-        let query = self.layer_count("attention.head_count", layer)?;
-        let grouped = self.metadata.0.contains_key(&self.key("attention.head_count_kv"));
-        let key_value =
-            if grouped { self.layer_count("attention.head_count_kv", layer)? } else { query };
-        let size = self.count(size_key)?.unwrap_or(self.width / query.max(1));
-        ensure!(
-            query > 0
-                && query.is_multiple_of(key_value)
-                && size > 0
-                && size.is_multiple_of(2)
-                && query * size <= MAX_COUNT,
-            "the model's attention.head_count of {query} with {key_value} key heads of size {size} is impossible; convert it again"
-        );
-        Ok(Heads { query, key_value, size })
-    }
-
-    pub fn rope(&self, pairing: Pairing, heads: Heads) -> Result<Rope> {
-        let size = self.count("rope.dimension_count")?.unwrap_or(heads.size);
-        ensure!(
-            size <= heads.size && size.is_multiple_of(2),
-            "rope over {size} of a head's {} values is impossible; convert the model again",
-            heads.size
-        );
-        let linear_scale = match self
-            .metadata
-            .optional(&self.key("rope.scaling.type"), Value::as_text)?
-        {
-            Some("none") => None,
-            Some("linear") | None => {
-                self.float("rope.scaling.factor")?.or(self.float("rope.scale_linear")?)
-            }
-            Some(other) => bail!(
-                "{} rope scaling is not supported; use the model's file without extended context",
-                excerpt(other)
-            ),
-        };
-        Ok(Rope {
-            pairing,
-            size,
-            base: self.float("rope.freq_base")?.unwrap_or(10_000.0),
-            linear_scale: linear_scale.unwrap_or(1.0),
-            divisors: self.optional_weight("rope_freqs.weight", &[size / 2]),
-        })
-    }
-
-    /// Grouped-query attention over all earlier positions.
-    pub fn attention(&self, layer: usize, pairing: Pairing) -> Result<Attention> {
-        let heads = self.heads(layer, "attention.key_length")?;
-        Ok(self.attention_of(layer, heads, self.rope(pairing, heads)?, Form::default()))
-    }
-
-    /// Attention whose query and key heads are each normalized.
-    pub fn normed_attention(&self, layer: usize) -> Result<Attention> {
-        let heads = self.heads(layer, "attention.key_length")?;
-        let form = Form { norms_heads: true, ..Form::default() };
-        Ok(self.attention_of(layer, heads, self.rope(Pairing::Halves, heads)?, form))
-    }
-
-    pub fn attention_of(&self, layer: usize, heads: Heads, rope: Rope, form: Form) -> Attention {
-        let norm = |name| {
-            form.norms_heads.then(|| self.norm_named(&format!("blk.{layer}.{name}"), heads.size))
-        };
-        let (queries, keys) = (heads.query * heads.size, heads.key_value * heads.size);
-        Attention {
-            query: self.linear(
-                layer,
-                "attn_q",
-                self.width,
-                queries * (1 + usize::from(form.is_gated)),
-            ),
-            query_norm: norm("attn_q_norm"),
-            is_gated: form.is_gated,
-            keys_values: form.borrowed_cache.is_none().then(|| KeysValues {
-                key: self.linear(layer, "attn_k", self.width, keys),
-                value: self.linear(layer, "attn_v", self.width, keys),
-                key_norm: norm("attn_k_norm"),
-                value_epsilon: form.norms_values.then_some(self.epsilon),
-            }),
-            cache: form.borrowed_cache.unwrap_or(layer),
-            output: self.linear(layer, "attn_output", queries, self.width),
-            heads,
-            rope,
-            scale: (heads.size as f32).powf(-0.5),
-            window: None,
+    /// Projections of the stream that a file may hold apart, or as the one tensor `merged`.
+    pub fn linears<const N: usize>(
+        &self,
+        layer: usize,
+        merged: &str,
+        apart: [(&str, usize); N],
+    ) -> [Linear; N] {
+        if self.has(&format!("blk.{layer}.{merged}.weight")) {
+            let outputs = apart.map(|(_, outputs)| outputs);
+            return self.linear(layer, merged, self.width, outputs.iter().sum()).split(outputs);
         }
+        apart.map(|(name, outputs)| self.linear(layer, name, self.width, outputs))
     }
 
     /// The first block of a layer, in which tokens see each other.
     pub fn mixer(&self, layer: usize, operation: Operation) -> Block {
-        Block { before: Some(self.norm(layer, "attn_norm")), operation, after: None, scale: None }
+        self.block("attn_norm", layer, operation)
+    }
+
+    pub fn block(&self, norm: &str, layer: usize, operation: Operation) -> Block {
+        Block { before: Some(self.norm(layer, norm)), operation, after: None, scale: None }
     }
 
     pub fn feed_forward(&self, layer: usize, activation: Activation) -> Result<Block> {
@@ -245,14 +127,21 @@ impl<'a> Parts<'a> {
         layer: usize,
         activation: Activation,
     ) -> Result<Block> {
-        let hidden = self.layer_count("feed_forward_length", layer)?;
+        let hidden = self.keys.layer_count("feed_forward_length", layer)?;
+        if let Some(named) = self.keys.optional("hidden_activation", Value::as_text)? {
+            let names: &[&str] = match activation {
+                Activation::Silu => &["silu", "swiglu"],
+                Activation::Gelu => &["gelu", "geglu", "gelu_pytorch_tanh"],
+            };
+            support_only_if!(names.contains(&named), "the activation {} here", excerpt(named));
+        }
         let operation = Operation::FeedForward(Box::new(FeedForward {
             gate: self.linear(layer, "ffn_gate", self.width, hidden),
             up: self.linear(layer, "ffn_up", self.width, hidden),
             down: self.linear(layer, "ffn_down", hidden, self.width),
             activation,
         }));
-        Ok(Block { before: Some(self.norm(layer, norm)), operation, after: None, scale: None })
+        Ok(self.block(norm, layer, operation))
     }
 
     /// Embedding, the blocks of each layer, a final norm, and the output layer.
@@ -275,6 +164,7 @@ impl<'a> Parts<'a> {
             layer_inputs: None,
             spare_tensors: (self.layers..self.layers + self.drafting_layers)
                 .map(|layer| format!("blk.{layer}."))
+                .chain(ollama::NOT_FOR_TEXT.map(str::to_owned))
                 .collect(),
         })
     }

@@ -9,6 +9,7 @@ pub use rope::*;
 pub use weight::*;
 
 use super::profile::Step;
+use crate::gguf::Gguf;
 
 /// `x = scale * (x + after(operation(before(x))))`
 #[derive(Clone, Debug)]
@@ -99,11 +100,15 @@ impl Blueprint {
         self.attentions().map(read).sum()
     }
 
-    /// Whether each token reads all of this tensor, and not one row or nothing.
-    pub fn reads_whole(&self, tensor: &str) -> bool {
-        let is_table = (tensor == self.embedding.name && self.embedding != self.output)
-            || self.layer_inputs.as_ref().is_some_and(|inputs| inputs.table.name == tensor);
-        !is_table && !self.is_spare(tensor)
+    /// The size of the weights that each token reads. One row of a table counts as nothing.
+    pub fn bytes_read(&self, file: &Gguf) -> u64 {
+        let is_table = |name: &str| {
+            (name == self.embedding.name && self.embedding != self.output)
+                || self.layer_inputs.as_ref().is_some_and(|inputs| inputs.table.name == name)
+        };
+        let tensors = file.tensors.values();
+        let read = tensors.filter(|tensor| !is_table(&tensor.name) && !self.is_spare(&tensor.name));
+        read.map(|tensor| tensor.bytes() as u64).sum()
     }
 
     pub fn is_spare(&self, tensor: &str) -> bool {

@@ -18,6 +18,22 @@ impl Heads {
     }
 }
 
+/// Sharpens attention late in a long context: a query is multiplied by
+/// `1 + strength * ln(1 + floor(position / period))`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Temperature {
+    pub strength: f32,
+    pub period: usize,
+}
+
+impl Temperature {
+    pub const NONE: Self = Self { strength: 0.0, period: i32::MAX as usize };
+
+    pub fn factor(self, position: usize) -> f32 {
+        1.0 + self.strength * ((position / self.period) as f32).ln_1p()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Attention {
     pub query: Linear,
@@ -34,6 +50,7 @@ pub struct Attention {
     /// The rotary position embedding, which may cover only the start of a head.
     pub rope: Rope,
     pub scale: f32,
+    pub temperature: Temperature,
     /// A token sees this many positions, its own included.
     pub window: Option<usize>,
 }

@@ -12,7 +12,7 @@ use super::projection::Projection;
 use super::workspace::{Grid, Workspace, fill_inputs};
 use crate::engine::CacheLayout;
 use crate::engine::blueprint::{
-    Heads, Pairing, {self},
+    Heads, Pairing, Temperature, {self},
 };
 use crate::engine::profile::Step;
 use anyhow::{Context, Result};
@@ -31,6 +31,7 @@ pub struct Attention {
     heads: Heads,
     query_stride: usize,
     scale: f32,
+    temperature: Temperature,
     window: Option<usize>,
     pairing: Pairing,
     pairs: usize,
@@ -71,6 +72,7 @@ impl Attention {
             heads,
             query_stride: plan.query_stride(),
             scale: plan.scale,
+            temperature: plan.temperature,
             window: plan.window,
             pairing: plan.rope.pairing,
             pairs: plan.rope.size / 2,
@@ -97,6 +99,12 @@ impl Attention {
                     if rotates {
                         elementwise::rotate(isa, self.pairing, head, cos, sin);
                     }
+                }
+            }
+            let factor = self.temperature.factor(position + token);
+            if factor != 1.0 {
+                for head in row[self.inputs.span(0)].chunks_exact_mut(self.query_stride) {
+                    head[..size].iter_mut().for_each(|value| *value *= factor);
                 }
             }
         });

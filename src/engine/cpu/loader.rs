@@ -30,7 +30,7 @@ pub struct Loader<'a> {
     pub caches: Caches,
     pub ropes: RopeTables<Arc<[Vec<f32>; 2]>>,
     /// All packed matrices, in the order of their use.
-    packed: Vec<(&'a TensorInfo, Packed)>,
+    packed: Vec<(TensorInfo, Packed)>,
     packed_bytes: usize,
     pub needs: Needs,
 }
@@ -59,9 +59,9 @@ impl<'a> Loader<'a> {
 
     /// A packed matrix only gets its place here, and its bytes from [`Self::read_packed`].
     pub fn matrix(&mut self, weight: &Weight) -> Result<Matrix> {
-        let tensor = self.file.tensor(&weight.name)?;
+        let tensor = weights::locate(self.file, weight)?;
         self.needs.input_length = self.needs.input_length.max(weight.dims[0]);
-        let Some(packed) = packing(tensor, self.isa, self.packed_bytes) else {
+        let Some(packed) = packing(&tensor, self.isa, self.packed_bytes) else {
             let product =
                 QMatMul::from_qtensor(weights::quantized(self.file, weight, &Device::Cpu)?)?;
             return Ok(Matrix::Candle {
@@ -86,7 +86,7 @@ impl<'a> Loader<'a> {
             let strips_at_once = READ_BYTES.div_ceil(packed.strip_bytes());
             let first_rows = (0..).step_by(strips_at_once * packed.isa.strip_rows());
             let parts = first_rows.zip(matrix.chunks_mut(strips_at_once * packed.strip_bytes()));
-            jobs.extend(parts.map(|(first_row, strips)| (*tensor, packed, first_row, strips)));
+            jobs.extend(parts.map(|(first_row, strips)| (tensor, packed, first_row, strips)));
         }
         let (file, failure) = (self.file, OnceLock::new());
         self.pool.for_each(&mut jobs, |_, (tensor, packed, first_row, strips)| {
@@ -117,7 +117,7 @@ impl<'a> Loader<'a> {
     }
 
     pub fn norm(&self, norm: &blueprint::Norm) -> Result<Norm> {
-        Ok(Norm { weights: weights::floats(self.file, &norm.weight)?, epsilon: norm.epsilon })
+        Ok(Norm { weights: weights::of_norm(self.file, norm)?, epsilon: norm.epsilon })
     }
 }
 

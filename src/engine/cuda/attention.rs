@@ -27,6 +27,8 @@ struct Rotation {
     norms_values: u32,
     epsilon: f32,
     scale: f32,
+    temperature_strength: f32,
+    temperature_period: u32,
 }
 
 impl Rotation {
@@ -42,6 +44,8 @@ impl Rotation {
             norms_values: u32::from(layer.norms_values),
             epsilon: layer.epsilon,
             scale: plan.scale,
+            temperature_strength: plan.temperature.strength,
+            temperature_period: plan.temperature.period as u32,
         }
     }
 }

@@ -65,7 +65,7 @@ impl Matrices {
         let mut stack = Stack::empty(linears[0].weight.dims[0] as i32);
         let mut keeps_floats = false;
         for (index, linear) in linears.iter().enumerate() {
-            let tensor = file.tensor(&linear.weight.name)?;
+            let tensor = &weights::locate(file, &linear.weight)?;
             let scale_range = scale_plane_range(tensor.kind);
             let (mut body, mut scale_plane) = (file.read(tensor)?, Vec::new());
             if !scale_range.is_empty() {

@@ -33,7 +33,8 @@ impl<'a, G: Gpu> Loader<'a, G> {
 
     pub fn norm(&self, norm: Option<&blueprint::Norm>) -> Result<Norm> {
         let Some(norm) = norm else { return Ok(Norm::default()) };
-        Ok(Norm { weights: self.floats(&norm.weight)?, epsilon: norm.epsilon })
+        let weights = self.gpu.upload(&weights::of_norm(self.file, norm)?)?;
+        Ok(Norm { weights, epsilon: norm.epsilon })
     }
 
     /// Up to four projections of one input, which run as one.
@@ -42,7 +43,7 @@ impl<'a, G: Gpu> Loader<'a, G> {
         for (linear, step) in linears {
             parts.push(Part {
                 step: *step,
-                bytes: self.file.tensor(&linear.weight.name)?.bytes(),
+                bytes: weights::locate(self.file, &linear.weight)?.bytes(),
                 first_row: parts.last().map_or(0, |last| last.first_row + last.rows),
                 rows: linear.weight.dims[1],
             });

@@ -121,7 +121,8 @@ pub struct Matrices {
 impl Matrices {
     /// The file is read straight into the buffers, so the weights are held once.
     pub fn load(queue: &Queue, file: &Gguf, linears: &[&Linear]) -> Result<Self> {
-        let tensors = linears.iter().map(|linear| Ok((*linear, file.tensor(&linear.weight.name)?)));
+        let tensors =
+            linears.iter().map(|linear| Ok((*linear, weights::locate(file, &linear.weight)?)));
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
         let mut matrices = Self { apart: Vec::new(), joined: Vec::new() };
         for alike in tensors.chunk_by(|(_, a), (_, b)| a.kind == b.kind) {

@@ -8,7 +8,7 @@ use super::pass::{Operation, Pass};
 use super::views::View;
 use crate::engine::CacheLayout;
 use crate::engine::blueprint::{
-    Heads, Pairing, {self},
+    Heads, Pairing, Temperature, {self},
 };
 use crate::engine::profile::Step;
 use anyhow::{Context, Result};
@@ -23,6 +23,7 @@ pub struct Attention {
     output: Linear,
     heads: Heads,
     scale: f32,
+    temperature: Temperature,
     window: Option<usize>,
     pairing: Pairing,
     /// Each `[context, pairs]`.
@@ -61,6 +62,7 @@ impl Attention {
             output: loader.linear(&plan.output, Step::AttentionOutput)?,
             heads,
             scale: plan.scale,
+            temperature: plan.temperature,
             window: plan.window,
             pairing: plan.rope.pairing,
             cos_sin: loader.ropes.get(loader.file, &plan.rope, layout.context, |cos, sin| {
@@ -97,6 +99,16 @@ impl Attention {
             return Ok(rotated);
         }
         ops::join(&[rotated, ops::contiguous(&heads.narrow(2, turning, size - turning)?)?], 2)
+    }
+
+    fn sharpen(&self, queries: Tensor, position: usize) -> Result<Tensor> {
+        let tokens = queries.dim(1)?;
+        let factor = |token: usize| self.temperature.factor(position + token);
+        if factor(0) == factor(tokens - 1) {
+            return ops::affine(&queries, factor(0), 0.0);
+        }
+        let factors = (0..tokens).map(factor).collect();
+        ops::multiply(&queries, &Tensor::from_vec(factors, (tokens, 1), queries.device())?)
     }
 
     /// `[heads, tokens, size]` in and out.
@@ -143,8 +155,9 @@ impl Operation for Attention {
             )?;
         }
         let queries = normalized(queries_and_gates.narrow(2, 0, size)?, &self.query_norm)?;
+        let queries = self.sharpen(self.rotate(&queries, position)?, position)?;
 
-        let (mut mixed, bytes) = self.attend(&self.rotate(&queries, position)?, pass)?;
+        let (mut mixed, bytes) = self.attend(&queries, pass)?;
         if self.is_gated {
             mixed = ops::multiply(
                 &mixed,

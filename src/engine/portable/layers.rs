@@ -33,7 +33,7 @@ impl<'a> Loader<'a> {
     }
 
     pub fn matrix(&self, weight: &Weight) -> Result<Matrix> {
-        let tensor = self.file.tensor(&weight.name)?;
+        let tensor = &weights::locate(self.file, weight)?;
         // candle dispatches twice the groups that its kernel for this type needs, and they write out of bounds.
         ensure!(
             !(self.as_metal && tensor.kind == TensorType::Q2_K),
@@ -69,7 +69,8 @@ impl<'a> Loader<'a> {
     }
 
     pub fn norm(&self, norm: &blueprint::Norm) -> Result<Norm> {
-        Ok(Norm { weight: self.vector(&norm.weight)?, epsilon: norm.epsilon })
+        let weight = Tensor::new(weights::of_norm(self.file, norm)?, self.device)?;
+        Ok(Norm { weight, epsilon: norm.epsilon })
     }
 
     pub fn optional_norm(&self, norm: &Option<blueprint::Norm>) -> Result<Option<Norm>> {

@@ -46,7 +46,7 @@ pub(super) fn dequantized(file: &Gguf) -> (NamedTempFile, Gguf) {
     let tensors: Vec<_> = file.tensors.values().map(as_f32).collect();
     let mut path = NamedTempFile::new().unwrap();
     crate::gguf::write(&mut path, &file.metadata, &tensors, |tensor| {
-        let weight = blueprint::Weight { name: tensor.name.clone(), dims: tensor.dims.clone() };
+        let weight = blueprint::Weight::whole(&tensor.name, &tensor.dims);
         Ok(bytemuck::cast_slice(&weights::floats(file, &weight)?).to_vec())
     })
     .unwrap();
@@ -299,11 +299,17 @@ fn a_header_that_lies_is_refused_by_name() {
         ("general.architecture", "mamba".into(), "architecture \"mamba\""),
         ("llama.block_count", Value::Int(4_000_000_000), "llama.block_count"),
         ("llama.block_count", Value::Int(3), "no tensor blk.2."),
-        ("llama.block_count", Value::Int(1), "no use for tensor blk.1."),
+        ("llama.block_count", Value::Int(1), "with the tensor blk.1."),
         ("llama.attention.head_count", Value::Int(0), "head_count"),
         ("llama.attention.head_count_kv", Value::Int(0), "head_count"),
         ("llama.embedding_length", Value::Int(128), "has the shape"),
-        ("llama.rope.scaling.type", "yarn".into(), "yarn rope scaling"),
+        ("llama.rope.scaling.type", "dynamic".into(), "dynamic rope scaling"),
+        ("llama.expert_count", Value::Int(4), "llama.expert_count"),
+        ("llama.attention.causal", Value::Bool(false), "llama.attention.causal"),
+        ("llama.attention.sliding_window", Value::Int(99), "llama.attention.sliding_window"),
+        ("llama.attention.value_length", Value::Int(32), "value heads of 32"),
+        ("llama.hidden_activation", "relu".into(), "activation relu"),
+        ("llama.logit_scale", Value::Float(4.0), "llama.logit_scale"),
     ] {
         let (_path, mut file) = tiny_model("llama", Variant::Q4_0, |_| {});
         file.metadata.set(key, value);

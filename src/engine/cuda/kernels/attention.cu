@@ -49,7 +49,15 @@ struct Rotation {
     int norms_values;
     float epsilon;
     float scale;
+    float temperature_strength;
+    int temperature_period;
 };
+
+// What a query is multiplied by. The host's `Temperature` says more.
+INLINE float query_scale(const Rotation &rotation, int position) {
+    if (position < rotation.temperature_period) return rotation.scale;
+    return rotation.scale * (1.0f + rotation.temperature_strength * __logf(1.0f + position / rotation.temperature_period));
+}
 
 // One warp finishes a token's `head`th head, counting queries, then keys, then values.
 // It takes SHARE values a lane at a time, so that their loads are in flight together.
@@ -74,7 +82,7 @@ INLINE void finish_head(const Heads &heads, const Rotation &rotation, int positi
             const float value = weighted(index), cosine = __ldg(rotation.cosines + angle), sine = __ldg(rotation.sines + angle);
             values[part] = rotates ? value * cosine + (is_second ? partner : -partner) * sine : value;
         }
-        const float factor = (is_normalized ? inverse_rms(from, size, rotation.epsilon) : 1.0f) * (is_query ? rotation.scale : 1.0f);
+        const float factor = (is_normalized ? inverse_rms(from, size, rotation.epsilon) : 1.0f) * (is_query ? query_scale(rotation, position) : 1.0f);
         UNROLL for (int part = 0; part < SHARE; part++) to[start + 32 * part] = narrow(factor * values[part]);
     }
 }

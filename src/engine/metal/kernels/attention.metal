@@ -32,6 +32,8 @@ struct Layer {
     uint has_keys;
     float epsilon;
     float scale;
+    float temperature_strength;
+    uint temperature_period;
     // The position of the first token, its slot, and how many tokens there are.
     uint position;
     uint slot;
@@ -49,6 +51,12 @@ inline float rotated(constant Layer &layer, const device float *head, const devi
     const float partner = head[other] * (has_norm ? norm[other] : 1.0f);
     const uint angle = position * layer.pairs + pair;
     return value * cosines[angle] + (is_second ? partner : -partner) * sines[angle];
+}
+
+// What a query is multiplied by. The host's `Temperature` says more.
+inline float query_scale(constant Layer &layer, uint position) {
+    if (position < layer.temperature_period) return layer.scale;
+    return layer.scale * (1.0f + layer.temperature_strength * log(1.0f + (float)(position / layer.temperature_period)));
 }
 
 inline float head_factor(constant Layer &layer, const device float *head, bool is_normalized, ushort lane) {
@@ -116,7 +124,7 @@ kernel void attend_decode(const device float *products [[buffer(0)]],
     values += cache_offset(layer, key_head, 0) + 4 * member;
 
     const device float *own_query = products + head * layer.shape.query_stride;
-    const float query_factor = layer.scale * head_factor(layer, own_query, layer.has_query_norm, lane);
+    const float query_factor = query_scale(layer, layer.position) * head_factor(layer, own_query, layer.has_query_norm, lane);
     float query[4 * FOURS], sums[4 * FOURS], largest = LOWEST, total = 0.0f;
     UNROLL for (int at = 0; at < 4 * FOURS; at++) {
         const uint index = 4 * (member + at / 4 * TEAM) + at % 4;
@@ -301,7 +309,7 @@ kernel void attend_prefill(const device float *products [[buffer(0)]],
         // Rows beyond the last token repeat it.
         const uint row = 2 * simd_index + own, token = min(first_token + row, layer.tokens - 1);
         const device float *query = products + token * shape.token_stride;
-        const float factor = layer.scale * head_factor(layer, query, layer.has_query_norm, lane);
+        const float factor = query_scale(layer, layer.position + token) * head_factor(layer, query, layer.has_query_norm, lane);
         for (uint index = lane; index < HEAD_SIZE; index += LANES) {
             queries[row * HEAD_SIZE + index] =
                 (half)(factor * rotated(layer, query, query_norm, layer.has_query_norm, cosines, sines, layer.position + token, index));
