@@ -3,15 +3,19 @@
 mod attention;
 mod gemma3;
 mod gemma4;
+mod granite;
 mod keys;
 mod lfm2;
 mod llama;
+mod mistral3;
 mod ollama;
 mod parts;
+mod phi3;
 mod qwen2;
 mod qwen3;
 mod qwen35;
 mod rope;
+mod smollm3;
 mod unsupported;
 
 pub use unsupported::Unsupported;
@@ -28,11 +32,15 @@ type Describe = fn(&Parts) -> Result<Blueprint>;
 const ARCHITECTURES: &[(&str, Describe)] = &[
     ("gemma3", gemma3::describe),
     ("gemma4", gemma4::describe),
+    ("granite", granite::describe),
     ("lfm2", lfm2::describe),
     ("llama", llama::describe),
+    ("mistral3", mistral3::describe),
+    ("phi3", phi3::describe),
     ("qwen2", qwen2::describe),
     ("qwen3", qwen3::describe),
     ("qwen35", qwen35::describe),
+    ("smollm3", smollm3::describe),
 ];
 
 pub fn names() -> Vec<&'static str> {

@@ -1,7 +1,9 @@
 //! Each architecture against llama.cpp on the same file.
 
 use super::*;
-use blueprint::{Activation, Operation};
+use crate::catalog::Family;
+use crate::testing::{synthetic_model, tiny_family};
+use blueprint::{Activation, Operation, Pairing, Rope, Temperature};
 use serde_json::json;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -91,13 +93,17 @@ fn error(
     LENGTHS.zip(reference).map(step).sum::<f32>() / reference.len() as f32
 }
 
-fn check(architecture: &str, faults: &[fn(&mut Operation)]) {
-    let ids = prompt(LENGTHS.end, 0);
+fn check(architecture: &str, faults: &[fn(&mut Blueprint)]) {
+    check_family(&tiny_family(architecture), faults);
+}
+
+fn check_family(family: &Family, faults: &[fn(&mut Blueprint)]) {
+    let (ids, architecture) = (prompt(LENGTHS.end, 0), &family.name);
     // For K types llama.cpp rounds activations 256 at a time, which alone gives errors of 0.2.
     for (variant, tolerance, faults) in
         [(Variant::F16, TOLERANCE, faults), (Variant::Q4KM, 0.3, &[])]
     {
-        let (path, file) = tiny_model(architecture, variant, |_| {});
+        let (path, file) = synthetic_model(family, variant, |_| {});
         let (reference, blueprint) = (reference(path.path(), &ids), arch::check(&file).unwrap());
         for kernels in Kernels::available(DeviceKind::Cpu) {
             let error = error(&file, &blueprint, kernels, &ids, &reference);
@@ -106,7 +112,7 @@ fn check(architecture: &str, faults: &[fn(&mut Operation)]) {
         }
         for (number, fault) in faults.iter().enumerate() {
             let mut faulty = blueprint.clone();
-            faulty.blocks.iter_mut().for_each(|block| fault(&mut block.operation));
+            fault(&mut faulty);
             let error = error(&file, &faulty, Kernels::Portable, &ids, &reference);
             println!("{architecture} with planted fault {number}: {error}");
             assert!(error > tolerance);
@@ -116,9 +122,11 @@ fn check(architecture: &str, faults: &[fn(&mut Operation)]) {
 
 macro_rules! fault {
     ($kind:ident, |$plan:ident| $change:expr) => {
-        |operation| {
-            if let Operation::$kind($plan) = operation {
-                $change;
+        |blueprint| {
+            for block in &mut blueprint.blocks {
+                if let Operation::$kind($plan) = &mut block.operation {
+                    $change;
+                }
             }
         }
     };
@@ -148,7 +156,7 @@ fn qwen3_agrees() {
 #[test]
 #[ignore = "needs llama-server; .ci/run provides it"]
 fn lfm2_agrees() {
-    check("lfm2", &[fault!(Attention, |plan| plan.rope.pairing = blueprint::Pairing::Interleaved)]);
+    check("lfm2", &[fault!(Attention, |plan| plan.rope.pairing = Pairing::Interleaved)]);
 }
 
 #[test]
@@ -171,7 +179,7 @@ fn qwen35_agrees() {
     check(
         "qwen35",
         &[
-            fault!(Attention, |plan| plan.rope.pairing = blueprint::Pairing::Interleaved),
+            fault!(Attention, |plan| plan.rope.pairing = Pairing::Interleaved),
             fault!(DeltaNet, |plan| std::mem::swap(&mut plan.alpha, &mut plan.beta)),
         ],
     );
@@ -186,6 +194,65 @@ fn gemma4_agrees() {
             fault!(Attention, |plan| plan.window = None),
             fault!(Attention, |plan| plan.rope.divisors = None),
             fault!(LayerInput, |plan| plan.layer = 0),
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn smollm3_agrees() {
+    let rotates_everywhere: fn(&mut Blueprint) =
+        fault!(Attention, |plan| plan.rope = Rope::unscaled(Pairing::Interleaved, 64, 5e6));
+    check("smollm3", &[rotates_everywhere]);
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn granite_agrees() {
+    check(
+        "granite",
+        &[
+            fault!(Attention, |plan| plan.scale = 0.125),
+            |blueprint| blueprint.embedding_scale = 3.0,
+            |blueprint| blueprint.output_norm.gain = 0.26,
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn mistral3_agrees() {
+    check(
+        "mistral3",
+        &[
+            fault!(Attention, |plan| plan.temperature = Temperature::NONE),
+            fault!(Attention, |plan| plan.rope.ramp = None),
+            fault!(Attention, |plan| plan.rope.magnitude = 1.0),
+        ],
+    );
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn yarn_agrees_in_another_architecture() {
+    let mut family = tiny_family("qwen3");
+    family.metadata.extend([
+        ("rope.scaling.type".to_owned(), "yarn".into()),
+        ("rope.scaling.factor".to_owned(), Value::Float(4.0)),
+        ("rope.scaling.original_context_length".to_owned(), Value::Int(1024)),
+    ]);
+    check_family(&family, &[fault!(Attention, |plan| plan.rope.magnitude = 1.0)]);
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn phi3_agrees() {
+    check(
+        "phi3",
+        &[
+            fault!(Attention, |plan| plan.rope.long_divisors = None),
+            fault!(Attention, |plan| plan.rope.magnitude = 1.0),
+            fault!(FeedForward, |plan| std::mem::swap(&mut plan.gate, &mut plan.up)),
         ],
     );
 }

@@ -1,5 +1,6 @@
 //! Whole tiny models, on every code path that this machine can run.
 
+mod layouts;
 mod llama_cpp;
 
 use super::cache::CHUNK_TOKENS;
