@@ -63,6 +63,8 @@ impl Recipe {
                 peers.iter().position(|peer| peer.name == *name).map(|index| (index, peers.len()))
             };
             let kind = if dims.len() == 1
+                || dims[0] == 1
+                || name.ends_with("ffn_gate_inp.weight")
                 || name.ends_with("conv.weight")
                 || name.ends_with("conv1d.weight")
             {
@@ -74,7 +76,7 @@ impl Recipe {
                     self.matrix_type(
                         name == output_name || (!untied && name == "per_layer_token_embd.weight"),
                         place(&["attn_v.weight", "attn_qkv.weight"]),
-                        place(&["ffn_down.weight"]),
+                        place(&["ffn_down.weight", "ffn_down_exps.weight"]),
                     ),
                     dims[0],
                 )

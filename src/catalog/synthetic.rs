@@ -1,7 +1,7 @@
 //! Files with a real model's shapes and tensor types, and seeded random weights.
 
 use super::family::Layout;
-use crate::engine::blueprint::{Blueprint, Operation};
+use crate::engine::blueprint::Blueprint;
 use crate::gguf;
 use crate::gguf::{Metadata, TensorInfo, TensorType, Value};
 use crate::tokenizer::{TokenKind, Vocabulary};
@@ -49,7 +49,9 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
     let embedding_gain = embedding_gain(&blueprint);
     let gain_of = |name: &str| if name == blueprint.embedding.name { embedding_gain } else { 1.0 };
     gguf::write(out, &metadata, &tensors, |tensor| {
-        let (length, gain) = (tensor.dims[0], gain_of(&tensor.name));
+        // Some vectors are stored as a single column.
+        let length = if tensor.dims[0] == 1 { tensor.elements() } else { tensor.dims[0] };
+        let gain = gain_of(&tensor.name);
         let values: Vec<f32> = match tensor.name.as_str() {
             // A reply of broken characters would stop llama-server, so their bytes are never the likeliest.
             name if name == blueprint.output.name => {
@@ -61,7 +63,7 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
                     .for_each(|row| row.fill(0));
                 return Ok(data);
             }
-            _ if tensor.dims.len() > 1 => return matrix(tensor, gain, &mut random),
+            _ if length < tensor.elements() => return matrix(tensor, gain, &mut random),
             // Rises from 1 to 32, as Llama 3's does.
             "rope_freqs.weight" | "rope_factors_long.weight" => (0..length)
                 .map(|pair| (1.0 + 124.0 * (pair as f32 / length as f32 - 0.25)).clamp(1.0, 32.0))
@@ -80,6 +82,10 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
             name if is_unscaled_query_norm(name) => (0..length)
                 .map(|_| random.random_range(0.8..1.2) / (length as f32).sqrt())
                 .collect(),
+            // Small, so that all experts get tokens.
+            name if name.ends_with(".exp_probs_b.bias") => {
+                (0..length).map(|_| random.random_range(-0.03..0.03)).collect()
+            }
             name if name.ends_with(".bias") => {
                 (0..length).map(|_| random.random_range(-0.3..0.3)).collect()
             }
@@ -92,11 +98,10 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
 /// Random layers that multiply three signals amplify rounding so much that sound engines disagree.
 /// An embedding that keeps a share of the stream to the last layer steadies them.
 fn embedding_gain(blueprint: &Blueprint) -> f32 {
-    let amplifies = blueprint
-        .blocks
-        .iter()
-        .any(|block| matches!(block.operation, Operation::ShortConv(_) | Operation::DeltaNet(_)));
-    if amplifies { ((blueprint.width() * blueprint.blocks.len()) as f32 / 8.0).sqrt() } else { 1.0 }
+    if !blueprint.is_recurrent() {
+        return 1.0;
+    }
+    ((blueprint.width() * blueprint.blocks.len()) as f32 / 8.0).sqrt() / blueprint.embedding_scale
 }
 
 fn quantize(values: Vec<f32>, kind: TensorType) -> Result<Vec<u8>> {

@@ -188,6 +188,14 @@ impl ModelSpec {
                 }
             }
             let blueprint = prepared.shape.blueprint.as_ref();
+            if record.weights == Weights::Synthetic
+                && blueprint.is_some_and(|blueprint| blueprint.mixtures().next().is_some())
+            {
+                monitor.warn(format!(
+                    "the random weights of {} choose other experts than real ones would, which can change its TTFT; measure the published file to be sure",
+                    self.name
+                ));
+            }
             let read_bytes = blueprint.map(|blueprint| blueprint.bytes_read(&file));
             prepared.formats.insert(
                 ModelFormat::Gguf,

@@ -4,8 +4,10 @@ mod attention;
 mod gemma3;
 mod gemma4;
 mod granite;
+mod granitehybrid;
 mod keys;
 mod lfm2;
+mod lfm2moe;
 mod llama;
 mod mistral3;
 mod ollama;
@@ -33,7 +35,9 @@ const ARCHITECTURES: &[(&str, Describe)] = &[
     ("gemma3", gemma3::describe),
     ("gemma4", gemma4::describe),
     ("granite", granite::describe),
+    ("granitehybrid", granitehybrid::describe),
     ("lfm2", lfm2::describe),
+    ("lfm2moe", lfm2moe::describe),
     ("llama", llama::describe),
     ("mistral3", mistral3::describe),
     ("phi3", phi3::describe),

@@ -9,7 +9,7 @@ pub use rope::*;
 pub use weight::*;
 
 use super::profile::Step;
-use crate::gguf::Gguf;
+use crate::gguf::{Gguf, TensorInfo};
 
 /// `x = scale * (x + after(operation(before(x))))`
 #[derive(Clone, Debug)]
@@ -63,17 +63,19 @@ impl Blueprint {
     pub fn stateless_from(&self) -> usize {
         let stateful = |block: &Block| match &block.operation {
             Operation::Attention(attention) => attention.keys_values.is_some(),
-            Operation::ShortConv(_) | Operation::DeltaNet(_) => true,
-            Operation::FeedForward(_) | Operation::LayerInput(_) => false,
+            other => other.is_recurrent(),
         };
         self.blocks.iter().rposition(stateful).map_or(0, |index| index + 1)
     }
 
-    /// Whether some layer folds all tokens into one state, from which none can be taken out again.
     pub fn is_recurrent(&self) -> bool {
-        self.blocks.iter().any(|block| match block.operation {
-            Operation::ShortConv(_) | Operation::DeltaNet(_) => true,
-            Operation::Attention(_) | Operation::FeedForward(_) | Operation::LayerInput(_) => false,
+        self.blocks.iter().any(|block| block.operation.is_recurrent())
+    }
+
+    pub fn mixtures(&self) -> impl Iterator<Item = &Experts> {
+        self.blocks.iter().filter_map(|block| match &block.operation {
+            Operation::Experts(experts) => Some(&**experts),
+            _ => None,
         })
     }
 
@@ -100,7 +102,8 @@ impl Blueprint {
         self.attentions().map(read).sum()
     }
 
-    /// The size of the weights that each token reads. One row of a table counts as nothing.
+    /// The size of the weights that each token reads. Of experts, only those that run count.
+    /// One row of a table counts as nothing.
     pub fn bytes_read(&self, file: &Gguf) -> u64 {
         let is_table = |name: &str| {
             (name == self.embedding.name && self.embedding != self.output)
@@ -108,7 +111,16 @@ impl Blueprint {
         };
         let tensors = file.tensors.values();
         let read = tensors.filter(|tensor| !is_table(&tensor.name) && !self.is_spare(&tensor.name));
-        read.map(|tensor| tensor.bytes() as u64).sum()
+        let bytes = |tensor: &TensorInfo| {
+            let holds = |FeedForward { gate, up, down, .. }: &FeedForward| {
+                [gate, up, down].iter().any(|linear| linear.weight.name == tensor.name)
+            };
+            match self.mixtures().find(|experts| holds(&experts.each[0])) {
+                Some(experts) => tensor.bytes() / experts.each.len() * experts.used,
+                None => tensor.bytes(),
+            }
+        };
+        read.map(|tensor| bytes(tensor) as u64).sum()
     }
 
     pub fn is_spare(&self, tensor: &str) -> bool {

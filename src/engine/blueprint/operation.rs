@@ -97,6 +97,46 @@ pub struct FeedForward {
     pub activation: Activation,
 }
 
+impl FeedForward {
+    pub fn projections(&self) -> [Vec<(&Linear, Step)>; 2] {
+        [vec![(&self.gate, Step::Gate), (&self.up, Step::Up)], vec![(&self.down, Step::Down)]]
+    }
+}
+
+/// A mixture of experts. Each has the score `sigmoid(router(x))`, and the `used` with the highest
+/// score plus bias run. The result is their mean, weighted by the scores alone.
+#[derive(Clone, Debug)]
+pub struct Experts {
+    pub router: Linear,
+    pub choice_biases: Weight,
+    pub used: usize,
+    /// Each of their matrices follows the previous expert's in the file.
+    pub each: Vec<FeedForward>,
+}
+
+impl Experts {
+    pub const MOST: usize = 256;
+    /// The floor under the sum of the chosen scores.
+    pub const LEAST_TOTAL: f32 = 1.0 / 16384.0;
+
+    /// Fills `chosen` with one token's experts and their shares, from the router's outputs.
+    pub fn choose(logits: &[f32], biases: &[f32], chosen: &mut [(usize, f32)]) {
+        let mut scores = [0.0; Self::MOST];
+        for (score, logit) in scores.iter_mut().zip(logits) {
+            *score = 1.0 / (1.0 + (-logit).exp());
+        }
+        let merit = |expert: &usize| scores[*expert] + biases[*expert];
+        for slot in 0..chosen.len() {
+            let is_free = |expert: &usize| chosen[..slot].iter().all(|(taken, _)| taken != expert);
+            let free = (0..biases.len()).filter(is_free);
+            let best = free.min_by(|a, b| merit(b).total_cmp(&merit(a))).unwrap_or(0);
+            chosen[slot] = (best, scores[best]);
+        }
+        let total = chosen.iter().map(|(_, score)| score).sum::<f32>().max(Self::LEAST_TOTAL);
+        chosen.iter_mut().for_each(|(_, share)| *share /= total);
+    }
+}
+
 /// With `[b, c, v] = input(x)`: `output(c * convolve(b * v))`, causal and per channel.
 #[derive(Clone, Debug)]
 pub struct ShortConv {
@@ -140,6 +180,41 @@ impl DeltaNet {
     }
 }
 
+/// A Mamba-2 layer. With `[v, b, c] = silu(convolve(signals(x)) + kernel_biases)`, each head keeps a
+/// state `S` for its own part of v, and all share b and c:
+///
+/// ```text
+/// step = softplus(steps(x) + step_bias)
+/// S = S * exp(rate * step) + b ⊗ v * step
+/// result = output(norm((c S + skip * v) * silu(gate(x))))
+/// ```
+#[derive(Clone, Debug)]
+pub struct StateSpace {
+    pub signals: Linear,
+    pub gate: Linear,
+    pub steps: Linear,
+    /// `[taps, signals]`, oldest tap first.
+    pub kernel: Weight,
+    pub kernel_biases: Weight,
+    pub step_biases: Weight,
+    pub rates: Weight,
+    pub skips: Weight,
+    /// Over all heads together.
+    pub norm: Norm,
+    pub output: Linear,
+    pub heads: usize,
+    pub head_size: usize,
+    /// The length of b and of c.
+    pub state_size: usize,
+}
+
+impl StateSpace {
+    /// The projections of the input.
+    pub fn inputs(&self) -> [(&Linear, Step); 3] {
+        [&self.signals, &self.gate, &self.steps].map(|linear| (linear, Step::ScanInput))
+    }
+}
+
 /// `output(gelu(gate(x)) * input)`, with this layer's part of the [`LayerInputs`].
 #[derive(Clone, Debug)]
 pub struct LayerInput {
@@ -172,23 +247,43 @@ pub enum Operation {
     Attention(Box<Attention>),
     FeedForward(Box<FeedForward>),
     ShortConv(Box<ShortConv>),
+    Experts(Box<Experts>),
+    StateSpace(Box<StateSpace>),
 }
 
 impl Operation {
     /// Its projections in the order of their use, with those that share an input together.
-    pub fn projections(&self) -> [Vec<(&Linear, Step)>; 2] {
+    pub fn projections(&self) -> Vec<Vec<(&Linear, Step)>> {
         match self {
-            Self::DeltaNet(plan) => [plan.inputs().into(), vec![(&plan.output, Step::DeltaOutput)]],
-            Self::LayerInput(plan) => {
-                [&plan.gate, &plan.output].map(|linear| vec![(linear, Step::LayerInput)])
+            Self::DeltaNet(plan) => {
+                vec![plan.inputs().into(), vec![(&plan.output, Step::DeltaOutput)]]
             }
-            Self::Attention(plan) => [plan.inputs(), vec![(&plan.output, Step::AttentionOutput)]],
-            Self::FeedForward(plan) => [
-                vec![(&plan.gate, Step::Gate), (&plan.up, Step::Up)],
-                vec![(&plan.down, Step::Down)],
-            ],
+            Self::StateSpace(plan) => {
+                vec![plan.inputs().into(), vec![(&plan.output, Step::ScanOutput)]]
+            }
+            Self::LayerInput(plan) => {
+                [&plan.gate, &plan.output].map(|linear| vec![(linear, Step::LayerInput)]).into()
+            }
+            Self::Attention(plan) => {
+                vec![plan.inputs(), vec![(&plan.output, Step::AttentionOutput)]]
+            }
+            Self::FeedForward(plan) => plan.projections().into(),
+            Self::Experts(plan) => {
+                let of_experts = plan.each.iter().flat_map(FeedForward::projections);
+                [vec![(&plan.router, Step::Route)]].into_iter().chain(of_experts).collect()
+            }
             Self::ShortConv(plan) => {
-                [vec![(&plan.input, Step::ConvInput)], vec![(&plan.output, Step::ConvOutput)]]
+                vec![vec![(&plan.input, Step::ConvInput)], vec![(&plan.output, Step::ConvOutput)]]
+            }
+        }
+    }
+
+    /// Whether it folds all tokens into one state, from which none can be taken out again.
+    pub fn is_recurrent(&self) -> bool {
+        match self {
+            Self::ShortConv(_) | Self::DeltaNet(_) | Self::StateSpace(_) => true,
+            Self::Attention(_) | Self::FeedForward(_) | Self::Experts(_) | Self::LayerInput(_) => {
+                false
             }
         }
     }

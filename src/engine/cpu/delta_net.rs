@@ -1,20 +1,18 @@
-//! The gated delta net. Threads share it by strips of the state, each over all tokens.
+//! The gated delta net.
 
 use super::convolution::Convolution;
-use super::kernels::delta_rule::{
-    STRIP, Token, {self},
-};
 use super::kernels::elementwise;
+use super::kernels::recurrence::{Token, delta_step, step_and_decay};
 use super::loader::Loader;
 use super::norm::Norm;
 use super::operation::Operation;
 use super::pass::Pass;
 use super::projection::Projection;
+use super::strips::Strips;
 use super::workspace::{Grid, Workspace, fill_inputs};
 use crate::engine::profile::Step;
 use crate::engine::{blueprint, weights};
 use anyhow::Result;
-use std::sync::{Mutex, PoisonError};
 
 pub struct DeltaNet {
     /// Signals, gate, beta and alpha.
@@ -28,8 +26,7 @@ pub struct DeltaNet {
     norm: Norm,
     key_heads: usize,
     size: usize,
-    /// Each is used by one job at a time, so no lock is ever waited for.
-    strips: Vec<Mutex<Vec<[f32; STRIP]>>>,
+    state: Strips,
 }
 
 impl DeltaNet {
@@ -48,9 +45,7 @@ impl DeltaNet {
             norm: loader.norm(&plan.norm)?,
             key_heads: plan.key_heads,
             size: plan.size,
-            strips: (0..plan.value_heads * plan.size / STRIP)
-                .map(|_| Mutex::new(vec![[0.0; STRIP]; plan.size]))
-                .collect(),
+            state: Strips::new(plan.size, plan.value_heads * plan.size),
         })
     }
 
@@ -69,10 +64,7 @@ impl DeltaNet {
             }
             let [betas, alphas] = [2, 3].map(|index| &products.row(token)[self.inputs.span(index)]);
             for (head, [decay, strength]) in gates.as_chunks_mut().0.iter_mut().enumerate() {
-                let step = alphas[head] + self.step_biases[head];
-                let softplus = step.max(0.0) + (-step.abs()).exp().ln_1p();
-                // The floor keeps the state clear of subnormal numbers, which are slow.
-                *decay = (self.rates[head] * softplus).max(-40.0).exp();
+                *decay = step_and_decay(alphas[head] + self.step_biases[head], self.rates[head]).1;
                 *strength = 1.0 / (1.0 + (-betas[head]).exp());
             }
         });
@@ -80,36 +72,16 @@ impl DeltaNet {
 
     /// Writes each token's answers over the start of its row of products.
     fn recur(&self, signals: &Grid, products: &mut Grid, pass: &Pass) {
-        let (isa, is_fresh, size) = (pass.isa, pass.position == 0, self.size);
-        let keys = self.key_heads * size;
-        let mut answers = products.reshape(pass.tokens, self.inputs.width());
-        answers.within(0..self.strips.len() * STRIP).for_each_piece(
-            pass.pool,
-            pass.tokens,
-            STRIP,
-            |piece| {
-                let (column, head) = (piece.columns.start, piece.columns.start / size);
-                let mut state =
-                    self.strips[column / STRIP].lock().unwrap_or_else(PoisonError::into_inner);
-                if is_fresh {
-                    state.fill([0.0; STRIP]);
-                }
-                for (token, answer) in piece.into_rows().enumerate() {
-                    let row = signals.row(token);
-                    let [query, key] =
-                        [0, keys].map(|start| &row[start + head % self.key_heads * size..][..size]);
-                    let gates = &row[self.convolution.width + 2 * head..];
-                    let token = Token {
-                        query,
-                        key,
-                        value: &row[2 * keys + column..],
-                        decay: gates[0],
-                        strength: gates[1],
-                    };
-                    delta_rule::step(isa, &mut state, &token, answer);
-                }
-            },
-        );
+        let (isa, size, keys) = (pass.isa, self.size, self.key_heads * self.size);
+        self.state.advance(products, pass, |column, token, strip, answer| {
+            let (row, head) = (signals.row(token), column / size);
+            let [query, key] =
+                [0, keys].map(|start| &row[start + head % self.key_heads * size..][..size]);
+            let gates = &row[self.convolution.width + 2 * head..];
+            let value = &row[2 * keys + column..];
+            let token = Token { query, key, value, decay: gates[0], strength: gates[1] };
+            delta_step(isa, strip, &token, answer);
+        });
     }
 }
 
@@ -138,18 +110,10 @@ impl Operation for DeltaNet {
     }
 
     fn save_state(&self) -> Vec<Vec<f32>> {
-        let strips = self.strips.iter().map(|strip| {
-            strip.lock().unwrap_or_else(PoisonError::into_inner).as_flattened().to_vec()
-        });
-        strips.chain(self.convolution.history.iter().cloned()).collect()
+        self.state.save_with(&self.convolution)
     }
 
-    fn restore_state(&mut self, state: &[Vec<f32>]) {
-        let (strips, history) = state.split_at(self.strips.len());
-        for (strip, saved) in self.strips.iter_mut().zip(strips) {
-            let strip = strip.get_mut().unwrap_or_else(PoisonError::into_inner);
-            strip.as_flattened_mut().copy_from_slice(saved);
-        }
-        self.convolution.history.clone_from_slice(history);
+    fn restore_state(&mut self, saved: &[Vec<f32>]) {
+        self.state.restore_with(&mut self.convolution, saved);
     }
 }

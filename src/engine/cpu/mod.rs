@@ -3,6 +3,7 @@
 mod attention;
 mod convolution;
 mod delta_net;
+mod experts;
 mod feed_forward;
 pub mod kernels;
 mod layer_input;
@@ -12,6 +13,8 @@ mod operation;
 mod pass;
 mod projection;
 mod short_conv;
+mod state_space;
+mod strips;
 mod workspace;
 
 use super::NotFinite;
@@ -24,6 +27,7 @@ use crate::gguf::TensorInfo;
 use anyhow::{Context, Result, ensure};
 use attention::Attention;
 use delta_net::DeltaNet;
+use experts::Experts;
 use feed_forward::FeedForward;
 use kernels::{Format, Isa, Pages, Pool, elementwise};
 use layer_input::{LayerInput, LayerInputs};
@@ -33,6 +37,7 @@ use operation::Operation;
 use pass::Pass;
 use projection::Projection;
 use short_conv::ShortConv;
+use state_space::StateSpace;
 use workspace::{Grid, Workspace};
 
 pub struct CpuPath {
@@ -72,6 +77,8 @@ impl Load<CpuPath> for Loader<'_> {
             blueprint::Operation::FeedForward(plan) => Box::new(FeedForward::load(plan, self)?),
             blueprint::Operation::ShortConv(plan) => Box::new(ShortConv::load(plan, self)?),
             blueprint::Operation::DeltaNet(plan) => Box::new(DeltaNet::load(plan, self)?),
+            blueprint::Operation::Experts(plan) => Box::new(Experts::load(plan, self)?),
+            blueprint::Operation::StateSpace(plan) => Box::new(StateSpace::load(plan, self)?),
             blueprint::Operation::LayerInput(plan) => Box::new(LayerInput::load(plan, self)?),
         })
     }

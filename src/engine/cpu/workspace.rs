@@ -26,6 +26,10 @@ impl Grid {
         Tile::of(&mut self.pages, rows, stride)
     }
 
+    pub fn first_rows(&mut self, rows: usize) -> Tile<'_, f32> {
+        self.reshape(rows, self.stride)
+    }
+
     pub fn row(&self, index: usize) -> &[f32] {
         &self.pages[index * self.stride..][..self.stride]
     }

@@ -21,12 +21,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::{CString, c_void};
 use std::sync::Arc;
 
-const SOURCES: [&str; 6] = [
+const SOURCES: [&str; 7] = [
     include_str!("kernels/common.cu"),
     include_str!("kernels/formats.cu"),
     include_str!("kernels/products.cu"),
     include_str!("kernels/attention.cu"),
     include_str!("kernels/recurrent.cu"),
+    include_str!("kernels/experts.cu"),
     include_str!("kernels/stream.cu"),
 ];
 

@@ -39,6 +39,16 @@ impl Cuda {
             driver,
         })
     }
+
+    fn make_room_for(&mut self, matrices: &projection::Matrices) -> Result<()> {
+        if matrices.shared_bytes() > self.gemv_shared_bytes {
+            self.gemv_shared_bytes = matrices.shared_bytes();
+            for kernel in ["gemv", "gemv_chosen"] {
+                self.driver.allow_shared_bytes(kernel, self.gemv_shared_bytes)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Gpu for Cuda {
@@ -68,11 +78,14 @@ impl Gpu for Cuda {
 
     fn load_matrices(&mut self, file: &Gguf, linears: &[&Linear]) -> Result<Self::Matrices> {
         let matrices = projection::Matrices::load(&self.driver, file, linears)?;
-        if matrices.shared_bytes() > self.gemv_shared_bytes {
-            self.gemv_shared_bytes = matrices.shared_bytes();
-            self.driver.allow_shared_bytes("gemv", self.gemv_shared_bytes)?;
-        }
+        self.make_room_for(&matrices)?;
         Ok(matrices)
+    }
+
+    fn load_experts(&mut self, file: &Gguf, each: &[Vec<&Linear>]) -> Result<Vec<Self::Matrices>> {
+        let all = projection::Matrices::load_experts(&self.driver, file, each)?;
+        self.make_room_for(&all[0])?;
+        Ok(all)
     }
 
     fn begin_chunk(&mut self, is_decode_step: bool) -> Result<bool> {
@@ -126,6 +139,20 @@ impl Gpu for Cuda {
         let product =
             projection::Multiplication { driver, scratch: products, input, epilogue, output };
         product.queue(&projection.matrices, &projection.parts, pass)
+    }
+
+    fn multiply_chosen(
+        first: &Projection<Self>,
+        count: usize,
+        input: Input,
+        epilogue: Epilogue,
+        output: Address,
+        pass: &Pass<Self>,
+    ) -> Result<()> {
+        let Self { driver, products, .. } = pass.gpu;
+        let product =
+            projection::Multiplication { driver, scratch: products, input, epilogue, output };
+        product.gemv_chosen(&first.matrices, pass.scratch.routing.experts, count)
     }
 
     fn attend(layer: &AttentionLayer, pass: &Pass<Self>) -> Result<()> {

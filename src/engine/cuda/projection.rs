@@ -93,6 +93,29 @@ impl Matrices {
         Ok(Self { stack, keeps_floats })
     }
 
+    /// Each of the file's stacks of experts is loaded whole, and each expert gets its rows of them.
+    pub fn load_experts(driver: &Driver, file: &Gguf, each: &[Vec<&Linear>]) -> Result<Vec<Self>> {
+        let rows = each[0][0].weight.dims[1];
+        let stacked = |first: &&Linear| Linear {
+            weight: first.weight.rows(0, each.len() * rows),
+            bias: None,
+        };
+        let stacks: Vec<_> = each[0].iter().map(stacked).collect();
+        let all = Self::load(driver, file, &stacks.iter().collect::<Vec<_>>())?;
+        let of_expert = |expert: usize| {
+            let mut stack = Stack { rows: (stacks.len() * rows) as i32, ..all.stack };
+            for (index, matrix) in stack.matrices[..stacks.len()].iter_mut().enumerate() {
+                let before = |row_bytes: u32| expert * rows * row_bytes as usize;
+                matrix.body = matrix.body.after::<u8>(before(matrix.body_bytes));
+                matrix.scale_plane =
+                    matrix.scale_plane.after::<u8>(before(matrix.scale_plane_bytes));
+                matrix.first_row = (index * rows) as i32;
+            }
+            Self { stack, ..all }
+        };
+        Ok((0..each.len()).map(of_expert).collect())
+    }
+
     /// What `gemv` needs for one token's input: each 32 values take as many bytes and four floats.
     pub fn shared_bytes(&self) -> usize {
         let columns = self.stack.columns as usize;
@@ -206,21 +229,26 @@ impl Multiplication<'_> {
         pass.lap(if epilogue.is_gate() { Step::Activation } else { parts[0].step }, 0)
     }
 
-    fn gemv(self, matrices: &Matrices) -> Result<()> {
-        let Self { driver, input: Input { values, norm }, epilogue, output, .. } = self;
+    /// The lanes of a team, and the grid, for `copies` products with these matrices at once.
+    fn gemv_shape(self, matrices: &Matrices, copies: usize) -> (usize, Grid) {
         // Small teams waste the fewest instructions, so they are only as large as filling the card takes.
         let pairs = (matrices.stack.rows as usize).div_ceil(2);
-        let resident = RESIDENT_BLOCKS * driver.multiprocessors;
+        let resident = (RESIDENT_BLOCKS * self.driver.multiprocessors / copies).max(1);
         let lanes =
             [32usize, 16].into_iter().find(|lanes| pairs * lanes <= 256 * resident).unwrap_or(8);
         let blocks = (pairs * lanes).div_ceil(256);
-        let rounds = blocks.div_ceil(resident);
+        let grid = Grid::of([blocks.div_ceil(blocks.div_ceil(resident)), copies], 256);
+        (lanes, grid.with_shared_bytes(matrices.shared_bytes()))
+    }
+
+    fn gemv(self, matrices: &Matrices) -> Result<()> {
+        let Self { driver, input: Input { values, norm }, epilogue, output, .. } = self;
+        let (lanes, grid) = self.gemv_shape(matrices, 1);
         // SAFETY: these are the parameters of `gemv` in the kernels' source, in order.
         unsafe {
             driver.launch(
                 "gemv",
-                Grid::of([blocks.div_ceil(rounds), 1], 256)
-                    .with_shared_bytes(matrices.shared_bytes()),
+                grid,
                 &[
                     &matrices.stack,
                     &values,
@@ -230,6 +258,30 @@ impl Multiplication<'_> {
                     &epilogue.number(),
                     &epilogue.factors(),
                     &epilogue.cap(),
+                    &lanes,
+                    &output,
+                ],
+            )
+        }
+    }
+
+    /// `first` is expert 0's, and `experts` holds the numbers of the `count` that run.
+    pub fn gemv_chosen(self, first: &Matrices, experts: Address, count: usize) -> Result<()> {
+        let Self { driver, input: Input { values, norm }, epilogue, output, .. } = self;
+        let (lanes, grid) = self.gemv_shape(first, count);
+        // SAFETY: these are the parameters of `gemv_chosen` in the kernels' source, in order.
+        unsafe {
+            driver.launch(
+                "gemv_chosen",
+                grid,
+                &[
+                    &first.stack,
+                    &experts,
+                    &values,
+                    &norm.weights,
+                    &norm.epsilon,
+                    &u32::from(first.keeps_floats),
+                    &epilogue.number(),
                     &lanes,
                     &output,
                 ],

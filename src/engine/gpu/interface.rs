@@ -192,6 +192,17 @@ pub struct AttentionLayer {
     pub cache: [Address; 2],
 }
 
+/// Memory for a mixture of experts. Each has an entry for each *choice*: a token and one of its experts.
+pub struct Routing {
+    /// The expert's number, and its score.
+    pub experts: Address,
+    pub scores: Address,
+    /// For a chunk, the choice's place when all are sorted by expert.
+    pub places: Address,
+    /// A row as wide as the stream: the expert's input, and then its result.
+    pub rows: Address,
+}
+
 /// Memory that all operations share. Each has a row of f32 for each token, unless it says otherwise.
 pub struct Scratch {
     /// The chunk's position, and then its ids.
@@ -205,6 +216,7 @@ pub struct Scratch {
     pub partials: Address,
     /// The input of an operation's last projection.
     pub hidden: Address,
+    pub routing: Routing,
     /// One row.
     pub logits: Address,
     /// A byte for each id.
@@ -250,6 +262,8 @@ pub trait Gpu: Sized + 'static {
     fn read<T: Pod>(&self, from: Address, values: &mut [T]) -> Result<()>;
     fn wait(&self) -> Result<()>;
     fn load_matrices(&mut self, file: &Gguf, linears: &[&Linear]) -> Result<Self::Matrices>;
+    /// The same projection of each expert, laid out for [`Self::multiply_chosen`].
+    fn load_experts(&mut self, file: &Gguf, each: &[Vec<&Linear>]) -> Result<Vec<Self::Matrices>>;
 
     /// Starts a chunk. Gives `true` if it has replayed a recording, and no kernel need be queued.
     fn begin_chunk(&mut self, is_decode_step: bool) -> Result<bool>;
@@ -275,6 +289,17 @@ pub trait Gpu: Sized + 'static {
         epilogue: Epilogue,
         output: Address,
         pass: &mut Pass<Self>,
+    ) -> Result<()>;
+
+    /// For one token, multiplies by each of the `count` experts that the scratch's routing names.
+    /// `first` is expert 0's projection. With a gate all take the same input, and otherwise a row each.
+    fn multiply_chosen(
+        first: &Projection<Self>,
+        count: usize,
+        input: Input,
+        epilogue: Epilogue,
+        output: Address,
+        pass: &Pass<Self>,
     ) -> Result<()>;
 
     /// Takes queries, keys and values from the scratch's `products`, and fills its `hidden`.

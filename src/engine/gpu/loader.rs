@@ -1,6 +1,6 @@
 //! Puts weights on a GPU, and then the scratch memory that all operations share.
 
-use super::interface::{Address, Gpu, Norm, Part, Projection, Scratch};
+use super::interface::{Address, Gpu, Norm, Part, Projection, Routing, Scratch};
 use super::needs::Needs;
 use crate::engine::blueprint::{
     Blueprint, Linear, Weight, {self},
@@ -39,6 +39,18 @@ impl<'a, G: Gpu> Loader<'a, G> {
 
     /// Up to four projections of one input, which run as one.
     pub fn projection(&mut self, linears: &[(&Linear, Step)]) -> Result<Projection<G>> {
+        let matrices = self.gpu.load_matrices(self.file, &without_steps(linears))?;
+        Ok(Projection { matrices, parts: self.parts(linears)? })
+    }
+
+    /// The same projection of each expert.
+    pub fn experts(&mut self, each: &[Vec<(&Linear, Step)>]) -> Result<Vec<Projection<G>>> {
+        let linears: Vec<_> = each.iter().map(|linears| without_steps(linears)).collect();
+        let (all, parts) = (self.gpu.load_experts(self.file, &linears)?, self.parts(&each[0])?);
+        Ok(all.into_iter().map(|matrices| Projection { matrices, parts: parts.clone() }).collect())
+    }
+
+    fn parts(&self, linears: &[(&Linear, Step)]) -> Result<Vec<Part>> {
         let mut parts: Vec<Part> = Vec::new();
         for (linear, step) in linears {
             parts.push(Part {
@@ -48,9 +60,7 @@ impl<'a, G: Gpu> Loader<'a, G> {
                 rows: linear.weight.dims[1],
             });
         }
-        let linears: Vec<_> = linears.iter().map(|(linear, _)| *linear).collect();
-        let matrices = self.gpu.load_matrices(self.file, &linears)?;
-        Ok(Projection { matrices, parts })
+        Ok(parts)
     }
 
     pub fn scratch(&self, blueprint: &Blueprint) -> Result<Scratch> {
@@ -58,7 +68,7 @@ impl<'a, G: Gpu> Loader<'a, G> {
         let rows_of = |length: usize| gpu.zeros::<f32>(tokens * length);
         let layer_input_length =
             blueprint.layer_inputs.as_ref().map_or(0, |inputs| inputs.table.dims[0]);
-        let vocabulary = blueprint.vocabulary();
+        let (vocabulary, used) = (blueprint.vocabulary(), self.needs.experts_used);
         Ok(Scratch {
             chunk: gpu.zeros::<u32>(1 + tokens)?,
             stream: rows_of(blueprint.width())?,
@@ -66,10 +76,20 @@ impl<'a, G: Gpu> Loader<'a, G> {
             layer_input_length,
             products: rows_of(self.needs.most_rows())?,
             partials: rows_of(self.needs.most_rows())?,
-            hidden: rows_of(self.needs.most_columns())?,
+            hidden: gpu.zeros::<f32>(tokens.max(used) * self.needs.most_columns())?,
+            routing: Routing {
+                experts: rows_of(used)?,
+                scores: rows_of(used)?,
+                places: rows_of(used)?,
+                rows: rows_of(used * blueprint.width())?,
+            },
             logits: gpu.zeros::<f32>(vocabulary)?,
             is_masked: gpu.zeros::<u8>(vocabulary)?,
             vocabulary,
         })
     }
+}
+
+fn without_steps<'a>(linears: &[(&'a Linear, Step)]) -> Vec<&'a Linear> {
+    linears.iter().map(|(linear, _)| *linear).collect()
 }

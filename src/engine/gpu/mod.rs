@@ -1,6 +1,7 @@
 //! The fused path on any GPU: the host code that CUDA and Metal share.
 
 mod attention;
+mod experts;
 mod interface;
 mod layer_inputs;
 mod loader;

@@ -37,6 +37,8 @@ pub struct Needs {
     pub heads: Vec<Heads>,
     /// The rows and columns of each projection but the output layer.
     pub shapes: Vec<(usize, usize)>,
+    /// The most experts that a token takes in one layer.
+    pub experts_used: usize,
 }
 
 impl Needs {
@@ -53,6 +55,7 @@ impl Needs {
             tensor_types: TENSOR_TYPES.into_iter().filter(|kind| types.contains(kind)).collect(),
             heads: blueprint.attentions().map(|plan| plan.heads).collect(),
             shapes: shapes.collect(),
+            experts_used: blueprint.mixtures().map(|experts| experts.used).max().unwrap_or(0),
         })
     }
 

@@ -1,72 +1,106 @@
-//! An operation on a GPU: a projection, what follows it, and a second projection.
+//! An operation on a GPU. Most are a projection, what follows it, and a second projection.
 
-use super::interface::{Address, AttentionLayer, Epilogue, Gpu, Input, Pass, Projection};
+use super::experts::Experts;
+use super::interface::{Address, AttentionLayer, Epilogue, Gpu, Input, Norm, Pass, Projection};
 use super::loader::Loader;
-use super::recurrent::{Convolution, DeltaNet};
-use crate::engine::blueprint::{
-    Activation, {self},
-};
+use super::recurrent::{Convolution, DeltaNet, StateSpace};
+use crate::engine::blueprint;
+use crate::engine::blueprint::{Activation, Operation as Plan};
 use anyhow::Result;
 
-pub struct Operation<G: Gpu> {
-    first: Projection<G>,
-    middle: Middle,
-    pub last: Projection<G>,
+pub enum Operation<G: Gpu> {
+    Projected { first: Projection<G>, middle: Middle, last: Projection<G> },
+    Experts(Experts<G>),
 }
 
 /// What lies between the two projections.
-enum Middle {
+pub enum Middle {
     Gate(Activation),
     LayerInput { layer: usize },
     Attention(Box<AttentionLayer>),
     ShortConv(Convolution),
     DeltaNet(DeltaNet),
+    StateSpace(StateSpace),
 }
 
 impl<G: Gpu> Operation<G> {
     pub fn load(plan: &blueprint::Operation, loader: &mut Loader<G>) -> Result<Self> {
-        let [first, last] = plan.projections();
-        let (first, last) = (loader.projection(&first)?, loader.projection(&last)?);
+        let projections = plan.projections();
         let middle = match plan {
-            blueprint::Operation::FeedForward(plan) => Middle::Gate(plan.activation),
-            blueprint::Operation::LayerInput(plan) => Middle::LayerInput { layer: plan.layer },
-            blueprint::Operation::Attention(plan) => {
-                Middle::Attention(AttentionLayer::load(plan, first.rows(), loader)?.into())
+            Plan::Experts(plan) => return Ok(Self::Experts(Experts::load(plan, loader)?)),
+            Plan::FeedForward(plan) => Middle::Gate(plan.activation),
+            Plan::LayerInput(plan) => Middle::LayerInput { layer: plan.layer },
+            Plan::Attention(plan) => {
+                let outputs = projections[0].iter().map(|(linear, _)| linear.weight.dims[1]);
+                Middle::Attention(AttentionLayer::load(plan, outputs.sum(), loader)?.into())
             }
-            blueprint::Operation::ShortConv(plan) => {
+            Plan::ShortConv(plan) => {
                 Middle::ShortConv(Convolution::load(&plan.kernel, true, loader)?)
             }
-            blueprint::Operation::DeltaNet(plan) => Middle::DeltaNet(DeltaNet::load(plan, loader)?),
+            Plan::DeltaNet(plan) => Middle::DeltaNet(DeltaNet::load(plan, loader)?),
+            Plan::StateSpace(plan) => Middle::StateSpace(StateSpace::load(plan, loader)?),
         };
-        Ok(Self { first, middle, last })
+        let first = loader.projection(&projections[0])?;
+        Ok(Self::Projected { first, middle, last: loader.projection(&projections[1])? })
     }
 
     /// Where a recurrent operation keeps its state, and how many f32 each place holds.
     pub fn state_buffers(&self) -> Vec<(Address, usize)> {
-        match &self.middle {
+        let Self::Projected { middle, .. } = self else { return Vec::new() };
+        match middle {
             Middle::ShortConv(convolution) => vec![convolution.state_buffer()],
             Middle::DeltaNet(net) => net.state_buffers().into(),
+            Middle::StateSpace(layer) => layer.state_buffers().into(),
             Middle::Gate(_) | Middle::LayerInput { .. } | Middle::Attention(_) => Vec::new(),
         }
     }
 
+    /// The epilogue is to store or to add.
+    pub fn forward(
+        &self,
+        input: Input,
+        epilogue: Epilogue,
+        output: Address,
+        pass: &mut Pass<G>,
+    ) -> Result<()> {
+        match self {
+            Self::Experts(experts) => experts.forward(input, epilogue, output, pass),
+            Self::Projected { first, middle, last } => {
+                middle.fill_hidden(first, input, pass)?;
+                let hidden = Input { values: pass.scratch.hidden, norm: middle.last_norm() };
+                G::multiply(last, hidden, epilogue, output, pass)
+            }
+        }
+    }
+}
+
+impl Middle {
+    /// The norm that is left for the last projection to apply.
+    fn last_norm(&self) -> Norm {
+        if let Self::StateSpace(layer) = self { layer.norm } else { Norm::default() }
+    }
+
     /// Does all but the last projection, whose input it leaves in the scratch's `hidden`.
-    pub fn fill_hidden(&self, input: Input, pass: &mut Pass<G>) -> Result<()> {
-        let (first, scratch) = (&self.first, pass.scratch);
-        match &self.middle {
-            Middle::Gate(activation) => {
+    fn fill_hidden<G: Gpu>(
+        &self,
+        first: &Projection<G>,
+        input: Input,
+        pass: &mut Pass<G>,
+    ) -> Result<()> {
+        let scratch = pass.scratch;
+        match self {
+            Self::Gate(activation) => {
                 G::multiply(first, input, Epilogue::Gate(*activation), scratch.hidden, pass)
             }
-            Middle::LayerInput { layer } => {
+            Self::LayerInput { layer } => {
                 let start = pass.skipped * scratch.layer_input_length + layer * first.rows();
                 let epilogue = Epilogue::TimesLayerInput(scratch.layer_inputs.after::<f32>(start));
                 G::multiply(first, input, epilogue, scratch.hidden, pass)
             }
-            Middle::Attention(layer) => layer.forward(first, input, pass),
-            Middle::ShortConv(convolution) => {
-                convolution.forward(first, input, scratch.hidden, pass)
-            }
-            Middle::DeltaNet(net) => net.forward(first, input, pass),
+            Self::Attention(layer) => layer.forward(first, input, pass),
+            Self::ShortConv(convolution) => convolution.forward(first, input, scratch.hidden, pass),
+            Self::DeltaNet(net) => net.forward(first, input, pass),
+            Self::StateSpace(layer) => layer.forward(first, input, pass),
         }
     }
 }

@@ -151,15 +151,14 @@ impl<G: Gpu> Path for GpuPath<G> {
     ) -> Result<()> {
         let (stream, pass) = (self.stream(), &mut self.pass(tokens, profiler));
         let Block { before, operation, after, scale } = block;
-        operation.fill_hidden(Input { values: stream, norm: before.unwrap_or_default() }, pass)?;
-        let hidden = Input::plain(self.scratch.hidden);
+        let input = Input { values: stream, norm: before.unwrap_or_default() };
         if after.is_none() && *scale == 1.0 {
-            return G::multiply(&operation.last, hidden, Epilogue::Add, stream, pass);
+            return operation.forward(input, Epilogue::Add, stream, pass);
         }
 
         // A norm after the product needs its whole output, so it cannot be fused into it.
         let (update, after) = (self.scratch.products, after.unwrap_or_default());
-        G::multiply(&operation.last, hidden, Epilogue::Store, update, pass)?;
+        operation.forward(input, Epilogue::Store, update, pass)?;
         let threads = G::MOST_THREADS.min(if tokens.count == 1 { 1024 } else { 512 });
         self.gpu.launch(
             Grid::of([tokens.count, 1], threads).with_shared_bytes(LANES * size_of::<f32>()),

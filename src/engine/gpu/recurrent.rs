@@ -1,4 +1,4 @@
-//! The operations that carry a state of fixed size: the short convolution and the delta net.
+//! The operations that carry a state of fixed size: convolutions, the delta net and Mamba-2.
 
 use super::interface::{Address, Epilogue, Gpu, Grid, Input, Norm, Pass, Projection, arguments};
 use super::loader::Loader;
@@ -16,6 +16,7 @@ arguments!(Convolve for "convolve" {
     width: u32,
     is_gated: u32,
     taps: u32,
+    has_biases: u32,
 });
 
 arguments!(DeltaRule for "delta_rule" {
@@ -29,9 +30,19 @@ arguments!(DeltaRule for "delta_rule" {
 
 arguments!(GateHeads for "gate_heads" { size: u32, heads: u32, gate_stride: u32, epsilon: f32 });
 
+arguments!(SelectiveScan for "selective_scan" {
+    gate_stride: u32,
+    tokens: u32,
+    heads: u32,
+    head_size: u32,
+    state_size: u32,
+});
+
 /// A causal convolution over the start of each token's products.
 pub struct Convolution {
     weights: Address,
+    /// Null, or added to the sums.
+    biases: Address,
     history: Address,
     taps: usize,
     width: usize,
@@ -44,6 +55,7 @@ impl Convolution {
         let (taps, width) = (kernel.dims[0], kernel.dims[1]);
         Ok(Self {
             weights: loader.gpu.upload(&weights::taps(loader.file, kernel)?)?,
+            biases: Address::default(),
             history: loader.gpu.zeros::<f32>((taps - 1) * width)?,
             taps,
             width,
@@ -66,7 +78,7 @@ impl Convolution {
         G::multiply(projection, input, Epilogue::Store, scratch.products, pass)?;
         pass.gpu.launch(
             Grid::of([self.width.div_ceil(128), 1 + tokens.saturating_sub(self.taps - 1)], 128),
-            &[scratch.chunk, scratch.products, self.weights],
+            &[scratch.chunk, scratch.products, self.weights, self.biases],
             &[self.history, output],
             &Convolve {
                 stride: projection.rows() as u32,
@@ -74,6 +86,7 @@ impl Convolution {
                 width: self.width as u32,
                 is_gated: u32::from(self.is_gated),
                 taps: self.taps as u32,
+                has_biases: u32::from(!self.biases.is_null()),
             },
         )?;
         pass.lap(Step::Conv, 0)
@@ -146,5 +159,67 @@ impl DeltaNet {
             },
         )?;
         pass.lap(Step::Delta, value_heads * size * size * size_of::<f32>())
+    }
+}
+
+pub struct StateSpace {
+    convolution: Convolution,
+    /// The step biases, then the rates, then the skips.
+    constants: Address,
+    pub norm: Norm,
+    states: Address,
+    heads: usize,
+    head_size: usize,
+    state_size: usize,
+}
+
+impl StateSpace {
+    pub fn load<G: Gpu>(plan: &blueprint::StateSpace, loader: &Loader<G>) -> Result<Self> {
+        let blueprint::StateSpace { heads, head_size, state_size, .. } = *plan;
+        let constants = [&plan.step_biases, &plan.rates, &plan.skips].into_iter();
+        let constants = constants.map(|weight| weights::floats(loader.file, weight));
+        let biases = loader.floats(&plan.kernel_biases)?;
+        Ok(Self {
+            convolution: Convolution { biases, ..Convolution::load(&plan.kernel, false, loader)? },
+            constants: loader.gpu.upload(&constants.collect::<Result<Vec<_>>>()?.concat())?,
+            norm: loader.norm(Some(&plan.norm))?,
+            states: loader.gpu.zeros::<f32>(heads * head_size * state_size)?,
+            heads,
+            head_size,
+            state_size,
+        })
+    }
+
+    fn state_values(&self) -> usize {
+        self.heads * self.head_size * self.state_size
+    }
+
+    pub fn state_buffers(&self) -> [(Address, usize); 2] {
+        [self.convolution.state_buffer(), (self.states, self.state_values())]
+    }
+
+    /// Leaves the norm to the next projection.
+    pub fn forward<G: Gpu>(
+        &self,
+        projection: &Projection<G>,
+        input: Input,
+        pass: &mut Pass<G>,
+    ) -> Result<()> {
+        let scratch = pass.scratch;
+        self.convolution.forward(projection, input, scratch.partials, pass)?;
+        let gates = scratch.products.after::<f32>(projection.parts[1].first_row);
+        pass.gpu.launch(
+            Grid::of([self.heads * self.head_size / 4, 1], 128),
+            &[scratch.chunk, scratch.partials, gates, self.constants],
+            &[self.states, scratch.hidden],
+            &SelectiveScan {
+                gate_stride: projection.rows() as u32,
+                tokens: pass.tokens as u32,
+                heads: self.heads as u32,
+                head_size: self.head_size as u32,
+                state_size: self.state_size as u32,
+            },
+        )?;
+        pass.lap(Step::Scan, self.state_values() * size_of::<f32>())
     }
 }

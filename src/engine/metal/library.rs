@@ -24,6 +24,7 @@ impl Library {
             Self::General => [
                 common,
                 include_str!("kernels/recurrent.metal"),
+                include_str!("kernels/experts.metal"),
                 include_str!("kernels/stream.metal"),
             ]
             .concat(),
@@ -45,6 +46,10 @@ impl Library {
                 "convolve",
                 "delta_rule",
                 "gate_heads",
+                "selective_scan",
+                "choose_experts",
+                "spread_rows",
+                "mix_experts",
                 "mix_layer_inputs",
                 "add_update",
                 "apply_gate",
@@ -52,7 +57,7 @@ impl Library {
                 "argmax_of_candidates",
                 "read_memory",
             ],
-            Self::Products { .. } => &["gemv", "gemm", "embed"],
+            Self::Products { .. } => &["gemv", "gemv_chosen", "gemm", "embed"],
             Self::Attention { .. } => {
                 &["attend_decode", "join_splits", "store_keys_values", "attend_prefill"]
             }

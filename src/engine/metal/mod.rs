@@ -86,6 +86,10 @@ impl Gpu for Metal {
         Matrices::load(&self.queue, file, linears)
     }
 
+    fn load_experts(&mut self, file: &Gguf, each: &[Vec<&Linear>]) -> Result<Vec<Matrices>> {
+        Matrices::load_experts(&self.queue, file, each)
+    }
+
     fn begin_chunk(&mut self, _is_decode_step: bool) -> Result<bool> {
         Ok(false)
     }
@@ -117,6 +121,18 @@ impl Gpu for Metal {
     ) -> Result<()> {
         let Projection { matrices, parts, .. } = projection;
         matrices.multiply(&pass.gpu.queue, parts, (input, epilogue, output), pass)
+    }
+
+    fn multiply_chosen(
+        first: &Projection<Self>,
+        count: usize,
+        input: Input,
+        epilogue: Epilogue,
+        output: Address,
+        pass: &Pass<Self>,
+    ) -> Result<()> {
+        let chosen = (pass.scratch.routing.experts, count);
+        first.matrices.multiply_chosen(&pass.gpu.queue, chosen, (input, epilogue, output))
     }
 
     fn attend(layer: &AttentionLayer, pass: &Pass<Self>) -> Result<()> {

@@ -7,7 +7,7 @@ use crate::engine::gpu::{Address, Epilogue, Gpu, Grid, Input, Part, Pass};
 use crate::engine::profile::Step;
 use crate::engine::weights;
 use crate::gguf::{Gguf, TensorType};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytemuck::{Pod, Zeroable};
 
 /// With more tokens than this, a tile of simdgroup matrices beats a row at a time.
@@ -93,21 +93,25 @@ impl Matrix {
             grid,
             &[self.weights, input.values, input.norm.weights, self.biases, epilogue.factors()],
             &[output.address],
-            &Product {
-                first_row: self.first_row as u32,
-                rows: self.rows as u32,
-                columns: self.columns as u32,
-                row_bytes: self.kind.bytes_for(self.columns) as u32,
-                tokens: tokens as u32,
-                output_stride: output.stride as u32,
-                factor_stride: output.factor_stride as u32,
-                epilogue: epilogue.number(),
-                has_norm: input.norm.is_present(),
-                has_bias: u32::from(!self.biases.is_null()),
-                epsilon: input.norm.epsilon,
-                cap: epilogue.cap(),
-            },
+            &self.product(input, output),
         )
+    }
+
+    fn product(&self, input: Input, output: Output) -> Product {
+        Product {
+            first_row: self.first_row as u32,
+            rows: self.rows as u32,
+            columns: self.columns as u32,
+            row_bytes: self.kind.bytes_for(self.columns) as u32,
+            tokens: output.tokens as u32,
+            output_stride: output.stride as u32,
+            factor_stride: output.factor_stride as u32,
+            epilogue: output.epilogue.number(),
+            has_norm: input.norm.is_present(),
+            has_bias: u32::from(!self.biases.is_null()),
+            epsilon: input.norm.epsilon,
+            cap: output.epilogue.cap(),
+        }
     }
 }
 
@@ -151,6 +155,41 @@ impl Matrices {
             matrices.joined.push(whole);
         }
         Ok(matrices)
+    }
+
+    /// All experts share one buffer, in which each one's matrices lie together.
+    pub fn load_experts(queue: &Queue, file: &Gguf, each: &[Vec<&Linear>]) -> Result<Vec<Self>> {
+        let kinds = each[0].iter().map(|linear| Ok(file.tensor(&linear.weight.name)?.kind));
+        let kinds = kinds.collect::<Result<Vec<_>>>()?;
+        ensure!(
+            kinds.iter().all(|kind| *kind == kinds[0]),
+            "there is no fused Metal kernel for experts whose gate and up differ in type"
+        );
+        let of_expert = |apart: &[Matrix]| {
+            let rows = apart.iter().map(|matrix| matrix.rows).sum();
+            Self { apart: apart.to_vec(), joined: vec![Matrix { rows, ..apart[0] }] }
+        };
+        let all = Self::load(queue, file, &each.concat())?;
+        Ok(all.apart.chunks(kinds.len()).map(of_expert).collect())
+    }
+
+    /// `self` is the first expert's, and `experts` holds the numbers of the `count` that run.
+    pub fn multiply_chosen(
+        &self,
+        queue: &Queue,
+        (experts, count): (Address, usize),
+        (input, epilogue, address): (Input, Epilogue, Address),
+    ) -> Result<()> {
+        let matrix = self.joined[0];
+        let stride = matrix.rows / if epilogue.is_gate() { 2 } else { 1 };
+        let output = Output { address, epilogue, tokens: count, stride, factor_stride: 0 };
+        queue.dispatch(
+            (matrix.library(), "gemv_chosen"),
+            Grid::of([matrix.rows.div_ceil(GEMV_ROWS), count], GEMV_THREADS),
+            &[matrix.weights, input.values, input.norm.weights, experts],
+            &[address],
+            &matrix.product(input, output),
+        )
     }
 
     pub fn embed<G>(&self, queue: &Queue, scale: f32, pass: &Pass<G>) -> Result<()> {

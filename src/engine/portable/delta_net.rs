@@ -53,20 +53,8 @@ impl DeltaNet {
             key_heads: plan.key_heads,
             value_heads: plan.value_heads,
             size: plan.size,
-            rule: DeltaRule::new(plan.value_heads, plan.size, loader.device)?,
+            rule: DeltaRule::new([plan.value_heads, plan.size, plan.size], true, loader.device)?,
         })
-    }
-
-    /// `rate * softplus(alpha + bias)`, in a form that cannot overflow.
-    fn log_decays(&self, alphas: &Tensor) -> Result<Tensor> {
-        let steps = ops::add(alphas, &self.step_biases)?;
-        let small =
-            ops::unary(Unary::Exp, &ops::affine(&ops::unary(Unary::Abs, &steps)?, -1.0, 0.0)?)?;
-        let softplus = ops::add(
-            &ops::unary(Unary::Relu, &steps)?,
-            &ops::unary(Unary::Log, &ops::affine(&small, 1.0, 1.0)?)?,
-        )?;
-        ops::multiply(&softplus, &self.rates)
     }
 }
 
@@ -85,12 +73,13 @@ impl Operation for DeltaNet {
                 ops::join(&vec![own; heads.div_ceil(self.key_heads)], 1)?.narrow(1, 0, heads)?,
             )
         };
+        let steps = ops::softplus(&ops::add(&alphas, &self.step_biases)?)?;
         let signals = Signals {
             queries: for_each_value_head(0, &self.query_norm)?,
             keys: for_each_value_head(self.key_heads, &self.key_norm)?,
             values: signals.narrow(1, 2 * self.key_heads, heads)?,
             strengths: ops::unary(Unary::Sigmoid, &betas)?.unsqueeze(2)?,
-            log_decays: self.log_decays(&alphas)?.unsqueeze(2)?,
+            log_decays: ops::multiply(&steps, &self.rates)?.unsqueeze(2)?,
         };
         if pass.position == 0 {
             self.rule.reset();

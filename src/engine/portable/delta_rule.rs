@@ -2,6 +2,7 @@
 //!
 //! Each token adds `key ⊗ change` to the state, and its change depends on the earlier ones. Within a
 //! span those dependencies are one triangular system, which a few matrix products solve.
+//! Mamba-2 is the simpler case in which a change is the value itself.
 
 use super::ops::{
     Unary, {self},
@@ -99,16 +100,18 @@ fn corner(mask: &Tensor, tokens: usize) -> Result<Tensor> {
 }
 
 pub struct DeltaRule {
-    /// `[heads, size, size]`
+    /// `[heads, key size, value size]`
     pub state: Tensor,
+    /// Whether a change is only what the state does not yet recall of the value.
+    corrects: bool,
     empty_state: Tensor,
     masks: Masks,
 }
 
 impl DeltaRule {
-    pub fn new(heads: usize, size: usize, device: &Device) -> Result<Self> {
-        let state = Tensor::zeros((heads, size, size), DType::F32, device)?;
-        Ok(Self { empty_state: state.clone(), state, masks: Masks::new(device)? })
+    pub fn new(shape: [usize; 3], corrects: bool, device: &Device) -> Result<Self> {
+        let state = Tensor::zeros(&shape, DType::F32, device)?;
+        Ok(Self { empty_state: state.clone(), state, corrects, masks: Masks::new(device)? })
     }
 
     pub fn reset(&mut self) {
@@ -133,7 +136,10 @@ impl DeltaRule {
 
     fn take_token(&mut self, token: &Signals) -> Result<Tensor> {
         let state = ops::multiply(&self.state, &ops::unary(Unary::Exp, &token.log_decays)?)?;
-        let residual = ops::subtract(&token.values, &ops::matmul(&token.keys, &state)?)?;
+        let residual = match self.corrects {
+            true => ops::subtract(&token.values, &ops::matmul(&token.keys, &state)?)?,
+            false => token.values.clone(),
+        };
         let change = ops::multiply(&residual, &token.strengths)?;
         self.state = ops::add(&state, &ops::multiply(&token.keys.t()?, &change)?)?;
         ops::matmul(&token.queries, &self.state)
@@ -145,9 +151,13 @@ impl DeltaRule {
         let from_state = |probes: &Tensor| ops::multiply(&ops::matmul(probes, &self.state)?, &kept);
         let overlaps = |probes: &Tensor| ops::multiply(&ops::matmul(probes, &keys.t()?)?, &faded);
 
-        let errors = ops::multiply(&ops::subtract(values, &from_state(keys)?)?, strengths)?;
-        let inverse = self.masks.invert(&ops::multiply(&overlaps(keys)?, strengths)?)?;
-        let changes = ops::matmul(&inverse, &errors)?;
+        let changes = if self.corrects {
+            let errors = ops::multiply(&ops::subtract(values, &from_state(keys)?)?, strengths)?;
+            let inverse = self.masks.invert(&ops::multiply(&overlaps(keys)?, strengths)?)?;
+            ops::matmul(&inverse, &errors)?
+        } else {
+            ops::multiply(values, strengths)?
+        };
         let answers =
             ops::add(&from_state(queries)?, &ops::matmul(&overlaps(queries)?, &changes)?)?;
 
@@ -188,13 +198,13 @@ mod tests {
         }
     }
 
-    fn rule() -> DeltaRule {
-        DeltaRule::new(HEADS, SIZE, &Device::Cpu).unwrap()
+    fn rule(corrects: bool) -> DeltaRule {
+        DeltaRule::new([HEADS, SIZE, SIZE], corrects, &Device::Cpu).unwrap()
     }
 
     #[test]
     fn a_prompt_takes_fewer_launches_than_it_has_tokens() {
-        let (mut rule, prompt) = (rule(), signals(1, 512, 9.0, 1.0));
+        let (mut rule, prompt) = (rule(true), signals(1, 512, 9.0, 1.0));
         assert!(launches::during(|| rule.answers(&prompt).unwrap()).1 < 512);
     }
 
@@ -203,17 +213,18 @@ mod tests {
         #[test]
         fn spans_give_what_single_tokens_do(
             seed: u64,
+            corrects: bool,
             tokens in prop_oneof![2..6usize, SPAN_TOKENS..SPAN_TOKENS + 3, 1..3 * SPAN_TOKENS],
             key_spread in prop_oneof![Just(0f32), Just(9.0)],
             most_decay in prop_oneof![Just(0f32), Just(0.2), Just(300.0)],
         ) {
-            let (signals, mut stepped) = (signals(seed, tokens, key_spread, most_decay), rule());
-            let answers = rule().answers(&signals).unwrap();
+            let (signals, mut stepped) = (signals(seed, tokens, key_spread, most_decay), rule(corrects));
+            let answers = rule(corrects).answers(&signals).unwrap();
             let floats = |tensor: Tensor| tensor.flatten_all().unwrap().to_vec1::<f32>().unwrap();
             for token in 0..tokens {
                 let expected = floats(stepped.take_token(&signals.span(token, 1).unwrap()).unwrap());
                 let found = floats(answers.get(token).unwrap());
-                prop_assert!(found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-4));
+                prop_assert!(found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-4 * expected.abs().max(1.0)));
             }
         }
     }

@@ -5,6 +5,7 @@ pub mod candle_metal;
 mod convolution;
 mod delta_net;
 mod delta_rule;
+mod experts;
 mod feed_forward;
 mod layer_input;
 mod layers;
@@ -12,6 +13,7 @@ mod ops;
 mod pass;
 mod picker;
 mod short_conv;
+mod state_space;
 mod views;
 
 pub use layers::Loader;
@@ -26,12 +28,14 @@ use anyhow::{Context, Result};
 use attention::Attention;
 use candle_core::{DType, Device, Tensor};
 use delta_net::DeltaNet;
+use experts::Experts;
 use feed_forward::FeedForward;
 use layer_input::{LayerInput, LayerInputs};
 use layers::{Matrix, Norm, normalized};
 use ops::Unary;
 use pass::{Operation, Pass};
 use short_conv::ShortConv;
+use state_space::StateSpace;
 use views::Views;
 
 pub struct PortablePath {
@@ -59,6 +63,8 @@ impl Load<PortablePath> for Loader<'_> {
             blueprint::Operation::FeedForward(plan) => Box::new(FeedForward::load(plan, self)?),
             blueprint::Operation::ShortConv(plan) => Box::new(ShortConv::load(plan, self)?),
             blueprint::Operation::DeltaNet(plan) => Box::new(DeltaNet::load(plan, self)?),
+            blueprint::Operation::Experts(plan) => Box::new(Experts::load(plan, self)?),
+            blueprint::Operation::StateSpace(plan) => Box::new(StateSpace::load(plan, self)?),
             blueprint::Operation::LayerInput(plan) => Box::new(LayerInput::load(plan, self)?),
         })
     }

@@ -88,6 +88,12 @@ pub fn multiply(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     Ok(a.broadcast_mul(b)?)
 }
 
+/// `ln(1 + exp(input))`, in a form that cannot overflow.
+pub fn softplus(input: &Tensor) -> Result<Tensor> {
+    let small = unary(Unary::Exp, &affine(&unary(Unary::Abs, input)?, -1.0, 0.0)?)?;
+    add(&unary(Unary::Relu, input)?, &unary(Unary::Log, &affine(&small, 1.0, 1.0)?)?)
+}
+
 pub fn sum(input: &Tensor) -> Result<Tensor> {
     launch(&[input])?;
     Ok(input.sum_keepdim(0)?)
@@ -177,12 +183,21 @@ pub fn quantized_product(matrix: &QMatMul, input: &Tensor) -> Result<Tensor> {
 
 /// Rows of a table, in the table's own type if it is not quantized.
 pub fn look_up(table: &QMatMul, ids: &Tensor) -> Result<Tensor> {
+    match table {
+        QMatMul::Tensor(dense) => select_rows(dense, ids),
+        quantized => launch_with_ids(ids).and_then(|()| Ok(quantized.embedding(ids)?)),
+    }
+}
+
+pub fn select_rows(matrix: &Tensor, ids: &Tensor) -> Result<Tensor> {
+    launch_with_ids(ids)?;
+    demand(matrix.is_contiguous(), "contiguous inputs")?;
+    Ok(matrix.index_select(ids, 0)?)
+}
+
+fn launch_with_ids(ids: &Tensor) -> Result<()> {
     launches::count(1);
-    demand(ids.dtype() == DType::U32 && ids.is_contiguous(), "contiguous u32 ids")?;
-    Ok(match table {
-        QMatMul::Tensor(dense) => dense.index_select(ids, 0),
-        quantized => quantized.embedding(ids),
-    }?)
+    demand(ids.dtype() == DType::U32 && ids.is_contiguous(), "contiguous u32 ids")
 }
 
 /// One token's attention over all of `keys`, since this kernel ignores any mask.

@@ -256,3 +256,25 @@ fn phi3_agrees() {
         ],
     );
 }
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn lfm2moe_agrees() {
+    check(
+        "lfm2moe",
+        &[fault!(Experts, |plan| plan.used = 2), fault!(Experts, |plan| plan.each.swap(0, 1))],
+    );
+}
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn granitehybrid_agrees() {
+    check(
+        "granitehybrid",
+        &[
+            fault!(Attention, |plan| plan.rope = Rope::unscaled(Pairing::Interleaved, 64, 1e4)),
+            fault!(StateSpace, |plan| plan.step_biases = plan.skips.clone()),
+            fault!(StateSpace, |plan| plan.skips = plan.step_biases.clone()),
+        ],
+    );
+}

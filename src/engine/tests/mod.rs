@@ -318,3 +318,20 @@ fn a_header_that_lies_is_refused_by_name() {
         assert!(refusal.contains(words), "{refusal}");
     }
 }
+
+#[test]
+fn the_bias_chooses_experts_and_only_the_scores_share_them() {
+    let mut chosen = [(0, 0.0); 2];
+    let logits = [0.0, 3f32.ln(), -(3f32.ln()), 0.0];
+    blueprint::Experts::choose(&logits, &[0.0, 0.0, 0.6, 0.0], &mut chosen);
+    let rounded = chosen.map(|(expert, share)| (expert, (100.0 * share).round()));
+    assert_eq!(rounded, [(2, 25.0), (1, 75.0)]);
+}
+
+#[test]
+fn the_roofline_counts_only_the_experts_that_run() {
+    let (_path, file) = tiny_model("lfm2moe", Variant::F16, |_| {});
+    let (layers, idle_experts, matrices) = (2, 3, 3);
+    let idle_bytes = layers * idle_experts * matrices * 256 * 96 * 2;
+    assert_eq!(arch::check(&file).unwrap().bytes_read(&file), file.tensor_bytes() - idle_bytes);
+}

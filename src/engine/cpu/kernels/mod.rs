@@ -6,7 +6,6 @@
 
 mod activations;
 pub mod attention;
-pub mod delta_rule;
 pub mod elementwise;
 mod float_product;
 mod format;
@@ -17,6 +16,7 @@ mod pages;
 mod panel_product;
 pub mod parallel;
 mod pool;
+pub mod recurrence;
 mod repack;
 mod simd;
 #[cfg(test)]

@@ -119,9 +119,8 @@ INLINE void prefetch_row(const Stack &stack, int row, int lanes) {
 
 // Each block prepares the input for itself, which costs less than another launch.
 // A team of `lanes` lanes then takes two rows at a time.
-KERNEL __launch_bounds__(256, 3) gemv(Stack stack, const float *values, const float *norm, float epsilon,
-                                              int keeps_floats, int epilogue, const float *factors, float cap,
-                                              int lanes, float *output) {
+INLINE void multiply_rows(const Stack &stack, const float *values, const float *norm, float epsilon, int keeps_floats,
+                          int epilogue, const float *factors, float cap, int lanes, float *output) {
     extern __shared__ int4 shared[];
     const int groups = stack.columns / 32, pairs = (stack.rows + 1) / 2;
     const Input input = {{shared, shared + groups}, (float4 *)shared + 2 * groups, (float4 *)shared + 3 * groups};
@@ -161,6 +160,28 @@ KERNEL __launch_bounds__(256, 3) gemv(Stack stack, const float *values, const fl
             store_with_epilogue(epilogue, member ? partner : value, partner, factors + own, cap, output + own);
         }
     }
+}
+
+KERNEL __launch_bounds__(256, 3) gemv(Stack stack, const float *values, const float *norm, float epsilon,
+                                      int keeps_floats, int epilogue, const float *factors, float cap,
+                                      int lanes, float *output) {
+    multiply_rows(stack, values, norm, epsilon, keeps_floats, epilogue, factors, cap, lanes, output);
+}
+
+// As `gemv`, with a row of blocks for each expert that one token has chosen. `stack` is the first
+// expert's, and the others' rows follow in each matrix. Those with a gate share one input.
+KERNEL __launch_bounds__(256, 3) gemv_chosen(Stack stack, const u32 *experts, const float *values, const float *norm,
+                                             float epsilon, int keeps_floats, int epilogue, int lanes, float *output) {
+    await_previous_kernel();
+    const int rows = is_gate(epilogue) ? stack.rows / 2 : stack.rows;
+    const size_t rows_before = (size_t)((const volatile u32 *)experts)[blockIdx.y] * rows;
+    UNROLL for (int index = 0; index < 2; index++) {
+        Matrix &matrix = stack.matrices[index];
+        matrix.body += rows_before * matrix.body_bytes / sizeof(uint4);
+        matrix.scale_plane += rows_before * matrix.scale_plane_bytes / sizeof(half_bits);
+    }
+    if (!is_gate(epilogue)) values += blockIdx.y * stack.columns;
+    multiply_rows(stack, values, norm, epsilon, keeps_floats, epilogue, nullptr, 0.0f, lanes, output + blockIdx.y * rows);
 }
 
 // A block for each token. Each row is scaled to a largest value of 1024, so that no model's

@@ -8,6 +8,7 @@ struct Convolve {
     uint width;
     uint is_gated;
     uint taps;
+    uint has_biases;
 };
 
 // One channel's signal at `time`, which counts the history and then the tokens.
@@ -24,9 +25,10 @@ inline float signal_at(constant Convolve &args, const device float *products, co
 kernel void convolve(const device uint *chunk [[buffer(0)]],
                      const device float *products [[buffer(1)]],
                      const device float *weights [[buffer(2)]],
-                     device float *history [[buffer(3)]],
-                     device float *output [[buffer(4)]],
-                     constant Convolve &args [[buffer(5)]],
+                     const device float *biases [[buffer(3)]],
+                     device float *history [[buffer(4)]],
+                     device float *output [[buffer(5)]],
+                     constant Convolve &args [[buffer(6)]],
                      uint3 group [[threadgroup_position_in_grid]],
                      uint3 threads [[threads_per_threadgroup]],
                      uint3 place [[thread_position_in_threadgroup]]) {
@@ -36,7 +38,7 @@ kernel void convolve(const device uint *chunk [[buffer(0)]],
     products += channel;
     history += channel;
     for (uint token = group.y == 0 ? 0 : kept + group.y - 1; token < min(args.tokens, kept + group.y); token++) {
-        float sum = 0.0f;
+        float sum = args.has_biases ? biases[channel] : 0.0f;
         for (uint tap = 0; tap < args.taps; tap++) {
             sum += weights[tap * args.width + channel] * signal_at(args, products, history, is_fresh, token + tap);
         }
@@ -45,6 +47,9 @@ kernel void convolve(const device uint *chunk [[buffer(0)]],
     if (group.y > 0) return;
     for (uint age = 0; age < kept; age++) history[age * args.width] = signal_at(args, products, history, is_fresh, args.tokens + age);
 }
+
+// ln(1 + exp(value)), in a form that cannot overflow.
+inline float softplus(float value) { return max(value, 0.0f) + log(1.0f + exp(-fabs(value))); }
 
 struct DeltaRule {
     uint gate_stride;
@@ -82,8 +87,7 @@ kernel void delta_rule(const device uint *chunk [[buffer(0)]],
     for (uint token = 0; token < args.tokens; token++) {
         const device float *row = signals + token * (2 * key_values + args.value_heads * size);
         const device float *gate = gates + token * args.gate_stride + head;
-        const float alpha = gate[args.value_heads] + step_biases[head];
-        const float decay = exp(rates[head] * (max(alpha, 0.0f) + log(1.0f + exp(-fabs(alpha)))));
+        const float decay = exp(rates[head] * softplus(gate[args.value_heads] + step_biases[head]));
         float query[MOST_PER_LANE], key[MOST_PER_LANE];
         float query_squares = 0.0f, key_squares = 0.0f, recalled = 0.0f, answer = 0.0f;
         UNROLL for (uint part = 0; part < MOST_PER_LANE; part++) {
@@ -126,4 +130,51 @@ kernel void gate_heads(const device float *norm [[buffer(0)]],
     gates += group.y * args.gate_stride + group.x * args.size;
     const float factor = inverse_rms(heads, args.size, args.epsilon, lane);
     for (uint index = lane; index < args.size; index += LANES) heads[index] *= factor * norm[index] * silu(gates[index]);
+}
+
+struct SelectiveScan {
+    uint gate_stride;
+    uint tokens;
+    uint heads;
+    uint head_size;
+    uint state_size;
+};
+
+// Mamba-2, with a simdgroup for each column of each head's state. `signals` is [v, b, c] for each
+// token, `gates` points at the first token's [gate, steps], and `of_heads` is [step biases, rates, skips].
+kernel void selective_scan(const device uint *chunk [[buffer(0)]],
+                           const device float *signals [[buffer(1)]],
+                           const device float *gates [[buffer(2)]],
+                           const device float *of_heads [[buffer(3)]],
+                           device float *states [[buffer(4)]],
+                           device float *output [[buffer(5)]],
+                           constant SelectiveScan &args [[buffer(6)]],
+                           uint3 group [[threadgroup_position_in_grid]],
+                           uint3 threads [[threads_per_threadgroup]],
+                           ushort simd_index [[simdgroup_index_in_threadgroup]],
+                           ushort lane [[thread_index_in_simdgroup]]) {
+    const uint size = args.state_size, inner = args.heads * args.head_size;
+    const uint column = group.x * (threads.x / LANES) + simd_index, head = column / args.head_size;
+    const float step_bias = of_heads[head], rate = of_heads[args.heads + head], skip = of_heads[2 * args.heads + head];
+    states += column * size + lane;
+    float state[MOST_PER_LANE];
+    UNROLL for (uint part = 0; part < MOST_PER_LANE; part++) {
+        state[part] = chunk[0] > 0 && part * LANES < size ? states[part * LANES] : 0.0f;
+    }
+    for (uint token = 0; token < args.tokens; token++) {
+        const device float *row = signals + token * (inner + 2 * size);
+        const device float *gate = gates + token * args.gate_stride;
+        const float pace = softplus(gate[inner + head] + step_bias), decay = exp(rate * pace), value = row[column];
+        float answer = 0.0f;
+        UNROLL for (uint part = 0; part < MOST_PER_LANE; part++) {
+            if (part * LANES >= size) continue;
+            state[part] = state[part] * decay + row[inner + part * LANES + lane] * pace * value;
+            answer += state[part] * row[inner + size + part * LANES + lane];
+        }
+        answer = simd_sum(answer) + skip * value;
+        if (lane == 0) output[token * inner + column] = answer * silu(gate[column]);
+    }
+    UNROLL for (uint part = 0; part < MOST_PER_LANE; part++) {
+        if (part * LANES < size) states[part * LANES] = state[part];
+    }
 }

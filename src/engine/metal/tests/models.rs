@@ -97,6 +97,12 @@ fn attention_holds_beyond_1024_keys_where_each_split_takes_several_turns() {
 }
 
 #[test]
+fn queries_grow_beyond_the_original_context_within_a_chunk_and_for_one_token() {
+    let (_path, file) = narrow_model("mistral3", &heads(1, 1, 32));
+    agrees_with_portable(&file, None, &[70, 1, 1, 1, 80, 1], "a temperature");
+}
+
+#[test]
 fn a_sliding_window_and_a_rotating_cache_hide_what_the_portable_path_hides() {
     // With a window of 40 the cache has 552 slots, so the chunks after the second have wrapped.
     let chunks = [30, 515, 1, 20, 1, 75, 1];
@@ -121,12 +127,27 @@ fn recurrent_layers_carry_their_state_across_chunks_shorter_than_their_history()
         let sizes = [("ssm.state_size", size), ("ssm.inner_size", 4 * size)];
         let (_path, file) = narrow_model("qwen35", &sizes);
         agrees_with_portable(&file, None, &chunks, &format!("a state of {size}"));
+        let sizes = [("ssm.state_size", size), ("ssm.inner_size", 256), ("block_count", 1)];
+        let (_path, file) = narrow_model("granitehybrid", &sizes);
+        agrees_with_portable(&file, None, &chunks, &format!("Mamba's state of {size}"));
+    }
+}
+
+#[test]
+fn experts_are_found_for_one_token_and_sorted_for_a_chunk_with_more_than_a_simdgroup_has_lanes() {
+    for (count, used) in [(2, 2), (5, 1), (40, 4)] {
+        let sizes = [("expert_count", count), ("expert_used_count", used), ("block_count", 3)];
+        let (_path, file) = narrow_model(
+            "lfm2moe",
+            &[&sizes[..], &[("attention.head_count", 2), ("attention.key_length", 32)]].concat(),
+        );
+        agrees_with_portable(&file, None, &[1, 2, 1, 21, 1], &format!("{used} of {count}"));
     }
 }
 
 #[test]
 fn no_reset_restored_state_or_profile_changes_the_logits() {
-    for (architecture, blocks) in [("lfm2", 4), ("qwen35", 2)] {
+    for (architecture, blocks) in [("lfm2", 4), ("qwen35", 2), ("granitehybrid", 1)] {
         let (_path, file) = narrow_model(architecture, &[("block_count", blocks)]);
         let mut engine = fused(&file, CacheLayout::new(16, None), emulator()).unwrap();
         let fresh = logits_after(&mut engine, &[5, 6]);
