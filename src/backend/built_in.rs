@@ -58,6 +58,10 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
         outcome => outcome?,
     };
 
+    if kernels == Kernels::Portable && file.tensors.values().any(|tensor| tensor.kind.is_iq4()) {
+        let widened = "candle has no IQ4 types, so the portable path holds and reads them as Q8_0";
+        description.warnings.push(widened.to_owned());
+    }
     let (activation_type, kv_type) = kernels.number_types();
     description.runtime.launches_per_token = launches.filter(|_| device.kind != DeviceKind::Cpu);
     description.load_parts.compile_ms = compile_time.map(|time| 1e3 * time.as_secs_f64());

@@ -3,11 +3,9 @@
 use super::family::Layout;
 use crate::engine::blueprint::Blueprint;
 use crate::gguf;
-use crate::gguf::{Metadata, TensorInfo, TensorType, Value};
+use crate::gguf::{Metadata, TensorInfo, Value};
 use crate::tokenizer::{TokenKind, Vocabulary};
-use anyhow::{Context, Result, ensure};
-use candle_core::quantized::QTensor;
-use candle_core::{Device, Tensor};
+use anyhow::{Result, ensure};
 use rand::{Rng, RngCore, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use std::io::Write;
@@ -91,7 +89,7 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
             }
             _ => (0..length).map(|_| random.random_range(0.8..1.2)).collect(),
         };
-        quantize(values, tensor.kind)
+        tensor.kind.quantize(values)
     })
 }
 
@@ -104,19 +102,12 @@ fn embedding_gain(blueprint: &Blueprint) -> f32 {
     ((blueprint.width() * blueprint.blocks.len()) as f32 / 8.0).sqrt() / blueprint.embedding_scale
 }
 
-fn quantize(values: Vec<f32>, kind: TensorType) -> Result<Vec<u8>> {
-    let dtype = kind.candle.context("candle cannot write this type")?;
-    Ok(QTensor::quantize(&Tensor::new(values, &Device::Cpu)?, dtype)?.data()?.into_owned())
-}
-
 /// Values have a spread of `gain / sqrt(row length)`. A gain of 1 keeps activations near 1.
 fn matrix(tensor: &TensorInfo, gain: f32, random: &mut Xoshiro256PlusPlus) -> Result<Vec<u8>> {
     let bound = gain * (3.0 / tensor.dims[0] as f32).sqrt();
     let pool_values = tensor.elements().next_multiple_of(256).min(POOL_VALUES);
-    let pool = quantize(
-        (0..pool_values).map(|_| random.random_range(-bound..bound)).collect(),
-        tensor.kind,
-    )?;
+    let values = (0..pool_values).map(|_| random.random_range(-bound..bound)).collect();
+    let pool = tensor.kind.quantize(values)?;
     let pieces: Vec<&[u8]> =
         pool.chunks(tensor.kind.bytes_for(tensor.kind.block_values.max(16))).collect();
     let bytes = tensor.bytes();

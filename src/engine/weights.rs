@@ -2,9 +2,9 @@
 
 use super::blueprint::{LayerInputs, Norm, Rope, Weight};
 use crate::gguf::{Gguf, TensorInfo, TensorReader};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use candle_core::Device;
-use candle_core::quantized::{QStorage, QTensor};
+use candle_core::quantized::QTensor;
 
 /// Where a weight lies in the file, as a tensor of its own.
 pub fn locate(file: &Gguf, weight: &Weight) -> Result<TensorInfo> {
@@ -15,22 +15,12 @@ pub fn locate(file: &Gguf, weight: &Weight) -> Result<TensorInfo> {
 
 pub fn quantized(file: &Gguf, weight: &Weight, device: &Device) -> Result<QTensor> {
     let tensor = &locate(file, weight)?;
-    from_bytes(tensor, file.read(tensor)?, weight.dims.iter().rev().copied().collect(), device)
-}
-
-pub fn from_bytes(
-    tensor: &TensorInfo,
-    data: Vec<u8>,
-    shape: Vec<usize>,
-    device: &Device,
-) -> Result<QTensor> {
-    let dtype =
-        tensor.kind.candle.with_context(|| format!("candle cannot load {}", tensor.kind))?;
-    Ok(QTensor::new(QStorage::from_data(data.into(), device, dtype)?, shape)?)
+    tensor.kind.load(&file.read(tensor)?, weight.dims.iter().rev().copied().collect(), device)
 }
 
 pub fn floats(file: &Gguf, weight: &Weight) -> Result<Vec<f32>> {
-    Ok(quantized(file, weight, &Device::Cpu)?.dequantize(&Device::Cpu)?.flatten_all()?.to_vec1()?)
+    let tensor = locate(file, weight)?;
+    tensor.kind.dequantize(&file.read(&tensor)?)
 }
 
 /// A norm's weights, times its gain.
@@ -47,13 +37,13 @@ pub fn scale(file: &Gguf, weight: Option<&Weight>) -> Result<f32> {
 pub struct LayerTable {
     reader: TensorReader,
     tensor: TensorInfo,
-    scale: f64,
+    scale: f32,
 }
 
 impl LayerTable {
     pub fn open(file: &Gguf, plan: &LayerInputs) -> Result<Self> {
         let tensor = file.tensor(&plan.table.name)?.clone();
-        Ok(Self { reader: file.reader(&tensor), tensor, scale: (plan.size() as f64).sqrt() })
+        Ok(Self { reader: file.reader(&tensor), tensor, scale: (plan.size() as f32).sqrt() })
     }
 
     /// A row for each id, already scaled.
@@ -64,8 +54,9 @@ impl LayerTable {
         for (id, row) in ids.iter().zip(data.chunks_exact_mut(row_bytes)) {
             self.reader.read(*id as usize * row_bytes, row)?;
         }
-        let rows = from_bytes(&self.tensor, data, vec![ids.len() * length], &Device::Cpu)?;
-        Ok((rows.dequantize(&Device::Cpu)? * self.scale)?.to_vec1()?)
+        let mut rows = self.tensor.kind.dequantize(&data)?;
+        rows.iter_mut().for_each(|value| *value *= self.scale);
+        Ok(rows)
     }
 }
 

@@ -2,9 +2,11 @@
 
 mod file;
 mod header;
+pub mod iq4;
 mod metadata;
 pub mod shards;
 mod tensor;
+mod values;
 mod writer;
 
 pub use file::{Gguf, TensorReader};

@@ -32,6 +32,8 @@ impl TensorType {
     pub const Q4_K: Self = known(12, "Q4_K", 256, 144).loads_as(GgmlDType::Q4K);
     pub const Q5_K: Self = known(13, "Q5_K", 256, 176).loads_as(GgmlDType::Q5K);
     pub const Q6_K: Self = known(14, "Q6_K", 256, 210).loads_as(GgmlDType::Q6K);
+    pub const IQ4_NL: Self = known(20, "IQ4_NL", 32, 18);
+    pub const IQ4_XS: Self = known(23, "IQ4_XS", 256, 136);
 
     pub const ALL: &[Self] = &[
         Self::F32,
@@ -47,16 +49,16 @@ impl TensorType {
         Self::Q4_K,
         Self::Q5_K,
         Self::Q6_K,
+        Self::IQ4_NL,
+        Self::IQ4_XS,
         known(9, "Q8_1", 32, 36),
         known(15, "Q8_K", 256, 292),
         known(16, "IQ2_XXS", 256, 66),
         known(17, "IQ2_XS", 256, 74),
         known(18, "IQ3_XXS", 256, 98),
         known(19, "IQ1_S", 256, 50),
-        known(20, "IQ4_NL", 32, 18),
         known(21, "IQ3_S", 256, 110),
         known(22, "IQ2_S", 256, 82),
-        known(23, "IQ4_XS", 256, 136),
         known(24, "I8", 1, 1),
         known(25, "I16", 1, 2),
         known(26, "I32", 1, 4),
@@ -69,14 +71,25 @@ impl TensorType {
         known(40, "NVFP4", 64, 36),
         known(41, "Q1_0", 128, 18),
         known(42, "Q2_0", 64, 18),
+        known(43, "F8_E4M3", 1, 1),
     ];
 
     const fn loads_as(self, dtype: GgmlDType) -> Self {
         Self { candle: Some(dtype), ..self }
     }
 
+    /// Whether it stores codes that stand for uneven levels.
+    pub fn is_iq4(self) -> bool {
+        [Self::IQ4_NL, Self::IQ4_XS].contains(&self)
+    }
+
+    pub fn is_loadable(self) -> bool {
+        self.candle.is_some() || self.is_iq4()
+    }
+
+    #[cfg(test)]
     pub fn loadable() -> impl Iterator<Item = Self> {
-        Self::ALL.iter().copied().filter(|kind| kind.candle.is_some())
+        Self::ALL.iter().copied().filter(|kind| kind.is_loadable())
     }
 
     pub fn bytes_for(self, values: usize) -> usize {

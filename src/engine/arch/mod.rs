@@ -92,7 +92,7 @@ pub fn check(file: &Gguf) -> Result<Blueprint> {
             "tensor {name} has the shape {:?} where the header implies {dims:?}; download or convert the model again",
             tensor.dims
         );
-        support_only_if!(tensor.kind.candle.is_some(), "the type {} of tensor {name}", tensor.kind);
+        support_only_if!(tensor.kind.is_loadable(), "the type {} of tensor {name}", tensor.kind);
     }
     Ok(blueprint)
 }

@@ -6,7 +6,7 @@ use crate::gguf::{Gguf, TensorType};
 use anyhow::Result;
 
 /// The tensor types that the fused kernels read.
-pub const TENSOR_TYPES: [TensorType; 11] = [
+pub const TENSOR_TYPES: [TensorType; 13] = [
     TensorType::F32,
     TensorType::F16,
     TensorType::BF16,
@@ -18,6 +18,8 @@ pub const TENSOR_TYPES: [TensorType; 11] = [
     TensorType::Q4_K,
     TensorType::Q5_K,
     TensorType::Q6_K,
+    TensorType::IQ4_NL,
+    TensorType::IQ4_XS,
 ];
 
 /// Kernels read the cache in whole tiles of at most this many slots.

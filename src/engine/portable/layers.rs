@@ -53,9 +53,8 @@ impl<'a> Loader<'a> {
             // Only Metal needs this. It is done everywhere, so that tests on any device reach it.
             let padded_rows = rows.next_multiple_of(ops::ROW_MULTIPLE);
             data.resize(tensor.kind.bytes_for(padded_rows * columns), 0);
-            QMatMul::from_qtensor(weights::from_bytes(
-                tensor,
-                data,
+            QMatMul::from_qtensor(tensor.kind.load(
+                &data,
                 vec![padded_rows, columns],
                 self.device,
             )?)?

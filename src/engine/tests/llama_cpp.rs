@@ -278,3 +278,21 @@ fn granitehybrid_agrees() {
         ],
     );
 }
+
+#[test]
+#[ignore = "needs llama-server; .ci/run provides it"]
+fn iq4_types_agree() {
+    let ids = prompt(LENGTHS.end, 0);
+    for kind in [TensorType::IQ4_NL, TensorType::IQ4_XS] {
+        let (path, file) = tiny_model("llama", Variant::F16, |tensor| {
+            if tensor.dims.len() == 2 {
+                tensor.kind = kind;
+            }
+        });
+        let (reference, blueprint) = (reference(path.path(), &ids), arch::check(&file).unwrap());
+        for kernels in Kernels::available(DeviceKind::Cpu) {
+            let error = error(&file, &blueprint, kernels, &ids, &reference);
+            assert!(error < 0.15, "{kind} with {kernels:?}: {error}");
+        }
+    }
+}

@@ -41,7 +41,7 @@ pub(super) fn distance(ours: &[f32], theirs: &[f32]) -> f32 {
     (ours.iter().zip(theirs).map(|(a, b)| (a - b).powi(2)).sum::<f32>() / ours.len() as f32).sqrt()
 }
 
-/// The same model with every tensor in f32, as candle dequantizes it.
+/// The same model with every tensor in f32.
 pub(super) fn dequantized(file: &Gguf) -> (NamedTempFile, Gguf) {
     let as_f32 = |tensor: &TensorInfo| TensorInfo { kind: TensorType::F32, ..tensor.clone() };
     let tensors: Vec<_> = file.tensors.values().map(as_f32).collect();
@@ -247,7 +247,7 @@ fn the_argmax_is_picked_unless_it_is_masked() {
 }
 
 #[test]
-fn any_mix_of_candles_types_matches_its_own_dequantized_weights() {
+fn any_mix_of_types_matches_its_own_dequantized_weights() {
     let runs_here =
         |kind: &TensorType| candle_runs_here() || cpu::kernels::Format::of(*kind).is_some();
     let kinds: Vec<TensorType> = TensorType::loadable().filter(runs_here).collect();

@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! group: f16 scale per row, [f16 minimum per row], blocks
-//! block: [two i8 factors per row], one plane for each bit of a weight
+//! block: [one or two i8 factors per row], one plane for each bit of a weight
 //! plane: four bytes per row
 //! ```
 //!
@@ -57,11 +57,13 @@ pub enum Quantized {
     Q4K,
     Q5K,
     Q6K,
+    Iq4Nl,
+    Iq4Xs,
 }
 
 /// Evaluates `body` with `format` as a constant, so that each format gets code of its own.
 macro_rules! specialized {
-    ($format:ident: Quantized => $body:expr) => { $crate::engine::cpu::kernels::format::specialized!($format: Quantized [Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q4K Q5K Q6K] $body) };
+    ($format:ident: Quantized => $body:expr) => { $crate::engine::cpu::kernels::format::specialized!($format: Quantized [Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q4K Q5K Q6K Iq4Nl Iq4Xs] $body) };
     ($format:ident: Float => $body:expr) => { $crate::engine::cpu::kernels::format::specialized!($format: Float [F32 F16 BF16] $body) };
     ($format:ident: $type:ident [$($variant:ident)*] $body:expr) => {
         match $format { $($type::$variant => { let $format = $type::$variant; $body })* }
@@ -90,6 +92,8 @@ impl Format {
             TensorType::Q4_K => Self::Quantized(Quantized::Q4K),
             TensorType::Q5_K => Self::Quantized(Quantized::Q5K),
             TensorType::Q6_K => Self::Quantized(Quantized::Q6K),
+            TensorType::IQ4_NL => Self::Quantized(Quantized::Iq4Nl),
+            TensorType::IQ4_XS => Self::Quantized(Quantized::Iq4Xs),
             _ => return None,
         })
     }
@@ -122,11 +126,23 @@ impl Quantized {
     #[inline(always)]
     pub const fn bits(self) -> usize {
         match self {
-            Self::Q4_0 | Self::Q4_1 | Self::Q4K => 4,
+            Self::Q4_0 | Self::Q4_1 | Self::Q4K | Self::Iq4Nl | Self::Iq4Xs => 4,
             Self::Q5_0 | Self::Q5_1 | Self::Q5K => 5,
             Self::Q6K => 6,
             Self::Q8_0 => 8,
         }
+    }
+
+    /// Whether what is stored is the place of a signed byte in a table of levels.
+    #[inline(always)]
+    pub const fn has_levels(self) -> bool {
+        matches!(self, Self::Iq4Nl | Self::Iq4Xs)
+    }
+
+    /// The bits of a weight once it is unpacked.
+    #[inline(always)]
+    pub const fn value_bits(self) -> usize {
+        if self.has_levels() { 8 } else { self.bits() }
     }
 
     #[inline(always)]
@@ -142,7 +158,7 @@ impl Quantized {
 
     #[inline(always)]
     pub const fn has_factors(self) -> bool {
-        matches!(self, Self::Q4K | Self::Q5K | Self::Q6K)
+        self.factor_bytes() > 0
     }
 
     /// How many steps share a factor.
@@ -169,7 +185,11 @@ impl Quantized {
 
     #[inline(always)]
     pub const fn factor_bytes(self) -> usize {
-        if self.has_factors() { 2 } else { 0 }
+        match self {
+            Self::Q4K | Self::Q5K | Self::Q6K => 2,
+            Self::Iq4Xs => 1,
+            _ => 0,
+        }
     }
 
     #[inline(always)]

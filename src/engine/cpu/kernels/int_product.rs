@@ -2,6 +2,7 @@
 
 use super::format::{Block, Quantized, STEPS, each, first_of_three_planes, for_each_step};
 use super::simd::Simd;
+use crate::gguf::iq4::LEVELS;
 
 /// Far enough ahead of the reads to hide the memory's latency.
 pub const PREFETCH_BYTES: usize = 2048;
@@ -39,6 +40,11 @@ pub unsafe fn unpack<S: Simd>(format: Quantized, planes: *const u8, step: usize)
             bits => {
                 let nibbles = S::load_ints(plane(step % 4));
                 let low = if step < 4 { S::masked(nibbles, 15) } else { S::high_nibbles(nibbles) };
+                if format.has_levels() {
+                    let top_bit = if S::UNSIGNED_BYTES { 1 << 7 } else { 0 };
+                    let levels: u128 = bytemuck::cast(LEVELS);
+                    return S::look_up(levels ^ u128::from_le_bytes([top_bit; 16]), low);
+                }
                 if bits == 4 {
                     return low;
                 }
@@ -60,7 +66,7 @@ pub unsafe fn tile<S: Simd, const N: usize>(
     groups: usize,
     inputs: [*const Block; N],
 ) -> [[S::Floats; 2]; N] {
-    let (lanes, rows, bits) = (S::LANES, 2 * S::LANES, format.bits());
+    let (lanes, rows, bits) = (S::LANES, 2 * S::LANES, format.value_bits());
     let has_offset = format.has_offset() || (bits == 8 && S::UNSIGNED_BYTES);
     // A pair of products reaches 2 * 127 * 2^bits, and a narrow sum holds 2^15.
     let narrow_steps = (128 >> bits).max(1);

@@ -234,7 +234,7 @@ unsafe fn unpack_blocks<const SMMLA: bool>(
             }
 
             store_scales::<SMMLA>(&mut to.scales[0], row_scales::<S>(format, header, factors));
-            if format.has_minimum() || format.has_factors() {
+            if format.has_minimum() || format.factor_steps() < STEPS {
                 let halves = if format.has_minimum() { header.add(2 * STRIP_ROWS) } else { header };
                 store_scales::<SMMLA>(
                     &mut to.scales[1],

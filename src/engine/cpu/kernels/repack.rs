@@ -6,6 +6,7 @@ use super::format::{
     specialized,
 };
 use super::simd::{Isa, Simd, dispatch};
+use crate::gguf::iq4::LEVELS;
 use half::{bf16, f16};
 use std::borrow::Cow;
 
@@ -111,6 +112,8 @@ impl Quantized {
         match self {
             // The file packs their sixteen factors into twelve bytes.
             Self::Q4K | Self::Q5K => self.group_bytes() - 4,
+            // And its eight into six.
+            Self::Iq4Xs => self.group_bytes() - 2,
             _ => self.group_bytes(),
         }
     }
@@ -139,6 +142,10 @@ impl Quantized {
         let byte = |index: usize| word(index / 4) >> (index % 4 * 8) & 255;
         (match self {
             Self::Q6K => byte(2 * block + which),
+            Self::Iq4Xs => {
+                let high = word(0) >> (16 + 2 * block) & 3;
+                (high << 4 | word(1) >> (4 * block) & 15).wrapping_sub(32)
+            }
             _ if block < 4 => byte(4 + 4 * which + block) & 63,
             _ => byte(8 + block) >> (4 * which) & 15 | (byte(4 * which + block) >> 6) << 4,
         }) as u8
@@ -151,7 +158,7 @@ impl Quantized {
         let nibbles = |first: usize| field(first + step % 4, step / 4 * 4, 15);
         let k_nibbles = |first: usize| field(first + block / 2 * 8 + step, block % 2 * 4, 15);
         match self {
-            Self::Q4_0 | Self::Q4_1 => nibbles(0),
+            Self::Q4_0 | Self::Q4_1 | Self::Iq4Nl | Self::Iq4Xs => nibbles(4 * block),
             // The product copies each of four bits to the foot of a byte.
             Self::Q5_0 | Self::Q5_1 => {
                 nibbles(1) | (((word(0) >> (4 * step) & 15) * 0x0020_4081) & each(1)) << 4
@@ -251,7 +258,7 @@ impl Quantized {
             {
                 let (factors, planes) = block.split_at(rows * self.factor_bytes());
                 let factor = |which: usize| {
-                    if self.has_factors() {
+                    if which < self.factor_bytes() {
                         f32::from(factors[which * rows + row] as i8)
                     } else {
                         1.0
@@ -270,9 +277,11 @@ impl Quantized {
                         _ => low(),
                     };
                     for (value, stored) in values.iter_mut().zip(stored.to_le_bytes()) {
-                        *value = scale
-                            * factor(step / self.factor_steps())
-                            * f32::from(stored as i8 - offset)
+                        let level = match self.has_levels() {
+                            true => LEVELS[usize::from(stored)],
+                            false => stored as i8 - offset,
+                        };
+                        *value = scale * factor(step / self.factor_steps()) * f32::from(level)
                             + minimum * factor(1);
                     }
                 }

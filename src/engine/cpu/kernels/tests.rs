@@ -6,8 +6,6 @@ use super::*;
 use crate::engine::blueprint::{Activation, Pairing};
 use crate::gguf::TensorType;
 use crate::testing::seeded;
-use candle_core::Device;
-use candle_core::quantized::{QStorage, QTensor};
 use half::{bf16, f16};
 use proptest::prelude::*;
 use rand::seq::IndexedRandom;
@@ -46,6 +44,7 @@ fn file_rows(random: &mut Random, kind: TensorType, values: usize) -> Vec<u8> {
             TensorType::F16 | TensorType::Q4_0 | TensorType::Q5_0 | TensorType::Q8_0 => {
                 block[..2].copy_from_slice(&halves[0])
             }
+            _ if kind.is_iq4() => block[..2].copy_from_slice(&halves[0]),
             _ => block[..4].copy_from_slice(halves.as_flattened()),
         }
     }
@@ -105,14 +104,7 @@ fn check_product(
     tokens: usize,
 ) {
     let source = file_rows(random, kind, rows * columns);
-    let storage =
-        QStorage::from_data(source.as_slice().into(), &Device::Cpu, kind.candle.unwrap()).unwrap();
-    let exact_rows = QTensor::new(storage, (rows, columns))
-        .unwrap()
-        .dequantize(&Device::Cpu)
-        .unwrap()
-        .to_vec2::<f32>()
-        .unwrap();
+    let exact = kind.dequantize(&source).unwrap();
     let input = |_| match random.random_range(0..6) {
         0 => vec![*[-3e4, 0.0, 3e4].choose(random).unwrap(); columns],
         1 => floats(random, columns, 1e-12),
@@ -139,7 +131,7 @@ fn check_product(
                 },
             )
             .collect();
-        for (row, exact) in exact_rows.iter().enumerate() {
+        for (row, exact) in exact.chunks(columns).enumerate() {
             let largest =
                 f64::from(exact.iter().fold(0f32, |largest, weight| largest.max(weight.abs())));
             let mut unpacked = vec![f32::NAN; columns];

@@ -3,7 +3,7 @@
 
 // The numbers are ggml's.
 enum { F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8,
-       Q4_K = 12, Q5_K = 13, Q6_K = 14, BF16 = 30 };
+       Q4_K = 12, Q5_K = 13, Q6_K = 14, IQ4_NL = 20, IQ4_XS = 23, BF16 = 30 };
 
 struct Matrix {
     const uint4 *body;
@@ -44,6 +44,16 @@ INLINE void load_words(const uint4 *from, u32 (&words)[8]) {
     words[4] = high.x, words[5] = high.y, words[6] = high.z, words[7] = high.w;
 }
 
+INLINE constexpr u32 four_bytes(int a, int b, int c, int d) { return (a & 255) | (b & 255) << 8 | (c & 255) << 16 | (u32)d << 24; }
+
+// IQ4's level for each of the four lowest nibbles, a byte each. A permutation chooses among eight
+// bytes, so a nibble's top bit chooses between two of them.
+INLINE u32 levels_of(u32 codes) {
+    const u32 low = __byte_perm(four_bytes(-127, -104, -83, -65), four_bytes(-49, -35, -22, -10), codes & 0x7777);
+    const u32 high = __byte_perm(four_bytes(1, 13, 25, 38), four_bytes(53, 69, 89, 113), codes & 0x7777);
+    return __byte_perm(low, high, 0x3210 | (codes & 0x8888) >> 1);
+}
+
 template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index) {
     constexpr u32 NIBBLES = 0x0f0f0f0f;
     Group group;
@@ -51,6 +61,20 @@ template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index
     if constexpr (FORMAT == Q8_0) {
         load_words(matrix.body + 2 * index, group.bytes);
         scale = widen(__ldg(matrix.scale_plane + index)), offset = 0.0f;
+    } else if constexpr (FORMAT == IQ4_NL || FORMAT == IQ4_XS) {
+        const uint4 packed = __ldg(matrix.body + index);
+        const u32 words[4] = {packed.x, packed.y, packed.z, packed.w};
+        UNROLL for (int word = 0; word < 4; word++) {
+            const u32 early = levels_of(words[word]), late = levels_of(words[word] >> 16);
+            group.bytes[word] = __byte_perm(early, late, 0x6420), group.bytes[4 + word] = __byte_perm(early, late, 0x7531);
+        }
+        if constexpr (FORMAT == IQ4_XS) {
+            const int place = index & 7;
+            const uint2 header = __ldg((const uint2 *)matrix.scale_plane + index / 8);
+            scale = widen(header.x) * ((int)((header.x >> 16 + 2 * place & 3) << 4 | (header.y >> 4 * place & 15)) - 32);
+        } else {
+            scale = widen(__ldg(matrix.scale_plane + index));
+        }
     } else if constexpr (FORMAT < Q8_0) {
         constexpr bool has_minimum = FORMAT == Q4_1 || FORMAT == Q5_1, has_fifth = FORMAT >= Q5_0;
         const uint4 packed = __ldg(matrix.body + index);
@@ -137,4 +161,5 @@ template <int FORMAT> INLINE void load_eight(const Matrix &matrix, size_t index,
     ON_FORMAT(F32, __VA_ARGS__) ON_FORMAT(F16, __VA_ARGS__) ON_FORMAT(BF16, __VA_ARGS__) \
     ON_FORMAT(Q4_0, __VA_ARGS__) ON_FORMAT(Q4_1, __VA_ARGS__) ON_FORMAT(Q5_0, __VA_ARGS__) \
     ON_FORMAT(Q5_1, __VA_ARGS__) ON_FORMAT(Q8_0, __VA_ARGS__) ON_FORMAT(Q4_K, __VA_ARGS__) \
-    ON_FORMAT(Q5_K, __VA_ARGS__) ON_FORMAT(Q6_K, __VA_ARGS__) }
+    ON_FORMAT(Q5_K, __VA_ARGS__) ON_FORMAT(Q6_K, __VA_ARGS__) ON_FORMAT(IQ4_NL, __VA_ARGS__) \
+    ON_FORMAT(IQ4_XS, __VA_ARGS__) }

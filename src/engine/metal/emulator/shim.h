@@ -15,6 +15,7 @@ typedef ushort ushort4 __attribute__((ext_vector_type(4)));
 typedef uint uint3 __attribute__((ext_vector_type(3)));
 
 #define UNCHECKED __attribute__((no_sanitize("kernel-address", "alignment")))
+#define READS_A_TABLE UNCHECKED __attribute__((noinline))
 #define EXPORTED extern "C" __attribute__((visibility("default")))
 
 namespace emulator {

@@ -10,6 +10,10 @@ using namespace metal;
 #ifndef UNROLL
 #define UNROLL _Pragma("clang loop unroll(full)")
 #endif
+// Marks a function that reads a constant of the library, which the emulator knows as no buffer.
+#ifndef READS_A_TABLE
+#define READS_A_TABLE
+#endif
 // The threads of a simdgroup.
 #define LANES 32
 // Below any score, and far enough from infinity for fast math.

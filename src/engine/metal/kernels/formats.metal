@@ -14,14 +14,17 @@
 #define TYPE_Q4_K 12
 #define TYPE_Q5_K 13
 #define TYPE_Q6_K 14
+#define TYPE_IQ4_NL 20
+#define TYPE_IQ4_XS 23
 #define TYPE_BF16 30
 
 #define IS_QUANTIZED (FORMAT != TYPE_F32 && FORMAT != TYPE_F16 && FORMAT != TYPE_BF16)
+#define HAS_LEVELS (FORMAT == TYPE_IQ4_NL || FORMAT == TYPE_IQ4_XS)
 #define GAP (FORMAT == TYPE_Q6_K ? 64 : FORMAT == TYPE_Q4_K || FORMAT == TYPE_Q5_K ? 32 : 16)
 
 // Shifts are slow on Apple's GPUs, so the upper byte of a 16-bit word is masked where it lies.
 // That makes each odd value of a run 256 times too large, which this factor undoes.
-#define ODD_FACTOR (IS_QUANTIZED ? 1.0f / 256.0f : 1.0f)
+#define ODD_FACTOR (IS_QUANTIZED && !HAS_LEVELS ? 1.0f / 256.0f : 1.0f)
 
 // In each run, a weight is scale * value - offset.
 template <int RUN> struct Piece {
@@ -59,6 +62,33 @@ template <int RUN> inline void load_piece(const device uchar *row, uint start, t
 #endif
         }
         piece.scale[run] = 1.0f;
+        piece.offset[run] = 0.0f;
+    }
+}
+
+#elif HAS_LEVELS
+
+constant float LEVELS[16] = {-127.0f, -104.0f, -83.0f, -65.0f, -49.0f, -35.0f, -22.0f, -10.0f,
+                             1.0f, 13.0f, 25.0f, 38.0f, 53.0f, 69.0f, 89.0f, 113.0f};
+
+READS_A_TABLE inline float level_of(ushort code) { return LEVELS[code & 15]; }
+
+// A nibble is the code of a level. IQ4_NL's block is a scale and 16 bytes. IQ4_XS's block of 256 is
+// a scale, the top two bits of eight factors, their low four, and 128 bytes.
+template <int RUN> inline void load_piece(const device uchar *row, uint start, thread Piece<RUN> &piece) {
+#if FORMAT == TYPE_IQ4_XS
+    const device ushort *block = (const device ushort *)(row + start / 128 * 136);
+    const device ushort *words = block + 4 + start % 128 / 2;
+    const uint place = start % 128 / 16;
+    const float factor = (float)((block[1] >> 2 * place & 3) << 4 | (block[2 + place / 4] >> 4 * (place % 4) & 15)) - 32.0f;
+#else
+    const device ushort *block = (const device ushort *)(row + start / 16 * 18);
+    const device ushort *words = block + 1 + start % 16 / 2;
+    const float factor = 1.0f;
+#endif
+    UNROLL for (int run = 0; run < 2; run++) {
+        UNROLL for (int at = 0; at < RUN; at++) piece.values[run][at] = level_of(words[at / 2] >> (8 * (at % 2) + 4 * run));
+        piece.scale[run] = factor * (float)*(const device half *)block;
         piece.offset[run] = 0.0f;
     }
 }

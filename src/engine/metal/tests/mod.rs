@@ -13,8 +13,6 @@ use crate::engine::gpu::Gpu;
 use crate::engine::{CacheLayout, Engine, arch, load_fused};
 use crate::gguf::{Gguf, TensorType};
 use anyhow::Result;
-use candle_core::quantized::QTensor;
-use candle_core::{Device, Tensor};
 use rand::Rng;
 
 /// An emulator whose pipelines allow no more threads than the host code promises to need.
@@ -77,12 +75,11 @@ fn random_values(count: usize, random: &mut impl Rng) -> Vec<f32> {
     (0..count).map(|_| random.random_range(-1.0..1.0)).collect()
 }
 
-/// Random weights as a file holds them, and the values that candle reads from those bytes.
+/// Random weights as a file holds them, and the values that those bytes stand for.
 fn random_weights(kind: TensorType, count: usize, random: &mut impl Rng) -> (Vec<u8>, Vec<f32>) {
-    let values = Tensor::new(random_values(count, random), &Device::Cpu).unwrap();
-    let quantized = QTensor::quantize(&values, kind.candle.unwrap()).unwrap();
-    let exact = quantized.dequantize(&Device::Cpu).unwrap().to_vec1().unwrap();
-    (quantized.data().unwrap().into_owned(), exact)
+    let data = kind.quantize(random_values(count, random)).unwrap();
+    let exact = kind.dequantize(&data).unwrap();
+    (data, exact)
 }
 
 fn dot(a: &[f32], b: &[f32]) -> f32 {

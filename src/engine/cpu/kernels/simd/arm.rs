@@ -154,6 +154,12 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
     }
 
     #[inline(always)]
+    unsafe fn look_up(table: u128, places: Self::Ints) -> Self::Ints {
+        let table = vcombine_u8(vcreate_u8(table as u64), vcreate_u8((table >> 64) as u64));
+        vreinterpretq_s32_u8(vqtbl1q_u8(table, vreinterpretq_u8_s32(places)))
+    }
+
+    #[inline(always)]
     unsafe fn shift(values: Self::Ints, bits: i32) -> Self::Ints {
         vreinterpretq_s32_u32(vshlq_u32(vreinterpretq_u32_s32(values), vdupq_n_s32(bits)))
     }

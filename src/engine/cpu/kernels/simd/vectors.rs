@@ -49,6 +49,8 @@ pub trait Simd {
     unsafe fn xor(a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// Shifts each lane left, or right with zeros if `bits` is negative.
     unsafe fn shift(values: Self::Ints, bits: i32) -> Self::Ints;
+    /// Replaces each byte, which is below 16, by the byte of `table` at that place.
+    unsafe fn look_up(table: u128, places: Self::Ints) -> Self::Ints;
 
     /// Keeps the bits of `mask` in each byte.
     #[inline(always)]

@@ -141,6 +141,12 @@ impl Simd for Avx512Vnni {
     }
 
     #[inline(always)]
+    unsafe fn look_up(table: u128, places: Self::Ints) -> Self::Ints {
+        let table = _mm_set_epi64x((table >> 64) as i64, table as i64);
+        _mm512_shuffle_epi8(_mm512_broadcast_i32x4(table), places)
+    }
+
+    #[inline(always)]
     unsafe fn shift(values: Self::Ints, bits: i32) -> Self::Ints {
         let by = Self::splat_int(bits.abs());
         if bits < 0 { _mm512_srlv_epi32(values, by) } else { _mm512_sllv_epi32(values, by) }
@@ -270,6 +276,12 @@ impl<const VNNI: bool> Simd for Avx256<VNNI> {
     #[inline(always)]
     unsafe fn xor(a: Self::Ints, b: Self::Ints) -> Self::Ints {
         _mm256_xor_si256(a, b)
+    }
+
+    #[inline(always)]
+    unsafe fn look_up(table: u128, places: Self::Ints) -> Self::Ints {
+        let table = _mm_set_epi64x((table >> 64) as i64, table as i64);
+        _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(table), places)
     }
 
     #[inline(always)]

@@ -1,0 +1,110 @@
+//! IQ4_NL and IQ4_XS, which candle lacks. Each weight is a 4-bit code for one of 16 uneven levels.
+//!
+//! A *run* of 32 weights takes 16 bytes, with the first 16 in the low nibbles. An IQ4_NL block is
+//! an f16 scale and one run. An IQ4_XS block is an f16 scale, a 6-bit factor for each of eight runs,
+//! and those runs. The factors' top two bits come first, then their low four, and they are stored plus 32.
+
+use super::TensorType;
+use half::f16;
+
+pub const LEVELS: [i8; 16] =
+    [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+
+const RUN_VALUES: usize = 32;
+const RUN_BYTES: usize = 16;
+const FACTOR_OFFSET: f32 = 32.0;
+
+/// Each run's scale and levels.
+fn runs(kind: TensorType, data: &[u8]) -> impl Iterator<Item = (f32, [i8; RUN_VALUES])> {
+    data.chunks_exact(kind.block_bytes).flat_map(move |block| {
+        let (header, codes) = block.split_at(kind.block_bytes - kind.block_values / 2);
+        let scale = f16::from_le_bytes([header[0], header[1]]).to_f32();
+        codes.chunks_exact(RUN_BYTES).enumerate().map(move |(run, codes)| {
+            let factor = match kind {
+                TensorType::IQ4_XS => {
+                    let high = header[2 + run / 4] >> (run % 4 * 2) & 3;
+                    let low = header[4 + run / 2] >> (run % 2 * 4) & 15;
+                    f32::from(high << 4 | low) - FACTOR_OFFSET
+                }
+                _ => 1.0,
+            };
+            let code = |at: usize| codes[at % RUN_BYTES] >> (at / RUN_BYTES * 4) & 15;
+            (scale * factor, std::array::from_fn(|at| LEVELS[usize::from(code(at))]))
+        })
+    })
+}
+
+pub(super) fn dequantize(kind: TensorType, data: &[u8]) -> Vec<f32> {
+    runs(kind, data).flat_map(|(scale, run)| run.map(|level| scale * f32::from(level))).collect()
+}
+
+/// The same weights as Q8_0. Only the scales of IQ4_XS are rounded, to f16.
+pub fn as_q8_0(kind: TensorType, data: &[u8]) -> Vec<u8> {
+    let mut blocks = Vec::with_capacity(2 * data.len());
+    for (scale, levels) in runs(kind, data) {
+        blocks.extend(f16::from_f32(scale).to_le_bytes());
+        blocks.extend(levels.map(i8::cast_unsigned));
+    }
+    blocks
+}
+
+/// Rounds to the nearest level, with no search for better scales. That serves synthetic weights.
+pub(super) fn quantize(kind: TensorType, values: &[f32]) -> Vec<u8> {
+    let extreme = |a: f32, b: f32| if b.abs() > a.abs() { b } else { a };
+    let best_scale = |run: &[f32]| run.iter().copied().fold(0.0, extreme) / f32::from(LEVELS[0]);
+    let mut data = Vec::with_capacity(kind.bytes_for(values.len()));
+    for block in values.chunks_exact(kind.block_values) {
+        let has_factors = kind == TensorType::IQ4_XS;
+        let scale =
+            f16::from_f32(best_scale(block) / if has_factors { -FACTOR_OFFSET } else { 1.0 });
+        let factor = |run: &[f32]| match has_factors {
+            true => (best_scale(run) / scale.to_f32()).round().clamp(-FACTOR_OFFSET, 31.0),
+            false => 1.0,
+        };
+        data.extend(scale.to_le_bytes());
+        if has_factors {
+            let (mut high, mut low) = (0u16, 0u32);
+            for (index, run) in block.chunks_exact(RUN_VALUES).enumerate() {
+                let stored = (factor(run) + FACTOR_OFFSET) as u16;
+                high |= stored >> 4 << (2 * index);
+                low |= u32::from(stored & 15) << (4 * index);
+            }
+            data.extend(high.to_le_bytes());
+            data.extend(low.to_le_bytes());
+        }
+        for run in block.chunks_exact(RUN_VALUES) {
+            let unit = scale.to_f32() * factor(run);
+            let code = |value: f32| {
+                let error =
+                    |code: &u8| (unit * f32::from(LEVELS[usize::from(*code)]) - value).abs();
+                (0..16).min_by(|a, b| error(a).total_cmp(&error(b))).unwrap_or(0)
+            };
+            data.extend((0..RUN_BYTES).map(|at| code(run[at]) | code(run[RUN_BYTES + at]) << 4));
+        }
+    }
+    data
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::seeded;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(seeded(16))]
+        #[test]
+        fn values_come_back_within_half_a_level_and_q8_0_holds_the_same(
+            values in prop::collection::vec(-3.0..3.0f32, 512),
+            kind in prop_oneof![Just(TensorType::IQ4_NL), Just(TensorType::IQ4_XS)],
+        ) {
+            let data = quantize(kind, &values);
+            let (exact, wide) = (dequantize(kind, &data), as_q8_0(kind, &data));
+            let wide = TensorType::Q8_0.dequantize(&wide).unwrap();
+            prop_assert_eq!((data.len(), wide.len()), (kind.bytes_for(512), 512));
+            for ((value, exact), wide) in values.iter().zip(exact).zip(wide) {
+                prop_assert!((value - exact).abs() < 0.4 && (exact - wide).abs() < 2e-3);
+            }
+        }
+    }
+}
