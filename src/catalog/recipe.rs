@@ -57,7 +57,7 @@ impl Recipe {
     pub fn assign_types(&self, weights: &[Weight]) -> Vec<TensorInfo> {
         let untied = weights.iter().any(|weight| weight.name == "output.weight");
         let output_name = if untied { "output.weight" } else { "token_embd.weight" };
-        let tensor = |Weight { name, dims }: &Weight| {
+        let tensor = |Weight { name, dims, .. }: &Weight| {
             // Where this tensor stands among those with the same endings, and how many they are.
             let place = |endings: &[&str]| {
                 let peers: Vec<_> = weights
@@ -67,6 +67,8 @@ impl Recipe {
                 peers.iter().position(|peer| peer.name == *name).map(|index| (index, peers.len()))
             };
             let kind = if dims.len() == 1
+                || dims[0] == 1
+                || name.ends_with("ffn_gate_inp.weight")
                 || name.ends_with("conv.weight")
                 || name.ends_with("conv1d.weight")
             {
@@ -78,7 +80,7 @@ impl Recipe {
                     self.matrix_type(
                         name == output_name || (!untied && name == "per_layer_token_embd.weight"),
                         place(&["attn_v.weight", "attn_qkv.weight"]),
-                        place(&["ffn_down.weight"]),
+                        place(&["ffn_down.weight", "ffn_down_exps.weight"]),
                     ),
                     dims[0],
                 )

@@ -1,29 +1,31 @@
 //! A file's tensors, in candle's forms.
 
-use super::blueprint::{LayerInputs, Rope, Weight};
+use super::blueprint::{LayerInputs, Norm, Rope, Weight};
 use crate::gguf::{Gguf, TensorInfo, TensorReader};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use candle_core::Device;
-use candle_core::quantized::{QStorage, QTensor};
+use candle_core::quantized::QTensor;
 
-pub fn quantized(file: &Gguf, weight: &Weight, device: &Device) -> Result<QTensor> {
-    let tensor = file.tensor(&weight.name)?;
-    from_bytes(tensor, file.read(tensor)?, weight.dims.iter().rev().copied().collect(), device)
+/// Where a weight lies in the file, as a tensor of its own.
+pub fn locate(file: &Gguf, weight: &Weight) -> Result<TensorInfo> {
+    let whole = file.tensor(&weight.name)?;
+    let offset = whole.offset + whole.kind.bytes_for(weight.skipped_values) as u64;
+    Ok(TensorInfo { dims: weight.dims.clone(), offset, ..whole.clone() })
 }
 
-pub fn from_bytes(
-    tensor: &TensorInfo,
-    data: Vec<u8>,
-    shape: Vec<usize>,
-    device: &Device,
-) -> Result<QTensor> {
-    let dtype =
-        tensor.kind.candle.with_context(|| format!("candle cannot load {}", tensor.kind))?;
-    Ok(QTensor::new(QStorage::from_data(data.into(), device, dtype)?, shape)?)
+pub fn quantized(file: &Gguf, weight: &Weight, device: &Device) -> Result<QTensor> {
+    let tensor = &locate(file, weight)?;
+    tensor.kind.load(&file.read(tensor)?, weight.dims.iter().rev().copied().collect(), device)
 }
 
 pub fn floats(file: &Gguf, weight: &Weight) -> Result<Vec<f32>> {
-    Ok(quantized(file, weight, &Device::Cpu)?.dequantize(&Device::Cpu)?.flatten_all()?.to_vec1()?)
+    let tensor = locate(file, weight)?;
+    tensor.kind.dequantize(&file.read(&tensor)?)
+}
+
+/// A norm's weights, times its gain.
+pub fn of_norm(file: &Gguf, norm: &Norm) -> Result<Vec<f32>> {
+    Ok(floats(file, &norm.weight)?.iter().map(|weight| weight * norm.gain).collect())
 }
 
 /// A block's scale, which is 1 where it has none.
@@ -35,13 +37,13 @@ pub fn scale(file: &Gguf, weight: Option<&Weight>) -> Result<f32> {
 pub struct LayerTable {
     reader: TensorReader,
     tensor: TensorInfo,
-    scale: f64,
+    scale: f32,
 }
 
 impl LayerTable {
     pub fn open(file: &Gguf, plan: &LayerInputs) -> Result<Self> {
         let tensor = file.tensor(&plan.table.name)?.clone();
-        Ok(Self { reader: file.reader(&tensor), tensor, scale: (plan.size() as f64).sqrt() })
+        Ok(Self { reader: file.reader(&tensor), tensor, scale: (plan.size() as f32).sqrt() })
     }
 
     /// A row for each id, already scaled.
@@ -52,8 +54,9 @@ impl LayerTable {
         for (id, row) in ids.iter().zip(data.chunks_exact_mut(row_bytes)) {
             self.reader.read(*id as usize * row_bytes, row)?;
         }
-        let rows = from_bytes(&self.tensor, data, vec![ids.len() * length], &Device::Cpu)?;
-        Ok((rows.dequantize(&Device::Cpu)? * self.scale)?.to_vec1()?)
+        let mut rows = self.tensor.kind.dequantize(&data)?;
+        rows.iter_mut().for_each(|value| *value *= self.scale);
+        Ok(rows)
     }
 }
 
@@ -81,7 +84,8 @@ impl<T: Clone> RopeTables<T> {
         if let Some((_, tables)) = self.0.iter().find(|(known, _)| known == rope) {
             return Ok(tables.clone());
         }
-        let divisors = rope.divisors.as_ref().map(|weight| floats(file, weight)).transpose()?;
+        let divisors =
+            rope.divisors_for(positions).map(|weight| floats(file, weight)).transpose()?;
         let (cos, sin) = rope.tables(positions, divisors.as_deref());
         let tables = store(cos, sin)?;
         self.0.push((rope.clone(), tables.clone()));

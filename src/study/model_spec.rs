@@ -143,6 +143,11 @@ impl ModelSpec {
     fn shape_of(&self, file: &Gguf) -> Result<ModelShape> {
         let blueprint = match arch::check(file) {
             Err(_) if !self.needs_blueprint => None,
+            Err(error) if error.is::<arch::Unsupported>() => anyhow::bail!(
+                "cannot run {}: {error}; try `bench run --model {} --backend llama.cpp`",
+                self.name,
+                shlex::try_quote(&self.typed)?
+            ),
             checked => Some(checked.with_context(|| format!("cannot run {}", self.name))?),
         };
         ModelShape::of(&file.metadata, blueprint)
@@ -197,13 +202,16 @@ impl ModelSpec {
                     }
                 }
             }
-            let read_bytes = prepared.shape.blueprint.as_ref().map(|blueprint| {
-                file.tensors
-                    .values()
-                    .filter(|tensor| blueprint.reads_whole(&tensor.name))
-                    .map(|tensor| tensor.bytes() as u64)
-                    .sum()
-            });
+            let blueprint = prepared.shape.blueprint.as_ref();
+            if record.weights == Weights::Synthetic
+                && blueprint.is_some_and(|blueprint| blueprint.mixtures().next().is_some())
+            {
+                monitor.warn(format!(
+                    "the random weights of {} choose other experts than real ones would, which can change its TTFT; measure the published file to be sure",
+                    self.name
+                ));
+            }
+            let read_bytes = blueprint.map(|blueprint| blueprint.bytes_read(&file));
             prepared.formats.insert(
                 ModelFormat::Gguf,
                 LocalModel {

@@ -6,7 +6,7 @@ use crate::gguf::{Gguf, TensorType};
 use anyhow::Result;
 
 /// The tensor types that the fused kernels read.
-pub const TENSOR_TYPES: [TensorType; 11] = [
+pub const TENSOR_TYPES: [TensorType; 13] = [
     TensorType::F32,
     TensorType::F16,
     TensorType::BF16,
@@ -18,6 +18,8 @@ pub const TENSOR_TYPES: [TensorType; 11] = [
     TensorType::Q4_K,
     TensorType::Q5_K,
     TensorType::Q6_K,
+    TensorType::IQ4_NL,
+    TensorType::IQ4_XS,
 ];
 
 /// Kernels read the cache in whole tiles of at most this many slots.
@@ -37,6 +39,8 @@ pub struct Needs {
     pub heads: Vec<Heads>,
     /// The rows and columns of each projection but the output layer.
     pub shapes: Vec<(usize, usize)>,
+    /// The most experts that a token takes in one layer.
+    pub experts_used: usize,
 }
 
 impl Needs {
@@ -53,6 +57,7 @@ impl Needs {
             tensor_types: TENSOR_TYPES.into_iter().filter(|kind| types.contains(kind)).collect(),
             heads: blueprint.attentions().map(|plan| plan.heads).collect(),
             shapes: shapes.collect(),
+            experts_used: blueprint.mixtures().map(|experts| experts.used).max().unwrap_or(0),
         })
     }
 
