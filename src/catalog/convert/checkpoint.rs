@@ -5,7 +5,7 @@ use super::config::USE_LLAMA_CPP;
 use super::files::CheckpointFiles;
 use super::form::{Form, OUTPUT, ROPE_DIVISORS};
 use super::shards::{Shards, StoredTensor};
-use super::tensor::{TensorConverter, quantize};
+use super::tensor::TensorConverter;
 use crate::catalog::family::{CheckpointSource, Layout};
 use crate::catalog::recipe::{Recipe, Variant};
 use crate::engine::arch;
@@ -171,7 +171,7 @@ impl Checkpoint {
         let (mut done_bytes, total_bytes) = (0, layout.tensor_bytes());
         gguf::write_in_pieces(out, &layout.metadata, &layout.tensors, |wanted, take| {
             if let Some(values) = self.computed(&wanted.name) {
-                return take(&quantize(values.clone(), wanted.kind)?);
+                return take(&wanted.kind.quantize(values.clone())?);
             }
             let stored = self.stored(&wanted.name)?;
             TensorConverter { form: &self.form, head_size, stored, wanted }.convert(|piece| {

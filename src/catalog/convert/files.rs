@@ -53,7 +53,8 @@ impl CheckpointFiles {
             Ok(download.path)
         })?;
         let revision = revision.map_or(String::new(), |revision| format!("@{revision}"));
-        Ok(Self { origin: Some(format!("hf:{repo}{revision}")), ..files })
+        let name = repo.split('@').next().unwrap_or(repo);
+        Ok(Self { origin: Some(format!("hf:{name}{revision}")), ..files })
     }
 
     /// The catalog gives the shapes itself, so these need no config.

@@ -25,7 +25,9 @@ pub struct OwnCheckpoint {
 pub fn names_checkpoint(typed: &str) -> bool {
     match hub::address(typed) {
         Some(address) => {
-            !address.contains(':') && address.trim_end_matches('/').split('/').count() == 2
+            // A revision may hold slashes of its own.
+            let name = address.split('@').next().unwrap_or(address);
+            !address.contains(':') && name.trim_end_matches('/').split('/').count() == 2
         }
         None => Path::new(typed).is_dir(),
     }

@@ -3,7 +3,7 @@
 use crate::support::files::name_of;
 use crate::support::text::excerpt;
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use half::{bf16, f16};
+use candle_core::{DType, Device, Tensor};
 use safetensors::Dtype;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -95,13 +95,10 @@ fn read_header(path: &Path) -> Result<Vec<(String, StoredTensor)>> {
 
 impl StoredTensor {
     pub fn read(&self, values: Range<usize>) -> Result<Vec<f32>> {
-        let bytes = self.read_bytes(values)?;
-        let pairs = bytes.as_chunks().0.iter().copied();
-        Ok(match self.dtype {
-            Dtype::BF16 => pairs.map(|pair| bf16::from_le_bytes(pair).to_f32()).collect(),
-            Dtype::F16 => pairs.map(|pair| f16::from_le_bytes(pair).to_f32()).collect(),
-            _ => bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(),
-        })
+        let (count, bytes) = (values.len(), self.read_bytes(values)?);
+        let stored =
+            Tensor::from_raw_buffer(&bytes, self.dtype.try_into()?, &[count], &Device::Cpu)?;
+        Ok(stored.to_dtype(DType::F32)?.to_vec1()?)
     }
 
     fn read_bytes(&self, values: Range<usize>) -> Result<Vec<u8>> {

@@ -3,9 +3,7 @@
 use super::form::Form;
 use super::shards::StoredTensor;
 use crate::gguf::{TensorInfo, TensorType};
-use anyhow::{Context, Result, anyhow, ensure};
-use candle_core::quantized::QTensor;
-use candle_core::{Device, Tensor};
+use anyhow::{Result, anyhow, ensure};
 use std::ops::Range;
 use std::thread;
 
@@ -65,14 +63,8 @@ impl TensorConverter<'_> {
         if let Some(scale) = self.form.query_scale.filter(|_| name.contains(".attn_q_norm.")) {
             values.iter_mut().for_each(|value| *value *= scale);
         }
-        quantize(values, kind)
+        kind.quantize(values)
     }
-}
-
-pub fn quantize(values: Vec<f32>, kind: TensorType) -> Result<Vec<u8>> {
-    let (dtype, count) = (kind.candle.context("candle cannot write this type")?, values.len());
-    let values = Tensor::from_vec(values, count, &Device::Cpu)?;
-    Ok(QTensor::quantize(&values, dtype)?.data()?.into_owned())
 }
 
 /// Within each head, puts row `i + head_size / 2` straight after row `i`.

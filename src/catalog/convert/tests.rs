@@ -2,7 +2,7 @@ use super::architectures::{Description, describe};
 use super::config::Config;
 use super::form::Form;
 use super::shards::Shards;
-use super::tensor::{TensorConverter, quantize};
+use super::tensor::TensorConverter;
 use crate::gguf::{TensorInfo, TensorType, Value};
 use crate::testing::{file_tree, seeded};
 use anyhow::Result;
@@ -125,7 +125,7 @@ proptest! {
             })
             .unwrap();
         let paired = table(&|row| row - row % head_size + row % head_size / 2 + row % 2 * half);
-        prop_assert_eq!(data, quantize(paired, kind).unwrap());
+        prop_assert_eq!(data, kind.quantize(paired).unwrap());
     }
 
     #[test]
