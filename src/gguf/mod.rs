@@ -2,9 +2,11 @@
 
 mod file;
 mod header;
+pub mod iq4;
 mod metadata;
 pub mod shards;
 mod tensor;
+mod values;
 mod writer;
 
 pub use file::{Gguf, TensorReader};
@@ -13,4 +15,4 @@ pub use header::Keys;
 pub use header::read as read_header;
 pub use metadata::{Metadata, Value};
 pub use tensor::{TensorInfo, TensorType};
-pub use writer::write;
+pub use writer::{write, write_in_pieces};

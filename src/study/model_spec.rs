@@ -4,7 +4,7 @@ use super::Study;
 use super::backend_config::{BackendConfig, ModelFormat};
 use crate::backend::python;
 use crate::backend::python::PythonConverter;
-use crate::catalog::{Catalog, Fetched, FetchedNonGguf, Model, NonGguf};
+use crate::catalog::{Catalog, Fetched, FetchedNonGguf, Model, NonGguf, Variant};
 use crate::engine::arch;
 use crate::engine::blueprint::Blueprint;
 use crate::gguf::{Gguf, Metadata, Value};
@@ -66,6 +66,7 @@ impl ModelShape {
 impl ModelSpec {
     pub fn resolve(
         typed: &str,
+        quant: Option<Variant>,
         catalog: &Catalog,
         configs: &[BackendConfig],
         study: &Study,
@@ -88,7 +89,8 @@ impl ModelSpec {
         for format in unique(configs.iter().map(BackendConfig::format)) {
             match format {
                 ModelFormat::Gguf => {
-                    let model = spec.gguf.insert(catalog.resolve(typed, synthetic)?);
+                    let model =
+                        spec.gguf.insert(catalog.resolve(typed, synthetic)?.quantized(quant));
                     (spec.name, layout) = (model.name.clone(), model.layout().ok());
                 }
                 ModelFormat::NonGguf(runtime, device) => {
@@ -114,6 +116,14 @@ impl ModelSpec {
                 ModelFormat::Name => {}
             }
         }
+        let converts = quant.is_some() || spec.gguf.as_ref().is_some_and(Model::is_checkpoint);
+        if let Some(other) = configs.iter().find(|config| config.format() != ModelFormat::Gguf) {
+            anyhow::ensure!(
+                !converts,
+                "{} takes {typed} as it is, and not converted to GGUF; measure that backend in a command of its own, without --quant",
+                other.setup.engine.name()
+            );
+        }
         if let Some(path) = spec.own_path() {
             spec.shape = spec.shape_of(&Gguf::open(path)?)?;
         } else if let Some(layout) = layout {
@@ -126,9 +136,19 @@ impl ModelSpec {
         Some(self.gguf.as_ref()?.own_path()?)
     }
 
+    /// The user's own file, or the files of their checkpoint.
+    pub fn input_paths(&self) -> impl Iterator<Item = &Path> {
+        self.own_path().into_iter().chain(self.gguf.iter().flat_map(Model::checkpoint_paths))
+    }
+
     fn shape_of(&self, file: &Gguf) -> Result<ModelShape> {
         let blueprint = match arch::check(file) {
             Err(_) if !self.needs_blueprint => None,
+            Err(error) if error.is::<arch::Unsupported>() => anyhow::bail!(
+                "cannot run {}: {error}; try `bench run --model {} --backend llama.cpp`",
+                self.name,
+                shlex::try_quote(&self.typed)?
+            ),
             checked => Some(checked.with_context(|| format!("cannot run {}", self.name))?),
         };
         ModelShape::of(&file.metadata, blueprint)
@@ -172,7 +192,7 @@ impl ModelSpec {
         if let Some(model) = &self.gguf {
             let Fetched { file, hashes, record, .. } = model.fetch(monitor)?;
             prepared.shape = self.shape_of(&file)?;
-            match Tokenizer::new(&file.metadata) {
+            match Tokenizer::of_file(&file) {
                 Err(_) if !self.needs_tokenizer => {}
                 tokenizer => {
                     let tokenizer =
@@ -183,13 +203,16 @@ impl ModelSpec {
                     }
                 }
             }
-            let read_bytes = prepared.shape.blueprint.as_ref().map(|blueprint| {
-                file.tensors
-                    .values()
-                    .filter(|tensor| blueprint.reads_whole(&tensor.name))
-                    .map(|tensor| tensor.bytes() as u64)
-                    .sum()
-            });
+            let blueprint = prepared.shape.blueprint.as_ref();
+            if record.weights == Weights::Synthetic
+                && blueprint.is_some_and(|blueprint| blueprint.mixtures().next().is_some())
+            {
+                monitor.warn(format!(
+                    "the random weights of {} choose other experts than real ones would, which can change its TTFT; measure the published file to be sure",
+                    self.name
+                ));
+            }
+            let read_bytes = blueprint.map(|blueprint| blueprint.bytes_read(&file));
             prepared.formats.insert(
                 ModelFormat::Gguf,
                 LocalModel {

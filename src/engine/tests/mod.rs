@@ -1,5 +1,6 @@
 //! Whole tiny models, on every code path that this machine can run.
 
+mod layouts;
 mod llama_cpp;
 
 use super::cache::CHUNK_TOKENS;
@@ -40,13 +41,13 @@ pub(super) fn distance(ours: &[f32], theirs: &[f32]) -> f32 {
     (ours.iter().zip(theirs).map(|(a, b)| (a - b).powi(2)).sum::<f32>() / ours.len() as f32).sqrt()
 }
 
-/// The same model with every tensor in f32, as candle dequantizes it.
+/// The same model with every tensor in f32.
 pub(super) fn dequantized(file: &Gguf) -> (NamedTempFile, Gguf) {
     let as_f32 = |tensor: &TensorInfo| TensorInfo { kind: TensorType::F32, ..tensor.clone() };
     let tensors: Vec<_> = file.tensors.values().map(as_f32).collect();
     let mut path = NamedTempFile::new().unwrap();
     crate::gguf::write(&mut path, &file.metadata, &tensors, |tensor| {
-        let weight = blueprint::Weight { name: tensor.name.clone(), dims: tensor.dims.clone() };
+        let weight = blueprint::Weight::whole(&tensor.name, &tensor.dims);
         Ok(bytemuck::cast_slice(&weights::floats(file, &weight)?).to_vec())
     })
     .unwrap();
@@ -246,7 +247,7 @@ fn the_argmax_is_picked_unless_it_is_masked() {
 }
 
 #[test]
-fn any_mix_of_candles_types_matches_its_own_dequantized_weights() {
+fn any_mix_of_types_matches_its_own_dequantized_weights() {
     let runs_here =
         |kind: &TensorType| candle_runs_here() || cpu::kernels::Format::of(*kind).is_some();
     let kinds: Vec<TensorType> = TensorType::loadable().filter(runs_here).collect();
@@ -299,15 +300,38 @@ fn a_header_that_lies_is_refused_by_name() {
         ("general.architecture", "mamba".into(), "architecture \"mamba\""),
         ("llama.block_count", Value::Int(4_000_000_000), "llama.block_count"),
         ("llama.block_count", Value::Int(3), "no tensor blk.2."),
-        ("llama.block_count", Value::Int(1), "no use for tensor blk.1."),
+        ("llama.block_count", Value::Int(1), "with the tensor blk.1."),
         ("llama.attention.head_count", Value::Int(0), "head_count"),
         ("llama.attention.head_count_kv", Value::Int(0), "head_count"),
         ("llama.embedding_length", Value::Int(128), "has the shape"),
-        ("llama.rope.scaling.type", "yarn".into(), "yarn rope scaling"),
+        ("llama.rope.scaling.type", "dynamic".into(), "dynamic rope scaling"),
+        ("llama.expert_count", Value::Int(4), "llama.expert_count"),
+        ("llama.attention.causal", Value::Bool(false), "llama.attention.causal"),
+        ("llama.attention.sliding_window", Value::Int(99), "llama.attention.sliding_window"),
+        ("llama.attention.value_length", Value::Int(32), "value heads of 32"),
+        ("llama.hidden_activation", "relu".into(), "activation relu"),
+        ("llama.logit_scale", Value::Float(4.0), "llama.logit_scale"),
     ] {
         let (_path, mut file) = tiny_model("llama", Variant::Q4_0, |_| {});
         file.metadata.set(key, value);
         let refusal = arch::check(&file).unwrap_err().to_string();
         assert!(refusal.contains(words), "{refusal}");
     }
+}
+
+#[test]
+fn the_bias_chooses_experts_and_only_the_scores_share_them() {
+    let mut chosen = [(0, 0.0); 2];
+    let logits = [0.0, 3f32.ln(), -(3f32.ln()), 0.0];
+    blueprint::Experts::choose(&logits, &[0.0, 0.0, 0.6, 0.0], &mut chosen);
+    let rounded = chosen.map(|(expert, share)| (expert, (100.0 * share).round()));
+    assert_eq!(rounded, [(2, 25.0), (1, 75.0)]);
+}
+
+#[test]
+fn the_roofline_counts_only_the_experts_that_run() {
+    let (_path, file) = tiny_model("lfm2moe", Variant::F16, |_| {});
+    let (layers, idle_experts, matrices) = (2, 3, 3);
+    let idle_bytes = layers * idle_experts * matrices * 256 * 96 * 2;
+    assert_eq!(arch::check(&file).unwrap().bytes_read(&file), file.tensor_bytes() - idle_bytes);
 }
