@@ -2,13 +2,18 @@
 
 use crate::support::{env, files};
 use anyhow::{Context, Result};
+use std::collections::HashSet;
 use std::fs;
 use std::fs::File;
 use std::io::BufWriter;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// What `adb shell` may write to. It has no home folder.
 pub const ANDROID_SCRATCH: &str = "/data/local/tmp";
+
+/// In each folder that `bench` made, the list of what it put there.
+const CONTENTS_FILE: &str = ".bench-contents";
 
 pub fn folder() -> Result<PathBuf> {
     let default = || {
@@ -27,11 +32,41 @@ pub fn folder() -> Result<PathBuf> {
 }
 
 /// Waits for any other `bench` that is making `path`. Dropping the file, or dying, lets go.
+/// The lock's file stays, and is how `bench cache` knows `path` for our own.
 pub fn lock(path: &Path) -> Result<File> {
-    fs::create_dir_all(files::folder_of(path))?;
-    let lock = File::create(path.with_added_extension("lock"))?;
-    lock.lock()?;
-    Ok(lock)
+    let lock_path = path.with_added_extension("lock");
+    loop {
+        fs::create_dir_all(files::folder_of(path))?;
+        let lock = File::create(&lock_path)?;
+        lock.lock()?;
+        // Whoever held it may have been removing `path`, and this file with it.
+        if lock.metadata()?.nlink() > 0 {
+            return Ok(lock);
+        }
+    }
+}
+
+/// Every file and link in a folder and those below it, by its path from there. No link is followed.
+pub fn contents_of(folder: &Path) -> Vec<PathBuf> {
+    let below = |entry: fs::DirEntry| {
+        let name = PathBuf::from(entry.file_name());
+        match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            true => contents_of(&entry.path()).iter().map(|path| name.join(path)).collect(),
+            false => vec![name],
+        }
+    };
+    fs::read_dir(folder).into_iter().flatten().flatten().flat_map(below).collect()
+}
+
+/// Notes what a folder that `bench` has just made holds, to tell it later from what others add.
+pub fn note_contents(folder: &Path) -> Result<()> {
+    let paths = contents_of(folder).into_iter().chain([CONTENTS_FILE.into()]);
+    let lines: String = paths.map(|path| format!("{}\n", path.display())).collect();
+    Ok(fs::write(folder.join(CONTENTS_FILE), lines)?)
+}
+
+pub fn noted_contents(folder: &Path) -> Option<HashSet<PathBuf>> {
+    Some(fs::read_to_string(folder.join(CONTENTS_FILE)).ok()?.lines().map(PathBuf::from).collect())
 }
 
 /// Writes `path` unless it exists. It appears whole or not at all.
@@ -65,6 +100,8 @@ pub fn make_folder_once(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> 
     let partial = path.with_added_extension("partial");
     fs::remove_dir_all(&partial).ok();
     fs::create_dir(&partial)?;
-    let made = fill(&partial).and_then(|()| Ok(fs::rename(&partial, path)?));
+    let made = fill(&partial)
+        .and_then(|()| note_contents(&partial))
+        .and_then(|()| Ok(fs::rename(&partial, path)?));
     made.inspect_err(|_| drop(fs::remove_dir_all(&partial)))
 }

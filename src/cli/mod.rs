@@ -1,5 +1,6 @@
 //! The command line: each command parses its flags, calls the library, and prints.
 
+mod cache;
 mod check_worker;
 mod compare;
 mod doctor;
@@ -58,6 +59,7 @@ enum Command {
     Profile(profile::Options),
     Models(models::Options),
     Pull(pull::Options),
+    Cache(cache::Options),
     Setup(setup::Options),
     Doctor(doctor::Options),
     CheckWorker(check_worker::Options),
@@ -134,6 +136,7 @@ impl Cli {
             Command::Profile(options) => profile::execute(&options, monitor),
             Command::Models(options) => models::execute(&options),
             Command::Pull(options) => pull::execute(&options, monitor),
+            Command::Cache(options) => cache::execute(&options),
             Command::Worker => commands::serve_worker().map(|()| Exit::Success),
         }
     }

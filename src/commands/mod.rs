@@ -1,5 +1,6 @@
 //! What each command does, as functions that return data and print nothing.
 
+pub mod cache_items;
 pub mod check_worker;
 pub mod doctor;
 pub mod gate;

@@ -3,6 +3,7 @@
 mod action;
 mod bad_input;
 mod baseline;
+mod cache;
 mod compare;
 mod engines;
 mod gate;

@@ -147,7 +147,8 @@ impl Environment {
         let made = run_quietly(create, "Python's venv").and_then(|()| run_quietly(install, "pip"));
         made.inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))
             .with_context(|| format!("cannot set up {}; check the network, or give --python another interpreter (3.11 is known to work)", self.runtime.name()))?;
-        Ok(std::fs::write(folder.join(READY_FILE), self.packages())?)
+        std::fs::write(folder.join(READY_FILE), self.packages())?;
+        cache::note_contents(&folder)
     }
 }
 
