@@ -67,8 +67,7 @@ impl Model {
     /// Where the file is, if it is here already.
     pub fn local_path(&self) -> Result<Option<PathBuf>> {
         Ok(match &self.source {
-            Source::Hub(HubAddress::File(file)) => file.cached()?,
-            Source::Hub(HubAddress::Tag { .. }) => None,
+            Source::Hub(address) => address.cached()?,
             Source::File(path) => Some(path.clone()),
             _ => Some(self.made_path()?).filter(|path| path.exists()),
         })
@@ -138,7 +137,7 @@ impl Model {
     pub fn fetch(&self, monitor: &Monitor) -> Result<Fetched> {
         let (path, known_hashes, origin) = match &self.source {
             Source::Hub(address) => {
-                let file = address.resolve()?;
+                let file = address.resolve(monitor)?;
                 let downloads = file
                     .shards()
                     .iter()

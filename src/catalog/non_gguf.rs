@@ -122,12 +122,11 @@ impl NonGguf {
         Ok(Self { name, runtime, source, entry: Some((family.clone(), variant)) })
     }
 
-    /// Reads `hf:owner/repo[/path]`, or a path here.
+    /// Reads `hf:owner/repo[/path][@REVISION]`, or a path here.
     pub fn at(typed: &str, runtime: PythonRuntime) -> Result<Self> {
         if let Some(address) = hub::address(typed) {
-            let mut parts = address.trim_end_matches('/').splitn(3, '/');
-            let repo = parts.by_ref().take(2).collect::<Vec<_>>().join("/");
-            let source = Source::Hub(PublishedForm { repo, path: parts.collect() });
+            let (repo, path) = hub::split_address(address);
+            let source = Source::Hub(PublishedForm { repo, path });
             return Ok(Self { name: typed.to_owned(), runtime, source, entry: None });
         }
         let path = std::path::absolute(typed)?;
@@ -181,7 +180,7 @@ impl NonGguf {
             Source::Own(_) => Weights::File,
             Source::Hub(form) => {
                 cache::make_folder_once(&place, |folder| {
-                    gather(&form.repo, &self.published_files(form)?, folder, monitor)
+                    gather(form, &self.published_files(form, monitor)?, folder, monitor)
                 })?;
                 Weights::Published
             }
@@ -241,7 +240,7 @@ impl NonGguf {
         })
     }
 
-    fn published_files(&self, form: &PublishedForm) -> Result<Vec<String>> {
+    fn published_files(&self, form: &PublishedForm, monitor: &Monitor) -> Result<Vec<String>> {
         if self.runtime == PythonRuntime::Litert {
             return Ok(vec![form.path.clone()]);
         }
@@ -253,7 +252,8 @@ impl NonGguf {
             file.parent() == Some(Path::new(&form.path))
                 && (is_setting || self.runtime.holds_weights(file))
         };
-        let names: Vec<_> = hub::list(&form.repo)?.into_iter().filter(is_wanted).collect();
+        let names: Vec<_> =
+            hub::list_with(&form.repo, monitor)?.into_iter().filter(is_wanted).collect();
         ensure!(
             names.iter().any(|name| self.runtime.holds_weights(Path::new(name))),
             "{}/{} is not {}; write hf:owner/repo/folder",
@@ -274,7 +274,8 @@ impl NonGguf {
     ) -> Result<()> {
         let checkpoint = folder.join("checkpoint");
         fs::create_dir(&checkpoint)?;
-        gather(&from.repo, &CHECKPOINT_FILES.map(str::to_owned), &checkpoint, monitor)?;
+        let whole = PublishedForm { repo: from.repo.clone(), path: String::new() };
+        gather(&whole, &CHECKPOINT_FILES.map(str::to_owned), &checkpoint, monitor)?;
         monitor.note(format!("Converting {} for {} (once)", self.name, self.runtime.name()));
         converter.convert(&checkpoint, variant.suffix(), folder)?;
         // Converters rewrite the tokenizer, and theirs splits digits differently.
@@ -286,14 +287,17 @@ impl NonGguf {
 }
 
 /// Downloads files, and links them into one plain folder: ONNX Runtime refuses the cache's symbolic links.
-fn gather(repo: &str, names: &[String], folder: &Path, monitor: &Monitor) -> Result<()> {
+fn gather(form: &PublishedForm, names: &[String], folder: &Path, monitor: &Monitor) -> Result<()> {
     let mut origin = String::new();
     for name in names {
-        let download = HubFile::new(repo, name, None)?.fetch(monitor)?;
+        let file = HubFile::new(&form.repo, name, None)?;
+        let download = file.fetch(monitor)?;
         let (blob, link) =
             (download.path.canonicalize()?, folder.join(files::name_of(Path::new(name))));
         fs::hard_link(&blob, &link).or_else(|_| fs::copy(&blob, &link).map(drop))?;
-        origin = format!("hf:{repo}@{}", download.revision.unwrap_or_default());
+        let address = format!("{}/{}", file.repo.name, form.path);
+        let commit = download.revision.unwrap_or_default();
+        origin = format!("hf:{}@{commit}", address.trim_end_matches('/'));
     }
     Ok(fs::write(folder.join(ORIGIN_FILE), origin)?)
 }

@@ -14,6 +14,8 @@ mod manual;
 #[cfg(feature = "metal-emulator")]
 mod metal;
 mod mishaps;
+#[cfg(feature = "download")]
+mod mock_hub;
 mod real_models;
 mod released;
 mod remote;

@@ -101,7 +101,14 @@ impl Sandbox {
             .env("BENCH_CACHE", self.path("cache"))
             .env("HF_HOME", self.path("hf"))
             .env("HF_HUB_OFFLINE", "1");
-        for name in ["HF_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH"] {
+        let of_the_hub = ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_OFFLINE"];
+        let of_tokens = [
+            "HF_TOKEN",
+            "HF_TOKEN_PATH",
+            "HUGGING_FACE_HUB_TOKEN",
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN",
+        ];
+        for name in of_the_hub.into_iter().chain(of_tokens) {
             command.env_remove(name);
         }
         command

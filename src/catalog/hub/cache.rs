@@ -1,9 +1,9 @@
 //! A file on the hub, and its place in the cache that other programs share.
 
+use super::repo::{Repo, is_plain};
 use crate::gguf::shards;
-use crate::support::env::variable;
 use crate::support::{files, hash};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use sha1::{Digest, Sha1};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
@@ -12,7 +12,7 @@ pub const WITHOUT_DOWNLOAD: &str = "--synthetic times a catalog model's shapes w
 
 #[derive(Clone)]
 pub struct HubFile {
-    pub repo: String,
+    pub repo: Repo,
     pub file: String,
     /// The catalog's figure, for announcements only.
     pub bytes: Option<u64>,
@@ -21,54 +21,64 @@ pub struct HubFile {
 pub struct Download {
     pub path: PathBuf,
     pub sha256: String,
+    /// The commit that it is from.
     pub revision: Option<String>,
 }
 
-pub fn home() -> Result<PathBuf> {
-    let caches = || {
-        variable("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .or_else(|| Some(dirs::home_dir()?.join(".cache")))
-    };
-    let home =
-        variable("HF_HOME").map(PathBuf::from).or_else(|| Some(caches()?.join("huggingface")));
-    home.context("there is no home folder for downloads; set HF_HOME")
+/// The folder of each commit that is cached, the newest first.
+fn snapshot_folders(repo: &Repo) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(repo.folder()?.join("snapshots")).into_iter().flatten().flatten();
+    let mut folders: Vec<_> = entries.map(|entry| entry.path()).collect();
+    folders
+        .sort_by_cached_key(|folder| folder.metadata().and_then(|status| status.modified()).ok());
+    folders.reverse();
+    Ok(folders)
 }
 
-pub fn cache_folder() -> Result<PathBuf> {
-    let folder = variable("HF_HUB_CACHE")
-        .map_or_else(|| home().map(|home| home.join("hub")), |folder| Ok(folder.into()))?;
-    Ok(std::path::absolute(folder)?)
-}
-
-/// The names of those that are here, in any revision.
-pub fn cached_files(repo_folder: &Path) -> Vec<String> {
-    let revisions = fs::read_dir(repo_folder.join("snapshots")).into_iter().flatten().flatten();
-    let names = |revision: fs::DirEntry| {
-        let root = revision.path();
+/// The names of a repository's files that are here, in any revision.
+pub fn cached_files(repo: &Repo) -> Result<Vec<String>> {
+    let names = |root: PathBuf| {
         files::under(&root)
             .into_iter()
             .filter_map(move |path| Some(path.strip_prefix(&root).ok()?.to_str()?.to_owned()))
     };
-    revisions.flat_map(names).collect()
+    let mut names: Vec<_> = snapshot_folders(repo)?.into_iter().flat_map(names).collect();
+    names.sort();
+    names.dedup();
+    Ok(names)
 }
 
-pub fn only_gguf(names: Vec<String>) -> Vec<String> {
-    names.into_iter().filter(|name| name.to_lowercase().ends_with(".gguf")).collect()
+/// The GGUF files among `names`. A split model counts once, by its first shard.
+pub fn only_gguf(mut names: Vec<String>) -> Vec<String> {
+    names.retain(|name| {
+        name.to_lowercase().ends_with(".gguf")
+            && shards::siblings(name).is_none_or(|shards| shards[0] == *name)
+    });
+    names
+}
+
+/// The hub gives SHA-256 for large files, and git's SHA-1 for the rest. `None` if it gave neither.
+pub fn matches_hub_hash(path: &Path, sha256: &str, hub_hash: &str) -> Result<Option<bool>> {
+    let hub_hash = hub_hash.to_lowercase();
+    Ok(match hub_hash.len() {
+        _ if !hub_hash.bytes().all(|digit| digit.is_ascii_hexdigit()) => None,
+        64 => Some(hub_hash == sha256),
+        40 => {
+            let header = format!("blob {}\0", path.metadata()?.len());
+            Some(hub_hash == hash::digest_file(Sha1::new_with_prefix(header), path)?)
+        }
+        _ => None,
+    })
 }
 
 impl HubFile {
+    /// `repo` is `owner/repo`, or `owner/repo@REVISION`.
     pub fn new(repo: &str, file: &str, bytes: Option<u64>) -> Result<Self> {
-        // These become both a URL and a path in the cache.
-        let plain = |part: &str| {
-            !matches!(part, "" | "." | "..")
-                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+()@=".contains(c))
-        };
         ensure!(
-            repo.split('/').count() == 2 && repo.split('/').chain(file.split('/')).all(plain),
+            is_plain(file),
             "\"{repo}/{file}\" does not name a file on Hugging Face; write hf:owner/repo/file.gguf"
         );
-        Ok(Self { repo: repo.to_owned(), file: file.to_owned(), bytes })
+        Ok(Self { repo: Repo::parse(repo)?, file: file.to_owned(), bytes })
     }
 
     /// Itself, or all shards of the split model that it is one of.
@@ -78,74 +88,67 @@ impl HubFile {
             .map_or(vec![self.clone()], |names| names.into_iter().map(shard).collect())
     }
 
-    pub fn origin(&self, revision: Option<&str>) -> String {
-        format!("hf:{self}{}", revision.map_or(String::new(), |revision| format!("@{revision}")))
+    /// Its address at the commit that was fetched, as `--model` takes it.
+    pub fn origin(&self, commit: Option<&str>) -> String {
+        let suffix = commit.map_or(self.repo.suffix(), |commit| format!("@{commit}"));
+        format!("hf:{}/{}{suffix}", self.repo.name, self.file)
     }
 
-    pub fn folder_name(&self) -> String {
-        hf_hub::Repo::model(self.repo.clone()).folder_name()
+    fn snapshot_in(&self, folder: PathBuf) -> Option<Snapshot> {
+        let path = folder.join(&self.file);
+        path.is_file().then(|| Snapshot { commit: files::name_of(&folder), path })
     }
 
-    pub fn repo_folder(&self) -> Result<PathBuf> {
-        Ok(cache_folder()?.join(self.folder_name()))
+    /// The copy at the commit that its revision stood for when the hub was last asked.
+    pub fn snapshot(&self) -> Result<Option<Snapshot>> {
+        let folder = self.repo.folder()?;
+        let noted = || fs::read_to_string(folder.join("refs").join(self.repo.revision_or_main()));
+        let commit = self.repo.commit().map(str::to_owned).or_else(|| noted().ok());
+        Ok(commit.and_then(|commit| self.snapshot_in(folder.join("snapshots").join(commit.trim()))))
     }
 
-    /// In a repository's folder: the newest revision that was fetched, or else any that has the file.
-    pub fn snapshot_in(&self, folder: &Path) -> Option<Snapshot> {
-        let newest = fs::read_to_string(folder.join("refs/main"))
-            .ok()
-            .map(|commit| commit.trim().to_owned());
-        let others = fs::read_dir(folder.join("snapshots"))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| files::name_of(&entry.path()));
-        let with_path = |revision: String| {
-            let path = folder.join("snapshots").join(&revision).join(&self.file);
-            path.is_file().then_some(Snapshot { revision, path })
-        };
-        newest.into_iter().chain(others).find_map(with_path)
+    /// That copy, or if no revision was asked for, one at any commit.
+    pub fn nearest_snapshot(&self) -> Result<Option<Snapshot>> {
+        let snapshot = self.snapshot()?;
+        if snapshot.is_some() || self.repo.revision.is_some() {
+            return Ok(snapshot);
+        }
+        Ok(snapshot_folders(&self.repo)?.into_iter().find_map(|folder| self.snapshot_in(folder)))
     }
 
     pub fn cached(&self) -> Result<Option<PathBuf>> {
-        Ok(self.snapshot_in(&self.repo_folder()?).map(|snapshot| snapshot.path))
+        Ok(self.nearest_snapshot()?.map(|snapshot| snapshot.path))
+    }
+
+    /// Other programs fill this cache too, so a damaged file is left for its owner to remove.
+    pub fn checked(&self, snapshot: Snapshot) -> Result<Download> {
+        let sha256 = hash::sha256_file(&snapshot.path)?;
+        // A blob is named by the hub's hash. Only the first link counts: the blob may itself link
+        // into a store for the whole cache, whose names are another kind of hash.
+        let blob = fs::read_link(&snapshot.path).unwrap_or_default();
+        ensure!(
+            matches_hub_hash(&snapshot.path, &sha256, &files::name_of(&blob))? != Some(false),
+            "the cached {self} does not match the hub's hash (checksum), and was left as it is; to download it again, delete {}",
+            snapshot.path.canonicalize()?.display()
+        );
+        Ok(snapshot.into_download(sha256))
     }
 }
 
-/// A file of one revision in a cache. It is usually a link to a blob.
+/// A file of one commit in the cache. It is usually a link to a blob.
 pub struct Snapshot {
-    pub revision: String,
+    pub commit: String,
     pub path: PathBuf,
 }
 
 impl Snapshot {
-    /// The name of the blob, which is the hub's hash. Only the first link counts: the blob may
-    /// itself link into a store for the whole cache, whose names are another kind of hash.
-    pub fn blob_name(&self) -> Option<String> {
-        fs::read_link(&self.path).ok().map(|blob| files::name_of(&blob))
-    }
-
-    /// The hub gives SHA-256 for large files, and git's SHA-1 for the rest. `None` if it gave neither.
-    pub fn matches_hub_hash(&self, sha256: &str) -> Result<Option<bool>> {
-        let name = self.blob_name().unwrap_or_default().to_lowercase();
-        Ok(match name.len() {
-            _ if !name.bytes().all(|digit| digit.is_ascii_hexdigit()) => None,
-            64 => Some(name == sha256),
-            40 => {
-                let header = format!("blob {}\0", self.path.metadata()?.len());
-                Some(name == hash::digest_file(Sha1::new_with_prefix(header), &self.path)?)
-            }
-            _ => None,
-        })
-    }
-
     pub fn into_download(self, sha256: String) -> Download {
-        Download { path: self.path, sha256, revision: Some(self.revision) }
+        Download { path: self.path, sha256, revision: Some(self.commit) }
     }
 }
 
 impl fmt::Display for HubFile {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}/{}", self.repo, self.file)
+        write!(formatter, "{}/{}{}", self.repo.name, self.file, self.repo.suffix())
     }
 }

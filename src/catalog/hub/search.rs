@@ -1,81 +1,137 @@
 //! Finds the file that `hf:owner/repo:Q4_K_M` means.
+//!
+//! Only the whole list of a repository can say: what happens to be cached may be a variant.
 
 use super::cache::{HubFile, cached_files, only_gguf};
-use super::listing::list;
+use super::listing;
+use super::repo::Repo;
 use crate::gguf::shards;
-use anyhow::{Result, bail};
+use crate::support::monitor::Monitor;
+use anyhow::{Result, anyhow, bail};
+use std::collections::BTreeSet;
 
-/// The files whose name holds `tag` as whole words. A split model counts once, by its first shard.
-fn tagged(files: &[String], tag: &str) -> Vec<String> {
-    let words = |text: &str| {
-        text.to_lowercase().split(['-', '.', '/']).map(str::to_owned).collect::<Vec<_>>()
+/// What llama.cpp knows as no model by itself: importance matrices, projectors and drafters. The
+/// case matters, for `MTP` in a name marks a whole model that includes its drafter.
+const SIDECARS: [&str; 6] = ["imatrix", "mmproj", "mtp-", "dflash-", "eagle3-", "dspark-"];
+const SEPARATORS: [char; 3] = ['-', '.', '/'];
+const TYPE_STARTS: [&str; 7] = ["q", "iq", "tq", "f", "bf", "mxfp", "nvfp"];
+
+fn is_sidecar(file: &str) -> bool {
+    let name = file.rsplit('/').next().unwrap_or(file);
+    SIDECARS.iter().any(|mark| name.contains(mark))
+}
+
+/// An underscore may come before a type, as in `E2B_q4_0`. After one, it goes on with the type.
+fn has_tag(file: &str, tag: &str) -> bool {
+    let (file, tag) = (file.to_lowercase(), tag.to_lowercase());
+    let is_type = TYPE_STARTS.iter().any(|start| tag.starts_with(start));
+    !tag.is_empty()
+        && file.match_indices(&tag).any(|(at, _)| {
+            let (before, after) = (&file[..at], &file[at + tag.len()..]);
+            (before.is_empty() || before.ends_with(SEPARATORS) || is_type && before.ends_with('_'))
+                && after.starts_with(SEPARATORS)
+        })
+}
+
+/// The words of a name without a shard's numbers, and whether it had those.
+fn words(file: &str) -> (BTreeSet<String>, bool) {
+    let is_split = shards::siblings(file).is_some();
+    let stem = if is_split { file.rsplitn(4, '-').last() } else { file.rsplitn(2, '.').last() };
+    (stem.unwrap_or(file).split(SEPARATORS).map(str::to_lowercase).collect(), is_split)
+}
+
+/// The models that `tag` may mean. Where all others only add words to one name, as `UD-Q4_K_M`
+/// does, or are its split form, it means that one.
+fn tagged<'a>(files: &'a [String], tag: &str) -> Vec<&'a str> {
+    let matches = files.iter().filter(|file| has_tag(file, tag) && !is_sidecar(file));
+    let matches: Vec<_> = matches.map(String::as_str).collect();
+    let is_plainer = |file: &str, other: &str| {
+        let ((own, is_split), (others, other_is_split)) = (words(file), words(other));
+        own.is_subset(&others) && (own != others || !is_split && other_is_split)
     };
-    let wanted = words(tag);
-    let matches = files.iter().filter(|file| {
-        let words = words(file);
-        words.windows(wanted.len()).any(|window| window == wanted)
-            && !words.contains(&"mmproj".to_owned())
-            && shards::siblings(file).is_none_or(|names| names[0] == **file)
-    });
-    let mut matches: Vec<_> = matches.cloned().collect();
-    // Variants add a word to the plain name, as in `UD-Q4_K_M`.
-    let fewest = matches.iter().map(|file| words(file).len()).min();
-    matches.retain(|file| Some(words(file).len()) == fewest);
-    matches.sort();
-    matches.dedup();
-    matches
+    let plain = matches
+        .iter()
+        .find(|file| matches.iter().all(|other| other == *file || is_plainer(file, other)));
+    plain.map_or(matches.clone(), |file| vec![file])
 }
 
-/// The one cached file that has the tag, if there is just one.
-pub fn cached_by_tag(repo: &str, tag: &str) -> Result<Option<HubFile>> {
-    let folder = HubFile::new(repo, "any", None)?.repo_folder()?;
-    match &tagged(&only_gguf(cached_files(&folder)), tag)[..] {
-        [cached] => HubFile::new(repo, cached, None).map(Some),
-        _ => Ok(None),
-    }
-}
-
-/// Asks the hub for the file that has the tag.
-pub fn by_tag(repo: &str, tag: &str) -> Result<HubFile> {
-    let files = only_gguf(list(repo)?);
+fn choose(repo: &Repo, tag: &str, files: Vec<String>) -> Result<HubFile> {
+    let (files, choice) = (only_gguf(files), choice_in(repo));
     match &tagged(&files, tag)[..] {
-        [file] => HubFile::new(repo, file, None),
+        [file] => HubFile::new(&repo.to_string(), file, None),
         [] if files.is_empty() => bail!("{repo} has no GGUF files; choose a repository that has"),
         [] => bail!(
-            "{repo} has no file for {tag}. Choose one of these with --model hf:{repo}/FILE: {}",
+            "{repo} has no file for {tag}. Choose one of these with {choice}: {}",
             files.join(", ")
         ),
         several => bail!(
-            "{repo} has several files for {tag}. Choose one with --model hf:{repo}/FILE: {}",
+            "{repo} has several files for {tag}. Choose one with {choice}: {}",
             several.join(", ")
         ),
     }
+}
+
+fn choice_in(repo: &Repo) -> String {
+    format!("--model hf:{}/FILE{}", repo.name, repo.suffix())
+}
+
+/// What the tag meant when the hub was last asked.
+pub fn as_last_listed(repo: &Repo, tag: &str) -> Option<HubFile> {
+    choose(repo, tag, listing::remembered(repo)?).ok()
+}
+
+pub fn by_tag(repo: &Repo, tag: &str, monitor: &Monitor) -> Result<HubFile> {
+    let files = listing::files_of(repo, monitor).map_err(|error| {
+        match only_gguf(cached_files(repo).unwrap_or_default()).join(", ") {
+            cached if cached.is_empty() => error,
+            cached => {
+                anyhow!("{error:#}. Or choose a cached file with {}: {cached}", choice_in(repo))
+            }
+        }
+    })?;
+    choose(repo, tag, files)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn found(files: &str, tag: &str) -> String {
+        let files = only_gguf(files.split(' ').map(|name| format!("{name}.gguf")).collect());
+        tagged(&files, tag).join(" ").replace(".gguf", "")
+    }
+
     #[test]
-    fn a_tag_matches_whole_words_in_any_case() {
-        let files = [
-            "m-Q4_K_M.gguf",
-            "m-UD-Q4_K_M.gguf",
-            "m-Q4_K.gguf",
-            "m-BF16.gguf",
-            "mmproj-F16.gguf",
-            "Q8_0/m-Q8_0-00001-of-00002.gguf",
-            "Q8_0/m-Q8_0-00002-of-00002.gguf",
-        ]
-        .map(str::to_owned);
-        for (tag, found) in [
-            ("q4_k_m", &files[..1]),
-            ("UD-Q4_K_M", &files[1..2]),
-            ("Q4_K", &files[2..3]),
-            ("F16", &[]),
-            ("Q8_0", &files[5..6]),
+    fn a_tag_matches_a_whole_type_in_any_case() {
+        let files = "m-Q4_K_M m-Q4_K m-BF16 m-E2B_q4_0-it m-Q4_0_4_4 m-IQ4_XS m.Q5_1";
+        for (tag, file) in [
+            ("q4_k_m", "m-Q4_K_M"),
+            ("Q4_K", "m-Q4_K"),
+            ("Q4_0", "m-E2B_q4_0-it"),
+            ("Q5_1", "m.Q5_1"),
+            ("F16", ""),
+            ("Q4_XS", ""),
+            ("K_M", ""),
+            ("", ""),
         ] {
-            assert_eq!(tagged(&files, tag), found, "{tag}");
+            assert_eq!(found(files, tag), file, "{tag}");
         }
+    }
+
+    #[test]
+    fn a_tag_means_the_plain_model_and_never_chooses_between_models() {
+        let split = "Q8_0/m-Q8_0-00001-of-00002";
+        for (files, file) in [
+            ("m-UD-Q8_0 m-Q8_0 m-QAD-Q8_0", "m-Q8_0"),
+            ("m-UD-Q8_0", "m-UD-Q8_0"),
+            ("mmproj-Q8_0 mtp-Q8_0 m-Q8_0.imatrix eagle3-m-Q8_0", ""),
+            ("mmproj-Q8_0 m-MTP-Q8_0", "m-MTP-Q8_0"),
+            (&format!("m-UD-Q8_0 {split} Q8_0/m-Q8_0-00002-of-00002"), split),
+            (&format!("{split} m-Q8_0"), "m-Q8_0"),
+            ("m-1b-Q8_0 m-7b-chat-Q8_0", "m-1b-Q8_0 m-7b-chat-Q8_0"),
+        ] {
+            assert_eq!(found(files, "Q8_0"), file, "{files}");
+        }
+        assert_eq!(found("m-UD-Q8_0 m-Q8_0", "UD-Q8_0"), "m-UD-Q8_0");
     }
 }

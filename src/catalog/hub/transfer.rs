@@ -1,191 +1,175 @@
-//! Downloads through hf-hub, adding a time limit, retries and messages that say what to do.
+//! Brings a file's bytes into a folder of our own.
+//!
+//! hf-hub makes the first try at a plain download. Ours are the later tries, since it spoils a file
+//! where a server ignores ranges; those with a proxy set, since it ignores `NO_PROXY`; those with a
+//! token, which it hands on to the file store; and those from a mirror that it cannot read.
 
-use super::cache::{HubFile, WITHOUT_DOWNLOAD, cache_folder, home, only_gguf};
-use super::mirror;
-use crate::support::env::variable;
+use super::cache::HubFile;
+use super::client::Client;
+use super::proxy;
+use super::remote::{self, Remote};
+use super::retry::Fault;
 use crate::support::monitor::{Event, Monitor};
-use crate::support::{text, units};
-use anyhow::{Context, Result, anyhow, bail};
-use hf_hub::Cache;
+use anyhow::{Context, Result};
 use hf_hub::api::Progress;
-use hf_hub::api::sync::{ApiBuilder, ApiError, ApiRepo};
-use std::fs;
+use hf_hub::api::sync::{ApiBuilder, ApiError};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
-use std::sync::mpsc::{RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::Instant;
 
-const TRIES: usize = 4;
-const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const CANNOT_WRITE: &str =
+    "cannot write to the Hugging Face cache; make room, or set HF_HOME to another folder";
 
-enum TransferUpdate {
-    Size(u64),
+enum Update {
     Received(u64),
-    Done(Result<(), ApiError>),
+    Done(Result<PathBuf, ApiError>),
 }
 
-struct Reporter(Sender<TransferUpdate>);
+struct Reporter(Sender<Update>);
 
 impl Progress for Reporter {
-    fn init(&mut self, size: usize, _: &str) {
-        self.0.send(TransferUpdate::Size(size as u64)).ok();
-    }
+    fn init(&mut self, _: usize, _: &str) {}
 
     fn update(&mut self, size: usize) {
-        self.0.send(TransferUpdate::Received(size as u64)).ok();
+        self.0.send(Update::Received(size as u64)).ok();
     }
 
     fn finish(&mut self) {}
 }
 
-fn token() -> Result<Option<String>> {
-    let saved_token = || {
-        fs::read_to_string(
-            variable("HF_TOKEN_PATH")
-                .map(PathBuf::from)
-                .or_else(|| Some(home().ok()?.join("token")))?,
-        )
-        .ok()
-    };
-    let token = variable("HF_TOKEN").or_else(saved_token).map(|token| token.trim().to_owned());
-    // The HTTP client would repeat a malformed header, token included, in its error.
-    anyhow::ensure!(
-        token.iter().flat_map(|token| token.bytes()).all(|byte| byte.is_ascii_graphic()),
-        "the Hugging Face token holds spaces or other odd characters; check HF_TOKEN"
-    );
-    Ok(token.filter(|token| !token.is_empty()))
+struct Transfer<'a> {
+    client: &'a Client,
+    file: &'a HubFile,
+    remote: &'a Remote,
+    /// For hf-hub, which fills it as a cache.
+    staging: &'a Path,
+    /// What has arrived.
+    part: PathBuf,
 }
 
-/// hf-hub's retries stay off. In 0.4.3 they retry refused requests too, and one that follows a failed
-/// resume appends the file's start to what has arrived.
-fn client(repo: &str, cache: Cache) -> Result<ApiRepo> {
-    let mut builder = ApiBuilder::from_cache(cache).with_token(token()?);
-    if let Some(endpoint) = variable("HF_ENDPOINT") {
-        builder = builder.with_endpoint(endpoint.trim_end_matches('/').to_owned());
-    }
-    Ok(builder.build()?.model(repo.to_owned()))
-}
-
-/// Fills `staging`, which has a cache's layout and holds only this file. Gives the hub's size for it.
-pub fn download(file: &HubFile, staging: &Path, monitor: &Monitor) -> Result<Option<u64>> {
-    let mut hub_bytes = None;
-    for tries_left in (0..TRIES).rev() {
-        let outcome = attempt(file, staging, &mut hub_bytes, monitor);
-        monitor.report(Event::Finished);
-        let Err(error) = outcome? else { break };
-        match (&error, status_of(&error)) {
-            // What had arrived is longer than the file, so the next attempt starts afresh.
-            (ApiError::InvalidResume, _) | (_, Some(416)) if tries_left > 0 && staging.exists() => {
-                fs::remove_dir_all(staging)?
-            }
-            // hf-hub keeps what has arrived, and the next attempt asks for the rest.
-            (ApiError::IoError(_), _) if tries_left > 0 => {
-                monitor.warn(format!("the download was interrupted ({error}); resuming"))
-            }
-            _ => return Err(explain(file, &error)),
-        }
-    }
-    Ok(hub_bytes)
-}
-
-/// hf-hub waits for ever on a silent server, so it runs on a thread that can be left behind.
-fn attempt(
+/// Gives the path of the unchecked file, in `staging`. It goes on from what is there.
+pub fn download(
+    client: &Client,
     file: &HubFile,
+    remote: &Remote,
     staging: &Path,
-    hub_bytes: &mut Option<u64>,
-    monitor: &Monitor,
-) -> Result<Result<(), ApiError>> {
-    let silence = variable("HF_HUB_DOWNLOAD_TIMEOUT")
-        .and_then(|seconds| units::parse_duration(&seconds).ok())
-        .unwrap_or(DEFAULT_STALL_TIMEOUT);
-    let (sender, events) = mpsc::channel();
-    let cache = Cache::new(staging.to_owned());
-    let (client, token, wanted) = (client(&file.repo, cache.clone())?, token()?, file.clone());
-    std::thread::spawn(move || {
-        let reporter = || Reporter(sender.clone());
-        let outcome = match client.download_with_progress(&wanted.file, reporter()) {
-            Err(ApiError::MissingHeader(_)) => mirror::download(
-                &wanted,
-                &client.url(&wanted.file),
-                token.as_deref(),
-                &cache,
-                reporter(),
-            ),
-            outcome => outcome.map(drop),
+) -> Result<PathBuf, Fault> {
+    let part = staging.join(format!("{}.part", remote.hash));
+    let transfer = Transfer { client, file, remote, staging, part };
+    fs::create_dir_all(staging).context(CANNOT_WRITE)?;
+    // An interrupted first try leaves this.
+    fs::rename(transfer.hf_hub_part(), &transfer.part).ok();
+    let mut is_for_hf_hub =
+        !transfer.part.exists() && !proxy::is_any_set() && client.secret().is_none();
+    client.persist(|| {
+        let outcome = match std::mem::take(&mut is_for_hf_hub) {
+            true => transfer.start(),
+            false => transfer.resume(),
         };
-        sender.send(TransferUpdate::Done(outcome)).ok();
-    });
-    let mut done_bytes = 0;
-    loop {
-        match events.recv_timeout(silence) {
-            Ok(TransferUpdate::Size(bytes)) => {
-                if hub_bytes.replace(bytes).is_none() {
-                    monitor.note(format!("Downloading {file} ({})", units::bytes(bytes)));
-                }
-                done_bytes = 0;
-            }
-            Ok(TransferUpdate::Received(bytes)) => {
-                done_bytes += bytes;
-                let total_bytes = hub_bytes.unwrap_or(done_bytes);
-                monitor.report(Event::Transfer { done_bytes, total_bytes });
-                monitor.check()?;
-            }
-            Ok(TransferUpdate::Done(outcome)) => return Ok(outcome),
-            Err(RecvTimeoutError::Timeout) => bail!(
-                "the hub sent nothing of {file} for {silence:?}; run the command again to resume; {WITHOUT_DOWNLOAD}"
-            ),
-            Err(RecvTimeoutError::Disconnected) => {
-                bail!("the download of {file} stopped unexpectedly; check HF_ENDPOINT")
-            }
+        client.monitor.report(Event::Finished);
+        outcome
+    })?;
+    Ok(transfer.part)
+}
+
+impl Transfer<'_> {
+    fn hf_hub_folder(&self) -> PathBuf {
+        self.staging.join(self.file.repo.for_hf_hub().folder_name())
+    }
+
+    fn hf_hub_part(&self) -> PathBuf {
+        self.hf_hub_folder().join("blobs").join(format!("{}.part", self.remote.hash))
+    }
+
+    fn report(&self, done_bytes: u64) -> Result<()> {
+        let monitor = &self.client.monitor;
+        monitor.report(Event::Transfer { done_bytes, total_bytes: self.remote.bytes });
+        monitor.check()
+    }
+
+    fn start(&self) -> Result<(), Fault> {
+        let outcome = self.watch_hf_hub()?;
+        // A thread that was left behind may yet write to its file, so that one is copied.
+        match &outcome {
+            Some(Ok(link)) => link.canonicalize().and_then(|blob| fs::rename(blob, &self.part)),
+            _ if !self.hf_hub_part().exists() => Ok(()),
+            Some(Err(_)) => fs::rename(self.hf_hub_part(), &self.part),
+            None => fs::copy(self.hf_hub_part(), &self.part).map(drop),
+        }
+        .context(CANNOT_WRITE)?;
+        fs::remove_dir_all(self.hf_hub_folder()).ok();
+        let bytes = self.part.metadata().map_or(0, |status| status.len());
+        match outcome {
+            None => Err(Fault::Silence),
+            Some(Ok(_)) if bytes >= self.remote.bytes => Ok(()),
+            Some(Err(ApiError::RequestError(error))) => Err((*error).into()),
+            Some(_) if bytes > 0 => Err(Fault::Cut(bytes)),
+            Some(_) => self.resume(),
         }
     }
-}
 
-fn status_of(error: &ApiError) -> Option<u16> {
-    let ApiError::RequestError(error) = error else { return None };
-    let ureq::Error::Status(status, _) = **error else { return None };
-    Some(status)
-}
+    /// hf-hub waits for ever on a silent server, so it runs on a thread that can be left behind.
+    /// That gives `None`.
+    fn watch_hf_hub(&self) -> Result<Option<Result<PathBuf, ApiError>>> {
+        let api = ApiBuilder::from_cache(hf_hub::Cache::new(self.staging.to_owned()))
+            .with_token(None)
+            .with_endpoint(self.client.endpoint().to_owned())
+            .build()?
+            .repo(self.file.repo.for_hf_hub());
+        let ((sender, updates), name) = (mpsc::channel(), self.file.file.clone());
+        std::thread::spawn(move || {
+            let outcome = api.download_with_progress(&name, Reporter(sender.clone()));
+            sender.send(Update::Done(outcome)).ok();
+        });
+        let (mut done_bytes, mut last_heard) = (0, Instant::now());
+        while last_heard.elapsed() < self.client.timeout {
+            match updates.recv_timeout(Monitor::POLL) {
+                Ok(Update::Received(bytes)) => {
+                    (done_bytes, last_heard) = (done_bytes + bytes, Instant::now())
+                }
+                Ok(Update::Done(outcome)) => return Ok(Some(outcome)),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+            self.report(done_bytes)?;
+        }
+        Ok(None)
+    }
 
-fn explain(file: &HubFile, error: &ApiError) -> anyhow::Error {
-    let repo = &file.repo;
-    let cause = match status_of(error) {
-        Some(status @ (401 | 403)) => format!(
-            "the hub refused (HTTP {status}). {repo} may be gated, private, misspelt or blocked on this network: accept its licence on the hub, and set HF_TOKEN"
-        ),
-        Some(404) => match list(repo).ok().map(only_gguf) {
-            Some(names) if names.is_empty() => format!(
-                "it is not found (HTTP 404), and {repo} has no GGUF files; choose a repository with GGUF files"
-            ),
-            Some(names) => format!(
-                "it is not found (HTTP 404). Choose one of these with --model hf:{repo}/FILE: {}",
-                names.join(", ")
-            ),
-            None => format!(
-                "it is not found (HTTP 404), and {repo} could not be listed; check the name"
-            ),
-        },
-        Some(status) => format!("the hub answered HTTP {status}; try again later"),
-        None => format!(
-            "{}; check the network, HF_ENDPOINT and free disk space, then run the command again to resume",
-            text::excerpt(&error.to_string())
-        ),
-    };
-    anyhow!("cannot download {file}: {cause}; {WITHOUT_DOWNLOAD}")
-}
-
-/// The names of a repository's files.
-pub fn list(repo: &str) -> Result<Vec<String>> {
-    let client = client(repo, Cache::new(cache_folder()?))?;
-    let answer = client.info_request().timeout(DEFAULT_STALL_TIMEOUT).call().map_err(|error| match error {
-        ureq::Error::Status(status, _) => anyhow!(
-            "the hub will not list {repo} (HTTP {status}). It may be gated, private, misspelt or blocked on this network: check the name, accept its licence on the hub, and set HF_TOKEN"
-        ),
-        error => anyhow!("cannot list {repo}: {}; check the network and HF_ENDPOINT", text::excerpt(&error.to_string())),
-    })?;
-    let listing: serde_json::Value = answer.into_json().unwrap_or_default();
-    let files = listing["siblings"].as_array().with_context(|| {
-        format!("the hub's list of {repo} was not in the expected format; check HF_ENDPOINT")
-    })?;
-    Ok(files.iter().filter_map(|file| file["rfilename"].as_str()).map(str::to_owned).collect())
+    fn resume(&self) -> Result<(), Fault> {
+        let open = || -> io::Result<_> {
+            let part = File::options().create(true).append(true).open(&self.part)?;
+            Ok((part.metadata()?.len(), part))
+        };
+        let (held_bytes, mut part) = open().context(CANNOT_WRITE)?;
+        if held_bytes >= self.remote.bytes {
+            return Ok(());
+        }
+        let (path, range) = (remote::path_of(self.file), format!("bytes={held_bytes}-"));
+        let answer = self.client.request("GET", &path, &[("Range", &range)], |_| false)?;
+        let mut body = match answer.status() {
+            206 => answer.into_reader(),
+            // It sends the whole file. What is held stays, so that every try gains ground.
+            _ => {
+                let mut body = answer.into_reader();
+                io::copy(&mut body.by_ref().take(held_bytes), &mut io::sink())
+                    .map_err(|error| Fault::in_body(&error, 0))?;
+                body
+            }
+        };
+        let (mut done_bytes, mut buffer) = (held_bytes, vec![0; 1 << 18]);
+        while done_bytes < self.remote.bytes {
+            let count = match body.read(&mut buffer) {
+                Ok(0) => return Err(Fault::Cut(done_bytes - held_bytes)),
+                Ok(count) => count,
+                Err(error) => return Err(Fault::in_body(&error, done_bytes - held_bytes)),
+            };
+            part.write_all(&buffer[..count]).context(CANNOT_WRITE)?;
+            done_bytes += count as u64;
+            self.report(done_bytes)?;
+        }
+        Ok(())
+    }
 }
