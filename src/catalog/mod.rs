@@ -5,6 +5,7 @@ mod family;
 mod hub;
 mod model;
 mod non_gguf;
+mod ollama;
 mod recipe;
 pub mod synthetic;
 
@@ -108,7 +109,7 @@ impl Catalog {
         }
     }
 
-    /// Reads `--model`: a catalog name, `hf:owner/repo/file.gguf`, or a path. Nothing is fetched.
+    /// Reads `--model`: a catalog name, `hf:owner/repo/file.gguf`, `ollama:NAME`, or a path. Nothing is fetched.
     pub fn resolve(&self, typed: &str, synthetic: bool) -> Result<Model> {
         let wanted = typed.trim().to_lowercase();
         if let Some((family, variant)) = self.entry(typed) {
@@ -121,6 +122,9 @@ impl Catalog {
                 source: Source::Hub(HubAddress::parse(address)?),
                 entry: None,
             }
+        } else if let Some(name) = ollama::address(typed) {
+            let (name, blob) = ollama::find(name)?;
+            Model { name, source: Source::File(blob), entry: None }
         } else if path.exists() {
             Model { name: files::name_of(path), source: Source::File(path.to_owned()), entry: None }
         } else if typed.contains("://") {

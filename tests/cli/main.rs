@@ -16,6 +16,7 @@ mod metal;
 mod mishaps;
 #[cfg(feature = "download")]
 mod mock_hub;
+mod ollama;
 mod real_models;
 mod released;
 mod remote;
