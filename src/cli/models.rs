@@ -2,7 +2,7 @@
 
 use super::study_flags::{ForCatalog, StudyFlags};
 use super::{Exit, terminal};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ondevice_bench::catalog::{Catalog, Model, NonGguf, PythonRuntime};
 use ondevice_bench::report::{Column, Table, facts};
 use ondevice_bench::results;
@@ -13,6 +13,7 @@ use serde::Serialize;
 const EXAMPLES: &str = "\
 Examples:
   bench models
+  bench models qwen 4bit
   bench models --synthetic
   bench models --catalog mine.toml --json";
 
@@ -20,6 +21,10 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {
+    /// List only those with every WORD in their name, title, licence or engines
+    #[arg(value_name = "WORD")]
+    words: Vec<String>,
+
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -38,6 +43,15 @@ struct Listing {
     cached: bool,
     /// The other engines that have a form of it. llama.cpp runs the same file as the built-in one.
     engines: Vec<&'static str>,
+}
+
+impl Listing {
+    fn has(&self, word: &str) -> bool {
+        let mut texts = [&self.title, &self.licence].into_iter().flatten().chain([&self.name]);
+        // Every model runs on llama.cpp, so `llama` would otherwise find them all.
+        texts.any(|text| text.to_lowercase().contains(&word.to_lowercase()))
+            || self.engines.iter().any(|engine| engine.eq_ignore_ascii_case(word))
+    }
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
@@ -62,6 +76,12 @@ pub fn execute(options: &Options) -> Result<Exit> {
             name: model.name,
         });
     }
+    listings.retain(|listing| options.words.iter().all(|word| listing.has(word)));
+    ensure!(
+        !listings.is_empty(),
+        "no model in the catalog matches \"{}\"; `bench models` lists them all, and --model also takes a file, hf:owner/repo:TYPE or ollama:NAME",
+        options.words.join(" ")
+    );
     terminal::print(if options.json {
         results::to_json(&serde_json::json!({ "models": listings }))?
     } else {

@@ -219,3 +219,17 @@ fn a_split_model_loads_from_any_shard_and_a_missing_one_is_named() {
     std::fs::remove_file(sandbox.path("m-00002-of-00003.gguf")).unwrap();
     sandbox.bench(arguments).exits(2).says("m-00002-of-00003.gguf");
 }
+
+#[test]
+fn the_catalog_is_filtered_by_words() {
+    let sandbox = Sandbox::new();
+    let names = |words: &str| {
+        let document = sandbox.bench(&format!("models --json {words}")).exits(0).json();
+        let models = document["models"].as_array().unwrap().iter();
+        models.map(|model| model["name"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(names("SmolLM2-135M 8bit"), ["smollm2-135m-8bit"]);
+    assert_eq!(names("smollm2-135m apache onnx"), ["smollm2-135m-4bit", "smollm2-135m-f16"]);
+    assert!(!names("llama").iter().any(|name| name.starts_with("qwen")));
+    sandbox.bench("models zzz").exits(2).says("`bench models` lists them all");
+}
