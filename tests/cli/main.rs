@@ -3,6 +3,7 @@
 mod action;
 mod bad_input;
 mod baseline;
+mod cache;
 mod checkpoints;
 mod compare;
 mod engines;
@@ -15,6 +16,9 @@ mod manual;
 #[cfg(feature = "metal-emulator")]
 mod metal;
 mod mishaps;
+#[cfg(feature = "download")]
+mod mock_hub;
+mod ollama;
 mod real_models;
 mod released;
 mod remote;
