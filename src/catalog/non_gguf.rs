@@ -289,7 +289,7 @@ impl NonGguf {
     ) -> Result<()> {
         let checkpoint = folder.join("checkpoint");
         fs::create_dir(&checkpoint)?;
-        let whole = PublishedForm { repo: from.repo.clone(), path: String::new() };
+        let whole = PublishedForm { repo: from.repo.clone(), ..PublishedForm::default() };
         gather(&whole, &CHECKPOINT_FILES.map(str::to_owned), &checkpoint, monitor)?;
         monitor.note(format!("Converting {} for {} (once)", self.name, self.runtime.name()));
         converter.convert(&checkpoint, variant.suffix(), folder)?;
