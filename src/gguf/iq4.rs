@@ -103,7 +103,8 @@ mod tests {
             let wide = TensorType::Q8_0.dequantize(&wide).unwrap();
             prop_assert_eq!((data.len(), wide.len()), (kind.bytes_for(512), 512));
             for ((value, exact), wide) in values.iter().zip(exact).zip(wide) {
-                prop_assert!((value - exact).abs() < 0.4 && (exact - wide).abs() < 2e-3);
+                // At worst a value mirrors its run's extreme, and the run's factor is cut to 31.
+                prop_assert!((value - exact).abs() < 0.42 && (exact - wide).abs() < 2e-3);
             }
         }
     }

@@ -283,7 +283,8 @@ fn granitehybrid_agrees() {
 #[ignore = "needs llama-server; .ci/run provides it"]
 fn iq4_types_agree() {
     let ids = prompt(LENGTHS.end, 0);
-    for kind in [TensorType::IQ4_NL, TensorType::IQ4_XS] {
+    // For IQ4_XS, as for K types, llama.cpp rounds activations 256 at a time.
+    for (kind, tolerance) in [(TensorType::IQ4_NL, 0.15), (TensorType::IQ4_XS, 0.3)] {
         let (path, file) = tiny_model("llama", Variant::F16, |tensor| {
             if tensor.dims.len() == 2 {
                 tensor.kind = kind;
@@ -292,7 +293,7 @@ fn iq4_types_agree() {
         let (reference, blueprint) = (reference(path.path(), &ids), arch::check(&file).unwrap());
         for kernels in Kernels::available(DeviceKind::Cpu) {
             let error = error(&file, &blueprint, kernels, &ids, &reference);
-            assert!(error < 0.15, "{kind} with {kernels:?}: {error}");
+            assert!(error < tolerance, "{kind} with {kernels:?}: {error}");
         }
     }
 }

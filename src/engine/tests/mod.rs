@@ -212,7 +212,12 @@ fn no_state_outlives_a_reset() {
 #[test]
 fn each_architecture_matches_its_dequantized_weights_on_any_number_of_threads() {
     for architecture in arch::names() {
-        let (_path, file) = tiny_model(architecture, Variant::Q4KM, |_| {});
+        let (_path, mut file) = tiny_model(architecture, Variant::Q4KM, |_| {});
+        // Rounding can tip the choice of an expert, so all are chosen.
+        let key = |name: &str| format!("{architecture}.{name}");
+        if let Some(count) = file.metadata.0.get(&key("expert_count")).cloned() {
+            file.metadata.0.insert(key("expert_used_count"), count);
+        }
         let (_plain_path, plain) = dequantized(&file);
         let reply = |mut engine: Engine| {
             logits_after(&mut engine, &prompt(5, 0));
