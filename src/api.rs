@@ -30,8 +30,8 @@ impl Study {
 
     /// Loads each model in a worker process of this `bench` executable.
     ///
-    /// Without one, the built-in engine runs on a thread of this process. Memory is then not
-    /// measured, a crash of the engine is a crash of your program, and llama.cpp cannot be used.
+    /// Without one, the built-in engine runs on a thread of this process. Memory is then
+    /// sampled, a crash of the engine is a crash of your program, and llama.cpp cannot be used.
     pub fn with_worker_program(mut self, bench: impl Into<PathBuf>) -> Self {
         self.definition.programs.bench = Some(bench.into());
         self

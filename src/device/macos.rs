@@ -125,6 +125,16 @@ pub fn peak_memory(pid: u32) -> Memory {
     }
 }
 
+/// What this process holds now.
+pub fn own_memory() -> Memory {
+    let usage = usage(std::process::id());
+    Memory {
+        peak_memory_bytes: usage.map(|usage| usage.ri_resident_size),
+        peak_footprint_bytes: usage.map(|usage| usage.ri_phys_footprint),
+        gpu_memory_bytes: None,
+    }
+}
+
 /// Only good for seeing whether it grows: Apple silicon counts in ticks, not nanoseconds.
 pub fn cpu_time(pid: u32) -> Option<Duration> {
     usage(pid).map(|usage| Duration::from_nanos(usage.ri_user_time + usage.ri_system_time))

@@ -21,7 +21,7 @@ use macos as os;
 
 pub use awake::KeepAwake;
 pub use identity::{available_memory_bytes, cpu_features, describe};
-pub use os::{end_with_parent, peak_memory, reset_peak_memory, usable_cores};
+pub use os::{end_with_parent, own_memory, peak_memory, reset_peak_memory, usable_cores};
 pub use probes::Prober;
 pub use processes::{Activity, largest_in_tree};
 pub use reference::{ReferenceTurn, ReferenceWorkload};

@@ -101,7 +101,9 @@ pub struct Runtime {
     /// Software stood in for the device, so times and memory say nothing of it. Left out if false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub emulated: bool,
-
+    /// The engine ran on a thread of the harness, so its memory was sampled. Left out if false.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_process: bool,
     /// The share of the model that a GPU holds, from 0 to 1.
     pub offloaded_share: Option<f64>,
     /// The GPU's own memory, or what the system lets it use.

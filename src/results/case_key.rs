@@ -29,6 +29,7 @@ pub struct BackendKey<'a> {
     /// The rest is known only once the engine has loaded.
     applied: &'a Settings,
     is_emulated: bool,
+    is_in_process: bool,
     offloaded_percent: Option<u32>,
     gpu: Option<&'a str>,
 }
@@ -133,6 +134,7 @@ impl Backend {
             requested: &self.requested,
             applied: &self.settings,
             is_emulated: self.runtime.emulated,
+            is_in_process: self.runtime.in_process,
             offloaded_percent: self
                 .runtime
                 .offloaded_share
@@ -233,6 +235,7 @@ impl<'a> CaseKey<'a> {
             Aspect::Settings => applied(Across::Settings)
                 .map(|(setting, value)| format!("{} {value}", setting.flag))
                 .chain(prompt.is_visible.then(|| "visible".to_owned()))
+                .chain(backend.is_in_process.then(|| "in process".to_owned()))
                 .chain(self.has_warm_file.then(|| "warm file".to_owned()))
                 .chain(backend.offloaded_percent.map(|percent| format!("{percent}% offloaded")))
                 .collect(),

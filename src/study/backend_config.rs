@@ -143,7 +143,11 @@ impl BackendConfig {
             settings: requested.clone(),
             requested,
             reported: None,
-            runtime: Runtime { emulated: self.is_emulated, ..Runtime::default() },
+            runtime: Runtime {
+                emulated: self.is_emulated,
+                in_process: self.launch == Launch::InProcess,
+                ..Runtime::default()
+            },
         };
         let verified = (self.is_checkable() && self.reference_launch.is_none()).then_some(false);
         Case { backend, verified, warnings: self.warnings.clone(), ..Case::default() }
@@ -186,6 +190,13 @@ impl BackendConfig {
 
 /// Finds the engine on this machine, and puts in `setup` what its worker needs to know of that.
 fn local_launch(programs: &Programs, setup: &mut LoadRequest) -> Result<Launch> {
+    let is_other_program =
+        setup.engine == EngineKind::LlamaCpp || setup.engine.python_runtime().is_some();
+    ensure!(
+        !(programs.in_process && is_other_program),
+        "{} is a program of its own, so it cannot run in process; use cpu, metal or cuda, or leave out --in-process",
+        setup.engine
+    );
     if let Some(runtime) = setup.engine.python_runtime() {
         let installed = || python::Environment::runtime(runtime).python();
         let python = programs.python.as_deref().map_or_else(installed, python::find_interpreter)?;

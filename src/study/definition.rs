@@ -61,6 +61,8 @@ pub struct Study {
 pub struct Programs {
     /// The `bench` to start as a worker. Without one, its engines run in this process.
     pub bench: Option<PathBuf>,
+    /// Starts no worker process at all.
+    pub in_process: bool,
     pub llama_server: Option<PathBuf>,
     pub python: Option<PathBuf>,
     pub url: Option<String>,
@@ -118,6 +120,7 @@ impl Programs {
     pub fn own_worker(&self, computing: Computing) -> Launch {
         self.bench
             .as_ref()
+            .filter(|_| !self.in_process)
             .map_or(Launch::InProcess, |bench| Launch::local(bench, "worker", computing))
     }
 

@@ -158,6 +158,10 @@ impl Study {
             "--via cannot be used with --worker; leave out one of the two"
         );
         ensure!(
+            !programs.in_process || (programs.via.is_none() && programs.worker.is_none()),
+            "--in-process starts no worker, so it cannot be used with --via or --worker; leave one out"
+        );
+        ensure!(
             programs.via.is_some() || programs.via_program.is_none(),
             "--via-program needs --via; add that, or leave it out"
         );

@@ -276,6 +276,14 @@ const OPTIONS: &[StudyOption] = &[
         kind: Kind::Switch(|study| study.repetition.reference = true),
     },
     StudyOption {
+        name: "in-process",
+        short: None,
+        group: Group::RunOnly,
+        in_suite: InSuite::Refused,
+        help: "Run the engine on a thread of bench, as it would in an app, and not in a worker process",
+        kind: Kind::Switch(|study| study.programs.in_process = true),
+    },
+    StudyOption {
         name: "cooldown",
         short: None,
         group: Group::Repetition,

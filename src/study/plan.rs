@@ -113,7 +113,7 @@ impl Plan {
         );
         ensure!(
             self.configs.iter().all(|config| config.launch != Launch::InProcess),
-            "--cold needs a worker process; give the study the path of bench"
+            "--cold times a new worker process, and a study that runs in process has none; leave out --cold or --in-process"
         );
         Ok(())
     }

@@ -335,11 +335,7 @@ impl Worker {
             return Ok(MemoryReading::default());
         }
         let mut reading: MemoryReading = self.ask(&Request::Sense { reset_peak: true })?;
-        // Python has no call for its own footprint, and MLX's buffers show in nothing else.
-        let memory = &mut reading.memory;
-        if memory.peak_memory_bytes.is_some() && memory.peak_footprint_bytes.is_none() {
-            memory.peak_footprint_bytes = self.connection.transport.peak_footprint_bytes();
-        }
+        reading.memory = self.connection.transport.complete_memory(reading.memory);
         Ok(reading)
     }
 

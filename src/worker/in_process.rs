@@ -1,67 +1,113 @@
 //! A worker on a thread of this process.
 
 use super::handler::{Isolation, RequestHandler};
+use super::sampled_memory::SampledMemory;
+use super::timed::Clock;
 use super::transport::Transport;
-use crate::backend;
+use crate::protocol::Memory;
+use crate::{backend, device};
 use anyhow::{Context, Result, bail};
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
-use std::thread;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
+/// An engine stops between tokens, so this must cover a load or a long prompt.
+const LONGEST_WAIT_FOR_STOP: Duration = Duration::from_secs(60);
+/// That of a process's main thread, on which a worker otherwise runs.
+const STACK_BYTES: usize = 8 << 20;
 
 pub struct InProcess {
     requests: Option<Sender<String>>,
     replies: Receiver<String>,
-    is_busy: bool,
+    thread: Option<JoinHandle<()>>,
+    is_stopped: Arc<AtomicBool>,
+    memory: SampledMemory,
+}
+
+struct StoppableClock {
+    start: Instant,
+    is_stopped: Arc<AtomicBool>,
+}
+
+impl Clock for StoppableClock {
+    fn now(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.is_stopped.load(Ordering::Relaxed)
+    }
 }
 
 impl InProcess {
     pub fn start() -> Result<Self> {
         let ((requests, inbox), (outbox, replies)) = (mpsc::channel::<String>(), mpsc::channel());
+        let is_stopped = Arc::new(AtomicBool::new(false));
+        let clock = StoppableClock { start: Instant::now(), is_stopped: Arc::clone(&is_stopped) };
         let serve = move || {
-            let mut handler =
-                RequestHandler::new(Instant::now(), backend::load, Isolation::SharedProcess);
+            let mut handler = RequestHandler::new(clock, backend::load, Isolation::SharedProcess);
             inbox
                 .iter()
                 .try_for_each(|line| outbox.send(handler.answer(line.as_bytes()).to_string()))
                 .ok();
         };
-        thread::Builder::new()
+        let thread = thread::Builder::new()
             .name("bench worker".to_owned())
+            .stack_size(STACK_BYTES)
             .spawn(serve)
             .context("cannot start the worker's thread")?;
-        Ok(Self { requests: Some(requests), replies, is_busy: false })
+        Ok(Self {
+            requests: Some(requests),
+            replies,
+            thread: Some(thread),
+            is_stopped,
+            memory: SampledMemory::default(),
+        })
     }
 }
 
 impl Transport for InProcess {
     fn send(&mut self, line: String) {
-        self.is_busy = self.requests.as_ref().is_some_and(|requests| requests.send(line).is_ok());
+        self.memory.skip_to(device::own_memory());
+        self.requests.as_ref().and_then(|requests| requests.send(line).ok());
     }
 
+    /// The caller's thread has nothing else to do while it waits, so it takes the samples.
     fn receive(&mut self, wait: Duration) -> Result<Option<Vec<u8>>> {
-        match self.replies.recv_timeout(wait) {
-            Ok(line) => {
-                self.is_busy = false;
-                Ok(Some(line.into_bytes()))
+        let start = Instant::now();
+        while start.elapsed() < wait {
+            let reply = self.replies.recv_timeout(SAMPLE_INTERVAL);
+            self.memory.add_sample(device::own_memory());
+            match reply {
+                Ok(line) => return Ok(Some(line.into_bytes())),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => bail!("the worker's thread crashed"),
             }
-            Err(RecvTimeoutError::Timeout) => Ok(None),
-            Err(RecvTimeoutError::Disconnected) => bail!("the worker's thread crashed"),
         }
+        Ok(None)
+    }
+
+    fn complete_memory(&mut self, reported: Memory) -> Memory {
+        Memory { gpu_memory_bytes: reported.gpu_memory_bytes, ..self.memory.take_peak() }
     }
 
     fn close(&mut self, wait: Duration) -> bool {
         self.requests = None;
-        self.replies.recv_timeout(wait) == Err(RecvTimeoutError::Disconnected)
+        let end = std::iter::repeat_with(|| self.replies.recv_timeout(wait)).find_map(Result::err);
+        end == Some(RecvTimeoutError::Disconnected)
     }
 }
 
 impl Drop for InProcess {
     /// Waits until the model is freed, so that the next one has its memory. A thread cannot be
-    /// killed, so one that is in the middle of a request is left to finish it.
+    /// killed, so one that has hung is left behind.
     fn drop(&mut self) {
-        if !self.is_busy {
-            self.close(Duration::from_secs(10));
+        self.is_stopped.store(true, Ordering::Relaxed);
+        if self.close(LONGEST_WAIT_FOR_STOP) {
+            self.thread.take().and_then(|thread| thread.join().ok());
         }
     }
 }

@@ -9,6 +9,7 @@ mod in_process;
 mod launch;
 mod own_engine;
 mod process;
+mod sampled_memory;
 mod serve;
 mod store;
 mod task;

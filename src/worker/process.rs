@@ -5,7 +5,7 @@ use super::launch::WorkerCommand;
 use super::transport::Transport;
 use crate::child_process::{LogTail, ProcessGroup};
 use crate::device::Activity;
-use crate::protocol;
+use crate::protocol::{self, Memory};
 use crate::support::monitor::Monitor;
 use anyhow::{Context, Result, anyhow, bail};
 use std::io::{BufReader, Write};
@@ -103,9 +103,13 @@ impl Transport for Process {
         anyhow!(self.log.after(cause))
     }
 
-    fn peak_footprint_bytes(&self) -> Option<u64> {
-        let pid = (self.computing == Computing::Itself).then(|| self.group.child.id())?;
-        crate::device::peak_memory(pid).peak_footprint_bytes
+    /// Python has no call for its own footprint, and MLX's buffers show in nothing else.
+    fn complete_memory(&mut self, mut reported: Memory) -> Memory {
+        if self.computing == Computing::Itself && reported.peak_memory_bytes.is_some() {
+            let seen = || crate::device::peak_memory(self.group.child.id()).peak_footprint_bytes;
+            reported.peak_footprint_bytes = reported.peak_footprint_bytes.or_else(seen);
+        }
+        reported
     }
 
     fn close(&mut self, wait: Duration) -> bool {

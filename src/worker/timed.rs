@@ -2,12 +2,17 @@
 
 use crate::backend::Backend;
 use crate::protocol::{Generated, RunRequest};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use std::time::{Duration, Instant};
 
 pub trait Clock {
     /// Monotonic, from any fixed moment.
     fn now(&self) -> Duration;
+
+    /// Whether the run that it times has been called off. A process is killed instead.
+    fn is_stopped(&self) -> bool {
+        false
+    }
 }
 
 impl Clock for Instant {
@@ -32,6 +37,7 @@ pub fn generate(
     let mut previous = None;
     let start = clock.now();
     for token in &mut tokens {
+        ensure!(!clock.is_stopped(), "interrupted");
         backend.feed(previous.as_ref().map_or(ids, std::slice::from_ref))?;
         let id = backend.pick()?;
         *token = (id, clock.now());
@@ -58,6 +64,7 @@ pub fn reply(
     let mut reply = Generated::default();
     let start = clock.now();
     while reply.ids.len() < request.count {
+        ensure!(!clock.is_stopped(), "interrupted");
         backend.feed(reply.ids.last().map_or(ids, std::slice::from_ref))?;
         let id = backend.pick()?;
         if request.mask.contains(&id) {

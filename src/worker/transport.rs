@@ -1,5 +1,6 @@
 //! What carries requests to a worker, and its answers back.
 
+use crate::protocol::Memory;
 use anyhow::{Result, anyhow};
 use std::time::Duration;
 
@@ -15,10 +16,8 @@ pub trait Transport {
         anyhow!(cause)
     }
 
-    /// On macOS, the peak footprint of a process that does the computing itself.
-    fn peak_footprint_bytes(&self) -> Option<u64> {
-        None
-    }
+    /// The memory that the worker has reported, with what can be seen only from this end.
+    fn complete_memory(&mut self, reported: Memory) -> Memory;
 
     /// Tells the worker that no more requests will come, and says whether it then ends within `wait`.
     fn close(&mut self, wait: Duration) -> bool;

@@ -12,6 +12,7 @@ mod harness;
 #[cfg(feature = "download")]
 mod hub;
 mod import;
+mod in_process;
 mod manual;
 #[cfg(feature = "metal-emulator")]
 mod metal;

@@ -58,6 +58,11 @@ pub fn peak_memory(pid: u32) -> Memory {
     Memory { peak_memory_bytes: status_bytes(pid, "VmHWM:"), ..Memory::default() }
 }
 
+/// What this process holds now.
+pub fn own_memory() -> Memory {
+    Memory { peak_memory_bytes: status_bytes(std::process::id(), "VmRSS:"), ..Memory::default() }
+}
+
 pub fn cpu_time(pid: u32) -> Option<Duration> {
     const TICK_MS: u64 = 10;
     let stat = read(format!("/proc/{pid}/stat"))?;

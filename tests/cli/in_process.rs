@@ -1,0 +1,47 @@
+//! `--in-process`
+
+use crate::sandbox::*;
+use serde_json::json;
+
+#[test]
+fn it_gives_a_workers_tokens_on_each_number_of_threads_and_marks_its_memory() {
+    let sandbox = Sandbox::new();
+    let work = format!("run {TINY} -b cpu -t 1,2,3 -p 9:12 --quick");
+    sandbox.bench(&format!("{work} --out worker.json")).exits(0);
+    sandbox.bench(&format!("{work} --in-process --out here.json")).exits(0).prints("sampled");
+    let (worker, here) = (sandbox.json("worker.json"), sandbox.json("here.json"));
+    assert_eq!(column(&here, "/output/ids"), column(&worker, "/output/ids"));
+    assert_eq!(column(&here, "/backend/reported/threads"), [1, 2, 3]);
+    assert_eq!(column(&here, "/backend/in_process"), [true; 3]);
+    assert_eq!(column(&worker, "/backend/in_process"), vec![json!(null); 3]);
+    sandbox.bench("compare worker.json here.json").exits(2).says("in process");
+}
+
+#[test]
+fn models_that_take_turns_are_each_charged_their_own_memory() {
+    let sandbox = Sandbox::new();
+    let results = sandbox
+        .bench("run --synthetic -m smollm2-135m-8bit,smollm2-135m-4bit -b cpu -p 9:2 --warmup 0 --runs 2 --in-process --json")
+        .exits(0)
+        .json();
+    for case in results["results"].as_array().unwrap() {
+        let share = number(&case["peak_memory_bytes"]) / number(&case["model"]["bytes"]);
+        assert!((0.9..1.5).contains(&share), "{share}");
+    }
+}
+
+#[test]
+fn what_needs_another_process_is_refused() {
+    let sandbox = Sandbox::new();
+    for (options, words) in [
+        ("-b llama.cpp:cpu", "a program of its own"),
+        ("--cold", "leave out --cold"),
+        ("--via ssh", "--via or --worker"),
+    ] {
+        sandbox.bench(&format!("run {TINY} --in-process {options}")).exits(2).says(words);
+    }
+    sandbox
+        .bench(&format!("run {TINY} -b cpu --in-process --kernels portable -t 1023 -p 9:2"))
+        .exits(3)
+        .says("for this whole process");
+}
