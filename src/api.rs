@@ -22,10 +22,16 @@ impl Study {
     ///
     /// Paths in it are taken from the current folder.
     pub fn from_suite(toml: &str) -> Result<Self, Error> {
-        let definition = Suite::parse(toml, None)
-            .and_then(|suite| suite.study(&[]))
-            .context("cannot use the suite");
-        Ok(Self { definition: definition.map_err(Error)? })
+        Self::of(Suite::parse(toml, None).context("cannot use the suite"))
+    }
+
+    /// Reads a study from a JSON object with the keys of a suite.
+    pub fn from_json(json: &str) -> Result<Self, Error> {
+        Self::of(Suite::parse_json(json).context("cannot use the study"))
+    }
+
+    fn of(suite: anyhow::Result<Suite>) -> Result<Self, Error> {
+        Ok(Self { definition: suite.and_then(|suite| suite.study(&[])).map_err(Error)? })
     }
 
     /// Loads each model in a worker process of this `bench` executable.

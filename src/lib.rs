@@ -27,6 +27,8 @@
 //!
 //! To have an engine of your own measured, implement [`Engine`] and call [`serve_worker`].
 //!
+//! Other languages run a study through the C functions in `include/ondevice_bench.h`.
+//!
 //! A study prints nothing, and sets no environment variable, signal handler or allocator.
 //! The documented items keep working in later releases. Hidden items are for the binary alone.
 
@@ -36,6 +38,7 @@ mod cache;
 mod child_process;
 mod device;
 mod engine;
+mod ffi;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;

@@ -46,7 +46,18 @@ impl Suite {
     }
 
     pub fn parse(source: &str, path: Option<&Path>) -> Result<Self> {
-        let table: toml::Table = text::parse_toml(source)?;
+        Self::of_table(text::parse_toml(source)?, path)
+    }
+
+    /// Reads the same keys from a JSON object, where `null` leaves an option out.
+    pub fn parse_json(source: &str) -> Result<Self> {
+        let mut object: serde_json::Map<_, _> = serde_json::from_str(source)
+            .context("it is no JSON object; write it as in {\"runs\": 5}")?;
+        object.retain(|_, value| !value.is_null());
+        Self::of_table(serde_json::from_value(object.into())?, None)
+    }
+
+    fn of_table(table: toml::Table, path: Option<&Path>) -> Result<Self> {
         ensure!(!table.is_empty(), "it is empty; write `run`'s options in it, such as runs = 5");
         let mut options = Vec::new();
         for (key, value) in table {

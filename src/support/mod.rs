@@ -8,6 +8,7 @@ pub mod lists;
 pub mod monitor;
 mod open_enum;
 pub mod text;
+pub mod threads;
 pub mod units;
 
 pub(crate) use open_enum::open_enum;

@@ -5,19 +5,18 @@ use super::sampled_memory::SampledMemory;
 use super::timed::Clock;
 use super::transport::Transport;
 use crate::protocol::Memory;
+use crate::support::threads;
 use crate::{backend, device};
 use anyhow::{Context, Result, bail};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
 /// An engine stops between tokens, so this must cover a load or a long prompt.
 const LONGEST_WAIT_FOR_STOP: Duration = Duration::from_secs(60);
-/// That of a process's main thread, on which a worker otherwise runs.
-const STACK_BYTES: usize = 8 << 20;
 
 pub struct InProcess {
     requests: Option<Sender<String>>,
@@ -54,9 +53,7 @@ impl InProcess {
                 .try_for_each(|line| outbox.send(handler.answer(line.as_bytes()).to_string()))
                 .ok();
         };
-        let thread = thread::Builder::new()
-            .name("bench worker".to_owned())
-            .stack_size(STACK_BYTES)
+        let thread = threads::with_large_stack("bench worker")
             .spawn(serve)
             .context("cannot start the worker's thread")?;
         Ok(Self {

@@ -3,6 +3,7 @@
 mod action;
 mod bad_input;
 mod baseline;
+mod c_library;
 mod cache;
 mod checkpoints;
 mod compare;

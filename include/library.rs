@@ -1,0 +1,3 @@
+//! `libondevice`: the functions of `ondevice_bench.h`, as a static and a shared library.
+
+extern crate ondevice_bench;
