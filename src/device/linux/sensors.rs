@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 /// Words in the names of the zones and chips that measure the processor, not a disk or the battery.
 const PROCESSOR_NAMES: [&str; 10] =
     ["cpu", "soc", "pkg", "coretemp", "k10temp", "zenpower", "tsens", "big", "mid", "little"];
+/// Qualcomm's zones that give a fixed threshold for a reading, or that guard against cold.
+const NOT_READINGS: [&str; 2] = ["trip", "lowf"];
 /// Throttling is near within this much of where it starts.
 const FAIR_MARGIN_C: f64 = 10.0;
 
@@ -35,7 +37,8 @@ pub fn conditions(root: &Path) -> Conditions {
         sensors.retain(|sensor| {
             let name = read(sensor.join(label)).unwrap_or_default().to_lowercase();
             // On Qualcomm phones, `soc` alone is the battery's state of charge.
-            name != "soc" && PROCESSOR_NAMES.iter().any(|word| name.contains(word))
+            let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
+            name != "soc" && has(&PROCESSOR_NAMES) && !has(&NOT_READINGS)
         });
         sensors
     };
@@ -143,6 +146,16 @@ mod tests {
         assert_eq!(
             (conditions.energy_j, power.on_battery, power.low_power_mode),
             (None, Some(false), Some(true))
+        );
+    }
+
+    #[test]
+    fn an_idle_phone_is_cool_whatever_its_thresholds_read() {
+        let tree = include_str!("../../../tests/data/sysfs/phone.txt").replace("95400", "36500");
+        let (conditions, _) = reading(&tree);
+        assert_eq!(
+            (conditions.temperature_c, conditions.thermal_state),
+            (Some(36.5), Some(ThermalState::Nominal))
         );
     }
 
