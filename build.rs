@@ -1,5 +1,5 @@
-//! Records the source revision, so that a result names the code that made it, and sets `cfg(metal)`
-//! for the builds that have Metal, real or emulated.
+//! Records the source revision, so that a result names the code that made it. It sets `cfg(metal)`
+//! for the builds that have Metal, real or emulated, and `cfg(linux_kernel)` for Linux and Android.
 
 use std::process::Command;
 
@@ -31,9 +31,12 @@ fn main() {
     for compiled_in in ["src", "models.toml", "prompts", "suites", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={compiled_in}");
     }
-    println!("cargo::rustc-check-cfg=cfg(metal, fuzzing)");
-    let is_macos = std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "macos");
-    if is_macos || std::env::var_os("CARGO_FEATURE_METAL_EMULATOR").is_some() {
+    println!("cargo::rustc-check-cfg=cfg(metal, linux_kernel, fuzzing)");
+    let system = std::env::var("CARGO_CFG_TARGET_OS").unwrap_or_default();
+    if ["linux", "android"].contains(&system.as_str()) {
+        println!("cargo::rustc-cfg=linux_kernel");
+    }
+    if system == "macos" || std::env::var_os("CARGO_FEATURE_METAL_EMULATOR").is_some() {
         println!("cargo::rustc-cfg=metal");
     }
     if let Some(revision) = packaged_revision().or_else(checkout_revision) {

@@ -4,6 +4,7 @@
 //! field, and repeats it in its answer to `load`.
 
 use crate::protocol::{DeviceName, EngineKind, Settings};
+use crate::support::cpu_list;
 use crate::support::units::parse_count;
 use std::ops::RangeInclusive;
 
@@ -11,6 +12,8 @@ use std::ops::RangeInclusive;
 pub const MAX_TOKENS: usize = 1 << 20;
 /// A window keeps the first four tokens, and needs room for one more.
 pub const SMALLEST_WINDOW: usize = 5;
+
+const CORE_KINDS: [&str; 3] = ["performance", "efficiency", "all"];
 
 pub struct Setting {
     /// The name on the command line and in a suite.
@@ -39,6 +42,8 @@ pub enum Values {
     NameOrAuto,
     /// `KEY=VALUE`, with further values of that key or further pairs after it. Each key is swept by itself.
     Pairs,
+    /// Kinds of core, which are swept, and numbers of cores, which together are one value.
+    Cores,
 }
 
 /// What `compare --across` must be given to judge cases that differ in a setting.
@@ -92,10 +97,32 @@ pub static SETTINGS: &[Setting] = &[
         changes_output: false,
     },
     Setting {
+        flag: "cores",
+        short_flag: None,
+        value_name: "KIND|LIST",
+        help: "Pin the threads to performance, efficiency or all cores, or to a list such as 4-7; repeat it to sweep lists (Linux and Android)",
+        values: Values::Cores,
+        field: field!(cores),
+        is_taken_by: |backend| {
+            let is_ours = matches!(
+                backend.engine,
+                EngineKind::BuiltIn | EngineKind::CandleTransformers | EngineKind::LlamaCpp
+            );
+            is_ours && *backend.device == DeviceName::Cpu
+        },
+        takers: "cpu, candle-transformers:cpu and llama.cpp:cpu",
+        label: |cores| match CORE_KINDS.contains(&cores) {
+            true => Some(format!("{cores} cores")),
+            false => Some(format!("cores {cores}")),
+        },
+        across: Across::Settings,
+        changes_output: false,
+    },
+    Setting {
         flag: "threads",
         short_flag: Some('t'),
         value_name: "N",
-        help: "Counts or ranges, such as 1,2,4 or 1-6 [default: the usable performance cores]",
+        help: "Counts or ranges, such as 1,2,4 or 1-6 [default: the usable performance cores, or those of --cores]",
         values: Values::Counts(1..=1024),
         field: field!(threads),
         is_taken_by: |backend| match backend.engine {
@@ -209,7 +236,7 @@ impl Setting {
             (self.field.set)(&mut settings, text);
             settings
         };
-        let (mut parsed, mut key) = (Vec::new(), "");
+        let (mut parsed, mut key, mut cpus) = (Vec::new(), "", cpu_list::Cpus::new());
         // An engine may tell capitals from small letters.
         let list = if matches!(self.values, Values::Pairs) { list } else { &list.to_lowercase() };
         for item in list.split(',').map(str::trim).filter(|item| !item.is_empty()) {
@@ -222,7 +249,11 @@ impl Setting {
                     return Err(format!("give one of {}", names.join(", ")));
                 }
                 Values::NameOrAuto if item == "auto" => parsed.push(Settings::default()),
-                Values::OneOf(_) | Values::NameOrAuto => parsed.push(holding(item)),
+                Values::Cores if !CORE_KINDS.contains(&item) => {
+                    let remedy = format!("give {}, or a list such as 4-7", CORE_KINDS.join(", "));
+                    cpus.extend(cpu_list::parse(item).ok_or(remedy)?);
+                }
+                Values::OneOf(_) | Values::NameOrAuto | Values::Cores => parsed.push(holding(item)),
                 Values::Pairs => {
                     let value;
                     (key, value) = parse_pair(item, key)?;
@@ -233,6 +264,7 @@ impl Setting {
                 return Err(format!("it is over the limit of {MAX_VALUES} values; ask for fewer"));
             }
         }
+        parsed.extend((!cpus.is_empty()).then(|| holding(&cpu_list::text(&cpus))));
         if parsed.is_empty() {
             Err("it is empty; give it a value or leave it out".to_owned())
         } else {
@@ -315,6 +347,7 @@ mod tests {
     fn lists_take_ranges_any_case_and_auto() {
         let values = |texts: &[&str]| Ok(texts.iter().map(|text| Some(text.to_string())).collect());
         assert_eq!(parsed("threads", "4, 1-2,"), values(&["4", "1", "2"]));
+        assert_eq!(parsed("cores", "6,Performance,0-2,3"), values(&["performance", "0-3,6"]));
         assert_eq!(parsed("kv-type", "Q8_0"), values(&["q8_0"]));
         assert_eq!(parsed("kernels", "auto,AVX2"), Ok(vec![None, Some("avx2".to_owned())]));
         assert_eq!(
@@ -326,6 +359,7 @@ mod tests {
         }
         for bad in ["0", "3-1", "two", "1-99999999999", ",", "-1"] {
             assert!(parsed("threads", bad).is_err(), "{bad}");
+            assert!(bad == "0" || parsed("cores", bad).is_err(), "{bad}");
         }
         assert!(parsed("kv-window", "5-1000000").unwrap_err().contains("limit"));
     }
@@ -336,6 +370,7 @@ mod tests {
             Values::Counts(allowed) => allowed.start().to_string(),
             Values::OneOf(names) => names[0].to_owned(),
             Values::NameOrAuto => "name".to_owned(),
+            Values::Cores => "all".to_owned(),
             Values::Pairs => "key=value".to_owned(),
         };
         let each =

@@ -9,6 +9,7 @@ mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
 pub mod page_cache;
+mod pinned;
 mod probes;
 mod processes;
 mod reference;
@@ -21,7 +22,12 @@ use macos as os;
 
 pub use awake::KeepAwake;
 pub use identity::{available_memory_bytes, cpu_features, describe};
+#[cfg(linux_kernel)]
+pub use linux::pin_this_thread;
 pub use os::{end_with_parent, own_memory, peak_memory, reset_peak_memory, usable_cores};
+pub use pinned::Pinned;
+#[cfg(not(linux_kernel))]
+pub use pinned::pin_this_thread;
 pub use probes::Prober;
 pub use processes::{Activity, largest_in_tree};
 pub use reference::{ReferenceTurn, ReferenceWorkload};

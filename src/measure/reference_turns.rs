@@ -33,6 +33,7 @@ pub fn measure_against_reference(job: &Job, patience: &Patience) -> Result<Refer
             && job.record.cold.is_none(),
         "the reference workload suits only warm work of a fixed length on this machine's CPU"
     );
+    ensure!(job.setup.settings.cores.is_none(), "the reference workload cannot follow --cores");
     let workers = (0..WORKERS).map(|_| measure_worker(job, patience));
     Ok(Reference { version: ReferenceWorkload::VERSION, workers: workers.collect::<Result<_>>()? })
 }

@@ -14,6 +14,9 @@ use std::path::PathBuf;
 pub struct Settings {
     /// The threads that compute. Null where the backend has no such setting.
     pub threads: Option<usize>,
+    /// Where they run: `performance`, `efficiency`, `all`, or a list such as `4-7`. Left out if the system chooses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores: Option<String>,
     /// The code path: `portable`, `fused`, or an instruction set.
     pub kernels: Option<CodePath>,
     /// How many layers a GPU holds.
@@ -104,6 +107,9 @@ pub struct Runtime {
     /// The engine ran on a thread of the harness, so its memory was sampled. Left out if false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_process: bool,
+    /// The logical cores that `cores` came to on this device. Left out without it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned_cpus: Option<String>,
     /// The share of the model that a GPU holds, from 0 to 1.
     pub offloaded_share: Option<f64>,
     /// The GPU's own memory, or what the system lets it use.

@@ -256,6 +256,7 @@ mod tests {
                 Values::Counts(allowed) => format!("{},{}", allowed.start(), allowed.end()),
                 Values::OneOf(names) => names[..2].join(","),
                 Values::NameOrAuto => "auto,portable".to_owned(),
+                Values::Cores => "all,4-7".to_owned(),
                 Values::Pairs => "key=1,2".to_owned(),
             };
             let case = |settings: &Settings| {

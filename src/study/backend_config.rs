@@ -77,7 +77,8 @@ impl BackendConfig {
 
     pub fn with_settings(&self, settings: Settings, usable_cores: usize) -> Self {
         let mut config = self.clone();
-        config.warnings.extend(settings.threads.filter(|threads| *threads > usable_cores).map(|threads| {
+        let unpinned_threads = settings.threads.filter(|_| settings.cores.is_none());
+        config.warnings.extend(unpinned_threads.filter(|threads| *threads > usable_cores).map(|threads| {
             format!("{threads} threads are more than the {usable_cores} usable performance cores, which usually slows a model; lower --threads")
         }));
         config.setup.activations.clone_from(&settings.activation_type);

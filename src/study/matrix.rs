@@ -58,7 +58,14 @@ fn takes(study: &Study, backend: &BackendName, setting: &Setting) -> bool {
 }
 
 fn axes(study: &Study, backend: &BackendName, usable_cores: usize) -> Result<Axes> {
-    let defaults = Settings { threads: Some(usable_cores), ..Settings::default() };
+    // Only the worker knows how many threads suit the cores that it is pinned to.
+    let is_pinned = SETTINGS.iter().any(|setting| {
+        setting.flag == "cores"
+            && study.sweeps.contains_key("cores")
+            && takes(study, backend, setting)
+    });
+    let defaults =
+        Settings { threads: (!is_pinned).then_some(usable_cores), ..Settings::default() };
     let axes = |setting: &Setting| {
         if setting.flag == engine_options::FLAG {
             return Ok(engine_options::axes(study, &backend.engine));

@@ -1,5 +1,6 @@
 //! Small helpers that know nothing of models or benchmarks.
 
+pub mod cpu_list;
 pub mod cpu_time;
 pub mod env;
 pub mod files;

@@ -1,7 +1,7 @@
 //! The worker's side of the protocol: the answer to each request.
 
-use super::timed;
 use super::timed::{Clock, milliseconds};
+use super::{loading, timed};
 use crate::backend::{Backend, LoadedEngine};
 use crate::device::Sensors;
 use crate::gguf::Gguf;
@@ -30,8 +30,6 @@ const WHEN_STEPPED: [Capability; 3] = [Capability::Step, Capability::Score, Capa
 /// What it also offers with an engine that has its own loop.
 const WHEN_STREAMED: [Capability; 2] = [Capability::Reuse, Capability::History];
 const MAX_COUNT: usize = 1 << 22;
-const SAMPLED_MEMORY: &str =
-    "in process, so memory is sampled, and counts only what the model adds";
 
 /// Whether a worker has a process to itself, so that the process's memory peak is the model's.
 #[derive(Clone, Copy, PartialEq)]
@@ -148,14 +146,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
         ensure!(setup.context <= MAX_COUNT, "the context is over the limit of {MAX_COUNT}");
         let load = self.load.take().context("a worker loads only once; start another")?;
         let start = self.clock.now();
-        let (engine, mut description) = load(setup)?;
-        if self.isolation == Isolation::SharedProcess {
-            if let LoadedEngine::Stepped(_) = engine {
-                check_candle_pools(setup, &description)?;
-            }
-            description.runtime.in_process = true;
-            description.runtime.caveats.push(SAMPLED_MEMORY.to_owned());
-        }
+        let (engine, description) = loading::on_chosen_cores(setup, load)?;
         let load_ms = match &engine {
             LoadedEngine::Stepped(_) => Some(milliseconds(self.clock.now() - start)),
             LoadedEngine::Streamed(service) => service.load_ms(),
@@ -294,18 +285,6 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
             });
         outcome.map(|_| steps.collect())
     }
-}
-
-/// candle starts its threads once for a whole process, so a worker that shares one cannot choose them.
-fn check_candle_pools(setup: &LoadRequest, description: &EngineDescription) -> Result<()> {
-    let (wanted, used) = (&setup.settings, &description.settings);
-    if let Some((wanted, used)) = wanted.threads.zip(used.threads) {
-        ensure!(
-            wanted == used,
-            "candle's own operations have {used} threads for this whole process, and not {wanted}; give --threads {used}, or use the built-in engine's default kernels"
-        );
-    }
-    Ok(())
 }
 
 fn check_work(ids: &[u32], count: usize) -> Result<()> {

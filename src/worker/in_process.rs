@@ -1,12 +1,13 @@
 //! A worker on a thread of this process.
 
 use super::handler::{Isolation, RequestHandler};
+use super::loading;
 use super::sampled_memory::SampledMemory;
 use super::timed::Clock;
 use super::transport::Transport;
+use crate::device;
 use crate::protocol::Memory;
 use crate::support::threads;
-use crate::{backend, device};
 use anyhow::{Context, Result, bail};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
@@ -47,7 +48,8 @@ impl InProcess {
         let is_stopped = Arc::new(AtomicBool::new(false));
         let clock = StoppableClock { start: Instant::now(), is_stopped: Arc::clone(&is_stopped) };
         let serve = move || {
-            let mut handler = RequestHandler::new(clock, backend::load, Isolation::SharedProcess);
+            let mut handler =
+                RequestHandler::new(clock, loading::in_shared_process, Isolation::SharedProcess);
             inbox
                 .iter()
                 .try_for_each(|line| outbox.send(handler.answer(line.as_bytes()).to_string()))

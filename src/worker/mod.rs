@@ -7,6 +7,7 @@ mod handler;
 mod host;
 mod in_process;
 mod launch;
+mod loading;
 mod own_engine;
 mod process;
 mod sampled_memory;

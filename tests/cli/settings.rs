@@ -103,3 +103,33 @@ fn a_matrix_past_the_limit_is_refused_before_it_is_built() {
         .exits(2)
         .says("10234880 cases are over the limit");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn cores_are_pinned_recorded_and_swept() {
+    let sandbox = Sandbox::new();
+    let run = |options: &str| sandbox.bench(&format!("run {TINY} -b cpu -p 9:4 --quick {options}"));
+    let all = run("--cores all --json").exits(0).json();
+    let first = all["results"][0]["backend"]["pinned_cpus"].as_str().unwrap();
+    let first = first.split(['-', ',']).next().unwrap();
+    for place in ["", "--in-process"] {
+        let results =
+            run(&format!("--cores performance --cores {first} --json {place}")).exits(0).json();
+        assert_eq!(column(&results, "/backend/cores"), ["performance", first]);
+        assert_eq!(column(&results, "/backend/threads")[1], 1);
+    }
+    run(&format!("--cores all --cores {first}")).exits(0).prints("all cores");
+    run("--cores 1023").exits(3).says("choose among");
+    run("--cores fast").exits(2).says("performance, efficiency, all");
+
+    let mut long = sandbox.command(&format!("run {TINY} -b cpu -t 3 --runs 9999 --cores {first}"));
+    let harness = Background(long.stderr(std::process::Stdio::null()).spawn().unwrap());
+    let threads = format!("/proc/{}/task", worker_of(harness.0.id()));
+    wait_until(|| {
+        let threads = std::fs::read_dir(&threads).unwrap().flatten();
+        let statuses =
+            threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("status")));
+        statuses.filter(|status| status.contains(&format!("Cpus_allowed_list:\t{first}\n"))).count()
+            >= 3
+    });
+}

@@ -1,45 +1,50 @@
 //! How many cores and how much memory this process may really use.
 
 use super::text_files::{field, number, read};
+use crate::support::cpu_list::{self, Cpus};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 /// A core with less of the fastest one's capacity only slows the others at each barrier.
 const PERFORMANCE_SHARE: f64 = 0.6;
 
-/// Reads `0-3,8`.
-fn cpu_list(text: &str) -> Option<BTreeSet<usize>> {
-    let mut cpus = BTreeSet::new();
-    for range in text.split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cpus.extend(first.parse::<usize>().ok()?..=last.parse().ok()?);
-    }
-    Some(cpus)
+/// The logical cores that this process may run on.
+pub struct Cores {
+    pub all: Cpus,
+    pub performance: Cpus,
+}
+
+fn of_cpu(root: &Path, cpu: usize, name: &str) -> PathBuf {
+    root.join(format!("sys/devices/system/cpu/cpu{cpu}/{name}"))
+}
+
+pub fn allowed_cores(root: &Path) -> Option<Cores> {
+    let narrowed = |cpus: Cpus, path: &str| {
+        let listed = read(root.join(path)).and_then(|list| cpu_list::parse(&list));
+        listed.map(|listed| &cpus & &listed).filter(|both| !both.is_empty()).unwrap_or(cpus)
+    };
+    let status = read(root.join("proc/self/status"))?;
+    let allowed = cpu_list::parse(field(&status, "Cpus_allowed_list:")?)?;
+    let all = narrowed(allowed, "sys/devices/system/cpu/online");
+    // Intel lists its performance cores; ARM gives each core a capacity.
+    let mut performance = narrowed(all.clone(), "sys/devices/cpu_core/cpus");
+    let capacity = |cpu: &usize| number(of_cpu(root, *cpu, "cpu_capacity")).unwrap_or(1.0);
+    let fastest = performance.iter().map(capacity).fold(0.0, f64::max);
+    performance.retain(|cpu| capacity(cpu) >= PERFORMANCE_SHARE * fastest);
+    Some(Cores { all, performance })
+}
+
+/// How many threads suit these cores: one for each physical core, within the quota.
+pub fn threads_for(root: &Path, cpus: &Cpus) -> usize {
+    let siblings = |cpu: &usize| {
+        read(of_cpu(root, *cpu, "topology/thread_siblings_list")).unwrap_or(cpu.to_string())
+    };
+    let physical: BTreeSet<String> = cpus.iter().map(siblings).collect();
+    physical.len().min(quota_cores(root).unwrap_or(usize::MAX)).max(1)
 }
 
 pub fn usable_cores(root: &Path) -> Option<usize> {
-    let listed = |path: &str| cpu_list(&read(root.join(path))?);
-    let of_cpu =
-        |cpu: usize, name: &str| root.join(format!("sys/devices/system/cpu/cpu{cpu}/{name}"));
-    let mut cpus = cpu_list(field(&read(root.join("proc/self/status"))?, "Cpus_allowed_list:")?)?;
-    // Intel lists its performance cores; ARM gives each core a capacity.
-    for narrower in ["sys/devices/system/cpu/online", "sys/devices/cpu_core/cpus"]
-        .into_iter()
-        .filter_map(listed)
-    {
-        if !cpus.is_disjoint(&narrower) {
-            cpus.retain(|cpu| narrower.contains(cpu));
-        }
-    }
-    let capacity = |cpu: &usize| number(of_cpu(*cpu, "cpu_capacity")).unwrap_or(1.0);
-    let fastest = cpus.iter().map(capacity).fold(0.0, f64::max);
-    cpus.retain(|cpu| capacity(cpu) >= PERFORMANCE_SHARE * fastest);
-
-    let physical: BTreeSet<String> = cpus
-        .iter()
-        .map(|cpu| read(of_cpu(*cpu, "topology/thread_siblings_list")).unwrap_or(cpu.to_string()))
-        .collect();
-    Some(physical.len().min(quota_cores(root).unwrap_or(usize::MAX)).max(1))
+    Some(threads_for(root, &allowed_cores(root)?.performance))
 }
 
 /// This process's cgroup and all above it, in version 2 or in a controller of version 1.

@@ -2,10 +2,12 @@
 
 mod limits;
 mod nvidia;
+mod pinning;
 mod sensors;
 mod text_files;
 
 pub use nvidia::Gpu;
+pub use pinning::pin_this_thread;
 
 use crate::protocol::{Conditions, Memory, Power};
 use std::os::unix::process::CommandExt;

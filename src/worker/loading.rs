@@ -1,0 +1,49 @@
+//! Loads an engine with the settings that a worker applies for it.
+
+use crate::backend::LoadedEngine;
+use crate::device::{self, Pinned};
+use crate::protocol::{CodePath, DeviceName, EngineDescription, EngineKind, LoadRequest};
+use crate::support::cpu_list;
+use anyhow::{Result, ensure};
+
+const SAMPLED_MEMORY: &str =
+    "in process, so memory is sampled, and counts only what the model adds";
+
+type Loaded = (LoadedEngine, EngineDescription);
+
+/// Pins this thread first, if that is asked for, so that the engine's threads and programs inherit it.
+pub fn on_chosen_cores(
+    setup: &LoadRequest,
+    load: impl FnOnce(&LoadRequest) -> Result<Loaded>,
+) -> Result<Loaded> {
+    let Some(choice) = &setup.settings.cores else { return load(setup) };
+    let Pinned { cpus, threads: suited } = device::pin_this_thread(choice)?;
+    let mut setup = setup.clone();
+    let threads = *setup.settings.threads.get_or_insert(suited);
+    let (engine, mut description) = load(&setup)?;
+    description.settings.cores = Some(choice.clone());
+    description.runtime.pinned_cpus = Some(cpu_list::text(&cpus));
+    description.warnings.extend((threads > cpus.len()).then(|| {
+        format!("{threads} threads are more than --cores {choice} has cores, which slows a model; lower --threads")
+    }));
+    Ok((engine, description))
+}
+
+/// Loads into a process that other workers use too.
+pub fn in_shared_process(setup: &LoadRequest) -> Result<Loaded> {
+    let is_portable = setup.settings.kernels == Some(CodePath::Portable);
+    if setup.device == DeviceName::Cpu
+        && (is_portable || setup.engine == EngineKind::CandleTransformers)
+    {
+        let threads = candle_core::utils::get_num_threads();
+        ensure!(
+            setup.settings.cores.is_none()
+                && setup.settings.threads.is_none_or(|wanted| wanted == threads),
+            "candle's own operations have {threads} threads for this whole process; give --threads {threads} and no --cores, or use the built-in engine's default kernels"
+        );
+    }
+    let (engine, mut description) = crate::backend::load(setup)?;
+    description.runtime.in_process = true;
+    description.runtime.caveats.push(SAMPLED_MEMORY.to_owned());
+    Ok((engine, description))
+}
