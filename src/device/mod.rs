@@ -8,6 +8,8 @@ mod identity;
 mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
+#[cfg(not(target_os = "macos"))]
+mod nvidia;
 pub mod page_cache;
 mod pinned;
 mod probes;

@@ -1,12 +1,11 @@
 //! Linux and Android. Whatever reads `/sys` takes the root as an argument, so tests can record one.
 
 mod limits;
-mod nvidia;
 mod pinning;
 mod sensors;
 mod text_files;
 
-pub use nvidia::Gpu;
+pub use super::nvidia::Gpu;
 pub use pinning::pin_this_thread;
 
 use crate::protocol::{Conditions, Memory, Power};
