@@ -39,6 +39,10 @@ fn main() {
     if system == "macos" || std::env::var_os("CARGO_FEATURE_METAL_EMULATOR").is_some() {
         println!("cargo::rustc-cfg=metal");
     }
+    // Windows gives a main thread an eighth of the stack that the other systems do.
+    if std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|toolchain| toolchain == "msvc") {
+        println!("cargo::rustc-link-arg-bins=/STACK:8388608");
+    }
     if let Some(revision) = packaged_revision().or_else(checkout_revision) {
         println!("cargo::rustc-env=BENCH_REVISION={revision}");
     }

@@ -1,12 +1,11 @@
 //! The folder for what `bench` makes itself: models, and Python environments.
 
-use crate::support::{env, files};
+use crate::support::{env, files, system};
 use anyhow::{Context, Result};
 use std::collections::HashSet;
 use std::fs;
 use std::fs::File;
 use std::io::BufWriter;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// What `adb shell` may write to. It has no home folder.
@@ -40,7 +39,7 @@ pub fn lock(path: &Path) -> Result<File> {
         let lock = File::create(&lock_path)?;
         lock.lock()?;
         // Whoever held it may have been removing `path`, and this file with it.
-        if lock.metadata()?.nlink() > 0 {
+        if system::link_count(&lock.metadata()?) > 0 {
             return Ok(lock);
         }
     }

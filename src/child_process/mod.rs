@@ -1,9 +1,20 @@
 //! A child process and all that it starts, none of which can outlive us.
 
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+#[cfg(unix)]
+use unix as os;
+#[cfg(windows)]
+use windows as os;
+
+pub use os::describe_exit;
+
 use anyhow::{Context, Result, ensure};
 use std::collections::VecDeque;
 use std::io::Read;
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -19,8 +30,7 @@ static STARTING: Mutex<()> = Mutex::new(());
 
 /// A process group, which also keeps Ctrl-C from its members.
 pub struct ProcessGroup {
-    /// Ends the group when our end of its pipe closes, which happens even if we are killed.
-    guard: Child,
+    guard: os::Guard,
     pub child: Child,
 }
 
@@ -30,24 +40,13 @@ impl ProcessGroup {
         if let Some(locale) = std::env::var_os("LC_ALL") {
             command.env_remove("LC_ALL").env("LANG", locale);
         }
-        let shell = if std::path::Path::new("/bin/sh").exists() { "/bin/sh" } else { "sh" };
         let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut guard = Command::new(shell)
-            .args(["-c", "read -r _; kill -s KILL 0"])
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        match command.envs(ENVIRONMENT).process_group(guard.id() as i32).spawn() {
-            Ok(child) => Ok(Self { guard, child }),
-            Err(error) => guard.wait().and(Err(error)),
-        }
+        let (guard, child) = os::Guard::start(command.envs(ENVIRONMENT))?;
+        Ok(Self { guard, child })
     }
 
     pub fn end(&mut self) {
-        // Waiting closes the guard's pipe.
-        self.guard.wait().ok();
+        self.guard.end_group();
         // In case it has left the group.
         self.child.kill().ok();
     }

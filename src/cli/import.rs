@@ -34,9 +34,13 @@ pub struct Options {
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
-    let path = if options.file == Path::new("-") { Path::new("/dev/stdin") } else { &options.file };
+    let is_piped = options.file == Path::new("-");
+    let path = if is_piped { Path::new("/dev/stdin") } else { &options.file };
     let mut destination = Destination::check(options.out.as_deref(), &[path])?;
-    let source = text::read(path, MAX_FILE_BYTES)?;
+    let source = match is_piped {
+        true => text::read_stream(std::io::stdin(), &"standard input", MAX_FILE_BYTES)?,
+        false => text::read(path, MAX_FILE_BYTES)?,
+    };
     let results = llama_bench::read(&source, commands::this_tool())
         .with_context(|| format!("cannot import {}", options.file.display()))?;
     destination.save(&results)?;

@@ -46,14 +46,21 @@ pub fn monitor() -> Monitor {
 
 /// From now on Ctrl-C, SIGTERM and a hang-up end the measuring in good order, and not the process.
 fn cancel_on_signals(cancelled: Arc<AtomicBool>) {
-    // SAFETY: ignoring a signal installs no code. The call gives the earlier disposition.
-    let ignore_hang_up = || unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
-    let is_under_nohup = ignore_hang_up() == libc::SIG_IGN;
+    let is_under_nohup = ignore_hang_up();
     // If this fails, a signal ends the process, and what was saved is kept all the same.
     ctrlc::set_handler(move || cancelled.store(true, Ordering::Relaxed)).ok();
     if is_under_nohup {
         ignore_hang_up();
     }
+}
+
+/// Gives whether it was ignored before.
+fn ignore_hang_up() -> bool {
+    #[cfg(unix)]
+    // SAFETY: ignoring a signal installs no code. The call gives the earlier disposition.
+    return unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) == libc::SIG_IGN };
+    #[cfg(windows)]
+    false
 }
 
 impl Display {

@@ -26,7 +26,7 @@ pub struct Options {
     converter: bool,
 
     /// The interpreter to make the environment from
-    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
+    #[arg(long, value_name = "PROGRAM", default_value = ondevice_bench::support::system::PYTHON)]
     python: PathBuf,
 }
 

@@ -5,11 +5,10 @@
 
 use crate::cache;
 use crate::gguf::shards;
-use crate::support::files;
+use crate::support::{files, system};
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub use crate::cache::folder;
@@ -107,7 +106,9 @@ fn parts(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 fn own_bytes(path: &Path) -> u64 {
     let of_file = |path: PathBuf| {
         let status = path.symlink_metadata().ok();
-        status.filter(|status| status.is_file() && status.nlink() == 1).map_or(0, |own| own.len())
+        status
+            .filter(|status| status.is_file() && system::link_count(status) == 1)
+            .map_or(0, |own| own.len())
     };
     let inside = cache::contents_of(path).into_iter().map(|name| path.join(name));
     inside.chain([path.to_owned()]).map(of_file).sum()

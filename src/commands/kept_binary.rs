@@ -6,19 +6,21 @@ use anyhow::{Context, Result, anyhow, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+const NAME: &str = if cfg!(windows) { "bench.exe" } else { "bench" };
+
 fn path_for(sha256: &str) -> Result<PathBuf> {
     ensure!(
         sha256.bytes().all(|digit| digit.is_ascii_hexdigit()),
         "its binary_sha256 is not a hash"
     );
-    Ok(cache::folder()?.join("binaries").join(sha256).join("bench"))
+    Ok(cache::folder()?.join("binaries").join(sha256).join(NAME))
 }
 
 /// Copies `program` into the cache, under its hash.
 pub fn keep(program: &Path) -> Result<()> {
     let path = path_for(&hash::sha256_file(program)?)?;
     cache::make_folder_once(files::folder_of(&path), |folder| {
-        Ok(fs::copy(program, folder.join("bench")).map(drop)?)
+        Ok(fs::copy(program, folder.join(NAME)).map(drop)?)
     })
 }
 

@@ -2,9 +2,10 @@
 
 #[cfg(any(target_os = "macos", test))]
 mod apple;
+#[cfg(unix)]
 mod awake;
 mod identity;
-#[cfg(not(target_os = "macos"))]
+#[cfg(linux_kernel)]
 mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
@@ -16,12 +17,17 @@ mod probes;
 mod processes;
 mod reference;
 mod sensors;
+#[cfg(windows)]
+mod windows;
 
-#[cfg(not(target_os = "macos"))]
+#[cfg(linux_kernel)]
 use linux as os;
 #[cfg(target_os = "macos")]
 use macos as os;
+#[cfg(windows)]
+use windows as os;
 
+#[cfg(unix)]
 pub use awake::KeepAwake;
 pub use identity::{available_memory_bytes, cpu_features, describe};
 #[cfg(linux_kernel)]
@@ -34,3 +40,5 @@ pub use probes::Prober;
 pub use processes::{Activity, largest_in_tree};
 pub use reference::{ReferenceTurn, ReferenceWorkload};
 pub use sensors::Sensors;
+#[cfg(windows)]
+pub use windows::KeepAwake;

@@ -10,7 +10,8 @@ pub struct Gpu(Option<Nvml>);
 impl Gpu {
     pub fn open() -> Self {
         // Only a driver's development files have the name without a version.
-        Self(Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init().ok())
+        let library = if cfg!(windows) { "nvml.dll" } else { "libnvidia-ml.so.1" };
+        Self(Nvml::builder().lib_path(library.as_ref()).init().ok())
     }
 
     /// The state of the first device that CUDA is allowed to see.

@@ -1,6 +1,5 @@
 //! Takes files out of the system's page cache, and checks that they are gone.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 
@@ -8,8 +7,9 @@ use std::path::Path;
 ///
 /// Pages stay where another process has them mapped, or where the file has no disk behind it.
 /// Linux shows every page as cached to a user who may not write to the file.
+#[cfg(unix)]
 pub fn evict(path: &Path) -> io::Result<(u64, u64)> {
-    let file = File::open(path)?;
+    let file = std::fs::File::open(path)?;
     // Pages that have yet to be written cannot be dropped. A read-only disk has none.
     file.sync_data().ok();
     // SAFETY: nothing reads through the map, so no change of the file can do harm.
@@ -38,6 +38,12 @@ pub fn evict(path: &Path) -> io::Result<(u64, u64)> {
     }
     let cached_bytes = page_bytes * pages.iter().filter(|page| *page & 1 == 1).count();
     Ok((cached_bytes.min(map.len()) as u64, map.len() as u64))
+}
+
+/// Windows cannot say what is cached, so no start there is known to be cold.
+#[cfg(windows)]
+pub fn evict(_path: &Path) -> io::Result<(u64, u64)> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@
 //! any change to its work must raise [`ReferenceWorkload::VERSION`]. Its vector instructions are
 //! spelled out, so that a new compiler does not change it either.
 
-use crate::support::cpu_time;
+use crate::support::system;
 use anyhow::{Context, Result};
 use memmap2::MmapMut;
 use std::hint::black_box;
@@ -79,13 +79,13 @@ impl ReferenceWorkload {
         let (next, end) =
             (AtomicUsize::new(self.next_block), self.next_block + blocks_per_thread * self.threads);
         let work = || {
-            let start = cpu_time::of_thread();
+            let start = system::thread_cpu_time();
             while let Some(block) =
                 Some(next.fetch_add(1, Ordering::Relaxed)).filter(|block| *block < end)
             {
                 work_on(black_box(&blocks[block % blocks.len()]));
             }
-            cpu_time::of_thread() - start
+            system::thread_cpu_time() - start
         };
         let start = Instant::now();
         let busy_time = thread::scope(|scope| {

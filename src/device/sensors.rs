@@ -2,6 +2,7 @@
 
 use super::{Prober, os, processes};
 use crate::protocol::{Conditions, Power, SensorRequest, SensorSnapshot};
+use crate::support::system;
 use std::time::{Duration, Instant};
 use sysinfo::System;
 
@@ -47,7 +48,7 @@ impl Sensors {
         let now = (
             Instant::now(),
             processes::tree_cpu_time(&[own_pids, &[std::process::id()]].concat())
-                + reaped_cpu_time(),
+                + system::ended_children_cpu_time(),
         );
         let (then, own_then) = self.last_load.replace(now)?;
         let busy_cores =
@@ -57,18 +58,4 @@ impl Sensors {
         (busy_cores > 0.0 || cfg!(not(target_os = "android")))
             .then(|| (100.0 * (busy_cores - own_cores).max(0.0)).round() / 100.0)
     }
-}
-
-/// The CPU time of our children that have ended.
-fn reaped_cpu_time() -> Duration {
-    // SAFETY: all zeros is a valid `rusage`, and the call only writes to it.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
-        usage
-    };
-    [usage.ru_utime, usage.ru_stime]
-        .iter()
-        .map(|time| Duration::new(time.tv_sec as u64, 1000 * time.tv_usec as u32))
-        .sum()
 }

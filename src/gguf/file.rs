@@ -1,11 +1,10 @@
 //! An open model: its header, and the way to its tensors.
 
 use super::{Keys, Metadata, TensorInfo, Value, header, shards};
-use crate::support::files;
+use crate::support::{files, system};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -28,8 +27,7 @@ pub struct TensorReader {
 
 impl TensorReader {
     pub fn read(&self, skip_bytes: usize, buffer: &mut [u8]) -> Result<()> {
-        self.file
-            .read_exact_at(buffer, self.offset + skip_bytes as u64)
+        system::read_exact_at(&self.file, buffer, self.offset + skip_bytes as u64)
             .context("cannot read the model's weights")
     }
 }

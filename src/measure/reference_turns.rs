@@ -34,6 +34,10 @@ pub fn measure_against_reference(job: &Job, patience: &Patience) -> Result<Refer
         "the reference workload suits only warm work of a fixed length on this machine's CPU"
     );
     ensure!(job.setup.settings.cores.is_none(), "the reference workload cannot follow --cores");
+    ensure!(
+        !cfg!(windows),
+        "Windows counts a thread's time too coarsely for the reference workload"
+    );
     let workers = (0..WORKERS).map(|_| measure_worker(job, patience));
     Ok(Reference { version: ReferenceWorkload::VERSION, workers: workers.collect::<Result<_>>()? })
 }

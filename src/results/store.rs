@@ -1,7 +1,7 @@
 //! Result files on disk.
 
 use super::{Case, ResultFile, SCHEMA_VERSION};
-use crate::support::{files, text};
+use crate::support::{files, system, text};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::io::{ErrorKind, Write};
@@ -76,7 +76,7 @@ impl Destination {
                 .context("cannot write to the folder `results`; choose another place with --out")?;
             return Ok(Self::New);
         };
-        if out == Path::new("/dev/null") {
+        if ["/dev/null", system::NULL_DEVICE].iter().any(|null| out == Path::new(null)) {
             return Ok(Self::Nowhere);
         }
         files::check_output(out, "--out", inputs).map(Self::File)

@@ -1,10 +1,10 @@
 //! Writing files so that a reader sees the old one or the new one, never half of one.
 
+use super::system;
 use anyhow::{Context, Result, ensure};
 use std::fs;
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
@@ -18,21 +18,23 @@ pub fn name_of(path: &Path) -> String {
 
 /// A new hidden file in `path`'s folder, deleted when dropped.
 pub fn temporary_beside(path: &Path) -> std::io::Result<NamedTempFile> {
-    let permissions =
-        fs::metadata(path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
-    tempfile::Builder::new().prefix(".bench-").permissions(permissions).tempfile_in(folder_of(path))
+    let mut builder = tempfile::Builder::new();
+    let old_permissions = fs::metadata(path).ok().map(|old| old.permissions());
+    if let Some(permissions) = old_permissions.or_else(system::new_file_permissions) {
+        builder.permissions(permissions);
+    }
+    builder.prefix(".bench-").tempfile_in(folder_of(path))
 }
 
 /// Whether two paths lead to one file, which need not exist yet.
 pub fn is_same_file(a: &Path, b: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    let identity = |path: &Path| path.metadata().ok().map(|status| (status.dev(), status.ino()));
+    let identity = system::file_identity;
     if let (Some(a), Some(b)) = (identity(a), identity(b)) {
         return a == b;
     }
-    // A Mac's disk usually takes names in any case.
+    // The disks of Macs and Windows usually take names in any case.
     let name = |path: &Path| {
-        if cfg!(target_os = "macos") { name_of(path).to_lowercase() } else { name_of(path) }
+        if cfg!(linux_kernel) { name_of(path) } else { name_of(path).to_lowercase() }
     };
     name(a) == name(b)
         && identity(folder_of(a)).is_some_and(|folder| Some(folder) == identity(folder_of(b)))
@@ -46,7 +48,9 @@ pub fn check_output(out: &Path, flag: &str, inputs: &[&Path]) -> Result<PathBuf>
     let existing = path.metadata().ok();
     let is_file = existing
         .as_ref()
-        .map_or(!is_link && !name.to_string().ends_with('/'), |status| status.is_file());
+        .map_or(!is_link && !name.to_string().ends_with(std::path::is_separator), |status| {
+            status.is_file()
+        });
     ensure!(
         is_file && path.file_name().is_some(),
         "cannot write {name}: it is a folder or a device; give {flag} a file's name"
@@ -93,15 +97,17 @@ pub fn fill_and_sync(
 /// An executable by its path, or by its name on PATH.
 pub fn find_program(name: &Path) -> Option<PathBuf> {
     let is_executable = |path: &PathBuf| {
-        path.metadata()
-            .is_ok_and(|status| status.is_file() && status.permissions().mode() & 0o111 != 0)
+        path.metadata().is_ok_and(|status| status.is_file() && system::is_executable(&status))
     };
     let folders =
         std::env::var_os("PATH").filter(|_| name.components().count() == 1).unwrap_or_default();
     let on_path = std::env::split_paths(&folders)
         .filter(|folder| !folder.as_os_str().is_empty())
         .map(|folder| folder.join(name));
-    std::path::absolute(on_path.chain([name.to_owned()]).find(is_executable)?).ok()
+    let endings =
+        |path: PathBuf| [path.with_added_extension(std::env::consts::EXE_EXTENSION), path];
+    std::path::absolute(on_path.chain([name.to_owned()]).flat_map(endings).find(is_executable)?)
+        .ok()
 }
 
 /// Every file in a folder and the folders below it, in order of path. Links to folders are not followed.

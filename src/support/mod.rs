@@ -1,13 +1,13 @@
 //! Small helpers that know nothing of models or benchmarks.
 
 pub mod cpu_list;
-pub mod cpu_time;
 pub mod env;
 pub mod files;
 pub mod hash;
 pub mod lists;
 pub mod monitor;
 mod open_enum;
+pub mod system;
 pub mod text;
 pub mod threads;
 pub mod units;

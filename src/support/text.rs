@@ -3,6 +3,7 @@
 use super::units;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -10,16 +11,24 @@ use std::path::Path;
 /// Reads UTF-8, or UTF-16 with a byte order mark, and makes its line ends LF.
 pub fn read(path: &Path, limit_bytes: u64) -> Result<String> {
     let name = path.display();
-    let too_large =
-        || format!("{name} is over the limit of {}; use a smaller file", units::bytes(limit_bytes));
     let file = File::open(path).with_context(|| format!("cannot open {name}; check the path"))?;
-    ensure!(file.metadata()?.len() <= limit_bytes, too_large());
+    ensure!(file.metadata()?.len() <= limit_bytes, too_large(&name, limit_bytes));
+    read_stream(file, &name, limit_bytes)
+}
+
+fn too_large(name: &dyn Display, limit_bytes: u64) -> String {
+    format!("{name} is over the limit of {}; use a smaller file", units::bytes(limit_bytes))
+}
+
+/// Like [`read`], for what is open already.
+pub fn read_stream(stream: impl Read, name: &dyn Display, limit_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
     // A pipe has no length, so the limit also applies while reading.
-    file.take(limit_bytes + 1)
+    stream
+        .take(limit_bytes + 1)
         .read_to_end(&mut bytes)
         .with_context(|| format!("cannot read {name}; give the path of a text file"))?;
-    ensure!(bytes.len() as u64 <= limit_bytes, too_large());
+    ensure!(bytes.len() as u64 <= limit_bytes, too_large(name, limit_bytes));
     let (text, _, had_errors) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(
         !had_errors && !text.contains('\0'),

@@ -1,6 +1,6 @@
 //! Runs code from an untrusted file within a limit of memory and time.
 
-use crate::support::cpu_time;
+use crate::support::system;
 use crate::support::units;
 use anyhow::{Context, Result, ensure};
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -83,7 +83,7 @@ pub fn within<T: Send + 'static>(
         ALLOWANCE.set(None);
         sender.send(value).ok();
     };
-    let (start, cpu_start) = (Instant::now(), cpu_time::of_process());
+    let (start, cpu_start) = (Instant::now(), system::process_cpu_time());
     std::thread::Builder::new().stack_size(STACK_BYTES).spawn(metered).with_context(|| {
         format!(
             "no thread with a stack of {} could be started for it (is `ulimit -v` low?)",
@@ -101,7 +101,7 @@ pub fn within<T: Send + 'static>(
         );
         // Other threads' work counts as processor time too, so that alone is not enough.
         ensure!(
-            start.elapsed().min(cpu_time::of_process() - cpu_start) <= time,
+            start.elapsed().min(system::process_cpu_time() - cpu_start) <= time,
             "it is over the limit of {time:?}"
         );
     }

@@ -69,7 +69,9 @@ impl Launch {
 
 /// Splits `command` as a shell would, but expands nothing.
 fn split_command(command: &str) -> Result<WorkerCommand> {
-    let words = shlex::split(command).unwrap_or_default();
+    // On Windows a backslash is part of a path, and escapes nothing.
+    let escaped = if cfg!(windows) { &command.replace('\\', r"\\") } else { command };
+    let words = shlex::split(escaped).unwrap_or_default();
     let (program, arguments) = words
         .split_first()
         .with_context(|| format!("\"{command}\" is not a command; check its quotes"))?;

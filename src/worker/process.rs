@@ -3,13 +3,12 @@
 use super::Computing;
 use super::launch::WorkerCommand;
 use super::transport::Transport;
-use crate::child_process::{LogTail, ProcessGroup};
+use crate::child_process::{LogTail, ProcessGroup, describe_exit};
 use crate::device::Activity;
 use crate::protocol::{self, Memory};
 use crate::support::monitor::Monitor;
 use anyhow::{Context, Result, anyhow, bail};
 use std::io::{BufReader, Write};
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
@@ -66,12 +65,10 @@ impl Process {
         thread::sleep(Monitor::POLL);
         let status = self.group.child.try_wait().ok().flatten();
         self.group.end();
-        self.failure(match status.map(|status| (status.signal(), status.code())) {
-            Some((Some(libc::SIGKILL), _)) => "the worker was killed (SIGKILL), most likely because the model did not fit in memory; try a smaller model or --context".to_owned(),
-            Some((Some(signal), _)) => format!("the worker crashed with signal {signal}"),
-            Some((_, Some(code))) => format!("the worker exited with status {code}"),
-            _ => "the worker closed its output".to_owned(),
-        })
+        self.failure(format!(
+            "the worker {}",
+            status.map_or("closed its output".to_owned(), describe_exit)
+        ))
     }
 }
 

@@ -3,10 +3,10 @@
 use super::handler::{Isolation, Owner, RequestHandler};
 use crate::backend::LoadedEngine;
 use crate::protocol::{EngineDescription, LoadRequest};
+use crate::support::system;
 use crate::{backend, protocol};
 use anyhow::Result;
 use std::io::Write;
-use std::os::fd::AsFd;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -27,10 +27,7 @@ pub fn serve_with(
     load: impl FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescription)>,
     owner: Owner,
 ) -> Result<()> {
-    let mut replies = std::fs::File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
-    // SAFETY: both descriptors are open. From here on, whatever a library prints goes to stderr.
-    unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) };
-
+    let mut replies = system::take_stdout()?;
     let (sender, lines) = mpsc::channel();
     // On its own thread, so that a worker in mid-run still notices that the harness is gone.
     std::thread::spawn(move || {
@@ -39,8 +36,7 @@ pub fn serve_with(
         }
         drop(sender);
         std::thread::sleep(EXIT_GRACE);
-        // SAFETY: ends the process without the exit handlers, which a busy engine could block.
-        unsafe { libc::_exit(0) }
+        system::exit_at_once()
     });
 
     let mut handler =

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use std::fs;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::io::{Seek, SeekFrom, Write};
 use std::path::Path;
 
 pub fn receive(request: &StoreRequest) -> Result<Stored> {
@@ -31,12 +31,13 @@ fn receive_in(cache: &Path, request: &StoreRequest) -> Result<Stored> {
     let (part, partial) = (BASE64_STANDARD.decode(data)?, path.with_added_extension("partial"));
     let write = || {
         fs::create_dir_all(files::folder_of(&path))?;
-        let file = File::options()
+        let mut file = File::options()
             .create(true)
             .write(true)
             .truncate(request.offset == 0)
             .open(&partial)?;
-        file.write_all_at(&part, request.offset).map(|()| file)
+        file.seek(SeekFrom::Start(request.offset))?;
+        file.write_all(&part).map(|()| file)
     };
     let file = write()
         .inspect_err(|_| drop(fs::remove_file(&partial)))

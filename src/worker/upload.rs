@@ -3,11 +3,10 @@
 use super::Worker;
 use crate::protocol::{Request, StoreRequest, Stored};
 use crate::support::monitor::{Event, Monitor};
-use crate::support::{files, hash, units};
+use crate::support::{files, hash, system, units};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 const PART_BYTES: u64 = 4 << 20;
@@ -37,7 +36,7 @@ pub fn send(
 
             for offset in (0..bytes).step_by(PART_BYTES as usize) {
                 let mut part = vec![0; PART_BYTES.min(bytes - offset) as usize];
-                file.read_exact_at(&mut part, offset)?;
+                system::read_exact_at(&file, &mut part, offset)?;
                 stored = worker.ask(&Request::Store(StoreRequest {
                     offset,
                     data: Some(BASE64_STANDARD.encode(part)),

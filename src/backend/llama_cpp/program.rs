@@ -31,7 +31,8 @@ pub fn command(program: &Path) -> Command {
     {
         command.env_remove(name);
     }
-    command.env("XDG_CONFIG_HOME", "/dev/null").stdin(Stdio::null());
+    let settings_folder = if cfg!(windows) { "APPDATA" } else { "XDG_CONFIG_HOME" };
+    command.env(settings_folder, crate::support::system::NULL_DEVICE).stdin(Stdio::null());
     device::end_with_parent(&mut command);
     command
 }

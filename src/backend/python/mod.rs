@@ -4,7 +4,7 @@ use crate::cache;
 use crate::catalog::{Converter, NonGguf, PythonRuntime};
 use crate::child_process::{output_of, run_quietly};
 use crate::support::monitor::Monitor;
-use crate::support::{files, hash};
+use crate::support::{files, hash, system};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -60,13 +60,14 @@ pub fn write_scripts() -> Result<PathBuf> {
 
 /// `--python`: an interpreter, or the folder of an environment.
 pub fn find_interpreter(given: &Path) -> Result<PathBuf> {
-    files::find_program(&if given.is_dir() { given.join("bin/python") } else { given.to_owned() })
-        .with_context(|| {
-            format!(
-                "{} is not a Python interpreter; give --python the path of one",
-                given.display()
-            )
-        })
+    files::find_program(&if given.is_dir() {
+        given.join(system::PYTHON_IN_ENVIRONMENT)
+    } else {
+        given.to_owned()
+    })
+    .with_context(|| {
+        format!("{} is not a Python interpreter; give --python the path of one", given.display())
+    })
 }
 
 /// An interpreter's major and minor version.
@@ -119,7 +120,7 @@ impl Environment {
 
     pub fn python(self) -> Result<PathBuf> {
         let (folder, name) = (self.folder()?, self.runtime.name());
-        let python = folder.join("bin/python");
+        let python = folder.join(system::PYTHON_IN_ENVIRONMENT);
         let remedy = match self == Self::runtime(self.runtime) {
             true => format!(
                 "{name} is not set up; run `bench setup {name}`, or give --python an environment that has it"
@@ -166,7 +167,7 @@ impl Environment {
         }
         monitor.note(format!("Installing {}", self.packages()));
         std::fs::remove_dir_all(&folder).ok();
-        let (mut create, python) = (Command::new(base), folder.join("bin/python"));
+        let (mut create, python) = (Command::new(base), folder.join(system::PYTHON_IN_ENVIRONMENT));
         create.args(["-m", "venv"]).arg(&folder);
         let mut install = Command::new(&python);
         install.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]);

@@ -6,12 +6,12 @@ use crate::catalog::family::CheckpointSource;
 use crate::catalog::hub;
 use crate::catalog::hub::HubFile;
 use crate::support::monitor::Monitor;
+use crate::support::system;
 use crate::support::{files, text};
 use crate::tokenizer::TokenizerFiles;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub const CONFIG: &str = "config.json";
@@ -109,14 +109,13 @@ impl CheckpointFiles {
         self.settings.values().chain(&self.weights).map(PathBuf::as_path)
     }
 
-    /// A text that changes whenever a file does, without reading gigabytes. A copy can carry over
-    /// the time of modification, but not that of the last change of status.
+    /// A text that changes whenever a file does, without reading gigabytes.
     pub fn stamp(&self) -> Result<String> {
         let stamp = |path: &Path| {
             let cannot_read = || format!("cannot read {}", path.display());
             let real = path.canonicalize().with_context(cannot_read)?;
             let status = real.metadata().with_context(cannot_read)?;
-            let times = [status.mtime(), status.mtime_nsec(), status.ctime(), status.ctime_nsec()];
+            let times = system::change_times(&status);
             Ok(format!("{real:?} {} {times:?}\n", status.len()))
         };
         self.paths().map(stamp).collect()

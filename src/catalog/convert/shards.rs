@@ -1,6 +1,7 @@
 //! The text model's tensors in a set of safetensors files, read piece by piece.
 
 use crate::support::files::name_of;
+use crate::support::system::read_exact_at;
 use crate::support::text::excerpt;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use candle_core::{DType, Device, Tensor};
@@ -8,7 +9,6 @@ use safetensors::Dtype;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -68,7 +68,7 @@ fn read_header(path: &Path) -> Result<Vec<(String, StoredTensor)>> {
             .with_context(|| format!("cannot open {}; check its permissions", path.display()))?,
     );
     let (file_bytes, mut start) = (file.metadata()?.len(), [0; 8]);
-    file.read_exact_at(&mut start, 0).map_err(|_| damaged("it is cut short"))?;
+    read_exact_at(&file, &mut start, 0).map_err(|_| damaged("it is cut short"))?;
     ensure!(
         &start != b"version ",
         "{} is only Git LFS's pointer to the weights; run `git lfs pull` in its folder",
@@ -77,7 +77,7 @@ fn read_header(path: &Path) -> Result<Vec<(String, StoredTensor)>> {
     let header_bytes = u64::from_le_bytes(start);
     ensure!(header_bytes <= MAX_HEADER_BYTES, damaged("it has no safetensors header"));
     let mut header = vec![0; header_bytes as usize];
-    file.read_exact_at(&mut header, 8).map_err(|_| damaged("it is cut short"))?;
+    read_exact_at(&file, &mut header, 8).map_err(|_| damaged("it is cut short"))?;
     // The crate checks that the tensors lie end to end, each as long as its shape implies.
     let header: safetensors::tensor::Metadata =
         serde_json::from_slice(&header).map_err(|error| damaged(&error.to_string()))?;
@@ -104,8 +104,7 @@ impl StoredTensor {
     fn read_bytes(&self, values: Range<usize>) -> Result<Vec<u8>> {
         let value_bytes = self.dtype.bitsize() / 8;
         let mut bytes = vec![0; values.len() * value_bytes];
-        self.file
-            .read_exact_at(&mut bytes, self.offset + (values.start * value_bytes) as u64)
+        read_exact_at(&self.file, &mut bytes, self.offset + (values.start * value_bytes) as u64)
             .context("cannot read the checkpoint's weights; check that nothing is writing them")?;
         Ok(bytes)
     }

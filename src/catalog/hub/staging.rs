@@ -9,7 +9,7 @@ use super::remote::{self, Remote};
 use super::transfer;
 use crate::cache;
 use crate::support::monitor::Monitor;
-use crate::support::{files, hash, units};
+use crate::support::{files, hash, system, units};
 use anyhow::{Context, Result, bail};
 use std::fs;
 use std::path::Path;
@@ -37,7 +37,7 @@ pub fn download(client: &Client, file: &HubFile, remote: &Remote) -> Result<Down
         // At most this is a dangling link.
         fs::remove_file(&snapshot.path).ok();
         let up = "../".repeat(1 + file.file.split('/').count());
-        std::os::unix::fs::symlink(format!("{up}blobs/{}", remote.hash), &snapshot.path)?;
+        system::link_file(format!("{up}blobs/{}", remote.hash).as_ref(), &snapshot.path)?;
     }
     if file.repo.commit().is_none() {
         let cache = hf_hub::Cache::new(cache_folder()?);

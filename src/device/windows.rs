@@ -1,0 +1,125 @@
+//! Windows.
+
+pub use super::nvidia::Gpu;
+
+use crate::protocol::{Conditions, Memory, Power};
+use crate::support::system;
+use std::os::windows::io::{AsRawHandle, HandleOrNull, OwnedHandle};
+use std::time::Duration;
+use windows_sys::Win32::System::Power::{
+    ES_CONTINUOUS, ES_SYSTEM_REQUIRED, GetSystemPowerStatus, SYSTEM_POWER_STATUS,
+    SetThreadExecutionState,
+};
+use windows_sys::Win32::System::ProcessStatus::{K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS};
+use windows_sys::Win32::System::SystemInformation::{
+    GetLogicalProcessorInformationEx, RelationProcessorCore,
+};
+use windows_sys::Win32::System::Threading::{OpenProcess, PROCESS_QUERY_LIMITED_INFORMATION};
+
+/// Keeps the machine from sleeping. The same thread must start and drop it.
+pub struct KeepAwake;
+
+impl KeepAwake {
+    pub fn start() -> Self {
+        // SAFETY: the call takes no pointer.
+        unsafe { SetThreadExecutionState(ES_CONTINUOUS | ES_SYSTEM_REQUIRED) };
+        Self
+    }
+}
+
+impl Drop for KeepAwake {
+    fn drop(&mut self) {
+        // SAFETY: the call takes no pointer.
+        unsafe { SetThreadExecutionState(ES_CONTINUOUS) };
+    }
+}
+
+/// The efficiency class of each physical core. The fastest have the highest.
+fn core_classes() -> Option<Vec<u8>> {
+    // Where `SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX` has them. Its records differ in size.
+    const SIZE_AT: usize = 4;
+    const CLASS_AT: usize = 9;
+    let mut room = vec![0u64; 1 << 13];
+    let mut bytes = size_of_val(&room[..]) as u32;
+    // SAFETY: the buffer is aligned for the records, and `bytes` long.
+    let status = unsafe {
+        GetLogicalProcessorInformationEx(
+            RelationProcessorCore,
+            room.as_mut_ptr().cast(),
+            &mut bytes,
+        )
+    };
+    let all = bytemuck::cast_slice::<_, u8>(&room).get(..bytes as usize).filter(|_| status != 0)?;
+    let records = std::iter::successors(Some(all), |rest| {
+        let size = u32::from_le_bytes(*rest.get(SIZE_AT..)?.first_chunk()?);
+        rest.get(size.max(1) as usize..)
+    });
+    Some(records.filter_map(|record| record.get(CLASS_AT).copied()).collect())
+}
+
+pub fn usable_cores() -> usize {
+    let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+    let fastest = core_classes().and_then(|classes| {
+        let highest = classes.iter().max()?;
+        Some(classes.iter().filter(|class| *class == highest).count())
+    });
+    fastest.map_or(allowed, |fastest| fastest.min(allowed))
+}
+
+pub fn memory_allowance_bytes() -> Option<u64> {
+    None
+}
+
+/// Temperatures need a driver, or an administrator.
+pub fn conditions() -> Conditions {
+    Conditions::default()
+}
+
+pub fn power() -> Power {
+    const UNKNOWN: u8 = 255;
+    let mut status = SYSTEM_POWER_STATUS::default();
+    // SAFETY: the call only writes to `status`.
+    if unsafe { GetSystemPowerStatus(&mut status) } == 0 {
+        return Power::default();
+    }
+    Power {
+        on_battery: (status.ACLineStatus != UNKNOWN).then_some(status.ACLineStatus == 0),
+        low_power_mode: Some(status.SystemStatusFlag == 1),
+    }
+}
+
+fn open(pid: u32) -> Option<OwnedHandle> {
+    // SAFETY: the call takes no pointer, and gives a new handle or null.
+    unsafe { HandleOrNull::from_raw_handle(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, 0, pid)) }
+        .try_into()
+        .ok()
+}
+
+fn memory_counters(pid: u32) -> Option<PROCESS_MEMORY_COUNTERS> {
+    let (process, mut counters) = (open(pid)?, PROCESS_MEMORY_COUNTERS::default());
+    let bytes = size_of_val(&counters) as u32;
+    // SAFETY: the handle is open, and `bytes` is the room at `counters`.
+    let status = unsafe { K32GetProcessMemoryInfo(process.as_raw_handle(), &mut counters, bytes) };
+    (status != 0).then_some(counters)
+}
+
+/// The peak is that of the process's whole life, which is never too low.
+pub fn reset_peak_memory(_pid: u32) {}
+
+pub fn peak_memory(pid: u32) -> Memory {
+    let bytes = memory_counters(pid).map(|counters| counters.PeakWorkingSetSize as u64);
+    Memory { peak_memory_bytes: bytes, ..Memory::default() }
+}
+
+/// What this process holds now.
+pub fn own_memory() -> Memory {
+    let bytes = memory_counters(std::process::id()).map(|counters| counters.WorkingSetSize as u64);
+    Memory { peak_memory_bytes: bytes, ..Memory::default() }
+}
+
+pub fn cpu_time(pid: u32) -> Option<Duration> {
+    system::cpu_time_of(open(pid)?)
+}
+
+/// A worker's job object ends it, and all that it has started.
+pub fn end_with_parent(_command: &mut std::process::Command) {}

@@ -1,0 +1,11 @@
+//! Calls that Unix and Windows make in different ways. Both files have the same items.
+
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+#[cfg(unix)]
+pub use unix::*;
+#[cfg(windows)]
+pub use windows::*;
