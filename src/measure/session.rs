@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 /// Saving is a pause, which a sustained run must seldom have.
 const SUSTAINED_SAVE_INTERVAL: Duration = Duration::from_secs(10);
+const OUTAGE: &str = "the connection dropped between its runs, and a new worker went on; check the cable or the network";
 
 struct Running {
     worker: Worker,
@@ -139,12 +140,12 @@ impl Session<'_> {
         let Turn { index, is_measured, opens_round, .. } = turn;
         let job = &self.jobs[index];
         for (number, task) in job.tasks.iter().enumerate() {
-            let outcome = self.cool_before(index, opens_round && number == 0).and_then(|()| {
-                match job.record.cold {
-                    Some(_) => self.start_cold(turn, task),
-                    None => self.run_task(turn, task),
-                }
-            });
+            let mut outcome = self.cool_and_run(turn, task, opens_round && number == 0);
+            if outcome.is_err() && self.host.reconnect_if_lost() {
+                self.workers.clear();
+                self.results.results[index].warn(OUTAGE.to_owned());
+                outcome = self.cool_and_run(turn, task, false);
+            }
             match &outcome {
                 Ok(_) if is_measured && number + 1 == job.tasks.len() => self.finish_if_done(index),
                 Ok(_) => {}
@@ -165,6 +166,14 @@ impl Session<'_> {
             }
         }
         Ok(())
+    }
+
+    fn cool_and_run(&mut self, turn: Turn, task: &Task, opens_round: bool) -> Result<Run> {
+        self.cool_before(turn.index, opens_round)?;
+        match self.jobs[turn.index].record.cold {
+            Some(_) => self.start_cold(turn, task),
+            None => self.run_task(turn, task),
+        }
     }
 
     fn cool_before(&mut self, index: usize, opens_round: bool) -> Result<()> {

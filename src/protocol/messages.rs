@@ -68,10 +68,13 @@ pub struct StoreRequest {
     pub data: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stored {
     /// Where the file is. Null until it is whole and its hash is right.
     pub path: Option<std::path::PathBuf>,
+    /// How much an earlier transfer left there, from which this one may go on.
+    #[serde(default)]
+    pub received_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

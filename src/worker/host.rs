@@ -4,15 +4,26 @@ use super::client::{Patience, Worker};
 use super::{Launch, eviction, upload};
 use crate::device;
 use crate::device::Sensors;
-use crate::protocol::{Capability, Device, Evicted, Request, SensorRequest, SensorSnapshot};
+use crate::protocol::{Capability, Device, Evicted, Request, SensorRequest, SensorSnapshot, Tool};
 use crate::support::monitor::Monitor;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
+const MOST_OUTAGES_IN_A_TRANSFER: usize = 10;
 
 enum Place {
     Local(Box<Sensors>),
-    /// A worker with no model, so that no sensor is read in a timed process.
-    Remote(Box<Worker>),
+    Remote(Box<Remote>),
+}
+
+struct Remote {
+    /// It holds no model, so that no sensor is read in a timed process.
+    worker: Worker,
+    launch: Launch,
+    patience: Patience,
+    has_given_up: bool,
 }
 
 pub struct Host {
@@ -32,7 +43,36 @@ impl Host {
             .sense()?
             .device
             .context("the worker behind --via does not describe its device; update bench there")?;
-        Ok(Self { place: Place::Remote(worker.into()), device })
+        let (launch, patience) = (launch.clone(), patience.clone());
+        let remote = Remote { worker, launch, patience, has_given_up: false };
+        Ok(Self { place: Place::Remote(remote.into()), device })
+    }
+
+    /// The build of `bench` on another device.
+    pub fn remote_tool(&self) -> Option<&Tool> {
+        let Place::Remote(remote) = &self.place else { return None };
+        remote.worker.hello.tool.as_ref()
+    }
+
+    /// Asked after a failure. True if the connection had dropped and is back, so that it is worth trying again.
+    pub fn reconnect_if_lost(&mut self) -> bool {
+        let Place::Remote(remote) = &mut self.place else { return false };
+        let Remote { worker, launch, patience, has_given_up } = &mut **remote;
+        if *has_given_up || patience.monitor.is_cancelled() || worker.sense().is_ok() {
+            return false;
+        }
+        patience.monitor.note("The connection to the device has dropped; waiting for it");
+        let start = Instant::now();
+        while start.elapsed() < LONGEST_OUTAGE.min(patience.timeout)
+            && patience.monitor.pause(Duration::from_secs(1)).is_ok()
+        {
+            if let Ok(new) = Worker::connect_with_short_timeout(launch, patience) {
+                *worker = new;
+                return true;
+            }
+        }
+        *has_given_up = true;
+        false
     }
 
     pub fn read_sensors(&mut self, request: SensorRequest) -> Result<SensorSnapshot> {
@@ -40,7 +80,7 @@ impl Host {
             Place::Local(sensors) => {
                 Ok(sensors.survey(&SensorRequest { own_pids: Vec::new(), ..request }))
             }
-            Place::Remote(worker) => worker.ask(&Request::Survey(request)).context(
+            Place::Remote(remote) => remote.worker.ask(&Request::Survey(request)).context(
                 "cannot read the sensors of the device behind --via; check the connection",
             ),
         }
@@ -50,8 +90,8 @@ impl Host {
     pub fn evict(&mut self, model: &Path) -> Result<Evicted> {
         match &mut self.place {
             Place::Local(_) => Ok(eviction::evict(model)),
-            Place::Remote(worker) if worker.can(&Capability::Evict) => {
-                worker.ask(&Request::Evict { model: model.to_owned() })
+            Place::Remote(remote) if remote.worker.can(&Capability::Evict) => {
+                remote.worker.ask(&Request::Evict { model: model.to_owned() })
             }
             Place::Remote(_) => Ok(Evicted { cached_share: None }),
         }
@@ -64,12 +104,14 @@ impl Host {
         hashes: &[String],
         monitor: &Monitor,
     ) -> Result<PathBuf> {
-        match &mut self.place {
-            Place::Local(_) => {
-                Ok(std::path::absolute(files.first().context("the model has no file")?)?)
+        let mut outages = 0;
+        while let Place::Remote(remote) = &mut self.place {
+            let sent = upload::send(&mut remote.worker, files, hashes, monitor);
+            if sent.is_ok() || outages == MOST_OUTAGES_IN_A_TRANSFER || !self.reconnect_if_lost() {
+                return sent.context("cannot send the model through --via");
             }
-            Place::Remote(worker) => upload::send(worker, files, hashes, monitor)
-                .context("cannot send the model through --via"),
+            outages += 1;
         }
+        Ok(std::path::absolute(files.first().context("the model has no file")?)?)
     }
 }

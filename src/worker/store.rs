@@ -24,11 +24,13 @@ fn receive_in(cache: &Path, request: &StoreRequest) -> Result<Stored> {
     let path = cache.join(&request.folder).join(&request.name);
     let is_right =
         |path: &Path| hash::sha256_file(path).is_ok_and(|sha256| sha256 == request.sha256);
+    let partial = path.with_added_extension("partial");
     let Some(data) = &request.data else {
-        return Ok(Stored { path: is_right(&path).then_some(path) });
+        let received_bytes = partial.metadata().map_or(0, |status| status.len());
+        return Ok(Stored { path: is_right(&path).then_some(path), received_bytes });
     };
 
-    let (part, partial) = (BASE64_STANDARD.decode(data)?, path.with_added_extension("partial"));
+    let part = BASE64_STANDARD.decode(data)?;
     let write = || {
         fs::create_dir_all(files::folder_of(&path))?;
         let mut file = File::options()
@@ -43,7 +45,7 @@ fn receive_in(cache: &Path, request: &StoreRequest) -> Result<Stored> {
         .inspect_err(|_| drop(fs::remove_file(&partial)))
         .context("cannot write to the device's cache; make room, or set BENCH_CACHE there")?;
     if request.offset.saturating_add(part.len() as u64) < request.bytes {
-        return Ok(Stored { path: None });
+        return Ok(Stored::default());
     }
     file.sync_all()?;
     if !is_right(&partial) {
@@ -54,7 +56,7 @@ fn receive_in(cache: &Path, request: &StoreRequest) -> Result<Stored> {
         );
     }
     fs::rename(partial, &path)?;
-    Ok(Stored { path: Some(path) })
+    Ok(Stored { path: Some(path), received_bytes: 0 })
 }
 
 #[cfg(test)]
@@ -84,7 +86,9 @@ mod tests {
         };
         assert!(part(0, "ab").unwrap().path.is_none() && part(2, "cX").is_err());
         assert!(receive_in(cache.path(), &asking).unwrap().path.is_none());
-        assert!(part(0, "ab").unwrap().path.is_none() && part(2, "cd").unwrap().path.is_some());
+        assert!(part(0, "ab").unwrap().path.is_none());
+        assert_eq!(receive_in(cache.path(), &asking).unwrap().received_bytes, 2);
+        assert!(part(2, "cd").unwrap().path.is_some());
         assert_eq!(
             fs::read(receive_in(cache.path(), &asking).unwrap().path.unwrap()).unwrap(),
             b"abcd"

@@ -32,9 +32,13 @@ pub fn send(
         };
         let mut stored: Stored = worker.ask(&Request::Store(asking.clone()))?;
         if stored.path.is_none() {
-            monitor.note(format!("Sending {name}, {} (once)", units::bytes(bytes)));
-
-            for offset in (0..bytes).step_by(PART_BYTES as usize) {
+            // At least one byte goes, since the last part has the device check the whole.
+            let start = stored.received_bytes.min(bytes.saturating_sub(1));
+            monitor.note(match start {
+                0 => format!("Sending {name}, {} (once)", units::bytes(bytes)),
+                _ => format!("Sending the last {} of {name}", units::bytes(bytes - start)),
+            });
+            for offset in (start..bytes).step_by(PART_BYTES as usize) {
                 let mut part = vec![0; PART_BYTES.min(bytes - offset) as usize];
                 system::read_exact_at(&file, &mut part, offset)?;
                 stored = worker.ask(&Request::Store(StoreRequest {
