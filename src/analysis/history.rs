@@ -50,7 +50,7 @@ pub fn of(files: &[ResultFile]) -> Vec<CaseHistory<'_>> {
     let same = grouped(usable, |(file, case)| {
         let key = case.key().as_requested();
         (
-            &file.device.cpu,
+            file.device.name(),
             file.device.cores,
             key.model,
             key.backend,
@@ -65,7 +65,7 @@ pub fn of(files: &[ResultFile]) -> Vec<CaseHistory<'_>> {
             Metric::JUDGED.into_iter().chain(newest.ttft_ms.is_none().then_some(Metric::Prefill));
         Some(CaseHistory {
             newest,
-            device: file.device.cpu.clone().unwrap_or("an unknown device".to_owned()),
+            device: file.device.name().unwrap_or("an unknown device".to_owned()),
             series: metrics.filter_map(|metric| series(metric, &found)).collect(),
         })
     });

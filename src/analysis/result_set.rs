@@ -28,7 +28,7 @@ pub struct ResultSet<'a> {
 }
 
 fn device_names(files: &[ResultFile]) -> Vec<String> {
-    let short = |file: &ResultFile| file.device.cpu.clone().unwrap_or("unknown device".to_owned());
+    let short = |file: &ResultFile| file.device.name().unwrap_or("unknown device".to_owned());
     let full = |file: &ResultFile| {
         let details =
             [file.device.cores.map(|cores| format!("{cores} cores")), file.device.os.clone()];

@@ -37,7 +37,7 @@ impl<'a> StoredBaseline<'a> {
     pub fn read(options: &'a BaselineOptions, device: &Device, monitor: &Monitor) -> Result<Self> {
         let is_usable = |file: &ResultFile| {
             let is_same_device =
-                (&file.device.cpu, file.device.cores) == (&device.cpu, device.cores);
+                (file.device.name(), file.device.cores) == (device.name(), device.cores);
             (is_same_device || options.across.contains(&Aspect::Device))
                 && !file.results.is_empty()
                 && file.results.iter().all(|case| case.status == Status::Ok)

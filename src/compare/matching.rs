@@ -24,7 +24,7 @@ impl Located<'_> {
         }
         let device = &self.file.device;
         let cores = device.cores.map(|cores| format!("{cores} cores"));
-        let parts = [device.cpu.clone(), cores, Some(own).filter(|gpu| !gpu.is_empty())];
+        let parts = [device.name(), cores, Some(own).filter(|gpu| !gpu.is_empty())];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 }

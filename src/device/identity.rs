@@ -10,7 +10,7 @@ pub fn describe() -> Device {
         .with_memory(MemoryRefreshKind::nothing().with_ram());
     let system = System::new_with_specifics(wanted);
     let brand = system.cpus().last().map(|cpu| cpu.brand().trim().to_owned());
-    Device {
+    let device = Device {
         cpu: brand.filter(|brand| !brand.is_empty()),
         cpu_features: cpu_features().into_iter().map(str::to_owned).collect(),
         cores: Some(system.cpus().len()).filter(|cores| *cores > 0),
@@ -18,7 +18,9 @@ pub fn describe() -> Device {
         memory_bytes: Some(system.total_memory()).filter(|bytes| *bytes > 0),
         os: System::long_os_version(),
         arch: Some(std::env::consts::ARCH.to_owned()),
-    }
+        ..Device::default()
+    };
+    os::complete_description(device)
 }
 
 /// What new processes could take without swapping or passing a container's limit.

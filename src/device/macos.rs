@@ -3,7 +3,7 @@
 use super::apple;
 use super::apple::CoreTier;
 use crate::child_process::output_of;
-use crate::protocol::{Conditions, GpuConditions, Memory, Power, ThermalState};
+use crate::protocol::{Conditions, Device, GpuConditions, Memory, Power, ThermalState};
 use objc2_foundation::NSProcessInfo;
 use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
@@ -46,6 +46,10 @@ pub fn usable_cores() -> usize {
     };
     let tiers: Vec<_> = (0..sysctl_count("hw.nperflevels").unwrap_or(0)).map_while(tier).collect();
     apple::performance_cores(&tiers).or_else(|| sysctl_count("hw.physicalcpu")).unwrap_or(1)
+}
+
+pub fn complete_description(device: Device) -> Device {
+    device
 }
 
 pub fn memory_allowance_bytes() -> Option<u64> {

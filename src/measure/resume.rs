@@ -38,8 +38,8 @@ pub fn adopt(earlier: ResultFile, jobs: &[Job], results: &mut ResultFile) -> Res
         earlier.command.join(" ")
     );
     ensure!(
-        (&earlier.device.cpu, earlier.device.cores, &earlier.tool)
-            == (&results.device.cpu, results.device.cores, &results.tool),
+        (earlier.device.name(), earlier.device.cores, &earlier.tool)
+            == (results.device.name(), results.device.cores, &results.tool),
         "it comes from another device or another build of bench; measure afresh, with another --out"
     );
     ensure!(

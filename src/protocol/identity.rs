@@ -15,6 +15,12 @@ pub struct Tool {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Device {
+    /// What a phone or a tablet is sold as. Left out for other devices.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// An Android device's system on a chip, where `cpu` names only a kind of core.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chip: Option<String>,
     pub cpu: Option<String>,
     /// The vector instruction sets that matter to inference.
     pub cpu_features: Vec<String>,
@@ -25,4 +31,11 @@ pub struct Device {
     pub memory_bytes: Option<u64>,
     pub os: Option<String>,
     pub arch: Option<String>,
+}
+
+impl Device {
+    /// What people call it: a phone by its model, and a computer by its processor.
+    pub fn name(&self) -> Option<String> {
+        self.model.clone().or(self.cpu.clone())
+    }
 }

@@ -12,7 +12,8 @@ pub const NOT_MEASURED: &str = "-";
 
 pub fn machine(device: &Device) -> String {
     let parts = [
-        device.cpu.clone(),
+        device.model.clone(),
+        device.chip.clone().or(device.cpu.clone()),
         device.cores.map(|cores| units::count(cores, "core")),
         device.memory_bytes.map(units::bytes),
         device.os.clone(),

@@ -1,11 +1,13 @@
 //! Linux and Android. Whatever reads `/sys` takes the root as an argument, so tests can record one.
 
+mod android;
 mod limits;
 mod pinning;
 mod sensors;
 mod text_files;
 
 pub use super::nvidia::Gpu;
+pub use android::complete_description;
 pub use pinning::pin_this_thread;
 
 use crate::protocol::{Conditions, Memory, Power};
@@ -33,16 +35,8 @@ pub fn conditions() -> Conditions {
 }
 
 pub fn power() -> Power {
-    let mut power = sensors::power(Path::new("/"));
-    // Android's battery saver shows only in its settings.
-    if Path::new("/system/bin/settings").exists() {
-        let saver = crate::child_process::output_of(
-            "/system/bin/settings",
-            &["get", "global", "low_power"],
-        );
-        power.low_power_mode = power.low_power_mode.max(saver.map(|value| value.trim() == "1"));
-    }
-    power
+    let power = sensors::power(Path::new("/"));
+    Power { low_power_mode: power.low_power_mode.max(android::is_battery_saver_on()), ..power }
 }
 
 pub fn reset_peak_memory(pid: u32) {
