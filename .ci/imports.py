@@ -12,7 +12,7 @@ from pathlib import Path
 # Each may import only those before it.
 LAYERS = (
     *("support", "cache", "child_process", "protocol", "settings", "stats", "results"),
-    *("gguf", "tokenizer", "engine", "device", "catalog", "backend", "worker"),
+    *("gguf", "tokenizer", "engine", "device", "catalog", "backend", "worker", "phone"),
     *("compare", "analysis", "report", "import", "measure", "quality", "study", "commands"),
 )
 SOURCE = Path(__file__).resolve().parent.parent / "src"

@@ -63,6 +63,8 @@ pub mod compare;
 #[doc(hidden)]
 pub mod import;
 #[doc(hidden)]
+pub mod phone;
+#[doc(hidden)]
 pub mod protocol;
 #[doc(hidden)]
 pub mod report;

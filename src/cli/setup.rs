@@ -4,6 +4,8 @@ use super::{Exit, terminal};
 use anyhow::{Context, Result, ensure};
 use ondevice_bench::backend::python;
 use ondevice_bench::backend::python::Environment;
+use ondevice_bench::catalog::PythonRuntime;
+use ondevice_bench::phone::System;
 use ondevice_bench::protocol::EngineKind;
 use ondevice_bench::support::monitor::Monitor;
 use std::path::PathBuf;
@@ -11,14 +13,15 @@ use std::path::PathBuf;
 const EXAMPLES: &str = "\
 Examples:
   bench setup mlx
-  bench setup onnx litert --converter";
+  bench setup onnx litert --converter
+  bench setup android";
 
-/// Install an engine in a private Python environment, with pinned versions
+/// Install an engine in a private Python environment, or get bench ready for a phone
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {
-    /// mlx, onnx or litert
-    #[arg(value_name = "ENGINE", required = true, value_delimiter = ',')]
+    /// mlx, onnx, litert or android
+    #[arg(value_name = "WHAT", required = true, value_delimiter = ',')]
     engines: Vec<String>,
 
     /// Also install the tools that convert a model not published in this engine's format (6 GB for onnx, 8 GB for litert)
@@ -31,6 +34,9 @@ pub struct Options {
 }
 
 pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
+    let phone = |typed: &str| {
+        [System::Android].into_iter().find(|system| typed.eq_ignore_ascii_case(system.name()))
+    };
     let runtime = |typed: &String| {
         let engine = EngineKind::from(typed.to_lowercase().split(':').next().unwrap_or_default());
         ensure!(
@@ -38,10 +44,26 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
             "bench uses your own llama.cpp; install it, and put llama-server on PATH or give --llama-server"
         );
         engine.python_runtime().with_context(|| {
-            format!("there is nothing to set up for \"{typed}\"; give mlx, onnx or litert")
+            format!("there is nothing to set up for \"{typed}\"; give mlx, onnx, litert or android")
         })
     };
-    let runtimes = options.engines.iter().map(runtime).collect::<Result<Vec<_>>>()?;
+    let engines = options.engines.iter().filter(|typed| phone(typed).is_none());
+    let runtimes = engines.map(runtime).collect::<Result<Vec<_>>>()?;
+    if !runtimes.is_empty() {
+        install_runtimes(runtimes, options, monitor)?;
+    }
+    for system in options.engines.iter().filter_map(|typed| phone(typed)) {
+        system.find_or_build(monitor)?;
+        terminal::print("The worker for Android is ready; try `bench run --via adb --quick`")?;
+    }
+    Ok(Exit::Success)
+}
+
+fn install_runtimes(
+    runtimes: Vec<PythonRuntime>,
+    options: &Options,
+    monitor: &Monitor,
+) -> Result<()> {
     let base = python::find_interpreter(&options.python)
         .context("these engines need Python 3.11 or later (litert also takes 3.10)")?;
     runtimes.iter().try_for_each(|runtime| Environment::runtime(*runtime).check_base(&base))?;
@@ -55,5 +77,5 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
             runtime.name()
         ))?;
     }
-    Ok(Exit::Success)
+    Ok(())
 }

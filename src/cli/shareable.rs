@@ -1,5 +1,6 @@
 //! The command line as a result file records it.
 
+use ondevice_bench::phone::Via;
 use ondevice_bench::results;
 use ondevice_bench::support::files;
 use std::path::Path;
@@ -8,8 +9,8 @@ use std::path::Path;
 const LEFT_OUT: [&str; 8] =
     ["--out", "-o", "--report", "--resume", "--json", "--wide", "--label", "--commit"];
 /// Their values may hold a host's or a user's name.
-const PRIVATE: [(&str, &str); 4] =
-    [("--url", "URL"), ("--via", "COMMAND"), ("--worker", "COMMAND"), ("--via-program", "PATH")];
+const PRIVATE: [(&str, &str); 3] =
+    [("--url", "URL"), ("--worker", "COMMAND"), ("--via-program", "PATH")];
 
 /// This process's arguments, without what would name a folder, a host or a user.
 pub fn command_line() -> Vec<String> {
@@ -39,6 +40,11 @@ fn shareable(arguments: impl Iterator<Item = String>) -> Vec<String> {
         } else if let Some((_, stand_in)) = PRIVATE.iter().find(|(flag, _)| *flag == word) {
             words.next();
             command.extend([word, (*stand_in).to_owned()]);
+        } else if word == "--via" {
+            command.extend([
+                word,
+                Via::parse(&words.next().unwrap_or_default()).shareable().to_owned(),
+            ]);
         } else if word == "--system" {
             // A text is kept as it is, and not taken for a list.
             let value = words.next().unwrap_or_default();

@@ -2,14 +2,15 @@
 
 use crate::catalog::Catalog;
 use crate::measure::warnings;
+use crate::phone::{Via, android};
 use crate::protocol::{Conditions, SensorRequest};
 use crate::results::ResultFile;
 use crate::study::{Plan, PlannedCase, Study};
 use crate::support::monitor::Monitor;
-use crate::support::units;
+use crate::support::{text, units};
 use crate::worker::Host;
 use crate::{results, worker};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 /// The machine as it was before anything ran, and the result file that says so.
 pub struct Start {
@@ -20,10 +21,21 @@ pub struct Start {
 
 /// Connects to the device that the study names.
 pub fn open_host(study: &Study, monitor: &Monitor) -> Result<Host> {
-    match study.programs.remote_worker()? {
-        Some(launch) => Host::remote(&launch, &study.patience(monitor)),
-        None => Ok(Host::local()),
+    let programs = &study.programs;
+    match programs.via() {
+        Some(Via::Android(serial)) => {
+            android::check_connected(serial)?;
+            if programs.via_program.is_none() {
+                android::update_worker(serial, monitor)?;
+            }
+        }
+        Some(Via::Ios(_)) => bail!(
+            "--via ios works only with `bench run`; measure with that, and judge its files with `bench compare`"
+        ),
+        Some(Via::Command(_)) | None => {}
     }
+    let Some(launch) = programs.remote_worker()? else { return Ok(Host::local()) };
+    Host::remote(&launch, &study.patience(monitor))
 }
 
 /// Plans the study for `host`, with the built-in catalog and the study's own.
@@ -48,6 +60,10 @@ pub fn begin(study: &Study, plan: &Plan, host: &mut Host, monitor: &Monitor) -> 
     );
     warnings.extend(tool.debug_build.then(|| {
         "this is a debug build, whose timings mean nothing; build with --release".to_owned()
+    }));
+    warnings.extend(host.remote_tool().filter(|there| !there.has_source_of(&tool)).map(|there| {
+        let revision = there.revision.as_ref().unwrap_or(&there.version);
+        format!("the device runs another build of bench, {}; update it there, unless that is what you mean to measure", text::excerpt(revision))
     }));
     warnings.extend(plan.warnings.iter().cloned());
     warnings.iter().for_each(|warning| monitor.warn(warning));

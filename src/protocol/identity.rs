@@ -33,6 +33,13 @@ pub struct Device {
     pub arch: Option<String>,
 }
 
+impl Tool {
+    /// Whether both were built from one source, perhaps for different systems.
+    pub fn has_source_of(&self, other: &Self) -> bool {
+        (&self.version, &self.revision) == (&other.version, &other.revision)
+    }
+}
+
 impl Device {
     /// What people call it: a phone by its model, and a computer by its processor.
     pub fn name(&self) -> Option<String> {

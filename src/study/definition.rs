@@ -3,6 +3,7 @@
 use crate::cache;
 use crate::catalog::Variant;
 use crate::measure::Cooldown;
+use crate::phone::{Via, android};
 use crate::protocol::Settings;
 use crate::results::{Between, Order};
 use crate::support::monitor::Monitor;
@@ -68,7 +69,7 @@ pub struct Programs {
     pub url: Option<String>,
     /// The command that starts a worker of the user's own.
     pub worker: Option<String>,
-    /// The command that reaches another device, and the path of `bench` there.
+    /// The way to another device, and the path of `bench` there.
     pub via: Option<String>,
     pub via_program: Option<String>,
 }
@@ -124,16 +125,27 @@ impl Programs {
             .map_or(Launch::InProcess, |bench| Launch::local(bench, "worker", computing))
     }
 
-    /// How to start the worker on the device behind `--via`, if there is one.
+    pub fn via(&self) -> Option<Via<'_>> {
+        self.via.as_deref().map(Via::parse)
+    }
+
+    /// How to start the worker on the device behind `--via`. iOS has none.
     pub fn remote_worker(&self) -> Result<Option<Launch>> {
-        let Some(via) = &self.via else { return Ok(None) };
-        let is_adb = via
-            .split_whitespace()
-            .next()
-            .is_some_and(|program| Path::new(program).ends_with("adb"));
-        let default =
-            if is_adb { format!("{}/bench", cache::ANDROID_SCRATCH) } else { "bench".to_owned() };
-        Launch::remote(via, self.via_program.as_ref().unwrap_or(&default)).map(Some)
+        let is_adb = |command: &str| {
+            command
+                .split_whitespace()
+                .next()
+                .is_some_and(|program| Path::new(program).ends_with("adb"))
+        };
+        let (command, usual_program) = match self.via() {
+            None | Some(Via::Ios(_)) => return Ok(None),
+            Some(Via::Android(serial)) => (android::shell_command(serial)?, android::worker_path()),
+            Some(Via::Command(command)) if is_adb(command) => {
+                (command.to_owned(), format!("{}/bench", cache::ANDROID_SCRATCH))
+            }
+            Some(Via::Command(command)) => (command.to_owned(), "bench".to_owned()),
+        };
+        Launch::remote(&command, self.via_program.as_ref().unwrap_or(&usual_program)).map(Some)
     }
 }
 

@@ -190,8 +190,8 @@ const OPTIONS: &[StudyOption] = &[
         short: None,
         group: Group::Engines,
         in_suite: InSuite::Refused,
-        help: "Measure on another device, through a command such as \"ssh pi\" or \"adb shell\"",
-        kind: Kind::Value("COMMAND", |study, text| {
+        help: "Measure on another device: adb[:SERIAL], ios[:NAME], or a command such as \"ssh pi\"",
+        kind: Kind::Value("DEVICE", |study, text| {
             set(&mut study.programs.via, Ok(text.to_owned()))
         }),
     },
@@ -200,7 +200,7 @@ const OPTIONS: &[StudyOption] = &[
         short: None,
         group: Group::Engines,
         in_suite: InSuite::Refused,
-        help: "Where bench is on that device [default: bench, or /data/local/tmp/bench with adb]",
+        help: "Where bench is on that device [default: bench, or with adb the one that it pushes]",
         kind: Kind::Value("PATH", |study, text| {
             set(&mut study.programs.via_program, Ok(text.to_owned()))
         }),

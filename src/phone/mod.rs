@@ -1,0 +1,8 @@
+//! Finds a phone from the computer that it is plugged into, and puts `bench` on it.
+
+pub mod android;
+mod builds;
+mod via;
+
+pub use builds::System;
+pub use via::Via;
