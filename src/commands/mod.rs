@@ -8,11 +8,13 @@ pub mod kept_binary;
 pub mod profile;
 pub mod quality;
 pub mod run;
+mod run_files;
 pub mod self_test;
 mod start;
 mod stored_baseline;
 pub mod verify;
 
 pub use crate::worker::{serve as serve_worker, this_tool};
+pub use run_files::{Resume, RunFiles, RunOutcome, Save};
 pub use start::describe_forecast;
 pub use stored_baseline::BaselineOptions;

@@ -1,60 +1,22 @@
 //! Measures every case of a study.
 
+use super::run_files::{self, CheckedFiles, RunFiles, RunOutcome};
 use super::start;
 use super::start::Start;
-use super::stored_baseline::{BaselineOptions, StoredBaseline};
-use crate::compare::Comparison;
+use super::stored_baseline::StoredBaseline;
 use crate::device::KeepAwake;
 use crate::measure::{Cooldown, Cooling, Job, Schedule, resume};
-use crate::results::{Between, Checkpoints, Destination, Order, ResultFile, Status};
+use crate::results::{Between, Checkpoints, Order, ResultFile, Status};
 use crate::study::{Plan, PlannedCase, Repetition, Study};
-use crate::support::files;
 use crate::support::monitor::{Event, Monitor};
 use crate::worker::{Host, Patience};
 use crate::{measure, results};
 use anyhow::{Context, Result, ensure};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// The baseline's own doubt remains, so measuring more often than this narrows an interval no further.
 const MOST_EXTRA_PASSES: usize = 4;
-
-/// Where a study's results are saved.
-#[derive(Clone, Default)]
-pub enum Save {
-    #[default]
-    Nowhere,
-    /// In a new file in `results/`, or in the file that is resumed.
-    DefaultPlace,
-    To(PathBuf),
-}
-
-/// The unfinished result file to go on with.
-#[derive(Clone)]
-pub enum Resume {
-    /// The output file, or without one the latest in `results/`.
-    Latest,
-    From(PathBuf),
-}
-
-#[derive(Clone, Default)]
-pub struct RunFiles {
-    pub save: Save,
-    pub resume: Option<Resume>,
-    /// A file that the caller will write afterwards. It is checked now, before the long work.
-    pub report: Option<PathBuf>,
-    pub baseline: Option<BaselineOptions>,
-}
-
-pub struct RunOutcome {
-    pub results: ResultFile,
-    /// The file that holds them, if any. If saving failed, they are here all the same.
-    pub saved: Result<Option<PathBuf>>,
-    /// The real place of [`RunFiles::report`].
-    pub report_path: Option<PathBuf>,
-    /// The verdicts against [`RunFiles::baseline`].
-    pub comparison: Option<Comparison>,
-}
 
 fn plan(study: &Study, host: &Host) -> Result<Plan> {
     let plan = start::plan(study, host, Some(study.default_prompts()))?;
@@ -101,29 +63,9 @@ pub fn forecast(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<Ve
 pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutcome> {
     let mut host = start::open_host(study, monitor)?;
     let Planned { study, plan, baseline } = &plan_with_baseline(study, files, &host, monitor)?;
-    let earlier = read_earlier(files)?;
     let mut inputs = plan.input_paths();
     inputs.extend(baseline.iter().flat_map(StoredBaseline::paths));
-    let destination = match (&files.save, &earlier) {
-        (Save::Nowhere, _) => Destination::Nowhere,
-        (Save::To(path), _) | (Save::DefaultPlace, Some((path, _))) => {
-            Destination::check(Some(path), &inputs)?
-        }
-        (Save::DefaultPlace, None) => Destination::check(None, &inputs)?,
-    };
-    ensure!(
-        !destination
-            .path()
-            .zip(files.report.as_deref())
-            .is_some_and(|(out, report)| files::is_same_file(out, report)),
-        "--report and --out name the same file; give each its own"
-    );
-    inputs.extend(earlier.as_ref().map(|(path, _)| path.as_path()));
-    let report_path = files
-        .report
-        .as_ref()
-        .map(|path| files::check_output(path, "--report", &inputs))
-        .transpose()?;
+    let CheckedFiles { earlier, destination, report_path } = run_files::check(files, &inputs)?;
 
     let start = start::begin(study, plan, &mut host, monitor)?;
     let jobs = plan.prepare(&mut host, monitor)?;
@@ -227,19 +169,6 @@ fn add_reference_runs(
         save(results, index);
     }
     patience.monitor.report(Event::Finished);
-}
-
-/// The file to resume, with its path. An output file that does not exist yet is a fresh start.
-fn read_earlier(files: &RunFiles) -> Result<Option<(PathBuf, ResultFile)>> {
-    let path = match (&files.resume, &files.save) {
-        (None, _) => return Ok(None),
-        (Some(Resume::From(path)), _) | (Some(Resume::Latest), Save::To(path)) => path.clone(),
-        (Some(Resume::Latest), Save::Nowhere | Save::DefaultPlace) => resume::latest()?,
-    };
-    if !path.exists() && matches!(&files.save, Save::To(out) if *out == path) {
-        return Ok(None);
-    }
-    Ok(Some((path.clone(), results::read(&path)?)))
 }
 
 /// Chooses the order and the pauses, and warns where they cannot be what was asked for.

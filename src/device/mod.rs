@@ -4,6 +4,8 @@
 mod apple;
 #[cfg(unix)]
 mod awake;
+#[cfg(target_os = "macos")]
+mod darwin;
 mod identity;
 #[cfg(linux_kernel)]
 mod linux;
