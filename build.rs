@@ -36,7 +36,9 @@ fn main() {
     if ["linux", "android"].contains(&system.as_str()) {
         println!("cargo::rustc-cfg=linux_kernel");
     }
-    if system == "macos" || std::env::var_os("CARGO_FEATURE_METAL_EMULATOR").is_some() {
+    if ["macos", "ios"].contains(&system.as_str())
+        || std::env::var_os("CARGO_FEATURE_METAL_EMULATOR").is_some()
+    {
         println!("cargo::rustc-cfg=metal");
     }
     // Windows gives a main thread an eighth of the stack that the other systems do.

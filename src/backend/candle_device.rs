@@ -46,10 +46,10 @@ pub fn check(device: &DeviceName) -> Result<DeviceKind> {
         DeviceKind::Metal => {
             check_real_metal()?;
             // candle makes a residency set without asking, and panics where the system has none.
-            #[cfg(target_os = "macos")]
+            #[cfg(target_vendor = "apple")]
             ensure!(
-                objc2::available!(macos = 15.0),
-                "Metal needs macOS 15 or later; update macOS, or use --backend cpu or llama.cpp:metal"
+                objc2::available!(macos = 15.0, ios = 18.0),
+                "Metal needs macOS 15, iOS 18 or later; update the system, or use --backend cpu or llama.cpp:metal"
             );
         }
         DeviceKind::Cuda => {
@@ -70,9 +70,9 @@ pub fn check(device: &DeviceName) -> Result<DeviceKind> {
 
 /// Whether this machine has a Metal device at all, for any engine.
 pub fn check_real_metal() -> Result<()> {
-    ensure!(cfg!(target_os = "macos"), "Metal needs macOS");
+    ensure!(cfg!(target_vendor = "apple"), "Metal needs macOS");
     // candle panics on a device that is absent, as in some virtual machines.
-    #[cfg(target_os = "macos")]
+    #[cfg(target_vendor = "apple")]
     ensure!(!candle_metal_kernels::metal::Device::all().is_empty(), "this Mac has no Metal device");
     Ok(())
 }
@@ -153,7 +153,7 @@ impl GpuPeak {
 
 fn hardware(device: &CandleDevice) -> Runtime {
     match device {
-        #[cfg(target_os = "macos")]
+        #[cfg(target_vendor = "apple")]
         CandleDevice::Metal(metal) => Runtime {
             device_name: Some(
                 objc2_metal::MTLDevice::name(metal.metal_device().as_ref()).to_string(),
@@ -186,7 +186,7 @@ fn hardware(device: &CandleDevice) -> Runtime {
 /// The GPU memory in use: on Metal the present amount, and on CUDA the peak.
 fn allocated_bytes(device: &CandleDevice) -> Option<u64> {
     match device {
-        #[cfg(target_os = "macos")]
+        #[cfg(target_vendor = "apple")]
         CandleDevice::Metal(metal) => Some(metal.metal_device().current_allocated_size() as u64),
         #[cfg(feature = "cuda")]
         CandleDevice::Cuda(cuda) => {

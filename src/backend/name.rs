@@ -103,7 +103,7 @@ impl BackendName {
         let typed = typed.trim().to_lowercase();
         let (engine, device) = match (typed.split_once(':'), DeviceName::from(typed.as_str())) {
             (Some((engine, device)), _) => (EngineKind::parse(engine)?, device.into()),
-            (None, DeviceName::Gpu) if cfg!(target_os = "macos") => {
+            (None, DeviceName::Gpu) if cfg!(target_vendor = "apple") => {
                 (EngineKind::BuiltIn, DeviceName::Metal)
             }
             (None, DeviceName::Gpu) => (EngineKind::BuiltIn, DeviceName::Cuda),

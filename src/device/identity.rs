@@ -29,11 +29,15 @@ pub fn available_memory_bytes() -> u64 {
         RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
     );
     let bytes = system.available_memory();
-    // On macOS, sysinfo calls every page available that is neither wired nor compressed.
-    #[cfg(target_os = "macos")]
+    // On Apple's systems, sysinfo calls every page available that is neither wired nor compressed.
+    #[cfg(target_vendor = "apple")]
     let bytes =
         super::apple::available_memory_bytes(system.total_memory(), system.used_memory(), bytes);
-    bytes.min(os::memory_allowance_bytes().unwrap_or(u64::MAX))
+    match os::memory_allowance_bytes() {
+        // iOS ends other apps to give the one in front all that it is allowed.
+        Some(allowed_bytes) if cfg!(target_os = "ios") => allowed_bytes,
+        allowed_bytes => bytes.min(allowed_bytes.unwrap_or(u64::MAX)),
+    }
 }
 
 pub fn cpu_features() -> Vec<&'static str> {

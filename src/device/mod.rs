@@ -1,17 +1,19 @@
 //! The machine: what it is, and what its processes use.
 
-#[cfg(any(target_os = "macos", test))]
+#[cfg(any(target_vendor = "apple", test))]
 mod apple;
-#[cfg(unix)]
+#[cfg(any(linux_kernel, target_os = "macos"))]
 mod awake;
-#[cfg(target_os = "macos")]
+#[cfg(target_vendor = "apple")]
 mod darwin;
 mod identity;
+#[cfg(target_os = "ios")]
+mod ios;
 #[cfg(linux_kernel)]
 mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
-#[cfg(not(target_os = "macos"))]
+#[cfg(not(target_vendor = "apple"))]
 mod nvidia;
 pub mod page_cache;
 mod pinned;
@@ -22,6 +24,8 @@ mod sensors;
 #[cfg(windows)]
 mod windows;
 
+#[cfg(target_os = "ios")]
+use ios as os;
 #[cfg(linux_kernel)]
 use linux as os;
 #[cfg(target_os = "macos")]
@@ -29,11 +33,13 @@ use macos as os;
 #[cfg(windows)]
 use windows as os;
 
-#[cfg(unix)]
+#[cfg(any(linux_kernel, target_os = "macos"))]
 pub use awake::KeepAwake;
 pub use identity::{available_memory_bytes, cpu_features, describe};
 #[cfg(linux_kernel)]
 pub use linux::pin_this_thread;
+#[cfg(any(windows, target_os = "ios"))]
+pub use os::KeepAwake;
 pub use os::{end_with_parent, own_memory, peak_memory, reset_peak_memory, usable_cores};
 pub use pinned::Pinned;
 #[cfg(not(linux_kernel))]
@@ -42,5 +48,3 @@ pub use probes::Prober;
 pub use processes::{Activity, largest_in_tree};
 pub use reference::{ReferenceTurn, ReferenceWorkload};
 pub use sensors::Sensors;
-#[cfg(windows)]
-pub use windows::KeepAwake;

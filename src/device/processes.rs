@@ -23,6 +23,10 @@ fn with_tree<T>(roots: &[u32], read: impl FnOnce(Vec<&Process>) -> T) -> T {
 }
 
 pub fn tree_cpu_time(roots: &[u32]) -> Duration {
+    // An app can list no process, and has only its own.
+    if cfg!(target_os = "ios") {
+        return crate::support::system::process_cpu_time();
+    }
     with_tree(roots, |tree| {
         Duration::from_millis(tree.iter().map(|process| process.accumulated_cpu_time()).sum())
     })

@@ -15,6 +15,10 @@ pub fn locate(file: &Gguf, weight: &Weight) -> Result<TensorInfo> {
 
 pub fn quantized(file: &Gguf, weight: &Weight, device: &Device) -> Result<QTensor> {
     let tensor = &locate(file, weight)?;
+    #[cfg(target_vendor = "apple")]
+    if let Device::Metal(metal) = device {
+        super::candle_metal::check_buffer_size(metal.metal_device(), tensor.bytes())?;
+    }
     tensor.kind.load(&file.read(tensor)?, weight.dims.iter().rev().copied().collect(), device)
 }
 

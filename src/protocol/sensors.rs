@@ -23,7 +23,7 @@ pub struct Conditions {
     pub cpu_mhz: Option<f64>,
     /// Cores kept busy by other programs since the reading before.
     pub other_load: Option<f64>,
-    /// macOS only: the efficiency cores, which the default thread count leaves to other programs.
+    /// macOS and iOS only: the efficiency cores, which the default thread count leaves to other programs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spare_cores: Option<usize>,
     /// A counter of the processor's energy, from any fixed moment.

@@ -1,16 +1,16 @@
-//! The driver on a Mac: candle's Metal device, with a command queue of our own.
+//! The driver on Apple's GPUs: candle's Metal device, with a command queue of our own.
 //!
 //! candle's own queue commits after a fixed count of requests, and its wait empties its pool of
 //! buffers. With ours, a decoded token is two command buffers and one wait.
 
 use super::driver::{Binding, Dispatch, Driver, Fill, Pipeline};
-use crate::support::units;
+use crate::engine::candle_metal;
 use anyhow::{Context, Result, ensure};
 use candle_metal_kernels::RESOURCE_OPTIONS;
 use candle_metal_kernels::metal::{
     Buffer, Commands, ComputeCommandEncoder, ComputePipeline, Device, ResidencySet,
 };
-use objc2_metal::{MTLComputePipelineState, MTLDevice, MTLSize};
+use objc2_metal::{MTLComputePipelineState, MTLSize};
 
 /// The kernels take a simdgroup to have this many threads, as on all of Apple's own GPUs.
 const LANES: usize = 32;
@@ -72,13 +72,7 @@ impl Driver for Apple {
     }
 
     fn new_buffer(&mut self, bytes: usize, fill: Fill) -> Result<usize> {
-        let largest = self.device.as_ref().maxBufferLength();
-        ensure!(
-            bytes <= largest,
-            "a buffer of {} is more than this GPU's largest, {}; use a smaller model or --context",
-            units::bytes(bytes as u64),
-            units::bytes(largest as u64)
-        );
+        candle_metal::check_buffer_size(&self.device, bytes)?;
         let buffer = self
             .device
             .new_buffer(bytes, RESOURCE_OPTIONS)

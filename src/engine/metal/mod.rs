@@ -1,6 +1,6 @@
 //! The fused path on Metal: our own kernels, and what their host code does not share with CUDA's.
 
-#[cfg(target_os = "macos")]
+#[cfg(target_vendor = "apple")]
 mod apple;
 mod attention;
 mod driver;
@@ -13,7 +13,7 @@ mod queue;
 mod tests;
 pub mod timing;
 
-#[cfg(target_os = "macos")]
+#[cfg(target_vendor = "apple")]
 pub use apple::open_driver;
 #[cfg(feature = "metal-emulator")]
 pub use emulator::open_driver;

@@ -6,14 +6,14 @@ use candle_core::{Device, Tensor};
 /// Frees Metal's autoreleased objects while `work` runs: command buffers and their encoders.
 /// Without a pool they would last as long as the thread, and memory would grow with each token.
 pub fn in_autorelease_pool<T>(work: impl FnOnce() -> T) -> T {
-    #[cfg(target_os = "macos")]
+    #[cfg(target_vendor = "apple")]
     return objc2::rc::autoreleasepool(|_| work());
-    #[cfg(not(target_os = "macos"))]
+    #[cfg(not(target_vendor = "apple"))]
     work()
 }
 
 /// Fails where candle's Metal kernels would not compile, or would silently skip work.
-#[cfg(target_os = "macos")]
+#[cfg(target_vendor = "apple")]
 pub fn check_kernels(device: &Device) -> Result<()> {
     use candle_metal_kernels::source::Source;
     use objc2_metal::{MTLCompileOptions, MTLLanguageVersion};
@@ -35,8 +35,22 @@ pub fn check_kernels(device: &Device) -> Result<()> {
     Ok(())
 }
 
-#[cfg(not(target_os = "macos"))]
+#[cfg(not(target_vendor = "apple"))]
 pub fn check_kernels(_device: &Device) -> Result<()> {
+    Ok(())
+}
+
+/// A phone's largest buffer may be smaller than a model's table of embeddings.
+#[cfg(target_vendor = "apple")]
+pub fn check_buffer_size(device: &candle_metal_kernels::metal::Device, bytes: usize) -> Result<()> {
+    use crate::support::units;
+    let largest = objc2_metal::MTLDevice::maxBufferLength(device.as_ref());
+    anyhow::ensure!(
+        bytes <= largest,
+        "a buffer of {} is more than this GPU's largest, {}; use a smaller model or --context, or --backend cpu",
+        units::bytes(bytes as u64),
+        units::bytes(largest as u64)
+    );
     Ok(())
 }
 
@@ -60,7 +74,7 @@ pub fn read(vector: &Tensor) -> Result<Vec<f32>> {
 
 /// Each of candle's waits frees the buffers that no tensor holds, so the next prefill would
 /// allocate its scratch again while being timed. Holding them meanwhile keeps them in its pool.
-#[cfg(target_os = "macos")]
+#[cfg(target_vendor = "apple")]
 fn keeping_scratch<T>(device: &Device, wait: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut held = Vec::new();
     if let Device::Metal(metal) = device {
@@ -76,7 +90,7 @@ fn keeping_scratch<T>(device: &Device, wait: impl FnOnce() -> Result<T>) -> Resu
     wait()
 }
 
-#[cfg(not(target_os = "macos"))]
+#[cfg(not(target_vendor = "apple"))]
 fn keeping_scratch<T>(_device: &Device, wait: impl FnOnce() -> Result<T>) -> Result<T> {
     wait()
 }
