@@ -150,8 +150,14 @@ impl Session<'_> {
                 Ok(_) if is_measured && number + 1 == job.tasks.len() => self.finish_if_done(index),
                 Ok(_) => {}
                 Err(error) => {
-                    self.patience.monitor.check()?;
-                    record::failure(&mut self.results.results[index], error);
+                    let abort = self.patience.monitor.check_not_aborted().err();
+                    if abort.is_none() {
+                        self.patience.monitor.check()?;
+                    }
+                    record::failure(
+                        &mut self.results.results[index],
+                        abort.as_ref().unwrap_or(error),
+                    );
                 }
             }
             let is_due = self.schedule.duration.is_none()
@@ -162,7 +168,7 @@ impl Session<'_> {
             }
             self.report_progress(index, outcome.as_ref().ok());
             if outcome.is_err() {
-                break;
+                return self.patience.monitor.check();
             }
         }
         Ok(())
@@ -240,6 +246,7 @@ impl Session<'_> {
         let run_start = Instant::now();
         let generated = running.worker.run(task)?;
         let (took, waited) = (run_start.elapsed(), running.worker.last_wait());
+        self.patience.monitor.check_not_aborted()?;
         job.model_files.check_unchanged()?;
         let after = self.host.read_sensors(SensorRequest {
             probes: is_measured && self.schedule.duration.is_none(),
@@ -385,8 +392,11 @@ mod tests {
         job
     }
 
-    /// The results, and the case of each save in order. It cancels after `most_saves`.
-    fn measured(jobs: &[Job], most_saves: usize) -> (ResultFile, Vec<usize>) {
+    /// The results, and the case of each save in order. `after_save` gets their number so far.
+    fn measured(
+        jobs: &[Job],
+        after_save: impl Fn(usize, &AtomicBool, &Monitor),
+    ) -> (ResultFile, Vec<usize>) {
         let cooling = Cooling {
             cooldown: Cooldown::Fixed(Duration::ZERO),
             between: Between::Run,
@@ -413,7 +423,7 @@ mod tests {
             crate::testing::result_file(jobs.iter().map(|job| job.record.clone()).collect());
         measure(jobs, &schedule, &mut Host::local(), &mut results, &patience, &mut |_, index| {
             saves.push(index);
-            cancelled.store(saves.len() >= most_saves, Ordering::Relaxed);
+            after_save(saves.len(), &cancelled, &patience.monitor);
         });
         (results, saves)
     }
@@ -421,7 +431,7 @@ mod tests {
     #[test]
     fn cases_take_balanced_turns_and_one_that_fails_stops_no_other() {
         let (results, saves) =
-            measured(&[job("a", "idle"), job("b", "unknown"), job("c", "idle")], usize::MAX);
+            measured(&[job("a", "idle"), job("b", "unknown"), job("c", "idle")], |_, _, _| {});
         assert_eq!(saves, [1, 0, 2, 2, 0, 2, 0]);
         let outcomes: Vec<_> =
             results.results.iter().map(|case| (case.status, case.runs.len())).collect();
@@ -429,8 +439,22 @@ mod tests {
     }
 
     #[test]
+    fn an_abort_fails_one_case_with_its_cause_and_leaves_the_others_to_be_resumed() {
+        let jobs = [job("a", "idle"), job("b", "idle"), job("c", "idle")];
+        let (results, saves) = measured(&jobs, |_, _, monitor| monitor.abort("in the background"));
+        let statuses: Vec<_> = results.results.iter().map(|case| case.status).collect();
+        assert_eq!(statuses, [Status::Incomplete, Status::Failed, Status::Incomplete]);
+        assert_eq!(
+            (saves, results.results[1].error.as_deref()),
+            (vec![0, 1], Some("in the background"))
+        );
+    }
+
+    #[test]
     fn cancelling_keeps_the_runs_so_far_with_their_statistics() {
-        let (results, _) = measured(&[job("a", "idle")], 2);
+        let (results, _) = measured(&[job("a", "idle")], |saves, cancelled, _| {
+            cancelled.store(saves >= 2, Ordering::Relaxed)
+        });
         let case = &results.results[0];
         assert!(
             case.status == Status::Incomplete && case.runs.len() == 2 && case.ttft_ms.is_some()

@@ -1,8 +1,8 @@
 //! How long work tells its caller what it is doing, and learns that it should stop.
 
-use anyhow::{Result, ensure};
-use std::sync::Arc;
+use anyhow::{Result, anyhow, ensure};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -36,6 +36,7 @@ type Listener = dyn Fn(Event) + Send + Sync;
 pub struct Monitor {
     listener: Option<Arc<Listener>>,
     cancelled: Arc<AtomicBool>,
+    abort_cause: Arc<OnceLock<String>>,
 }
 
 impl Monitor {
@@ -47,7 +48,7 @@ impl Monitor {
         cancelled: Arc<AtomicBool>,
         listener: impl Fn(Event) + Send + Sync + 'static,
     ) -> Self {
-        Self { listener: Some(Arc::new(listener)), cancelled }
+        Self { listener: Some(Arc::new(listener)), cancelled, abort_cause: Arc::default() }
     }
 
     pub fn report(&self, event: Event) {
@@ -72,8 +73,19 @@ impl Monitor {
         self.cancelled.load(Ordering::Relaxed)
     }
 
+    /// Cancels the work for a cause that spoils the part under way, which must then fail.
+    pub fn abort(&self, cause: &str) {
+        self.abort_cause.get_or_init(|| cause.to_owned());
+        self.cancelled.store(true, Ordering::Relaxed);
+    }
+
+    pub fn check_not_aborted(&self) -> Result<()> {
+        self.abort_cause.get().map_or(Ok(()), |cause| Err(anyhow!("{cause}")))
+    }
+
     /// Fails if the work has been cancelled.
     pub fn check(&self) -> Result<()> {
+        self.check_not_aborted()?;
         ensure!(!self.is_cancelled(), "interrupted");
         Ok(())
     }
