@@ -1,5 +1,6 @@
 //! The command line: each command parses its flags, calls the library, and prints.
 
+mod app;
 mod cache;
 mod check_worker;
 mod compare;
@@ -21,6 +22,8 @@ mod setup;
 mod shareable;
 mod study_flags;
 pub mod terminal;
+#[cfg(target_os = "ios")]
+mod uikit;
 mod verdict_flags;
 mod verify;
 mod view;
@@ -75,6 +78,9 @@ enum Command {
     /// Answer the worker protocol on stdin and stdout
     #[command(hide = true)]
     Worker,
+    /// Do the work of the iOS app
+    #[command(hide = true)]
+    App(app::Options),
 }
 
 /// A command with more options than this shows only the common ones in `-h`.
@@ -137,6 +143,7 @@ impl Cli {
             Command::Models(options) => models::execute(&options),
             Command::Pull(options) => pull::execute(&options, monitor),
             Command::Cache(options) => cache::execute(&options),
+            Command::App(options) => app::execute(&options),
             Command::Worker => commands::serve_worker().map(|()| Exit::Success),
         }
     }

@@ -1,11 +1,12 @@
 //! Measures every case of a study.
 
 use super::run_files::{self, CheckedFiles, RunFiles, RunOutcome};
-use super::start;
 use super::start::Start;
 use super::stored_baseline::StoredBaseline;
+use super::{on_ios, start};
 use crate::device::KeepAwake;
 use crate::measure::{Cooldown, Cooling, Job, Schedule, resume};
+use crate::phone::Via;
 use crate::results::{Between, Checkpoints, Order, ResultFile, Status};
 use crate::study::{Plan, PlannedCase, Repetition, Study};
 use crate::support::monitor::{Event, Monitor};
@@ -56,11 +57,17 @@ fn plan_with_baseline<'a>(
 
 /// The cases that [`run`] would measure.
 pub fn forecast(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<Vec<PlannedCase>> {
+    if let Some(Via::Ios(phone)) = study.programs.via() {
+        return on_ios::connect_and_plan(phone, study, files, monitor)?.1.forecast();
+    }
     plan_with_baseline(study, files, &start::open_host(study, monitor)?, monitor)?.plan.forecast()
 }
 
 /// A case that fails is recorded, and the rest go on. Cancelling leaves cases incomplete, and is no error.
 pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutcome> {
+    if let Some(Via::Ios(phone)) = study.programs.via() {
+        return on_ios::run(phone, study, files, monitor);
+    }
     let mut host = start::open_host(study, monitor)?;
     let Planned { study, plan, baseline } = &plan_with_baseline(study, files, &host, monitor)?;
     let mut inputs = plan.input_paths();

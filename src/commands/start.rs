@@ -34,8 +34,12 @@ pub fn open_host(study: &Study, monitor: &Monitor) -> Result<Host> {
         ),
         Some(Via::Command(_)) | None => {}
     }
-    let Some(launch) = programs.remote_worker()? else { return Ok(Host::local()) };
-    Host::remote(&launch, &study.patience(monitor))
+    if let Some(launch) = programs.remote_worker()? {
+        return Host::remote(&launch, &study.patience(monitor));
+    }
+    let mut host = Host::local();
+    host.device.model = study.device_model.clone().or(host.device.model);
+    Ok(host)
 }
 
 /// Plans the study for `host`, with the built-in catalog and the study's own.

@@ -2,6 +2,7 @@
 
 pub mod android;
 mod builds;
+pub mod ios;
 mod via;
 
 pub use builds::System;

@@ -28,7 +28,7 @@ struct Entry {
     case: Case,
 }
 
-fn path_beside(result_file: &Path) -> PathBuf {
+pub fn journal_beside(result_file: &Path) -> PathBuf {
     result_file.with_added_extension("bench-journal")
 }
 
@@ -46,7 +46,7 @@ pub struct Journal {
 impl Journal {
     /// Call it once `results` have been written whole, as `json`. It removes the journal that is now spent.
     pub fn after_saving(result_file: &Path, results: &ResultFile, json: &str) -> Self {
-        let path = path_beside(result_file);
+        let path = journal_beside(result_file);
         if read_lines(&path).is_some() {
             fs::remove_file(&path).ok();
         }
@@ -96,7 +96,7 @@ fn read_lines(path: &Path) -> Option<(Header, impl Iterator<Item = String> + use
 
 /// Adds the journal of `result_file`, whose text is `json`. A last line that a kill cut short is left out.
 pub fn replay(result_file: &Path, json: &str, results: &mut ResultFile) {
-    let journal = read_lines(&path_beside(result_file));
+    let journal = read_lines(&journal_beside(result_file));
     let Some((_, lines)) =
         journal.filter(|(header, _)| header.continues_sha256 == hash::sha256(json.as_bytes()))
     else {

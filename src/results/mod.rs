@@ -17,6 +17,7 @@ pub use case_key::{Aspect, CaseKey};
 pub use checkpoints::Checkpoints;
 pub use file::*;
 pub use folder::{json_files_under, read_file_or_folder};
+pub use journal::journal_beside;
 pub use privacy::{redact, redact_description};
 pub use quality::*;
 pub use store::{DEFAULT_FOLDER, Destination, read, to_json};

@@ -48,12 +48,13 @@ impl BackendConfig {
         let remote = programs.remote_worker()?;
         let launch = if let Some(command) = &programs.worker {
             Launch::command(command)?
-        } else if let Some(remote) = &remote {
+        } else if programs.via.is_some() {
             ensure!(
                 backend.engine.runs_on_candle(),
                 "--via runs only the built-in engine and candle-transformers; run bench on the device itself for {backend}"
             );
-            remote.clone()
+            // An app has no worker process.
+            remote.clone().unwrap_or(Launch::InProcess)
         } else {
             backend.check_available()?;
             local_launch(programs, &mut setup)?
@@ -68,7 +69,7 @@ impl BackendConfig {
             setup,
             launch,
             is_custom,
-            is_emulated: backend.is_emulated() && !is_custom && remote.is_none(),
+            is_emulated: backend.is_emulated() && !is_custom && programs.via.is_none(),
             reference_launch: (!study.no_verify)
                 .then(|| remote.unwrap_or(programs.own_worker(Computing::Itself))),
             warnings: Vec::new(),

@@ -5,11 +5,12 @@ use crate::catalog::Variant;
 use crate::measure::Cooldown;
 use crate::phone::{Via, android};
 use crate::protocol::Settings;
-use crate::results::{Between, Order};
+use crate::results::{self, Between, Order};
 use crate::support::monitor::Monitor;
 use crate::worker::{Computing, Launch, Patience};
 use anyhow::Result;
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -55,6 +56,11 @@ pub struct Study {
     /// The user's own name for this invocation, and their revision, for the result file.
     pub label: Option<String>,
     pub commit: Option<String>,
+    /// The options that it was made from, each by its name, for an app to make it again.
+    pub options: Vec<(&'static str, OsString)>,
+    /// In an app: what the computer that sent the study knows of each `--model`, and of this phone.
+    pub sent_models: BTreeMap<String, results::Model>,
+    pub device_model: Option<String>,
 }
 
 /// What is started or contacted. A suite can set none of it.
@@ -165,6 +171,14 @@ impl Repetition {
 
     pub fn cooldown_limit(&self) -> Duration {
         self.cooldown_limit.unwrap_or(Duration::from_secs(5 * 60))
+    }
+
+    /// The longest that a study may wait between two runs.
+    pub fn longest_pause(&self) -> Duration {
+        match self.cooldown {
+            Some(Cooldown::Fixed(pause)) => pause,
+            Some(Cooldown::Auto) | None => self.cooldown_limit(),
+        }
     }
 
     pub fn memory_limit_bytes(&self, free_bytes: Option<u64>) -> Option<u64> {

@@ -4,6 +4,7 @@ use super::backend_config::BackendConfig;
 use super::definition::Study;
 use super::{engine_options, lists};
 use crate::backend::BackendName;
+use crate::phone::Via;
 use crate::protocol::{CodePath, DeviceName, EngineKind, Settings};
 use crate::settings::{Across, Candidate, SETTINGS, Setting};
 use crate::support::lists::unique;
@@ -21,8 +22,9 @@ pub struct Matrix {
 
 /// `cases_per_config` is the number of models times the number of prompts.
 pub fn build(study: &Study, usable_cores: usize, cases_per_config: usize) -> Result<Matrix> {
-    let default = match (&study.programs.url, &study.programs.via) {
+    let default = match (&study.programs.url, study.programs.via()) {
         (Some(_), _) => DeviceName::Server.to_string(),
+        (_, Some(Via::Ios(_))) => DeviceName::Metal.to_string(),
         (_, Some(_)) => DeviceName::Cpu.to_string(),
         _ => BackendName::default_here().to_string(),
     };

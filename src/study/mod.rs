@@ -13,6 +13,7 @@ mod option_table;
 mod plan;
 mod prepare;
 mod prompt;
+mod sending;
 mod suite;
 mod tasks;
 

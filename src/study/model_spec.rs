@@ -24,6 +24,8 @@ pub struct ModelSpec {
     pub name: String,
     typed: String,
     gguf: Option<Model>,
+    /// Stands in for what the file alone would tell.
+    sent_record: Option<results::Model>,
     non_gguf: BTreeMap<ModelFormat, (NonGguf, PythonConverter)>,
     /// Whether one of our own engines is to run it.
     needs_blueprint: bool,
@@ -80,6 +82,7 @@ impl ModelSpec {
             },
             typed: typed.to_owned(),
             gguf: None,
+            sent_record: study.sent_models.get(typed).cloned(),
             non_gguf: BTreeMap::new(),
             needs_blueprint: configs.iter().any(BackendConfig::runs_on_candle),
             needs_tokenizer: !configs.iter().all(BackendConfig::takes_text),
@@ -115,6 +118,9 @@ impl ModelSpec {
                 }
                 ModelFormat::Name => {}
             }
+        }
+        if let Some(record) = &spec.sent_record {
+            spec.name.clone_from(&record.name);
         }
         let converts = quant.is_some() || spec.gguf.as_ref().is_some_and(Model::is_checkpoint);
         if let Some(other) = configs.iter().find(|config| config.format() != ModelFormat::Gguf) {
@@ -181,6 +187,15 @@ impl ModelSpec {
         }
     }
 
+    /// Fetches only the GGUF file, to be run elsewhere, once it is sure that it can be.
+    pub fn fetch_gguf(&self, monitor: &Monitor) -> Result<Fetched> {
+        let mut fetched =
+            self.gguf.as_ref().context("the model is no GGUF file")?.fetch(monitor)?;
+        self.shape_of(&fetched.file)?;
+        fetched.record.name.clone_from(&self.name);
+        Ok(fetched)
+    }
+
     pub fn fetch(&self, is_raw: bool, host: &mut Host, monitor: &Monitor) -> Result<PreparedModel> {
         let start = std::time::SystemTime::now();
         let watch = |paths: &[PathBuf], hashes: &[String]| {
@@ -191,6 +206,7 @@ impl ModelSpec {
         let mut prepared = PreparedModel { shape: self.shape.clone(), ..PreparedModel::default() };
         if let Some(model) = &self.gguf {
             let Fetched { file, hashes, record, .. } = model.fetch(monitor)?;
+            let record = self.sent_record.clone().unwrap_or(record);
             prepared.shape = self.shape_of(&file)?;
             match Tokenizer::of_file(&file) {
                 Err(_) if !self.needs_tokenizer => {}

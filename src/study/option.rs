@@ -2,6 +2,7 @@
 
 use super::definition::Study;
 use crate::catalog::Variant;
+use crate::phone::Via;
 use crate::settings::{Setting, Values};
 use crate::support::text;
 use crate::support::units::parse_count;
@@ -142,7 +143,8 @@ impl StudyOption {
 
 impl Study {
     pub fn from_options(given: &[Given]) -> Result<Self> {
-        let mut study = Self::default();
+        let options = given.iter().map(|given| (given.option.name, given.value.clone())).collect();
+        let mut study = Self { options, ..Self::default() };
         for Given { option, value } in given {
             option.apply(&mut study, value).map_err(|remedy| {
                 anyhow!(
@@ -164,6 +166,10 @@ impl Study {
         ensure!(
             programs.via.is_some() || programs.via_program.is_none(),
             "--via-program needs --via; add that, or leave it out"
+        );
+        ensure!(
+            programs.via_program.is_none() || !matches!(programs.via(), Some(Via::Ios(_))),
+            "--via ios starts bench's own app; leave out --via-program"
         );
         ensure!(
             repetition.cooldown.is_some() || repetition.cooldown_between.is_none(),

@@ -113,7 +113,7 @@ impl Plan {
         );
         ensure!(
             self.configs.iter().all(|config| config.launch != Launch::InProcess),
-            "--cold times a new worker process, and a study that runs in process has none; leave out --cold or --in-process"
+            "--cold times a new worker process, and a study that runs in process or on iOS has none; leave out --cold"
         );
         Ok(())
     }

@@ -1,0 +1,69 @@
+//! `bench run --via ios`, on the Mac.
+
+use super::run_files::{self, CheckedFiles, RunFiles, RunOutcome};
+use crate::catalog::Catalog;
+use crate::phone::ios::{App, SentStudy};
+use crate::results::{Destination, ResultFile};
+use crate::study::{Plan, Study};
+use crate::support::monitor::{Event, Monitor};
+use crate::worker::Patience;
+use anyhow::{Result, ensure};
+use std::path::Path;
+
+pub fn connect_and_plan(
+    phone: Option<&str>,
+    study: &Study,
+    files: &RunFiles,
+    monitor: &Monitor,
+) -> Result<(App, Plan)> {
+    ensure!(
+        files.baseline.is_none(),
+        "--baseline cannot steer a study on iOS; leave it out, and then run `bench compare BASE.json NEW.json`"
+    );
+    let (catalog, app) = (Catalog::load(&study.catalogs)?, App::connect(phone, monitor)?);
+    let plan = Plan::new(study, &catalog, &app.device, Some(study.default_prompts()))?;
+    Ok((app, plan))
+}
+
+pub fn run(
+    phone: Option<&str>,
+    study: &Study,
+    files: &RunFiles,
+    monitor: &Monitor,
+) -> Result<RunOutcome> {
+    let (mut app, plan) = connect_and_plan(phone, study, files, monitor)?;
+    let CheckedFiles { earlier, destination, report_path } =
+        run_files::check(files, &plan.input_paths())?;
+    let packed = plan.pack(study, |path, name| app.send_once(path, name, monitor), monitor)?;
+    let sent = SentStudy {
+        device_model: app.device.model.clone(),
+        earlier: earlier.map(|(_, results)| results),
+        ..packed
+    };
+
+    monitor.report(Event::Cancellable);
+    let patience = study.patience(monitor);
+    let timeout = patience.timeout + study.repetition.longest_pause();
+    let outcome = app.run(&sent, &Patience { timeout, ..patience });
+    monitor.report(Event::Finished);
+    let results = match (outcome, app.fetch_results()) {
+        (Ok(()), fetched) => fetched?,
+        (Err(cause), Ok(results)) => {
+            if !monitor.is_cancelled() {
+                monitor.report(Event::Failure(&format!("{cause:#}")));
+            }
+            results
+        }
+        (Err(cause), Err(not_fetched)) if app.has_measured() => {
+            monitor.report(Event::Failure(&format!("{cause:#}")));
+            return Err(not_fetched);
+        }
+        (Err(cause), Err(_)) => return Err(cause),
+    };
+    Ok(RunOutcome { saved: save(&results, destination), results, report_path, comparison: None })
+}
+
+fn save(results: &ResultFile, mut destination: Destination) -> Result<Option<std::path::PathBuf>> {
+    destination.save(results)?;
+    Ok(destination.path().map(Path::to_owned))
+}

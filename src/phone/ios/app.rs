@@ -1,0 +1,179 @@
+//! The app on a phone, as the Mac drives it.
+
+use super::devicectl;
+use super::messages::{APP_FOLDER, AppMessage, Greeting, RESULT_FILE, STUDY_FILE, SentStudy};
+use super::phones::Phone;
+use crate::child_process::{LogTail, ProcessGroup};
+use crate::protocol::{self, Device};
+use crate::results::{self, ResultFile};
+use crate::support::monitor::{Event, Monitor};
+use crate::support::{files, units};
+use crate::worker::{self, Patience};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::io::BufReader;
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+const LONGEST_BRIEF_STEP: Duration = Duration::from_secs(120);
+const ENDED_EARLY: &str = "the app ended early, as iOS makes one do that takes too much memory; try a smaller model or --context, and check the cable";
+
+pub struct App {
+    phone: Phone,
+    bundle_id: String,
+    pub device: Device,
+    file_bytes: BTreeMap<String, u64>,
+    has_measured: Cell<bool>,
+}
+
+impl App {
+    /// Starts the app once, which shows that it can run before any model is sent.
+    pub fn connect(wanted: Option<&str>, monitor: &Monitor) -> Result<Self> {
+        let phone = Phone::find(wanted)?;
+        let bundle_id = phone
+            .installed_app()?
+            .context("the phone does not have bench's app; run `bench setup ios --team ID`")?;
+        let mut app = Self {
+            phone,
+            bundle_id,
+            device: Device::default(),
+            file_bytes: BTreeMap::new(),
+            has_measured: Cell::default(),
+        };
+        let patience = Patience { timeout: LONGEST_BRIEF_STEP, monitor: monitor.clone() };
+        let greeting = app.launch("prepare", &patience)?;
+        let Greeting { device, file_bytes, .. } =
+            greeting.filter(|greeting| greeting.tool.has_source_of(&worker::this_tool())).context(
+                "the app on the phone is from another build of bench; run `bench setup ios`",
+            )?;
+        app.device = Device { model: app.phone.model.clone().or(device.model), ..device };
+        app.file_bytes = file_bytes;
+        Ok(app)
+    }
+
+    /// Sends a model's file, unless the app has it. `name` must follow from its contents.
+    pub fn send_once(&mut self, path: &Path, name: &str, monitor: &Monitor) -> Result<()> {
+        let bytes = path.metadata()?.len();
+        if self.file_bytes.insert(name.to_owned(), bytes) == Some(bytes) {
+            return Ok(());
+        }
+        monitor.note(format!("Sending {}, {} (once)", files::name_of(path), units::bytes(bytes)));
+        // A file in the hub's cache is a link, and it is the contents that must go.
+        self.copy("to", &path.canonicalize()?, &Path::new(APP_FOLDER).join(name))
+    }
+
+    /// Runs the study to its end. Whatever the outcome, the app has stopped, and may have results.
+    pub fn run(&self, study: &SentStudy, patience: &Patience) -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().join("study.json");
+        std::fs::write(&path, serde_json::to_vec(study)?)?;
+        self.copy("to", &path, &Path::new(APP_FOLDER).join(STUDY_FILE))?;
+        let outcome = self.launch("run", patience);
+        if outcome.is_err() {
+            // Each launch ends the one before, which spares us finding its process.
+            let brief = Patience { timeout: LONGEST_BRIEF_STEP, monitor: Monitor::default() };
+            self.launch("stop", &brief).ok();
+        }
+        outcome.map(drop)
+    }
+
+    /// Whether the app has reported a run, and so may hold results.
+    pub fn has_measured(&self) -> bool {
+        self.has_measured.get()
+    }
+
+    /// The results as far as they were saved, with the runs that only their journal holds.
+    pub fn fetch_results(&self) -> Result<ResultFile> {
+        let folder = tempfile::tempdir()?;
+        let (there, here) = (Path::new(APP_FOLDER).join(RESULT_FILE), folder.path().join("r.json"));
+        self.copy("from", &there, &here).with_context(|| {
+            format!(
+                "cannot bring the results back; they stay on the phone until the next study, so plug it in and run `xcrun devicectl device copy from --device {} --domain-type appDataContainer --domain-identifier {} --source {} --destination r.json`",
+                self.phone.identifier,
+                self.bundle_id,
+                there.display()
+            )
+        })?;
+        // A finished study has no journal.
+        self.copy("from", &results::journal_beside(&there), &results::journal_beside(&here)).ok();
+        results::read(&here)
+    }
+
+    fn copy(&self, direction: &str, source: &Path, destination: &Path) -> Result<()> {
+        let subcommand = format!("device copy {direction} --domain-type appDataContainer");
+        devicectl::ask(
+            &subcommand,
+            &[
+                &"--device",
+                &self.phone.identifier,
+                &"--domain-identifier",
+                &self.bundle_id,
+                &"--source",
+                &source,
+                &"--destination",
+                &destination,
+            ],
+        )
+        .map(drop)
+    }
+
+    /// Runs `bench app STEP` on the phone, and passes on what it reports.
+    fn launch(&self, step: &str, patience: &Patience) -> Result<Option<Greeting>> {
+        let ((console, writer), mut command) = (std::io::pipe()?, devicectl::xcrun("devicectl")?);
+        command
+            .args(["device", "process", "launch", "--terminate-existing", "--console"])
+            .args(["--device", &self.phone.identifier, &self.bundle_id, "app", step])
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer);
+        let _devicectl = ProcessGroup::start(&mut command).context("cannot start xcrun")?;
+        // It holds the pipe's writing ends.
+        drop(command);
+        let (sender, lines) = mpsc::channel();
+        std::thread::spawn(move || {
+            protocol::lines(BufReader::new(console)).try_for_each(|line| sender.send(line))
+        });
+
+        let (monitor, log) = (&patience.monitor, LogTail::default());
+        let (mut greeting, mut last_word, mut has_spoken) = (None, Instant::now(), false);
+        loop {
+            monitor.check()?;
+            ensure!(
+                last_word.elapsed() < patience.timeout,
+                "the app has gone silent; keep it in front with the phone unlocked, or if it is only slow, raise --timeout"
+            );
+            let line = match lines.recv_timeout(Monitor::POLL) {
+                Ok(line) => line,
+                Err(RecvTimeoutError::Timeout) => continue,
+                Err(RecvTimeoutError::Disconnected) if has_spoken => {
+                    bail!(log.after(ENDED_EARLY.to_owned()))
+                }
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(devicectl::explain(anyhow!(
+                        log.after("the app did not start".to_owned())
+                    )));
+                }
+            };
+            let Some(message) = AppMessage::from_line(&String::from_utf8_lossy(&line)) else {
+                log.follow(&line[..]);
+                continue;
+            };
+            (last_word, has_spoken) = (Instant::now(), true);
+            match message {
+                AppMessage::Ready(said) => greeting = Some(*said),
+                AppMessage::Note(message) => monitor.note(message),
+                AppMessage::Warning(message) => monitor.warn(message),
+                AppMessage::Failure(message) => monitor.report(Event::Failure(&message)),
+                AppMessage::Step { done, total, message } => {
+                    self.has_measured.set(true);
+                    monitor.step(done, total, &message);
+                }
+                AppMessage::Ended { error: Some(cause) } => bail!(cause),
+                AppMessage::Ended { error: None } => return Ok(greeting),
+            }
+        }
+    }
+}

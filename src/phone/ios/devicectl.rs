@@ -1,0 +1,63 @@
+//! Xcode's `devicectl`, and what to do about its failures.
+
+use crate::child_process::run_quietly;
+use crate::support::files;
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::Value;
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Command;
+
+pub const DEVELOPER_MODE: &str = "the phone's Developer Mode is off; turn it on in Settings > Privacy & Security, and let it restart";
+const NO_XCODE: &str =
+    "an iPhone is reached from a Mac with Xcode 16 or later; install Xcode, and open it once";
+const LOCKED: &str = "the phone is locked; unlock it, and try again";
+const EXPIRED: &str = "the app's signature has expired, as a free team's does after a week; run `bench setup ios` again";
+
+/// Words of Apple's messages, in small letters, with the cause and the remedy. The first that is found counts.
+const REMEDIES: [(&str, &str); 9] = [
+    ("unable to find utility", NO_XCODE),
+    ("could not be, unlocked", LOCKED),
+    ("device is locked", LOCKED),
+    ("developer mode is disabled", DEVELOPER_MODE),
+    ("profile has expired", EXPIRED),
+    // iOS has one message for both causes.
+    (
+        "invalid code signature",
+        "the app's signature has expired or is not trusted yet; trust your team in Settings > General > VPN & Device Management, or renew it with `bench setup ios`",
+    ),
+    (
+        "maximum number of",
+        "a free team may have only three apps on a phone; delete one of the others",
+    ),
+    (
+        "no account for team",
+        "Xcode does not know this team; sign in under Xcode > Settings > Accounts, and check --team",
+    ),
+    ("no space left", "the phone is full; make room on it"),
+];
+
+/// Puts the remedy in place of a failure that is known.
+pub fn explain(failure: anyhow::Error) -> anyhow::Error {
+    let said = format!("{failure:#}").to_lowercase();
+    let known = REMEDIES.iter().find(|(words, _)| said.contains(words));
+    known.map_or(failure, |(_, remedy)| anyhow!(*remedy))
+}
+
+pub fn xcrun(tool: &str) -> Result<Command> {
+    ensure!(files::find_program(Path::new("xcrun")).is_some(), NO_XCODE);
+    let mut command = Command::new("xcrun");
+    command.arg(tool);
+    Ok(command)
+}
+
+/// Gives the `result` of its JSON, which is the only output that Apple keeps stable.
+pub fn ask(subcommand: &str, arguments: &[&dyn AsRef<OsStr>]) -> Result<Value> {
+    let (folder, mut command) = (tempfile::tempdir()?, xcrun("devicectl")?);
+    let output = folder.path().join("output.json");
+    command.args(subcommand.split(' ')).arg("--json-output").arg(&output).args(arguments);
+    run_quietly(command, &format!("`devicectl {subcommand}`")).map_err(explain)?;
+    let read =
+        || anyhow::Ok(serde_json::from_slice::<Value>(&std::fs::read(&output)?)?["result"].take());
+    read().with_context(|| format!("`devicectl {subcommand}` gave no JSON; update Xcode"))
+}

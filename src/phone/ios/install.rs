@@ -1,0 +1,67 @@
+//! `bench setup ios`: has Xcode sign `bench` as an app, and installs it.
+
+use super::devicectl;
+use super::phones::{BUNDLE_ID_START, Phone};
+use crate::child_process::run_quietly;
+use crate::phone::System;
+use crate::support::files;
+use crate::support::monitor::Monitor;
+use anyhow::{Context, Result, ensure};
+use std::fs;
+use std::path::Path;
+
+const PROJECT_FILES: [(&str, &str); 3] = [
+    ("Bench.xcodeproj/project.pbxproj", include_str!("project/project.pbxproj")),
+    ("Info.plist", include_str!("project/Info.plist")),
+    ("Bench.entitlements", include_str!("project/Bench.entitlements")),
+];
+
+/// Without `team`, it renews the app with the team that signed it before.
+pub fn install(wanted: Option<&str>, team: Option<&str>, monitor: &Monitor) -> Result<()> {
+    let phone = Phone::find(wanted)?;
+    let team = match team {
+        Some(team) => team.to_uppercase(),
+        None => phone
+            .installed_app()?
+            .context("the app must be signed by your team; give its id with --team, from developer.apple.com/account or the Signing tab of any Xcode project")?
+            .replace(BUNDLE_ID_START, ""),
+    };
+    ensure!(
+        team.len() == 10 && team.bytes().all(|byte| byte.is_ascii_alphanumeric()),
+        "--team takes a team's id, which is ten letters and digits, and not its name"
+    );
+    let (program, folder) = (System::Ios.find_or_build(monitor)?, tempfile::tempdir()?);
+    for (name, contents) in PROJECT_FILES {
+        let path = folder.path().join(name);
+        fs::create_dir_all(files::folder_of(&path))?;
+        fs::write(path, contents)?;
+    }
+    fs::copy(program, folder.path().join("bench-ios"))?;
+
+    monitor.note("Signing the app with Xcode");
+    let signed = sign(folder.path(), &phone, &team, "Bench.entitlements").or_else(|failure| {
+        if !failure.to_string().contains("Personal development teams") {
+            return Err(failure);
+        }
+        monitor.warn("a free team may not have the memory entitlements, so iOS will allow the app less memory; a paid team may");
+        sign(folder.path(), &phone, &team, "")
+    });
+    signed.map_err(devicectl::explain)?;
+    let app = folder.path().join("build/Build/Products/Release-iphoneos/Bench.app");
+    devicectl::ask("device install app", &[&"--device", &phone.identifier, &app]).map(drop)
+}
+
+fn sign(project: &Path, phone: &Phone, team: &str, entitlements: &str) -> Result<()> {
+    let mut command = devicectl::xcrun("xcodebuild")?;
+    command
+        .current_dir(project)
+        .args(["-quiet", "-project", "Bench.xcodeproj", "-scheme", "Bench"])
+        .args(["-configuration", "Release", "-derivedDataPath", "build"])
+        .args(["-destination", &format!("id={}", phone.udid)])
+        .args(["-allowProvisioningUpdates", "-allowProvisioningDeviceRegistration"])
+        .arg(format!("DEVELOPMENT_TEAM={team}"))
+        .arg(format!("PRODUCT_BUNDLE_IDENTIFIER={BUNDLE_ID_START}{team}"))
+        .arg(format!("CODE_SIGN_ENTITLEMENTS={entitlements}"))
+        .arg("build");
+    run_quietly(command, "xcodebuild")
+}

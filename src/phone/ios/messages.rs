@@ -1,0 +1,69 @@
+//! What crosses between the Mac and the app: files one way, and lines on its console the other.
+//! Both ends are built from one source, so none of it is promised to stay.
+
+use crate::protocol::{Device, Tool};
+use crate::results::{Model, ResultFile};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// In the app's container. iOS backs none of it up, and may empty it while the app is not running.
+pub const APP_FOLDER: &str = "Library/Caches/bench";
+/// These three are paths from there. The folder is emptied for each study.
+pub const STUDY_FOLDER: &str = "study";
+pub const STUDY_FILE: &str = "study/study.json";
+pub const RESULT_FILE: &str = "study/results.json";
+
+const LINE_START: &str = "bench-app ";
+
+/// A study whose models are files in the app's folder.
+#[derive(Serialize, Deserialize)]
+pub struct SentStudy {
+    /// Options as a suite may give them, each with its value.
+    pub options: Vec<(String, String)>,
+    /// What each `--model` is, which its file alone does not tell.
+    pub models: BTreeMap<String, Model>,
+    /// The contents of each file of prompts, by the path that the options give it.
+    pub texts: BTreeMap<String, String>,
+    pub device_model: Option<String>,
+    pub command: Vec<String>,
+    pub label: Option<String>,
+    pub commit: Option<String>,
+    /// The unfinished results to go on with.
+    pub earlier: Option<ResultFile>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Greeting {
+    pub tool: Tool,
+    pub device: Device,
+    /// The size of each file in the app's folder, by its name.
+    pub file_bytes: BTreeMap<String, u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum AppMessage {
+    Ready(Box<Greeting>),
+    Note(String),
+    Warning(String),
+    Failure(String),
+    Step {
+        done: usize,
+        total: usize,
+        message: String,
+    },
+    /// The last line. devicectl's own exit status does not tell how the app has ended.
+    Ended {
+        error: Option<String>,
+    },
+}
+
+impl AppMessage {
+    pub fn to_line(&self) -> String {
+        format!("{LINE_START}{}", serde_json::json!(self))
+    }
+
+    /// The system writes to the same console, perhaps without ending its line.
+    pub fn from_line(line: &str) -> Option<Self> {
+        serde_json::from_str(line.split_once(LINE_START)?.1).ok()
+    }
+}

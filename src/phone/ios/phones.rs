@@ -1,0 +1,91 @@
+//! Which iPhone or iPad to use.
+
+use super::devicectl;
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+
+/// The first with all that candle asks of Metal.
+const OLDEST_IOS: u32 = 18;
+/// The team follows, since no two teams may sign one identifier.
+pub const BUNDLE_ID_START: &str = "dev.ondevice-bench.";
+
+pub struct Phone {
+    pub identifier: String,
+    pub udid: String,
+    /// What it is sold as.
+    pub model: Option<String>,
+}
+
+impl Phone {
+    /// The one phone that is connected, or the one of this name or id.
+    pub fn find(wanted: Option<&str>) -> Result<Self> {
+        let listing = devicectl::ask("list devices", &[])?;
+        Self::choose(listing["devices"].as_array().map_or(&[], Vec::as_slice), wanted)
+    }
+
+    fn choose(devices: &[Value], wanted: Option<&str>) -> Result<Self> {
+        let field = |device: &Value, path: &str| Some(device.pointer(path)?.as_str()?.to_owned());
+        let is = |device: &Value, path, value: &str| field(device, path).as_deref() == Some(value);
+        // The list has simulators too, and every device that was ever paired.
+        let connected = devices.iter().filter(|device| {
+            is(device, "/hardwareProperties/platform", "iOS")
+                && !is(device, "/hardwareProperties/reality", "simulated")
+                && !is(device, "/connectionProperties/tunnelState", "unavailable")
+        });
+        let names = |device: &Value| {
+            ["/hardwareProperties/udid", "/deviceProperties/name", "/identifier"]
+                .map(|path| field(device, path).unwrap_or_default())
+        };
+        let choice = |device| {
+            let [udid, name, _] = names(device);
+            format!("ios:{udid} ({name})")
+        };
+        let choices = connected.clone().map(choice).collect::<Vec<_>>().join(" or ");
+        ensure!(!choices.is_empty(), "no iPhone or iPad is connected; plug one in, and unlock it");
+        // iOS names a phone with a curly apostrophe, and people type a straight one.
+        let plain = |name: &str| name.to_lowercase().replace('’', "'");
+        let is_wanted = |device: &&Value| {
+            wanted
+                .is_none_or(|wanted| names(device).iter().any(|name| plain(name) == plain(wanted)))
+        };
+        let device = match connected.filter(is_wanted).collect::<Vec<_>>()[..] {
+            [device] => device,
+            [] => bail!("no phone of that name is connected; give --via {choices}"),
+            _ => bail!("several phones are connected; give --via {choices}"),
+        };
+
+        ensure!(
+            is(device, "/connectionProperties/pairingState", "paired"),
+            "the phone does not trust this Mac yet; unlock it, and tap Trust"
+        );
+        ensure!(
+            !is(device, "/deviceProperties/developerModeStatus", "disabled"),
+            devicectl::DEVELOPER_MODE
+        );
+        let version = field(device, "/deviceProperties/osVersionNumber").unwrap_or_default();
+        ensure!(
+            version
+                .split('.')
+                .next()
+                .and_then(|major| major.parse().ok())
+                .is_none_or(|major: u32| major >= OLDEST_IOS),
+            "bench needs iOS {OLDEST_IOS} or later, and the phone has {version}; update it"
+        );
+        Ok(Self {
+            identifier: field(device, "/identifier")
+                .context("devicectl gave the phone no identifier; update Xcode")?,
+            udid: field(device, "/hardwareProperties/udid").unwrap_or_default(),
+            model: field(device, "/hardwareProperties/marketingName"),
+        })
+    }
+
+    /// The identifier of our app, if the phone has it.
+    pub fn installed_app(&self) -> Result<Option<String>> {
+        let listing = devicectl::ask("device info apps", &[&"--device", &self.identifier])?;
+        let apps = listing["apps"].as_array().into_iter().flatten();
+        let mut identifiers = apps.filter_map(|app| app["bundleIdentifier"].as_str());
+        Ok(identifiers
+            .find(|identifier| identifier.starts_with(BUNDLE_ID_START))
+            .map(str::to_owned))
+    }
+}
