@@ -33,7 +33,9 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
     );
     let Layout { mut metadata, tensors, blueprint } = layout;
     metadata.set(MARK_KEY, Value::Bool(true));
-    let title = metadata.required("general.name", Value::as_text)?;
+    // llama.cpp looks for Phi-3's own tokens in any model with that in its name.
+    let phi_3 = regex::Regex::new("(?i)(phi)-?3")?;
+    let title = phi_3.replace_all(metadata.required("general.name", Value::as_text)?, "$1 3");
     metadata.set("general.name", Value::Text(format!("{title} (synthetic weights)")));
     store_stand_in_tokenizer(&mut metadata, blueprint.vocabulary());
 
