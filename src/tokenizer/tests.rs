@@ -114,6 +114,7 @@ fn a_llama_of_another_vocabulary_gets_no_pre_tokenizer_by_guess() {
 }
 
 /// llama.cpp ships no vocabulary for these, so Llama 3's stands in under each name.
+/// `minicpm5` is newer than the build that the checks install.
 #[test]
 #[ignore = "needs llama.cpp and its source; .ci/run provides them"]
 fn newer_pre_tokenizers_give_llama_cpps_ids() {
@@ -122,7 +123,7 @@ fn newer_pre_tokenizers_give_llama_cpps_ids() {
     let folder = file_tree([("text", &text)]);
     let mut metadata = published("llama-bpe");
     let mut outcomes = HashSet::new();
-    for name in ["smaug-bpe", "dbrx", "tekken", "gpt-4o", "minicpm5", "granite-docling"] {
+    for name in ["smaug-bpe", "dbrx", "tekken", "gpt-4o", "granite-docling"] {
         metadata.set("tokenizer.ggml.pre", name);
         let file = written(&metadata, &[]);
         let mut command = Command::new("llama-tokenize");
@@ -136,7 +137,7 @@ fn newer_pre_tokenizers_give_llama_cpps_ids() {
         assert!(ids == expected, "{name}: they part at token {shared}, in {:?}", near());
         outcomes.insert(ids);
     }
-    assert_eq!(outcomes.len(), 5, "only the first two are the same");
+    assert_eq!(outcomes.len(), 4, "only the first two are the same");
 }
 
 #[test]

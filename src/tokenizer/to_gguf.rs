@@ -16,7 +16,7 @@ use tokenizers::{NormalizedString, Normalizer, OffsetReferential, OffsetType};
 use tokenizers::{PreTokenizedString, PreTokenizer};
 
 /// Each known way of splitting cuts this differently, and each usual normalizer changes it.
-pub(super) const PROBE: &str = "The camelCase HTMLParser's owner said WE'LL pay $1234567.89 (or x2), didn't he?\n\n  if (a/b) {\r\n\treturn;\n/ }   Cafe\u{301} naïve ﬁn Привет हिन्दी 你好，世界 🙂 end ";
+pub(super) const PROBE: &str = "The camelCase HTMLParser's owner said WE'LL pay $1234567.89 (or x2,   3), didn't he?\n\n  if (a/b) {\r\n\treturn;\n/ }   Cafe\u{301} naïve ﬁn Привет हिन्दी 你好，世界 🙂 end ";
 const REMEDY: &str =
     "convert the model with llama.cpp's convert_hf_to_gguf.py, and give --model that file";
 
