@@ -71,7 +71,7 @@ fn files_that_are_no_usable_model() {
         ),
         (
             replaced(&model, b"general.architecture", 12, b"mamba"),
-            ["architecture \"mamba\"", "qwen3"],
+            ["architecture \"mamba\"", "--backend llama.cpp"],
         ),
         (
             replaced(&model, b"blk.1.ffn_up.weight", 20, &[20]),

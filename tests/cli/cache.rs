@@ -33,7 +33,7 @@ fn furnished() -> Sandbox {
     sandbox.bench(&format!("{run} --via ./ssh")).exits(0);
     sandbox.bench(&format!("{run} --keep-binary")).exits(0);
     let venv = r#"[ "$2" != venv ] || { mkdir -p "$3/bin" && ln -s "$0" "$3/bin/python"; }"#;
-    sandbox.write_program("python", venv);
+    sandbox.write_program("python", &format!("echo 3 11\n{venv}"));
     sandbox.bench("setup mlx --python ./python").exits(0);
     sandbox
 }

@@ -241,7 +241,8 @@ fn llama_cpp_confirms_its_settings_on_a_tiny_model() {
 /// The answers of a llama.cpp worker to `requests` after its load, and llama-server's log.
 fn llama_cpp_answers(family: &str, options: Value, requests: &[Value]) -> (Vec<Value>, String) {
     let sandbox = Sandbox::new();
-    let model = sandbox.bench(&format!("pull --catalog tiny.toml --synthetic {family}-4bit"));
+    // With fewer bits, rounding that follows the batch tips near ties.
+    let model = sandbox.bench(&format!("pull --catalog tiny.toml --synthetic {family}-f16"));
     let load = json!({
         "op": "load", "model": model.exits(0).stdout.trim(), "engine": "llama.cpp", "device": "cpu",
         "context": 1024, "threads": 1, "engine_options": options,

@@ -159,7 +159,9 @@ fn every_documented_command_runs() {
         ));
         match is_refused {
             true => assert!(
-                ["Metal needs macOS", "set up"].iter().any(|words| outcome.stderr.contains(words)),
+                ["Metal needs macOS", "set up", "no Python version", "a Mac with Xcode"]
+                    .iter()
+                    .any(|words| outcome.stderr.contains(words)),
                 "{}",
                 outcome.stderr
             ),
