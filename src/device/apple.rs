@@ -20,6 +20,7 @@ pub fn performance_cores(tiers: &[CoreTier]) -> Option<usize> {
 ///
 /// `used_bytes` is Activity Monitor's figure: programs' own pages, wired pages and the compressor.
 /// `pageable_bytes` is the free, active and inactive pages, so programs' own pages are in both.
+#[cfg(any(target_os = "macos", test))]
 pub fn available_memory_bytes(total_bytes: u64, used_bytes: u64, pageable_bytes: u64) -> u64 {
     let unused_bytes = total_bytes.saturating_sub(used_bytes);
     // The system compresses programs' pages before it swaps, which is taken to halve them.

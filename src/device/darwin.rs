@@ -2,11 +2,9 @@
 
 use super::apple;
 use super::apple::CoreTier;
-use crate::protocol::{Conditions, GpuConditions, Memory, ThermalState};
+use crate::protocol::{Conditions, GpuConditions, ThermalState};
 use objc2_foundation::NSProcessInfo;
 use std::ffi::{CStr, CString};
-use std::mem::MaybeUninit;
-use std::time::Duration;
 
 /// A value of at most 64 bytes.
 fn sysctl(name: &str) -> Option<Vec<u8>> {
@@ -25,7 +23,7 @@ fn sysctl(name: &str) -> Option<Vec<u8>> {
     value.get(..size).filter(|_| status == 0).map(<[u8]>::to_vec)
 }
 
-fn sysctl_count(name: &str) -> Option<usize> {
+pub fn sysctl_count(name: &str) -> Option<usize> {
     let count = i32::from_ne_bytes(sysctl(name)?.try_into().ok()?);
     (count > 0).then_some(count as usize)
 }
@@ -70,54 +68,3 @@ impl Gpu {
         None
     }
 }
-
-fn usage(pid: u32) -> Option<libc::rusage_info_v4> {
-    let mut usage = MaybeUninit::<libc::rusage_info_v4>::zeroed();
-    // SAFETY: the buffer is the structure that the flavour names, and all zeros is a valid one.
-    unsafe {
-        (libc::proc_pid_rusage(pid as i32, libc::RUSAGE_INFO_V4, usage.as_mut_ptr().cast()) == 0)
-            .then(|| usage.assume_init())
-    }
-}
-
-pub fn reset_peak_memory(_pid: u32) {}
-
-/// Of another process, macOS gives the footprint's peak but only the present resident size.
-pub fn peak_memory(pid: u32) -> Memory {
-    let own_peak = || {
-        let mut own = MaybeUninit::<libc::rusage>::zeroed();
-        // SAFETY: the buffer is a `rusage`, and all zeros is a valid one. macOS counts it in bytes.
-        unsafe {
-            (libc::getrusage(libc::RUSAGE_SELF, own.as_mut_ptr()) == 0)
-                .then(|| own.assume_init().ru_maxrss as u64)
-        }
-    };
-    let usage = usage(pid);
-    Memory {
-        peak_memory_bytes: if pid == std::process::id() {
-            own_peak()
-        } else {
-            usage.map(|usage| usage.ri_resident_size)
-        },
-        peak_footprint_bytes: usage.map(|usage| usage.ri_lifetime_max_phys_footprint),
-        gpu_memory_bytes: None,
-    }
-}
-
-/// What this process holds now.
-pub fn own_memory() -> Memory {
-    let usage = usage(std::process::id());
-    Memory {
-        peak_memory_bytes: usage.map(|usage| usage.ri_resident_size),
-        peak_footprint_bytes: usage.map(|usage| usage.ri_phys_footprint),
-        gpu_memory_bytes: None,
-    }
-}
-
-/// Only good for seeing whether it grows: Apple silicon counts in ticks, not nanoseconds.
-pub fn cpu_time(pid: u32) -> Option<Duration> {
-    usage(pid).map(|usage| Duration::from_nanos(usage.ri_user_time + usage.ri_system_time))
-}
-
-/// macOS has no such link. A worker there ends when its stdin closes.
-pub fn end_with_parent(_command: &mut std::process::Command) {}

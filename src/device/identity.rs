@@ -1,42 +1,14 @@
-//! What the machine is, and how much memory it has free.
+//! What the machine is.
 
-use super::os;
+use super::{os, overview};
 use crate::protocol::Device;
-use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 pub fn describe() -> Device {
-    let wanted = RefreshKind::nothing()
-        .with_cpu(CpuRefreshKind::nothing())
-        .with_memory(MemoryRefreshKind::nothing().with_ram());
-    let system = System::new_with_specifics(wanted);
-    let brand = system.cpus().last().map(|cpu| cpu.brand().trim().to_owned());
-    let device = Device {
-        cpu: brand.filter(|brand| !brand.is_empty()),
+    Device {
         cpu_features: cpu_features().into_iter().map(str::to_owned).collect(),
-        cores: Some(system.cpus().len()).filter(|cores| *cores > 0),
         usable_cores: Some(os::usable_cores()),
-        memory_bytes: Some(system.total_memory()).filter(|bytes| *bytes > 0),
-        os: System::long_os_version(),
         arch: Some(std::env::consts::ARCH.to_owned()),
-        ..Device::default()
-    };
-    os::complete_description(device)
-}
-
-/// What new processes could take without swapping or passing a container's limit.
-pub fn available_memory_bytes() -> u64 {
-    let system = System::new_with_specifics(
-        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
-    );
-    let bytes = system.available_memory();
-    // On Apple's systems, sysinfo calls every page available that is neither wired nor compressed.
-    #[cfg(target_vendor = "apple")]
-    let bytes =
-        super::apple::available_memory_bytes(system.total_memory(), system.used_memory(), bytes);
-    match os::memory_allowance_bytes() {
-        // iOS ends other apps to give the one in front all that it is allowed.
-        Some(allowed_bytes) if cfg!(target_os = "ios") => allowed_bytes,
-        allowed_bytes => bytes.min(allowed_bytes.unwrap_or(u64::MAX)),
+        ..overview::hardware()
     }
 }
 

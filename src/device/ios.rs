@@ -1,14 +1,14 @@
-//! iOS and iPadOS.
+//! iOS and iPadOS, where an app sees no process but its own. It stands in for `overview.rs` too.
 
-pub use super::darwin::{
-    Gpu, conditions, cpu_time, end_with_parent, own_memory, peak_memory, reset_peak_memory,
-    usable_cores,
-};
+pub use super::darwin::{Gpu, conditions, usable_cores};
 
 use super::darwin;
-use crate::protocol::{Device, Power};
+use crate::protocol::{Device, Memory, Power};
+use crate::support::system;
 use dispatch2::DispatchQueue;
+use mach2::task_info::{TASK_VM_INFO, task_vm_info};
 use objc2::MainThreadMarker;
+use objc2_foundation::NSProcessInfo;
 use objc2_ui_kit::{UIDevice, UIDeviceBatteryState};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -27,14 +27,74 @@ impl KeepAwake {
     }
 }
 
-/// The phone knows itself only by a code, such as `iPhone17,1`.
-pub fn complete_description(device: Device) -> Device {
-    Device { model: darwin::sysctl_text("hw.machine"), ..device }
+/// The phone knows its model only by a code, such as `iPhone17,1`.
+pub fn hardware() -> Device {
+    Device {
+        model: darwin::sysctl_text("hw.machine"),
+        cpu: darwin::sysctl_text("machdep.cpu.brand_string"),
+        cores: darwin::sysctl_count("hw.logicalcpu"),
+        memory_bytes: Some(NSProcessInfo::processInfo().physicalMemory()),
+        os: darwin::sysctl_text("kern.osproductversion").map(|version| format!("iOS {version}")),
+        ..Device::default()
+    }
 }
 
 /// How much the app's footprint may still grow before the system ends it.
-pub fn memory_allowance_bytes() -> Option<u64> {
-    Some(os_proc_available_memory() as u64).filter(|bytes| *bytes > 0)
+pub fn available_memory_bytes() -> u64 {
+    match os_proc_available_memory() {
+        0 => NSProcessInfo::processInfo().physicalMemory(),
+        bytes => bytes as u64,
+    }
+}
+
+/// What this process holds now.
+pub fn own_memory() -> Memory {
+    let mut usage = task_vm_info::default();
+    let mut words = (size_of_val(&usage) / size_of::<u32>()) as u32;
+    // SAFETY: the task is our own, and `usage` is the structure that the flavour names, `words` long.
+    let status = unsafe {
+        mach2::task::task_info(
+            mach2::traps::mach_task_self(),
+            TASK_VM_INFO,
+            (&raw mut usage).cast(),
+            &mut words,
+        )
+    };
+    Memory {
+        peak_memory_bytes: (status == 0).then_some(usage.resident_size),
+        peak_footprint_bytes: (status == 0).then_some(usage.phys_footprint),
+        gpu_memory_bytes: None,
+    }
+}
+
+/// A worker here shares its process, so its memory is sampled instead.
+pub fn peak_memory(_pid: u32) -> Memory {
+    Memory::default()
+}
+
+pub fn reset_peak_memory(_pid: u32) {}
+
+pub fn cpu_time(_pid: u32) -> Option<Duration> {
+    None
+}
+
+pub fn tree_cpu_time(_roots: &[u32]) -> Duration {
+    system::process_cpu_time()
+}
+
+pub fn largest_in_tree(root: u32) -> u32 {
+    root
+}
+
+pub fn end_with_parent(_command: &mut std::process::Command) {}
+
+#[derive(Default)]
+pub struct Load;
+
+impl Load {
+    pub fn busy_cores(&mut self) -> Option<f64> {
+        None
+    }
 }
 
 pub fn power() -> Power {

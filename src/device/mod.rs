@@ -15,6 +15,8 @@ mod linux;
 mod macos;
 #[cfg(not(target_vendor = "apple"))]
 mod nvidia;
+#[cfg(not(target_os = "ios"))]
+mod overview;
 pub mod page_cache;
 mod pinned;
 mod probes;
@@ -26,6 +28,8 @@ mod windows;
 
 #[cfg(target_os = "ios")]
 use ios as os;
+#[cfg(target_os = "ios")]
+use ios as overview;
 #[cfg(linux_kernel)]
 use linux as os;
 #[cfg(target_os = "macos")]
@@ -35,16 +39,17 @@ use windows as os;
 
 #[cfg(any(linux_kernel, target_os = "macos"))]
 pub use awake::KeepAwake;
-pub use identity::{available_memory_bytes, cpu_features, describe};
+pub use identity::{cpu_features, describe};
 #[cfg(linux_kernel)]
 pub use linux::pin_this_thread;
 #[cfg(any(windows, target_os = "ios"))]
 pub use os::KeepAwake;
 pub use os::{end_with_parent, own_memory, peak_memory, reset_peak_memory, usable_cores};
+pub use overview::largest_in_tree;
 pub use pinned::Pinned;
 #[cfg(not(linux_kernel))]
 pub use pinned::pin_this_thread;
 pub use probes::Prober;
-pub use processes::{Activity, largest_in_tree};
+pub use processes::Activity;
 pub use reference::{ReferenceTurn, ReferenceWorkload};
 pub use sensors::Sensors;

@@ -1,17 +1,16 @@
 //! The machine's state between runs: sensors, other load, and its own speed.
 
-use super::{Prober, os, processes};
+use super::{Prober, os, overview};
 use crate::protocol::{Conditions, Power, SensorRequest, SensorSnapshot};
 use crate::support::system;
 use std::time::{Duration, Instant};
-use sysinfo::System;
 
 /// CPU time comes in ticks, so load over a shorter span is mostly rounding.
 const SHORTEST_LOAD_SPAN: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Sensors {
-    system: System,
+    load: overview::Load,
     /// When load was last read, and our own CPU time then.
     last_load: Option<(Instant, Duration)>,
     prober: Option<Prober>,
@@ -35,7 +34,7 @@ impl Sensors {
             },
             probes: request.probes.then(|| self.prober.get_or_insert_with(Prober::new).read()),
             power: if request.is_first_reading { os::power() } else { Power::default() },
-            available_memory_bytes: request.is_first_reading.then(super::available_memory_bytes),
+            available_memory_bytes: request.is_first_reading.then(overview::available_memory_bytes),
         }
     }
 
@@ -44,18 +43,14 @@ impl Sensors {
         if self.last_load.is_some_and(|(time, _)| time.elapsed() < SHORTEST_LOAD_SPAN) {
             return None;
         }
-        self.system.refresh_cpu_usage();
+        let busy_cores = self.load.busy_cores();
         let now = (
             Instant::now(),
-            processes::tree_cpu_time(&[own_pids, &[std::process::id()]].concat())
+            overview::tree_cpu_time(&[own_pids, &[std::process::id()]].concat())
                 + system::ended_children_cpu_time(),
         );
         let (then, own_then) = self.last_load.replace(now)?;
-        let busy_cores =
-            f64::from(self.system.global_cpu_usage()) / 100.0 * self.system.cpus().len() as f64;
         let own_cores = now.1.checked_sub(own_then)?.div_duration_f64(now.0 - then);
-        // Android hides the system's figures, which then read as nothing at all.
-        (busy_cores > 0.0 || cfg!(not(target_os = "android")))
-            .then(|| (100.0 * (busy_cores - own_cores).max(0.0)).round() / 100.0)
+        Some((100.0 * (busy_cores? - own_cores).max(0.0)).round() / 100.0)
     }
 }

@@ -2,7 +2,7 @@
 
 pub use super::nvidia::Gpu;
 
-use crate::protocol::{Conditions, Device, Memory, Power};
+use crate::protocol::{Conditions, Memory, Power};
 use crate::support::system;
 use std::os::windows::io::{AsRawHandle, HandleOrNull, OwnedHandle};
 use std::time::Duration;
@@ -64,14 +64,6 @@ pub fn usable_cores() -> usize {
         Some(classes.iter().filter(|class| *class == highest).count())
     });
     fastest.map_or(allowed, |fastest| fastest.min(allowed))
-}
-
-pub fn complete_description(device: Device) -> Device {
-    device
-}
-
-pub fn memory_allowance_bytes() -> Option<u64> {
-    None
 }
 
 /// Temperatures need a driver, or an administrator.

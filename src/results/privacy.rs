@@ -57,6 +57,9 @@ static RULES: LazyLock<Vec<(Regex, Replace)>> = LazyLock::new(|| {
 
 /// This machine's own user and host, wherever they stand as words.
 static OWN_NAMES: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    #[cfg(target_os = "ios")]
+    let host = None;
+    #[cfg(not(target_os = "ios"))]
     let host =
         sysinfo::System::host_name().and_then(|name| name.split('.').next().map(str::to_owned));
     let home = dirs::home_dir().map(|home| files::name_of(&home));

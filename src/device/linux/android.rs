@@ -14,7 +14,7 @@ fn ask(program: &str, arguments: &[&str]) -> Option<String> {
     Some(answer.trim().to_owned()).filter(|answer| !answer.is_empty() && answer != "unknown")
 }
 
-pub fn complete_description(device: Device) -> Device {
+pub fn with_android_names(device: Device) -> Device {
     let property = |name| ask("getprop", &[name]);
     let Some(version) = property("ro.build.version.release") else { return device };
     // Few phones have the name on the box, and only Android 12 and later names the chip.

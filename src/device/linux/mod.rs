@@ -7,7 +7,7 @@ mod sensors;
 mod text_files;
 
 pub use super::nvidia::Gpu;
-pub use android::complete_description;
+pub use android::with_android_names;
 pub use pinning::pin_this_thread;
 
 use crate::protocol::{Conditions, Memory, Power};
