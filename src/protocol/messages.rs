@@ -17,6 +17,7 @@ pub fn lines(mut pipe: impl BufRead) -> impl Iterator<Item = Vec<u8>> {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
+#[allow(clippy::large_enum_variant, reason = "only one exists at a time")]
 pub enum Request {
     Hello {
         protocol: u32,
