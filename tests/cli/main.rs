@@ -1,6 +1,7 @@
 //! The real binary, as its users run it.
 
 mod action;
+mod android;
 mod bad_input;
 mod baseline;
 mod c_library;
@@ -14,6 +15,7 @@ mod harness;
 mod hub;
 mod import;
 mod in_process;
+mod ios;
 mod manual;
 #[cfg(feature = "metal-emulator")]
 mod metal;

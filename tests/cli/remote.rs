@@ -81,3 +81,28 @@ fn the_arm_build_runs_a_whole_model_on_each_kind_of_core() {
         );
     }
 }
+
+#[test]
+fn a_transfer_and_a_study_go_on_after_the_connection_drops() {
+    let sandbox = Sandbox::new();
+    // The first connection ends after one part of the model. The third ends after two runs, with the second.
+    sandbox.write_program(
+        "link",
+        r#"echo >> connections; export BENCH_CACHE=there
+lines() { python3 -c "import sys
+for _ in range($1): print(sys.stdin.readline(), end='', flush=True)"; }
+case $(wc -l < connections | tr -d ' ') in
+  1) lines 4 | "$@" ;;
+  2) sh -c 'echo $$ > host; exec "$@"' sh "$@" ;;
+  3) { lines 7; kill "$(cat host)"; } | "$@" ;;
+  *) exec "$@" ;;
+esac"#,
+    );
+    let results = sandbox
+        .bench(&format!("run --synthetic -m smollm2-135m-4bit -t 1 -p 9:2 --warmup 0 --runs 4 --json --via ./link --via-program {BENCH}"))
+        .exits(0)
+        .says("Sending the last")
+        .says("the connection dropped between its runs")
+        .json();
+    assert_eq!(results["results"][0]["runs"].as_array().unwrap().len(), 4);
+}

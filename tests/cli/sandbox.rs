@@ -89,14 +89,38 @@ impl Sandbox {
 
     /// With the user's own caches and network, so that a download happens once.
     pub fn online(&self, arguments: &str) -> Command {
-        let mut command = Command::new(BENCH);
+        self.started_from(Path::new(BENCH), arguments)
+    }
+
+    fn started_from(&self, bench: &Path, arguments: &str) -> Command {
+        let mut command = Command::new(bench);
         command.args(shlex::split(arguments).unwrap()).current_dir(self.0.path());
         command.env_remove("COLUMNS").env_remove("CLICOLOR_FORCE");
         command
     }
 
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = self.online(arguments);
+        self.offline(self.online(arguments))
+    }
+
+    /// Puts `bench` in the folder `release`, with `build` beside it under `name`.
+    pub fn unpack_release(&self, name: &str, build: &str) {
+        let install =
+            format!("mkdir release && cp '{BENCH}' release && cp '{build}' release/{name}");
+        finish(Command::new("sh").args(["-c", &install]).current_dir(self.0.path())).exits(0);
+    }
+
+    /// The `bench` in that folder, which is also first on its PATH.
+    pub fn released(&self, arguments: &str) -> Command {
+        let mut command = self.offline(self.started_from(&self.path("release/bench"), arguments));
+        command.env(
+            "PATH",
+            format!("{}:{}", self.path("release").display(), std::env::var("PATH").unwrap()),
+        );
+        command
+    }
+
+    fn offline(&self, mut command: Command) -> Command {
         command
             .env("BENCH_CACHE", self.path("cache"))
             .env("HF_HOME", self.path("hf"))
