@@ -90,9 +90,7 @@ impl<'a> PairedSamples<'a> {
         let mut verdicts = CaseVerdicts::judged(base, new, judgements.collect(), self.criteria);
         let more =
             |pairs| format!("raise --max-time for about {}", units::count(pairs, "more pair"));
-        verdicts
-            .notes
-            .extend(verdicts.metrics.iter().filter_map(|judgement| judgement.advice(more)));
+        verdicts.advise(more);
         verdicts.note_unshared_footprint(&[base, new]);
         verdicts
     }

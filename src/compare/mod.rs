@@ -232,6 +232,14 @@ impl CaseVerdicts {
     })
     }
 
+    /// Says what would settle each open metric. An error quotes the first note, so a cause of one goes there.
+    fn advise(&mut self, more: impl Fn(usize) -> String + Copy) {
+        let is_the_cause = self.obstacle == Some(Obstacle::Undecided);
+        let place = if is_the_cause { 0 } else { self.notes.len() };
+        let advice = self.metrics.iter().filter_map(|judgement| judgement.advice(more));
+        self.notes.splice(place..place, advice);
+    }
+
     /// Says so if memory was judged without the footprint that some of `sides` have.
     fn note_unshared_footprint(&mut self, sides: &[&Case]) {
         if sides.iter().any(|case| case.peak_footprint_bytes > case.memory_bytes_among(sides)) {

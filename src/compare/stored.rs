@@ -192,7 +192,7 @@ fn judge(
             units::count(runs, "more run")
         ),
     };
-    verdicts.notes.extend(verdicts.metrics.iter().filter_map(|judgement| judgement.advice(more)));
+    verdicts.advise(more);
     if has_reference {
         verdicts.notes.push(
             "the changes in TTFT and decode rate are relative to the reference workload".to_owned(),
