@@ -49,3 +49,14 @@ void bench_study_cancel(const struct BenchStudy *study);
 // `study` is NULL, or from `bench_study_new` and neither running nor used again.
 void bench_study_free(struct BenchStudy *study);
 
+// Frees a result file or an error.
+//
+// # Safety
+// `text` is NULL, or from this library, unchanged and not used again.
+void bench_text_free(char *text);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* ONDEVICE_BENCH_H */
