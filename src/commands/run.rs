@@ -90,7 +90,7 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
     }
 
     monitor.report(Event::Cancellable);
-    let awake = KeepAwake::start();
+    let _awake = KeepAwake::start();
     let (mut checkpoints, mut has_warned) = (Checkpoints::new(destination), false);
     // The runs are still in memory, so a full disk is no reason to stop.
     let mut save = |results: &mut ResultFile, index: usize| {
@@ -128,7 +128,6 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
             }
         }
     }
-    drop(awake);
 
     // An interrupt before the first run has nothing to put in place of an earlier file.
     if results.results.iter().all(|case| case.status == Status::Incomplete && case.runs.is_empty())

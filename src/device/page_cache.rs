@@ -46,12 +46,11 @@ pub fn evict(_path: &Path) -> io::Result<(u64, u64)> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
 
     #[test]
-    #[cfg(target_os = "linux")]
     fn pages_that_cannot_be_dropped_are_found_to_be_there_still() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, vec![7; 1 << 20]).unwrap();

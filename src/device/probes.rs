@@ -23,7 +23,8 @@ pub struct Prober {
 impl Prober {
     pub fn new() -> Self {
         let threads = super::usable_cores();
-        let bytes = BUFFER_BYTES.min(super::overview::available_memory_bytes() as usize / 16).max(16 << 20);
+        let bytes =
+            BUFFER_BYTES.min(super::overview::available_memory_bytes() as usize / 16).max(16 << 20);
         Self { buffers: vec![vec![1; bytes / 8 / threads]; threads], latest: None }
     }
 
