@@ -224,8 +224,10 @@ fn each_architecture_matches_its_dequantized_weights_on_any_number_of_threads() 
             engine.feed(&[9]).unwrap();
             engine.logits().unwrap()
         };
-        let exact = reply(engine(&plain, Kernels::Portable));
+        // Both sides get one context, since that chooses Phi-3's rope.
         let (blueprint, layout) = (arch::check(&file).unwrap(), CacheLayout::new(24, None));
+        let portable = Engine::load(&plain, &blueprint, &Device::CPU, Kernels::Portable, layout);
+        let exact = reply(portable.unwrap());
         let [one, three] = [1, 3].map(|threads| {
             let (device, kernels) =
                 (Device { threads, ..Device::CPU }, Kernels::available(DeviceKind::Cpu)[0]);
