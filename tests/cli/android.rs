@@ -12,9 +12,8 @@ case $1 in
   shell) shift; BENCH_CACHE=phone/cache ANDROID_ROOT=system PATH=system/bin:$PATH exec "$@" ;;
 esac"#;
 
-#[test]
-fn the_worker_is_pushed_when_it_is_missing_or_stale_and_the_result_names_the_phone() {
-    let sandbox = Sandbox::new();
+/// Unpacks a release, whose `bench` then finds a phone.
+pub fn plug_in_phone(sandbox: &Sandbox) {
     sandbox.unpack_release("bench-android", BENCH);
     sandbox.write_program("release/adb", ADB);
     std::fs::create_dir_all(sandbox.path("system/bin")).unwrap();
@@ -22,6 +21,12 @@ fn the_worker_is_pushed_when_it_is_missing_or_stale_and_the_result_names_the_pho
         "system/bin/getprop",
         &format!("exec sh {ROOT}/tests/support/getprop \"$@\""),
     );
+}
+
+#[test]
+fn the_worker_is_pushed_when_it_is_missing_or_stale_and_the_result_names_the_phone() {
+    let sandbox = Sandbox::new();
+    plug_in_phone(&sandbox);
     let run = || {
         finish(
             &mut sandbox.released(&format!("run {TINY} -p 9:4 --quick --via adb:P1 --out r.json")),

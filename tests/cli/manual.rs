@@ -95,10 +95,8 @@ fn furnished() -> Sandbox {
     std::fs::create_dir(sandbox.path("old")).unwrap();
     sandbox.write_program("old/bench", &format!("exec {BENCH} \"$@\""));
     sandbox.write_program("old/llama-server", "exec llama-server \"$@\"");
-    std::fs::create_dir(sandbox.path("bin")).unwrap();
-    ["bin/ssh", "bin/adb"]
-        .iter()
-        .for_each(|name| sandbox.write_program(name, &format!("exec {BENCH} worker")));
+    crate::android::plug_in_phone(&sandbox);
+    sandbox.write_program("release/ssh", &format!("exec {BENCH} worker"));
     sandbox
 }
 
@@ -120,7 +118,7 @@ fn every_documented_command_runs() {
         let mut arguments = line
             .replace("http://127.0.0.1:11434/v1", &url)
             .replace("--duration 10m", "--duration 1s");
-        let is_refused = command == "setup"
+        let is_refused = (command == "setup" && !has(&["android"]))
             || has(&["mlx", "onnx", "litert"])
             || (has(&["metal"]) && !cfg!(target_os = "macos"));
         if ["run", "gate", "verify", "profile", "pull", "check-worker"].contains(&command)
@@ -151,12 +149,8 @@ fn every_documented_command_runs() {
                 arguments = arguments.replace(name, "unmarked.gguf");
             }
         }
-        let mut process = sandbox.command(&arguments);
         println!("{arguments}");
-        let outcome = finish(process.env(
-            "PATH",
-            format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap()),
-        ));
+        let outcome = finish(&mut sandbox.released(&arguments));
         match is_refused {
             true => assert!(
                 ["Metal needs macOS", "set up", "no Python version", "a Mac with Xcode"]
