@@ -74,8 +74,8 @@ fn files_that_are_no_usable_model() {
             ["architecture \"mamba\"", "--backend llama.cpp"],
         ),
         (
-            replaced(&model, b"blk.1.ffn_up.weight", 20, &[20]),
-            ["blk.1.ffn_up.weight has the unsupported type IQ4_NL", "Q4_0"],
+            replaced(&model, b"blk.1.ffn_up.weight", 20, &[16]),
+            ["type IQ2_XXS of tensor blk.1.ffn_up.weight", "--backend llama.cpp"],
         ),
         (
             replaced(&model, b"blk.1.ffn_up.weight", 20, &[200]),

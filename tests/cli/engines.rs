@@ -271,7 +271,8 @@ fn llama_cpp_reuses_what_each_kind_of_cache_can_keep_and_computes_a_depth_once()
     let held: Vec<u32> = (300..400).collect();
     let hold = |shared| json!({"op": "hold", "ids": held, "shared": shared});
     let run = |shared, reuse| {
-        let ids = [&held[..shared], &[7, 8, 9]].concat();
+        // After these, every choice leads by 0.3 or more, so no rounding tips it.
+        let ids = [&held[..shared], &[7, 8, 97]].concat();
         json!({"op": "run", "ids": ids, "count": 4, "reuse": reuse})
     };
     let turns = |shared| {

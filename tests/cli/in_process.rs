@@ -20,13 +20,13 @@ fn it_gives_a_workers_tokens_on_each_number_of_threads_and_marks_its_memory() {
 #[test]
 fn models_that_take_turns_are_each_charged_their_own_memory() {
     let sandbox = Sandbox::new();
-    let results = sandbox
-        .bench("run --synthetic -m smollm2-135m-8bit,smollm2-135m-4bit -b cpu -p 9:2 --warmup 0 --runs 2 --in-process --json")
-        .exits(0)
-        .json();
-    for case in results["results"].as_array().unwrap() {
-        let share = number(&case["peak_memory_bytes"]) / number(&case["model"]["bytes"]);
-        assert!((0.9..1.5).contains(&share), "{share}");
+    let work = "run --synthetic -m smollm2-135m-8bit,smollm2-135m-4bit -b cpu -p 9:2 --warmup 0 --runs 2 --json";
+    let [sampled, of_workers] = ["--in-process", ""].map(|option| {
+        column(&sandbox.bench(&format!("{work} {option}")).exits(0).json(), "/peak_memory_bytes")
+    });
+    for (sampled, of_a_worker) in sampled.iter().zip(&of_workers) {
+        let share = number(sampled) / number(of_a_worker);
+        assert!((0.7..1.1).contains(&share), "{share}");
     }
 }
 

@@ -90,9 +90,11 @@ fn a_transfer_and_a_study_go_on_after_the_connection_drops() {
         "link",
         r#"echo >> connections; export BENCH_CACHE=there
 lines() { python3 -c "import sys
-for _ in range($1): print(sys.stdin.readline(), end='', flush=True)"; }
+for _, line in zip(range($1), sys.stdin):
+    print(line, end='', flush=True)
+    if len(line) > 1e6: break"; }
 case $(wc -l < connections | tr -d ' ') in
-  1) lines 4 | "$@" ;;
+  1) lines 99 | "$@" ;;
   2) sh -c 'echo $$ > host; exec "$@"' sh "$@" ;;
   3) { lines 7; kill "$(cat host)"; } | "$@" ;;
   *) exec "$@" ;;
