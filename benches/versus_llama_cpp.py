@@ -30,6 +30,14 @@ MODELS = [
     "qwen2.5-0.5b-q4km",
 ]
 ONE_B = ["lfm2.5-4bit", "llama3.2-1b-4bit", "gemma3-1b-4bit"]
+OTHER_ARCHITECTURES = [
+    "smollm3-3b-4bit",
+    "granite4-350m-4bit",
+    "ministral3-3b-4bit",
+    "phi4-mini-4bit",
+    "lfm2.5-8b-a1b-4bit",
+    "granite4-h-350m-4bit",
+]
 
 
 @dataclass
@@ -52,6 +60,7 @@ SUITES = {
     ),
     "gpu": Suite([*ONE_B, "qwen3-0.6b-4bit"], [(279, 256)], backend="cuda"),
     "new": Suite(["qwen3.5-0.8b-4bit", "qwen3.5-0.8b-6bit", "gemma4-e2b-4bit"], [(279, 32)]),
+    "architectures": Suite(OTHER_ARCHITECTURES, [(128, 16)]),
     # The llama-server beside llama-bench, in place of the built-in engine.
     "http": Suite(["smollm2-135m-4bit", "qwen3-0.6b-4bit"], [(279, 128)], backend="llama.cpp:cpu"),
     "depth": Suite(["smollm2-135m-4bit"], [(32, 32)], backend="llama.cpp:cpu", depth=256),
