@@ -3,7 +3,7 @@
 use super::terminal;
 use anyhow::Result;
 use ondevice_bench::report::{answer, summary, terminal_view};
-use ondevice_bench::results::ResultFile;
+use ondevice_bench::results::{ResultFile, Status};
 use std::path::Path;
 
 pub fn show(
@@ -27,6 +27,9 @@ pub fn show(
 
 /// Names the command that makes most of a result file that has just been saved.
 pub fn suggest_next(results: &ResultFile, path: &Path) {
+    if results.results.iter().all(|case| case.status == Status::Failed) {
+        return;
+    }
     let has_several_models =
         results.results.iter().any(|case| case.model.name != results.results[0].model.name);
     let options =
