@@ -142,7 +142,7 @@ fn name_cases(cases: &[&Case], shared: &mut Vec<(&'static str, String)>) -> Vec<
     let have_own_lengths = prompts.iter().any(|(_, same)| varies(same, lengths));
     columns.extend(have_own_lengths.then_some(("in:out", lengths)));
     let describe = |(name, same): &(&String, Vec<&Case>)| match have_own_lengths
-        || **name == lengths(same[0])
+        || name.split(' ').next() == Some(&lengths(same[0]))
     {
         true => (*name).clone(),
         false => format!("{name} {}", lengths(same[0])),
