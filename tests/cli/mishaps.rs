@@ -2,6 +2,7 @@
 
 use crate::sandbox::*;
 use rand::{Rng, SeedableRng};
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::time::Instant;
 
@@ -129,6 +130,14 @@ fn a_hang_up_ends_a_study_unless_it_is_under_nohup() {
             "{prefix} {BENCH} run {TINY} -b cpu -p 9:2 --runs 5 --warmup 0 --cooldown 0.4 --out r.json"
         ));
         command.current_dir(sandbox.path("")).env("BENCH_CACHE", sandbox.path("cache"));
+        // The tests may themselves be under nohup, which a child would inherit.
+        // SAFETY: `signal` may be called between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(())
+            });
+        }
         let mut harness =
             Background(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
         wait_until(|| sandbox.path("r.json").exists());
