@@ -27,7 +27,9 @@ fn narrowed(mut family: Family, sizes: &[(&str, usize)]) -> Family {
 /// A tiny model made narrower still, so that hundreds of tokens take a second.
 fn narrow_model(architecture: &str, sizes: &[(&str, usize)]) -> (NamedTempFile, Gguf) {
     let narrow = [("embedding_length", 32), ("feed_forward_length", 32), ("block_count", 2)];
-    let family = narrowed(tiny_family(architecture), &[&narrow, sizes].concat());
+    let mut family = narrowed(tiny_family(architecture), &[&narrow, sizes].concat());
+    // A hybrid may be cut off before its first attention, and a scale that nothing reads is refused.
+    family.metadata.remove("attention.scale");
     synthetic_model(&family, Variant::F16, |_| {})
 }
 
