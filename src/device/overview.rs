@@ -39,9 +39,14 @@ pub fn available_memory_bytes() -> u64 {
     bytes
 }
 
+#[cfg(windows)]
+pub use super::windows::Load;
+
+#[cfg(not(windows))]
 #[derive(Default)]
 pub struct Load(System);
 
+#[cfg(not(windows))]
 impl Load {
     /// The cores that all programs kept busy since the last call.
     pub fn busy_cores(&mut self) -> Option<f64> {

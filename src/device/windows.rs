@@ -5,7 +5,7 @@ pub use super::nvidia::Gpu;
 use crate::protocol::{Conditions, Memory, Power};
 use crate::support::system;
 use std::os::windows::io::{AsRawHandle, HandleOrNull, OwnedHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use windows_sys::Win32::System::Power::{
     ES_CONTINUOUS, ES_SYSTEM_REQUIRED, GetSystemPowerStatus, SYSTEM_POWER_STATUS,
     SetThreadExecutionState,
@@ -31,6 +31,20 @@ impl Drop for KeepAwake {
     fn drop(&mut self) {
         // SAFETY: the call takes no pointer.
         unsafe { SetThreadExecutionState(ES_CONTINUOUS) };
+    }
+}
+
+/// When the machine's CPU time was last read, and what it was. sysinfo takes the load from
+/// performance counters, and calls a machine idle where those are turned off.
+#[derive(Default)]
+pub struct Load(Option<(Instant, Duration)>);
+
+impl Load {
+    /// The cores that all programs kept busy since the last call.
+    pub fn busy_cores(&mut self) -> Option<f64> {
+        let (now, busy) = (Instant::now(), system::machine_cpu_time()?);
+        let (then, busy_then) = self.0.replace((now, busy))?;
+        Some(busy.checked_sub(busy_then)?.div_duration_f64(now - then))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Calls that Unix and Windows make in different ways. Both files have the same items.
+//! Calls that Unix and Windows make in different ways. Both files have what shared code calls.
 
 #[cfg(unix)]
 mod unix;

@@ -9,7 +9,8 @@ use std::time::Duration;
 use windows_sys::Win32::Foundation::{FILETIME, HANDLE};
 use windows_sys::Win32::System::Console::{STD_OUTPUT_HANDLE, SetStdHandle};
 use windows_sys::Win32::System::Threading::{
-    GetCurrentProcess, GetCurrentThread, GetProcessTimes, GetThreadTimes, TerminateProcess,
+    GetCurrentProcess, GetCurrentThread, GetProcessTimes, GetSystemTimes, GetThreadTimes,
+    TerminateProcess,
 };
 
 pub const NULL_DEVICE: &str = "NUL";
@@ -81,9 +82,21 @@ unsafe fn cpu_time(get_times: GetTimes, handle: HANDLE) -> Option<Duration> {
     let [mut start, mut end, mut kernel, mut user] = [FILETIME::default(); 4];
     // SAFETY: the caller's promise. The call only writes the four times.
     let is_read = unsafe { get_times(handle, &mut start, &mut end, &mut kernel, &mut user) } != 0;
-    let ticks =
-        |time: FILETIME| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
-    is_read.then(|| Duration::from_nanos(100 * (ticks(kernel) + ticks(user))))
+    is_read.then(|| duration(kernel) + duration(user))
+}
+
+fn duration(time: FILETIME) -> Duration {
+    let ticks = u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
+    Duration::from_nanos(ticks) * 100
+}
+
+/// The time that all cores together have been busy.
+pub fn machine_cpu_time() -> Option<Duration> {
+    let [mut idle, mut kernel, mut user] = [FILETIME::default(); 3];
+    // SAFETY: the call only writes the three times.
+    let is_read = unsafe { GetSystemTimes(&mut idle, &mut kernel, &mut user) } != 0;
+    // Idle time counts as the kernel's.
+    (duration(kernel) + duration(user)).checked_sub(duration(idle)).filter(|_| is_read)
 }
 
 pub fn cpu_time_of(process: impl AsHandle) -> Option<Duration> {
