@@ -4,6 +4,7 @@ use super::terminal;
 use anyhow::Result;
 use ondevice_bench::report::{answer, summary, terminal_view};
 use ondevice_bench::results::{ResultFile, Status};
+use ondevice_bench::support::system;
 use std::path::Path;
 
 pub fn show(
@@ -34,7 +35,6 @@ pub fn suggest_next(results: &ResultFile, path: &Path) {
         results.results.iter().any(|case| case.model.name != results.results[0].model.name);
     let options =
         if has_several_models { "--min-tps 20 --max-memory 1GB" } else { "--out report.html" };
-    if let Ok(path) = shlex::try_quote(&path.to_string_lossy()) {
-        terminal::note_unwrapped(format!("Next: bench report {path} {options}"));
-    }
+    let path = system::shell_word(&path.to_string_lossy());
+    terminal::note_unwrapped(format!("Next: bench report {path} {options}"));
 }

@@ -13,6 +13,7 @@ use crate::results;
 use crate::results::Weights;
 use crate::support::lists::unique;
 use crate::support::monitor::Monitor;
+use crate::support::system;
 use crate::tokenizer::{ChatTemplate, Tokenizer};
 use crate::worker::Host;
 use anyhow::{Context, Result};
@@ -153,7 +154,7 @@ impl ModelSpec {
             Err(error) if error.is::<arch::Unsupported>() => anyhow::bail!(
                 "cannot run {}: {error}; try `bench run --model {} --backend llama.cpp`",
                 self.name,
-                shlex::try_quote(&self.typed)?
+                system::shell_word(&self.typed)
             ),
             checked => Some(checked.with_context(|| format!("cannot run {}", self.name))?),
         };

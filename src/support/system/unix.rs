@@ -12,6 +12,11 @@ pub const NULL_DEVICE: &str = "/dev/null";
 pub const PYTHON: &str = "python3";
 pub const PYTHON_IN_ENVIRONMENT: &str = "bin/python";
 
+/// A name or a path, as it would be typed in a command.
+pub fn shell_word(text: &str) -> String {
+    shlex::try_quote(text).unwrap_or_default().into_owned()
+}
+
 /// Several threads may read one file at once.
 pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     file.read_exact_at(buffer, offset)

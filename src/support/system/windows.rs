@@ -17,6 +17,18 @@ pub const NULL_DEVICE: &str = "NUL";
 pub const PYTHON: &str = "python";
 pub const PYTHON_IN_ENVIRONMENT: &str = r"Scripts\python.exe";
 
+/// `cmd` knows only double quotes, and neither it nor PowerShell escapes with a backslash.
+pub fn shell_word(text: &str) -> String {
+    let is_plain =
+        text.chars().all(|letter| letter.is_alphanumeric() || r"\/:._-".contains(letter));
+    match text {
+        _ if is_plain => text.to_owned(),
+        // PowerShell would expand these between double quotes.
+        _ if text.contains(['$', '`']) => format!("'{}'", text.replace('\'', "''")),
+        _ => format!("\"{text}\""),
+    }
+}
+
 pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     let mut done = 0;
     while done < buffer.len() {
