@@ -2,10 +2,11 @@
 
 import json
 import sys
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from transformers.utils.chat_template_utils import render_jinja_template
+from transformers.utils import chat_template_utils
 
 AWKWARD = " Is a<b & \"c\" > 'd'?\n\tÇa coûte 5 €, {{ x }} \\ 🙂 "
 CONVERSATIONS = [
@@ -17,23 +18,32 @@ CONVERSATIONS = [
 ]
 
 
+class PinnedClock:
+    @staticmethod
+    def now() -> datetime:
+        return datetime(2024, 7, 26, 12)
+
+
 def render(source: str, messages: list[dict[str, str]]) -> str | None:
-    try:
-        texts, _ = render_jinja_template(
-            [messages],
-            chat_template=source,
-            add_generation_prompt=True,
-            enable_thinking=False,
-            bos_token="<s>",
-            eos_token="</s>",
-            strftime_now=datetime(2024, 7, 26, 12).strftime,
-        )
-    except Exception:  # A template may raise anything, and ours must then fail too.
-        return None
-    return str(texts[0])
+    # Python cannot loop over None. Where a template tries, ours loops over nothing.
+    for tools in (None, []):
+        # A template may raise anything, and ours must then fail too.
+        with suppress(Exception):
+            texts, _ = chat_template_utils.render_jinja_template(
+                [messages],
+                tools=tools,
+                chat_template=source,
+                add_generation_prompt=True,
+                enable_thinking=False,
+                bos_token="<s>",
+                eos_token="</s>",
+            )
+            return str(texts[0])
+    return None
 
 
 def main() -> None:
+    chat_template_utils.datetime = PinnedClock
     cases = []
     for path in sorted(Path(sys.argv[1]).glob("*.jinja")):
         for conversation in CONVERSATIONS:
