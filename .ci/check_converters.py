@@ -140,7 +140,7 @@ def train_tokenizer(kind: str) -> Any:
     )
 
 
-def save_random_model(case: Case, folder: Path) -> None:
+def save_random_model(case: Case, tokenizer: Any, folder: Path) -> None:
     keys: dict[str, Any] = {**SHAPE, **case.keys, "model_type": case.model_type}
     if case.model_type == "gemma3":
         vision = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
@@ -161,6 +161,11 @@ def save_random_model(case: Case, folder: Path) -> None:
         else:
             is_centred_on_one = "bias" not in name and not case.model_type.startswith("gemma3")
             weight.data.normal_(mean=float(is_centred_on_one), std=0.3)
+    # A reply of broken characters would stop llama-server, so their bytes are never the likeliest.
+    in_essay = set(tokenizer.encode(ESSAY))
+    for token, id in tokenizer.get_vocab().items():
+        if (len(token) == 1 or token.startswith("<0x")) and id not in in_essay:
+            model.get_output_embeddings().weight.data[id] = 0
     model.to(case.dtype).save_pretrained(folder, max_shard_size="400KB")
     if case.old_spelling:
         (folder / "config.json").write_text(json.dumps(keys))
@@ -188,8 +193,8 @@ def our_logits(bench: str, file: str, ids: list[int]) -> torch.Tensor:
 
 
 def check(bench: str, case: Case, folder: Path) -> str:
-    save_random_model(case, folder)
     tokenizer = train_tokenizer(case.tokenizer)
+    save_random_model(case, tokenizer, folder)
     tokenizer.save_pretrained(folder)
     file = run(bench, "pull", folder, "--quant", "f16").strip()
 
