@@ -26,7 +26,7 @@ pub struct Figure {
 
 /// How to read a [`bar`].
 pub const PERCENTILES: Marks = Marks {
-    legend: "Rings are p90. Whiskers are 95% intervals, or with under six runs the extremes.",
+    legend: "Rings are p90. Whiskers are 95% intervals; with fewer than six runs, they span all runs.",
     range: "95% interval, or extremes of under six runs",
 };
 

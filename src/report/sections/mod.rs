@@ -40,7 +40,7 @@ fn titles(set: &ResultSet) -> (String, String) {
     (
         title,
         format!(
-            "{} and {}, measured with bench{}. TTFT is the time to first token, and the decode rate that of the tokens after it.",
+            "{} and {}, measured with bench{}. TTFT is the time to the first token, and the decode rate is how fast the rest come.",
             count(set.entries.len(), "case"),
             count(runs, "run"),
             summary::when(set.files)

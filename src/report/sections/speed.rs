@@ -94,9 +94,9 @@ pub fn token_gaps(set: &ResultSet) -> Option<Block> {
         .filter(|(_, gaps)| gaps.p50 > 0.0)
         .max_by(|(_, a), (_, b)| (a.p99 / a.p50).total_cmp(&(b.p99 / b.p50)))?;
     let finding = format!(
-        "one in a hundred is up to {}× the usual, or {} ms, for {}",
-        figure(gaps.p99 / gaps.p50),
+        "one in a hundred takes {} ms or more, {}× the usual, for {}",
         figure(gaps.p99),
+        figure(gaps.p99 / gaps.p50),
         worst.series
     );
     let mut bars = by_series(set.timed(), |entry| {
