@@ -47,7 +47,11 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
     };
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
     let embedding_gain = embedding_gain(&blueprint);
-    let gain_of = |name: &str| if name == blueprint.embedding.name { embedding_gain } else { 1.0 };
+    let gain_of = |name: &str| match name {
+        _ if name == blueprint.embedding.name => embedding_gain,
+        _ if name.ends_with(".ffn_down_exps.weight") => expert_gain(&blueprint),
+        _ => 1.0,
+    };
     gguf::write(out, &metadata, &tensors, |tensor| {
         // Some vectors are stored as a single column.
         let length = if tensor.dims[0] == 1 { tensor.elements() } else { tensor.dims[0] };
@@ -102,6 +106,13 @@ fn embedding_gain(blueprint: &Blueprint) -> f32 {
         return 1.0;
     }
     ((blueprint.width() * blueprint.blocks.len()) as f32 / 8.0).sqrt() / blueprint.embedding_scale
+}
+
+/// Random experts have nothing in common. When rounding picks another expert, later layers do so
+/// too, and two correct engines drift apart. So in a deep model each expert adds less.
+fn expert_gain(blueprint: &Blueprint) -> f32 {
+    const BLOCKS_AT_FULL_GAIN: f32 = 6.0;
+    (BLOCKS_AT_FULL_GAIN / blueprint.blocks.len() as f32).min(1.0)
 }
 
 /// Values have a spread of `gain / sqrt(row length)`. A gain of 1 keeps activations near 1.
