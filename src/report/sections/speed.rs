@@ -54,7 +54,8 @@ pub fn trade_off(found: &Recommendation) -> Option<Block> {
         let (case, bytes) = (entry.case, entry.case.memory_bytes()?);
         let point =
             Point { x: case.ttft_ms.as_ref()?.p50, y: decode_p50(entry)?, label: String::new() };
-        let name = format!("{}, {}", entry.setup, units::bytes(bytes));
+        // The space does not break, so that a wrapped legend keeps the unit with its number.
+        let name = format!("{}, {}", entry.setup, units::bytes(bytes).replace(' ', "\u{a0}"));
         Some((Line { name, colour: entry.colour, points: vec![point] }, bytes as f64))
     };
     let (lines, sizes): (Vec<Line>, Vec<f64>) =
