@@ -104,10 +104,18 @@ fn stored_results_gather_in_a_folder_and_judge_the_next_change() {
         ("GATE_BASE", ""),
     ];
     let worker = |gap_ms| format!("#!/bin/sh\nexec python3 fake.py gap_ms={gap_ms}\n");
+    let forget_probes = || {
+        for path in files_under(&repository.0.path("kept results")) {
+            let name = path.to_str().unwrap();
+            repository.0.write(name, without_probes(repository.0.json(name)));
+        }
+    };
     repository.commit("source", worker(0.5));
     repository.action(&inputs).exits(0).prints("no baseline yet");
+    forget_probes();
     repository.commit("README", "innocent");
     repository.action(&inputs).exits(0).prints("| no change");
+    forget_probes();
     repository.commit("source", worker(2.0));
     repository.action(&inputs).exits(1).prints("| regression");
 

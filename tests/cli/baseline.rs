@@ -9,16 +9,14 @@ fn run(sandbox: &Sandbox, worker: &str, options: &str) -> Outcome {
     ))
 }
 
-/// Saves a result as if measured on this day of January, with no probes, whose noise would widen the intervals.
+/// Saves a result as if measured on this day of January.
 fn save(sandbox: &Sandbox, name: &str, day: usize, worker: &str) {
     let work = format!(
         "--synthetic -m tiny-llama-4bit -b cpu -t 1 -p 9:5 --runs 3 --json --out /dev/null --label 'day <{day}>'"
     );
     let mut results = run(sandbox, worker, &work).exits(0).json();
     results["started_at"] = json!(format!("2026-01-{day:02}T00:00:00Z"));
-    let runs = results["results"][0]["runs"].as_array_mut().unwrap();
-    runs.iter_mut().for_each(|run| run["probes"] = json!(null));
-    sandbox.write(name, results.to_string());
+    sandbox.write(name, without_probes(results));
 }
 
 #[test]

@@ -256,3 +256,10 @@ pub fn program(line: &str) -> Command {
 pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
 }
+
+/// A result of one case as text, less the machine's probes, which would tie a verdict to a real clock.
+pub fn without_probes(mut results: Value) -> String {
+    let runs = results["results"][0]["runs"].as_array_mut().unwrap();
+    runs.iter_mut().for_each(|run| run["probes"] = Value::Null);
+    results.to_string()
+}
