@@ -1,6 +1,6 @@
 //! Every parser of ours, with what runs on its output, as a target for a fuzzer.
 //!
-//! `fuzz/` runs them under libFuzzer. The test here gives each some damaged copies of its seeds.
+//! `.ci/fuzz` runs them under libFuzzer. The test here gives each some damaged copies of its seeds.
 
 use crate::catalog::{Catalog, Family, Variant, synthetic};
 use crate::compare::{Criteria, Limits, stored};
