@@ -6,8 +6,7 @@ inputs:
     description: Options for `bench gate`, or with `results` for `bench run`, split at white space.
     default: --prompt short --threshold 5%
   base:
-    description: The commit to measure against. The checkout must be able to fetch it.
-    default: ${{ github.event.pull_request.base.sha || github.event.before }}
+    description: The commit to measure against, which the checkout must be able to fetch. The default is the first parent of a pull request's merge commit, the base of a merge group, or the commit before a push.
   build:
     description: The command that builds one side, run in that side's checkout. For a program in a repository with a Cargo.toml, the default is `cargo build --release --locked`.
   program:
@@ -33,8 +32,10 @@ runs:
         GATE_BASE: ${{ inputs.base }}
         GATE_BUILD: ${{ inputs.build }}
         GATE_BENCH: ${{ inputs.bench }}
+        GATE_EVENT_BASE: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.event.before }}
         GATE_LABEL: ${{ inputs.label }}
         GATE_MODEL: ${{ inputs.model }}
         GATE_PROGRAM: ${{ inputs.program }}
+        GATE_PULL_REQUEST_HEAD: ${{ github.event.pull_request.head.sha }}
         GATE_RESULTS: ${{ inputs.results }}
       run: bash "$GITHUB_ACTION_PATH/.github/gate.sh"

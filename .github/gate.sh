@@ -3,14 +3,24 @@
 set -euo pipefail
 : "${GATE_BASE:=}" "${GATE_BUILD:=}" "${GATE_PROGRAM:=}" "${GATE_MODEL:=}" "${GATE_BENCH:=}"
 : "${GATE_ARGUMENTS:=}" "${GATE_RESULTS:=}" "${GATE_LABEL:=}"
+: "${GATE_EVENT_BASE:=}" "${GATE_PULL_REQUEST_HEAD:=}"
 
 fail() { echo "error: $1" >&2; exit 2; }
 # There is nothing to hold the change against, which is no fault of the change.
 skip() { echo "**NOT JUDGED: $1.**" | tee -a "$GITHUB_STEP_SUMMARY"; exit 0; }
 
 work=$(mktemp -d)
+# The paths of the submodules that have a worktree in the base, innermost first.
+submodules=()
 # Pruning would also forget the user's own worktrees that are out of reach just now.
-trap 'git worktree remove --force "$work/base" 2>/dev/null || true; rm -rf "$work"' EXIT
+clean_up() {
+  local path
+  for path in ${submodules[@]+"${submodules[@]}"} ""; do
+    git -C "./$path" worktree remove --force "$work/base/$path" 2>/dev/null || true
+  done
+  rm -rf "$work"
+}
+trap clean_up EXIT
 # The list is never empty, which bash 3.2 would take for an unset variable.
 read -r -d '' -a arguments <<<"--format markdown $GATE_ARGUMENTS" || true
 names=(--commit "$(git rev-parse HEAD)" ${GATE_LABEL:+"--label=$GATE_LABEL"})
@@ -57,13 +67,50 @@ judge_head() {
     find_bench
     judge "$bench" "$@" --model "$PWD/$GATE_MODEL" "${names[@]}" "${arguments[@]}"
   elif is_bench "$program"; then
-    # The first release has no such options.
-    [[ $("$program" "$1" --help) == *--commit* ]] || judge "$program" "$@" "${arguments[@]}"
     judge "$program" "$@" "${names[@]}" "${arguments[@]}"
   else
     find_bench
     judge "$bench" "$@" --worker "$(printf %q "$program") worker" "${names[@]}" "${arguments[@]}"
   fi
+}
+
+# A pull request's event can name a base that is hours older than the one that GitHub merged it into.
+base_of_event() {
+  local parents
+  # In a shallow checkout, only the commit's own text names its parents.
+  read -r -d '' -a parents < <(git cat-file commit HEAD | sed -n '1,/^$/s/^parent //p') || true
+  if [ -n "$GATE_PULL_REQUEST_HEAD" ] && [ "${parents[1]:-}" = "$GATE_PULL_REQUEST_HEAD" ]; then
+    echo "${parents[0]}"
+  else
+    echo "$GATE_EVENT_BASE"
+  fi
+}
+
+# has_or_fetches REPOSITORY COMMIT
+has_or_fetches() {
+  git -C "$1" cat-file -e "$2^{commit}" 2>/dev/null || git -C "$1" fetch --quiet --depth=1 origin "$2"
+}
+
+# fill_submodules FOLDER: checks out the submodules of that repository of the base. FOLDER is empty, or ends in a slash.
+fill_submodules() {
+  local entry commit name path
+  while IFS= read -r -d '' -u 3 entry; do
+    [[ $entry == 160000\ * ]] || continue
+    commit=${entry#* } name=${entry#*$'\t'}
+    commit=${commit%% *} path=$1$name
+    # The workflow has left this one out of the head too.
+    [ -d "$path" ] && [ -z "$(ls -A "./$path")" ] && continue
+    # The head's copy has the checkout's credentials, and most of the history.
+    if [ -e "$path/.git" ] && has_or_fetches "./$path" "$commit"; then
+      submodules=("$path" ${submodules[@]+"${submodules[@]}"})
+      git -C "./$path" worktree add --quiet --detach "$work/base/$path" "$commit"
+      fill_submodules "$path/"
+    else
+      # The change has removed or moved it, and the build may not need it.
+      git -C "$work/base/$1" submodule --quiet update --init --recursive -- "$name" ||
+        echo "warning: the base's submodule $path cannot be fetched, so the base is built without it" >&2
+    fi
+  done 3< <(git -C "$work/base/$1" ls-files --stage -z)
 }
 
 if [ -n "$GATE_RESULTS" ]; then
@@ -73,6 +120,7 @@ if [ -n "$GATE_RESULTS" ]; then
   judge_head run --reference-workload --baseline "$GATE_RESULTS" --out "$out" ${GATE_MODEL:+--across=weights}
 fi
 
+GATE_BASE=${GATE_BASE:-$(base_of_event)}
 [ -n "$GATE_BASE" ] || fail "this event has no base commit; set the input 'base'"
 [[ $GATE_BASE =~ ^0{40,}$ ]] && skip "this is a new branch, so it has no base commit"
 if ! git cat-file -e "$GATE_BASE^{commit}" 2>/dev/null; then
@@ -80,6 +128,7 @@ if ! git cat-file -e "$GATE_BASE^{commit}" 2>/dev/null; then
   GATE_BASE=FETCH_HEAD
 fi
 git worktree add --quiet --detach "$work/base" "$GATE_BASE"
+fill_submodules ""
 
 build_head
 # The head's compiled dependencies serve the base too, but what the head made must not pass for the base's.

@@ -3,6 +3,7 @@
 name: speed
 on:
   pull_request:
+  merge_group:
   push:
     branches: [main]
 permissions:

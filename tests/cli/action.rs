@@ -2,6 +2,15 @@
 
 use crate::sandbox::*;
 
+/// An author, and leave to clone submodules from a folder.
+const GIT_SETTINGS: [(&str, &str); 5] = [
+    ("GIT_AUTHOR_NAME", "test"),
+    ("GIT_AUTHOR_EMAIL", "test@example.invalid"),
+    ("GIT_COMMITTER_NAME", "test"),
+    ("GIT_COMMITTER_EMAIL", "test@example.invalid"),
+    ("GIT_ALLOW_PROTOCOL", "file"),
+];
+
 struct Repository(Sandbox);
 
 impl Repository {
@@ -18,6 +27,7 @@ impl Repository {
             command
                 .current_dir(self.0.path(""))
                 .env("BENCH_CACHE", self.0.path("cache"))
+                .envs(GIT_SETTINGS)
                 .envs(variables.iter().copied()),
         )
     }
@@ -25,7 +35,34 @@ impl Repository {
     fn commit(&self, name: &str, contents: impl AsRef<[u8]>) {
         self.0.write(name, contents);
         self.run(&format!("git add {name}"), &[]).exits(0);
-        self.run("git -c user.name=test -c user.email=test@example.invalid commit -qm change --allow-empty", &[]).exits(0);
+        self.git("commit -qm change --allow-empty");
+    }
+
+    fn git(&self, line: &str) -> String {
+        self.run(&format!("git {line}"), &[]).exits(0).stdout.trim().to_owned()
+    }
+
+    fn url(&self) -> String {
+        format!("file://{}", self.0.path("").display())
+    }
+
+    /// What actions/checkout makes of this repository's last commit.
+    fn shallow_checkout(&self) -> Self {
+        let checkout = Self(Sandbox::new());
+        checkout.git("init -q");
+        checkout.git(&format!("remote add origin {}", self.url()));
+        checkout.git(&format!("fetch -q --depth=1 origin {}", self.git("rev-parse HEAD")));
+        checkout.git("checkout -q FETCH_HEAD");
+        checkout
+    }
+
+    /// What `command` prints in the base's checkout. Only the head has a model, so nothing is measured.
+    fn in_the_base(&self, command: &str, event: &[(&str, &str)]) -> String {
+        self.0.write("m.gguf", "");
+        let build = format!("[ -e m.gguf ] || {command}");
+        let inputs = [("GATE_BASE", ""), ("GATE_MODEL", "m.gguf"), ("GATE_BUILD", &build)];
+        let printed = self.action(&[&inputs, event].concat()).exits(0).stdout;
+        printed.split_once("**NOT JUDGED: the base has no m.gguf").unwrap().0.to_owned()
     }
 
     /// Gates the last commit against the one before.
@@ -88,6 +125,65 @@ fn a_model_file_is_compared_with_the_bases_and_not_with_itself() {
         .action(&[&inputs[..], &[("GATE_BASE", &"0".repeat(40))]].concat())
         .exits(0)
         .prints("a new branch");
+}
+
+#[test]
+#[ignore = "needs git; .ci/run includes it"]
+fn the_base_is_what_the_change_was_merged_into() {
+    let origin = Repository::new();
+    origin.commit("version", "older");
+    let older = origin.git("rev-parse HEAD");
+    origin.commit("change", "");
+    let change = origin.git("rev-parse HEAD");
+    origin.git(&format!("checkout -q {older}"));
+    origin.commit("version", "newer");
+    origin.git(&format!("merge -q --no-edit {change}"));
+    let merge = origin.git("rev-parse HEAD");
+
+    let base = |event: &[(&str, &str)]| {
+        let event = [&[("GATE_EVENT_BASE", &*older)], event].concat();
+        origin.shallow_checkout().in_the_base("cat version", &event)
+    };
+    assert_eq!(base(&[("GATE_PULL_REQUEST_HEAD", &change)]), "newer");
+    assert_eq!(base(&[("GATE_PULL_REQUEST_HEAD", &change), ("GATE_BASE", &older)]), "older");
+    // The pull request's own last commit is a merge, and the workflow has checked that out.
+    assert_eq!(base(&[("GATE_PULL_REQUEST_HEAD", &merge)]), "older");
+    // A push and a merge group name their base truly, however many commits they bring.
+    assert_eq!(base(&[]), "older");
+}
+
+#[test]
+#[ignore = "needs git; .ci/run includes it"]
+fn the_base_gets_its_own_versions_of_its_submodules() {
+    let [origin, outer, inner, removed] = [(); 4].map(|()| Repository::new());
+    inner.commit("version", "old inner, ");
+    outer.git(&format!("submodule add -q {} inner", inner.url()));
+    outer.commit("version", "old outer, ");
+    removed.commit("version", "removed");
+    origin.git(&format!("submodule add -q {} 'the outer'", outer.url()));
+    origin.git(&format!("submodule add -q {} removed", removed.url()));
+    origin.git(&format!("submodule add -q {} unused", removed.url()));
+    origin.commit("README", "base");
+    let base = origin.git("rev-parse HEAD");
+
+    inner.commit("version", "new");
+    outer.git("submodule update -q --remote");
+    outer.git("add inner");
+    outer.commit("version", "new");
+    origin.git("submodule update -q --remote 'the outer'");
+    origin.git("add 'the outer'");
+    origin.git("rm -q removed");
+    origin.commit("README", "head");
+
+    let checkout = origin.shallow_checkout();
+    checkout.git("submodule update -q --init --recursive --depth=1 'the outer'");
+    let command = "cat the*/inner/version the*/version removed/version && ls unused";
+    let printed = checkout.in_the_base(command, &[("GATE_EVENT_BASE", &base)]);
+    assert_eq!(printed, "old inner, old outer, removed");
+    for folder in [".", "the outer", "the outer/inner"] {
+        assert_eq!(checkout.git(&format!("-C '{folder}' worktree list")).lines().count(), 1);
+    }
+    assert_eq!(checkout.0.read("the outer/inner/version"), "new");
 }
 
 #[test]
