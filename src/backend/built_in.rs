@@ -19,6 +19,7 @@ struct BuiltIn {
     engine: Engine,
     device: Device,
     gpu_peak: GpuPeak,
+    reuses_host_memory: bool,
 }
 
 pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)> {
@@ -76,7 +77,11 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
         kv_window: setup.settings.kv_window,
         ..Settings::default()
     };
-    Ok((Box::new(BuiltIn { engine, device, gpu_peak: GpuPeak::default() }), description))
+    // CUDA's context and libraries take more host memory than a model does, and stay once loaded.
+    let reuses_host_memory =
+        device.kind == DeviceKind::Cuda || !kernels.allocate_all_of(&file, &blueprint);
+    let backend = BuiltIn { engine, device, gpu_peak: GpuPeak::default(), reuses_host_memory };
+    Ok((Box::new(backend), description))
 }
 
 /// Times each kind of product on Metal, in this process. A brief run suits an emulator.
@@ -138,6 +143,14 @@ impl Backend for BuiltIn {
         self.gpu_peak.bytes(&self.device.candle)
     }
 
+    fn own_gpu_memory_bytes(&self) -> Option<u64> {
+        self.engine.gpu_memory_bytes()
+    }
+
+    fn reuses_host_memory(&self) -> bool {
+        self.reuses_host_memory
+    }
+
     fn start_profile(&mut self) -> Result<()> {
         self.engine.profiler = Profiler::start(&self.device.candle);
         Ok(())
@@ -160,7 +173,8 @@ mod tests {
         let device = candle_device::open_kind(DeviceKind::Metal).unwrap();
         let (blueprint, layout) = (arch::check(&file).unwrap(), CacheLayout::new(2, None));
         let engine = Engine::load(&file, &blueprint, &device, Kernels::Fused, layout).unwrap();
-        let mut backend = BuiltIn { engine, device, gpu_peak: GpuPeak::default() };
+        let mut backend =
+            BuiltIn { engine, device, gpu_peak: GpuPeak::default(), reuses_host_memory: false };
         backend.start_profile().unwrap();
         backend.reset(&[]).unwrap();
         let steps = backend.finish_profile();

@@ -41,8 +41,20 @@ pub trait Backend {
         Ok(())
     }
 
+    /// The most that the whole process has held on the engine's GPU.
     fn gpu_memory_bytes(&self) -> Option<u64> {
         None
+    }
+
+    /// The engine's own part of that, if it keeps a count.
+    fn own_gpu_memory_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    /// Whether it can use host memory that an earlier engine has brought into the process:
+    /// freed parts of the heap, or a runtime that is loaded only once.
+    fn reuses_host_memory(&self) -> bool {
+        true
     }
 
     /// Starts timing each operation, which slows the whole.

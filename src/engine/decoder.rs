@@ -117,6 +117,11 @@ pub trait Path: Sized {
     fn pick(&mut self) -> Result<u32>;
 
     fn logits(&mut self) -> Result<Vec<f32>>;
+
+    /// The size of all its buffers on a GPU, if it allocates them itself.
+    fn gpu_memory_bytes(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// Turns the parts of a blueprint into a path's forms of them.
@@ -138,6 +143,7 @@ pub trait Model {
     /// Copies the recurrent layers' state. Keys and values need no copy, since each position has its slot.
     fn save_state(&mut self) -> Result<()>;
     fn restore_state(&mut self) -> Result<()>;
+    fn gpu_memory_bytes(&self) -> Option<u64>;
 }
 
 /// A blueprint, loaded by one path.
@@ -263,5 +269,9 @@ impl<P: Path> Model for Decoder<P> {
     fn restore_state(&mut self) -> Result<()> {
         let mut saved = self.layers.blocks.iter_mut().zip(&self.saved_states);
         saved.try_for_each(|(block, state)| self.path.restore_state(&mut block.operation, state))
+    }
+
+    fn gpu_memory_bytes(&self) -> Option<u64> {
+        self.path.gpu_memory_bytes()
     }
 }

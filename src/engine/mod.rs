@@ -32,7 +32,7 @@ use crate::gguf::Gguf;
 use anyhow::{Result, bail, ensure};
 use blueprint::Blueprint;
 use cache::CHUNK_TOKENS;
-use cpu::kernels::{Isa, Pool};
+use cpu::kernels::{Format, Isa, Pool};
 use decoder::{Chunk, Decoder, Model};
 use profile::{ProductRates, Profiler, Step};
 use std::time::Duration;
@@ -79,6 +79,18 @@ impl Kernels {
             Self::Portable => "portable",
             Self::Cpu(isa) => isa.name(),
             Self::Fused => "fused",
+        }
+    }
+
+    /// Whether the model's weights, cache and scratch lie in mappings or buffers of their own.
+    /// What candle holds lies on the heap, or in a pool that serves the whole process.
+    pub fn allocate_all_of(self, file: &Gguf, blueprint: &Blueprint) -> bool {
+        match self {
+            Self::Portable => false,
+            Self::Cpu(_) => blueprint.matrices().all(|matrix| {
+                file.tensor(&matrix.name).is_ok_and(|tensor| Format::of(tensor.kind).is_some())
+            }),
+            Self::Fused => true,
         }
     }
 
@@ -184,6 +196,11 @@ impl Engine {
             compile_time: None,
             profiler: Profiler::default(),
         }
+    }
+
+    /// The size of the fused path's buffers. The portable path's come from candle, which keeps no count.
+    pub fn gpu_memory_bytes(&self) -> Option<u64> {
+        self.model.gpu_memory_bytes()
     }
 
     /// Counts the kernels of one decode step, by taking one. The state is empty afterwards.

@@ -248,9 +248,10 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
             Some(LoadedEngine::Streamed(service)) => {
                 (service.process_id().map(device::largest_in_tree), service.gpu_memory_bytes())
             }
-            Some(LoadedEngine::Stepped(backend)) => {
-                (Some(std::process::id()), backend.gpu_memory_bytes())
-            }
+            Some(LoadedEngine::Stepped(backend)) => match self.isolation {
+                Isolation::OwnProcess => (Some(std::process::id()), backend.gpu_memory_bytes()),
+                Isolation::SharedProcess => (None, backend.own_gpu_memory_bytes()),
+            },
             None => (Some(std::process::id()), None),
         };
         let pid = pid.filter(|_| self.isolation == Isolation::OwnProcess);

@@ -6,7 +6,7 @@ use super::sampled_memory::SampledMemory;
 use super::timed::Clock;
 use super::transport::Transport;
 use crate::device;
-use crate::protocol::Memory;
+use crate::protocol::{LoadRequest, Memory};
 use crate::support::threads;
 use anyhow::{Context, Result, bail};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,6 +25,8 @@ pub struct InProcess {
     thread: Option<JoinHandle<()>>,
     is_stopped: Arc<AtomicBool>,
     memory: SampledMemory,
+    /// Set once an engine is loaded whose host memory the samples show in full.
+    is_memory_known: Arc<AtomicBool>,
 }
 
 struct StoppableClock {
@@ -47,9 +49,17 @@ impl InProcess {
         let ((requests, inbox), (outbox, replies)) = (mpsc::channel::<String>(), mpsc::channel());
         let is_stopped = Arc::new(AtomicBool::new(false));
         let clock = StoppableClock { start: Instant::now(), is_stopped: Arc::clone(&is_stopped) };
+        let is_memory_known = Arc::new(AtomicBool::new(false));
+        let load = {
+            let is_memory_known = Arc::clone(&is_memory_known);
+            move |setup: &LoadRequest| {
+                let (loaded, is_known) = loading::in_shared_process(setup)?;
+                is_memory_known.store(is_known, Ordering::Relaxed);
+                Ok(loaded)
+            }
+        };
         let serve = move || {
-            let mut handler =
-                RequestHandler::new(clock, loading::in_shared_process, Isolation::SharedProcess);
+            let mut handler = RequestHandler::new(clock, load, Isolation::SharedProcess);
             inbox
                 .iter()
                 .try_for_each(|line| outbox.send(handler.answer(line.as_bytes()).to_string()))
@@ -64,6 +74,7 @@ impl InProcess {
             thread: Some(thread),
             is_stopped,
             memory: SampledMemory::default(),
+            is_memory_known,
         })
     }
 }
@@ -90,6 +101,9 @@ impl Transport for InProcess {
     }
 
     fn complete_memory(&mut self, reported: Memory) -> Memory {
+        if !self.is_memory_known.load(Ordering::Relaxed) {
+            return reported;
+        }
         Memory { gpu_memory_bytes: reported.gpu_memory_bytes, ..self.memory.take_peak() }
     }
 

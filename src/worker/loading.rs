@@ -5,9 +5,14 @@ use crate::device::{self, Pinned};
 use crate::protocol::{CodePath, DeviceName, EngineDescription, EngineKind, LoadRequest};
 use crate::support::cpu_list;
 use anyhow::{Result, ensure};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 const SAMPLED_MEMORY: &str =
     "in process, so memory is sampled, and counts only what the model adds";
+const UNKNOWN_MEMORY: &str =
+    "in process after another model, whose memory this one can reuse, so memory is not measured";
+const UNKNOWN_GPU_MEMORY: &str =
+    "in process, where candle has one count for all models, so GPU memory is not measured";
 
 type Loaded = (LoadedEngine, EngineDescription);
 
@@ -29,8 +34,10 @@ pub fn on_chosen_cores(
     Ok((engine, description))
 }
 
-/// Loads into a process that other workers use too.
-pub fn in_shared_process(setup: &LoadRequest) -> Result<Loaded> {
+/// Loads into a process that other workers use too, and says whether what the process gains
+/// is all of the engine's host memory.
+pub fn in_shared_process(setup: &LoadRequest) -> Result<(Loaded, bool)> {
+    static HAS_REUSABLE_MEMORY: AtomicBool = AtomicBool::new(false);
     let is_portable = setup.settings.kernels == Some(CodePath::Portable);
     if setup.device == DeviceName::Cpu
         && (is_portable || setup.engine == EngineKind::CandleTransformers)
@@ -44,6 +51,16 @@ pub fn in_shared_process(setup: &LoadRequest) -> Result<Loaded> {
     }
     let (engine, mut description) = crate::backend::load(setup)?;
     description.runtime.in_process = true;
-    description.runtime.caveats.push(SAMPLED_MEMORY.to_owned());
-    Ok((engine, description))
+    let LoadedEngine::Stepped(backend) = &engine else {
+        // A server holds its model in a process of its own.
+        return Ok(((engine, description), false));
+    };
+    let is_memory_known =
+        !backend.reuses_host_memory() || !HAS_REUSABLE_MEMORY.swap(true, Ordering::Relaxed);
+    let caveats = &mut description.runtime.caveats;
+    caveats.push(if is_memory_known { SAMPLED_MEMORY } else { UNKNOWN_MEMORY }.to_owned());
+    if setup.device != DeviceName::Cpu && backend.own_gpu_memory_bytes().is_none() {
+        caveats.push(UNKNOWN_GPU_MEMORY.to_owned());
+    }
+    Ok(((engine, description), is_memory_known))
 }

@@ -31,6 +31,22 @@ fn models_that_take_turns_are_each_charged_their_own_memory() {
 }
 
 #[test]
+fn a_model_that_can_reuse_an_earlier_ones_heap_has_no_memory_figure() {
+    let work = "run --synthetic -m smollm2-135m-4bit -p 9:2 --warmup 0 --runs 1 --in-process --order sequential --json";
+    let options = "-b cpu,candle-transformers:cpu --kernels portable,auto";
+    let results = Sandbox::new().bench(&format!("{work} {options}")).exits(0).json();
+    let (peaks, caveats) =
+        (column(&results, "/peak_memory_bytes"), column(&results, "/backend/caveats"));
+    // The first on the heap, and one that maps its own memory, are charged at least their weights.
+    for case in [0, 1] {
+        assert!(number(&peaks[case]) > 75e6, "{peaks:?}");
+        assert!(caveats[case].to_string().contains("memory is sampled"));
+    }
+    assert!(peaks[2].is_null(), "{peaks:?}");
+    assert!(caveats[2].to_string().contains("memory is not measured"));
+}
+
+#[test]
 fn what_needs_another_process_is_refused() {
     let sandbox = Sandbox::new();
     for (options, words) in [

@@ -27,6 +27,22 @@ fn auto_takes_the_fused_kernels_once_checked_and_the_result_says_emulated() {
 }
 
 #[test]
+fn in_one_process_each_model_has_its_own_gpu_memory_or_says_why_it_has_none() {
+    let run = |options: &str| {
+        let work = format!("run --catalog tiny.toml --synthetic {BRIEF} --no-verify --in-process");
+        Sandbox::new().bench(&format!("{work} {options} --json")).exits(0).json()
+    };
+    let alone = column(&run("-m tiny-llama-4bit"), "/gpu_memory_bytes");
+    let together = run("-m tiny-llama-f16,tiny-llama-4bit");
+    let bytes = column(&together, "/gpu_memory_bytes");
+    assert!(bytes[1] == alone[0] && number(&bytes[0]) > number(&bytes[1]), "{bytes:?}");
+
+    let portable = &run("-m tiny-llama-4bit --kernels portable")["results"][0];
+    assert!(portable["gpu_memory_bytes"].is_null());
+    assert!(portable["backend"]["caveats"].to_string().contains("GPU memory is not measured"));
+}
+
+#[test]
 fn a_bare_run_never_takes_the_emulator() {
     let results =
         Sandbox::new().bench(&format!("run {TINY} -p 9:3 --quick --json")).exits(0).json();

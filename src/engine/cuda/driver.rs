@@ -177,6 +177,10 @@ impl Driver {
         self.keep(self.stream.clone_htod(bytemuck::cast_slice::<T, u8>(values)))
     }
 
+    pub fn allocated_bytes(&self) -> usize {
+        self.allocations.borrow().iter().map(CudaSlice::len).sum()
+    }
+
     pub fn write<T: Pod>(&self, to: Address, values: &[T]) -> Result<()> {
         // SAFETY: the driver has copied pageable memory by the time that the call returns.
         Ok(unsafe { result::memcpy_htod_async(to.0, values, self.stream.cu_stream()) }?)

@@ -64,6 +64,10 @@ impl Gpu for Cuda {
         self.driver.upload(values)
     }
 
+    fn allocated_bytes(&self) -> usize {
+        self.driver.allocated_bytes()
+    }
+
     fn write<T: Pod>(&self, to: Address, values: &[T]) -> Result<()> {
         self.driver.write(to, values)
     }

@@ -256,6 +256,8 @@ pub trait Gpu: Sized + 'static {
 
     fn zeros<T>(&self, count: usize) -> Result<Address>;
     fn upload<T: Pod>(&self, values: &[T]) -> Result<Address>;
+    /// The size of all that has been allocated.
+    fn allocated_bytes(&self) -> usize;
     /// Takes effect after the work that is queued.
     fn write<T: Pod>(&self, to: Address, values: &[T]) -> Result<()>;
     /// Waits for the work that is queued.

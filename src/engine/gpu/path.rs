@@ -228,4 +228,8 @@ impl<G: Gpu> Path for GpuPath<G> {
         self.gpu.read(self.scratch.logits, &mut logits)?;
         Ok(logits)
     }
+
+    fn gpu_memory_bytes(&self) -> Option<u64> {
+        Some(self.gpu.allocated_bytes() as u64)
+    }
 }

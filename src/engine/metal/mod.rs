@@ -70,6 +70,10 @@ impl Gpu for Metal {
         self.queue.upload(values)
     }
 
+    fn allocated_bytes(&self) -> usize {
+        self.queue.allocated_bytes()
+    }
+
     fn write<T: Pod>(&self, to: Address, values: &[T]) -> Result<()> {
         self.queue.write(to, values)
     }

@@ -20,6 +20,7 @@ pub struct Queue {
     pipelines: HashMap<(Library, &'static str), Pipeline>,
     /// Dispatches since the last wait.
     pending: Cell<usize>,
+    allocated_bytes: Cell<usize>,
 }
 
 /// A kernel, by its library and its name.
@@ -39,7 +40,12 @@ impl Queue {
                 .context("the fused Metal kernels do not compile here")?;
             pipelines.extend(library.kernels().iter().map(|name| (*library, *name)).zip(compiled));
         }
-        Ok(Self { driver: driver.into(), pipelines, pending: Cell::new(0) })
+        Ok(Self {
+            driver: driver.into(),
+            pipelines,
+            pending: Cell::new(0),
+            allocated_bytes: Cell::new(0),
+        })
     }
 
     /// An empty buffer is null.
@@ -48,7 +54,12 @@ impl Queue {
             return Ok(Address::default());
         }
         let buffer = self.driver.borrow_mut().new_buffer(bytes, fill)?;
+        self.allocated_bytes.set(self.allocated_bytes.get() + bytes);
         Ok(Address((buffer as u64 + 1) << OFFSET_BITS))
+    }
+
+    pub fn allocated_bytes(&self) -> usize {
+        self.allocated_bytes.get()
     }
 
     pub fn zeros<T>(&self, count: usize) -> Result<Address> {
