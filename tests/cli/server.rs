@@ -183,3 +183,20 @@ fn the_key_comes_from_the_environment_and_goes_nowhere_else() {
     let refused = against("keyed", "sk-mistyped", "-p 40:4 --json").exits(3).says("BENCH_API_KEY");
     assert!(!(refused.stdout + &refused.stderr).contains("sk-mistyped"));
 }
+
+#[test]
+fn openais_key_goes_to_no_other_server_and_a_refusal_says_so() {
+    let with_openai_key = |fault| {
+        let (_server, url) = mock(fault);
+        let sandbox = Sandbox::new();
+        let mut command = sandbox.command(&format!("run --url {url} -m mock -p 40:4 --runs 1"));
+        finish(command.env("OPENAI_API_KEY", "right").env_remove("BENCH_API_KEY"))
+    };
+    with_openai_key("refuses_keys").exits(0);
+    with_openai_key("keyed").exits(3).says("in BENCH_API_KEY, since OPENAI_API_KEY goes only");
+}
+
+#[test]
+fn a_redirect_is_not_followed_since_it_could_take_the_key_elsewhere() {
+    against("redirects", "right", "-p 40:4").exits(3).says("HTTP 307").says("it redirects to");
+}

@@ -25,6 +25,10 @@ def prompt_words(request):
 def refusal(request, key):
     if "keyed" in faults and key != "Bearer right":
         return 401, f"no such key: {key}"
+    if "refuses_keys" in faults and key:
+        return 403, "a key was sent"
+    if "redirects" in faults:
+        return 307, "moved"
     if "strict" in faults and "ignore_eos" in request:
         return 400, "unknown field"
     if "no_effort" in faults and "reasoning_effort" in request:
@@ -46,6 +50,8 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         status, message = refusal(request, self.headers["Authorization"]) or (200, None)
         self.send_response(status)
+        if status == 307:
+            self.send_header("Location", self.path)
         self.end_headers()
         if message:
             self.wfile.write(json.dumps({"error": {"message": message}}).encode())

@@ -1,6 +1,7 @@
 //! A running server with OpenAI's API.
 
 mod body;
+mod key;
 mod model_name;
 mod reply;
 mod timing;
@@ -13,12 +14,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use body::{Body, DIALECTS};
 use reply::Reply;
 
-const KEY_VARIABLES: [&str; 2] = ["BENCH_API_KEY", "OPENAI_API_KEY"];
 const UNCONFIRMED_OPTIONS: &str = "a server does not say which fields of a request it used, and most ignore those that they do not know; check --engine-option against its manual";
 const THINKING: &str = "the model thought before it answered, although the server was asked to turn that off, so text comes later than from other engines; turn thinking off in the server";
 
 struct OpenAiServer {
     client: Client,
+    /// The environment variable whose key is sent, if any is.
+    key_variable: Option<&'static str>,
     body: Body,
     /// The place in [`DIALECTS`] of the first that the server has not refused.
     dialect: usize,
@@ -38,29 +40,20 @@ pub fn check_url(typed: &str) -> Result<String> {
         .filter(|parsed| matches!(parsed.scheme(), "http" | "https"));
     let parsed =
         parsed.context("--url is not an HTTP address; write it as in http://127.0.0.1:11434/v1")?;
+    let parts = parsed.as_url();
     ensure!(
-        parsed.as_url().username().is_empty() && parsed.as_url().query().is_none(),
-        "--url holds a user name or a query; leave that out, and put any key in {}",
-        KEY_VARIABLES[0]
+        parts.username().is_empty() && parts.password().is_none() && parts.query().is_none(),
+        "--url holds a user name, a password or a query; leave that out, and put any key in {}",
+        key::ANY_SERVER_VARIABLE
     );
     Ok(if parsed.path() == "/" { url + "/v1" } else { url })
 }
 
 pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)> {
-    let key = KEY_VARIABLES
-        .into_iter()
-        .find_map(variable)
-        .map(|key| key.trim().to_owned())
-        .filter(|key| !key.is_empty());
-    ensure!(
-        key.iter().flat_map(|key| key.bytes()).all(|byte| byte.is_ascii_graphic()),
-        "the key holds spaces or other odd characters; check {}",
-        KEY_VARIABLES.join(" and ")
-    );
-    let client = Client::new(
-        check_url(setup.url.as_deref().context("the server has no address; give --url")?)?,
-        key,
-    );
+    let base = check_url(setup.url.as_deref().context("the server has no address; give --url")?)?;
+    let key = key::for_server(&base, variable)?;
+    let key_variable = key.as_ref().map(|key| key.variable);
+    let client = Client::new(base, key.map(|key| key.secret));
     let options = &setup.settings.engine_options;
     let body = Body::new(&setup.model.to_string_lossy(), options)?;
     let caveats = ["timed over HTTP", "text only", "its own chat template and stop tokens"]
@@ -76,7 +69,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)
             .collect(),
         ..EngineDescription::default()
     };
-    Ok((Box::new(OpenAiServer { client, body, dialect: 0 }), description))
+    Ok((Box::new(OpenAiServer { client, key_variable, body, dialect: 0 }), description))
 }
 
 fn status_of(error: &anyhow::Error) -> Option<u16> {
@@ -105,9 +98,9 @@ impl OpenAiServer {
         }
     }
 
-    fn remedy(&self, error: &anyhow::Error) -> &'static str {
-        match status_of(error) {
-            Some(401 | 403) => "put its key in BENCH_API_KEY",
+    fn remedy(&self, error: &anyhow::Error) -> String {
+        let remedy = match status_of(error) {
+            Some(401 | 403) => &key::remedy(self.key_variable),
             Some(300..=399) => "give --url the address that it redirects to",
             Some(404) => "check --model, and that --url ends as the API does, often in /v1",
             Some(400 | 422) if self.body.has_options() => {
@@ -115,7 +108,8 @@ impl OpenAiServer {
             }
             Some(_) => "check --model, and the server's log",
             None => "check that it is running, and --url",
-        }
+        };
+        remedy.to_owned()
     }
 
     fn ask(&mut self, request: &RunRequest) -> Result<Reply> {

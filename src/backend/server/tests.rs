@@ -250,7 +250,7 @@ fn an_address_is_taken_as_people_copy_it() {
         assert_eq!(check_url(typed).unwrap(), "http://127.0.0.1:9/v1");
     }
     assert!(
-        ["ftp://127.0.0.1", "http://me:secret@127.0.0.1/v1", ""]
+        ["ftp://127.0.0.1", "http://me:secret@127.0.0.1/v1", "http://:secret@127.0.0.1", ""]
             .iter()
             .all(|typed| check_url(typed).is_err())
     );
