@@ -1,8 +1,11 @@
 //! The folder for what `bench` makes itself: models, and Python environments.
 
+mod contents;
+
+pub use contents::{contents_of, note_contents, noted_contents};
+
 use crate::support::{env, files, system};
 use anyhow::{Context, Result};
-use std::collections::HashSet;
 use std::fs;
 use std::fs::File;
 use std::io::BufWriter;
@@ -10,9 +13,6 @@ use std::path::{Path, PathBuf};
 
 /// What `adb shell` may write to. It has no home folder.
 pub const ANDROID_SCRATCH: &str = "/data/local/tmp";
-
-/// In each folder that `bench` made, the list of what it put there.
-const CONTENTS_FILE: &str = ".bench-contents";
 
 pub fn folder() -> Result<PathBuf> {
     let default = || {
@@ -43,29 +43,6 @@ pub fn lock(path: &Path) -> Result<File> {
             return Ok(lock);
         }
     }
-}
-
-/// Every file and link in a folder and those below it, by its path from there. No link is followed.
-pub fn contents_of(folder: &Path) -> Vec<PathBuf> {
-    let below = |entry: fs::DirEntry| {
-        let name = PathBuf::from(entry.file_name());
-        match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            true => contents_of(&entry.path()).iter().map(|path| name.join(path)).collect(),
-            false => vec![name],
-        }
-    };
-    fs::read_dir(folder).into_iter().flatten().flatten().flat_map(below).collect()
-}
-
-/// Notes what a folder that `bench` has just made holds, to tell it later from what others add.
-pub fn note_contents(folder: &Path) -> Result<()> {
-    let paths = contents_of(folder).into_iter().chain([CONTENTS_FILE.into()]);
-    let lines: String = paths.map(|path| format!("{}\n", path.display())).collect();
-    Ok(fs::write(folder.join(CONTENTS_FILE), lines)?)
-}
-
-pub fn noted_contents(folder: &Path) -> Option<HashSet<PathBuf>> {
-    Some(fs::read_to_string(folder.join(CONTENTS_FILE)).ok()?.lines().map(PathBuf::from).collect())
 }
 
 /// Writes `path` unless it exists. It appears whole or not at all.
