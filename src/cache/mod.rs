@@ -2,7 +2,7 @@
 
 mod contents;
 
-pub use contents::{contents_of, note_contents, noted_contents};
+pub use contents::{check_all_is_ours, contents_of, note_contents, note_file, unproven_files};
 
 use crate::support::{env, files, system};
 use anyhow::{Context, Result};

@@ -2,10 +2,12 @@
 //!
 //! `BENCH_CACHE` may name any folder, and people put their own files in this one. So a thing counts
 //! as ours only by its place, a name that ends in a hash, and the lock file that making it left.
+//! A folder must also account for each file in it.
 
 use crate::cache;
 use crate::gguf::shards;
-use crate::support::{files, system};
+use crate::support::lists::unique;
+use crate::support::{files, hash, system};
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use std::fs::{self, File};
@@ -66,10 +68,12 @@ pub fn list() -> Result<Vec<Item>> {
     }
     let is_sent = |path: &PathBuf| path.is_dir() && hash_length(&files::name_of(path)) == 64;
     names_in("sent").filter(is_sent).for_each(|path| add("sent", path));
-    // LiteRT-LM names these itself.
+    // LiteRT-LM names these itself, after the bundle that they are for.
     let is_compiled = |path: &PathBuf| {
-        let name = files::name_of(path);
-        path.is_file() && (name.ends_with(".xnnpack_cache") || name.contains("mldrift_"))
+        let name = files::name_of(path).to_lowercase();
+        let is_for_gpu = name.contains("mldrift_") && name.ends_with(".bin");
+        let is_cache = is_for_gpu || name.ends_with(".xnnpack_cache");
+        path.is_file() && name.contains(".litertlm") && is_cache
     };
     names_in("litert").filter(is_compiled).for_each(|path| add("compiled", path));
     items.sort_by_key(|item| (KINDS.iter().position(|kind| *kind == item.kind), item.name.clone()));
@@ -114,6 +118,23 @@ fn own_bytes(path: &Path) -> u64 {
     inside.chain([path.to_owned()]).map(of_file).sum()
 }
 
+/// The file itself, or all shards of the split model that it is one of.
+fn files_of_model(path: &Path) -> Vec<PathBuf> {
+    let shards = shards::siblings(&path.to_string_lossy());
+    shards.map_or(vec![path.to_owned()], |names| names.into_iter().map(PathBuf::from).collect())
+}
+
+/// A sent model's folder is named by the model's hash, which shows its files to be ours with no list.
+fn has_hash_of_folder(folder: &Path, model: &[PathBuf]) -> bool {
+    let hash_of = |name: &PathBuf| {
+        let path = folder.join(name);
+        let is_plain_file = path.symlink_metadata().ok()?.is_file();
+        is_plain_file.then(|| hash::sha256_file(&path).ok())?
+    };
+    let hashes: Option<Vec<_>> = model.iter().map(hash_of).collect();
+    hashes.is_some_and(|hashes| hash::sha256_of_all(&hashes) == files::name_of(folder))
+}
+
 impl Item {
     /// A kind matches only itself, and any other word a part of the name.
     pub fn matches(&self, word: &str) -> bool {
@@ -124,21 +145,16 @@ impl Item {
         }
     }
 
-    /// Something in its folder that `bench` did not put there.
-    fn stranger(&self) -> Option<PathBuf> {
-        let mut contents = cache::contents_of(&self.path).into_iter();
+    /// The files in one of its folders that cannot be shown to be `bench`'s own.
+    fn unproven_files(&self, folder: &Path) -> Vec<PathBuf> {
+        let mut unproven = cache::unproven_files(folder);
         if self.kind == "sent" {
-            // It holds one model, whose name the sender chose.
-            let model = |path: &Path| {
-                let name = path.to_string_lossy().trim_end_matches(".partial").to_owned();
-                shards::siblings(&name).map_or(name, |names| names[0].clone())
-            };
-            let first = model(&contents.next()?);
-            return contents.find(|path| model(path) != first);
+            let models = unique(unproven.iter().map(|path| files_of_model(path)));
+            for model in models.iter().filter(|model| has_hash_of_folder(folder, model)) {
+                unproven.retain(|path| !model.contains(path));
+            }
         }
-        let noted = cache::noted_contents(&self.path)?;
-        let is_bytecode = |path: &Path| files::folder_of(path).ends_with("__pycache__");
-        contents.find(|path| !noted.contains(path) && !is_bytecode(path))
+        unproven
     }
 
     /// A folder goes whole or not at all, since a part of one would be taken for the whole.
@@ -148,11 +164,8 @@ impl Item {
         if lock.as_ref().is_some_and(|lock| lock.try_lock().is_err()) {
             bail!("{path} was left, because another bench is making it; try again when that ends");
         }
-        if let Some(stranger) = self.stranger() {
-            bail!(
-                "{path} was left, because it holds files that bench did not make; look at {} there, and move what is yours",
-                stranger.display()
-            );
+        for folder in parts(&self.path).filter(|part| part.is_dir()) {
+            cache::check_all_is_ours(&folder, &self.unproven_files(&folder))?;
         }
         for part in parts(&self.path).chain(lock.is_some().then_some(lock_path)) {
             if part.is_dir() { fs::remove_dir_all(&part) } else { fs::remove_file(&part) }

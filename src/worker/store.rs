@@ -31,15 +31,19 @@ fn receive_in(cache: &Path, request: &StoreRequest) -> Result<Stored> {
     };
 
     let part = BASE64_STANDARD.decode(data)?;
+    let folder = files::folder_of(&path);
+    let note = |file: &Path| cache::note_file(folder, files::name_of(file).as_ref());
     let write = || {
-        fs::create_dir_all(files::folder_of(&path))?;
+        fs::create_dir_all(folder)?;
+        note(&partial)?;
         let mut file = File::options()
             .create(true)
             .write(true)
             .truncate(request.offset == 0)
             .open(&partial)?;
         file.seek(SeekFrom::Start(request.offset))?;
-        file.write_all(&part).map(|()| file)
+        file.write_all(&part)?;
+        anyhow::Ok(file)
     };
     let file = write()
         .inspect_err(|_| drop(fs::remove_file(&partial)))
@@ -55,7 +59,8 @@ fn receive_in(cache: &Path, request: &StoreRequest) -> Result<Stored> {
             request.name
         );
     }
-    fs::rename(partial, &path)?;
+    fs::rename(&partial, &path)?;
+    note(&path)?;
     Ok(Stored { path: Some(path), received_bytes: 0 })
 }
 
@@ -88,7 +93,9 @@ mod tests {
         assert!(receive_in(cache.path(), &asking).unwrap().path.is_none());
         assert!(part(0, "ab").unwrap().path.is_none());
         assert_eq!(receive_in(cache.path(), &asking).unwrap().received_bytes, 2);
-        assert!(part(2, "cd").unwrap().path.is_some());
+        let is_all_noted = || crate::cache::unproven_files(&cache.path().join("f")).is_empty();
+        assert!(is_all_noted());
+        assert!(part(2, "cd").unwrap().path.is_some() && is_all_noted());
         assert_eq!(
             fs::read(receive_in(cache.path(), &asking).unwrap().path.unwrap()).unwrap(),
             b"abcd"

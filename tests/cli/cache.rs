@@ -3,6 +3,7 @@
 use crate::sandbox::*;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 const HASH: &str = "0123456789ab";
 
@@ -43,7 +44,9 @@ fn what_bench_made_is_listed_with_its_size_and_removed_on_request() {
     let sandbox = furnished();
     let bytes = sandbox.model().len();
     assert_eq!(kinds(&sandbox, ""), "synthetic environment binary sent");
-    assert_eq!(sandbox.bench("cache --json synthetic sent").json()["bytes"], 2 * bytes);
+    let listed_bytes = number(&sandbox.bench("cache --json synthetic sent").json()["bytes"]);
+    // A folder's list of files takes a little too.
+    assert!((2 * bytes..2 * bytes + 500).contains(&(listed_bytes as usize)), "{listed_bytes}");
     let table = sandbox.bench("cache").exits(0).prints("4 items").prints("tiny-llama-4bit").stdout;
     assert!(table.lines().all(|line| line.len() <= 80), "{table}");
 
@@ -71,6 +74,7 @@ fn nothing_is_removed_that_bench_did_not_make() {
         format!("cache/models/copy-synthetic-{HASH}.gguf"),
         "cache/environments/project/main.py".into(),
         "cache/litert/mine.litertlm".into(),
+        "cache/litert/mldrift_notes.txt".into(),
         "cache/sent/letters/first.txt".into(),
         format!("{}/mine.gguf", folder_of("sent")),
         format!("{}/notes.txt", folder_of("binary")),
@@ -103,4 +107,63 @@ fn what_another_bench_is_making_is_left() {
     lock.lock().unwrap();
     sandbox.bench("cache --remove synthetic").exits(2).says("another bench is making it");
     assert!(Path::new(model.trim()).exists());
+}
+
+#[test]
+fn a_folder_with_no_list_of_its_files_is_left_and_named() {
+    let sandbox = Sandbox::new();
+    let (whole, cut) = (format!("models/mlx-published-{HASH}"), format!("models/mlx-4bit-{HASH}"));
+    put(&sandbox, &format!("cache/{whole}.lock"), "");
+    put(&sandbox, &format!("cache/{cut}.lock"), "");
+    for folder in [whole, format!("{cut}.partial"), format!("sent/{}", "ab".repeat(32))] {
+        let theirs = put(&sandbox, &format!("cache/{folder}/adapter.gguf"), "mine");
+        let said = format!("{folder} was left, because it has no list");
+        sandbox.bench("cache --remove --all").exits(2).says(&said).says("(adapter.gguf)");
+        assert!(theirs.exists());
+    }
+}
+
+#[test]
+fn a_file_that_was_saved_over_one_of_benchs_is_left() {
+    let sandbox = furnished();
+    for (kind, name) in [("binary", "bench"), ("environment", "lib/__pycache__/notes.txt")] {
+        let folder = listed(&sandbox, kind).remove(0).1;
+        let theirs = put(&sandbox, &format!("{}/{name}", folder.display()), "mine");
+        // Some file systems count whole seconds.
+        let later = SystemTime::now() + Duration::from_secs(5);
+        std::fs::File::open(&theirs).unwrap().set_modified(later).unwrap();
+        sandbox.bench(&format!("cache --remove {kind}")).exits(2).says(&format!("({name})"));
+        assert!(theirs.exists());
+    }
+}
+
+#[test]
+fn a_sent_model_is_known_by_its_list_or_its_hash_and_only_strangers_are_named() {
+    for has_list in [true, false] {
+        let sandbox = furnished();
+        let folder = listed(&sandbox, "sent").remove(0).1;
+        // The same contents, sent under a second name.
+        sandbox.write("second.gguf", sandbox.model());
+        sandbox.bench("run -m second.gguf -b cpu -p 9:2 --runs 1 --warmup 0 --via ./ssh").exits(0);
+        if !has_list {
+            std::fs::remove_file(folder.join(".bench-contents")).ok();
+        }
+        let theirs = ["a.txt", "z.gguf"].map(|name| folder.join(name));
+        theirs.iter().for_each(|path| std::fs::write(path, "mine").unwrap());
+        sandbox.bench("cache --remove sent").exits(2).says("(a.txt, z.gguf)");
+        theirs.iter().for_each(|path| std::fs::remove_file(path).unwrap());
+        sandbox.bench("cache --remove sent").exits(0);
+        assert!(!folder.exists());
+    }
+}
+
+#[test]
+fn setting_up_a_broken_environment_again_keeps_what_was_added_to_it() {
+    let sandbox = furnished();
+    let folder = listed(&sandbox, "environment").remove(0).1;
+    let theirs = put(&sandbox, &format!("{}/train.py", folder.display()), "mine");
+    std::fs::remove_file(folder.join("bin/python")).unwrap();
+    sandbox.bench("setup mlx --python ./python").exits(2).says("(train.py)");
+    std::fs::remove_file(theirs).unwrap();
+    sandbox.bench("setup mlx --python ./python").exits(0);
 }

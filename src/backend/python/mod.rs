@@ -165,6 +165,10 @@ impl Environment {
         if self.python().is_ok() {
             return Ok(());
         }
+        // One that was finished and has broken since may have been added to.
+        if folder.join(READY_FILE).exists() {
+            cache::check_all_is_ours(&folder, &cache::unproven_files(&folder))?;
+        }
         monitor.note(format!("Installing {}", self.packages()));
         std::fs::remove_dir_all(&folder).ok();
         let (mut create, python) = (Command::new(base), folder.join(system::PYTHON_IN_ENVIRONMENT));
