@@ -200,3 +200,12 @@ fn openais_key_goes_to_no_other_server_and_a_refusal_says_so() {
 fn a_redirect_is_not_followed_since_it_could_take_the_key_elsewhere() {
     against("redirects", "right", "-p 40:4").exits(3).says("HTTP 307").says("it redirects to");
 }
+
+#[test]
+fn json_and_quoted_text_reach_the_server_whole_as_one_case() {
+    let options = ["ids=[1,2]", r#"format={"a": "b, c=d", "e": 1}"#, r#"suffix="yes, no""#];
+    let options = options.map(|option| format!("--engine-option '{option}'")).join(" ");
+    let [case] = &cases("wants_json", &format!("-p 40:4 {options}"))[..] else { panic!("a sweep") };
+    assert_eq!(case["backend"]["requested"]["engine_options"]["ids"], "[1,2]");
+    against("none", "", "-p 40:4 --engine-option 'ids=[1,2'").exits(2).says("left open");
+}

@@ -35,6 +35,9 @@ def refusal(request, key):
         return 400, "no such effort"
     if "wants_seed" in faults and request.get("seed") != 7:
         return 400, "no seed"
+    wanted = {"ids": [1, 2], "format": {"a": "b, c=d", "e": 1}, "suffix": "yes, no"}
+    if "wants_json" in faults and any(request.get(key) != wanted[key] for key in wanted):
+        return 400, "other values"
     return None
 
 

@@ -3,6 +3,8 @@
 //! To add a setting, give [`Settings`] a field and this table a row. The engine then applies the
 //! field, and repeats it in its answer to `load`.
 
+mod pairs;
+
 use crate::protocol::{DeviceName, EngineKind, Settings};
 use crate::support::cpu_list;
 use crate::support::units::parse_count;
@@ -66,17 +68,24 @@ pub struct Candidate<'a> {
     pub given: &'a Settings,
 }
 
-/// Reads and writes one field of [`Settings`] as text.
+/// Reads and writes one field of [`Settings`].
 struct Field {
     get: fn(&Settings) -> Option<String>,
     set: fn(&mut Settings, &str),
+    /// Gives the second the value that the first has, after a change to its text.
+    copy: fn(&Settings, &mut Settings, TextChange),
 }
+
+type TextChange<'a> = &'a dyn Fn(&str) -> String;
 
 macro_rules! field {
     ($name:ident) => {
         Field {
             get: |settings| settings.$name.as_ref().map(ToString::to_string),
             set: |settings, text| settings.$name = text.parse().ok(),
+            copy: |from, to, change| {
+                to.$name = from.$name.iter().find_map(|own| change(&own.to_string()).parse().ok())
+            },
         }
     };
 }
@@ -195,9 +204,13 @@ pub static SETTINGS: &[Setting] = &[
         flag: "engine-option",
         short_flag: None,
         value_name: "KEY=VALUE",
-        help: "One of the engine's own options, such as flash-attn=on,off. With several engines, name one: llama.cpp:ubatch-size=128",
+        help: "One of the engine's own options, such as flash-attn=on,off. JSON, or a text in double quotes, is one value. With several engines, name one: llama.cpp:ubatch-size=128",
         values: Values::Pairs,
-        field: Field { get: engine_options_as_text, set: add_engine_options },
+        field: Field {
+            get: engine_options_as_text,
+            set: add_engine_option,
+            copy: copy_engine_options,
+        },
         is_taken_by: |backend| {
             backend.is_custom
                 || !matches!(backend.engine, EngineKind::BuiltIn | EngineKind::CandleTransformers)
@@ -210,14 +223,18 @@ pub static SETTINGS: &[Setting] = &[
 ];
 
 fn engine_options_as_text(settings: &Settings) -> Option<String> {
-    let pairs = settings.engine_options.iter().map(|(key, value)| format!("{key}={value}"));
-    Some(pairs.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+    Some(pairs::text(&settings.engine_options)).filter(|text| !text.is_empty())
+}
+
+fn add_engine_option(settings: &mut Settings, pair: &str) {
+    let option = pair.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
+    settings.engine_options.extend(option);
 }
 
 /// Keeps the other keys, so that the values of several sweeps add up.
-fn add_engine_options(settings: &mut Settings, text: &str) {
-    let pairs = text.split(", ").filter_map(|pair| pair.split_once('='));
-    settings.engine_options.extend(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())));
+fn copy_engine_options(from: &Settings, to: &mut Settings, change: TextChange) {
+    let options = from.engine_options.iter().map(|(key, value)| (change(key), change(value)));
+    to.engine_options.extend(options);
 }
 
 /// The longest list, since a study may have no more cases than this.
@@ -236,10 +253,16 @@ impl Setting {
             (self.field.set)(&mut settings, text);
             settings
         };
-        let (mut parsed, mut key, mut cpus) = (Vec::new(), "", cpu_list::Cpus::new());
-        // An engine may tell capitals from small letters.
-        let list = if matches!(self.values, Values::Pairs) { list } else { &list.to_lowercase() };
-        for item in list.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+        let items: Vec<String> = match self.values {
+            // An engine may tell capitals from small letters.
+            Values::Pairs => {
+                pairs::parse(list)?.iter().map(|(key, value)| format!("{key}={value}")).collect()
+            }
+            _ => list.split(',').map(|item| item.trim().to_lowercase()).collect(),
+        };
+        let mut parsed = Vec::new();
+        let mut cpus = cpu_list::Cpus::new();
+        for item in items.iter().map(String::as_str).filter(|item| !item.is_empty()) {
             match &self.values {
                 Values::Counts(allowed) => {
                     let counts = parse_range(item, allowed)?.take(MAX_VALUES + 1);
@@ -253,11 +276,8 @@ impl Setting {
                     let remedy = format!("give {}, or a list such as 4-7", CORE_KINDS.join(", "));
                     cpus.extend(cpu_list::parse(item).ok_or(remedy)?);
                 }
-                Values::OneOf(_) | Values::NameOrAuto | Values::Cores => parsed.push(holding(item)),
-                Values::Pairs => {
-                    let value;
-                    (key, value) = parse_pair(item, key)?;
-                    parsed.push(holding(&format!("{key}={value}")));
+                Values::OneOf(_) | Values::NameOrAuto | Values::Cores | Values::Pairs => {
+                    parsed.push(holding(item))
                 }
             }
             if parsed.len() > MAX_VALUES {
@@ -271,18 +291,6 @@ impl Setting {
             Ok(parsed)
         }
     }
-}
-
-/// Reads `KEY=VALUE`, or a bare value of `last_key`. A key may be typed as a flag, with its dashes.
-fn parse_pair<'a>(item: &'a str, last_key: &'a str) -> Result<(&'a str, &'a str), String> {
-    let (key, value) = item.split_once('=').unwrap_or((last_key, item));
-    let (key, value) = (key.trim().trim_start_matches('-'), value.trim());
-    let is_plain =
-        |character: char| character.is_ascii_alphanumeric() || "-_.:".contains(character);
-    if key.is_empty() || value.is_empty() || !key.chars().all(is_plain) {
-        return Err("give KEY=VALUE, as in flash-attn=on or ubatch-size=128,512".to_owned());
-    }
-    Ok((key, value))
 }
 
 /// Reads `4`, `1-6` or `1..6`.
@@ -317,14 +325,13 @@ impl Settings {
     /// Each value after `change`, which sees it as it is typed.
     pub fn map_values(&self, change: impl Fn(&str) -> String) -> Self {
         let mut changed = Self::default();
-        self.values()
-            .for_each(|(setting, value)| (setting.field.set)(&mut changed, &change(&value)));
+        self.values().for_each(|(setting, _)| (setting.field.copy)(self, &mut changed, &change));
         changed
     }
 
     fn copy_to(&self, other: &mut Self, is_copied: impl Fn(&Setting) -> bool) {
-        for (setting, value) in self.values().filter(|(setting, _)| is_copied(setting)) {
-            (setting.field.set)(other, &value);
+        for (setting, _) in self.values().filter(|(setting, _)| is_copied(setting)) {
+            (setting.field.copy)(self, other, &str::to_owned);
         }
     }
 
