@@ -110,6 +110,17 @@ fn thinking_is_turned_off_or_named() {
 }
 
 #[test]
+fn the_fields_that_were_left_out_for_a_strict_server_are_named() {
+    let caveats = |fault| cases(fault, "-p 40:4")[0]["backend"]["caveats"].clone();
+    assert!(!mentions(&caveats("none"), "asked without"));
+    assert!(mentions(&caveats("no_effort"), "asked without reasoning_effort after"));
+    against("strict", "", "-p 40:4 --runs 1")
+        .exits(0)
+        .prints("cache_prompt, ignore_eos")
+        .prints("chat_template_kwargs after a refusal");
+}
+
+#[test]
 fn the_result_says_which_model_answered_and_whether_the_text_was_raw() {
     let honest = &cases("none", "-p 40:4 --raw")[0];
     assert!(honest["model"]["name"] == "mock" && honest["model"]["requested_name"].is_null());

@@ -92,6 +92,13 @@ impl Body {
         self.options.keys().any(is_thinking)
     }
 
+    /// The fields that the first dialect would send with this request, and that `dialect` does not.
+    pub fn left_out(&self, request: &RunRequest, dialect: Dialect) -> Result<Vec<String>> {
+        let (_, whole) = self.of(request, DIALECTS[0])?;
+        let (_, sent) = self.of(request, dialect)?;
+        Ok(missing_fields(&whole, &sent))
+    }
+
     /// The path to post to, and the JSON.
     pub fn of(&self, request: &RunRequest, dialect: Dialect) -> Result<(&'static str, Value)> {
         let mut body = json!({
@@ -135,6 +142,15 @@ impl Body {
         }
         Ok((path, body))
     }
+}
+
+/// The names in `whole`, at any depth, that `part` lacks.
+fn missing_fields(whole: &Value, part: &Value) -> Vec<String> {
+    let missing = |(name, value): (&String, &Value)| match part.get(name) {
+        Some(kept) => missing_fields(value, kept),
+        None => vec![name.clone()],
+    };
+    whole.as_object().into_iter().flatten().flat_map(missing).collect()
 }
 
 #[cfg(test)]

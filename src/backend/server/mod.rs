@@ -134,7 +134,12 @@ impl OpenAiServer {
 impl Service for OpenAiServer {
     fn generate(&mut self, request: &RunRequest) -> Result<Generated> {
         let reply = self.ask(request)?;
+        let left_out = self.body.left_out(request, DIALECTS[self.dialect])?;
         let mut generated = timing::of(&reply, request, |texts| self.tokens_in(texts, request))?;
+        if !left_out.is_empty() {
+            let fields = left_out.join(", ");
+            generated.caveats.push(format!("asked without {fields} after a refusal"));
+        }
         generated.other_model = reply
             .model
             .as_deref()
