@@ -2,6 +2,7 @@
 
 use super::{Task, checks};
 use crate::protocol::{Generated, Message, RunRequest};
+use crate::support::lists::unique;
 use anyhow::{Context, Result, ensure};
 
 const MOST_TRIES: usize = 8;
@@ -69,7 +70,28 @@ impl TextPrompt {
             padded > tokens && 10 * tokens >= 9 * wanted,
             "the engine silently cuts the prompt to {tokens} tokens; give it a larger context, or use a shorter prompt"
         );
+        text_prompt.check_history_is_whole(padded - tokens, send)?;
         Ok(text_prompt)
+    }
+
+    /// Fails if the engine leaves out an earlier message, whose length then has no effect on the count.
+    fn check_history_is_whole(&mut self, padding_tokens: usize, send: Send) -> Result<()> {
+        // To fit a context, servers drop the oldest messages or those in the middle. Most spare a
+        // system message, and some the first question too.
+        let messages = self.history.len();
+        let first_turn = self.history.iter().take_while(|message| message.role == "system").count();
+        let places = unique([0, first_turn, first_turn + 1, messages / 2]);
+        for place in places.into_iter().filter(|place| *place < messages) {
+            let mut request = self.counting_request(&self.text.clone());
+            request.history[place].content += PADDING;
+            // Half is enough, since the opening may take a token more or less.
+            ensure!(
+                2 * count_of(request, send)?.saturating_sub(self.tokens) > padding_tokens,
+                "the engine silently drops earlier messages, and takes in only {} tokens; give it a larger context and a template that keeps every message, or use a shorter conversation",
+                self.tokens
+            );
+        }
+        Ok(())
     }
 
     fn fit(
@@ -115,11 +137,13 @@ impl TextPrompt {
         RunRequest { message, text, history, ..like.clone() }
     }
 
+    fn counting_request(&mut self, text: &str) -> RunRequest {
+        let opening = self.new_opening();
+        self.request(&opening, text, &RunRequest { count: 1, ..RunRequest::default() })
+    }
+
     fn count(&mut self, text: &str, send: Send) -> Result<usize> {
-        let (opening, one_token) =
-            (self.new_opening(), RunRequest { count: 1, ..Default::default() });
-        let generated = send(self.request(&opening, text, &one_token))?;
-        generated.prompt_tokens.context("the engine does not say how many prompt tokens it took in")
+        count_of(self.counting_request(text), send)
     }
 
     pub fn run(&mut self, like: &RunRequest, is_server: bool, send: Send) -> Result<Generated> {
@@ -173,4 +197,11 @@ impl TextPrompt {
         );
         Ok(generated)
     }
+}
+
+/// The engine's count of a request's prompt.
+fn count_of(request: RunRequest, send: Send) -> Result<usize> {
+    send(request)?
+        .prompt_tokens
+        .context("the engine does not say how many prompt tokens it took in")
 }

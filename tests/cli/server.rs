@@ -220,3 +220,19 @@ fn json_and_quoted_text_reach_the_server_whole_as_one_case() {
     assert_eq!(case["backend"]["requested"]["engine_options"]["ids"], "[1,2]");
     against("none", "", "-p 40:4 --engine-option 'ids=[1,2'").exits(2).says("left open");
 }
+
+#[test]
+fn a_turn_fails_if_the_server_drops_earlier_messages_to_fit_it() {
+    let question = json!({"role": "user", "content": "And then?"});
+    let answer = json!({"role": "assistant", "content": "It rained. ".repeat(45)});
+    let talk = json!({"messages": [question, answer, question, answer, question]});
+    for fault in ["drops_oldest", "drops_after_two"] {
+        let (_server, url) = mock(fault);
+        let sandbox = Sandbox::new();
+        sandbox.write("talk.json", talk.to_string());
+        let work = "-p talk.json --system Hush --output-tokens 2 --runs 1 --warmup 0 --json";
+        let outcome = sandbox.bench(&format!("run --url {url} -m mock {work}"));
+        let results = outcome.exits(3).says("silently drops earlier messages").json();
+        assert_eq!(column(&results, "/status"), ["ok", "ok", "failed"], "{fault}");
+    }
+}

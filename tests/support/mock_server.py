@@ -18,7 +18,10 @@ def prompt_words(request):
     if "messages" not in request:
         template = ["<template>"] * 12 if "wraps_raw" in faults else []
         return template + request["prompt"].split()
-    turns = ([f"<{turn['role']}>", *turn["content"].split()] for turn in request["messages"])
+    turns = [[f"<{turn['role']}>", *turn["content"].split()] for turn in request["messages"]]
+    for fault, spared in [("drops_oldest", 0), ("drops_after_two", 2)]:
+        while fault in faults and len(turns) > spared + 1 and sum(map(len, turns)) > 150:
+            del turns[spared]
     return [word for turn in turns for word in turn] + ["<assistant>"]
 
 
