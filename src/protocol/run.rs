@@ -101,6 +101,10 @@ pub struct Generated {
     /// The time spent after the reply on finding out what to report, which a cold start leaves out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe_ms: Option<f64>,
+    /// For a prompt without ids, an untimed reply that another invocation can get again, if there is
+    /// one. The harness fills it in, and no worker sends it.
+    #[serde(skip)]
+    pub repeatable_text: Option<String>,
 }
 
 impl Generated {

@@ -11,6 +11,10 @@ const CHARACTERS_PER_TOKEN: f64 = 4.5;
 const PADDING: &str = " One, two, three, four, five.";
 const NO_COUNT: &str = "does not say how much of a prompt it reused";
 const NOT_REUSED: &str = "did not keep its cache, so the whole prompt was timed";
+const ERRATIC: &str = "the engine gave two different replies to one prompt, so its output cannot be compared with another result's; turn off any sampling in it";
+/// What follows the first digit of an untimed request's opening. Being fixed, it has every
+/// invocation cut a text to the same length.
+const UNTIMED_NUMBER: u32 = 10_427;
 /// A run's opening as raw text: a token for each of its bytes, a first token and a leading space.
 const MOST_OPENING_TOKENS: usize = 10;
 
@@ -26,6 +30,10 @@ pub struct TextPrompt {
     tokens: usize,
     template_tokens: usize,
     sent: u32,
+    /// The reply to the prompt with a fixed opening, and the number of tokens that was asked for.
+    repeatable_reply: Option<(String, usize)>,
+    /// Whether that prompt got two different replies.
+    is_erratic: bool,
     /// `other_model` of the first run, once there has been one.
     answered_by: Option<Option<String>>,
 }
@@ -47,6 +55,8 @@ impl TextPrompt {
             tokens: 0,
             template_tokens: 0,
             sent: 0,
+            repeatable_reply: None,
+            is_erratic: false,
             answered_by: None,
         };
         text_prompt.template_tokens = text_prompt.count("", send)?;
@@ -71,7 +81,20 @@ impl TextPrompt {
             "the engine silently cuts the prompt to {tokens} tokens; give it a larger context, or use a shorter prompt"
         );
         text_prompt.check_history_is_whole(padded - tokens, send)?;
+        text_prompt.ask_for_repeatable_reply(task, send)?;
         Ok(text_prompt)
+    }
+
+    /// A timed run's prompt must be new to every cache, so its reply can be compared with no other.
+    fn ask_for_repeatable_reply(&mut self, task: &Task, send: Send) -> Result<()> {
+        let like = RunRequest { reuse: false, ..task.request.clone() };
+        let request = self.request(&self.opening(0, UNTIMED_NUMBER), &self.text, &like);
+        let reply = send(request.clone())?.pieces.concat();
+        // One conversation of a data set is enough to show whether the engine repeats itself.
+        let is_asked_twice = task.conversation.is_none_or(|number| number == 1);
+        self.is_erratic = is_asked_twice && send(request)?.pieces.concat() != reply;
+        self.repeatable_reply = (!self.is_erratic).then_some((reply, like.count));
+        Ok(())
     }
 
     /// Fails if the engine leaves out an earlier message, whose length then has no effect on the count.
@@ -124,10 +147,14 @@ impl TextPrompt {
         best.context("the prompt was never sent")
     }
 
-    /// A new number, whose first digit differs from the last one's, so no earlier run's cache can help.
-    fn new_opening(&mut self) -> String {
+    /// Its first digit differs from the last opening's, so the last prompt in a cache cannot help.
+    fn next_opening(&mut self, number: u32) -> String {
         self.sent += 1;
-        format!("{}{:05}. {}", 1 + self.sent % 9, rand::random_range(0..100_000), self.filler)
+        self.opening(1 + self.sent % 9, number)
+    }
+
+    fn opening(&self, first_digit: u32, number: u32) -> String {
+        format!("{first_digit}{number:05}. {}", self.filler)
     }
 
     fn request(&self, opening: &str, text: &str, like: &RunRequest) -> RunRequest {
@@ -138,7 +165,7 @@ impl TextPrompt {
     }
 
     fn counting_request(&mut self, text: &str) -> RunRequest {
-        let opening = self.new_opening();
+        let opening = self.next_opening(UNTIMED_NUMBER);
         self.request(&opening, text, &RunRequest { count: 1, ..RunRequest::default() })
     }
 
@@ -147,7 +174,9 @@ impl TextPrompt {
     }
 
     pub fn run(&mut self, like: &RunRequest, is_server: bool, send: Send) -> Result<Generated> {
-        let (opening, mut held_tokens) = (self.new_opening(), 0);
+        // At random, since a server may still hold the prompts of an earlier invocation.
+        let opening = self.next_opening(rand::random_range(UNTIMED_NUMBER + 1..100_000));
+        let mut held_tokens = 0;
         if like.reuse {
             // The engine's own reply would differ from the file's, so that goes in as a part of a prompt.
             let one_token = RunRequest { count: 1, reuse: true, ..RunRequest::default() };
@@ -164,6 +193,9 @@ impl TextPrompt {
             *self.answered_by.get_or_insert(generated.other_model.clone()) == generated.other_model,
             "another model answered than in this case's earlier runs; have the server keep to one"
         );
+        let repeatable = self.repeatable_reply.as_ref().filter(|(_, count)| *count == like.count);
+        generated.repeatable_text = repeatable.map(|(text, _)| text.clone());
+        generated.warnings.extend(self.is_erratic.then(|| ERRATIC.to_owned()));
         generated.added_template |= !self.is_message && self.template_tokens > MOST_OPENING_TOKENS;
         let (taken, cached) =
             (generated.prompt_tokens.unwrap_or(0), generated.cached_tokens.unwrap_or(0));
@@ -204,4 +236,64 @@ fn count_of(request: RunRequest, send: Send) -> Result<usize> {
     send(request)?
         .prompt_tokens
         .context("the engine does not say how many prompt tokens it took in")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::hash;
+    use crate::worker::TextFit;
+    use std::collections::HashSet;
+
+    /// Three runs on an engine that answers as `reply` says, each with the prompt that was timed.
+    fn invocation(mut reply: impl FnMut(&str) -> String) -> Vec<(String, Generated)> {
+        let message = Some("The tide came in. ".to_owned());
+        let request = RunRequest { message, count: 2, ..RunRequest::default() };
+        let fit = Some(TextFit { tokens: 80, closing: String::new() });
+        let task = Task { request, fit, ..Task::default() };
+        let mut answer = |request: RunRequest| {
+            let prompt = request.message.unwrap();
+            // As with some tokenizers, the count depends on the digits.
+            let prompt_tokens = prompt.len() / 4 + usize::from(prompt.as_bytes()[5] % 2);
+            let generated = Generated {
+                token_ms: vec![1.0],
+                tokens: Some(request.count),
+                pieces: vec![reply(&prompt)],
+                prompt_tokens: Some(prompt_tokens),
+                ..Generated::default()
+            };
+            (prompt, generated)
+        };
+        let mut found = TextPrompt::find(&task, &mut |request| Ok(answer(request).1)).unwrap();
+        let run = |_| {
+            let mut timed = String::new();
+            let generated = found.run(&task.request, true, &mut |request| {
+                let (prompt, generated) = answer(request);
+                timed = prompt;
+                Ok(generated)
+            });
+            (timed, generated.unwrap())
+        };
+        (0..3).map(run).collect()
+    }
+
+    #[test]
+    fn invocations_give_one_output_although_their_timed_prompts_differ() {
+        let of_prompt = |prompt: &str| hash::sha256(prompt.as_bytes());
+        let invocations: Vec<_> = (0..8).map(|_| invocation(of_prompt)).collect();
+        let timed = invocations.iter().map(|runs| runs.iter().map(|(prompt, _)| prompt).collect());
+        assert_eq!(timed.collect::<HashSet<Vec<_>>>().len(), invocations.len());
+
+        let output = invocations[0][0].1.repeatable_text.clone();
+        assert!(output.is_some());
+        assert!(invocations.iter().flatten().all(|(_, run)| run.repeatable_text == output));
+        assert_ne!(invocation(str::to_uppercase)[0].1.repeatable_text, output);
+    }
+
+    #[test]
+    fn an_engine_that_does_not_repeat_itself_has_no_output_to_compare() {
+        let mut replies = 0..;
+        let (_, run) = invocation(|_| replies.next().unwrap().to_string()).remove(0);
+        assert_eq!((run.repeatable_text, run.warnings), (None, vec![ERRATIC.to_owned()]));
+    }
 }
