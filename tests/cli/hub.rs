@@ -118,6 +118,19 @@ fn a_download_touches_nothing_that_another_program_cached() {
 }
 
 #[test]
+fn a_download_asks_for_the_body_once_and_hf_hub_finds_it_in_the_cache() {
+    let (sandbox, model, hub) = setting();
+    hub.bench(&sandbox, PULL).exits(0);
+    let requests = hub.requests();
+    let ranges =
+        requests.iter().filter(|asked| asked.method == "GET").map(|get| get.header("range"));
+    // One goes to the hub, and one to the store that it redirects to.
+    assert_eq!(ranges.collect::<Vec<_>>(), [Some("bytes=0-"); 2]);
+    let repo = hf_hub::Cache::new(sandbox.path("hf/hub")).model("owner/repo".to_owned());
+    assert!(std::fs::read(repo.get("m-Q4_0.gguf").unwrap()).unwrap() == model);
+}
+
+#[test]
 fn a_cut_download_resumes_where_it_stopped() {
     for gives_hash_only_for_head in [false, true] {
         let (sandbox, model, hub) = setting();

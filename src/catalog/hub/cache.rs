@@ -101,10 +101,12 @@ impl HubFile {
 
     /// The copy at the commit that its revision stood for when the hub was last asked.
     pub fn snapshot(&self) -> Result<Option<Snapshot>> {
-        let folder = self.repo.folder()?;
-        let noted = || fs::read_to_string(folder.join("refs").join(self.repo.revision_or_main()));
-        let commit = self.repo.commit().map(str::to_owned).or_else(|| noted().ok());
-        Ok(commit.and_then(|commit| self.snapshot_in(folder.join("snapshots").join(commit.trim()))))
+        let folder = match self.repo.commit() {
+            Some(commit) => Some(self.repo.folder()?.join("snapshots").join(commit)),
+            // The empty name gives the commit's folder itself.
+            None => self.repo.in_cache()?.get(""),
+        };
+        Ok(folder.and_then(|folder| self.snapshot_in(folder)))
     }
 
     /// That copy, or if no revision was asked for, one at any commit.

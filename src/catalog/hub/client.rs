@@ -24,7 +24,7 @@ pub struct Client {
     pub token: Option<Token>,
     token_was_refused: Rc<Cell<bool>>,
     /// The longest silence.
-    pub timeout: Duration,
+    timeout: Duration,
     tries: u32,
     pub monitor: Monitor,
 }
@@ -55,12 +55,12 @@ impl Client {
         Self { timeout: timeout.min(self.timeout), tries: 1, ..self.clone() }
     }
 
-    pub fn endpoint(&self) -> &str {
+    fn endpoint(&self) -> &str {
         self.endpoint.as_str().trim_end_matches('/')
     }
 
     /// The token, unless the hub has refused it.
-    pub fn secret(&self) -> Option<&str> {
+    fn secret(&self) -> Option<&str> {
         self.token.as_ref().filter(|_| !self.token_was_refused.get()).map(|token| &*token.secret)
     }
 

@@ -14,14 +14,6 @@ pub struct Proxy {
     pub authorization: Option<String>,
 }
 
-/// Whether ureq, left to itself as it is in hf-hub, might take a proxy.
-pub fn is_any_set() -> bool {
-    ["all_proxy", "https_proxy", "http_proxy"]
-        .iter()
-        .flat_map(|name| [name.to_string(), name.to_uppercase()])
-        .any(|name| std::env::var_os(name).is_some())
-}
-
 pub fn for_url(url: &Url) -> Result<Option<Proxy>> {
     let Some((name, value)) = choose(url, |name| std::env::var(name).ok()) else { return Ok(None) };
     // The value may hold a password, so no message repeats it.

@@ -62,6 +62,11 @@ impl Repo {
         hf_hub::Repo::with_revision(self.name.clone(), hf_hub::RepoType::Model, revision)
     }
 
+    /// hf-hub's view of it in the cache, which reads and writes the commit that a branch stands for.
+    pub fn in_cache(&self) -> Result<hf_hub::CacheRepo> {
+        Ok(hf_hub::Cache::new(cache_folder()?).repo(self.for_hf_hub()))
+    }
+
     /// Its folder in the cache, which all revisions share.
     pub fn folder(&self) -> Result<PathBuf> {
         Ok(cache_folder()?.join(self.for_hf_hub().folder_name()))

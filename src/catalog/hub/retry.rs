@@ -22,7 +22,8 @@ pub enum Fault {
         asked_wait: Option<Duration>,
     },
     Network(String),
-    Silence,
+    /// Nothing came in the time allowed, after this many new bytes.
+    Silence(u64),
     /// The body ended early, after this many new bytes.
     Cut(u64),
     /// No further try would help. It says what to do.
@@ -32,7 +33,7 @@ pub enum Fault {
 impl Fault {
     /// For an error while reading a body, of which `new_bytes` had come.
     pub fn in_body(error: &io::Error, new_bytes: u64) -> Self {
-        if new_bytes == 0 && is_timeout(error) { Self::Silence } else { Self::Cut(new_bytes) }
+        if is_timeout(error) { Self::Silence(new_bytes) } else { Self::Cut(new_bytes) }
     }
 
     /// How long to wait after so many failures, or `None` if waiting will not help.
@@ -43,7 +44,7 @@ impl Fault {
                 Some(asked_wait.unwrap_or(backoff))
             }
             Self::Network(_) | Self::Cut(0) => Some(backoff),
-            Self::Silence | Self::Cut(_) => Some(Duration::ZERO),
+            Self::Silence(_) | Self::Cut(_) => Some(Duration::ZERO),
             Self::Status { .. } | Self::Lasting(_) => None,
         }
     }
@@ -82,7 +83,7 @@ impl From<ureq::Error> for Fault {
             }
         };
         if error.source().and_then(|cause| cause.downcast_ref()).is_some_and(is_timeout) {
-            return Self::Silence;
+            return Self::Silence(0);
         }
         // Only the host, since the rest of a URL may hold a password or a signature.
         let host = error.url().and_then(|url| url.host_str()).unwrap_or("the hub");
@@ -111,7 +112,7 @@ impl fmt::Display for Fault {
             }
             Self::Status { status, .. } => write!(formatter, "the hub answered HTTP {status}"),
             Self::Network(failure) => write!(formatter, "{failure}"),
-            Self::Silence => write!(formatter, "the hub sent nothing in the time allowed"),
+            Self::Silence(_) => write!(formatter, "the hub sent nothing in the time allowed"),
             Self::Cut(_) => write!(formatter, "the transfer was cut short"),
             Self::Lasting(error) => write!(formatter, "{error:#}"),
         }
@@ -130,8 +131,10 @@ pub fn persist<T>(
             Ok(value) => return Ok(value),
             Err(fault) => fault,
         };
-        failures =
-            if matches!(fault, Fault::Cut(GOOD_PROGRESS_BYTES..)) { 1 } else { failures + 1 };
+        failures = match fault {
+            Fault::Cut(GOOD_PROGRESS_BYTES..) | Fault::Silence(GOOD_PROGRESS_BYTES..) => 1,
+            _ => failures + 1,
+        };
         let Some(wait) = fault.wait(failures) else { return Err(fault) };
         waited = waited.saturating_add(wait);
         if failures >= tries || waited > MOST_WAITING {
@@ -186,6 +189,7 @@ mod tests {
         };
         assert_eq!(tries_made(&|| Fault::Cut(1000)), TRIES);
         assert_eq!(tries_made(&|| Fault::Cut(GOOD_PROGRESS_BYTES)), 20);
+        assert_eq!(tries_made(&|| Fault::Silence(GOOD_PROGRESS_BYTES)), 20);
         assert_eq!(tries_made(&|| fault(429, &format!("Retry-After: {}", u64::MAX))), 1);
     }
 }

@@ -40,8 +40,7 @@ pub fn download(client: &Client, file: &HubFile, remote: &Remote) -> Result<Down
         system::link_file(format!("{up}blobs/{}", remote.hash).as_ref(), &snapshot.path)?;
     }
     if file.repo.commit().is_none() {
-        let cache = hf_hub::Cache::new(cache_folder()?);
-        cache.repo(file.repo.for_hf_hub()).create_ref(&remote.commit)?;
+        file.repo.in_cache()?.create_ref(&remote.commit)?;
     }
     match new_sha256 {
         Some(sha256) => Ok(snapshot.into_download(sha256)),
