@@ -267,8 +267,7 @@ impl NonGguf {
             file.parent() == Some(Path::new(&form.path))
                 && (is_setting || self.runtime.holds_weights(file))
         };
-        let names: Vec<_> =
-            hub::list_with(&form.repo, monitor)?.into_iter().filter(is_wanted).collect();
+        let names: Vec<_> = hub::list(&form.repo, monitor)?.into_iter().filter(is_wanted).collect();
         ensure!(
             names.iter().any(|name| self.runtime.holds_weights(Path::new(name))),
             "{}/{} is not {}; write hf:owner/repo/folder",

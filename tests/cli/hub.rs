@@ -209,6 +209,13 @@ fn a_passing_fault_at_any_step_is_tried_again_after_the_wait_that_is_asked_for()
 }
 
 #[test]
+fn a_wait_for_a_checkpoints_list_of_files_is_announced() {
+    let (sandbox, _, hub) = setting();
+    hub.behave(|_, answer| *answer = Answer::new(503).with("retry-after", 0));
+    hub.bench(&sandbox, "pull hf:owner/repo").exits(2).says("Trying again (2 of 6)");
+}
+
+#[test]
 fn a_lasting_fault_ends_the_tries_and_is_not_blamed_on_gating() {
     let (sandbox, _, hub) = setting();
     for (status, seconds, tries, words) in [

@@ -37,7 +37,7 @@ impl CheckpointFiles {
     }
 
     pub fn download(repo: &str, monitor: &Monitor) -> Result<Self> {
-        let names = hub::list(repo).or_else(|error| {
+        let names = hub::list(repo, monitor).or_else(|error| {
             let Some(config) = HubFile::new(repo, CONFIG, None)?.cached()? else {
                 return Err(error);
             };

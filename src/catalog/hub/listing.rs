@@ -10,14 +10,8 @@ use crate::support::{files, hash};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 
-/// Like [`list_with`], but nothing is said of a wait.
-#[allow(dead_code, reason = "for callers that have no monitor")]
-pub fn list(repo: &str) -> Result<Vec<String>> {
-    list_with(repo, &Monitor::default())
-}
-
 /// The names of the files in `owner/repo[@REVISION]`.
-pub fn list_with(repo: &str, monitor: &Monitor) -> Result<Vec<String>> {
+pub fn list(repo: &str, monitor: &Monitor) -> Result<Vec<String>> {
     files_of(&Repo::parse(repo)?, monitor)
 }
 

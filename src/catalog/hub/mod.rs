@@ -24,6 +24,4 @@ mod transfer;
 
 pub use address::{HubAddress, address, split_address};
 pub use cache::HubFile;
-#[allow(unused_imports, reason = "for callers that have no monitor")]
 pub use listing::list;
-pub use listing::list_with;
