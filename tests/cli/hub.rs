@@ -2,6 +2,7 @@
 
 use crate::mock_hub::*;
 use crate::sandbox::*;
+use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
 const MODEL: &str = "hf:owner/repo/m-Q4_0.gguf";
@@ -237,6 +238,14 @@ fn ctrl_c_ends_a_wait() {
     hub.behave(|_, answer| *answer = Answer::new(429).with("retry-after", 300));
     let mut command = hub.command(&sandbox, &format!("run -m {MODEL} -b cpu"));
     command.stderr(std::fs::File::create(sandbox.path("said")).unwrap());
+    // A shell starts a background job with SIGINT ignored, and bench rightly inherits that.
+    // SAFETY: `signal` is async-signal-safe, and installs no code here.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        });
+    }
     let mut bench = Background(command.spawn().unwrap());
     wait_until(|| sandbox.read("said").contains("Trying again in 5m"));
     signal("INT", bench.0.id());
