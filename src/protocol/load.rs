@@ -2,6 +2,7 @@
 
 use super::{Capability, CodePath, DeviceName, EngineKind, NumberType};
 use schemars::JsonSchema;
+use serde::de::Error as _;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -42,7 +43,7 @@ pub struct LoadRequest {
     pub context: usize,
     #[serde(flatten)]
     pub settings: Settings,
-    /// The same as `activation_type`, under the name that the first release sent.
+    /// The same as `activation_type`. The protocol gives workers both names.
     pub activations: Option<NumberType>,
     /// The ids that runs will mask, for an engine that can take them only now.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -61,11 +62,11 @@ pub struct EngineDescription {
     /// The kind of device that holds the model. Any other than the one asked for fails the case.
     pub device: DeviceName,
     /// The settings that it applied.
-    #[serde(flatten, deserialize_with = "usable_settings")]
+    #[serde(flatten, deserialize_with = "settings_with_named_error")]
     pub settings: Settings,
     #[serde(flatten)]
     pub runtime: Runtime,
-    /// Where the harness cannot tell from the files.
+    /// The model's bits for each weight, for a format whose files the harness cannot read.
     pub bits_per_weight: Option<f64>,
     #[serde(default)]
     pub warnings: Vec<String>,
@@ -126,11 +127,17 @@ pub struct Runtime {
     pub caveats: Vec<String>,
 }
 
-/// Leaves out a value of the wrong type. The first release ignored these fields, so a worker may use their names otherwise.
-fn usable_settings<'de, D: serde::Deserializer<'de>>(
+/// serde's own error for a flattened field does not say which field it is.
+fn settings_with_named_error<'de, D: serde::Deserializer<'de>>(
     answer: D,
-) -> std::result::Result<Settings, D::Error> {
-    let mut fields = serde_json::Map::deserialize(answer)?;
-    fields.retain(|name, value| Settings::deserialize(serde_json::json!({ name: value })).is_ok());
-    Settings::deserialize(fields).map_err(serde::de::Error::custom)
+) -> Result<Settings, D::Error> {
+    let fields = serde_json::Map::deserialize(answer)?;
+    for (name, value) in &fields {
+        Settings::deserialize(serde_json::json!({ name: value })).map_err(|error| {
+            D::Error::custom(format!(
+                "`{name}` must have the type that `load` gives it, or be null: {error}"
+            ))
+        })?;
+    }
+    Settings::deserialize(fields).map_err(D::Error::custom)
 }

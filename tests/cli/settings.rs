@@ -21,7 +21,7 @@ fn interrupt(sandbox: &Sandbox) {
 fn a_worker_confirms_a_setting_or_earns_a_caveat_or_fails() {
     let sandbox = Sandbox::new();
     let options = "--kv-window 64 --kernels mine --quick";
-    with_worker(&sandbox, json!({"threads": 1, "kernels": "mine", "kv_window": "auto"}), options)
+    with_worker(&sandbox, json!({"threads": 1, "kernels": "mine"}), options)
         .exits(0)
         .prints("did not confirm --kv-window.");
     let backend = &sandbox.json("r.json")["results"][0]["backend"];
@@ -32,6 +32,9 @@ fn a_worker_confirms_a_setting_or_earns_a_caveat_or_fails() {
     with_worker(&sandbox, json!({"kv_window": 128}), options)
         .exits(3)
         .says("--kv-window 128 where 64");
+    with_worker(&sandbox, json!({"kv_window": "auto"}), options)
+        .exits(3)
+        .says("`kv_window` must have the type");
 }
 
 #[test]

@@ -63,7 +63,7 @@ class LiteRt(Engine):
         from importlib.metadata import version
 
         engine_version = f"litert-lm {version('litert-lm')}"
-        is_gpu, activations = setup["device"] == "gpu", setup.get("activations")
+        is_gpu, activations = setup["device"] == "gpu", setup.get("activation_type")
         caveats = ["text only", "padded prefill", "logits not checked"]
         caveats += ["GPU use not proven"] * is_gpu
         cache = setup.get("cache") if options.get("weight-cache", True) else NO_WEIGHT_CACHE
