@@ -2,8 +2,8 @@
 
 use super::codec::SpecialIds;
 use super::{ChatTemplate, Tokenizer};
-use crate::support::text;
-use anyhow::{Context, Result, anyhow};
+use crate::support::{files, text};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 
@@ -38,26 +38,15 @@ impl TokenizerFiles {
 
     /// `find` gives the path of each of [`Self::NAMES`] that is there.
     pub fn read(find: impl Fn(&str) -> Option<PathBuf>) -> Result<Self> {
-        let read = |name| find(name).map(|path| text::read(&path, MAX_FILE_BYTES)).transpose();
-        let json = |name| -> Result<Value> {
-            let Some(source) = read(name)? else { return Ok(Value::Null) };
-            let keys: serde_json::Map<_, _> = serde_json::from_str(&source).with_context(|| {
-                format!("{name} is not a JSON object; save or download the model again")
-            })?;
-            Ok(keys.into())
-        };
+        let json = |name| read_json(name, &find);
         let settings = json("tokenizer_config.json")?;
-        let template = match read("chat_template.jinja")?.or_else(|| default_template(&settings)) {
-            // A model with vision may keep it with its processor.
-            None => default_template(&json("chat_template.json")?),
-            found => found,
-        };
+        let template = Self::read_template(&find)?;
         let stated_ends = match json("generation_config.json")?["eos_token_id"].take() {
             Value::Null => json("config.json")?["eos_token_id"].take(),
             stated => stated,
         };
         Ok(Self {
-            definition: read("tokenizer.json")?
+            definition: read_text("tokenizer.json", &find)?
                 .context("it has no tokenizer.json; put the model's own beside its weights")?,
             special_tokens: json("special_tokens_map.json")?,
             settings,
@@ -66,8 +55,25 @@ impl TokenizerFiles {
         })
     }
 
+    /// The chat template, from the first file that has one. A damaged one is an error, since a
+    /// model without its template is given another prompt.
+    pub fn read_template(find: impl Fn(&str) -> Option<PathBuf>) -> Result<Option<String>> {
+        if let Some(source) = read_text("chat_template.jinja", &find)? {
+            ensure!(
+                !source.trim().is_empty(),
+                "its chat_template.jinja is empty; save or download that again, or delete it if the model has no template there"
+            );
+            return Ok(Some(source));
+        }
+        match template_in("tokenizer_config.json", &find)? {
+            // A model with vision may keep it with its processor.
+            None => template_in("chat_template.json", &find),
+            found => Ok(found),
+        }
+    }
+
     pub fn in_folder(folder: &Path) -> Result<Self> {
-        Self::read(|name| Some(folder.join(name)).filter(|path| path.exists()))
+        Self::read(|name| Some(folder.join(name)).filter(|path| path.exists() || path.is_symlink()))
     }
 
     pub(super) fn parse(&self) -> Result<tokenizers::Tokenizer> {
@@ -92,12 +98,45 @@ impl TokenizerFiles {
     }
 }
 
-fn default_template(settings: &Value) -> Option<String> {
+/// Fails for a link that leads nowhere, as those in a copy of the hub's cache do.
+pub fn check_not_dangling(path: &Path) -> Result<()> {
+    ensure!(
+        path.exists() || !path.is_symlink(),
+        "its {} is a link to a file that does not exist; copy the folder again with `cp -RL`, or download the model again",
+        files::name_of(path)
+    );
+    Ok(())
+}
+
+fn read_text(name: &str, find: impl Fn(&str) -> Option<PathBuf>) -> Result<Option<String>> {
+    let Some(path) = find(name) else { return Ok(None) };
+    check_not_dangling(&path)?;
+    text::read(&path, MAX_FILE_BYTES).map(Some)
+}
+
+/// Null if there is no such file.
+fn read_json(name: &str, find: impl Fn(&str) -> Option<PathBuf>) -> Result<Value> {
+    let Some(source) = read_text(name, find)? else { return Ok(Value::Null) };
+    let keys: serde_json::Map<_, _> = serde_json::from_str(&source).with_context(|| {
+        format!("{name} is not a JSON object; save or download the model again")
+    })?;
+    Ok(keys.into())
+}
+
+/// The `chat_template` of a JSON file, or the default one of a list.
+fn template_in(name: &str, find: impl Fn(&str) -> Option<PathBuf>) -> Result<Option<String>> {
+    let settings = read_json(name, find)?;
     let source = match &settings["chat_template"] {
-        Value::Array(named) => &named.iter().find(|one| one["name"] == "default")?["template"],
-        source => source,
+        Value::Null => return Ok(None),
+        Value::Array(named) => {
+            named.iter().find(|one| one["name"] == "default").map(|one| &one["template"])
+        }
+        source => Some(source),
     };
-    source.as_str().map(str::to_owned)
+    let source = source.and_then(Value::as_str).with_context(|| {
+        format!("the chat_template in {name} is neither a text nor a list with a \"default\"; put the one to use in chat_template.jinja")
+    })?;
+    Ok(Some(source.to_owned()).filter(|source| !source.trim().is_empty()))
 }
 
 impl Tokenizer {

@@ -15,7 +15,7 @@ mod to_gguf;
 mod vocabulary;
 
 pub use codec::Tokenizer;
-pub use folder::TokenizerFiles;
+pub use folder::{TokenizerFiles, check_not_dangling};
 pub use limits::MeteredAllocator;
 pub use template::ChatTemplate;
 pub use vocabulary::{TokenKind, Vocabulary};

@@ -271,6 +271,25 @@ fn a_folder_with_the_wrong_files_gets_a_cause_and_a_remedy() {
 }
 
 #[test]
+fn a_damaged_template_or_a_dangling_link_is_never_taken_for_no_template() {
+    let sandbox = with_tuned();
+    sandbox.write("tuned/chat_template.jinja", " \n");
+    sandbox.bench("pull tuned").exits(2).says("chat_template.jinja is empty");
+    std::fs::remove_file(sandbox.path("tuned/chat_template.jinja")).unwrap();
+    let only_for_tools = json!({"chat_template": [{"name": "tool_use", "template": "t"}]});
+    sandbox.write("tuned/tokenizer_config.json", only_for_tools.to_string());
+    sandbox.bench("pull tuned").exits(2).says("a list with a \"default\"");
+
+    for name in ["tokenizer_config.json", "chat_template.jinja", "generation_config.json"] {
+        let sandbox = with_tuned();
+        let path = sandbox.path("tuned").join(name);
+        std::fs::remove_file(&path).unwrap();
+        std::os::unix::fs::symlink("../../blobs/gone", path).unwrap();
+        sandbox.bench("pull tuned").exits(2).says(&format!("{name} is a link to")).says("cp -RL");
+    }
+}
+
+#[test]
 fn quant_is_never_ignored_and_the_folder_is_never_written() {
     let sandbox = with_tuned();
     for (arguments, words) in [

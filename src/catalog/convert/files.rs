@@ -8,7 +8,7 @@ use crate::catalog::hub::HubFile;
 use crate::support::monitor::Monitor;
 use crate::support::system;
 use crate::support::{files, text};
-use crate::tokenizer::TokenizerFiles;
+use crate::tokenizer::{TokenizerFiles, check_not_dangling};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,7 +33,10 @@ pub fn weights_file(from: &CheckpointSource) -> Result<HubFile> {
 
 impl CheckpointFiles {
     pub fn in_folder(folder: &Path) -> Result<Self> {
-        Self::gather(&names_in(folder)?, |name| Ok(folder.join(name)))
+        Self::gather(&names_in(folder)?, |name| {
+            let path = folder.join(name);
+            check_not_dangling(&path).map(|()| path)
+        })
     }
 
     pub fn download(repo: &str, monitor: &Monitor) -> Result<Self> {
@@ -88,6 +91,7 @@ impl CheckpointFiles {
         for name in TokenizerFiles::NAMES.into_iter().filter(|name| has(name) && *name != CONFIG) {
             files.settings.insert(name.to_owned(), fetch(name)?);
         }
+        TokenizerFiles::read_template(|name| files.settings.get(name).cloned())?;
         // Where there are both, transformers too takes the single file.
         let shards = if has(WEIGHTS) {
             BTreeSet::from([WEIGHTS.to_owned()])
@@ -124,7 +128,7 @@ impl CheckpointFiles {
 
 fn names_in(folder: &Path) -> Result<Vec<String>> {
     let entries = std::fs::read_dir(folder).context("it cannot be read; check its permissions")?;
-    let paths = entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file());
+    let paths = entries.flatten().map(|entry| entry.path()).filter(|path| !path.is_dir());
     Ok(paths.map(|path| files::name_of(&path)).collect())
 }
 
