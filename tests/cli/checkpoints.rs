@@ -214,7 +214,8 @@ fn a_model_that_cannot_be_converted_gets_a_cause_and_a_remedy() {
     fn add(checkpoint: &mut Checkpoint, name: &str) {
         checkpoint.tensors.insert(name.to_owned(), (vec![1], vec![0.0]));
     }
-    let cases: [(Change, [&str; 2]); 10] = [
+    let cases: [(Change, [&str; 2]); 11] = [
+        (|it| it.config["rope_theta"] = Value::Null, ["rope_theta = null", "put in the value"]),
         (|it| it.config["model_type"] = json!("mamba"), ["\"mamba\"", "convert_hf_to_gguf.py"]),
         (|it| it.config["quantization_config"] = json!({}), ["quantized already", "16-bit"]),
         (|it| it.dtype = Dtype::U32, ["quantized already", "BF16, F16 or F32"]),

@@ -336,12 +336,10 @@ fn set_gemma3_ropes(model: &mut Description, config: &Config) -> Result<()> {
     let by_layer_type = config.section("rope_parameters")?.unwrap_or_default();
     let mut full = by_layer_type.section(FULL)?.unwrap_or_default();
     full.0.extend(config.section("rope_scaling")?.unwrap_or_default().0);
-    let base = config.optional("rope_theta", positive)?.unwrap_or(1e6);
-    model.set_rope(&Rope::of_section(config, &full, base)?)?;
+    model.set_rope(&Rope::of_section(config, &full, "rope_theta", 1e6)?)?;
 
-    let base = config.optional("rope_local_base_freq", positive)?.unwrap_or(1e4);
-    let sliding =
-        Rope::of_section(config, &by_layer_type.section(SLIDING)?.unwrap_or_default(), base)?;
+    let sliding = by_layer_type.section(SLIDING)?.unwrap_or_default();
+    let sliding = Rope::of_section(config, &sliding, "rope_local_base_freq", 1e4)?;
     if sliding.scaling != Scaling::None {
         return Err(by_layer_type.unsupported(SLIDING));
     }

@@ -25,11 +25,16 @@ impl Rope {
         config.allow_only("partial_rotary_factor", &[json!(1)])?;
         let scaling = config.section("rope_scaling")?.filter(|section| !section.0.is_empty());
         let section = scaling.or(config.section("rope_parameters")?).unwrap_or_default();
-        let base = config.optional("rope_theta", positive)?.unwrap_or(default_base);
-        Self::of_section(config, &section, base)
+        Self::of_section(config, &section, "rope_theta", default_base)
     }
 
-    pub fn of_section(config: &Config, section: &Config, default_base: f64) -> Result<Self> {
+    /// The base is the section's own, or else that under `base_key` in the whole config.
+    pub fn of_section(
+        config: &Config,
+        section: &Config,
+        base_key: &str,
+        default_base: f64,
+    ) -> Result<Self> {
         section.allow_only("partial_rotary_factor", &[json!(1)])?;
         if let Some((by_layer_type, _)) = section.0.iter().find(|(_, value)| value.is_object()) {
             return Err(section.unsupported(by_layer_type));
@@ -67,10 +72,16 @@ impl Rope {
             }
             _ => return Err(section.unsupported(type_key)),
         };
-        Ok(Self {
-            base: section.optional("rope_theta", positive)?.unwrap_or(default_base),
-            scaling,
-        })
+        let outer_base = config.optional(base_key, positive)?;
+        let base = section.optional("rope_theta", positive)?.or(outer_base);
+        // transformers gives its default only to a key that is absent.
+        for (keys, key) in [(section, "rope_theta"), (config, base_key)] {
+            ensure!(
+                base.is_some() || !keys.0.contains_key(key),
+                "config.json has {key} = null, and a guess would give another model; put in the value of the model that it came from"
+            );
+        }
+        Ok(Self { base: base.unwrap_or(default_base), scaling })
     }
 
     /// What Llama 3 divides each pair's frequency by. A pair that turned often within the original

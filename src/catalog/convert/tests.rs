@@ -41,6 +41,19 @@ fn both_spellings_of_rope_give_the_same_file() {
 }
 
 #[test]
+fn a_rope_base_of_null_is_refused_unless_the_other_spelling_gives_it() {
+    let mut nulls = MODEL_TYPES.map(|name| (name, json!({ "rope_theta": null }))).to_vec();
+    nulls.push(("llama", json!({ "rope_parameters": { "rope_theta": null } })));
+    nulls.push(("gemma3_text", json!({ "rope_local_base_freq": null })));
+    for (model_type, keys) in nulls {
+        let message = described(model_type, keys).err().expect(model_type).to_string();
+        assert!(message.contains("= null"), "{message}");
+    }
+    let keys = json!({ "rope_theta": null, "rope_parameters": { "rope_theta": 5e5 } });
+    assert_eq!(key(&described("llama", keys).unwrap(), "rope.freq_base"), Some(Value::Float(5e5)));
+}
+
+#[test]
 fn llama3_slows_only_the_slow_pairs() {
     let rope = json!({
         "rope_type": "llama3", "rope_theta": 5e5, "factor": 32, "low_freq_factor": 1,
