@@ -50,26 +50,30 @@ pub fn make_once(
     path: &Path,
     fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
 ) -> Result<()> {
+    let _lock = lock(path).with_context(|| cannot_make(path))?;
+    if path.exists() {
+        return Ok(());
+    }
     let make = || {
-        let _lock = lock(path)?;
-        if !path.exists() {
-            // One fixed name, so that the next try reclaims what a killed one left.
-            let partial = tempfile::TempPath::try_from_path(path.with_added_extension("partial"))?;
-            files::fill_and_sync(&File::create(&partial)?, fill)?;
-            partial.persist(path)?;
-        }
-        anyhow::Ok(())
+        // One fixed name, so that the next try reclaims what a killed one left.
+        let partial = tempfile::TempPath::try_from_path(path.with_added_extension("partial"))?;
+        files::fill_and_sync(&File::create(&partial)?, fill)?;
+        Ok(partial.persist(path).map_err(|failure| failure.error)?)
     };
-    make().with_context(|| {
-        format!("cannot make {} (BENCH_CACHE chooses another folder)", path.display())
+    // An error that has words of its own is about the contents, which another folder would not mend.
+    make().map_err(|error: anyhow::Error| {
+        let is_of_disk = error.chain().next().is_some_and(|cause| cause.is::<std::io::Error>());
+        if is_of_disk { error.context(cannot_make(path)) } else { error }
     })
+}
+
+fn cannot_make(path: &Path) -> String {
+    format!("cannot make {} (BENCH_CACHE chooses another folder)", path.display())
 }
 
 /// Like [`make_once`], for a folder. `fill` is given an empty one.
 pub fn make_folder_once(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let _lock = lock(path).with_context(|| {
-        format!("cannot make {} (BENCH_CACHE chooses another folder)", path.display())
-    })?;
+    let _lock = lock(path).with_context(|| cannot_make(path))?;
     if path.exists() {
         return Ok(());
     }
@@ -80,4 +84,23 @@ pub fn make_folder_once(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> 
         .and_then(|()| note_contents(&partial))
         .and_then(|()| Ok(fs::rename(&partial, path)?));
     made.inspect_err(|_| drop(fs::remove_dir_all(&partial)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::{Error, ErrorKind};
+
+    #[test]
+    fn another_folder_is_advised_only_when_writing_fails() {
+        let folder = tempfile::tempdir().unwrap();
+        let advises = |error: anyhow::Error| {
+            let failure = make_once(&folder.path().join("m"), |_| Err(error)).unwrap_err();
+            format!("{failure:#}").contains("BENCH_CACHE")
+        };
+        assert!(advises(Error::from(ErrorKind::StorageFull).into()));
+        assert!(!advises(anyhow::anyhow!("a weight is not finite")));
+        let unread = anyhow::Error::from(Error::from(ErrorKind::UnexpectedEof));
+        assert!(!advises(unread.context("cannot read the weights")));
+    }
 }

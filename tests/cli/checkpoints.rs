@@ -241,7 +241,8 @@ fn a_model_that_cannot_be_converted_gets_a_cause_and_a_remedy() {
         let (sandbox, mut checkpoint) = (Sandbox::new(), Checkpoint::new());
         change(&mut checkpoint);
         checkpoint.save(&sandbox, "tuned");
-        sandbox.bench("pull tuned").exits(2).says(cause).says(remedy);
+        let said = sandbox.bench("pull tuned").exits(2).says(cause).says(remedy).stderr;
+        assert!(!said.contains("BENCH_CACHE"), "{said}");
         let left = files_under(&sandbox.path("cache"));
         assert!(left.iter().all(|path| path.extension().unwrap() == "lock"), "{left:?}");
     }
