@@ -4,7 +4,7 @@
 //! which is a file in `blobs`, named by its hash.
 
 use crate::support::env::variable;
-use crate::support::{files, text};
+use crate::support::text;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use std::io::ErrorKind;
@@ -87,10 +87,23 @@ fn short_name(name: &str) -> String {
     parts.join("/") + if has_tag { "" } else { ":latest" }
 }
 
+/// The files at `HOST/NAMESPACE/MODEL/TAG`, in order. Any part may be a link, as it may for Ollama.
+fn manifests_in(folder: &Path) -> Vec<PathBuf> {
+    const LEVELS: usize = 4;
+    let children = |parent: PathBuf| std::fs::read_dir(parent).into_iter().flatten().flatten();
+    let mut paths = vec![folder.to_owned()];
+    for _ in 0..LEVELS {
+        paths = paths.into_iter().flat_map(children).map(|child| child.path()).collect();
+    }
+    paths.retain(|path| path.is_file());
+    paths.sort();
+    paths
+}
+
 fn entries_in(store: &Path) -> Vec<Entry> {
     let in_folder = |folder| {
         let folder = store.join(folder);
-        files::under(&folder).into_iter().filter_map(move |manifest| {
+        manifests_in(&folder).into_iter().filter_map(move |manifest| {
             let parts: Vec<_> = manifest.strip_prefix(&folder).ok()?.to_str()?.split('/').collect();
             let [host, namespace, model, tag] = parts[..] else { return None };
             let host = host.replace("%3A", ":");

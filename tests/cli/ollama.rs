@@ -153,3 +153,13 @@ fn what_is_not_one_whole_gguf_is_refused_with_the_cause() {
         store.bench("pull ollama:odd").exits(2).says(words);
     }
 }
+
+#[test]
+fn a_linked_folder_in_the_store_is_followed_even_beside_a_loop() {
+    let (store, model) = setting();
+    let library = store.path("manifests/registry.ollama.ai/library");
+    std::fs::rename(library.join("tiny"), store.0.path("elsewhere")).unwrap();
+    std::os::unix::fs::symlink(store.0.path("elsewhere"), library.join("tiny")).unwrap();
+    std::os::unix::fs::symlink(&library, library.join("loop")).unwrap();
+    store.finds("ollama:tiny", &model);
+}
