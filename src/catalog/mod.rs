@@ -13,6 +13,7 @@ pub use convert::names_checkpoint;
 pub use family::Family;
 pub use model::{Fetched, Model};
 pub use non_gguf::{Converter, FetchedNonGguf, NonGguf, PythonRuntime};
+pub use ollama::shareable_model_name;
 pub use recipe::Variant;
 
 use crate::support::{files, text};

@@ -15,6 +15,10 @@ const SERVICE_STORE: &str = "/usr/share/ollama/.ollama/models";
 const MANIFEST_FOLDERS: [&str; 2] = ["manifests-v2", "manifests"];
 /// The default host, as each of those spells it.
 const DEFAULT_HOSTS: [&str; 2] = ["ollama.com", "registry.ollama.ai"];
+/// The other registries that anyone can pull from.
+const PUBLIC_HOSTS: [&str; 2] = ["hf.co", "huggingface.co"];
+/// What a result has in place of any other registry's host.
+const HOST_STAND_IN: &str = "HOST";
 const MAX_MANIFEST_BYTES: u64 = 10_000_000;
 
 /// A model's manifest, a list of them, or an entry of such a list.
@@ -49,7 +53,20 @@ pub fn address(typed: &str) -> Option<&str> {
     scheme.eq_ignore_ascii_case("ollama").then_some(name)
 }
 
-/// Gives the name for results, which is as `ollama list` spells it, and the GGUF file.
+/// A `--model` as a result may hold it: the same, unless it names a private registry of Ollama's.
+pub fn shareable_model_name(typed: &str) -> String {
+    let hidden = address(typed).and_then(|name| without_private_host(&short_name(name)));
+    hidden.map_or(typed.to_owned(), |name| format!("ollama:{name}"))
+}
+
+/// `None` if the short name has no host, or a public one.
+fn without_private_host(name: &str) -> Option<String> {
+    let (host, rest) = name.split_once('/').filter(|(_, rest)| rest.contains('/'))?;
+    let is_public = PUBLIC_HOSTS.iter().any(|public| public.eq_ignore_ascii_case(host));
+    (!is_public).then(|| format!("{HOST_STAND_IN}/{rest}"))
+}
+
+/// Gives the name for results, which is as `ollama list` spells it less a private host, and the GGUF file.
 pub fn find(typed: &str) -> Result<(String, PathBuf)> {
     let stores = match variable("OLLAMA_MODELS") {
         Some(store) => vec![store.into()],
@@ -64,12 +81,24 @@ pub fn find(typed: &str) -> Result<(String, PathBuf)> {
 fn find_in(stores: &[PathBuf], typed: &str) -> Result<(String, PathBuf)> {
     let wanted = short_name(typed);
     let entries: Vec<_> = stores.iter().flat_map(|store| entries_in(store)).collect();
-    let Some(entry) = entries.iter().find(|entry| entry.name.eq_ignore_ascii_case(&wanted)) else {
-        bail!(not_found(stores, &wanted, &entries));
+    let is_wanted = |name: &str| name.eq_ignore_ascii_case(&wanted);
+    // A result's own name for a model can be typed back.
+    let is_match = |entry: &&Entry| {
+        is_wanted(&entry.name)
+            || without_private_host(&entry.name).is_some_and(|name| is_wanted(&name))
     };
+    let mut matches = entries.iter().filter(is_match);
+    let Some(entry) = matches.next() else { bail!(not_found(stores, &wanted, &entries)) };
+    if let Some(other) = matches.find(|other| !other.name.eq_ignore_ascii_case(&entry.name)) {
+        bail!(
+            "ollama:{wanted} could be {} or {}; give --model the one with its host",
+            entry.name,
+            other.name
+        );
+    }
     let name = format!("ollama:{}", entry.name);
     let blob = entry.weights().with_context(|| format!("cannot use {name}"))?;
-    Ok((name, blob))
+    Ok((shareable_model_name(&name), blob))
 }
 
 /// With a tag, and without the default host and namespace.
@@ -219,6 +248,18 @@ fn of_kind<'a>(layers: &'a [Layer], kind: &'a str) -> impl Iterator<Item = &'a L
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_private_registrys_host_is_hidden() {
+        for typed in ["ollama:corp.example:5000/me/tuned", "Ollama:https://corp.example/me/tuned"] {
+            assert_eq!(shareable_model_name(typed), "ollama:HOST/me/tuned:latest");
+        }
+        for typed in
+            ["ollama:me/tuned", "ollama:ollama.com/me/a", "ollama:HF.co/o/r", "hf:o/r/m.gguf"]
+        {
+            assert_eq!(shareable_model_name(typed), typed);
+        }
+    }
 
     #[test]
     fn a_name_is_shortened_as_ollama_list_shows_it() {

@@ -163,3 +163,17 @@ fn a_linked_folder_in_the_store_is_followed_even_beside_a_loop() {
     std::os::unix::fs::symlink(&library, library.join("loop")).unwrap();
     store.finds("ollama:tiny", &model);
 }
+
+#[test]
+fn a_private_registrys_host_stays_out_of_a_case_whose_name_can_be_typed_back() {
+    let (store, model) = setting();
+    store.name("corp.example/me/tuned/v1", json!([model]));
+    let run = "run -m ollama:corp.example/me/tuned:v1 -b cpu -p 9:2 --quick --json";
+    let results = store.bench(run).exits(0).json();
+    assert_eq!(column(&results, "/model/name"), ["ollama:HOST/me/tuned:v1"]);
+    assert!(!results["results"].to_string().contains("corp.example"));
+
+    store.finds("ollama:HOST/me/tuned:v1", &model);
+    store.name("lab.example/me/tuned/v1", json!([model]));
+    store.bench("pull ollama:HOST/me/tuned:v1").exits(2).says("or lab.example/me/tuned:v1");
+}
