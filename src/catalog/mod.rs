@@ -127,16 +127,11 @@ impl Catalog {
         let model = if let Some(checkpoint) = convert::OwnCheckpoint::parse(typed)? {
             Model::of_checkpoint(checkpoint)
         } else if let Some(address) = hub::address(typed) {
-            Model {
-                name: typed.to_owned(),
-                source: Source::Hub(HubAddress::parse(address)?),
-                entry: None,
-            }
+            Model::new(typed.to_owned(), Source::Hub(HubAddress::parse(address)?))
         } else if let Some(name) = ollama::address(typed) {
-            let (name, blob) = ollama::find(name)?;
-            Model { name, source: Source::File(blob), entry: None }
+            Model::of_ollama(ollama::find(name)?)
         } else if path.exists() {
-            Model { name: files::name_of(path), source: Source::File(path.to_owned()), entry: None }
+            Model::new(files::name_of(path), Source::File(path.to_owned()))
         } else if typed.contains("://") {
             bail!(
                 "--model takes no URL; for a file on Hugging Face, write hf:owner/repo/file.gguf"

@@ -3,7 +3,7 @@
 use super::convert::OwnCheckpoint;
 use super::family::{CheckpointSource, Layout};
 use super::hub::{HubAddress, HubFile};
-use super::{Family, Variant, convert, synthetic};
+use super::{Family, Variant, convert, hub, ollama, synthetic};
 use crate::gguf::{Gguf, shards};
 use crate::results::Weights;
 use crate::support::monitor::Monitor;
@@ -11,6 +11,7 @@ use crate::support::{files, hash};
 use crate::{cache, results};
 use anyhow::{Context, Result, bail};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 pub enum Source {
     Hub(HubAddress),
@@ -22,8 +23,12 @@ pub enum Source {
 
 pub struct Model {
     pub name: String,
-    pub(super) source: Source,
-    pub(super) entry: Option<(Family, Variant)>,
+    source: Source,
+    entry: Option<(Family, Variant)>,
+    /// The files of Ollama's store, if the model was found there.
+    store_files: Vec<PathBuf>,
+    /// Filled on first use, since finding them searches the caches.
+    input_paths: OnceLock<Vec<PathBuf>>,
 }
 
 /// A model's file on this machine.
@@ -36,6 +41,10 @@ pub struct Fetched {
 }
 
 impl Model {
+    pub(super) fn new(name: String, source: Source) -> Self {
+        Self { name, source, entry: None, store_files: Vec::new(), input_paths: OnceLock::new() }
+    }
+
     pub fn of(family: &Family, variant: Variant, synthetic: bool) -> Result<Self> {
         let name = family.model_name(variant);
         let source = match (family.files.get(&variant), &family.convert) {
@@ -48,11 +57,18 @@ impl Model {
                 "no published file is known for {name}; pass --synthetic to time its shapes with random weights, or choose from `bench models`"
             ),
         };
-        Ok(Self { name, source, entry: Some((family.clone(), variant)) })
+        Ok(Self { entry: Some((family.clone(), variant)), ..Self::new(name, source) })
     }
 
     pub(super) fn of_checkpoint(checkpoint: OwnCheckpoint) -> Self {
-        Self { name: checkpoint.model_name(), source: Source::Checkpoint(checkpoint), entry: None }
+        Self::new(checkpoint.model_name(), Source::Checkpoint(checkpoint))
+    }
+
+    pub(super) fn of_ollama(found: ollama::Found) -> Self {
+        Self {
+            store_files: found.store_files,
+            ..Self::new(found.name, Source::File(found.weights))
+        }
     }
 
     pub fn is_checkpoint(&self) -> bool {
@@ -106,11 +122,25 @@ impl Model {
         }
     }
 
-    /// The files of the user's own checkpoint, which `bench` only ever reads.
+    /// Every file on this machine that is read to find, make or load the model. No output may replace one.
     pub fn checkpoint_paths(&self) -> Vec<&Path> {
-        match &self.source {
-            Source::Checkpoint(checkpoint) => checkpoint.paths().collect(),
-            _ => Vec::new(),
+        let paths = self.input_paths.get_or_init(|| {
+            let sources = match &self.source {
+                Source::Checkpoint(checkpoint) => checkpoint.paths(),
+                Source::Converted(from) => hub::cached_paths(&from.repo),
+                Source::Hub(_) | Source::Synthetic | Source::File(_) => self.store_files.clone(),
+            };
+            [sources, self.local_shards()].concat()
+        });
+        paths.iter().map(PathBuf::as_path).collect()
+    }
+
+    /// The file, or each shard of a split one. It is empty unless the model is here already.
+    fn local_shards(&self) -> Vec<PathBuf> {
+        let Ok(Some(path)) = self.local_path() else { return Vec::new() };
+        match shards::siblings(&files::name_of(&path)) {
+            Some(names) => names.iter().map(|name| path.with_file_name(name)).collect(),
+            None => vec![path],
         }
     }
 
@@ -148,13 +178,8 @@ impl Model {
         let published =
             if let Source::Hub(HubAddress::File(file)) = &self.source { file.bytes } else { None };
         let on_disk = || {
-            let path = self.local_path().ok()??;
-            let names =
-                shards::siblings(&files::name_of(&path)).unwrap_or(vec![files::name_of(&path)]);
-            names
-                .iter()
-                .map(|name| Some(path.with_file_name(name).metadata().ok()?.len()))
-                .sum::<Option<u64>>()
+            let shards = Some(self.local_shards()).filter(|shards| !shards.is_empty())?;
+            shards.iter().map(|shard| Some(shard.metadata().ok()?.len())).sum::<Option<u64>>()
         };
         on_disk().or(published).or_else(|| Some(self.layout().ok()?.tensor_bytes()))
     }

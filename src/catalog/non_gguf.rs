@@ -10,6 +10,7 @@ use crate::{cache, results};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 const CHECKPOINT_FILES: [&str; 6] = [
     "config.json",
@@ -87,6 +88,8 @@ pub struct NonGguf {
     runtime: PythonRuntime,
     source: Source,
     pub entry: Option<(Family, Variant)>,
+    /// Filled on first use, since finding them searches folders.
+    input_paths: OnceLock<Vec<PathBuf>>,
 }
 
 pub struct FetchedNonGguf {
@@ -101,6 +104,10 @@ pub struct FetchedNonGguf {
 }
 
 impl NonGguf {
+    fn new(name: String, runtime: PythonRuntime, source: Source) -> Self {
+        Self { name, runtime, source, entry: None, input_paths: OnceLock::new() }
+    }
+
     pub fn of(family: &Family, variant: Variant, runtime: PythonRuntime) -> Result<Self> {
         let name = family.model_name(variant);
         let published = match runtime {
@@ -119,7 +126,7 @@ impl NonGguf {
                 runtime.model_form()
             ),
         };
-        Ok(Self { name, runtime, source, entry: Some((family.clone(), variant)) })
+        Ok(Self { entry: Some((family.clone(), variant)), ..Self::new(name, runtime, source) })
     }
 
     /// Reads `hf:owner/repo[/path][@REVISION]`, or a path here.
@@ -127,7 +134,7 @@ impl NonGguf {
         if let Some(address) = hub::address(typed) {
             let (repo, path) = hub::split_address(address);
             let source = Source::Hub(PublishedForm { repo, path, ..Default::default() });
-            return Ok(Self { name: typed.to_owned(), runtime, source, entry: None });
+            return Ok(Self::new(typed.to_owned(), runtime, source));
         }
         let path = std::path::absolute(typed)?;
         let fits = match runtime {
@@ -141,7 +148,7 @@ impl NonGguf {
             runtime.name(),
             runtime.model_form()
         );
-        Ok(Self { name: files::name_of(&path), runtime, source: Source::Own(path), entry: None })
+        Ok(Self::new(files::name_of(&path), runtime, Source::Own(path)))
     }
 
     /// The same model in the build for `device`, if the catalog has one.
@@ -170,6 +177,23 @@ impl NonGguf {
         let name =
             format!("{}-{stem}-{}", self.runtime.name(), &hash::sha256(key.as_bytes())[..12]);
         Ok(cache::folder()?.join("models").join(name))
+    }
+
+    /// Every file on this machine that the engine or its converter may read. No output may replace one.
+    pub fn input_paths(&self, converter: &dyn Converter) -> impl Iterator<Item = &Path> + use<'_> {
+        let paths = self.input_paths.get_or_init(|| {
+            let mut paths = match &self.source {
+                Source::Own(path) => vec![path.clone()],
+                Source::Hub(form) => hub::cached_paths(&form.repo),
+                Source::Converted(from, _) => hub::cached_paths(&from.repo),
+            };
+            let in_folder = self.folder(converter).map(|folder| files::under(&folder));
+            // Results may be kept beside a model, and saved again.
+            let is_read = |file: &PathBuf| self.runtime.holds_weights(file) || holds_settings(file);
+            paths.extend(in_folder.unwrap_or_default().into_iter().filter(is_read));
+            paths
+        });
+        paths.iter().map(PathBuf::as_path)
     }
 
     pub fn needs_converting(&self, converter: &dyn Converter) -> Result<bool> {
@@ -300,6 +324,13 @@ impl NonGguf {
     }
 }
 
+/// Whether a file has a name that transformers or a runtime gives to a config, a tokenizer or a template.
+fn holds_settings(file: &Path) -> bool {
+    const PARTS: [&str; 6] = ["config", "tokenizer", "_tokens", "vocab", "merges", "template"];
+    let name = files::name_of(file);
+    name.ends_with(".index.json") || PARTS.iter().any(|part| name.contains(part))
+}
+
 /// Downloads files, and links them into one plain folder: ONNX Runtime refuses the cache's symbolic links.
 fn gather(form: &PublishedForm, names: &[String], folder: &Path, monitor: &Monitor) -> Result<()> {
     let mut origin = String::new();
@@ -314,4 +345,32 @@ fn gather(form: &PublishedForm, names: &[String], folder: &Path, monitor: &Monit
         origin = format!("hf:{}@{commit}", address.trim_end_matches('/'));
     }
     Ok(fs::write(folder.join(ORIGIN_FILE), origin)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::file_tree;
+
+    struct Unused;
+
+    impl Converter for Unused {
+        fn recipe(&self) -> String {
+            String::new()
+        }
+
+        fn convert(&self, _: &Path, _: &str, _: &Path) -> Result<()> {
+            bail!("the user's own folder is run as it is")
+        }
+    }
+
+    #[test]
+    fn a_folders_weights_and_settings_are_inputs_and_a_result_beside_them_is_not() {
+        let read =
+            ["config.json", "model.safetensors", "special_tokens_map.json", "tokenizer.json"];
+        let folder = file_tree(read.into_iter().chain(["results.json"]).map(|name| (name, "")));
+        let model = NonGguf::at(folder.path().to_str().unwrap(), PythonRuntime::Mlx).unwrap();
+        let inputs = model.input_paths(&Unused).filter(|path| path.is_file());
+        assert_eq!(inputs.map(files::name_of).collect::<Vec<_>>(), read);
+    }
 }

@@ -4,7 +4,7 @@
 //! which is a file in `blobs`, named by its hash.
 
 use crate::support::env::variable;
-use crate::support::text;
+use crate::support::{files, text};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use std::io::ErrorKind;
@@ -40,6 +40,16 @@ struct Layer {
     size: u64,
 }
 
+/// A model in a store.
+pub struct Found {
+    /// As `ollama list` spells it, less a private host.
+    pub name: String,
+    /// The GGUF file.
+    pub weights: PathBuf,
+    /// Every manifest and blob in the stores, since one may be a part of several models.
+    pub store_files: Vec<PathBuf>,
+}
+
 /// A name in a store.
 struct Entry {
     name: String,
@@ -66,8 +76,7 @@ fn without_private_host(name: &str) -> Option<String> {
     (!is_public).then(|| format!("{HOST_STAND_IN}/{rest}"))
 }
 
-/// Gives the name for results, which is as `ollama list` spells it less a private host, and the GGUF file.
-pub fn find(typed: &str) -> Result<(String, PathBuf)> {
+pub fn find(typed: &str) -> Result<Found> {
     let stores = match variable("OLLAMA_MODELS") {
         Some(store) => vec![store.into()],
         None => {
@@ -78,7 +87,7 @@ pub fn find(typed: &str) -> Result<(String, PathBuf)> {
     find_in(&stores, typed)
 }
 
-fn find_in(stores: &[PathBuf], typed: &str) -> Result<(String, PathBuf)> {
+fn find_in(stores: &[PathBuf], typed: &str) -> Result<Found> {
     let wanted = short_name(typed);
     let entries: Vec<_> = stores.iter().flat_map(|store| entries_in(store)).collect();
     let is_wanted = |name: &str| name.eq_ignore_ascii_case(&wanted);
@@ -97,8 +106,10 @@ fn find_in(stores: &[PathBuf], typed: &str) -> Result<(String, PathBuf)> {
         );
     }
     let name = format!("ollama:{}", entry.name);
-    let blob = entry.weights().with_context(|| format!("cannot use {name}"))?;
-    Ok((shareable_model_name(&name), blob))
+    let weights = entry.weights().with_context(|| format!("cannot use {name}"))?;
+    let blobs = stores.iter().flat_map(|store| files::under(&store.join("blobs")));
+    let store_files = entries.iter().map(|entry| entry.manifest.clone()).chain(blobs).collect();
+    Ok(Found { name: shareable_model_name(&name), weights, store_files })
 }
 
 /// With a tag, and without the default host and namespace.

@@ -206,6 +206,8 @@ fn a_repository_in_the_cache_converts_offline_and_names_its_revision() {
     assert_eq!(column(&results, "/model/name"), ["me/tuned-8bit"]);
     assert_eq!(column(&results, "/model/origin"), [json!(format!("hf:me/tuned@{commit}"))]);
     assert_eq!(sandbox.bench("pull hf:me/tuned --quant 8bit").exits(0).stderr, "");
+    let config = format!("hf/hub/models--me--tuned/snapshots/{commit}/config.json");
+    sandbox.bench(&format!("run -m hf:me/tuned {BRIEF} --out {config}")).exits(2).says("an input");
 }
 
 #[test]

@@ -132,6 +132,19 @@ fn a_download_asks_for_the_body_once_and_hf_hub_finds_it_in_the_cache() {
 }
 
 #[test]
+fn no_output_replaces_a_cached_model() {
+    let (sandbox, model, hub) = setting();
+    for (options, pull) in
+        [(format!("-m {MODEL}"), PULL.to_owned()), (TINY.to_owned(), format!("pull {TINY}"))]
+    {
+        let path = hub.bench(&sandbox, &pull).exits(0).stdout;
+        let run = format!("run {options} -b cpu -p 9:2 --quick --out {path}");
+        sandbox.bench(&run).exits(2).says("also an input");
+        assert!(std::fs::read(path.trim()).unwrap() == model);
+    }
+}
+
+#[test]
 fn a_cut_download_resumes_where_it_stopped() {
     for gives_hash_only_for_head in [false, true] {
         let (sandbox, model, hub) = setting();

@@ -177,3 +177,20 @@ fn a_private_registrys_host_stays_out_of_a_case_whose_name_can_be_typed_back() {
     store.name("lab.example/me/tuned/v1", json!([model]));
     store.bench("pull ollama:HOST/me/tuned:v1").exits(2).says("or lab.example/me/tuned:v1");
 }
+
+#[test]
+fn no_output_replaces_a_manifest_or_a_blob() {
+    let (store, model) = setting();
+    let listed = store.layer("manifest", json!({"layers": [model]}).to_string());
+    store.link("ollama.com/library/a/1b", json!({"manifests": [{"digest": listed["digest"]}]}));
+    for (name, file) in [
+        ("tiny", store.path("manifests/registry.ollama.ai/library/tiny/latest")),
+        ("a:1b", store.path("manifests-v2/ollama.com/library/a/1b")),
+        ("a:1b", store.blob(&listed)),
+    ] {
+        let before = std::fs::read(&file).unwrap();
+        let run = format!("run -m ollama:{name} -b cpu -p 9:2 --quick --out {}", file.display());
+        store.bench(&run).exits(2).says("also an input");
+        assert_eq!(std::fs::read(&file).unwrap(), before);
+    }
+}

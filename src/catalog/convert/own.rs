@@ -75,9 +75,12 @@ impl OwnCheckpoint {
         Ok(cached.is_none_or(|files| files.is_err()).then_some(&self.title))
     }
 
-    /// The user's own files.
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.folder.iter().flat_map(|folder| folder.checkpoint.files.paths())
+    /// The files in its folder, or those of its repository that are cached.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        match &self.folder {
+            Some(folder) => folder.checkpoint.files.paths().map(Path::to_owned).collect(),
+            None => hub::cached_paths(&self.title),
+        }
     }
 
     pub fn layout(&self) -> Result<Layout> {

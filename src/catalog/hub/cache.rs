@@ -48,6 +48,12 @@ pub fn cached_files(repo: &Repo) -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// The paths of those files, for `owner/repo[@REVISION]`.
+pub fn cached_paths(repo: &str) -> Vec<PathBuf> {
+    let folders = Repo::parse(repo).and_then(|repo| snapshot_folders(&repo)).unwrap_or_default();
+    folders.iter().flat_map(|folder| files::under(folder)).collect()
+}
+
 /// The GGUF files among `names`. A split model counts once, by its first shard.
 pub fn only_gguf(mut names: Vec<String>) -> Vec<String> {
     names.retain(|name| {

@@ -23,5 +23,5 @@ mod token;
 mod transfer;
 
 pub use address::{HubAddress, address, split_address};
-pub use cache::HubFile;
+pub use cache::{HubFile, cached_paths};
 pub use listing::list;
