@@ -1,5 +1,6 @@
 //! Tests as the cases of a result.
 
+use super::row::Row;
 use super::test::{Test, Work};
 use super::{device, settings};
 use crate::protocol::{Runtime, Settings};
@@ -32,7 +33,7 @@ fn model(test: &Test) -> Model {
     let row = &test.row;
     let file = row.text("model_filename").and_then(|path| path.rsplit(['/', '\\']).next());
     let name = file.or(row.text("model_type")).unwrap_or_default();
-    let amount = |field| row.number(field).ok().flatten().filter(|amount| *amount >= 1.0);
+    let amount = |field| row.amount(field).ok().flatten().filter(|amount| *amount >= 1.0);
     let (bytes, parameters) = (amount("model_size"), amount("model_n_params"));
     Model {
         name: excerpt(name),
@@ -42,6 +43,23 @@ fn model(test: &Test) -> Model {
         bits_per_weight: bytes.zip(parameters).map(|(bytes, count)| 8.0 * bytes / count),
         ..Model::default()
     }
+}
+
+/// A warning for each figure that the row has in a form that cannot be read, and that a case can do without.
+fn unread_figures(row: &Row) -> impl Iterator<Item = String> {
+    // A Markdown cell that could be read has given the field.
+    let of_cell = |column, field, wanted| {
+        let is_unread = row.text(column).is_some() && row.text(field).is_none();
+        is_unread.then(|| row.wrong(column, wanted))
+    };
+    let faults = [
+        row.amount("model_size").err(),
+        row.amount("model_n_params").err(),
+        row.number("stddev_ts").err(),
+        of_cell("size", "model_size", "a size such as 604.15 MiB"),
+        of_cell("params", "model_n_params", "a number such as 596.05 M"),
+    ];
+    faults.into_iter().flatten().map(|fault| format!("the test {fault}, so that figure is null"))
 }
 
 fn prompt(Work { prompt_tokens, output_tokens, depth }: Work) -> Prompt {
@@ -96,7 +114,12 @@ fn case(test: &Test, [mut reported, mut requested]: [Settings; 2]) -> Case {
         prompt: prompt(test.work),
         runs: test.rates.iter().map(run).collect(),
         mean_only: test.mean_only,
-        warnings: warnings.into_iter().flatten().map(str::to_owned).collect(),
+        warnings: warnings
+            .into_iter()
+            .flatten()
+            .map(str::to_owned)
+            .chain(unread_figures(&test.row))
+            .collect(),
         ..Case::default()
     };
     case.summarize();

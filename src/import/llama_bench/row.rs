@@ -58,6 +58,16 @@ pub fn decimal(text: &str) -> Option<f64> {
     text.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
+/// A whole number with a mark between its thousands, as in `763,097,088` or `1.024`.
+pub fn grouped_number(text: &str) -> Option<f64> {
+    const MARKS: [char; 7] = [',', '.', ' ', '\'', '\u{2019}', '\u{a0}', '\u{202f}'];
+    let mark = text.chars().find(|mark| MARKS.contains(mark))?;
+    let groups: Vec<&str> = text.split(mark).collect();
+    let is_grouped =
+        (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|group| group.len() == 3);
+    groups.concat().parse::<u64>().ok().filter(|_| is_grouped).map(|number| number as f64)
+}
+
 impl Row {
     /// `None` if the field is missing or empty.
     pub fn text(&self, name: &str) -> Option<&str> {
@@ -70,6 +80,15 @@ impl Row {
 
     pub fn number(&self, name: &str) -> Result<Option<f64>> {
         let read = |text| decimal(text).ok_or_else(|| self.wrong(name, "a plain number"));
+        self.text(name).map(read).transpose()
+    }
+
+    /// A count of bytes or parameters. It has no decimals, so any mark in it parts its thousands.
+    pub fn amount(&self, name: &str) -> Result<Option<f64>> {
+        let read = |text| {
+            let amount = grouped_number(text).or(decimal(text));
+            amount.filter(|amount| amount.fract() == 0.0).ok_or_else(|| self.wrong(name, "a count"))
+        };
         self.text(name).map(read).transpose()
     }
 

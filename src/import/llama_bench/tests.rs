@@ -262,6 +262,25 @@ fn a_csv_is_read_as_a_spreadsheet_saves_it_unless_a_rate_is_in_doubt() {
     }
 }
 
+/// The first case of a CSV file with this size.
+fn with_size(size: &str) -> Case {
+    let source = format!("n_prompt,n_gen,avg_ts,model_size\n0,8,45.25,\"{size}\"\n");
+    import(source).unwrap().results.remove(0)
+}
+
+#[test]
+fn a_figure_that_cannot_be_read_is_null_with_a_warning() {
+    let warns = |case: &Case, words| case.warnings.iter().any(|warning| warning.contains(words));
+    for size in ["763,09,088", "763,097.088,1", "big"] {
+        let case = with_size(size);
+        assert!(case.model.bytes.is_none() && warns(&case, "for model_size"), "{size}");
+    }
+    assert!(!warns(&with_size("7.63E+08"), "model_size"));
+    let first = |source: String| import(source).unwrap().results.remove(0);
+    assert!(warns(&first(TABLE.replace("MiB", "Mo")), "for size"));
+    assert!(warns(&first(CSV.replace("7.890000", "7,890")), "for stddev_ts"));
+}
+
 #[test]
 fn a_test_that_is_printed_in_two_formats_counts_once() {
     let sampled = test(json!({"n_gen": 128, "n_depth": 1024, "avg_ts": 45.2512}));
@@ -281,6 +300,13 @@ proptest! {
         let mut lines: Vec<&str> = source.lines().collect();
         logs.iter().for_each(|(at, log)| lines.insert(at.index(lines.len() + 1), log));
         prop_assert_eq!(summary(lines.join("\n")), summary(&source));
+    }
+
+    #[test]
+    fn a_size_is_read_with_any_mark_between_its_thousands(bytes in 1..1u64 << 40, shift in 0..30u32, mark in "[,. '\u{a0}]") {
+        let digits = u64::max(bytes >> shift, 1).to_string();
+        let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+        prop_assert_eq!(with_size(&groups.join(&mark)).model.bytes, digits.parse().ok());
     }
 
     #[test]
