@@ -65,7 +65,8 @@ fn inside_frame(line: &str) -> Option<&str> {
 
 impl Header {
     fn of(line: &str) -> Option<Self> {
-        let line = Some(line).filter(|line| line.contains("t/s") || line.contains("n_gen"))?;
+        let line = line.to_lowercase();
+        let line = Some(&*line).filter(|line| line.contains("t/s") || line.contains("n_gen"))?;
         DELIMITERS.into_iter().find_map(|delimiter| {
             let inside = inside_frame(line).filter(|_| delimiter == '|');
             let cells = inside.unwrap_or(line).split(delimiter).take(MOST_COLUMNS);

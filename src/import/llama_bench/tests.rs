@@ -282,6 +282,14 @@ fn a_figure_that_cannot_be_read_is_null_with_a_warning() {
 }
 
 #[test]
+fn a_header_may_be_in_any_letter_case() {
+    for source in [CSV, TABLE] {
+        let (header, rows) = source.split_once('\n').unwrap();
+        assert_eq!(summary(format!("{}\n{rows}", header.to_uppercase())), summary(source));
+    }
+}
+
+#[test]
 fn a_test_that_is_printed_in_two_formats_counts_once() {
     let sampled = test(json!({"n_gen": 128, "n_depth": 1024, "avg_ts": 45.2512}));
     let file = import(format!("{TABLE}{sampled}")).unwrap();
