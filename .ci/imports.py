@@ -13,7 +13,7 @@ from pathlib import Path
 LAYERS = (
     *("support", "cache", "child_process", "protocol", "settings", "stats", "results"),
     *("gguf", "tokenizer", "engine", "device", "catalog", "backend", "worker", "phone"),
-    *("compare", "analysis", "report", "import", "measure", "quality", "study", "commands"),
+    *("judge", "report", "import", "measure", "quality", "study", "commands"),
 )
 SOURCE = Path(__file__).resolve().parent.parent / "src"
 Module = tuple[str, ...]

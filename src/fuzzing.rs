@@ -3,14 +3,14 @@
 //! `.ci/fuzz` runs them under libFuzzer. The test here gives each some damaged copies of its seeds.
 
 use crate::catalog::{Catalog, Family, Variant, synthetic};
-use crate::compare::{Criteria, Limits, stored};
 use crate::engine::arch;
 use crate::gguf::Keys;
+use crate::judge::{Criteria, stored};
 use crate::measure::{Job, record};
 use crate::protocol::{Generated, Request, RunRequest, Tool};
 use crate::report::document::Document;
 use crate::report::{Screen, advice, answer, export, history, html, terminal_view};
-use crate::results::{Case, ResultFile};
+use crate::results::{Case, Limits, ResultFile};
 use crate::tokenizer::{ChatTemplate, Tokenizer};
 use crate::worker::{Isolation, RequestHandler, Task};
 use crate::{backend, gguf, measure, worker};

@@ -32,7 +32,6 @@
 //! A study prints nothing, and sets no environment variable, signal handler or allocator.
 //! The documented items keep working in later releases. Hidden items are for the binary alone.
 
-mod analysis;
 mod api;
 mod cache;
 mod child_process;
@@ -59,9 +58,9 @@ pub mod catalog;
 #[doc(hidden)]
 pub mod commands;
 #[doc(hidden)]
-pub mod compare;
-#[doc(hidden)]
 pub mod import;
+#[doc(hidden)]
+pub mod judge;
 #[doc(hidden)]
 pub mod phone;
 #[doc(hidden)]

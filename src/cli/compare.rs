@@ -3,7 +3,7 @@
 use super::Exit;
 use super::verdict_flags::{CriteriaFlags, VerdictOutput};
 use anyhow::{Result, bail, ensure};
-use ondevice_bench::compare::{Comparison, stored};
+use ondevice_bench::judge::{Comparison, stored};
 use ondevice_bench::results;
 use std::path::PathBuf;
 

@@ -3,11 +3,10 @@
 use super::verdict_flags::LimitFlags;
 use super::{Exit, terminal, view};
 use anyhow::{Context, Result, bail, ensure};
-use ondevice_bench::compare::Limits;
 use ondevice_bench::report::document::Document;
 use ondevice_bench::report::{advice, export, history, html, markdown};
 use ondevice_bench::results;
-use ondevice_bench::results::ResultFile;
+use ondevice_bench::results::{Limits, ResultFile};
 use ondevice_bench::support::files;
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};

@@ -6,7 +6,7 @@ use super::verdict_flags::{CriteriaFlags, VerdictFormat};
 use super::{Exit, forecast, terminal, verdict_flags, view};
 use anyhow::{Result, ensure};
 use ondevice_bench::commands::{BaselineOptions, Resume, RunFiles, RunOutcome, Save};
-use ondevice_bench::compare::Criteria;
+use ondevice_bench::judge::Criteria;
 use ondevice_bench::report::{Screen, comparison, summary};
 use ondevice_bench::results::{ResultFile, Status};
 use ondevice_bench::study::Suite;

@@ -4,10 +4,10 @@ use super::exit::Exit;
 use super::terminal;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ondevice_bench::compare::{Comparison, Criteria, Limits, Outcome, Statistic};
+use ondevice_bench::judge::{Comparison, Criteria, Outcome};
 use ondevice_bench::report::comparison;
 use ondevice_bench::results;
-use ondevice_bench::results::Aspect;
+use ondevice_bench::results::{Aspect, Limits, Statistic};
 use ondevice_bench::support::units;
 
 #[derive(clap::Args)]

@@ -1,8 +1,8 @@
 //! Measures a baseline and a new side in turns, and judges the change.
 
 use super::start;
-use crate::compare::{CaseVerdicts, Comparison, Criteria, Obstacle};
 use crate::device::KeepAwake;
+use crate::judge::{CaseVerdicts, Comparison, Criteria, Obstacle};
 use crate::measure::{Cooldown, Cooling, Gate, record};
 use crate::protocol::EngineKind;
 use crate::results::{Aspect, Between, Destination, Order, Protocol, ResultFile, Status};

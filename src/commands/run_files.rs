@@ -1,7 +1,7 @@
 //! The files that `run` reads and writes, beside those of its study.
 
 use super::stored_baseline::BaselineOptions;
-use crate::compare::Comparison;
+use crate::judge::Comparison;
 use crate::measure::resume;
 use crate::results::{self, Destination, ResultFile};
 use crate::support::files;

@@ -1,6 +1,6 @@
 //! The stored results that `bench run --baseline` is judged against.
 
-use crate::compare::{Comparison, Criteria, stored};
+use crate::judge::{Comparison, Criteria, stored};
 use crate::protocol::Device;
 use crate::results;
 use crate::results::{Aspect, Case, ResultFile, Status, Weights};

@@ -2,9 +2,9 @@
 
 use super::paired_trial::{SIDES, TrialRules, TrialSample};
 use super::{Cooling, Job, cold, paired_trial, record, warnings};
-use crate::compare::live::PairedSamples;
-use crate::compare::{CaseVerdicts, Criteria, Metric};
-use crate::results::{Aspect, Case, Status};
+use crate::judge::live::PairedSamples;
+use crate::judge::{CaseVerdicts, Criteria};
+use crate::results::{Aspect, Case, Metric, Status};
 use crate::support::units;
 use crate::worker::{Host, Patience};
 use anyhow::{Context, Result, anyhow};

@@ -1,11 +1,10 @@
 //! The recommendation in words, as a table, and as JSON.
 
 use super::{Cell, Column, Screen, Table, Tone};
-use crate::analysis::recommendation;
-use crate::analysis::recommendation::{Basis, Candidate, Recommendation};
-use crate::analysis::result_set::ResultSet;
-use crate::compare::{LimitCheck, Limits, Metric};
-use crate::results::{ResultFile, to_json};
+use crate::judge::recommendation;
+use crate::judge::recommendation::{Basis, Candidate, Recommendation};
+use crate::judge::result_set::ResultSet;
+use crate::results::{LimitCheck, Limits, Metric, ResultFile, to_json};
 use crate::stats::Summary;
 use crate::support::text::one_line;
 use crate::support::units;

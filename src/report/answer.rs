@@ -1,14 +1,13 @@
 //! What a study found, in a sentence or two.
 
 use super::{Screen, workloads};
-use crate::analysis::crossover::Rates;
-use crate::analysis::recommendation;
-use crate::analysis::recommendation::Recommendation;
-use crate::analysis::result_set::{Entry, ResultSet};
-use crate::analysis::standing;
-use crate::analysis::standing::{Lead, Standing};
-use crate::compare::{Limits, Metric};
-use crate::results::ResultFile;
+use crate::judge::crossover::Rates;
+use crate::judge::recommendation;
+use crate::judge::recommendation::Recommendation;
+use crate::judge::result_set::{Entry, ResultSet};
+use crate::judge::standing;
+use crate::judge::standing::{Lead, Standing};
+use crate::results::{Limits, Metric, ResultFile};
 use crate::support::lists::grouped;
 use crate::support::text::one_line;
 use crate::support::units::figure;

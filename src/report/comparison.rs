@@ -2,7 +2,8 @@
 
 use super::escape::markdown_text;
 use super::{Cell, Column, Screen, Table, Tone};
-use crate::compare::{CaseVerdicts, Comparison, Judgement, Metric, Obstacle, Outcome, Verdict};
+use crate::judge::{CaseVerdicts, Comparison, Judgement, Obstacle, Outcome, Verdict};
+use crate::results::Metric;
 use crate::support::lists::{grouped, unique};
 use crate::support::text::one_line;
 use crate::support::units;

@@ -1,6 +1,6 @@
 //! Results for other programs.
 
-use crate::analysis::result_set::{Entry, ResultSet};
+use crate::judge::result_set::{Entry, ResultSet};
 use crate::results::{Quality, ResultFile, to_json};
 use crate::support::lists::unique;
 use crate::support::text::one_line;

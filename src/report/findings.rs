@@ -1,11 +1,10 @@
 //! Which backend or setting wins, in sentences.
 
-use crate::analysis::case_pair::CasePair;
-use crate::analysis::crossover::{Rates, TASKS};
-use crate::analysis::{case_pair, crossover};
-use crate::compare::Metric;
+use crate::judge::case_pair::CasePair;
+use crate::judge::crossover::{Rates, TASKS};
+use crate::judge::{case_pair, crossover};
 use crate::protocol::{CodePath, DeviceName, EngineKind};
-use crate::results::{Case, Status};
+use crate::results::{Case, Metric, Status};
 use crate::support::lists::grouped;
 use crate::support::units::figure;
 

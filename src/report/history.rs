@@ -3,8 +3,8 @@
 use super::chart::{Chart, Kind, Moment, Timeline};
 use super::document::{Block, Document, Section};
 use super::{Column, Table, summary};
-use crate::analysis::history;
-use crate::analysis::history::{CaseHistory, Series};
+use crate::judge::history;
+use crate::judge::history::{CaseHistory, Series};
 use crate::results::ResultFile;
 use crate::stats::trend::Step;
 use crate::support::lists::unique;

@@ -2,10 +2,9 @@
 
 use super::summary::NOT_MEASURED;
 use super::{Cell, Column, Screen, Table, Tone, facts, findings, other_tables, profile, summary};
-use crate::analysis::result_set::{Entry, ResultSet};
-use crate::analysis::standing;
-use crate::compare::Metric;
-use crate::results::{Case, ResultFile, Status, Weights};
+use crate::judge::result_set::{Entry, ResultSet};
+use crate::judge::standing;
+use crate::results::{Case, Metric, ResultFile, Status, Weights};
 use crate::stats::Summary;
 use crate::support::lists::{grouped, unique};
 use crate::support::text::one_line;

@@ -1,10 +1,9 @@
 //! What turns, depths and cold starts show, in sentences.
 
-use crate::analysis::result_set::{Entry, ResultSet};
-use crate::analysis::workloads;
-use crate::analysis::workloads::Series;
-use crate::compare::Metric;
-use crate::results::Case;
+use crate::judge::result_set::{Entry, ResultSet};
+use crate::judge::workloads;
+use crate::judge::workloads::Series;
+use crate::results::{Case, Metric};
 use crate::stats::Summary;
 use crate::support::units::figure;
 

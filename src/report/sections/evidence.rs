@@ -1,6 +1,6 @@
 //! What lets a reader check the rest.
 
-use crate::analysis::result_set::{Entry, ResultSet};
+use crate::judge::result_set::{Entry, ResultSet};
 use crate::report::document::Block;
 use crate::report::{Column, Table, summary};
 use crate::results::{Status, Weights};

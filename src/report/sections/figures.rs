@@ -1,6 +1,6 @@
 //! Makes charts of entries, and keeps them small enough to read.
 
-use crate::analysis::result_set::Entry;
+use crate::judge::result_set::Entry;
 use crate::report::Table;
 use crate::report::chart::{Chart, Group, Kind, Line, Mark, Marks, Plot, Point, Row, Scale};
 use crate::report::document::Block;

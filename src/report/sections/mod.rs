@@ -8,13 +8,12 @@ mod workloads;
 
 use super::document::{Block, Section};
 use super::{advice, answer, summary};
-use crate::analysis::recommendation;
-use crate::analysis::recommendation::Recommendation;
-use crate::analysis::result_set::ResultSet;
-use crate::compare::Limits;
+use crate::judge::recommendation;
+use crate::judge::recommendation::Recommendation;
+use crate::judge::result_set::ResultSet;
 use crate::report::document::Document;
 use crate::report::other_tables;
-use crate::results::{ResultFile, Status, Weights};
+use crate::results::{Limits, ResultFile, Status, Weights};
 use crate::support::lists::{grouped, unique};
 use crate::support::units::count;
 use figures::explained;

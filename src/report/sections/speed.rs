@@ -3,13 +3,13 @@
 use super::figures::{
     Figure, MOST_CHARTS, PERCENTILES, bar, by_series, lines, sort_longest_first, span,
 };
-use crate::analysis::recommendation::Recommendation;
-use crate::analysis::result_set::{Entry, ResultSet};
-use crate::analysis::standing;
-use crate::compare::Metric;
+use crate::judge::recommendation::Recommendation;
+use crate::judge::result_set::{Entry, ResultSet};
+use crate::judge::standing;
 use crate::report::chart::{Group, Line, Mark, Marks, Plot, Point, Row, Scale};
 use crate::report::document::Block;
 use crate::report::findings;
+use crate::results::Metric;
 use crate::support::lists::grouped;
 use crate::support::units;
 use crate::support::units::figure;

@@ -1,7 +1,7 @@
 //! What lies behind the speeds: bits, steadiness, operations and memory traffic.
 
 use super::figures::{Figure, MOST_CHARTS, by_series, span};
-use crate::analysis::result_set::{Entry, ResultSet};
+use crate::judge::result_set::{Entry, ResultSet};
 use crate::protocol::OperationTime;
 use crate::report::chart::{Group, Line, Mark, Marks, Point, Row, Scale};
 use crate::report::document::Block;

@@ -2,9 +2,9 @@
 
 use super::figures::{Figure, PERCENTILES, bar, explained, span};
 use super::speed::{DECODE, TTFT};
-use crate::analysis::result_set::{Entry, ResultSet};
-use crate::analysis::workloads;
-use crate::analysis::workloads::Series;
+use crate::judge::result_set::{Entry, ResultSet};
+use crate::judge::workloads;
+use crate::judge::workloads::Series;
 use crate::report::chart::{Group, Line, Point, Row, Scale};
 use crate::report::document::Block;
 use crate::report::{other_tables, summary};

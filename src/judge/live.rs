@@ -1,7 +1,9 @@
 //! Judges pairs of neighbouring runs as they come in.
 
-use super::{CaseVerdicts, Criteria, Difference, Judgement, Metric, Verdict, risk_per_judgement};
-use crate::results::Case;
+use super::verdict::{LAST_LOOK_RISK, risk_per_judgement};
+use super::{CaseVerdicts, Criteria, Judgement, Verdict};
+use crate::results::{Case, Metric};
+use crate::stats::difference::Difference;
 use crate::stats::{difference, median};
 use crate::support::units;
 use std::collections::HashMap;
@@ -45,8 +47,8 @@ impl<'a> PairedSamples<'a> {
     /// narrower interval that suits a fixed number of pairs.
     fn last_judgement(&self, metric: Metric) -> Option<Judgement> {
         let so_far = self.judgement(metric)?;
-        let last_look = self
-            .judge_by(metric, |log_ratios| difference::paired(log_ratios, super::LAST_LOOK_RISK))?;
+        let last_look =
+            self.judge_by(metric, |log_ratios| difference::paired(log_ratios, LAST_LOOK_RISK))?;
         Some(if so_far.verdict == Verdict::Inconclusive && last_look.interval.is_some() {
             last_look
         } else {

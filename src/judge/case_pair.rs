@@ -1,7 +1,7 @@
 //! Cases of one file that do the same work on different backends or settings.
 
-use crate::compare::{Metric, stored};
-use crate::results::{Case, Status};
+use crate::judge::stored;
+use crate::results::{Case, Metric, Status};
 use crate::stats::difference;
 use crate::stats::difference::Difference;
 use crate::support::lists::grouped;

@@ -1,7 +1,6 @@
 //! Compares stored cases by how much one binary's figures move from one invocation to the next.
 
-use super::Metric;
-use crate::results::{Case, RelativeSpeed};
+use crate::results::{Case, Metric, RelativeSpeed};
 use crate::stats::difference::{Difference, KnownSpread};
 use crate::stats::{difference, median};
 

@@ -1,8 +1,7 @@
 //! What to ship on each device: the most capable model that keeps the limits.
 
 use super::result_set::{Entry, ResultSet};
-use crate::compare::{LimitCheck, Limits};
-use crate::results::Quality;
+use crate::results::{LimitCheck, Limits, Quality};
 use crate::support::lists::{grouped, unique};
 use serde::Serialize;
 

@@ -1,7 +1,6 @@
 //! How cases from llama-bench compare with each other and with ours.
 
-use super::Metric;
-use crate::results::{Aspect, Case, Weights};
+use crate::results::{Aspect, Case, Metric, Weights};
 use std::collections::BTreeMap;
 
 /// llama-bench's default for all layers, before that became -1.

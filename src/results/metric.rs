@@ -1,6 +1,6 @@
 //! What is judged.
 
-use crate::results::Case;
+use super::Case;
 use crate::support::units;
 use serde::Serialize;
 

@@ -1,37 +1,8 @@
-//! What counts as too slow or too large.
+//! Absolute limits, and how a case stands to them.
 
-use super::Metric;
-use super::metric::MEMORY_RESOLUTION;
-use crate::results::Case;
+use super::{Case, MEMORY_RESOLUTION, Metric};
 use crate::stats::Summary;
 use serde::Serialize;
-
-const DEFAULT_THRESHOLD: f64 = 0.05;
-
-/// How verdicts are reached. A threshold is the worsening that counts as a regression, as a share.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Criteria {
-    /// The threshold of each metric that has none of its own.
-    pub threshold: Option<f64>,
-    pub ttft_threshold: Option<f64>,
-    pub decode_threshold: Option<f64>,
-    pub memory_threshold: Option<f64>,
-    pub limits: Limits,
-    pub fail_on_output_change: bool,
-    /// Whether an inconclusive verdict fails.
-    pub strict: bool,
-}
-
-impl Criteria {
-    pub fn threshold(&self, metric: Metric) -> f64 {
-        let own = match metric {
-            Metric::Ttft | Metric::Prefill => self.ttft_threshold,
-            Metric::Decode => self.decode_threshold,
-            Metric::PeakMemory | Metric::GpuMemory => self.memory_threshold,
-        };
-        own.or(self.threshold).unwrap_or(DEFAULT_THRESHOLD)
-    }
-}
 
 /// Which figure of a case's runs a limit applies to.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -1,13 +1,13 @@
 //! Judges results that were measured at different times.
 
 use super::matching::Located;
-use super::metric::MEMORY_RESOLUTION;
+use super::verdict::LAST_LOOK_RISK;
 use super::{
-    CaseVerdicts, Comparison, Criteria, Judgement, Metric, Obstacle, Outcome, Verdict, imported,
+    CaseVerdicts, Comparison, Criteria, Judgement, Obstacle, Outcome, Verdict, imported,
     invocations, matching,
 };
 use crate::protocol::Probes;
-use crate::results::{Aspect, Case, ResultFile, Status};
+use crate::results::{Aspect, Case, MEMORY_RESOLUTION, Metric, ResultFile, Status};
 use crate::stats::difference::Difference;
 use crate::stats::{difference, median};
 use crate::support::units;
@@ -24,7 +24,7 @@ pub fn compare(
 ) -> Comparison {
     let counterparts: Vec<_> =
         bases.iter().map(|base| matching::counterparts(base, new, across)).collect();
-    let risk = super::LAST_LOOK_RISK;
+    let risk = LAST_LOOK_RISK;
     let judge_case = |(index, case): (usize, &Case)| {
         let found = bases.iter().zip(&counterparts).filter_map(|(file, chosen)| {
             Some(Located { file, case: &file.results[chosen[index]?] })
@@ -228,7 +228,7 @@ fn machine_change(base: &Case, new: &Case) -> Option<[f64; 2]> {
 /// `new` over `base`, by the memory counters that both have.
 pub fn memory_difference(metric: Metric, base: &Case, new: &Case) -> Option<Difference> {
     let samples = [base, new].map(|case| metric.samples_among(case, &[base, new]));
-    allowing_for(None, metric, samples, super::LAST_LOOK_RISK)
+    allowing_for(None, metric, samples, LAST_LOOK_RISK)
 }
 
 /// `new` over `base`, less whatever the machine's own change could explain.

@@ -1,7 +1,7 @@
 //! Whether one case is ahead of another, level with it, or cannot be told from it.
 
 use super::result_set::Entry;
-use crate::compare::Metric;
+use crate::results::Metric;
 use crate::stats::difference::Difference;
 use crate::stats::{median, sorted};
 
@@ -91,7 +91,7 @@ pub fn rank<'a>(entries: &[&'a Entry<'a>], metric: Metric) -> Option<Ranking<'a>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::result_set::ResultSet;
+    use crate::judge::result_set::ResultSet;
     use crate::testing::{measured_case, result_file, seeded};
     use proptest::prelude::*;
 

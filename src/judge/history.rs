@@ -1,7 +1,7 @@
 //! How each case has changed over the result files that hold it.
 
-use crate::compare::{MEMORY_RESOLUTION, Metric, invocations};
-use crate::results::{Case, ResultFile, Status};
+use crate::judge::invocations;
+use crate::results::{Case, MEMORY_RESOLUTION, Metric, ResultFile, Status};
 use crate::stats::difference::Difference;
 use crate::stats::trend::Step;
 use crate::stats::{Summary, mean_and_sd, median, trend};

@@ -1,8 +1,7 @@
 //! The cases of several result files, named so that they can be told apart.
 
 use super::case_pair::CasePair;
-use crate::compare::Metric;
-use crate::results::{Case, ResultFile, Status};
+use crate::results::{Case, Metric, ResultFile, Status};
 use crate::stats::difference::Difference;
 use crate::support::lists::grouped;
 use std::collections::HashMap;

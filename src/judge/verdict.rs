@@ -1,26 +1,14 @@
-//! Verdicts on a change, from live pairs or from stored results. All pure functions.
+//! Verdicts on a change: of one metric, of a case, and of a whole table.
 
-mod criteria;
-mod imported;
-pub mod invocations;
-pub mod live;
-mod matching;
-mod metric;
-pub mod stored;
-
-pub use criteria::{Criteria, LimitCheck, Limits, Statistic};
-pub use metric::MEMORY_RESOLUTION;
-
-pub use metric::Metric;
-
-use crate::results::{Aspect, Case, Status};
+use super::{Criteria, matching};
+use crate::results::{Aspect, Case, Limits, Metric, Status};
 use crate::stats::difference::Difference;
 use serde::Serialize;
 
 /// While a gate may still add pairs: the chance of any wrong verdict in its whole table.
 const FALSE_ALARM_RISK: f64 = 0.01;
 /// With no more runs to come: the chance of missing the truth at each end of one interval.
-const LAST_LOOK_RISK: f64 = 0.05;
+pub(super) const LAST_LOOK_RISK: f64 = 0.05;
 /// An undecided figure that is this many times as bad as the baseline's does not pass.
 const ALARMING_FACTOR: f64 = 1.5;
 
@@ -63,7 +51,7 @@ pub struct Judgement {
 }
 
 impl Judgement {
-    fn new(
+    pub(super) fn new(
         metric: Metric,
         [base, new]: [f64; 2],
         difference: Difference,
@@ -233,7 +221,7 @@ impl CaseVerdicts {
     }
 
     /// Says what would settle each open metric. An error quotes the first note, so a cause of one goes there.
-    fn advise(&mut self, more: impl Fn(usize) -> String + Copy) {
+    pub(super) fn advise(&mut self, more: impl Fn(usize) -> String + Copy) {
         let is_the_cause = self.obstacle == Some(Obstacle::Undecided);
         let place = if is_the_cause { 0 } else { self.notes.len() };
         let advice = self.metrics.iter().filter_map(|judgement| judgement.advice(more));
@@ -241,14 +229,19 @@ impl CaseVerdicts {
     }
 
     /// Says so if memory was judged without the footprint that some of `sides` have.
-    fn note_unshared_footprint(&mut self, sides: &[&Case]) {
+    pub(super) fn note_unshared_footprint(&mut self, sides: &[&Case]) {
         if sides.iter().any(|case| case.peak_footprint_bytes > case.memory_bytes_among(sides)) {
             self.notes.push("not every side has macOS's footprint, so memory is judged by resident size, which leaves out Metal's buffers; measure both sides on macOS with this bench".to_owned());
         }
     }
 
     /// Adds what needs no statistics: the absolute limits, and the outputs.
-    fn judged(base: &Case, new: &Case, metrics: Vec<Judgement>, criteria: &Criteria) -> Self {
+    pub(super) fn judged(
+        base: &Case,
+        new: &Case,
+        metrics: Vec<Judgement>,
+        criteria: &Criteria,
+    ) -> Self {
         let mut verdicts =
             Self { metrics, failures: criteria.limits.missed_by(new), ..Self::of(new) };
         let is_lost = |metric: &Metric| {
@@ -361,7 +354,7 @@ impl Comparison {
 }
 
 /// Bonferroni's share of the table's risk for each metric of each case.
-fn risk_per_judgement(cases: usize) -> f64 {
+pub(super) fn risk_per_judgement(cases: usize) -> f64 {
     FALSE_ALARM_RISK / (Metric::JUDGED.len() * cases.max(1)) as f64
 }
 

@@ -1,0 +1,20 @@
+//! Conclusions from results: verdicts on a change, who is ahead, what to ship, and history.
+//! All pure functions.
+
+pub mod case_pair;
+mod criteria;
+pub mod crossover;
+pub mod history;
+mod imported;
+pub mod invocations;
+pub mod live;
+mod matching;
+pub mod recommendation;
+pub mod result_set;
+pub mod standing;
+pub mod stored;
+mod verdict;
+pub mod workloads;
+
+pub use criteria::Criteria;
+pub use verdict::{CaseVerdicts, Comparison, Judgement, Obstacle, Outcome, Verdict};
