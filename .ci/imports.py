@@ -11,9 +11,9 @@ from pathlib import Path
 
 # Each may import only those before it.
 LAYERS = (
-    *("support", "cache", "child_process", "protocol", "settings", "stats", "results"),
-    *("gguf", "tokenizer", "engine", "device", "catalog", "backend", "worker", "phone"),
-    *("judge", "report", "import", "measure", "quality", "study", "commands"),
+    *("support", "cache", "child_process", "protocol", "settings", "stats", "workload"),
+    *("results", "gguf", "tokenizer", "engine", "device", "catalog", "backend", "worker"),
+    *("phone", "judge", "report", "import", "measure", "quality", "study", "commands"),
 )
 SOURCE = Path(__file__).resolve().parent.parent / "src"
 Module = tuple[str, ...]

@@ -6,6 +6,7 @@ use crate::catalog::{Catalog, Family, Variant, synthetic};
 use crate::engine::arch;
 use crate::gguf::Keys;
 use crate::judge::{Criteria, stored};
+use crate::measure::runners;
 use crate::measure::{Job, record};
 use crate::protocol::{Generated, Request, RunRequest, Tool};
 use crate::report::document::Document;
@@ -13,6 +14,7 @@ use crate::report::{Screen, advice, answer, export, history, html, terminal_view
 use crate::results::{Case, Limits, ResultFile};
 use crate::tokenizer::{ChatTemplate, Tokenizer};
 use crate::worker::{Isolation, RequestHandler, Task};
+use crate::workload::Kind;
 use crate::{backend, gguf, measure, worker};
 use std::time::Instant;
 
@@ -77,7 +79,9 @@ fn record_if_whole(generated: Generated, visible: bool) -> bool {
         return false;
     }
     let (job, mut case) = (Job { tasks: vec![task.clone()], ..Job::default() }, Case::default());
-    record::run(&mut case, &job, &task, record::timings(&job, &task, &generated), generated);
+    let kind = if task.request.visible { Kind::Visible } else { Kind::Fixed };
+    let run = runners::of(kind).figures(&job, &task, &generated);
+    record::run(&mut case, &job, &task, run, generated);
     case.summarize();
     measure::warnings::of_case(&case);
     serde_json::from_str::<Case>(&serde_json::to_string(&case).unwrap()).unwrap();

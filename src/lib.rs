@@ -50,6 +50,7 @@ mod stats;
 mod testing;
 mod tokenizer;
 mod worker;
+mod workload;
 
 #[doc(hidden)]
 pub mod backend;

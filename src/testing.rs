@@ -3,6 +3,7 @@
 use crate::catalog::{Catalog, Family, Variant, synthetic};
 use crate::gguf::{Gguf, Metadata, TensorInfo};
 use crate::results::{Case, ResultFile, Run, Status};
+use crate::workload::Source;
 use proptest::test_runner::{Config, RngSeed};
 use std::path::{Path, PathBuf};
 use tempfile::{NamedTempFile, TempDir};
@@ -93,6 +94,8 @@ pub fn measured_case(model: &str, backend: &str, decode_tps: &[f64]) -> Case {
     (case.model.name, case.backend.name, case.backend.device) =
         (model.to_owned(), backend.to_owned(), backend.into());
     (case.prompt.name, case.prompt.tokens, case.prompt.output_tokens) = ("short".to_owned(), 50, 5);
+    case.workload.prompt = Source::Named { name: "short".to_owned() };
+    case.workload.output_tokens = 5;
     case.summarize();
     case
 }

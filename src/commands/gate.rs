@@ -1,6 +1,7 @@
 //! Measures a baseline and a new side in turns, and judges the change.
 
 use super::start;
+use crate::catalog::Catalog;
 use crate::device::KeepAwake;
 use crate::judge::{CaseVerdicts, Comparison, Criteria, Obstacle};
 use crate::measure::{Cooldown, Cooling, Gate, record};
@@ -10,6 +11,7 @@ use crate::study::{Plan, PlannedCase, Study};
 use crate::support::files;
 use crate::support::monitor::{Event, Monitor};
 use crate::worker::{Computing, Host, Launch, Patience, Worker};
+use crate::workload::Use;
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -83,11 +85,8 @@ fn plans(study: &Study, baseline: &Baseline, host: &Host) -> Result<[Plan; 2]> {
                 && new.engines().all(|engine| engine.python_runtime().is_none())),
         "--baseline cannot stand in for a Python runtime or a worker behind --via; use --baseline-python or --baseline-model"
     );
-    ensure!(
-        !new.has_visible_prompt(),
-        "gate judges work of a fixed length; leave out --visible and --prompt chat"
-    );
-    let base = start::plan(&base_study, host, prompts)?;
+    new.check_suits(Use::Gate)?;
+    let base = new.for_other(&base_study, &Catalog::load(&study.catalogs)?, &host.device)?;
     ensure!(
         base.forecast()?.len() == new.forecast()?.len(),
         "--baseline-model and --model must name equally many models"

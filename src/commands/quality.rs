@@ -7,10 +7,12 @@ use crate::measure::Job;
 use crate::protocol::DeviceName;
 use crate::quality::perplexity::{SHORTEST_CHUNK_TOKENS, ScoredText};
 use crate::results::{Destination, ResultFile, Weights};
-use crate::study::{ESSAY, Plan, Study, lists};
+use crate::study::{Plan, Study, lists};
 use crate::support::monitor::Monitor;
 use crate::support::{files, text};
 use crate::worker::Host;
+use crate::workload::ESSAY;
+use crate::workload::WorkloadOptions;
 use anyhow::{Result, ensure};
 use std::path::PathBuf;
 
@@ -36,7 +38,8 @@ pub fn quality(
 ) -> Result<(ResultFile, Result<()>)> {
     ensure!(study.prompts.is_empty(), "quality takes no --prompt; give the text with --text");
     let text = read_text(options, study.context.unwrap_or(DEFAULT_CHUNK_TOKENS))?;
-    let study = &Study { context: Some(text.chunk_tokens), raw: true, ..study.clone() };
+    let workload = WorkloadOptions { raw: true, ..study.workload.clone() };
+    let study = &Study { context: Some(text.chunk_tokens), workload, ..study.clone() };
     let mut host = start::open_host(study, monitor)?;
     let plan = start::plan(study, &host, None)?;
     let reference_plan =

@@ -12,7 +12,7 @@ use crate::study::{Plan, PlannedCase, Repetition, Study};
 use crate::support::monitor::{Event, Monitor};
 use crate::worker::{Host, Patience};
 use crate::{measure, results};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -20,12 +20,7 @@ use std::time::{Duration, Instant};
 const MOST_EXTRA_PASSES: usize = 4;
 
 fn plan(study: &Study, host: &Host) -> Result<Plan> {
-    let plan = start::plan(study, host, Some(study.default_prompts()))?;
-    ensure!(
-        study.repetition.duration.is_none() || !plan.has_visible_prompt(),
-        "--duration repeats work of a fixed length; leave out --visible and --prompt chat"
-    );
-    Ok(plan)
+    start::plan(study, host, Some(study.default_prompts()))
 }
 
 /// A study as it will run, once its baseline has had its say.
@@ -185,8 +180,8 @@ fn schedule(
     reads_gpu: bool,
 ) -> (Schedule, Vec<String>) {
     let mut warnings = Vec::new();
-    let mut order =
-        if repetition.duration.is_some() { Order::Sequential } else { repetition.order };
+    let kind = jobs.first().map(|job| job.record.workload.kind).unwrap_or_default();
+    let mut order = if kind.duration().is_some() { Order::Sequential } else { repetition.order };
     let groups = measure::turn_groups(jobs, order, start.free_memory_bytes.unwrap_or(0) / 2);
     if order == Order::Interleaved && groups.len() > 1 {
         let mut fallback = "only those with the same prompt took turns";
@@ -201,7 +196,7 @@ fn schedule(
     let has_sensor = at_launch.hottest_c().is_some() || at_launch.thermal_state.is_some();
     let (cooldown, between) = match repetition.cooldown {
         Some(cooldown) => (cooldown, repetition.cooldown_between.unwrap_or_default()),
-        None if has_sensor && repetition.duration.is_some() => (Cooldown::Auto, Between::Run),
+        None if has_sensor && kind.duration().is_some() => (Cooldown::Auto, Between::Run),
         None if has_sensor && order == Order::Sequential => (Cooldown::Auto, Between::Model),
         None => (Cooldown::Fixed(Duration::ZERO), Between::Run),
     };
@@ -210,8 +205,8 @@ fn schedule(
     }
     let schedule = Schedule {
         warmup: repetition.warmup(),
-        runs: repetition.runs(),
-        duration: repetition.duration,
+        runs: repetition.runs(kind),
+        duration: kind.duration(),
         order,
         cooling: Cooling {
             cooldown,

@@ -75,17 +75,7 @@ impl<'a> StoredBaseline<'a> {
             Some(_) => unique(cases.iter().map(|case| case.backend.device.to_string())),
             None => each(|case| &case.backend.name),
         };
-        study.prompts = each(|case| match &case.prompt.source {
-            Some(source) => source,
-            None if case.prompt.in_sweep => "sweep",
-            None => &case.prompt.name,
-        });
-        if study.depths.is_empty() {
-            study.depths =
-                unique(cases.iter().map(|case| case.prompt.requested_depth.unwrap_or(0)));
-        }
-        study.no_reuse |= cases.iter().any(|case| case.prompt.no_reuse);
-        study.cold |= cases.iter().any(|case| case.cold.is_some());
+        study.repeated = unique(cases.iter().map(|case| case.workload.clone()));
         study.synthetic |= cases.iter().any(|case| case.model.weights == Weights::Synthetic);
         if study.sweeps.is_empty() {
             let settings = unique(cases.iter().map(|case| &case.backend.requested));

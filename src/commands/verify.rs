@@ -10,6 +10,7 @@ use crate::settings::{Across, SETTINGS};
 use crate::study::{Plan, Programs, Study};
 use crate::support::monitor::Monitor;
 use crate::worker::Host;
+use crate::workload::Use;
 use anyhow::{Context, Result, ensure};
 use std::thread;
 
@@ -29,17 +30,13 @@ pub(super) fn verify_with(
 ) -> Result<Vec<Verification>> {
     let mut host = start::open_host(study, monitor)?;
     let plan = Plan::new(study, catalog, &host.device, Some(DEFAULT_PROMPT))?;
-    ensure!(
-        !plan.has_visible_prompt(),
-        "verify needs work of a fixed length; leave out --visible and --prompt chat"
-    );
+    plan.check_suits(Use::Verify)?;
     ensure!(
         study.programs.url.is_none(),
         "a server takes no token ids, so it cannot be verified; use another backend"
     );
     let mut here = Host::local();
-    let reference_plan =
-        Plan::new(&reference_study(study), catalog, &here.device, Some(DEFAULT_PROMPT))?;
+    let reference_plan = plan.for_other(&reference_study(study), catalog, &here.device)?;
     monitor.note(start::describe_forecast(&plan.forecast()?));
     let (jobs, references) =
         (plan.prepare(&mut host, monitor)?, reference_plan.prepare(&mut here, monitor)?);
@@ -47,7 +44,10 @@ pub(super) fn verify_with(
     let patience = study.patience(monitor);
     let check = |job: &Job| {
         // By name, since an engine's own format may have other weights than the GGUF file.
-        let has_same_work = |other: &&Job| other.record.key().work() == job.record.key().work();
+        let has_same_work = |other: &&Job| {
+            let (own, theirs) = (&job.record, &other.record);
+            own.model.label() == theirs.model.label() && own.workload == theirs.workload
+        };
         let reference = references
             .iter()
             .find(has_same_work)

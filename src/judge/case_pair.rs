@@ -22,7 +22,7 @@ pub fn of(cases: &[Case]) -> Vec<CasePair<'_>> {
     let finished = cases
         .iter()
         .filter(|case| case.status == Status::Ok && case.visible.is_none() && !case.is_emulated());
-    let groups = grouped(finished, |case| case.key().work());
+    let groups = grouped(finished, |case| (case.model.label(), &case.workload));
     groups
         .iter()
         .flat_map(|(_, cases)| cases[1..].iter().map(|other| CasePair { first: cases[0], other }))

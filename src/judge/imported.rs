@@ -1,6 +1,7 @@
 //! How cases from llama-bench compare with each other and with ours.
 
 use crate::results::{Aspect, Case, Metric, Weights};
+use crate::workload::Workload;
 use std::collections::BTreeMap;
 
 /// llama-bench's default for all layers, before that became -1.
@@ -22,38 +23,22 @@ pub fn mixed_pair<'a>(a: &'a Case, b: &'a Case) -> Option<[&'a Case; 2]> {
 
 /// Whether our case times the work that the imported one does.
 pub fn is_same_work([imported, ours]: [&Case; 2]) -> bool {
-    let (theirs, prompt) = (&imported.prompt, &ours.prompt);
-    let depth = prompt.requested_depth.unwrap_or(0);
-    let own_tokens = prompt.requested_tokens.or(prompt.tokens.checked_sub(depth));
-    let is_plain = prompt.turn.is_none()
-        && prompt.messages_sha256.is_none()
-        && ours.cold.is_none()
-        && ours.visible.is_none()
-        && ours.sustained.is_none();
-    let has_same_lengths = match theirs.output_tokens {
-        0 => own_tokens == Some(theirs.tokens),
-        output_tokens => own_tokens == Some(1) && prompt.output_tokens == output_tokens,
-    };
-    is_plain && depth == theirs.depth && has_same_lengths
+    let tokens = ours.prompt.requested_tokens.unwrap_or(ours.prompt.tokens);
+    ours.workload.matches_import(tokens.saturating_sub(ours.workload.depth), &imported.workload)
 }
 
 /// The options that give the counterpart of an imported case.
 pub fn options_for(imported: &Case) -> String {
-    let prompt = &imported.prompt;
-    let lengths = match prompt.output_tokens {
-        0 => format!("{}:1", prompt.tokens),
-        output_tokens => format!("1:{output_tokens}"),
-    };
-    let depth = prompt.requested_depth.map(|depth| format!(" --depth {depth}"));
-    format!("--prompt {lengths}{}", depth.unwrap_or_default())
+    let Workload { prompt, output_tokens, depth, .. } = &imported.workload;
+    let depth = if *depth > 0 { format!(" --depth {depth}") } else { String::new() };
+    format!("--prompt {}{depth}", prompt.typed(*output_tokens))
 }
 
 /// Why the pair's prefill rates are not of the same tokens after all.
 pub fn obstacle([imported, ours]: [&Case; 2]) -> Option<String> {
     let (wanted, kept) = (imported.prompt.depth, ours.prompt.depth);
     // A server's filler is only near its length.
-    let is_kept =
-        kept.abs_diff(wanted) <= if ours.prompt.ids.is_empty() { 16 + wanted / 20 } else { 0 };
+    let is_kept = kept.abs_diff(wanted) <= if ours.prompt.has_ids() { 0 } else { 16 + wanted / 20 };
     (metric(imported) == Metric::Prefill && !is_kept).then(|| {
         format!("llama-bench had {wanted} tokens in its cache and {} had {kept}, so their prefill rates are of other work; use an engine that keeps its cache", ours.backend.name)
     })

@@ -29,7 +29,15 @@ impl Located<'_> {
     }
 }
 
+/// How the two do other work. An imported test has a counterpart among ours, and no equal.
+fn work_difference(base: &Case, new: &Case) -> Option<String> {
+    imported::mixed_pair(base, new).map_or_else(|| base.work_difference(new), |_| None)
+}
+
 pub fn describe_difference(aspect: Aspect, base: Located, new: Located) -> String {
+    if let Some(words) = work_difference(base.case, new.case).filter(|_| aspect == Aspect::Prompt) {
+        return words;
+    }
     format!(
         "{} differs (\"{}\" against \"{}\")",
         aspect.name(),
@@ -38,7 +46,7 @@ pub fn describe_difference(aspect: Aspect, base: Located, new: Located) -> Strin
     )
 }
 
-/// Comparing across one aspect takes in those that must differ with it.
+/// Comparing across one aspect takes in those that must differ with it, such as another model's token ids.
 pub fn is_excused(aspect: Aspect, across: Aspect) -> bool {
     aspect == across
         || matches!(
@@ -51,9 +59,10 @@ pub fn is_excused(aspect: Aspect, across: Aspect) -> bool {
 }
 
 fn all_differences(base: Located, new: Located) -> impl Iterator<Item = Aspect> {
-    Aspect::ALL
-        .into_iter()
-        .filter(move |aspect| base.describe(*aspect, new) != new.describe(*aspect, base))
+    Aspect::ALL.into_iter().filter(move |aspect| {
+        base.describe(*aspect, new) != new.describe(*aspect, base)
+            || (*aspect == Aspect::Prompt && work_difference(base.case, new.case).is_some())
+    })
 }
 
 /// The aspects that differ and are not to be compared across.
@@ -64,10 +73,15 @@ pub fn differences(base: Located, new: Located, across: &[Aspect]) -> Vec<Aspect
         matches!(aspect, Aspect::Kernels | Aspect::Settings | Aspect::Device)
             && !(has_runtime(base) && has_runtime(new))
     };
+    let is_allowed = |aspect: Aspect| match work_difference(base.case, new.case) {
+        // Other work is judged only when asked for by name, and another kind of work never.
+        Some(_) if aspect == Aspect::Prompt => {
+            across.contains(&aspect) && base.case.workload.kind == new.case.workload.kind
+        }
+        _ => across.iter().any(|across| is_excused(aspect, *across)),
+    };
     all_differences(base, new)
-        .filter(|aspect| {
-            !is_unknown(*aspect) && !across.iter().any(|across| is_excused(*aspect, *across))
-        })
+        .filter(|aspect| !is_unknown(*aspect) && !is_allowed(*aspect))
         .collect()
 }
 

@@ -151,8 +151,9 @@ fn perplexities(entries: &[&Entry], qualities: &[&Quality]) -> Option<Vec<f64>> 
 
 fn capabilities(entries: &[&Entry], qualities: &[&Quality]) -> (Basis, Vec<[f64; 2]>) {
     // Perplexity is per token, so only models with one tokenizer share a scale. Such models turn a prompt into the same ids.
-    let share_tokenizer =
-        entries.iter().all(|entry| entry.case.prompt.ids == entries[0].case.prompt.ids);
+    let share_tokenizer = entries
+        .iter()
+        .all(|entry| entry.case.prompt.ids_sha256 == entries[0].case.prompt.ids_sha256);
     if let Some(all) = perplexities(entries, qualities).filter(|_| share_tokenizer) {
         return (Basis::Perplexity, all.into_iter().map(|perplexity| [-perplexity, 0.0]).collect());
     }

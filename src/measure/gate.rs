@@ -1,7 +1,8 @@
 //! The gate's loop: pairs of fresh workers, until each metric is decided or the time is spent.
 
 use super::paired_trial::{SIDES, TrialRules, TrialSample};
-use super::{Cooling, Job, cold, paired_trial, record, warnings};
+use super::runners::{self, RunContext};
+use super::{Cooling, Job, paired_trial, record, warnings};
 use crate::judge::live::PairedSamples;
 use crate::judge::{CaseVerdicts, Criteria};
 use crate::results::{Aspect, Case, Metric, Status};
@@ -95,8 +96,8 @@ impl Gate<'_> {
         Ok(verdicts)
     }
 
-    /// One cold start of each side. Who goes first alternates.
-    fn start_both_cold(
+    /// One whole run of each side, in a new worker. Who goes first alternates.
+    fn run_each_side(
         &mut self,
         jobs: [&Job; 2],
         cases: &mut [Case; 2],
@@ -104,19 +105,32 @@ impl Gate<'_> {
     ) -> Result<[TrialSample; 2]> {
         let mut samples = [TrialSample::default(); 2];
         for side in [number % 2, 1 - number % 2] {
-            let (job, case) = (jobs[side], &mut cases[side]);
-            let task = &job.tasks[number % job.tasks.len()];
-            let mut start =
-                || cold::start(job, task, case, self.host, self.patience).context(SIDES[side]);
-            // The first start also reads the program itself from the disk.
-            if number == 0 && self.warmup > 0 {
-                start()?;
-            }
-            let (run, generated) = start()?;
-            samples[side] = TrialSample { ttft_ms: run.ttft_ms, decode_tps: run.decode_tps };
-            record::run(case, job, task, run, generated);
+            samples[side] =
+                self.run_side(jobs[side], &mut cases[side], number).context(SIDES[side])?;
         }
         Ok(samples)
+    }
+
+    fn run_side(&mut self, job: &Job, case: &mut Case, number: usize) -> Result<TrialSample> {
+        let (kind, task) = (job.record.workload.kind, &job.tasks[number % job.tasks.len()]);
+        let mut context = RunContext {
+            job,
+            case,
+            host: self.host,
+            patience: self.patience,
+            worker: None,
+            verifies: number == 0,
+            warmup: self.warmup,
+        };
+        runners::of(kind).prepare(&mut context, task)?;
+        let (run, generated) = runners::of(kind).run(&mut context, task)?;
+        if let Some(mut loaded) = context.worker {
+            record::peaks(case, loaded.worker.sense()?.memory);
+        }
+        let [ttft_ms, decode_tps] =
+            [Metric::Ttft, Metric::Decode].map(|metric| metric.of_run(kind, &run));
+        record::run(case, job, task, run, generated);
+        Ok(TrialSample { ttft_ms, decode_tps })
     }
 
     fn add_pair(
@@ -133,9 +147,9 @@ impl Gate<'_> {
             decodes: samples.is_open(Metric::Decode),
         };
         let earlier_peaks = cases.each_mut().map(record::take_peaks);
-        let [base, new] = match jobs[1].record.cold {
-            Some(_) => self.start_both_cold(jobs, cases, number)?,
-            None => paired_trial::measure_pair(jobs, cases, number, rules, self.patience)?,
+        let [base, new] = match runners::of(jobs[1].record.workload.kind).can_pause() {
+            false => self.run_each_side(jobs, cases, number)?,
+            true => paired_trial::measure_pair(jobs, cases, number, rules, self.patience)?,
         };
         samples.add(Metric::Ttft, base.ttft_ms, new.ttft_ms);
         samples.add(Metric::Decode, base.decode_tps, new.decode_tps);

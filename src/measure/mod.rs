@@ -1,7 +1,6 @@
 //! Measuring: the schedule, the pauses, and what is recorded of each run.
 
 pub mod agreement;
-mod cold;
 mod cooling;
 mod eta;
 mod gate;
@@ -11,6 +10,7 @@ pub mod paired_trial;
 pub mod record;
 mod reference_turns;
 pub mod resume;
+pub mod runners;
 mod schedule;
 mod session;
 mod sharing;

@@ -1,6 +1,6 @@
 //! One pair of a gate: two new workers that take turns on the same work.
 
-use super::{Job, agreement, record};
+use super::{Job, agreement, record, runners};
 use crate::protocol::{Capability, Generated};
 use crate::results::Case;
 use crate::stats::median;
@@ -83,7 +83,11 @@ pub fn measure_pair(
         let replies = trial.whole_run(rules.turn_tokens)?;
         prefills.push(replies.each_ref().map(|generated| generated.token_ms[0]));
         for (side, generated) in replies.into_iter().enumerate() {
-            let run = record::timings(jobs[side], tasks[side], &generated);
+            let run = runners::of(jobs[side].record.workload.kind).figures(
+                jobs[side],
+                tasks[side],
+                &generated,
+            );
             samples[side].decode_tps = run.decode_tps;
             record::run(&mut cases[side], jobs[side], tasks[side], run, generated);
         }

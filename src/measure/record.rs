@@ -3,16 +3,16 @@
 use super::Job;
 use crate::protocol::{Conditions, DeviceName, Generated, Loaded, Memory};
 use crate::results;
-use crate::results::{Case, Output, Reply, Roofline, Run, Status};
+use crate::results::{Case, Output, Roofline, Run, Status};
 use crate::support::hash;
 use crate::worker::Task;
 use anyhow::{Result, ensure};
 
 const CHUNKS: &str = "chunks for tokens";
-const CHUNKS_COUNTED: &str = "chunks counted by the engine";
-const CHUNKS_TOKENIZED: &str = "chunks counted by tokenizing their text";
-const CHUNKS_EVEN: &str = "chunks taken as even shares";
-const LATE_FIRST_TOKEN: &str = "TTFT is that of a chunk of several tokens";
+pub(super) const CHUNKS_COUNTED: &str = "chunks counted by the engine";
+pub(super) const CHUNKS_TOKENIZED: &str = "chunks counted by tokenizing their text";
+pub(super) const CHUNKS_EVEN: &str = "chunks taken as even shares";
+pub(super) const LATE_FIRST_TOKEN: &str = "TTFT is that of a chunk of several tokens";
 const ADDED_TEMPLATE: &str = "a template around raw text";
 const OWN_COUNT: &str = "its own token counts";
 /// NVML's energy counter moves about ten times a second.
@@ -60,93 +60,6 @@ pub fn take_peaks(case: &mut Case) -> Memory {
         peak_memory_bytes: case.peak_memory_bytes.take(),
         peak_footprint_bytes: case.peak_footprint_bytes.take(),
         gpu_memory_bytes: case.gpu_memory_bytes.take(),
-    }
-}
-
-/// The figures of one run.
-pub fn timings(job: &Job, task: &Task, generated: &Generated) -> Run {
-    let computed =
-        generated.prompt_tokens.unwrap_or(0).saturating_sub(generated.cached_tokens.unwrap_or(0));
-    let times = generated.token_ms.clone();
-    let run = if task.request.visible {
-        Run { reply: Some(reply(job, task, generated)), ..Run::default() }
-    } else if times.len() == generated.count() {
-        Run::from_times(computed, times)
-    } else if let Some(counts) = tokens_so_far(job, generated) {
-        Run::from_counted_chunks(computed, times, counts)
-    } else {
-        Run::from_chunks(computed, times, generated.count())
-    };
-    let conversation = task.conversation.filter(|_| job.record.prompt.pool.is_some());
-    let cached_tokens = generated.cached_tokens.filter(|cached| task.request.reuse || *cached > 0);
-    // A server that does not say what it reused has done an unknown amount of work.
-    let is_work_known = !task.request.reuse || cached_tokens.is_some() || job.setup.url.is_none();
-    Run {
-        prefill_tps: run.prefill_tps.filter(|_| is_work_known),
-        conversation,
-        prompt_tokens: generated
-            .prompt_tokens
-            .filter(|_| conversation.is_some() || cached_tokens.is_some()),
-        cached_tokens,
-        ..run
-    }
-}
-
-/// The count at each chunk: the engine's own, or else what our tokenizer makes of the first.
-fn tokens_so_far(job: &Job, generated: &Generated) -> Option<Vec<Option<usize>>> {
-    if !generated.tokens_so_far.is_empty() {
-        return Some(generated.tokens_so_far.clone());
-    }
-    let chunks = generated.token_ms.len();
-    let first = generated.pieces.first().filter(|_| chunks > 1)?;
-    let in_first = job.tokenizer.as_ref()?.encode(first).ok()?.len();
-    Some(Generated::counts_at_ends(chunks, in_first, generated.count()))
-}
-
-/// The rate from the first chunk that shows text to the last, by the engine's counts.
-fn counted_visible_tps(generated: &Generated) -> Option<f64> {
-    let is_shown = |piece: &String| !piece.trim().is_empty();
-    let (first, last) =
-        (generated.pieces.iter().position(is_shown)?, generated.pieces.iter().rposition(is_shown)?);
-    results::rate_between(&generated.token_ms, &generated.tokens_so_far, first, last)
-}
-
-fn reply(job: &Job, task: &Task, generated: &Generated) -> Reply {
-    let text = generated.pieces.concat();
-    let shown = generated
-        .pieces
-        .iter()
-        .zip(&generated.token_ms)
-        .filter(|(piece, _)| !piece.trim().is_empty());
-    let shown_ms: Vec<f64> = shown.map(|(_, ms)| *ms).collect();
-    let tokens = match &job.tokenizer {
-        Some(tokenizer) => tokenizer.encode(text.trim()).ok().map(|ids| ids.len()),
-        // The engine's count includes thinking, so it is shared out over the pieces.
-        None => {
-            let with_text = generated.pieces.iter().filter(|piece| !piece.is_empty()).count();
-            generated.count().saturating_mul(with_text).checked_div(generated.pieces.len())
-        }
-    };
-    let span_ms = shown_ms
-        .first()
-        .zip(shown_ms.last())
-        .map(|(first, last)| last - first)
-        .filter(|span| *span > 0.0);
-    Reply {
-        task: task.name.clone(),
-        first_text_ms: shown_ms.first().copied(),
-        // Our own tokenizer comes first, since it is the same for every engine.
-        visible_tps: counted_visible_tps(generated).filter(|_| job.tokenizer.is_none()).or(tokens
-            .filter(|tokens| *tokens > 1)
-            .zip(span_ms)
-            .map(|(tokens, span_ms)| 1e3 * (tokens - 1) as f64 / span_ms)),
-        completion_ms: generated
-            .ended_ms
-            .or(generated.token_ms.last().copied())
-            .unwrap_or_default(),
-        ended_by_itself: generated.ended_ms.is_some(),
-        sha256: hash::sha256(text.as_bytes()),
-        text,
     }
 }
 
@@ -205,7 +118,7 @@ pub fn run(case: &mut Case, job: &Job, task: &Task, run: Run, generated: Generat
         caveat(case, ADDED_TEMPLATE);
         case.warn("the engine puts its template around raw text, as Ollama does, so the prompt was not raw; leave out --raw, or give the model an empty template".to_owned());
     }
-    let has_ids = !case.prompt.ids.is_empty();
+    let has_ids = case.prompt.has_ids();
     if !has_ids && case.runs.is_empty() {
         case.prompt.tokens = generated.prompt_tokens.unwrap_or_default();
         caveat(case, OWN_COUNT);
@@ -267,63 +180,7 @@ pub fn failure(case: &mut Case, error: &anyhow::Error) {
 mod tests {
     use super::*;
     use crate::protocol::{GpuConditions, NumberType, Probes};
-    use crate::testing::{measured_case, stand_in_metadata};
-    use crate::tokenizer::Tokenizer;
-
-    #[test]
-    fn the_visible_rate_spans_only_visible_text() {
-        let tokenizer = Tokenizer::new(&stand_in_metadata(3000)).unwrap();
-        let tokens = tokenizer.encode("one two").unwrap().len() as f64;
-        let generated = Generated {
-            pieces: ["", "\n", "one", " two", "\n"].map(str::to_owned).into(),
-            token_ms: vec![100.0, 200.0, 300.0, 800.0, 900.0],
-            ended_ms: Some(950.0),
-            ..Generated::default()
-        };
-        let reply = reply(
-            &Job { tokenizer: Some(tokenizer.into()), ..Job::default() },
-            &Task::default(),
-            &generated,
-        );
-        assert_eq!(
-            (reply.first_text_ms, reply.visible_tps, reply.completion_ms),
-            (Some(300.0), Some((tokens - 1.0) / 0.5), 950.0)
-        );
-    }
-
-    /// The case after one run of 12 tokens, of which 8 came at 200 ms and the rest at 100 a second.
-    fn chunked(job: &Job, first_text: &str, tokens_so_far: &[usize], visible: bool) -> Case {
-        let generated = Generated {
-            pieces: [first_text, "a", "b"].map(str::to_owned).into(),
-            token_ms: vec![200.0, 220.0, 240.0],
-            tokens: Some(12),
-            tokens_so_far: tokens_so_far.iter().copied().map(Some).collect(),
-            ..Generated::default()
-        };
-        let (mut case, mut task) = (Case::default(), Task::default());
-        task.request.visible = visible;
-        run(&mut case, job, &task, timings(job, &task, &generated), generated);
-        case
-    }
-
-    #[test]
-    fn chunks_are_counted_by_the_engine_or_the_tokenizer_and_the_case_says_which() {
-        let tokenizer = Tokenizer::new(&stand_in_metadata(3000)).unwrap();
-        let eight_tokens = "<|im_end|>".repeat(8);
-        let with_tokenizer = Job { tokenizer: Some(tokenizer.into()), ..Job::default() };
-        for (job, counts, tps, words) in [
-            (&Job::default(), &[8, 10, 12][..], 100.0, CHUNKS_COUNTED),
-            (&with_tokenizer, &[], 100.0, CHUNKS_TOKENIZED),
-            (&Job::default(), &[], 200.0, CHUNKS_EVEN),
-        ] {
-            let case = chunked(job, &eight_tokens, counts, false);
-            let caveats = &case.backend.runtime.caveats;
-            assert_eq!((case.runs[0].decode_tps, caveats[1].as_str()), (Some(tps), words));
-            assert_eq!(caveats.iter().any(|words| words == LATE_FIRST_TOKEN), tps == 100.0);
-        }
-        let visible = chunked(&Job::default(), "text", &[8, 10, 12], true);
-        assert_eq!(visible.runs[0].reply.as_ref().unwrap().visible_tps, Some(100.0));
-    }
+    use crate::testing::measured_case;
 
     #[test]
     fn a_case_is_named_after_every_model_that_answered() {

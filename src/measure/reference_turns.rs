@@ -9,6 +9,7 @@ use crate::protocol::{Capability, DeviceName};
 use crate::results::{Reference, RelativeSpeed};
 use crate::stats::median;
 use crate::worker::Patience;
+use crate::workload::Use;
 use anyhow::{Context, Result, ensure};
 use std::time::{Duration, Instant};
 
@@ -26,12 +27,10 @@ const PAUSE: Duration = Duration::from_millis(1);
 
 /// An error says why this case cannot have such runs.
 pub fn measure_against_reference(job: &Job, patience: &Patience) -> Result<Reference> {
+    job.record.workload.kind.check_suits(Use::ReferenceWorkload)?;
     ensure!(
-        job.setup.device == DeviceName::Cpu
-            && !job.launch.is_remote()
-            && job.record.visible.is_none()
-            && job.record.cold.is_none(),
-        "the reference workload suits only warm work of a fixed length on this machine's CPU"
+        job.setup.device == DeviceName::Cpu && !job.launch.is_remote(),
+        "the reference workload suits only this machine's CPU"
     );
     ensure!(job.setup.settings.cores.is_none(), "the reference workload cannot follow --cores");
     ensure!(

@@ -1,16 +1,15 @@
 //! Runs a schedule, and keeps the result file true after every run.
 
-use super::agreement::Checked;
 use super::eta::CaseProgress;
+use super::runners::{self, LoadedWorker, RunContext};
 use super::schedule::{Schedule, round_order};
 use super::sharing::Seat;
-use super::{Job, agreement, cold, eta, record, sharing, warnings};
-use crate::protocol::{Conditions, Generated, Loaded, Memory, SensorRequest};
-use crate::results::{Between, Case, ResultFile, Run, Status, Sustained};
-use crate::stats::trend;
+use super::{Job, eta, record, sharing, warnings};
+use crate::protocol::SensorRequest;
+use crate::results::{Between, Metric, ResultFile, Run, Status};
 use crate::support::monitor::Event;
 use crate::support::units::figure;
-use crate::worker::{Host, Patience, Task, Worker};
+use crate::worker::{Host, Patience, Task};
 use anyhow::Result;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -20,10 +19,7 @@ const SUSTAINED_SAVE_INTERVAL: Duration = Duration::from_secs(10);
 const OUTAGE: &str = "the connection dropped between its runs, and a new worker went on; check the cable or the network";
 
 struct Running {
-    worker: Worker,
-    loaded: Loaded,
-    load_memory: Memory,
-    is_verified: bool,
+    loaded: LoadedWorker,
     /// The size rank of the largest case that it has run.
     largest_size_rank: usize,
 }
@@ -176,10 +172,7 @@ impl Session<'_> {
 
     fn cool_and_run(&mut self, turn: Turn, task: &Task, opens_round: bool) -> Result<Run> {
         self.cool_before(turn.index, opens_round)?;
-        match self.jobs[turn.index].record.cold {
-            Some(_) => self.start_cold(turn, task),
-            None => self.run_task(turn, task),
-        }
+        self.run_task(turn, task)
     }
 
     fn cool_before(&mut self, index: usize, opens_round: bool) -> Result<()> {
@@ -202,114 +195,75 @@ impl Session<'_> {
         self.patience.monitor.check()
     }
 
-    fn start_worker(&mut self, job: &Job) -> Result<Running> {
-        super::fits(job.memory_bytes, self.schedule.memory_limit_bytes)?;
-        let Checked { mut worker, loaded, is_verified } =
-            agreement::start_checked(job, self.patience)?;
-        let load_memory = worker.sense()?.memory;
-        Ok(Running { worker, loaded, load_memory, is_verified, largest_size_rank: 0 })
-    }
-
+    /// One run, between two readings of the sensors. It is added to its case unless it was a warm-up.
     fn run_task(&mut self, turn: Turn, task: &Task) -> Result<Run> {
         let Turn { index, seat, is_measured, .. } = turn;
         let job = &self.jobs[index];
+        let runner = runners::of(job.record.workload.kind);
         // After a failure its state is unknown, so it is put back only once all has gone well.
-        let mut running = match self.workers.remove(&seat.worker) {
-            Some(running) => running,
-            None => {
-                let mut running = self.start_worker(job)?;
-                // A worker that replaces a failed one is cold, and its first run must not count.
-                if is_measured && self.schedule.warmup > 0 {
-                    running.worker.run(task)?;
-                }
-                running
-            }
-        };
-        let case = &mut self.results.results[index];
-        record::load(case, &running.loaded)?;
-        record::peaks(case, running.load_memory);
-        if running.is_verified {
-            case.verified = Some(true);
+        let running = self.workers.remove(&seat.worker);
+        if running.is_none() {
+            super::fits(job.memory_bytes, self.schedule.memory_limit_bytes)?;
         }
+        let largest_size_rank = running.as_ref().map_or(0, |running| running.largest_size_rank);
+        let mut context = RunContext {
+            job,
+            case: &mut self.results.results[index],
+            host: self.host,
+            patience: self.patience,
+            worker: running.map(|running| running.loaded),
+            verifies: true,
+            // A worker that replaces a failed one is cold, and its first run must not count.
+            warmup: usize::from(is_measured && self.schedule.warmup > 0),
+        };
+        let had_worker = context.worker.is_some();
+        let turn_start = Instant::now();
+        runner.prepare(&mut context, task)?;
 
         let is_gpu = job.setup.device.is_accelerator();
-        let own_pids = self
-            .workers
-            .values()
-            .chain([&running])
-            .filter_map(|each| each.worker.hello.pid)
-            .collect();
+        let workers = self.workers.values().map(|running| &running.loaded).chain(&context.worker);
+        let own_pids = workers.filter_map(|loaded| loaded.worker.hello.pid).collect();
         let sensors = SensorRequest { gpu: is_gpu, own_pids, ..SensorRequest::default() };
-        let turn_start = Instant::now();
-        running.worker.fill_cache(task)?;
-        let before = self.host.read_sensors(sensors.clone())?.conditions;
+        let before = context.host.read_sensors(sensors.clone())?.conditions;
         let run_start = Instant::now();
-        let generated = running.worker.run(task)?;
-        let (took, waited) = (run_start.elapsed(), running.worker.last_wait());
+        let (mut run, generated) = runner.run(&mut context, task)?;
+        let took = run_start.elapsed();
         self.patience.monitor.check_not_aborted()?;
         job.model_files.check_unchanged()?;
-        let after = self.host.read_sensors(SensorRequest {
-            probes: is_measured && self.schedule.duration.is_none(),
-            ..sensors
-        })?;
-        let memory = running.worker.sense()?.memory;
-        if seat.size_rank >= running.largest_size_rank {
-            running.largest_size_rank = seat.size_rank;
-            record::peaks(case, memory);
-        }
-        self.workers.insert(seat.worker, running);
+        let probes = is_measured && self.schedule.duration.is_none();
+        let mut after = context.host.read_sensors(SensorRequest { probes, ..sensors })?;
 
-        let mut run = Run {
-            harness_ms: Some(1e3 * waited.as_secs_f64()),
-            ..record::timings(job, task, &generated)
-        };
+        let RunContext { case, worker, .. } = context;
+        let mut joules = None;
+        if let Some(mut loaded) = worker {
+            let memory = loaded.worker.sense()?.memory;
+            if seat.size_rank >= largest_size_rank {
+                record::peaks(case, memory);
+            }
+            let largest_size_rank = largest_size_rank.max(seat.size_rank);
+            self.workers.insert(seat.worker, Running { loaded, largest_size_rank });
+            joules = record::joules(is_gpu, &before, &after.conditions, took.as_secs_f64());
+        } else {
+            // The run's worker has ended by now, so its own work would count as another program's.
+            after.conditions.other_load = None;
+        }
         // A server may be on another machine, of which ours says nothing.
         if job.setup.url.is_none() {
-            let joules = record::joules(is_gpu, &before, &after.conditions, took.as_secs_f64());
             run.joules_per_token = joules.map(|joules| joules / generated.count().max(1) as f64);
             (run.before, run.after, run.probes) =
                 (Some(before), Some(after.conditions), after.probes);
         }
-        Ok(self.keep(turn, task, (run, generated), turn_start, run_start))
-    }
 
-    fn start_cold(&mut self, turn: Turn, task: &Task) -> Result<Run> {
-        let (job, case) = (&self.jobs[turn.index], &mut self.results.results[turn.index]);
-        super::fits(job.memory_bytes, self.schedule.memory_limit_bytes)?;
-        let gpu = job.setup.device.is_accelerator();
-        let before =
-            self.host.read_sensors(SensorRequest { gpu, ..Default::default() })?.conditions;
-        let start = Instant::now();
-        let (run, generated) = cold::start(job, task, case, self.host, self.patience)?;
-        let after = self.host.read_sensors(SensorRequest {
-            gpu,
-            probes: turn.is_measured,
-            ..Default::default()
-        })?;
-        // The worker has ended by now, so its own work would count as another program's.
-        let conditions = Conditions { other_load: None, ..after.conditions };
-        let run =
-            Run { before: Some(before), after: Some(conditions), probes: after.probes, ..run };
-        Ok(self.keep(turn, task, (run, generated), start, start))
-    }
-
-    /// Adds a run that has just ended to its case, unless it was a warm-up. `turn_start` is before its cache was filled.
-    fn keep(
-        &mut self,
-        turn: Turn,
-        task: &Task,
-        (mut run, generated): (Run, Generated),
-        turn_start: Instant,
-        run_start: Instant,
-    ) -> Run {
-        let (job, progress) = (&self.jobs[turn.index], &mut self.case_progress[turn.index]);
-        progress.last_turn = Some(turn_start.elapsed() * job.tasks.len() as u32);
+        let progress = &mut self.case_progress[index];
+        // Loading happens once, so it says nothing of the turns to come.
+        let repeated_since = if had_worker { turn_start } else { run_start };
+        progress.last_turn = Some(repeated_since.elapsed() * job.tasks.len() as u32);
         run.started_s = Some(self.earlier_s + (run_start - self.start).as_millis() as f64 / 1e3);
-        if turn.is_measured {
+        if is_measured {
             progress.measured_since.get_or_insert(run_start);
-            record::run(&mut self.results.results[turn.index], job, task, run.clone(), generated);
+            record::run(case, job, task, run.clone(), generated);
         }
-        run
+        Ok(run)
     }
 
     fn finish_if_done(&mut self, index: usize) {
@@ -322,7 +276,7 @@ impl Session<'_> {
         (case.status, case.error) = (Status::Ok, None);
         case.summarize();
         case.roofline = record::roofline(case, job);
-        case.sustained = self.schedule.duration.and(spent).and_then(|spent| sustained(case, spent));
+        runners::of(case.workload.kind).finish(case, spent.unwrap_or_default());
         warnings::of_case(case).into_iter().for_each(|warning| case.warn(warning));
     }
 
@@ -341,10 +295,11 @@ impl Session<'_> {
             total - runs_left,
             humantime::format_duration(Duration::from_secs(time_left.as_secs())),
         );
-        let rate = run.decode_tps.or_else(|| run.reply.as_ref()?.visible_tps);
+        let [rate, ttft_ms] =
+            [Metric::Decode, Metric::Ttft].map(|metric| metric.of_run(case.workload.kind, run));
         let figures = [
             rate.map(|rate| format!("{} tok/s", figure(rate))),
-            run.ttft_ms.map(|time| format!("TTFT {} ms", figure(time))),
+            ttft_ms.map(|time| format!("TTFT {} ms", figure(time))),
         ];
         let figures = figures.into_iter().flatten().collect::<Vec<_>>().join(", ");
         monitor.step(
@@ -353,18 +308,6 @@ impl Session<'_> {
             &format!("{done}/{total}, {left} left: {figures} ({})", case.label()),
         );
     }
-}
-
-fn sustained(case: &Case, spent: Duration) -> Option<Sustained> {
-    let (starts_s, rates): (Vec<f64>, Vec<f64>) =
-        case.runs.iter().filter_map(|run| run.started_s.zip(run.decode_tps)).unzip();
-    let endurance = trend::endurance(&rates)?;
-    Some(Sustained {
-        duration_s: spent.as_secs_f64(),
-        peak_tps: endurance.peak,
-        settled_tps: endurance.settled,
-        throttled_at_s: endurance.fell_at.map(|place| starts_s[place] - starts_s[0]),
-    })
 }
 
 #[cfg(test)]

@@ -32,7 +32,7 @@ pub fn seats(jobs: &[Job], group: &[usize]) -> HashMap<usize, Seat> {
         let alone = (tokens == 0 || prompt.pool.is_some()).then_some(index);
         // A deep cache is restored only if no other prompt has replaced it.
         let cache = prompt.requested_depth.map(|_| job.tasks.first().map(|task| &task.held_ids));
-        let key = (&job.launch, &job.setup, job.record.visible.is_some(), alone, cache);
+        let key = (&job.launch, &job.setup, job.record.workload.kind, alone, cache);
         let seat = match latest.get(&key) {
             Some((seat, filled)) if *filled <= positions => {
                 Seat { size_rank: seat.size_rank + 1, ..*seat }

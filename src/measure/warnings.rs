@@ -3,6 +3,7 @@
 use crate::protocol::{Conditions, SensorSnapshot};
 use crate::results::{Case, Run};
 use crate::stats::{median, trend};
+use crate::workload::Kind;
 
 /// Cores kept busy by other programs.
 const BUSY_CORES: f64 = 0.5;
@@ -58,9 +59,9 @@ pub fn of_case(case: &Case) -> Vec<String> {
     if median(&case.samples(|run| competing_load(run.after.as_ref()?))) > Some(BUSY_CORES) {
         warnings.push("other programs were busy during the runs; close them".to_owned());
     }
-    warnings.extend(untimed_share(case).filter(|_| case.cold.is_none()));
+    warnings.extend(untimed_share(case).filter(|_| case.workload.kind != Kind::Cold));
     // A sustained run is meant to show these.
-    if case.sustained.is_none() {
+    if case.workload.kind.duration().is_none() {
         warnings.extend(heat(case));
         warnings.extend(unsteadiness(case));
     }

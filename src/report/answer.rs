@@ -135,7 +135,8 @@ fn winner(entries: &[&Entry], metric: Metric, name: &dyn Fn(&Entry) -> String) -
 /// From what length on the prefill's winner wins, if both setups ran several lengths.
 fn by_prompt_length(set: &ResultSet, setups: [&Entry; 2]) -> Option<String> {
     let of_both = set.ranked().filter(|entry| {
-        entry.case.times_whole_prompt() && setups.iter().any(|setup| setup.series == entry.series)
+        entry.case.workload.times_whole_prompt()
+            && setups.iter().any(|setup| setup.series == entry.series)
     });
     let lead = |(_, pair): (String, Vec<_>)| match pair[..] {
         [a, b] => Lead::between(a, b, Metric::Ttft),

@@ -14,7 +14,7 @@ pub type Finding = (String, Vec<String>);
 pub fn findings(cases: &[Case]) -> Vec<Finding> {
     let pair = case_pair::of(cases);
     let mut findings: Vec<Finding> = pair.iter().map(|pair| winner_of_each_phase(*pair)).collect();
-    let by_length = pair.into_iter().filter(|pair| pair.first.times_whole_prompt());
+    let by_length = pair.into_iter().filter(|pair| pair.first.workload.times_whole_prompt());
     let groups = grouped(by_length, |pair| {
         (pair.first.model.label(), pair.first.backend.label(), pair.other.backend.label())
     });

@@ -2,11 +2,12 @@
 
 use super::{Column, Table, other_tables};
 use crate::protocol::Device;
-use crate::results::{Case, Order, Pool, ResultFile};
+use crate::results::{Case, Order, ResultFile};
 use crate::stats::Summary;
 use crate::support::lists::{grouped, unique};
 use crate::support::units;
 use crate::support::units::figure;
+use crate::workload::Pool;
 
 pub const NOT_MEASURED: &str = "-";
 

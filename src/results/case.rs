@@ -3,6 +3,8 @@
 use super::{Cold, ColdStart, Reference, Reply, Roofline, Sustained, Visible};
 use crate::protocol::{Conditions, DeviceName, EngineKind, Probes, Profile, Runtime, Settings};
 use crate::stats::{Summary, Tails, median};
+use crate::support::hash;
+use crate::workload::{Kind, Pool, Workload};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +26,9 @@ pub struct Case {
     pub error: Option<String>,
     pub model: Model,
     pub backend: Backend,
+    /// The work that was asked for. `prompt` says what that came to with this model.
+    #[serde(default, skip_serializing_if = "is_unknown")]
+    pub workload: Workload,
     pub prompt: Prompt,
     /// Cases of one file with the same number took turns, run by run.
     pub turn_group: Option<usize>,
@@ -65,6 +70,13 @@ pub struct Case {
     #[serde(default)]
     pub warnings: Vec<String>,
 }
+
+fn is_unknown(workload: &Workload) -> bool {
+    *workload == Workload::default()
+}
+
+/// The caveat of an engine that is known to compute a model wrongly. Such a case is timed, but not ranked.
+pub const WRONG_OUTPUT: &str = "known to give wrong output for this model";
 
 /// The engine of an imported case.
 pub const LLAMA_BENCH: &str = "llama-bench";
@@ -167,6 +179,9 @@ pub struct Prompt {
     pub requested_raw: bool,
     #[serde(default)]
     pub ids: Vec<u32>,
+    /// The hash of those ids. Null where the engine tokenizes for itself.
+    #[serde(default)]
+    pub ids_sha256: Option<String>,
     /// The end-of-generation ids that could not be picked.
     #[serde(default)]
     pub masked_ids: Vec<u32>,
@@ -194,18 +209,18 @@ pub struct Prompt {
     pub source: Option<String>,
 }
 
-/// The conversations of a file that a case runs, each once in every round.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Pool {
-    /// The line of each, or its place in a list, counted from 1.
-    pub conversations: Vec<usize>,
-    /// How many conversations the file has.
-    pub available: usize,
-    /// The seed of the sample. Null if all were taken.
-    pub seed: Option<u64>,
+/// The hash of token ids, each as four bytes with the lowest first. `None` if there are none.
+pub fn hash_of_ids(ids: &[u32]) -> Option<String> {
+    let bytes: Vec<u8> = ids.iter().flat_map(|id| id.to_le_bytes()).collect();
+    (!ids.is_empty()).then(|| hash::sha256(&bytes))
 }
 
 impl Prompt {
+    /// Whether the harness tokenized it, and not the engine.
+    pub fn has_ids(&self) -> bool {
+        self.ids_sha256.is_some()
+    }
+
     /// How many runs make one round. Only a pool has several that differ in length.
     pub fn runs_per_round(&self) -> usize {
         self.pool.as_ref().map_or(1, |pool| pool.conversations.len().max(1))
@@ -331,22 +346,25 @@ impl Case {
         self.ttft_ms = summary(|run| run.ttft_ms);
         self.prefill_tps = summary(|run| run.prefill_tps);
         self.decode_tps = summary(|run| run.decode_tps);
-        if let Some(visible) = &mut self.visible {
-            *visible = Visible {
-                first_text_ms: summary(|run| run.reply.as_ref()?.first_text_ms),
-                visible_tps: summary(|run| run.reply.as_ref()?.visible_tps),
-                completion_ms: summary(|run| Some(run.reply.as_ref()?.completion_ms)),
-            };
-        }
-        if let Some(cold) = &mut self.cold {
-            *cold = Cold {
-                file_was_warm: cold.file_was_warm,
-                launch_ms: summary(|run| Some(run.cold?.launch_ms)),
-                load_ms: summary(|run| Some(run.cold?.load_ms)),
-                compile_ms: summary(|run| run.cold?.compile_ms),
-                first_prefill_ms: summary(|run| Some(run.cold?.first_prefill_ms)),
-                warm_ttft_ms: summary(|run| Some(run.cold?.warm_ttft_ms)),
-            };
+        match self.workload.kind {
+            Kind::Fixed | Kind::Sustained { .. } => {}
+            Kind::Visible => {
+                self.visible = Some(Visible {
+                    first_text_ms: summary(|run| run.reply.as_ref()?.first_text_ms),
+                    visible_tps: summary(|run| run.reply.as_ref()?.visible_tps),
+                    completion_ms: summary(|run| Some(run.reply.as_ref()?.completion_ms)),
+                })
+            }
+            Kind::Cold => {
+                self.cold = Some(Cold {
+                    file_was_warm: self.cold.as_ref().and_then(|cold| cold.file_was_warm),
+                    launch_ms: summary(|run| Some(run.cold?.launch_ms)),
+                    load_ms: summary(|run| Some(run.cold?.load_ms)),
+                    compile_ms: summary(|run| run.cold?.compile_ms),
+                    first_prefill_ms: summary(|run| Some(run.cold?.first_prefill_ms)),
+                    warm_ttft_ms: summary(|run| Some(run.cold?.warm_ttft_ms)),
+                })
+            }
         }
         self.token_gap_ms = Tails::of_ms(
             runs.iter().flat_map(|run| run.token_ms.windows(2)).map(|pair| pair[1] - pair[0]),
@@ -375,9 +393,28 @@ impl Case {
         (0..2).filter(is_shared).filter_map(|counter| counters(self)[counter]).max()
     }
 
-    /// Whether its TTFT is that of its prompt's length: a prompt by itself, into an empty cache, in a warm process.
-    pub fn times_whole_prompt(&self) -> bool {
-        self.prompt.turn.is_none() && self.prompt.requested_depth.is_none() && self.cold.is_none()
+    /// How `other` does other work than this case, in words. Every ranking and verdict asks this.
+    pub fn work_difference(&self, other: &Self) -> Option<String> {
+        match self.prompt.has_ids() && self.prompt.ids_sha256 == other.prompt.ids_sha256 {
+            true => self.workload.given_same_ids().difference(&other.workload.given_same_ids()),
+            false => self.workload.difference(&other.workload),
+        }
+    }
+
+    pub fn does_work_of(&self, other: &Self) -> bool {
+        self.workload == other.workload || self.work_difference(other).is_none()
+    }
+
+    /// Whether its figures may be held against another case's, or against a limit.
+    pub fn is_rankable(&self) -> bool {
+        self.status == Status::Ok
+            && !self.runs.is_empty()
+            && !self.is_emulated()
+            && !self.gives_wrong_output()
+    }
+
+    pub fn gives_wrong_output(&self) -> bool {
+        self.backend.runtime.caveats.iter().any(|caveat| caveat == WRONG_OUTPUT)
     }
 
     pub fn has_warm_file(&self) -> bool {

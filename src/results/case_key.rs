@@ -3,7 +3,7 @@
 use super::case::{Backend, Case, Weights};
 use crate::protocol::Settings;
 use crate::settings::Across;
-use crate::support::hash;
+use crate::workload::Workload;
 
 /// All that tells one case from another. Resuming, comparing, verifying and every label use it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,12 +39,10 @@ pub struct PromptKey<'a> {
     pub name: &'a str,
     /// `None` for a text that the engine counts by itself.
     tokens: Option<usize>,
-    output_tokens: usize,
-    ids: &'a [u32],
-    messages_sha256: Option<&'a str>,
+    workload: &'a Workload,
+    ids_sha256: Option<&'a str>,
     templated: Option<bool>,
     is_templated_unasked: bool,
-    is_visible: bool,
 }
 
 /// A way in which two cases can differ that makes their times incomparable.
@@ -93,7 +91,7 @@ impl Aspect {
 impl Case {
     pub fn key(&self) -> CaseKey<'_> {
         let prompt = &self.prompt;
-        let is_counted_by_engine = prompt.ids.is_empty() && prompt.templated.is_some();
+        let is_counted_by_engine = !prompt.has_ids() && prompt.templated.is_some();
         CaseKey {
             model: self.model.label(),
             model_name: &self.model.name,
@@ -109,12 +107,10 @@ impl Case {
                 } else {
                     Some(prompt.tokens)
                 },
-                output_tokens: prompt.output_tokens,
-                ids: &prompt.ids,
-                messages_sha256: prompt.messages_sha256.as_deref(),
+                workload: &self.workload,
+                ids_sha256: prompt.ids_sha256.as_deref(),
                 templated: prompt.templated,
                 is_templated_unasked: prompt.requested_raw,
-                is_visible: self.visible.is_some(),
             },
         }
     }
@@ -198,12 +194,7 @@ impl<'a> CaseKey<'a> {
         Self { has_warm_file: false, ..self }
     }
 
-    /// The model and the prompt by name. Cases that share them do the same work on different backends.
-    pub fn work(self) -> (String, &'a str) {
-        (self.model, self.prompt.name)
-    }
-
-    /// One aspect in words. Two cases differ in an aspect exactly if these differ.
+    /// One aspect in words. Of a prompt they give only its tokens, and its workload says the rest.
     pub fn describe(&self, aspect: Aspect) -> String {
         let (backend, prompt) = (&self.backend, &self.prompt);
         let applied = |group: Across| {
@@ -221,20 +212,16 @@ impl<'a> CaseKey<'a> {
             Aspect::Context => backend.context.iter().map(usize::to_string).collect(),
             Aspect::Prompt => {
                 let tokens = prompt.tokens.map_or("?".to_owned(), |tokens| tokens.to_string());
-                let ids = hash::sha256(bytemuck::cast_slice(prompt.ids));
-                let is_raw_text = prompt.ids.is_empty() && prompt.templated == Some(false);
-                let form =
-                    if is_raw_text { "raw text".to_owned() } else { format!("ids {}", &ids[..12]) };
-                let messages = prompt.messages_sha256.map(|hash| format!("messages {hash:.12}"));
-                [format!("{tokens}:{}", prompt.output_tokens), form]
-                    .into_iter()
-                    .chain(messages)
-                    .collect()
+                let form = match prompt.ids_sha256 {
+                    Some(hash) => format!("ids {hash:.12}"),
+                    None if prompt.templated == Some(false) => "raw text".to_owned(),
+                    None => "text".to_owned(),
+                };
+                vec![format!("{tokens} tokens"), form]
             }
             Aspect::Kernels => applied(Across::Kernels).map(|(_, name)| name).collect(),
             Aspect::Settings => applied(Across::Settings)
                 .map(|(setting, value)| format!("{} {value}", setting.flag))
-                .chain(prompt.is_visible.then(|| "visible".to_owned()))
                 .chain(backend.is_in_process.then(|| "in process".to_owned()))
                 .chain(self.has_warm_file.then(|| "warm file".to_owned()))
                 .chain(backend.offloaded_percent.map(|percent| format!("{percent}% offloaded")))

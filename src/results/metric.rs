@@ -1,7 +1,9 @@
 //! What is judged.
 
-use super::Case;
+use super::{Case, Run};
+use crate::stats::Summary;
 use crate::support::units;
+use crate::workload::Kind;
 use serde::Serialize;
 
 /// A peak is a single figure, which repeats to about this share.
@@ -62,7 +64,35 @@ impl Metric {
         self.show(value) + unit
     }
 
-    /// A value for each round; for memory, the one peak. Visible replies give their own counterparts.
+    /// The figure of one run that stands for this metric in a workload of `kind`.
+    pub fn of_run(self, kind: Kind, run: &Run) -> Option<f64> {
+        let (ttft_ms, decode_tps) = match kind {
+            Kind::Fixed | Kind::Cold | Kind::Sustained { .. } => (run.ttft_ms, run.decode_tps),
+            Kind::Visible => (run.reply.as_ref()?.first_text_ms, run.reply.as_ref()?.visible_tps),
+        };
+        match self {
+            Self::Ttft => ttft_ms,
+            Self::Decode => decode_tps,
+            Self::Prefill => run.prefill_tps,
+            Self::PeakMemory | Self::GpuMemory => None,
+        }
+    }
+
+    /// The statistics of that figure over the runs of `case`. Memory has none.
+    pub fn summary(self, case: &Case) -> Option<Summary> {
+        Summary::of(&case.samples(|run| self.of_run(case.workload.kind, run)))
+    }
+
+    /// The one figure that a case is chosen by: its median, or the rate at which a sustained run settled.
+    pub fn typical(self, case: &Case) -> Option<f64> {
+        match (self, &case.sustained) {
+            (Self::PeakMemory | Self::GpuMemory, _) => self.samples(case).first().copied(),
+            (Self::Decode, Some(sustained)) => Some(sustained.settled_tps),
+            _ => self.summary(case).map(|summary| summary.p50),
+        }
+    }
+
+    /// A value for each round; for memory, the one peak.
     pub fn samples(self, case: &Case) -> Vec<f64> {
         self.samples_among(case, &[])
     }
@@ -70,13 +100,9 @@ impl Metric {
     /// As [`Self::samples`], but of memory only by the counters that `others` have too.
     pub fn samples_among(self, case: &Case, others: &[&Case]) -> Vec<f64> {
         let mut samples = match self {
-            Self::Ttft => {
-                case.round_samples(|run| run.ttft_ms.or_else(|| run.reply.as_ref()?.first_text_ms))
+            Self::Ttft | Self::Decode | Self::Prefill => {
+                case.round_samples(|run| self.of_run(case.workload.kind, run))
             }
-            Self::Decode => {
-                case.round_samples(|run| run.decode_tps.or_else(|| run.reply.as_ref()?.visible_tps))
-            }
-            Self::Prefill => case.round_samples(|run| run.prefill_tps),
             Self::GpuMemory => case.gpu_memory_bytes.iter().map(|bytes| *bytes as f64).collect(),
             Self::PeakMemory => {
                 case.memory_bytes_among(others).iter().map(|bytes| *bytes as f64).collect()

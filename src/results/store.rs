@@ -52,7 +52,7 @@ pub fn read(path: &Path) -> Result<ResultFile> {
     );
     let mut results: ResultFile = serde_json::from_str(&text).with_context(not_results)?;
     super::journal::replay(path, &text, &mut results);
-    results.results.iter_mut().for_each(super::upgrade::upgrade);
+    super::upgrade::upgrade(&mut results);
     // The runs are the evidence, and summaries only follow from them.
     results.results.iter_mut().for_each(Case::summarize);
     Ok(results)

@@ -1,9 +1,98 @@
-//! Fills in the fields that the first release did not write, from those that it did.
+//! Fills in the fields that earlier releases did not write, from those that they did.
 
-use super::Case;
+use super::{Case, ResultFile, hash_of_ids};
 use crate::protocol::{EngineKind, Settings};
+use crate::workload::{Kind, Sample, Source, Workload};
+use regex::Regex;
+use std::sync::LazyLock;
 
-pub fn upgrade(case: &mut Case) {
+pub fn upgrade(file: &mut ResultFile) {
+    for case in &mut file.results {
+        complete_first_release(case);
+        case.prompt.ids_sha256 = hash_of_ids(&case.prompt.ids).or(case.prompt.ids_sha256.take());
+    }
+    for index in 0..file.results.len() {
+        if file.results[index].workload == Workload::default() {
+            file.results[index].workload = workload_of(&file.results[index], file);
+        }
+    }
+}
+
+/// A prompt's name without what options added to it, and whether one of those was a system message.
+fn plain_name(name: &str) -> (&str, bool) {
+    static ENDINGS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"( with system)?( at depth \d+)?( \(no reuse\))?( \(cold\))?( #\d+)?$")
+            .expect("a fixed pattern")
+    });
+    ENDINGS.captures(name).map_or((name, false), |found| {
+        (&name[..name.len() - found[0].len()], found.get(1).is_some())
+    })
+}
+
+fn workload_of(case: &Case, file: &ResultFile) -> Workload {
+    let prompt = &case.prompt;
+    let kind = match file.protocol.duration_s {
+        _ if case.visible.is_some() => Kind::Visible,
+        _ if case.cold.is_some() => Kind::Cold,
+        Some(seconds) => Kind::Sustained { duration_ms: (1e3 * seconds).round() as u64 },
+        None => Kind::Fixed,
+    };
+    let source = source_of(case, file);
+    // A text file's hash was not kept. The first ids that it gave stand for it, for all of this file's models.
+    let first_ids = || {
+        let mut same_prompt = file.results.iter().filter(|other| other.prompt.name == prompt.name);
+        same_prompt.find_map(|other| other.prompt.ids_sha256.clone())
+    };
+    let was_given = |flag: &str| file.command.iter().any(|word| word == flag);
+    let may_be_raw = file.command.is_empty() || was_given("--suite");
+    let is_raw = prompt.requested_raw
+        || was_given("--raw")
+        || (may_be_raw && file.results.iter().all(|case| case.prompt.templated == Some(false)));
+    Workload {
+        kind,
+        output_tokens: prompt.output_tokens,
+        has_system: plain_name(&prompt.name).1,
+        text_sha256: prompt
+            .messages_sha256
+            .clone()
+            .or_else(|| source.file().and_then(|_| first_ids())),
+        is_raw,
+        depth: prompt.requested_depth.unwrap_or(0),
+        prompt: source,
+    }
+}
+
+fn source_of(case: &Case, file: &ResultFile) -> Source {
+    let (prompt, (name, _)) = (&case.prompt, plain_name(&case.prompt.name));
+    if case.is_imported() {
+        return Source::Imported {
+            tokens: if prompt.output_tokens == 0 { prompt.tokens } else { 0 },
+        };
+    }
+    if let Some(number) = prompt.turn {
+        // Later turns pool only the conversations that get so far.
+        let same_file = file.results.iter().filter(|other| other.prompt.source == prompt.source);
+        let conversations = same_file.map(|other| other.prompt.runs_per_round()).max().unwrap_or(1);
+        return Source::Turn {
+            file: prompt.source.clone().filter(|source| source != "turns"),
+            number,
+            reuse: !prompt.no_reuse,
+            sample: prompt.pool.as_ref().map(|pool| Sample { conversations, seed: pool.seed }),
+        };
+    }
+    let tokens_after = |word: &str| name.strip_prefix(word)?.parse().ok();
+    let tokens_in = name.split_once(':').and_then(|(tokens, _)| tokens.parse().ok());
+    match (tokens_after("sweep "), tokens_after("chat "), tokens_in) {
+        (Some(tokens), ..) => Source::Sweep { tokens },
+        (_, Some(tokens), _) => Source::Chat { tokens },
+        (.., Some(tokens)) => Source::Length { tokens },
+        _ if ["short", "medium", "long"].contains(&name) => Source::Named { name: name.to_owned() },
+        _ => Source::Text { file: name.to_owned() },
+    }
+}
+
+/// The first release kept neither a sweep's mark, nor an import's depth, nor what was asked for.
+fn complete_first_release(case: &mut Case) {
     case.prompt.in_sweep |=
         case.backend.reported.is_none() && case.prompt.name.starts_with("sweep ");
     let is_imported = case.is_imported();

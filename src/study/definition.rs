@@ -8,6 +8,7 @@ use crate::protocol::Settings;
 use crate::results::{self, Between, Order};
 use crate::support::monitor::Monitor;
 use crate::worker::{Computing, Launch, Patience};
+use crate::workload::{Kind, Workload, WorkloadOptions};
 use anyhow::Result;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -25,23 +26,10 @@ pub struct Study {
     pub quants: Vec<Variant>,
     /// The values to try for each setting, by its flag. Each item holds only that setting.
     pub sweeps: BTreeMap<&'static str, Vec<Settings>>,
-    pub output_tokens: Option<usize>,
-    /// A system message, or the path of a file that holds one.
-    pub system: Option<String>,
-    /// The numbers of tokens to have in the cache before each prompt.
-    pub depths: Vec<usize>,
-    /// Times each turn of a conversation from an empty cache.
-    pub no_reuse: bool,
-    /// How many of a file's conversations to sample, and with what seed.
-    pub conversations: Option<usize>,
-    pub seed: Option<u64>,
-    /// Times each run from the start of a new process.
-    pub cold: bool,
-    /// Leaves out the chat template.
-    pub raw: bool,
+    pub workload: WorkloadOptions,
+    /// A baseline's workloads, to run in place of `prompts`. Those then only say where its files are.
+    pub repeated: Vec<Workload>,
     pub context: Option<usize>,
-    /// Lets replies end by themselves.
-    pub visible: bool,
     pub synthetic: bool,
     pub catalogs: Vec<PathBuf>,
     /// Skips the check of a GPU against the CPU.
@@ -85,8 +73,6 @@ pub struct Programs {
 pub struct Repetition {
     pub runs: Option<usize>,
     pub warmup: Option<usize>,
-    /// Each case runs without pause for this long.
-    pub duration: Option<Duration>,
     pub cooldown: Option<Cooldown>,
     pub cooldown_between: Option<Between>,
     pub cooldown_limit: Option<Duration>,
@@ -109,9 +95,8 @@ impl Study {
     }
 
     pub fn default_prompts(&self) -> &'static str {
-        let Repetition { quick, duration, .. } = self.repetition;
-        let varies_otherwise = self.cold || self.depths.iter().any(|depth| *depth > 0);
-        if quick || duration.is_some() || varies_otherwise { "short" } else { "short,medium,long" }
+        let is_one_enough = self.repetition.quick || self.workload.suit_one_prompt();
+        if is_one_enough { "short" } else { "short,medium,long" }
     }
 
     pub fn patience(&self, monitor: &Monitor) -> Patience {
@@ -156,11 +141,12 @@ impl Programs {
 }
 
 impl Repetition {
-    pub fn runs(&self) -> usize {
-        let default = match self {
-            Self { duration: Some(_), .. } => 1,
-            Self { quick: true, .. } => 3,
-            _ => 10,
+    /// The fewest measured runs of a case of this kind.
+    pub fn runs(&self, kind: Kind) -> usize {
+        let default = match (kind.duration(), self.quick) {
+            (Some(_), _) => 1,
+            (None, true) => 3,
+            (None, false) => 10,
         };
         self.runs.unwrap_or(default)
     }

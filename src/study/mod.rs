@@ -1,7 +1,6 @@
 //! What is to be measured, the plan for it, and the jobs that carry it out.
 
 mod backend_config;
-mod conversation;
 mod definition;
 mod engine_options;
 mod fitting;
@@ -12,7 +11,6 @@ mod option;
 mod option_table;
 mod plan;
 mod prepare;
-mod prompt;
 mod sending;
 mod suite;
 mod tasks;
@@ -21,5 +19,4 @@ pub use definition::{Programs, Repetition, Study};
 pub use option::{Given, Group, StudyOption};
 pub use option_table::all_options;
 pub use plan::{Plan, PlannedCase};
-pub use prompt::ESSAY;
 pub use suite::Suite;

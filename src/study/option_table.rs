@@ -5,6 +5,7 @@ use crate::measure::Cooldown;
 use crate::results::{Between, Order};
 use crate::settings::{MAX_TOKENS, SETTINGS};
 use crate::support::units::{parse_count, parse_duration};
+use crate::workload;
 
 const MAX_RUNS: usize = 100_000;
 const MAX_CONVERSATIONS: usize = 1000;
@@ -62,7 +63,7 @@ const OPTIONS: &[StudyOption] = &[
         in_suite: InSuite::Allowed,
         help: "Tokens to generate, for a prompt that is named or in a file [default: 128 for a file]",
         kind: Kind::Value("N", |study, text| {
-            set(&mut study.output_tokens, parse_count(text, 1..=MAX_TOKENS))
+            set(&mut study.workload.output_tokens, parse_count(text, 1..=MAX_TOKENS))
         }),
     },
     StudyOption {
@@ -71,7 +72,9 @@ const OPTIONS: &[StudyOption] = &[
         group: Group::Prompts,
         in_suite: InSuite::AsPath,
         help: "Add this system message to each prompt",
-        kind: Kind::Value("TEXT|FILE", |study, text| set(&mut study.system, Ok(text.to_owned()))),
+        kind: Kind::Value("TEXT|FILE", |study, text| {
+            set(&mut study.workload.system, Ok(text.to_owned()))
+        }),
     },
     StudyOption {
         name: "depth",
@@ -79,7 +82,9 @@ const OPTIONS: &[StudyOption] = &[
         group: Group::Prompts,
         in_suite: InSuite::Allowed,
         help: "Tokens to put in the cache before the clock starts, such as 0,1024,4096 [default: 0]",
-        kind: Kind::Counts("TOKENS", [0, MAX_TOKENS], |study, depth| study.depths.push(depth)),
+        kind: Kind::Counts("TOKENS", [0, MAX_TOKENS], |study, depth| {
+            study.workload.depths.push(depth)
+        }),
     },
     StudyOption {
         name: "no-reuse",
@@ -87,7 +92,7 @@ const OPTIONS: &[StudyOption] = &[
         group: Group::Prompts,
         in_suite: InSuite::Allowed,
         help: "Time each turn of a conversation from an empty cache",
-        kind: Kind::Switch(|study| study.no_reuse = true),
+        kind: Kind::Switch(|study| study.workload.no_reuse = true),
     },
     StudyOption {
         name: "conversations",
@@ -96,7 +101,7 @@ const OPTIONS: &[StudyOption] = &[
         in_suite: InSuite::Allowed,
         help: "How many of a file's conversations to sample [default: 8]",
         kind: Kind::Value("N", |study, text| {
-            set(&mut study.conversations, parse_count(text, 1..=MAX_CONVERSATIONS))
+            set(&mut study.workload.conversations, parse_count(text, 1..=MAX_CONVERSATIONS))
         }),
     },
     StudyOption {
@@ -106,7 +111,10 @@ const OPTIONS: &[StudyOption] = &[
         in_suite: InSuite::Allowed,
         help: "Chooses that sample [default: 0]",
         kind: Kind::Value("N", |study, text| {
-            set(&mut study.seed, parse_count(text, 0..=u32::MAX as usize).map(|seed| seed as u64))
+            set(
+                &mut study.workload.seed,
+                parse_count(text, 0..=u32::MAX as usize).map(|seed| seed as u64),
+            )
         }),
     },
     StudyOption {
@@ -115,7 +123,7 @@ const OPTIONS: &[StudyOption] = &[
         group: Group::Prompts,
         in_suite: InSuite::Allowed,
         help: "Leave out the chat template",
-        kind: Kind::Switch(|study| study.raw = true),
+        kind: Kind::Switch(|study| study.workload.raw = true),
     },
     StudyOption {
         name: "visible",
@@ -123,7 +131,7 @@ const OPTIONS: &[StudyOption] = &[
         group: Group::Prompts,
         in_suite: InSuite::Allowed,
         help: "Let replies end by themselves, and time them as a person sees them",
-        kind: Kind::Switch(|study| study.visible = true),
+        kind: Kind::Switch(|study| study.workload.kinds.push(workload::Kind::Visible)),
     },
     StudyOption {
         name: "context",
@@ -255,7 +263,7 @@ const OPTIONS: &[StudyOption] = &[
         group: Group::Repetition,
         in_suite: InSuite::Allowed,
         help: "Time each run from the start of a new process, with the model out of the page cache",
-        kind: Kind::Switch(|study| study.cold = true),
+        kind: Kind::Switch(|study| study.workload.kinds.push(workload::Kind::Cold)),
     },
     StudyOption {
         name: "duration",
@@ -264,7 +272,9 @@ const OPTIONS: &[StudyOption] = &[
         in_suite: InSuite::Allowed,
         help: "Run each case without pause for this long, to see whether its speed lasts",
         kind: Kind::Value("TIME", |study, text| {
-            set(&mut study.repetition.duration, parse_duration(text))
+            let duration_ms = parse_duration(text)?.as_millis() as u64;
+            study.workload.kinds.push(workload::Kind::Sustained { duration_ms });
+            Ok(())
         }),
     },
     StudyOption {

@@ -6,12 +6,12 @@
 use super::backend_config::{BackendConfig, ModelFormat};
 use super::definition::Study;
 use super::model_spec::{ModelShape, ModelSpec};
-use super::prompt::{PromptSpec, Prompts};
 use super::{lists, matrix};
 use crate::catalog::{Catalog, DEFAULT_MODEL};
 use crate::protocol::{Device, EngineKind};
 use crate::support::lists::unique;
 use crate::worker::Launch;
+use crate::workload::{Kind, PromptSpec, Prompts, Use};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use std::collections::{HashMap, HashSet};
@@ -22,8 +22,8 @@ const MIN_CONTEXT: usize = 2048;
 pub struct Plan {
     pub(super) models: Vec<ModelSpec>,
     pub(super) configs: Vec<BackendConfig>,
-    /// Empty for a study that only scores a text.
-    pub(super) prompts: Vec<PromptSpec>,
+    /// There are none in a study that only scores a text.
+    pub(super) prompts: Prompts,
     pub(super) context: Option<usize>,
     pub(super) raw: bool,
     option_files: Vec<PathBuf>,
@@ -53,14 +53,33 @@ impl Plan {
         device: &Device,
         default_prompts: Option<&str>,
     ) -> Result<Self> {
+        let typed = |default| lists::split("--prompt", &study.prompts, default);
+        let mut prompts = match default_prompts {
+            None => Prompts::parse(&[], &study.workload)?,
+            Some(default) if study.repeated.is_empty() => {
+                Prompts::parse(&typed(default)?, &study.workload)?
+            }
+            Some(default) => Prompts::repeat(&study.repeated, &typed(default)?, &study.workload)?,
+        };
+        lists::number_repeats(prompts.specs.iter_mut().map(|prompt| &mut prompt.name));
+        Self::with_prompts(study, catalog, device, prompts)
+    }
+
+    /// The plan of another study that has this one's prompts. They are not read again, which a pipe would not allow.
+    pub fn for_other(&self, study: &Study, catalog: &Catalog, device: &Device) -> Result<Self> {
+        Self::with_prompts(study, catalog, device, self.prompts.clone())
+    }
+
+    fn with_prompts(
+        study: &Study,
+        catalog: &Catalog,
+        device: &Device,
+        prompts: Prompts,
+    ) -> Result<Self> {
         let names = lists::split("--model", &study.models, DEFAULT_MODEL)?;
         let names = lists::with_quants(names, &study.quants, catalog)?;
-        let prompts = default_prompts
-            .map(|default| lists::split("--prompt", &study.prompts, default))
-            .transpose()?;
-        let Prompts { specs: mut prompts, system_path, mut warnings } =
-            Prompts::parse(&prompts.unwrap_or_default(), study)?;
-        let cases_per_config = names.len().saturating_mul(prompts.len().max(1));
+        let mut warnings = prompts.warnings.clone();
+        let cases_per_config = names.len().saturating_mul(prompts.specs.len().max(1));
         let matrix::Matrix { configs, warnings: of_settings } =
             matrix::build(study, device.usable_cores.unwrap_or(1), cases_per_config)?;
         warnings.extend(of_settings);
@@ -76,21 +95,23 @@ impl Plan {
             .map(|(typed, quant)| ModelSpec::resolve(typed, *quant, catalog, &configs, study))
             .collect::<Result<Vec<_>>>()?;
         lists::number_repeats(models.iter_mut().map(|model| &mut model.name));
-        lists::number_repeats(prompts.iter_mut().map(|prompt| &mut prompt.name));
 
         let option_files =
-            study.catalogs.iter().chain(&study.suite_path).cloned().chain(system_path).collect();
+            study.catalogs.iter().chain(&study.suite_path).chain(&prompts.system_path);
         let plan = Self {
             models,
             configs,
-            prompts,
             context: study.context,
-            raw: study.raw,
-            option_files,
+            raw: study.workload.raw || prompts.specs.iter().any(|prompt| prompt.workload.is_raw),
+            option_files: option_files.cloned().collect(),
+            prompts,
             warnings,
         };
-        if study.cold {
-            plan.check_can_start_cold(study)?;
+        if plan.engines().any(|engine| *engine == EngineKind::Server) {
+            plan.check_suits(Use::Server)?;
+        }
+        if plan.configs.iter().any(|config| config.launch == Launch::InProcess) {
+            plan.check_suits(Use::InProcess)?;
         }
         for model in &plan.models {
             plan.contexts_before_fetching(model)?;
@@ -98,30 +119,19 @@ impl Plan {
         Ok(plan)
     }
 
-    fn check_can_start_cold(&self, study: &Study) -> Result<()> {
-        ensure!(
-            self.prompts.iter().all(|prompt| prompt.depth == 0),
-            "a new process has an empty cache, so --cold cannot be used with --depth; leave out one of the two"
-        );
-        ensure!(
-            !self.has_visible_prompt() && study.repetition.duration.is_none(),
-            "--cold times the first token of a new process; leave out --visible, --prompt chat and --duration"
-        );
-        ensure!(
-            !self.engines().any(|engine| *engine == EngineKind::Server),
-            "--cold needs an engine that bench starts itself, which a server is not; use --backend llama.cpp, or leave it out"
-        );
-        ensure!(
-            self.configs.iter().all(|config| config.launch != Launch::InProcess),
-            "--cold times a new worker process, and a study that runs in process or on iOS has none; leave out --cold"
-        );
-        Ok(())
+    pub fn kinds(&self) -> impl Iterator<Item = Kind> {
+        self.prompts.specs.iter().map(|prompt| prompt.workload.kind)
+    }
+
+    /// Fails with the reason if one of its workloads does not suit `wanted`.
+    pub fn check_suits(&self, wanted: Use) -> Result<()> {
+        self.kinds().try_for_each(|kind| kind.check_suits(wanted))
     }
 
     /// The user's files, which no output may replace.
     pub fn input_paths(&self) -> Vec<&Path> {
         let models = self.models.iter().flat_map(ModelSpec::input_paths);
-        let prompts = self.prompts.iter().filter_map(PromptSpec::path);
+        let prompts = self.prompts.specs.iter().filter_map(|prompt| prompt.path.as_deref());
         models.chain(prompts).chain(self.option_files.iter().map(PathBuf::as_path)).collect()
     }
 
@@ -131,10 +141,6 @@ impl Plan {
 
     pub fn uses_accelerator(&self) -> bool {
         self.configs.iter().any(|config| config.setup.device.is_accelerator())
-    }
-
-    pub fn has_visible_prompt(&self) -> bool {
-        self.prompts.iter().any(|prompt| prompt.is_visible)
     }
 
     pub fn has_synthetic_model(&self) -> bool {
@@ -150,7 +156,8 @@ impl Plan {
     ) -> Result<usize> {
         let trained = shape.trained_context.unwrap_or(usize::MAX);
         let mut needed = 0;
-        if let Some((PromptSpec { name, output_tokens, .. }, tokens)) = prompt {
+        if let Some((PromptSpec { name, workload, .. }, tokens)) = prompt {
+            let output_tokens = workload.output_tokens;
             needed = tokens + output_tokens;
             let too_long = format!(
                 "the prompt {name} needs {needed} positions ({tokens} in, {output_tokens} out)"
@@ -176,7 +183,8 @@ impl Plan {
 
     /// Each prompt, or `None` once if there are none.
     pub(super) fn each_prompt(&self) -> impl Iterator<Item = Option<&PromptSpec>> {
-        self.prompts.iter().map(Some).chain(self.prompts.is_empty().then_some(None))
+        let specs = &self.prompts.specs;
+        specs.iter().map(Some).chain(specs.is_empty().then_some(None))
     }
 
     /// The context for each prompt. A file's length is not known yet, and is taken to be one token.
@@ -216,7 +224,7 @@ impl Plan {
                         backend: config.record(*context).backend.label(),
                         prompt: prompt.map(|prompt| prompt.name.clone()).unwrap_or_default(),
                         tokens: prompt.and_then(PromptSpec::fixed_tokens),
-                        output_tokens: prompt.map_or(0, |prompt| prompt.output_tokens),
+                        output_tokens: prompt.map_or(0, |prompt| prompt.workload.output_tokens),
                         download,
                         download_bytes: download_bytes.flatten(),
                         memory_bytes: sizes[&config.format()]

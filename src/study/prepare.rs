@@ -3,13 +3,13 @@
 use super::backend_config::{BackendConfig, ModelFormat};
 use super::model_spec::PreparedModel;
 use super::plan::Plan;
-use super::prompt::PromptSpec;
 use crate::measure::{BytesPerToken, Job};
 use crate::protocol::LoadRequest;
-use crate::results::{Case, Cold, Prompt, Visible, Weights};
+use crate::results::{Case, Prompt, Weights};
 use crate::settings::MAX_TOKENS;
 use crate::support::monitor::Monitor;
 use crate::worker::{Host, Task};
+use crate::workload::{Kind, PromptSpec};
 use anyhow::{Context, Result, ensure};
 use std::sync::Arc;
 
@@ -35,7 +35,7 @@ impl Plan {
                 for (prompt, tokenized) in self.each_prompt().zip(&tokenized) {
                     let with_ids =
                         tokenized.clone().filter(|_| config.format() != ModelFormat::Name);
-                    let work = with_ids.or_else(|| Some(prompt?.as_text(self.raw)));
+                    let work = with_ids.or_else(|| Some(prompt?.as_text()));
                     jobs.push(self.job(&model, config, prompt, work.unwrap_or_default())?);
                 }
             }
@@ -61,14 +61,11 @@ impl Plan {
             context = context.with_context(|| format!("cannot run {}", longest.name));
         }
         let context = context?;
-        let is_visible = spec.is_some_and(|spec| spec.is_visible);
+        let workload = spec.map(|spec| spec.workload.clone()).unwrap_or_default();
+        let is_visible = workload.kind == Kind::Visible;
         let has_own_text = spec.is_some_and(|spec| spec.fixed_tokens().is_none());
-        let mut record = Case {
-            model: local.record.clone(),
-            visible: is_visible.then(Visible::default),
-            cold: spec.is_some_and(|spec| spec.is_cold).then(Cold::default),
-            ..config.record(context)
-        };
+        let mut record = Case { model: local.record.clone(), workload, ..config.record(context) };
+        record.summarize();
         if local.record.weights == Weights::Synthetic && has_own_text {
             record.warn("synthetic weights have a stand-in vocabulary, so this prompt has more tokens than it would with the real model; use --prompt P:N".to_owned());
         }

@@ -1,14 +1,15 @@
 //! Sends a study to an app, and makes it again there.
 
 use super::definition::Study;
+use super::lists;
 use super::option::{Given, InSuite};
 use super::option_table::all_options;
 use super::plan::Plan;
-use super::{conversation, lists};
 use crate::gguf::shards;
 use crate::phone::ios::{STUDY_FOLDER, SentStudy};
 use crate::support::monitor::Monitor;
 use crate::support::{files, text};
+use crate::workload::conversation;
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -51,7 +52,7 @@ impl Plan {
         let prompts = prompts.into_iter().map(|prompt| ("prompt", prompt));
         let (mut texts, inputs) = (BTreeMap::new(), self.input_paths());
         for (name, mut value) in
-            prompts.chain(study.system.clone().map(|system| ("system", system)))
+            prompts.chain(study.workload.system.clone().map(|system| ("system", system)))
         {
             if inputs.contains(&Path::new(&value)) {
                 let contents = text::read(Path::new(&value), conversation::MAX_FILE_BYTES)?;

@@ -1,31 +1,14 @@
 //! The tasks that run a prompt: as ids, or as text for an engine that tokenizes by itself.
 
 use super::fitting::{filled, fit_prose};
-use super::prompt::{Content, ESSAY, PromptSpec};
-use crate::protocol::{Message, RunRequest};
-use crate::results::Prompt;
-use crate::support::hash;
+use crate::protocol::RunRequest;
+use crate::results::{self, Prompt};
 use crate::tokenizer::{ChatTemplate, Tokenizer};
 use crate::worker::{Filler, Task, TextFit};
+use crate::workload::{Content, ESSAY, Kind, PromptSpec, Source, TaskText};
 use anyhow::{Context, Result, ensure};
 
-/// One task's words, before any template.
-struct TaskText<'a> {
-    name: String,
-    /// What comes before the user's message.
-    history: Vec<Message>,
-    message: &'a str,
-    /// What ends a fitted message.
-    closing: &'a str,
-    /// Its conversation's number, and that as a message names it.
-    conversation: Option<(usize, &'a str)>,
-}
-
 impl TaskText<'_> {
-    fn messages(&self) -> Vec<Message> {
-        [&self.history[..], &[Message::new("user", self.message)]].concat()
-    }
-
     /// The place in `history` of the last reply that the model would have made itself.
     fn last_reply(&self) -> Option<usize> {
         let last = self.history.iter().rposition(|message| message.role == "assistant");
@@ -41,38 +24,6 @@ impl TaskText<'_> {
 }
 
 impl PromptSpec {
-    fn texts(&self) -> Vec<TaskText<'_>> {
-        let text = |name: &str, history: &[Message], message| {
-            let mut history = history.to_vec();
-            match (&self.system, history.first_mut()) {
-                // Many templates take only one system message.
-                (Some(system), Some(own)) if own.role == "system" => {
-                    own.content = format!("{system}\n\n{}", own.content)
-                }
-                (Some(system), _) => history.insert(0, Message::new("system", system)),
-                (None, _) => {}
-            }
-            let name = format!("{} {name}", self.name).trim_end().to_owned();
-            TaskText { name, history, message, closing: "", conversation: None }
-        };
-        match &self.content {
-            Content::Fitted { prose, tasks, .. } => tasks
-                .iter()
-                .map(|(name, closing)| TaskText { closing, ..text(name, &[], &**prose) })
-                .collect(),
-            Content::Whole(whole) => vec![text("", &[], whole)],
-            Content::Turn { number, conversations, pool } => conversations
-                .iter()
-                .filter_map(|one| {
-                    let (last, history) = one.up_to_turn(*number)?.split_last()?;
-                    let name = if pool.is_some() { one.place.as_str() } else { "" };
-                    let conversation = Some((one.number, one.place.as_str()));
-                    Some(TaskText { conversation, ..text(name, history, &last.content) })
-                })
-                .collect(),
-        }
-    }
-
     /// The room to leave for an engine that tokenizes by itself.
     pub fn estimated_tokens(&self) -> usize {
         const TEMPLATE_TOKENS: usize = 128;
@@ -111,15 +62,15 @@ impl PromptSpec {
     }
 
     fn reuses_turns(&self, text: &TaskText) -> bool {
-        !self.no_reuse && text.last_reply().is_some()
+        !self.workload.is_without_reuse() && text.last_reply().is_some()
     }
 
     /// A task that lacks only its prompt.
     fn task(&self, text: &TaskText) -> Task {
         let request = RunRequest {
-            count: self.output_tokens,
-            visible: self.is_visible,
-            reuse: self.depth > 0 || self.reuses_turns(text),
+            count: self.workload.output_tokens,
+            visible: self.workload.kind == Kind::Visible,
+            reuse: self.workload.depth > 0 || self.reuses_turns(text),
             ..RunRequest::default()
         };
         let conversation = text.conversation.map(|(number, _)| number);
@@ -128,27 +79,26 @@ impl PromptSpec {
 
     fn record(&self, templated: bool) -> Prompt {
         let pool = if let Content::Turn { pool, .. } = &self.content { pool.clone() } else { None };
-        let has_messages = self.turn().is_some() || self.system.is_some();
-        let messages_sha256 = has_messages.then(|| {
-            let messages: Vec<_> = self.texts().iter().map(TaskText::messages).collect();
-            hash::sha256(serde_json::json!(messages).to_string().as_bytes())
-        });
+        let workload = &self.workload;
+        let has_messages = workload.turn().is_some() || workload.has_system;
         Prompt {
             name: self.name.clone(),
-            in_sweep: self.source == "sweep"
-                && self.path.is_none()
-                && self.depth == 0
-                && !self.is_cold,
-            output_tokens: self.output_tokens,
+            in_sweep: matches!(workload.prompt, Source::Sweep { .. })
+                && workload.times_whole_prompt(),
+            output_tokens: workload.output_tokens,
             templated: Some(templated),
-            requested_depth: (self.depth > 0).then_some(self.depth),
-            turn: self.turn(),
-            no_reuse: self.no_reuse,
+            requested_depth: (workload.depth > 0).then_some(workload.depth),
+            turn: workload.turn(),
+            no_reuse: workload.is_without_reuse(),
             pool,
-            messages_sha256,
-            source: (self.source != self.name).then(|| self.source.clone()),
+            messages_sha256: workload.text_sha256.clone().filter(|_| has_messages),
+            source: Some(self.typed()).filter(|typed| *typed != self.name),
             ..Prompt::default()
         }
+    }
+
+    fn typed(&self) -> String {
+        self.workload.prompt.typed(self.workload.output_tokens)
     }
 
     /// One task's own ids, and whether they have the template.
@@ -159,7 +109,7 @@ impl PromptSpec {
         template: Option<&ChatTemplate>,
     ) -> Result<(Vec<u32>, bool)> {
         ensure!(
-            template.is_some() || (text.history.is_empty() && self.turn().is_none()),
+            template.is_some() || (text.history.is_empty() && self.workload.turn().is_none()),
             "the model has no chat template, which a conversation or a system message needs; use an instruction-tuned model, or a text file as the prompt"
         );
         let (ids, templated) = match (&self.content, template) {
@@ -189,13 +139,16 @@ impl PromptSpec {
         tokenizer: &Tokenizer,
         template: Option<&ChatTemplate>,
     ) -> Result<(Prompt, Vec<Task>)> {
-        let filler_ids =
-            if self.depth > 0 { filled("", ESSAY, self.depth, tokenizer)? } else { Vec::new() };
+        let filler_ids = if self.workload.depth > 0 {
+            filled("", ESSAY, self.workload.depth, tokenizer)?
+        } else {
+            Vec::new()
+        };
         let (mut tasks, mut templated) = (Vec::new(), template.is_some());
         for text in self.texts() {
             let mut encoded = self.encode(&text, tokenizer, template);
             if let Some((_, place)) = text.conversation {
-                encoded = encoded.with_context(|| format!("{}, {place}", self.source));
+                encoded = encoded.with_context(|| format!("{}, {place}", self.typed()));
             }
             let own_ids;
             (own_ids, templated) = encoded?;
@@ -210,11 +163,19 @@ impl PromptSpec {
             tasks.push(task);
         }
         let RunRequest { ids, mask, .. } = tasks[0].request.clone();
-        Ok((Prompt { tokens: ids.len(), ids, masked_ids: mask, ..self.record(templated) }, tasks))
+        let prompt = Prompt {
+            tokens: ids.len(),
+            ids_sha256: results::hash_of_ids(&ids),
+            ids,
+            masked_ids: mask,
+            ..self.record(templated)
+        };
+        Ok((prompt, tasks))
     }
 
     /// The prompt as text, for an engine that tokenizes by itself.
-    pub fn as_text(&self, is_raw: bool) -> (Prompt, Vec<Task>) {
+    pub fn as_text(&self) -> (Prompt, Vec<Task>) {
+        let is_raw = self.workload.is_raw;
         let task = |text: TaskText| {
             let mut task = self.task(&text);
             let form = if is_raw { &mut task.request.text } else { &mut task.request.message };
@@ -222,7 +183,8 @@ impl PromptSpec {
             if let Content::Fitted { tokens, .. } = self.content {
                 task.fit = Some(TextFit { tokens, closing: text.closing.to_owned() });
             }
-            task.filler = (self.depth > 0).then_some(Filler { prose: ESSAY, tokens: self.depth });
+            task.filler = (self.workload.depth > 0)
+                .then_some(Filler { prose: ESSAY, tokens: self.workload.depth });
             task.request.history = text.history;
             task
         };
@@ -239,9 +201,8 @@ impl PromptSpec {
 mod tests {
     use super::*;
     use crate::gguf::Gguf;
-    use crate::study::Study;
-    use crate::study::prompt::{CHAT_TASKS, LONG, NAMED, Prompts};
     use crate::testing::{llama_cpp_data, seeded, stand_in_metadata};
+    use crate::workload::{CHAT_TASKS, LONG, NAMED, Prompts, WorkloadOptions};
     use proptest::prelude::*;
     use std::sync::LazyLock;
 
@@ -252,18 +213,21 @@ mod tests {
         (tokenizer, template)
     });
 
-    fn specs(typed: &str, study: Study) -> Vec<PromptSpec> {
-        Prompts::parse(&[typed.to_owned()], &study).unwrap().specs
+    fn specs(typed: &str, options: WorkloadOptions) -> Vec<PromptSpec> {
+        Prompts::parse(&[typed.to_owned()], &options).unwrap().specs
     }
 
     fn spec(typed: &str) -> PromptSpec {
-        specs(typed, Study::default()).remove(0)
+        specs(typed, WorkloadOptions::default()).remove(0)
     }
 
     /// The second turn of the built-in conversation.
     fn second_turn(template: &str) -> Result<Task> {
         let template = ChatTemplate::new(template, "", "")?;
-        Ok(specs("turns", Study::default())[1].fit(&TOOLS.0, Some(&template))?.1.remove(0))
+        Ok(specs("turns", WorkloadOptions::default())[1]
+            .fit(&TOOLS.0, Some(&template))?
+            .1
+            .remove(0))
     }
 
     fn fitted(typed: &str) -> (Prompt, String) {
@@ -293,7 +257,7 @@ mod tests {
 
     #[test]
     fn chat_is_three_tasks_at_each_of_two_exact_lengths() {
-        let specs = specs("Chat", Study::default());
+        let specs = specs("Chat", WorkloadOptions::default());
         for (spec, tokens) in specs.iter().zip([256, 2048]) {
             let tasks = spec.fit(&TOOLS.0, Some(&TOOLS.1)).unwrap().1;
             assert_eq!(tasks.len(), 3);
@@ -337,13 +301,14 @@ mod tests {
     #[test]
     fn a_system_message_and_a_depth_come_on_top_of_the_same_prompt() {
         let (plain, plain_text) = fitted("short");
-        let study = Study { system: Some("Be brief.".to_owned()), ..Study::default() };
-        let prompt = specs("short", study)[0].fit(&TOOLS.0, Some(&TOOLS.1)).unwrap().0;
+        let options =
+            WorkloadOptions { system: Some("Be brief.".to_owned()), ..WorkloadOptions::default() };
+        let prompt = specs("short", options)[0].fit(&TOOLS.0, Some(&TOOLS.1)).unwrap().0;
         let text = TOOLS.0.decode(&prompt.ids);
         assert_eq!(text, format!("<|im_start|>system\nBe brief.<|im_end|>\n{plain_text}"));
 
-        let study = Study { depths: vec![5000], ..Study::default() };
-        let (prompt, tasks) = specs("short", study)[0].fit(&TOOLS.0, Some(&TOOLS.1)).unwrap();
+        let options = WorkloadOptions { depths: vec![5000], ..WorkloadOptions::default() };
+        let (prompt, tasks) = specs("short", options)[0].fit(&TOOLS.0, Some(&TOOLS.1)).unwrap();
         assert!(prompt.ids[5000..] == plain.ids && tasks[0].shared_tokens() == 5000);
     }
 

@@ -65,7 +65,8 @@ fn a_difference_that_matters_is_named_and_not_judged() {
         let edit = |new: &mut Value| *new.pointer_mut(pointer).unwrap() = value.clone();
         compare(edit, "")
             .exits(2)
-            .prints(&format!("not comparable: {field} differs"))
+            .prints(&format!("{field} differs"))
+            .prints("not comparable: ")
             .says(&format!("--across {field}"));
         compare(edit, &format!("--across {field}")).exits(0);
     }

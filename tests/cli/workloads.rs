@@ -115,7 +115,10 @@ fn a_data_set_is_sampled_by_its_seed_and_pooled_by_turn() {
 
     let other = run(&sandbox, &format!("{TINY} -p set.jsonl --seed 1 --out other.json"));
     assert_ne!(column(&other, "/prompt/pool/conversations"), pools);
-    sandbox.bench("compare r.json other.json").exits(2).prints("prompt differs");
+    sandbox
+        .bench("compare r.json other.json")
+        .exits(2)
+        .prints("the sample of conversations differs");
 }
 
 #[test]
@@ -130,7 +133,7 @@ fn what_cannot_be_measured_is_refused_with_its_remedy() {
         ("--depth 1,x", "whole number"),
         ("--depth 4096", "the context of tiny-llama-4bit is 4096"),
         ("--depth 8 --cold", "cannot be used with --depth"),
-        ("--cold --visible", "leave out --visible"),
+        ("--cold --visible", "cannot be used with --cold"),
     ] {
         sandbox.bench(&format!("run {TINY} {options}")).exits(2).says(words);
     }

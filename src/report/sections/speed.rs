@@ -247,7 +247,7 @@ pub fn devices(set: &ResultSet) -> Vec<Block> {
 
 pub fn lengths(set: &ResultSet) -> Vec<Block> {
     const DEPTH: &str = "context depth (tokens)";
-    let whole = || set.timed().filter(|entry| entry.case.times_whole_prompt());
+    let whole = || set.timed().filter(|entry| entry.case.workload.times_whole_prompt());
     let series = |point: fn(&Entry) -> Option<(f64, f64)>| {
         lines(whole(), |entry| entry.series.clone(), point)
     };

@@ -61,7 +61,7 @@ pub fn conversations(set: &ResultSet) -> Vec<Block> {
 /// Whether reuse has changed any reply. A prompt that the engine tokenizes opens differently in each run.
 fn same_replies(pairs: &[[&Entry; 2]]) -> Option<String> {
     let reply = |entry: &Entry| entry.case.output.as_ref().map(|output| output.sha256.clone());
-    let known = || pairs.iter().filter(|[reusing, _]| !reusing.case.prompt.ids.is_empty());
+    let known = || pairs.iter().filter(|[reusing, _]| reusing.case.prompt.has_ids());
     let changed = known().filter(|[reusing, afresh]| reply(reusing) != reply(afresh));
     let changed: Vec<String> = changed.map(|[reusing, _]| reusing.case.label()).collect();
     known().next().map(|_| match &changed[..] {

@@ -1,6 +1,8 @@
 //! A cold start: from starting a new process to its first token, with the model out of the page cache.
 
-use super::{Job, agreement, record};
+use super::fixed::FixedRunner;
+use super::runner::{RunContext, Runner};
+use crate::measure::{Job, agreement, record};
 use crate::protocol::{Generated, LoadParts};
 use crate::results::{Case, ColdStart, Run};
 use crate::worker::{FittedTexts, Host, Patience, Task, Worker};
@@ -13,6 +15,26 @@ const MOST_CACHED_SHARE: f64 = 0.01;
 const EVICTION_TRIES: usize = 5;
 const EVICTION_PAUSE: Duration = Duration::from_millis(50);
 const WARM_FILE: &str = "the model could not be shown to leave the page cache, so the file was warm and these starts leave out reading it; keep it on a disk, in a file of your own that no other program has open";
+
+pub struct ColdRunner;
+
+impl Runner for ColdRunner {
+    fn figures(&self, job: &Job, task: &Task, generated: &Generated) -> Run {
+        Run { prefill_tps: None, ..FixedRunner.figures(job, task, generated) }
+    }
+
+    /// Its runs keep no worker, so the one to warm up is the program's file, which a first start reads from the disk.
+    fn prepare(&self, context: &mut RunContext, task: &Task) -> Result<()> {
+        if context.warmup > 0 && context.case.backend.reported.is_none() {
+            self.run(context, task)?;
+        }
+        Ok(())
+    }
+
+    fn run(&self, context: &mut RunContext, task: &Task) -> Result<(Run, Generated)> {
+        start(context.job, task, context.case, context.host, context.patience)
+    }
+}
 
 fn is_warm(cached_share: Option<f64>) -> bool {
     cached_share.is_none_or(|share| share > MOST_CACHED_SHARE)
@@ -40,7 +62,7 @@ fn fit_texts(job: &Job, task: &Task, patience: &Patience) -> Result<FittedTexts>
 }
 
 /// One cold start. All that its worker says of itself is written into `case`, but not the run.
-pub fn start(
+fn start(
     job: &Job,
     task: &Task,
     case: &mut Case,
@@ -91,10 +113,9 @@ pub fn start(
         ttft_ms: Some(
             cold.launch_ms + load_ms + compile_ms.unwrap_or_default() + cold.first_prefill_ms,
         ),
-        prefill_tps: None,
         harness_ms: Some(run_wait_ms),
         cold: Some(cold),
-        ..record::timings(job, task, &generated)
+        ..ColdRunner.figures(job, task, &generated)
     };
     Ok((run, generated))
 }

@@ -1,0 +1,106 @@
+//! What a kind of workload must say about its runs, and what it is given for that.
+
+use crate::measure::agreement::{self, Checked};
+use crate::measure::{Job, record};
+use crate::protocol::{Generated, Loaded, Memory};
+use crate::results::{Case, Run};
+use crate::worker::{Host, Patience, Task, Worker};
+use anyhow::Result;
+use std::time::Duration;
+
+/// Makes the runs of one kind of workload, for `run` and for `gate`.
+pub trait Runner {
+    /// The figures of one reply.
+    fn figures(&self, job: &Job, task: &Task, generated: &Generated) -> Run;
+
+    /// Does what must come before the clock starts.
+    fn prepare(&self, context: &mut RunContext, task: &Task) -> Result<()> {
+        context.worker(task)?.fill_cache(task).map(drop)
+    }
+
+    /// One run, which is not yet added to the case.
+    fn run(&self, context: &mut RunContext, task: &Task) -> Result<(Run, Generated)> {
+        let job = context.job;
+        let worker = context.worker(task)?;
+        let generated = worker.run(task)?;
+        let harness_ms = Some(1e3 * worker.last_wait().as_secs_f64());
+        Ok((Run { harness_ms, ..self.figures(job, task, &generated) }, generated))
+    }
+
+    /// Whether a run may pause between tokens, so that a gate's sides take turns within a reply.
+    fn can_pause(&self) -> bool {
+        false
+    }
+
+    /// Adds what follows from all of a case's runs, which took `spent` together.
+    fn finish(&self, _case: &mut Case, _spent: Duration) {}
+}
+
+/// A worker that has its model loaded.
+pub struct LoadedWorker {
+    pub worker: Worker,
+    loaded: Loaded,
+    load_memory: Memory,
+    is_verified: bool,
+}
+
+/// All that a run needs.
+pub struct RunContext<'a> {
+    pub job: &'a Job,
+    pub case: &'a mut Case,
+    pub host: &'a mut Host,
+    pub patience: &'a Patience,
+    /// The worker of earlier runs. A runner that wants one starts it, and leaves it here.
+    pub worker: Option<LoadedWorker>,
+    /// Whether a new worker is checked against the CPU.
+    pub verifies: bool,
+    /// Discarded runs of a new worker.
+    pub warmup: usize,
+}
+
+impl RunContext<'_> {
+    /// The worker, started and warmed up on `task` if there is none. All that it says of itself is written into the case.
+    fn worker(&mut self, task: &Task) -> Result<&mut Worker> {
+        let ready = match self.worker.take() {
+            Some(ready) => ready,
+            None => self.start_worker(task)?,
+        };
+        record::load(self.case, &ready.loaded)?;
+        record::peaks(self.case, ready.load_memory);
+        if ready.is_verified {
+            self.case.verified = Some(true);
+        }
+        Ok(&mut self.worker.insert(ready).worker)
+    }
+
+    fn start_worker(&self, task: &Task) -> Result<LoadedWorker> {
+        let Checked { mut worker, loaded, is_verified } = if self.verifies {
+            agreement::start_checked(self.job, self.patience)?
+        } else {
+            let (worker, loaded) = self.job.start_worker(self.patience)?;
+            Checked { worker, loaded, is_verified: false }
+        };
+        let load_memory = worker.sense()?.memory;
+        for _ in 0..self.warmup {
+            worker.run(task)?;
+        }
+        Ok(LoadedWorker { worker, loaded, load_memory, is_verified })
+    }
+}
+
+/// `run` with what the engine said of its prompt and its cache.
+pub fn with_prompt_counts(run: Run, job: &Job, task: &Task, generated: &Generated) -> Run {
+    let conversation = task.conversation.filter(|_| job.record.prompt.pool.is_some());
+    let cached_tokens = generated.cached_tokens.filter(|cached| task.request.reuse || *cached > 0);
+    // A server that does not say what it reused has done an unknown amount of work.
+    let is_work_known = !task.request.reuse || cached_tokens.is_some() || job.setup.url.is_none();
+    Run {
+        prefill_tps: run.prefill_tps.filter(|_| is_work_known),
+        conversation,
+        prompt_tokens: generated
+            .prompt_tokens
+            .filter(|_| conversation.is_some() || cached_tokens.is_some()),
+        cached_tokens,
+        ..run
+    }
+}

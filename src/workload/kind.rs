@@ -1,0 +1,114 @@
+//! The kinds of workload, and what each can be used for.
+
+use anyhow::{Result, bail};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// How a workload's runs are made and timed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Kind {
+    /// Exactly `output_tokens` tokens, from a warm engine.
+    #[default]
+    Fixed,
+    /// A reply that ends by itself, timed as a person sees it. `output_tokens` is its ceiling.
+    Visible,
+    /// Fixed work, timed from the start of a new process.
+    Cold,
+    /// Fixed work, repeated without pause for this long.
+    Sustained { duration_ms: u64 },
+}
+
+/// What some kinds of workload cannot be used with.
+#[derive(Clone, Copy, Debug)]
+pub enum Use {
+    Gate,
+    Verify,
+    ReferenceWorkload,
+    /// Further passes of `run --baseline`.
+    FurtherPasses,
+    InProcess,
+    Server,
+    Depth,
+}
+
+impl Kind {
+    /// How long each case goes on, where that is set by time and not by a count of runs.
+    pub fn duration(self) -> Option<Duration> {
+        match self {
+            Self::Sustained { duration_ms } => Some(Duration::from_millis(duration_ms)),
+            Self::Fixed | Self::Visible | Self::Cold => None,
+        }
+    }
+
+    /// The option that asks for it. Fixed work needs none.
+    pub fn option(self) -> Option<String> {
+        match self {
+            Self::Fixed => None,
+            Self::Visible => Some("--visible".to_owned()),
+            Self::Cold => Some("--cold".to_owned()),
+            Self::Sustained { duration_ms } => {
+                Some(format!("--duration {}s", seconds(duration_ms)))
+            }
+        }
+    }
+
+    /// A few words for it, for a label.
+    pub fn label(self) -> String {
+        match self {
+            Self::Fixed => "fixed length".to_owned(),
+            Self::Visible => "visible reply".to_owned(),
+            Self::Cold => "cold start".to_owned(),
+            Self::Sustained { duration_ms } => format!("sustained for {} s", seconds(duration_ms)),
+        }
+    }
+
+    /// Fails with the reason if this kind does not suit `wanted`.
+    pub fn check_suits(self, wanted: Use) -> Result<()> {
+        match (self, wanted) {
+            (Self::Fixed, _) => Ok(()),
+
+            (Self::Visible, Use::Verify) => {
+                bail!("verify needs work of a fixed length; leave out --visible and --prompt chat")
+            }
+            (Self::Visible | Self::Cold, Use::ReferenceWorkload) => {
+                bail!("the reference workload suits only warm work of a fixed length")
+            }
+            (
+                Self::Visible,
+                Use::Gate | Use::FurtherPasses | Use::InProcess | Use::Server | Use::Depth,
+            ) => Ok(()),
+
+            (Self::Cold, Use::InProcess) => bail!(
+                "--cold times a new worker process, and a study that runs in process or on iOS has none; leave out --cold"
+            ),
+            (Self::Cold, Use::Server) => bail!(
+                "--cold needs an engine that bench starts itself, which a server is not; use --backend llama.cpp, or leave it out"
+            ),
+            (Self::Cold, Use::Depth) => bail!(
+                "a new process has an empty cache, so --cold cannot be used with --depth; leave out one of the two"
+            ),
+            (Self::Cold, Use::Gate | Use::Verify | Use::FurtherPasses) => Ok(()),
+
+            (Self::Sustained { .. }, Use::Gate) => bail!(
+                "a gate's sides take turns, and --duration runs without pause; judge it with `bench run --baseline`"
+            ),
+            (Self::Sustained { .. }, Use::ReferenceWorkload) => {
+                bail!(
+                    "turns with the reference workload would not show how speed lasts under --duration"
+                )
+            }
+            (Self::Sustained { .. }, Use::FurtherPasses) => {
+                bail!("a sustained run cannot go on after a pause")
+            }
+            (Self::Sustained { .. }, Use::Verify | Use::InProcess | Use::Server | Use::Depth) => {
+                Ok(())
+            }
+        }
+    }
+}
+
+fn seconds(milliseconds: u64) -> f64 {
+    milliseconds as f64 / 1e3
+}

@@ -1,0 +1,128 @@
+//! One workload with its text, which a result does not hold.
+
+use super::conversation::Conversation;
+use super::{Source, Workload};
+use crate::protocol::Message;
+use crate::support::hash;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub enum Content {
+    /// Repeated or cut so that, with each task's closing words, it gives exactly `tokens`.
+    Fitted {
+        prose: Arc<str>,
+        tokens: usize,
+        tasks: &'static [(&'static str, &'static str)],
+    },
+    Whole(Arc<str>),
+    /// The user's turn of this number, in each conversation. That of median length is first.
+    Turn {
+        number: usize,
+        conversations: Vec<Arc<Conversation>>,
+        pool: Option<Pool>,
+    },
+}
+
+/// The conversations of a file that a case runs, each once in every round.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Pool {
+    /// The line of each, or its place in a list, counted from 1.
+    pub conversations: Vec<usize>,
+    /// How many conversations the file has.
+    pub available: usize,
+    /// The seed of the sample. Null if all were taken.
+    pub seed: Option<u64>,
+}
+
+/// The prompt of one case.
+#[derive(Clone)]
+pub struct PromptSpec {
+    /// The workload's name, numbered if another prompt of the study has it too.
+    pub name: String,
+    pub workload: Workload,
+    pub content: Content,
+    pub path: Option<PathBuf>,
+    pub(super) system: Option<Arc<str>>,
+}
+
+/// One task's words, before any template.
+pub struct TaskText<'a> {
+    pub name: String,
+    /// What comes before the user's message.
+    pub history: Vec<Message>,
+    pub message: &'a str,
+    /// What ends a fitted message.
+    pub closing: &'a str,
+    /// Its conversation's number, and that as a message names it.
+    pub conversation: Option<(usize, &'a str)>,
+}
+
+impl TaskText<'_> {
+    pub fn messages(&self) -> Vec<Message> {
+        [&self.history[..], &[Message::new("user", self.message)]].concat()
+    }
+}
+
+impl PromptSpec {
+    /// The tasks that make one round.
+    pub fn texts(&self) -> Vec<TaskText<'_>> {
+        let text = |name: &str, history: &[Message], message| {
+            let mut history = history.to_vec();
+            match (&self.system, history.first_mut()) {
+                // Many templates take only one system message.
+                (Some(system), Some(own)) if own.role == "system" => {
+                    own.content = format!("{system}\n\n{}", own.content)
+                }
+                (Some(system), _) => history.insert(0, Message::new("system", system)),
+                (None, _) => {}
+            }
+            let name = format!("{} {name}", self.name).trim_end().to_owned();
+            TaskText { name, history, message, closing: "", conversation: None }
+        };
+        match &self.content {
+            Content::Fitted { prose, tasks, .. } => tasks
+                .iter()
+                .map(|(name, closing)| TaskText { closing, ..text(name, &[], &**prose) })
+                .collect(),
+            Content::Whole(whole) => vec![text("", &[], whole)],
+            Content::Turn { number, conversations, pool } => conversations
+                .iter()
+                .filter_map(|one| {
+                    let (last, history) = one.up_to_turn(*number)?.split_last()?;
+                    let name = if pool.is_some() { one.place.as_str() } else { "" };
+                    let conversation = Some((one.number, one.place.as_str()));
+                    Some(TaskText { conversation, ..text(name, history, &last.content) })
+                })
+                .collect(),
+        }
+    }
+
+    /// The hash of every task's messages, unless the prompt's name says what they are.
+    pub(super) fn text_sha256(&self) -> Option<String> {
+        let is_named = self.system.is_none() && matches!(self.content, Content::Fitted { .. });
+        (!is_named).then(|| {
+            let messages: Vec<_> = self.texts().iter().map(TaskText::messages).collect();
+            hash::sha256(serde_json::json!(messages).to_string().as_bytes())
+        })
+    }
+
+    /// The number of tokens in, unless it depends on the tokenizer.
+    pub fn fixed_tokens(&self) -> Option<usize> {
+        let is_fixed = matches!(self.content, Content::Fitted { .. }) && self.system.is_none();
+        is_fixed.then(|| self.fewest_tokens())
+    }
+
+    /// As many tokens as go in with any tokenizer.
+    pub fn fewest_tokens(&self) -> usize {
+        let own_tokens = if let Content::Fitted { tokens, .. } = self.content { tokens } else { 1 };
+        self.workload.depth + own_tokens
+    }
+
+    pub(super) fn new(prompt: Source, content: Content, output_tokens: usize) -> Self {
+        let workload = Workload { prompt, output_tokens, ..Workload::default() };
+        Self { name: workload.name(), workload, content, path: None, system: None }
+    }
+}

@@ -1,0 +1,370 @@
+//! `--prompt` and the options that shape it, as a list of prompts that each make a case.
+
+use super::conversation::{self, Conversation, FileKind};
+use super::{Content, Kind, Pool, PromptSpec, Sample, Source, Use, Workload, WorkloadOptions};
+use crate::settings::MAX_TOKENS;
+use crate::support::lists::{grouped, unique};
+use crate::support::{files, text};
+use anyhow::{Context, Result, bail, ensure};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const SHORT: &str = include_str!("../../prompts/short.txt");
+const MEDIUM: &str = include_str!("../../prompts/medium.txt");
+pub const LONG: &str = include_str!("../../prompts/long.txt");
+pub const ESSAY: &str = include_str!("../../prompts/essay.txt");
+const TURNS: &str = include_str!("../../prompts/turns.json");
+
+/// Name, prose, tokens in, tokens out.
+pub const NAMED: [(&str, &str, usize, usize); 3] =
+    [("short", SHORT, 47, 128), ("medium", MEDIUM, 279, 256), ("long", LONG, 690, 512)];
+
+const SWEEP_TOKENS: [usize; 5] = [24, 48, 144, 336, 656];
+const SWEEP_OUTPUT_TOKENS: usize = 64;
+/// Each task's name, and the instruction that is appended to the essay.
+pub const CHAT_TASKS: [(&str, &str); 3] = [
+    ("summary", "\n\nSummarize the text above in one paragraph."),
+    ("questions", "\n\nWrite five questions that the text above answers, as a numbered list."),
+    ("letter", "\n\nWrite a short, friendly letter to the author of the text above."),
+];
+const CHAT_TOKENS: [usize; 2] = [256, 2048];
+const CHAT_OUTPUT_TOKENS: usize = 256;
+const FILE_OUTPUT_TOKENS: usize = 128;
+const MAX_FILE_BYTES: u64 = 2_000_000;
+const SAMPLED_CONVERSATIONS: usize = 8;
+/// A study may have no more cases than this.
+const MAX_PROMPTS: usize = 10_000;
+
+/// The prompts of a study, and what there is to warn of.
+#[derive(Clone, Default)]
+pub struct Prompts {
+    pub specs: Vec<PromptSpec>,
+    pub system: Option<Arc<str>>,
+    /// The file that `--system` names, if it does.
+    pub system_path: Option<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+impl Prompts {
+    pub fn parse(typed: &[String], options: &WorkloadOptions) -> Result<Self> {
+        let mut prompts = Self::with_system(options)?;
+        for typed in typed {
+            let specs = prompts.shaped(typed, options)?;
+            prompts.add(specs)?;
+        }
+        prompts.check_all_apply(options).map(|()| prompts)
+    }
+
+    /// The prompts that do the work of `stored` again, as far as `options` do not change it.
+    ///
+    /// A result names a file without its folder, so a path in `paths` that ends in that name stands for it.
+    pub fn repeat(
+        stored: &[Workload],
+        paths: &[String],
+        options: &WorkloadOptions,
+    ) -> Result<Self> {
+        ensure!(
+            options.system.is_some() || stored.iter().all(|workload| !workload.has_system),
+            "it has a system message, which a result does not hold; give --system again"
+        );
+        let mut prompts = Self::with_system(options)?;
+        for ((typed, stored_options), parts) in grouped(stored, |workload| workload.options()) {
+            let located = paths.iter().find(|path| files::name_of(Path::new(path)) == typed);
+            let path = located.unwrap_or(&typed);
+            ensure!(
+                parts[0].prompt.file().is_none() || Path::new(path).exists(),
+                "its prompt file {typed} is not in this folder; give its path with --prompt"
+            );
+            let mut specs = prompts.shaped(path, &options.or(stored_options))?;
+            specs.retain(|spec| {
+                parts.iter().any(|stored| stored.prompt.part() == spec.workload.prompt.part())
+                    && prompts.specs.iter().all(|known| known.workload != spec.workload)
+            });
+            prompts.add(specs)?;
+        }
+        let place = |spec: &PromptSpec| stored.iter().position(|one| *one == spec.workload);
+        prompts.specs.sort_by_cached_key(place);
+        prompts.check_all_apply(options).map(|()| prompts)
+    }
+
+    fn with_system(options: &WorkloadOptions) -> Result<Self> {
+        let Some(typed) = &options.system else { return Ok(Self::default()) };
+        let path = Some(PathBuf::from(typed)).filter(|path| path.exists() && !path.is_dir());
+        let system = match &path {
+            Some(path) => text::read(path, MAX_FILE_BYTES)?,
+            None if looks_like_path(typed) => bail!(
+                "--system {} looks like a file, and there is none; check the path, or put the message in a file",
+                text::excerpt(typed)
+            ),
+            None => typed.clone(),
+        };
+        ensure!(!system.trim_end().is_empty(), "--system is empty; give it a text or leave it out");
+        Ok(Self { system: Some(system.trim_end().into()), system_path: path, ..Self::default() })
+    }
+
+    fn add(&mut self, specs: Vec<PromptSpec>) -> Result<()> {
+        check_count(self.specs.len() + specs.len())?;
+        self.specs.extend(specs);
+        Ok(())
+    }
+
+    /// The prompts of one `--prompt`, at each depth, with the options applied.
+    fn shaped(&mut self, typed: &str, options: &WorkloadOptions) -> Result<Vec<PromptSpec>> {
+        let plain = PromptSpec::parse(typed, options, &mut self.warnings)?;
+        let depths =
+            if options.depths.is_empty() { vec![0] } else { unique(options.depths.clone()) };
+        check_count(plain.len() * depths.len())?;
+        let mut specs = Vec::new();
+        for mut spec in plain {
+            spec.system.clone_from(&self.system);
+            let is_chat = matches!(spec.workload.prompt, Source::Chat { .. });
+            let kind = options.kind(is_chat.then_some(Kind::Visible))?;
+            let mut workload = Workload {
+                kind,
+                has_system: self.system.is_some(),
+                text_sha256: spec.text_sha256(),
+                is_raw: options.raw,
+                ..spec.workload.clone()
+            };
+            if let Source::Turn { reuse, .. } = &mut workload.prompt {
+                // A new process has nothing to reuse.
+                *reuse = !options.no_reuse && kind != Kind::Cold;
+            }
+            for &depth in &depths {
+                if depth > 0 {
+                    kind.check_suits(Use::Depth)?;
+                }
+                let workload = Workload { depth, ..workload.clone() };
+                specs.push(PromptSpec { name: workload.name(), workload, ..spec.clone() });
+            }
+        }
+        Ok(specs)
+    }
+
+    /// An option that changes no prompt would leave its user believing that it had.
+    fn check_all_apply(&self, options: &WorkloadOptions) -> Result<()> {
+        let workloads = || self.specs.iter().map(|spec| &spec.workload);
+        let has_turns = workloads().any(|workload| workload.turn().is_some());
+        for (flag, is_given) in [
+            ("no-reuse", options.no_reuse),
+            ("conversations", options.conversations.is_some()),
+            ("seed", options.seed.is_some()),
+        ] {
+            ensure!(
+                has_turns || !is_given,
+                "--{flag} applies only to conversations; give --prompt turns or a .jsonl file, or leave it out"
+            );
+        }
+        let is_raw = options.raw || workloads().any(|workload| workload.is_raw);
+        ensure!(
+            !is_raw || (!has_turns && self.system.is_none()),
+            "a conversation or a system message needs the chat template; leave out --raw"
+        );
+        Ok(())
+    }
+}
+
+fn check_count(prompts: usize) -> Result<()> {
+    ensure!(
+        prompts <= MAX_PROMPTS,
+        "the prompts are over the limit of {MAX_PROMPTS} cases; ask for fewer"
+    );
+    Ok(())
+}
+
+/// Whether a `--system` that names no file was still meant to. `/no_think` is a message.
+fn looks_like_path(typed: &str) -> bool {
+    let is_ending = |ending: &std::ffi::OsStr| {
+        ending.to_str().is_some_and(|ending| {
+            ending.starts_with(|first: char| first.is_ascii_alphabetic())
+                && ending.chars().all(|letter| letter.is_ascii_alphanumeric())
+        })
+    };
+    let (path, first_word) =
+        (Path::new(typed), typed.split_whitespace().next().unwrap_or_default());
+    let has_folder = first_word.trim_start_matches('/').contains(std::path::is_separator);
+    let has_ending = path.extension().is_some_and(is_ending);
+    let is_in_a_folder =
+        path.parent().is_some_and(|folder| folder.file_name().is_some() && folder.is_dir());
+    match first_word == typed {
+        true => has_folder || has_ending,
+        false => !typed.contains('\n') && has_ending && (has_folder || is_in_a_folder),
+    }
+}
+
+impl PromptSpec {
+    fn fitted(source: Source, prose: &str, tokens: usize, output_tokens: usize) -> Self {
+        let content = Content::Fitted { prose: prose.into(), tokens, tasks: &[("", "")] };
+        Self::new(source, content, output_tokens)
+    }
+
+    fn of_length(source: Source, tokens: usize, output_tokens: usize) -> Self {
+        Self::fitted(source, &[LONG, MEDIUM, SHORT].join("\n"), tokens, output_tokens)
+    }
+
+    fn parse(
+        typed: &str,
+        options: &WorkloadOptions,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<Self>> {
+        let output_tokens = |own: usize| options.output_tokens.unwrap_or(own);
+        let (word, path) = (typed.to_lowercase(), Path::new(typed));
+        if let Some((_, prose, tokens, own)) = NAMED.into_iter().find(|(name, ..)| *name == word) {
+            let source = Source::Named { name: word };
+            return Ok(vec![Self::fitted(source, prose, tokens, output_tokens(own))]);
+        }
+        match word.as_str() {
+            "sweep" => Ok(SWEEP_TOKENS
+                .map(|tokens| {
+                    Self::of_length(
+                        Source::Sweep { tokens },
+                        tokens,
+                        output_tokens(SWEEP_OUTPUT_TOKENS),
+                    )
+                })
+                .into()),
+            "chat" => Ok(CHAT_TOKENS
+                .map(|tokens| {
+                    let content =
+                        Content::Fitted { prose: ESSAY.into(), tokens, tasks: &CHAT_TASKS };
+                    Self::new(Source::Chat { tokens }, content, output_tokens(CHAT_OUTPUT_TOKENS))
+                })
+                .into()),
+            _ if path.is_file() || (path.exists() && word != "turns") => {
+                Self::read(path, options, warnings)
+            }
+            "turns" => Ok(Self::turns(None, FileKind::Document.read(TURNS)?, options)),
+            _ => Self::parse_token_counts(typed).map(|spec| vec![spec]),
+        }
+    }
+
+    fn parse_token_counts(typed: &str) -> Result<Self> {
+        let Some((tokens_in, tokens_out)) = typed.split_once(':') else {
+            let names = NAMED.map(|(name, ..)| name).into_iter().chain(["sweep", "chat", "turns"]);
+            let hint = text::nearest(typed, names)
+                .map_or(String::new(), |name| format!(" did you mean {name}?"));
+            bail!(
+                "the prompt \"{}\" is no known name, and no such file exists;{hint} give short, medium, long, sweep, chat, turns, P:N (such as 512:128) or a file's path",
+                text::excerpt(typed)
+            )
+        };
+        let count =
+            |text: &str| text.trim().parse().ok().filter(|count| (1..=MAX_TOKENS).contains(count));
+        let (Some(tokens), Some(output_tokens)) = (count(tokens_in), count(tokens_out)) else {
+            bail!(
+                "the prompt \"{}\" is not P:N with both from 1 to {MAX_TOKENS}, the limit on any context; write it as in 512:128",
+                text::excerpt(typed)
+            );
+        };
+        Ok(Self::of_length(Source::Length { tokens }, tokens, output_tokens))
+    }
+
+    fn read(
+        path: &Path,
+        options: &WorkloadOptions,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<Self>> {
+        let (name, shown) = (files::name_of(path), path.display());
+        if let Some(kind) = FileKind::of(path).filter(|_| path.is_file()) {
+            let source = text::read(path, conversation::MAX_FILE_BYTES)?;
+            if kind.holds_conversations(&source) {
+                let all =
+                    kind.read(&source).with_context(|| format!("cannot use the prompt {shown}"))?;
+                return Ok(Self::turns(Some(path), all, options));
+            }
+            warnings.push(format!("{name} has no \"messages\", so all of it is taken as one text; for a conversation, write {{\"messages\": [...]}}"));
+        }
+        let text = text::read(path, MAX_FILE_BYTES)?;
+        ensure!(!text.is_empty(), "the prompt file {shown} is empty; write a prompt in it");
+        let output_tokens = options.output_tokens.unwrap_or(FILE_OUTPUT_TOKENS);
+        let spec =
+            Self::new(Source::Text { file: name }, Content::Whole(text.into()), output_tokens);
+        Ok(vec![Self { path: Some(path.to_owned()), ..spec }])
+    }
+
+    /// A prompt for each user turn, which pools the sampled conversations that get that far.
+    fn turns(path: Option<&Path>, all: Vec<Conversation>, options: &WorkloadOptions) -> Vec<Self> {
+        let (available, seed) = (all.len(), options.seed.unwrap_or(0));
+        let count = options.conversations.unwrap_or(SAMPLED_CONVERSATIONS);
+        let sampled: Vec<_> =
+            conversation::sample(all, count, seed).into_iter().map(Arc::new).collect();
+        let sample = (available > 1).then_some(Sample {
+            conversations: sampled.len(),
+            seed: (available > count).then_some(seed),
+        });
+        let turn = |number: usize| {
+            let bytes = |one: &Arc<Conversation>| {
+                let messages = one.up_to_turn(number)?.iter();
+                Some(messages.map(|message| message.content.len()).sum::<usize>())
+            };
+            let mut conversations: Vec<_> =
+                sampled.iter().filter(|one| bytes(one).is_some()).cloned().collect();
+            let middle = conversations.len().checked_sub(1)? / 2;
+            conversations.sort_by_key(bytes);
+            conversations[..=middle].rotate_right(1);
+            let pool = sample.map(|sample| Pool {
+                conversations: conversations.iter().map(|one| one.number).collect(),
+                available,
+                seed: sample.seed,
+            });
+            let source =
+                Source::Turn { file: path.map(files::name_of), number, reuse: true, sample };
+            let content = Content::Turn { number, conversations, pool };
+            let spec =
+                Self::new(source, content, options.output_tokens.unwrap_or(FILE_OUTPUT_TOKENS));
+            Some(Self { path: path.map(Path::to_owned), ..spec })
+        };
+        (1..).map_while(turn).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_file_is_told_from_a_message() {
+        for path in ["system.txt", "/no/such/system", "prompts/system.jinja", "~/my notes/a b.md"] {
+            assert!(looks_like_path(path), "{path}");
+        }
+        for message in ["/no_think", "Hi.", "Be brief.", "Read a/b.txt", "Yes/no only.", "v1.5"] {
+            assert!(!looks_like_path(message), "{message}");
+        }
+    }
+
+    #[test]
+    fn every_stored_workload_gives_itself_again() {
+        let conversation = |words: usize| {
+            let user = serde_json::json!({"role": "user", "content": "why ".repeat(words)});
+            format!("{}\n", serde_json::json!([user, {"role": "assistant", "content": "so"}, user]))
+        };
+        let lines: String = (1..20).map(conversation).collect();
+        let folder = crate::testing::file_tree([("ask.txt", "Why?"), ("chat.jsonl", &lines)]);
+        let paths =
+            ["ask.txt", "chat.jsonl"].map(|name| folder.path().join(name).display().to_string());
+        let typed = [&["short", "9:3", "sweep", "turns"].map(String::from)[..], &paths].concat();
+        let changes: [fn(&mut WorkloadOptions); 8] = [
+            |_| {},
+            |options| options.kinds = vec![Kind::Visible],
+            |options| options.kinds = vec![Kind::Cold],
+            |options| options.kinds = vec![Kind::Sustained { duration_ms: 1500 }],
+            |options| (options.output_tokens, options.depths) = (Some(7), vec![0, 64]),
+            |options| (options.conversations, options.seed) = (Some(3), Some(5)),
+            |options| (options.conversations, options.no_reuse) = (Some(100), true),
+            |options| options.system = Some("Be brief.".to_owned()),
+        ];
+        let workloads = |prompts: Prompts| -> Vec<_> {
+            prompts.specs.into_iter().map(|spec| spec.workload).collect()
+        };
+        for change in changes {
+            let mut options = WorkloadOptions::default();
+            change(&mut options);
+            let stored = workloads(Prompts::parse(&typed, &options).unwrap());
+            let given = WorkloadOptions { system: options.system, ..WorkloadOptions::default() };
+            assert_eq!(workloads(Prompts::repeat(&stored, &paths, &given).unwrap()), stored);
+            let one = &stored[stored.len() - 1..];
+            assert_eq!(workloads(Prompts::repeat(one, &paths, &given).unwrap()), one);
+            assert!(Prompts::repeat(one, &[], &given).is_err());
+        }
+    }
+}
