@@ -13,11 +13,12 @@ const PRIVATE: [(&str, &str); 3] =
     [("--url", "URL"), ("--worker", "COMMAND"), ("--via-program", "PATH")];
 
 /// This process's arguments, without what would name a folder, a host or a user.
-pub fn command_line() -> Vec<String> {
-    shareable(std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()))
+pub fn command_line(keeps_text: bool) -> Vec<String> {
+    let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    shareable(arguments, keeps_text)
 }
 
-fn shareable(arguments: impl Iterator<Item = String>) -> Vec<String> {
+fn shareable(arguments: impl Iterator<Item = String>, keeps_text: bool) -> Vec<String> {
     let split_value = |word: String| match word.split_once('=') {
         Some((flag, value)) if flag.starts_with("--") => vec![flag.to_owned(), value.to_owned()],
         _ if word.starts_with('-')
@@ -32,8 +33,13 @@ fn shareable(arguments: impl Iterator<Item = String>) -> Vec<String> {
         path if path.is_absolute() || path.exists() => files::name_of(path),
         _ => item.to_owned(),
     };
-    let (mut words, mut command) =
-        (arguments.flat_map(split_value).peekable(), vec!["bench".to_owned()]);
+    let mut words: Vec<String> = Vec::new();
+    for word in arguments {
+        // A system message is any text, so it may look like a flag.
+        let is_text = words.last().is_some_and(|last| last == "--system");
+        words.extend(if is_text { vec![word] } else { split_value(word) });
+    }
+    let (mut words, mut command) = (words.into_iter().peekable(), vec!["bench".to_owned()]);
     while let Some(word) = words.next() {
         if LEFT_OUT.contains(&word.as_str()) {
             words.next_if(|value| !value.starts_with('-'));
@@ -46,9 +52,11 @@ fn shareable(arguments: impl Iterator<Item = String>) -> Vec<String> {
                 Via::parse(&words.next().unwrap_or_default()).shareable().to_owned(),
             ]);
         } else if word == "--system" {
-            // A text is kept as it is, and not taken for a list.
-            let value = words.next().unwrap_or_default();
-            let value = if Path::new(&value).is_file() { short(&value) } else { value };
+            let value = match words.next().unwrap_or_default() {
+                path if Path::new(&path).exists() => short(&path),
+                text if keeps_text => text,
+                _ => "TEXT".to_owned(),
+            };
             command.extend([word, value]);
         } else if word == "--engine-option" {
             command.extend([word, results::redact(&words.next().unwrap_or_default())]);
@@ -65,10 +73,10 @@ fn shareable(arguments: impl Iterator<Item = String>) -> Vec<String> {
 mod tests {
     #[test]
     fn the_recorded_command_names_no_folder_host_or_user() {
-        let typed = "run -m/home/me/a.gguf,hf:o/r/b.gguf --json --url=http://mine:1 -o/home/me/r.json --resume --via me@pi --runs 3";
+        let typed = "run -m/home/me/a.gguf,hf:o/r/b.gguf --json --url=http://mine:1 -o/home/me/r.json --resume --via me@pi --runs 3 --system -secret";
         assert_eq!(
-            super::shareable(typed.split(' ').map(str::to_owned)).join(" "),
-            "bench run -m a.gguf,hf:o/r/b.gguf --url URL --via COMMAND --runs 3"
+            super::shareable(typed.split(' ').map(str::to_owned), false).join(" "),
+            "bench run -m a.gguf,hf:o/r/b.gguf --url URL --via COMMAND --runs 3 --system TEXT"
         );
     }
 }

@@ -73,7 +73,7 @@ impl<S: Scope> StudyFlags<S> {
             None => Study::from_options(&self.given)?,
         };
         study.programs.bench = Some(this_program()?);
-        study.command = shareable::command_line();
+        study.command = shareable::command_line(study.keep_text);
         Ok(study)
     }
 }

@@ -1,7 +1,7 @@
 //! Verdicts on a change: of one metric, of a case, and of a whole table.
 
 use super::{Criteria, matching};
-use crate::results::{Aspect, Case, Limits, Metric, Status};
+use crate::results::{Aspect, Case, Limits, Metric, Output, Status, bytes_of_ids};
 use crate::stats::difference::Difference;
 use serde::Serialize;
 
@@ -150,7 +150,7 @@ pub struct CaseVerdicts {
     pub prompt: String,
     pub obstacle: Option<Obstacle>,
     pub metrics: Vec<Judgement>,
-    /// The index of the first output token that differs.
+    /// The index of the first output token that differs, or 0 if the output differs and has no ids.
     pub output_changed_at: Option<usize>,
     /// Absolute limits that were missed, and a changed output if that is to fail.
     pub failures: Vec<String>,
@@ -257,26 +257,42 @@ impl CaseVerdicts {
         if verdicts.metrics.iter().any(Judgement::is_unjudged) {
             verdicts.obstacle = Some(Obstacle::Undecided);
         }
-        if let (Some(base), Some(new)) = (&base.output, &new.output) {
-            let shared =
-                base.ids.iter().zip(&new.ids).take_while(|(base, new)| base == new).count();
-            let differs = if base.ids.is_empty() || new.ids.is_empty() {
-                base.sha256 != new.sha256
-            } else {
-                base.ids != new.ids
-            };
-            verdicts.output_changed_at = differs.then_some(shared);
-        }
-        if let Some(token) = verdicts.output_changed_at {
+        let Some([base_output, new_output]) = comparable_outputs(base, new) else {
+            if criteria.fail_on_output_change && base.output.is_some() && new.output.is_some() {
+                verdicts.obstacle = Some(Obstacle::NotComparable);
+                verdicts.notes.push("only one side kept its text, so the outputs cannot be compared; measure both with --keep-text, or both without".to_owned());
+            }
+            return verdicts;
+        };
+        if !base_output.is_same_as(&new_output) {
+            let pairs = base_output.ids.iter().zip(&new_output.ids);
+            let is_place_known = pairs.len() > 0;
+            let shared = pairs.take_while(|(base, new)| base == new).count();
+            verdicts.output_changed_at = Some(shared);
+            let place =
+                if is_place_known { format!(", from token {shared} on") } else { String::new() };
             let list = if criteria.fail_on_output_change {
                 &mut verdicts.failures
             } else {
                 &mut verdicts.notes
             };
-            list.push(format!("the output changed, from token {token} on"));
+            list.push(format!("the output changed{place}"));
         }
         verdicts
     }
+}
+
+/// Both outputs in one form. Beside a private one, the other is hashed with its prompt, if that was kept.
+fn comparable_outputs(base: &Case, new: &Case) -> Option<[Output; 2]> {
+    let is_any_private = base.prompt.is_private || new.prompt.is_private;
+    let output_of = |case: &Case| {
+        let (output, prompt) = (case.output.clone()?, &case.prompt);
+        if prompt.is_private == is_any_private {
+            return Some(output);
+        }
+        prompt.has_ids().then(|| output.made_private(&bytes_of_ids(&prompt.ids)))
+    };
+    Some([output_of(base)?, output_of(new)?])
 }
 
 /// The worst that a table holds, worst first.

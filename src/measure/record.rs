@@ -4,7 +4,6 @@ use super::Job;
 use crate::protocol::{Conditions, DeviceName, Generated, Loaded, Memory};
 use crate::results;
 use crate::results::{Case, Output, Roofline, Run, Status};
-use crate::support::hash;
 use crate::worker::Task;
 use anyhow::{Result, ensure};
 
@@ -108,7 +107,12 @@ fn answering_model(case: &mut Case, other_model: Option<&str>) {
     case.warn(warning);
 }
 
-pub fn run(case: &mut Case, job: &Job, task: &Task, run: Run, generated: Generated) {
+fn is_one_token_repeated(ids: &[u32]) -> bool {
+    const FEWEST_TOKENS: usize = 8;
+    ids.len() >= FEWEST_TOKENS && ids.iter().all(|id| *id == ids[0])
+}
+
+pub fn run(case: &mut Case, job: &Job, task: &Task, mut run: Run, generated: Generated) {
     generated.caveats.iter().for_each(|words| caveat(case, words));
     generated.warnings.iter().for_each(|warning| case.warn(warning.clone()));
     chunk_caveats(&run, &generated).into_iter().for_each(|words| caveat(case, words));
@@ -132,19 +136,28 @@ pub fn run(case: &mut Case, job: &Job, task: &Task, run: Run, generated: Generat
         }
         _ => generated.pieces.concat(),
     };
+    if case.output.is_none() && is_one_token_repeated(&generated.ids) {
+        case.warn(
+            "the output is one token repeated; check that the model works on this backend"
+                .to_owned(),
+        );
+    }
+    let mut output = Output::new(text, generated.ids);
+    if let Some(prompt) = task.private_prompt() {
+        output = output.made_private(&prompt);
+        if let Some(reply) = &mut run.reply {
+            reply.sha256 =
+                results::hash_with_prompt(&prompt, std::mem::take(&mut reply.text).as_bytes());
+        }
+    }
     let is_first_task = job.tasks.first().is_none_or(|first| first.name == task.name);
     match &case.output {
         // Without ids, each run's prompt starts differently.
-        Some(first)
-            if has_ids && is_first_task && (first.ids != generated.ids || first.text != text) =>
-        {
+        Some(first) if has_ids && is_first_task && !first.is_same_as(&output) => {
             case.warn("the output differs between runs, so this engine is not deterministic or keeps state".to_owned());
         }
         Some(_) => {}
-        None => {
-            case.output =
-                Some(Output { sha256: hash::sha256(text.as_bytes()), text, ids: generated.ids })
-        }
+        None => case.output = Some(output),
     }
     case.runs.push(run);
 }
@@ -181,6 +194,27 @@ mod tests {
     use super::*;
     use crate::protocol::{GpuConditions, NumberType, Probes};
     use crate::testing::measured_case;
+
+    #[test]
+    fn a_private_reply_leaves_only_hashes_that_depend_on_its_prompt() {
+        let recorded = |prompt: u32, reply: u32| {
+            let mut task = Task { is_private: true, ..Task::default() };
+            task.request.ids = vec![prompt];
+            let generated = Generated {
+                ids: vec![reply; 8],
+                pieces: vec!["yes".to_owned()],
+                ..Generated::default()
+            };
+            let mut case = Case::default();
+            run(&mut case, &Job::default(), &task, Run::default(), generated);
+            assert!(case.warnings[0].contains("one token repeated"));
+            case.output.unwrap()
+        };
+        let output = recorded(1, 7);
+        assert!(output.ids.is_empty() && !serde_json::to_string(&output).unwrap().contains("yes"));
+        assert!(output.is_same_as(&recorded(1, 7)) && !output.is_same_as(&recorded(1, 8)));
+        assert_ne!(output.sha256, recorded(2, 7).sha256);
+    }
 
     #[test]
     fn a_case_is_named_after_every_model_that_answered() {

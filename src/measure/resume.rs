@@ -32,10 +32,12 @@ pub fn adopt(earlier: ResultFile, jobs: &[Job], results: &mut ResultFile) -> Res
         cooldown_between: Default::default(),
         ..file.protocol.clone()
     };
+    let mut pairs = earlier.results.iter().zip(&results.results);
+    let keeps_same_text = pairs.all(|(old, new)| old.prompt.is_private == new.prompt.is_private);
     ensure!(
-        has_same_cases && protocol(&earlier) == protocol(results),
+        has_same_cases && keeps_same_text && protocol(&earlier) == protocol(results),
         "it holds other cases or another protocol; give the options that it was made with: {}",
-        earlier.command.join(" ")
+        earlier.command_line()
     );
     ensure!(
         (earlier.device.name(), earlier.device.cores, &earlier.tool)

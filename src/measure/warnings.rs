@@ -47,15 +47,6 @@ pub fn at_launch(survey: &SensorSnapshot) -> Vec<String> {
 /// Warnings about a case whose runs are all in.
 pub fn of_case(case: &Case) -> Vec<String> {
     let mut warnings = Vec::new();
-    if let Some(ids @ [first, _, _, _, _, _, _, _, ..]) =
-        case.output.as_ref().map(|output| &output.ids[..])
-        && ids.iter().all(|id| id == first)
-    {
-        warnings.push(
-            "the output is one token repeated; check that the model works on this backend"
-                .to_owned(),
-        );
-    }
     if median(&case.samples(|run| competing_load(run.after.as_ref()?))) > Some(BUSY_CORES) {
         warnings.push("other programs were busy during the runs; close them".to_owned());
     }
@@ -115,7 +106,6 @@ fn unsteadiness(case: &Case) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::protocol::{Power, ThermalState};
-    use crate::results::Output;
     use crate::testing::measured_case;
 
     fn warned(rates: &[f64]) -> String {
@@ -136,16 +126,15 @@ mod tests {
     }
 
     #[test]
-    fn heat_load_and_one_repeated_token_warn() {
+    fn heat_and_load_warn() {
         let mut case = measured_case("m", "cpu", &[50.0]);
         let poor = Conditions {
             thermal_state: Some(ThermalState::Serious),
             other_load: Some(1.5),
             ..Conditions::default()
         };
-        (case.output, case.runs[0].after) =
-            (Some(Output { ids: vec![7; 8], ..Output::default() }), Some(poor.clone()));
-        assert_eq!(of_case(&case).len(), 3);
+        case.runs[0].after = Some(poor.clone());
+        assert_eq!(of_case(&case).len(), 2);
         let power = Power { on_battery: Some(true), low_power_mode: Some(true) };
         assert_eq!(
             at_launch(&SensorSnapshot { conditions: poor, power, ..SensorSnapshot::default() })

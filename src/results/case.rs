@@ -1,9 +1,8 @@
 //! One model, backend, prompt and set of settings, with all that was measured of it.
 
-use super::{Cold, ColdStart, Reference, Reply, Roofline, Sustained, Visible};
+use super::{Cold, ColdStart, Output, Reference, Reply, Roofline, Sustained, Visible};
 use crate::protocol::{Conditions, DeviceName, EngineKind, Probes, Profile, Runtime, Settings};
 use crate::stats::{Summary, Tails, median};
-use crate::support::hash;
 use crate::workload::{Kind, Pool, Workload};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -177,9 +176,13 @@ pub struct Prompt {
     /// Whether raw text was asked for, and the engine applied its template all the same. Left out if false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub requested_raw: bool,
+    /// Whether it has text of the user's that is kept out of this file, as are the replies. Left out if false.
+    #[serde(default, rename = "private", skip_serializing_if = "std::ops::Not::not")]
+    pub is_private: bool,
+    /// Empty if it is private.
     #[serde(default)]
     pub ids: Vec<u32>,
-    /// The hash of those ids. Null where the engine tokenizes for itself.
+    /// The hash of its ids. Null where the engine tokenizes for itself.
     #[serde(default)]
     pub ids_sha256: Option<String>,
     /// The end-of-generation ids that could not be picked.
@@ -207,12 +210,6 @@ pub struct Prompt {
     /// The `--prompt` that it came from, where `name` says more than that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
-}
-
-/// The hash of token ids, each as four bytes with the lowest first. `None` if there are none.
-pub fn hash_of_ids(ids: &[u32]) -> Option<String> {
-    let bytes: Vec<u8> = ids.iter().flat_map(|id| id.to_le_bytes()).collect();
-    (!ids.is_empty()).then(|| hash::sha256(&bytes))
 }
 
 impl Prompt {
@@ -315,15 +312,6 @@ impl Run {
             run.decode_tps.map(|chunks_per_second| chunks_per_second * tokens_per_chunk);
         Self { decode_tps, chunk_ms: run.token_ms, token_ms: Vec::new(), ..run }
     }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Output {
-    #[serde(default)]
-    pub ids: Vec<u32>,
-    pub text: String,
-    /// The hash of the text, as UTF-8.
-    pub sha256: String,
 }
 
 impl Case {

@@ -2,6 +2,7 @@
 
 use super::{Case, Quality, Status};
 use crate::protocol::{Device, Power, Tool};
+use crate::support::system;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -87,6 +88,11 @@ pub fn schema() -> schemars::Schema {
 }
 
 impl ResultFile {
+    /// The command that made it, as a shell reads it.
+    pub fn command_line(&self) -> String {
+        self.command.iter().map(|word| system::shell_word(word)).collect::<Vec<_>>().join(" ")
+    }
+
     /// Finished cases were summarized as they ended.
     pub fn summarize_unfinished(&mut self) {
         self.results

@@ -5,6 +5,7 @@
 use crate::protocol::EngineDescription;
 use crate::support::{env, files};
 use regex::{Captures, Regex};
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 /// Names that many machines have, and that are also ordinary words.
@@ -102,6 +103,31 @@ fn redact_version(text: &str) -> String {
     OWN_NAMES.as_ref().map_or(text.clone(), |names| names.replace_all(&text, "NAME").into_owned())
 }
 
+/// Puts a word in place of each stretch of `said` that quotes one of `texts`.
+pub fn redact_quotations(said: &str, texts: &[&str]) -> String {
+    /// Shorter stretches are shared by chance.
+    const SHORTEST_BYTES: usize = 12;
+    let mut places: HashMap<&[u8], Vec<usize>> = HashMap::new();
+    for (start, stretch) in said.as_bytes().windows(SHORTEST_BYTES).enumerate() {
+        places.entry(stretch).or_default().push(start);
+    }
+    let mut is_quoted = vec![false; said.len()];
+    for stretch in texts.iter().flat_map(|text| text.as_bytes().windows(SHORTEST_BYTES)) {
+        for start in places.remove(stretch).unwrap_or_default() {
+            is_quoted[start..][..SHORTEST_BYTES].fill(true);
+        }
+    }
+    let mut kept = String::new();
+    for (start, character) in said.char_indices() {
+        match (is_quoted[start], start > 0 && is_quoted[start - 1]) {
+            (false, _) => kept.push(character),
+            (true, true) if kept.ends_with("TEXT") => {}
+            (true, _) => kept.push_str("TEXT"),
+        }
+    }
+    kept
+}
+
 /// Redacts all that a worker says in its own words.
 pub fn redact_description(description: &mut EngineDescription) {
     let EngineDescription { settings, runtime, warnings, .. } = description;
@@ -144,6 +170,13 @@ mod tests {
         ] {
             assert_eq!(redact(said), kept);
         }
+    }
+
+    #[test]
+    fn what_an_engine_quotes_of_a_prompt_goes() {
+        let texts = ["Jane Roe, née Müller, has asthma.", "Be brief."];
+        let said = "cannot parse 'Jane Roe, née Müller, has' at 7; be brief";
+        assert_eq!(redact_quotations(said, &texts), "cannot parse 'TEXT' at 7; be brief");
     }
 
     #[test]

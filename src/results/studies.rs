@@ -36,7 +36,9 @@ pub struct Reply {
     pub completion_ms: f64,
     /// False if the reply was cut at the token limit.
     pub ended_by_itself: bool,
+    /// Empty if the prompt is private.
     pub text: String,
+    /// The hash of the text. If the prompt is private, of the prompt and the text together.
     pub sha256: String,
 }
 

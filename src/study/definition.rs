@@ -29,6 +29,8 @@ pub struct Study {
     pub workload: WorkloadOptions,
     /// A baseline's workloads, to run in place of `prompts`. Those then only say where its files are.
     pub repeated: Vec<Workload>,
+    /// Records the user's own text, and the replies to it.
+    pub keep_text: bool,
     pub context: Option<usize>,
     pub synthetic: bool,
     pub catalogs: Vec<PathBuf>,

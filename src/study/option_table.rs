@@ -134,6 +134,14 @@ const OPTIONS: &[StudyOption] = &[
         kind: Kind::Switch(|study| study.workload.kinds.push(workload::Kind::Visible)),
     },
     StudyOption {
+        name: "keep-text",
+        short: None,
+        group: Group::Prompts,
+        in_suite: InSuite::Allowed,
+        help: "Keep your own prompts' ids, the system message and the replies in the result, and not only their hashes",
+        kind: Kind::Switch(|study| study.keep_text = true),
+    },
+    StudyOption {
         name: "context",
         short: None,
         group: Group::Cases,

@@ -26,6 +26,7 @@ pub struct Plan {
     pub(super) prompts: Prompts,
     pub(super) context: Option<usize>,
     pub(super) raw: bool,
+    pub(super) keep_text: bool,
     option_files: Vec<PathBuf>,
     pub warnings: Vec<String>,
 }
@@ -102,6 +103,7 @@ impl Plan {
             models,
             configs,
             context: study.context,
+            keep_text: study.keep_text,
             raw: study.workload.raw || prompts.specs.iter().any(|prompt| prompt.workload.is_raw),
             option_files: option_files.cloned().collect(),
             prompts,

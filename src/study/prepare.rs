@@ -48,8 +48,12 @@ impl Plan {
         model: &PreparedModel,
         config: &BackendConfig,
         spec: Option<&PromptSpec>,
-        (prompt, tasks): Work,
+        (mut prompt, mut tasks): Work,
     ) -> Result<Job> {
+        if !self.keep_text && spec.is_some_and(|spec| spec.workload.has_users_text()) {
+            (prompt.is_private, prompt.ids) = (true, Vec::new());
+            tasks.iter_mut().for_each(|task| task.is_private = true);
+        }
         let (local, blueprint) = (&model.formats[&config.format()], model.shape.blueprint.as_ref());
         let longest = tasks.iter().max_by_key(|task| task.request.ids.len());
         let sized = spec.zip(longest).map(|(spec, task)| match task.request.ids.len() {

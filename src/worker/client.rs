@@ -12,7 +12,7 @@ use crate::protocol::{
 use crate::support::monitor::Monitor;
 use crate::support::text::excerpt;
 use crate::{protocol, results};
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use std::collections::HashMap;
@@ -240,11 +240,15 @@ impl Worker {
             !request.visible || self.can(&Capability::Visible),
             "this worker cannot give visible replies; leave out --visible"
         );
-        let mut generated =
-            if request.ids.is_empty() { self.run_text(task)? } else { self.run_ids(task)? };
+        let answer = if request.ids.is_empty() { self.run_text(task) } else { self.run_ids(task) };
+        let mut generated = answer.map_err(|error| {
+            let said = format!("{error:#}");
+            let redacted = task.redact(&said);
+            if redacted == said { error } else { anyhow!(redacted) }
+        })?;
         let Generated { caveats, warnings, other_model, .. } = &mut generated;
         for words in caveats.iter_mut().chain(warnings).chain(other_model) {
-            *words = results::redact(words);
+            *words = results::redact(&task.redact(words));
         }
         if request.reuse && !self.can(&Capability::Reuse) {
             generated.caveats.push(NO_CACHE.to_owned());

@@ -1,6 +1,7 @@
 //! One prompt, ready to be sent.
 
 use crate::protocol::{HoldRequest, RunRequest};
+use crate::results;
 
 /// One prompt. Without ids, the engine tokenizes it.
 #[derive(Clone, Default)]
@@ -15,6 +16,8 @@ pub struct Task {
     pub filler: Option<Filler>,
     /// The place of its conversation in the file, counted from 1.
     pub conversation: Option<usize>,
+    /// Whether its text and the replies to it are kept out of results.
+    pub is_private: bool,
 }
 
 #[derive(Clone)]
@@ -32,6 +35,29 @@ pub struct TextFit {
 }
 
 impl Task {
+    fn texts(&self) -> Vec<&str> {
+        let RunRequest { text, message, history, .. } = &self.request;
+        let earlier = history.iter().map(|message| &message.content);
+        earlier.chain(message).chain(text).map(String::as_str).collect()
+    }
+
+    /// What a reply is hashed with, if the task is private: its ids, or without them its text.
+    pub fn private_prompt(&self) -> Option<Vec<u8>> {
+        self.is_private.then(|| match &self.request.ids[..] {
+            [] => self.texts().join("\0").into_bytes(),
+            ids => results::bytes_of_ids(ids),
+        })
+    }
+
+    /// An engine's words, without what they quote of a private prompt.
+    pub fn redact(&self, said: &str) -> String {
+        if self.is_private {
+            results::redact_quotations(said, &self.texts())
+        } else {
+            said.to_owned()
+        }
+    }
+
     /// How many of the prompt's ids are among those held. The last is always computed, for its logits.
     pub fn shared_tokens(&self) -> usize {
         let reusable = self.request.ids.split_last().map_or(&[][..], |(_, rest)| rest);

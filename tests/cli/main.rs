@@ -23,6 +23,7 @@ mod mishaps;
 #[cfg(feature = "download")]
 mod mock_hub;
 mod ollama;
+mod private_text;
 mod real_models;
 mod released;
 mod remote;

@@ -56,6 +56,8 @@ def run(request):
         print("loading 12,5% \x1b[31m", flush=True)
     if fault == "nan":
         return {"error": "a logit is not finite"}
+    if fault == "quote":
+        return {"error": f"cannot parse {request['text']}"}
     count = {"none": 0, "short": 7}.get(fault, count)
     first_ms = 1 if length in seen_lengths else 6
     seen_lengths.add(length)

@@ -50,6 +50,7 @@ pub fn replies(set: &ResultSet) -> Vec<Block> {
                 .case
                 .output
                 .as_ref()
+                .filter(|output| !output.text.is_empty())
                 .filter(|_| same[0].case.model.weights != Weights::Synthetic)
             {
                 texts.extend([
