@@ -65,11 +65,11 @@ pub struct LimitFlags {
     #[arg(long, value_name = "RATE", value_parser = units::parse_positive)]
     min_tps: Option<f64>,
 
-    /// The longest TTFT that will do, such as 300ms or 2s; a bare number is milliseconds
+    /// The longest TTFT that will do, or a visible reply's first text, such as 300ms or 2s; a bare number is milliseconds
     #[arg(long, value_name = "TIME", value_parser = units::parse_milliseconds)]
     max_ttft: Option<f64>,
 
-    /// The most peak memory that will do, such as 800MB or 2GiB
+    /// The most memory that will do, with the GPU's, such as 800MB or 2GiB
     #[arg(long, value_name = "SIZE", value_parser = units::parse_bytes)]
     max_memory: Option<f64>,
 

@@ -130,11 +130,10 @@ fn judge(
         .filter(|case| case.status == Status::Ok && !case.runs.is_empty())
         .collect();
     let Some(first_base) = bases.first() else {
-        let failures = criteria.limits.missed_by(new.case);
-        return CaseVerdicts {
-            failures,
-            ..blocked(Obstacle::NoBaseline, "the baseline has no result for it".to_owned())
-        };
+        let mut verdicts =
+            blocked(Obstacle::NoBaseline, "the baseline has no result for it".to_owned());
+        verdicts.check_limits(new.case, &criteria.limits);
+        return verdicts;
     };
 
     let mixed = bases.iter().find_map(|base| imported::mixed_pair(base, new.case));

@@ -136,6 +136,8 @@ pub enum Obstacle {
     Undecided,
     /// The baseline has a memory figure that the new side lacks.
     FigureLost,
+    /// It has no figure for one of the limits.
+    LimitUnapplied,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -235,6 +237,15 @@ impl CaseVerdicts {
         }
     }
 
+    pub(super) fn check_limits(&mut self, case: &Case, limits: &Limits) {
+        self.failures.extend(limits.missed_by(case));
+        let unapplied = limits.unapplied_to(case);
+        if !unapplied.is_empty() {
+            self.obstacle = Some(Obstacle::LimitUnapplied);
+            self.notes.splice(..0, unapplied);
+        }
+    }
+
     /// Adds what needs no statistics: the absolute limits, and the outputs.
     pub(super) fn judged(
         base: &Case,
@@ -242,8 +253,7 @@ impl CaseVerdicts {
         metrics: Vec<Judgement>,
         criteria: &Criteria,
     ) -> Self {
-        let mut verdicts =
-            Self { metrics, failures: criteria.limits.missed_by(new), ..Self::of(new) };
+        let mut verdicts = Self { metrics, ..Self::of(new) };
         let is_lost = |metric: &Metric| {
             !metric.samples(base).is_empty() && metric.samples(new).is_empty() && !new.is_imported()
         };
@@ -257,6 +267,7 @@ impl CaseVerdicts {
         if verdicts.metrics.iter().any(Judgement::is_unjudged) {
             verdicts.obstacle = Some(Obstacle::Undecided);
         }
+        verdicts.check_limits(new, &criteria.limits);
         let Some([base_output, new_output]) = comparable_outputs(base, new) else {
             if criteria.fail_on_output_change && base.output.is_some() && new.output.is_some() {
                 verdicts.obstacle = Some(Obstacle::NotComparable);
@@ -322,7 +333,11 @@ impl Comparison {
                 CaseVerdicts::blocked(case, Obstacle::Failed, note)
             }
             Some(refusal) => refusal,
-            None => CaseVerdicts { failures: limits.missed_by(case), ..CaseVerdicts::of(case) },
+            None => {
+                let mut verdicts = CaseVerdicts::of(case);
+                verdicts.check_limits(case, limits);
+                verdicts
+            }
         };
         let mut comparison = Self::of(cases.iter().map(check).collect());
         let keeps_all = |case: &CaseVerdicts| case.obstacle.is_none() && case.failures.is_empty();
@@ -355,7 +370,11 @@ impl Comparison {
             Outcome::Regression
         } else if any(Obstacle::Failed) || (any(Obstacle::MissingInNew) && !verdicts.is_empty()) {
             Outcome::CaseFailed
-        } else if verdicts.is_empty() || any(Obstacle::NotComparable) || any(Obstacle::Undecided) {
+        } else if verdicts.is_empty()
+            || any(Obstacle::NotComparable)
+            || any(Obstacle::Undecided)
+            || any(Obstacle::LimitUnapplied)
+        {
             Outcome::NotComparable
         } else if verdicts.contains(&Verdict::Inconclusive)
             || any(Obstacle::NoBaseline)

@@ -93,7 +93,7 @@ fn unlabelled_remarks(case: &CaseVerdicts) -> impl Iterator<Item = String> {
     let judged = match case.obstacle {
         Some(Obstacle::NotComparable) => "not comparable: ",
         Some(Obstacle::Failed | Obstacle::MissingInNew | Obstacle::NoBaseline) => "not judged: ",
-        Some(Obstacle::Undecided | Obstacle::FigureLost) | None => "",
+        Some(Obstacle::Undecided | Obstacle::FigureLost | Obstacle::LimitUnapplied) | None => "",
     };
     let failures = case.failures.iter().map(|failure| format!("FAIL: {failure}"));
     failures.chain(case.notes.iter().map(move |note| format!("{judged}{note}")))
@@ -104,7 +104,7 @@ pub fn first_obstacle(comparison: &Comparison) -> String {
         |case| match case.obstacle {
             Some(Obstacle::Failed) => 0,
             Some(Obstacle::MissingInNew) => 1,
-            Some(Obstacle::NotComparable | Obstacle::Undecided) => 2,
+            Some(Obstacle::NotComparable | Obstacle::Undecided | Obstacle::LimitUnapplied) => 2,
             Some(Obstacle::NoBaseline | Obstacle::FigureLost) | None => 3,
         },
     );

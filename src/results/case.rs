@@ -365,22 +365,6 @@ impl Case {
         }
     }
 
-    /// The peak memory that views show and limits apply to.
-    pub fn memory_bytes(&self) -> Option<u64> {
-        self.memory_bytes_among(&[])
-    }
-
-    /// The larger of the footprint and the resident size, of those that `others` have too.
-    ///
-    /// On macOS the resident size leaves out Metal's buffers and the footprint leaves out mapped
-    /// weights, so either alone would make some engine look a fraction of its size.
-    pub fn memory_bytes_among(&self, others: &[&Self]) -> Option<u64> {
-        let counters = |case: &Self| [case.peak_footprint_bytes, case.peak_memory_bytes];
-        let measured = || others.iter().map(|case| counters(case)).filter(|all| *all != [None; 2]);
-        let is_shared = |counter: &usize| measured().all(|theirs| theirs[*counter].is_some());
-        (0..2).filter(is_shared).filter_map(|counter| counters(self)[counter]).max()
-    }
-
     /// How `other` does other work than this case, in words. Every ranking and verdict asks this.
     pub fn work_difference(&self, other: &Self) -> Option<String> {
         match self.prompt.has_ids() && self.prompt.ids_sha256 == other.prompt.ids_sha256 {
@@ -459,22 +443,5 @@ mod tests {
             (run.ttft_ms, run.decode_tps, run.token_ms.len()),
             (Some(100.0), Some(100.0), 0)
         );
-    }
-
-    #[test]
-    fn memory_is_the_larger_of_the_counters_that_all_cases_have() {
-        let case = |peak_memory_bytes, peak_footprint_bytes| Case {
-            peak_memory_bytes,
-            peak_footprint_bytes,
-            ..Case::default()
-        };
-        let (metal, mapped) = (case(Some(130), Some(1100)), case(Some(800), Some(150)));
-        let (linux, imported) = (case(Some(700), None), case(None, None));
-        assert_eq!(
-            [&metal, &mapped, &linux, &imported].map(Case::memory_bytes),
-            [Some(1100), Some(800), Some(700), None]
-        );
-        assert_eq!(metal.memory_bytes_among(&[&mapped, &imported]), Some(1100));
-        assert_eq!(metal.memory_bytes_among(&[&mapped, &linux]), Some(130));
     }
 }

@@ -1,7 +1,8 @@
 //! Absolute limits, and how a case stands to them.
 
 use super::{Case, MEMORY_RESOLUTION, Metric};
-use crate::stats::Summary;
+use crate::protocol::EngineKind;
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 /// Which figure of a case's runs a limit applies to.
@@ -22,74 +23,17 @@ pub struct Limits {
     pub statistic: Statistic,
 }
 
-impl Limits {
-    pub fn are_set(&self) -> bool {
-        self.min_tps.or(self.max_ttft_ms).or(self.max_memory_bytes).is_some()
-    }
-
-    /// One for each limit that is set.
-    pub fn check(&self, case: &Case) -> Vec<LimitCheck> {
-        let is_tail = self.statistic == Statistic::SlowTail;
-        let timed = |summary: &Option<Summary>, tail: (&'static str, fn(&Summary) -> f64)| {
-            let (statistic, pick) =
-                if is_tail { tail } else { (" p50", (|summary: &Summary| summary.p50) as _) };
-            let doubt = |summary: &Summary| {
-                summary.median_interval.filter(|_| !is_tail).unwrap_or([summary.min, summary.max])
-            };
-            (statistic, summary.as_ref().map(|summary| (pick(summary), doubt(summary))))
-        };
-        let memory = case.memory_bytes().map(|bytes| bytes as f64);
-        let memory = memory
-            .map(|bytes| (bytes, [-1.0, 1.0].map(|sign| bytes * (1.0 + sign * MEMORY_RESOLUTION))));
-        let all = [
-            (
-                Metric::Decode,
-                "--min-tps",
-                self.min_tps,
-                timed(&case.decode_tps, (" p10", |rate| rate.p10)),
-            ),
-            (
-                Metric::Ttft,
-                "--max-ttft",
-                self.max_ttft_ms,
-                timed(&case.ttft_ms, (" p90", |time| time.p90)),
-            ),
-            (Metric::PeakMemory, "--max-memory", self.max_memory_bytes, ("", memory)),
-        ];
-        let checks = all.into_iter().filter_map(|(metric, flag, limit, (statistic, measured))| {
-            let (limit, value) = (limit?, measured.map(|(value, _)| value));
-            let headroom = value.map(|value| -metric.worsening(value / limit - 1.0));
-            let is_close = measured.is_some_and(|(_, [low, high])| (low..=high).contains(&limit));
-            let is_kept = headroom.is_some_and(|headroom| headroom >= 0.0);
-            Some(LimitCheck { metric, statistic, flag, limit, value, headroom, is_kept, is_close })
-        });
-        checks.collect()
-    }
-
-    /// What was not measured cannot be shown to keep its limit.
-    pub fn missed_by(&self, case: &Case) -> Vec<String> {
-        let describe = |LimitCheck { metric, statistic, flag, limit, value, .. }| {
-            let value = value.map_or("not measured".to_owned(), |value| metric.show(value));
-            format!(
-                "{}{statistic} is {value}, which misses {flag} {}",
-                metric.title(),
-                metric.show(limit)
-            )
-        };
-        self.check(case).into_iter().filter(|check| !check.is_kept).map(describe).collect()
-    }
-}
-
 /// How a case stands to one limit.
 #[derive(Clone, Debug, Serialize)]
 pub struct LimitCheck {
     pub metric: Metric,
     #[serde(skip)]
-    statistic: &'static str,
-    #[serde(skip)]
-    flag: &'static str,
+    figure: String,
     pub limit: f64,
     pub value: Option<f64>,
+    /// Whether the true value may be higher, since some of the memory was not counted.
+    #[serde(rename = "lower_bound")]
+    pub is_lower_bound: bool,
     /// How far the value is on the right side, as a share of the limit. Below zero it is missed.
     pub headroom: Option<f64>,
     #[serde(rename = "kept")]
@@ -97,4 +41,199 @@ pub struct LimitCheck {
     /// Whether the limit lies within the value's interval.
     #[serde(rename = "close")]
     pub is_close: bool,
+}
+
+/// The figure of a case that a limit applies to.
+struct Measured {
+    name: String,
+    value: f64,
+    /// The worst that it may truly be. It is `value`, unless that is a lower bound.
+    worst: f64,
+    interval: [f64; 2],
+}
+
+fn flag(metric: Metric) -> &'static str {
+    match metric {
+        Metric::Decode | Metric::Prefill => "--min-tps",
+        Metric::Ttft => "--max-ttft",
+        Metric::PeakMemory | Metric::GpuMemory => "--max-memory",
+    }
+}
+
+/// Why `case` has no figure for `metric`, or once it has run will have none.
+fn why_unmeasured(metric: Metric, case: &Case) -> Option<&'static str> {
+    match metric {
+        Metric::Decode if case.workload.output_tokens < 2 => {
+            Some("a decode rate needs two tokens out or more")
+        }
+        Metric::Ttft | Metric::PeakMemory if case.is_imported() => {
+            Some("llama-bench does not measure it")
+        }
+        Metric::PeakMemory if case.backend.engine == EngineKind::Server => {
+            Some("a server's memory is not measured")
+        }
+        _ if case.runs.is_empty() || !metric.samples(case).is_empty() => None,
+        _ => Some("its runs did not give that figure"),
+    }
+}
+
+impl Limits {
+    fn each(&self) -> impl Iterator<Item = (Metric, f64)> {
+        let all = [
+            (Metric::Decode, self.min_tps),
+            (Metric::Ttft, self.max_ttft_ms),
+            (Metric::PeakMemory, self.max_memory_bytes),
+        ];
+        all.into_iter().filter_map(|(metric, limit)| Some((metric, limit?)))
+    }
+
+    pub fn are_set(&self) -> bool {
+        self.each().next().is_some()
+    }
+
+    /// Fails if a limit applies to none of `cases`, which need not have run yet.
+    pub fn check_apply<'a>(&self, cases: impl IntoIterator<Item = &'a Case> + Clone) -> Result<()> {
+        for (metric, _) in self.each() {
+            let reasons: Option<Vec<_>> =
+                cases.clone().into_iter().map(|case| why_unmeasured(metric, case)).collect();
+            if let Some([reason, ..]) = reasons.as_deref() {
+                bail!("{} cannot be applied, since {reason}; leave it out", flag(metric));
+            }
+        }
+        Ok(())
+    }
+
+    /// One for each limit that is set.
+    pub fn check(&self, case: &Case) -> Vec<LimitCheck> {
+        let check = |(metric, limit): (Metric, f64)| {
+            let measured = self.measured(metric, case);
+            let measured = measured.as_ref();
+            let headroom = |value: f64| -metric.worsening(value / limit - 1.0);
+            LimitCheck {
+                metric,
+                figure: measured.map(|measured| measured.name.clone()).unwrap_or_default(),
+                limit,
+                value: measured.map(|measured| measured.value),
+                is_lower_bound: measured.is_some_and(|measured| measured.worst != measured.value),
+                headroom: measured.map(|measured| headroom(measured.value)),
+                is_kept: measured.is_some_and(|measured| headroom(measured.worst) >= 0.0),
+                is_close: measured.is_some_and(|Measured { interval: [low, high], .. }| {
+                    (*low..=*high).contains(&limit)
+                }),
+            }
+        };
+        self.each().map(check).collect()
+    }
+
+    /// Whether the case is shown to meet every limit.
+    pub fn are_met_by(&self, case: &Case) -> bool {
+        case.is_rankable() && self.check(case).iter().all(|check| check.is_kept)
+    }
+
+    fn measured(&self, metric: Metric, case: &Case) -> Option<Measured> {
+        if metric.is_memory() {
+            let total = case.total_memory()?;
+            let value = total.bytes as f64;
+            return Some(Measured {
+                name: if case.gpu_memory_bytes.is_some() {
+                    "memory with the GPU's"
+                } else {
+                    metric.title()
+                }
+                .to_owned(),
+                value,
+                worst: total.most_bytes.map_or(f64::INFINITY, |bytes| bytes as f64),
+                interval: [-1.0, 1.0].map(|sign| value * (1.0 + sign * MEMORY_RESOLUTION)),
+            });
+        }
+        let summary = metric.summary(case)?;
+        let range = [summary.min, summary.max];
+        let (statistic, value, interval) = match (self.statistic, metric.more_is_better()) {
+            (Statistic::SlowTail, true) => ("p10", summary.p10, range),
+            (Statistic::SlowTail, false) => ("p90", summary.p90, range),
+            (Statistic::Median, true) if case.sustained.is_some() => {
+                ("once settled", metric.typical(case)?, range)
+            }
+            (Statistic::Median, _) => {
+                ("p50", summary.p50, summary.median_interval.unwrap_or(range))
+            }
+        };
+        Some(Measured {
+            name: format!("{} {statistic}", metric.title()),
+            value,
+            worst: value,
+            interval,
+        })
+    }
+
+    /// A sentence for each limit that `case` has a figure for, and is not shown to meet.
+    pub fn missed_by(&self, case: &Case) -> Vec<String> {
+        let describe = |check: LimitCheck| {
+            let LimitCheck { metric, figure, .. } = &check;
+            let (value, limit) = (metric.show(check.value?), metric.show(check.limit));
+            let flag = flag(*metric);
+            Some(match check.headroom? >= 0.0 {
+                true => format!(
+                    "{figure} is at least {value}, and may be over {flag} {limit}, since not all of it could be counted"
+                ),
+                false => format!("{figure} is {value}, which misses {flag} {limit}"),
+            })
+        };
+        self.check(case).into_iter().filter(|check| !check.is_kept).filter_map(describe).collect()
+    }
+
+    /// A sentence for each limit that `case` has no figure for.
+    pub fn unapplied_to(&self, case: &Case) -> Vec<String> {
+        let describe = |(metric, _)| {
+            let reason = why_unmeasured(metric, case)?;
+            Some(format!(
+                "{} cannot be applied, since {reason}; leave out the limit or this case",
+                flag(metric)
+            ))
+        };
+        self.each().filter_map(describe).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::Sustained;
+    use crate::testing::measured_case;
+
+    #[test]
+    fn memory_counts_the_gpus_and_a_lower_bound_does_not_pass() {
+        let limits = Limits { max_memory_bytes: Some(1000.0), ..Limits::default() };
+        for (device, engine, [resident, footprint, gpu], is_met) in [
+            ("cpu", "builtin", [900, 0, 0], true),
+            ("cuda", "builtin", [400, 0, 500], true),
+            ("cuda", "builtin", [400, 0, 700], false),
+            ("cuda", "llama.cpp", [400, 0, 0], false),
+            ("metal", "builtin", [300, 900, 800], true),
+            ("metal", "llama.cpp", [700, 400, 0], false),
+            ("metal", "llama.cpp", [500, 400, 0], true),
+            ("metal", "worker", [100, 0, 0], false),
+        ] {
+            let mut case = measured_case("m", device, &[50.0]);
+            case.backend.engine = engine.into();
+            [case.peak_memory_bytes, case.peak_footprint_bytes, case.gpu_memory_bytes] =
+                [resident, footprint, gpu].map(|bytes| (bytes > 0).then_some(bytes));
+            assert_eq!(limits.are_met_by(&case), is_met, "{engine}:{device} {resident}");
+            assert_eq!(limits.missed_by(&case).is_empty(), is_met);
+        }
+    }
+
+    #[test]
+    fn a_sustained_case_is_held_to_the_rate_at_which_it_settled() {
+        let mut case = measured_case("m", "cpu", &[50.0, 50.0, 20.0]);
+        let limits = Limits { min_tps: Some(30.0), ..Limits::default() };
+        assert!(limits.are_met_by(&case));
+        case.sustained = Some(Sustained {
+            duration_s: 9.0,
+            peak_tps: 50.0,
+            settled_tps: 20.0,
+            throttled_at_s: Some(6.0),
+        });
+        assert!(!limits.are_met_by(&case));
+    }
 }
