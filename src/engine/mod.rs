@@ -8,7 +8,8 @@ mod cpu;
 mod cuda;
 mod decoder;
 mod device;
-#[cfg(any(metal, feature = "cuda"))]
+#[cfg(any(metal, feature = "cuda", test))]
+#[cfg_attr(not(any(metal, feature = "cuda")), allow(dead_code, reason = "no GPU uses it here"))]
 mod gpu;
 mod launches;
 #[cfg(metal)]
@@ -117,7 +118,7 @@ pub fn time_metal_products(device: &Device, is_brief: bool) -> Result<ProductRat
 }
 
 /// Loads a model on the fused path, with the GPU that `open_gpu` sets up for its needs.
-#[cfg(any(metal, feature = "cuda"))]
+#[cfg(any(metal, feature = "cuda", test))]
 fn load_fused<G: gpu::Gpu>(
     file: &Gguf,
     blueprint: &Blueprint,

@@ -107,6 +107,11 @@ impl Gpu for Cuda {
         }
     }
 
+    fn abandon_chunk(&mut self) {
+        // A capture that has failed ends with an error, and ends all the same.
+        self.driver.end_capture().ok();
+    }
+
     fn launch<A: Arguments>(
         &self,
         grid: Grid,

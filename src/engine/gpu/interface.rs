@@ -271,6 +271,8 @@ pub trait Gpu: Sized + 'static {
     fn begin_chunk(&mut self, is_decode_step: bool) -> Result<bool>;
     /// Sends off the kernels queued since `begin_chunk`.
     fn end_chunk(&mut self) -> Result<()>;
+    /// Ends a chunk whose kernels could not all be queued. No recording of it is kept.
+    fn abandon_chunk(&mut self);
 
     /// Queues a kernel that both GPUs have, whose parameters are `inputs`, `outputs`, `arguments`.
     fn launch<A: Arguments>(

@@ -9,6 +9,8 @@ mod needs;
 mod operation;
 mod path;
 mod recurrent;
+#[cfg(test)]
+mod tests;
 
 pub use interface::*;
 pub use loader::Loader;

@@ -118,8 +118,8 @@ impl<G: Gpu> Path for GpuPath<G> {
         if self.gpu.begin_chunk(is_decode_step)? {
             return Ok(());
         }
-        let outcome = steps(self, profiler);
-        outcome.and(self.gpu.end_chunk())
+        steps(self, profiler).inspect_err(|_| self.gpu.abandon_chunk())?;
+        self.gpu.end_chunk()
     }
 
     fn embed(

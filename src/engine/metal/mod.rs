@@ -102,6 +102,11 @@ impl Gpu for Metal {
         self.queue.commit()
     }
 
+    fn abandon_chunk(&mut self) {
+        // An encoder must be ended. If that fails too, the first failure is the one to report.
+        self.queue.commit().ok();
+    }
+
     fn launch<A: Arguments>(
         &self,
         grid: Grid,
