@@ -74,11 +74,26 @@ impl Graph {
     }
 }
 
+/// Compiled kernels, which stay on the card for as long as this lives.
+struct Module {
+    handle: sys::CUmodule,
+    stream: Arc<CudaStream>,
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        let context = self.stream.context();
+        // A wait that fails leaves nothing running, since the context has then been lost.
+        context.record_err(self.stream.synchronize());
+        // SAFETY: the module is loaded, none of its kernels is queued, and their handles go with the driver.
+        context.record_err(unsafe { result::module::unload(self.handle) });
+    }
+}
+
 pub struct Driver {
     stream: Arc<CudaStream>,
     blas: Arc<CudaBlas>,
-    /// The compiled kernels. They are never unloaded, so each of `kernels` stays valid.
-    module: sys::CUmodule,
+    module: Module,
     kernels: RefCell<HashMap<String, sys::CUfunction>>,
     /// While a graph is being captured, how many kernels it has.
     captured_kernels: Cell<Option<usize>>,
@@ -121,8 +136,9 @@ impl Driver {
         let ptx = CString::new(ptx.to_src())?;
         stream.context().bind_to_thread()?;
         // SAFETY: the image is PTX that ends in NUL.
-        let module = unsafe { result::module::load_data(ptx.as_ptr().cast()) }
+        let handle = unsafe { result::module::load_data(ptx.as_ptr().cast()) }
             .context("the driver cannot load the kernels; update it")?;
+        let module = Module { handle, stream: Arc::clone(&stream) };
         Ok(Self {
             multiprocessors: stream
                 .context()
@@ -143,7 +159,8 @@ impl Driver {
             return Ok(*kernel);
         }
         // SAFETY: the module is loaded.
-        let kernel = unsafe { result::module::get_function(self.module, CString::new(name)?) }?;
+        let kernel =
+            unsafe { result::module::get_function(self.module.handle, CString::new(name)?) }?;
         self.kernels.borrow_mut().insert(name.to_owned(), kernel);
         Ok(kernel)
     }

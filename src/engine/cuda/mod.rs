@@ -16,7 +16,7 @@ use driver::{Argument, Driver, Graph};
 use projection::ProductScratch;
 
 pub struct Cuda {
-    /// One decode step, once one has been taken.
+    /// One decode step, once one has been taken. It comes first, so that it is dropped before its kernels.
     graph: Option<Graph>,
     driver: Driver,
     products: ProductScratch,
