@@ -90,46 +90,40 @@ impl Attention<'_> {
     pub fn decode<G>(&self, pass: &Pass<G>) -> Result<()> {
         let (layer, scratch, heads) = (self.layer, pass.scratch, self.layer.plan.heads);
         let splits = (3 * self.driver.multiprocessors / heads.query).clamp(1, MOST_SPLITS);
-        // SAFETY: these are the parameters of `attend_decode` in the kernels' source, in order.
-        unsafe {
-            self.driver.launch(
-                &format!("attend_decode_{}", heads.size),
-                Grid::of([heads.query, splits], 256),
-                &[
-                    &layer.shape,
-                    &Rotation::of(layer),
-                    &scratch.chunk,
-                    &pass.skipped,
-                    &layer.cache[0],
-                    &layer.cache[1],
-                    &scratch.products,
-                    &self.own.scores,
-                    &self.own.finished,
-                    &scratch.hidden,
-                ],
-            )
-        }
+        self.driver.launch(
+            &format!("attend_decode_{}", heads.size),
+            Grid::of([heads.query, splits], 256),
+            &[
+                &layer.shape,
+                &Rotation::of(layer),
+                &scratch.chunk,
+                &(pass.skipped as u32),
+                &layer.cache[0],
+                &layer.cache[1],
+                &scratch.products,
+                &self.own.scores,
+                &self.own.finished,
+                &scratch.hidden,
+            ],
+        )
     }
 
     pub fn prefill<G>(&self, pass: &Pass<G>) -> Result<()> {
         let Self { driver, layer, own, queries } = *self;
         let (scratch, heads, size) = (pass.scratch, layer.plan.heads, layer.plan.heads.size);
-        // SAFETY: these are the parameters of `rotate_and_store` in the kernels' source, in order.
-        unsafe {
-            driver.launch(
-                "rotate_and_store",
-                Grid::of([(heads.query + 2 * heads.key_value).div_ceil(4), pass.tokens], 128),
-                &[
-                    &layer.shape,
-                    &Rotation::of(layer),
-                    &scratch.chunk,
-                    &scratch.products,
-                    &queries,
-                    &layer.cache[0],
-                    &layer.cache[1],
-                ],
-            )
-        }?;
+        driver.launch(
+            "rotate_and_store",
+            Grid::of([(heads.query + 2 * heads.key_value).div_ceil(4), pass.tokens], 128),
+            &[
+                &layer.shape,
+                &Rotation::of(layer),
+                &scratch.chunk,
+                &scratch.products,
+                &queries,
+                &layer.cache[0],
+                &layer.cache[1],
+            ],
+        )?;
 
         let aligned_hull = |first: usize, tokens: usize| {
             let hull = layer
@@ -160,22 +154,19 @@ impl Attention<'_> {
                 batch,
             })?;
             let grid = Grid::of([(heads.query * tokens).div_ceil(8), 1], 256);
-            // SAFETY: these are the parameters of `softmax` in the kernels' source, in order.
-            unsafe {
-                driver.launch(
-                    "softmax",
-                    grid,
-                    &[
-                        &layer.shape,
-                        &(pass.position + first),
-                        &tokens,
-                        &slots.start,
-                        &slots.len(),
-                        &own.scores,
-                        &own.score_halves,
-                    ],
-                )
-            }?;
+            driver.launch(
+                "softmax",
+                grid,
+                &[
+                    &layer.shape,
+                    &((pass.position + first) as u32),
+                    &(tokens as u32),
+                    &(slots.start as u32),
+                    &(slots.len() as u32),
+                    &own.scores,
+                    &own.score_halves,
+                ],
+            )?;
             driver.multiply(&Product {
                 left: scores(own.score_halves),
                 right: cache(layer.cache[1]),
@@ -187,13 +178,10 @@ impl Attention<'_> {
                 batch,
             })?;
         }
-        // SAFETY: these are the parameters of `join_heads` in the kernels' source, in order.
-        unsafe {
-            driver.launch(
-                "join_heads",
-                Grid::of([pass.tokens, 1], 512),
-                &[&layer.shape, &scratch.partials, &scratch.products, &scratch.hidden],
-            )
-        }
+        driver.launch(
+            "join_heads",
+            Grid::of([pass.tokens, 1], 512),
+            &[&layer.shape, &scratch.partials, &scratch.products, &scratch.hidden],
+        )
     }
 }

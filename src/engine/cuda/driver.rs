@@ -1,8 +1,9 @@
 //! A CUDA device: its memory, our kernels as NVRTC compiles them, cuBLAS products, and graphs.
 //!
 //! Kernels take raw device addresses. A wrong one can spoil device memory, which the driver
-//! reports as an error, but never the host's. So only a launch is unsafe, as it reads the host's.
+//! reports as an error, but never the host's. A launch reads its arguments from the host's, so their sizes are checked.
 
+use crate::engine::gpu::ptx::Signatures;
 use crate::engine::gpu::{Address, Grid};
 use crate::engine::launches;
 use crate::gguf::TensorType;
@@ -31,14 +32,14 @@ const SOURCES: [&str; 7] = [
     include_str!("kernels/stream.cu"),
 ];
 
-/// A kernel's parameter. Both sides are little-endian, so a `usize` serves for an `int`.
+/// The value of a kernel's parameter.
 pub trait Argument {
-    fn pointer(&self) -> *mut c_void;
+    fn bytes(&self) -> &[u8];
 }
 
 impl<T: Pod> Argument for T {
-    fn pointer(&self) -> *mut c_void {
-        std::ptr::from_ref(self).cast_mut().cast()
+    fn bytes(&self) -> &[u8] {
+        bytemuck::bytes_of(self)
     }
 }
 
@@ -94,6 +95,7 @@ pub struct Driver {
     stream: Arc<CudaStream>,
     blas: Arc<CudaBlas>,
     module: Module,
+    signatures: Signatures,
     kernels: RefCell<HashMap<String, sys::CUfunction>>,
     /// While a graph is being captured, how many kernels it has.
     captured_kernels: Cell<Option<usize>>,
@@ -133,7 +135,9 @@ impl Driver {
             nvrtc::CompileOptions { options, ..Default::default() },
         )
         .map_err(|error| anyhow!("NVRTC cannot compile the kernels ({error})"))?;
-        let ptx = CString::new(ptx.to_src())?;
+        let ptx = ptx.to_src();
+        let signatures = Signatures::read(&ptx)?;
+        let ptx = CString::new(ptx)?;
         stream.context().bind_to_thread()?;
         // SAFETY: the image is PTX that ends in NUL.
         let handle = unsafe { result::module::load_data(ptx.as_ptr().cast()) }
@@ -148,6 +152,7 @@ impl Driver {
             stream,
             blas: device.cublas_handle(),
             module,
+            signatures,
             kernels: RefCell::default(),
             captured_kernels: Cell::default(),
             allocations: RefCell::default(),
@@ -214,42 +219,26 @@ impl Driver {
         Ok(self.stream.synchronize()?)
     }
 
-    /// Queues a kernel.
-    ///
-    /// # Safety
-    /// `arguments` are the kernel's own parameters, in order, and each is at least as large as the
-    /// kernel's: the driver reads that many bytes of host memory from it.
-    pub unsafe fn launch(
-        &self,
-        kernel: &str,
-        grid: Grid,
-        arguments: &[&dyn Argument],
-    ) -> Result<()> {
+    /// Queues a kernel. It fails unless `arguments` have the number and sizes of the kernel's parameters.
+    pub fn launch(&self, kernel: &str, grid: Grid, arguments: &[&dyn Argument]) -> Result<()> {
         match self.captured_kernels.get() {
             Some(count) => self.captured_kernels.set(Some(count + 1)),
             None => launches::count(1),
         }
-        // SAFETY: the caller's promise.
-        unsafe { self.launch_uncounted(kernel, grid, arguments) }
+        self.launch_uncounted(kernel, grid, arguments)
     }
 
     /// As `launch`, for a caller that counts its launches itself.
-    ///
-    /// # Safety
-    /// As for [`Self::launch`].
-    pub unsafe fn launch_uncounted(
+    pub fn launch_uncounted(
         &self,
         kernel: &str,
         grid: Grid,
         arguments: &[&dyn Argument],
     ) -> Result<()> {
-        const MOST_ARGUMENTS: usize = 24;
-        static BLANK: [u64; 32] = [0; 32];
-        let mut pointers = [BLANK.pointer(); MOST_ARGUMENTS];
-        pointers
-            .iter_mut()
-            .zip(arguments)
-            .for_each(|(pointer, argument)| *pointer = argument.pointer());
+        let values: Vec<_> = arguments.iter().map(|argument| argument.bytes()).collect();
+        self.signatures.check(kernel, &values)?;
+        let mut pointers: Vec<*mut c_void> =
+            values.iter().map(|value| value.as_ptr().cast_mut().cast()).collect();
         let kernel = self.kernel(kernel)?;
         // Only a decode step is captured, and only its kernels call `await_previous_kernel`.
         let overlaps = self.can_overlap_kernels && self.captured_kernels.get().is_some();
@@ -271,8 +260,8 @@ impl Driver {
             numAttrs: u32::from(overlaps),
         };
         let extra = std::ptr::null_mut();
-        // SAFETY: no kernel has more parameters than there are pointers, each is to a live value
-        // of at least its parameter's size, and the driver copies them before it returns.
+        // SAFETY: as checked above, there is a pointer for each parameter, to a live value
+        // of that parameter's size, and the driver copies them before it returns.
         Ok(unsafe { sys::cuLaunchKernelEx(&config, kernel, pointers.as_mut_ptr(), extra) }
             .result()?)
     }
@@ -291,7 +280,7 @@ impl Driver {
                 product.columns as i32,
                 product.rows as i32,
                 product.depth as i32,
-                1f32.pointer(),
+                std::ptr::from_ref(&1f32).cast(),
                 right.address.0 as *const c_void,
                 CUDA_R_16F,
                 right.row_length as i32,
@@ -300,7 +289,7 @@ impl Driver {
                 CUDA_R_16F,
                 left.row_length as i32,
                 left.step as i64,
-                0f32.pointer(),
+                std::ptr::from_ref(&0f32).cast(),
                 output.address.0 as *mut c_void,
                 CUDA_R_32F,
                 output.row_length as i32,

@@ -121,20 +121,16 @@ impl Gpu for Cuda {
     ) -> Result<()> {
         let buffers = inputs.iter().chain(outputs).map(|address| address as &dyn Argument);
         let parameters: Vec<_> = buffers.chain([arguments as &dyn Argument]).collect();
-        // SAFETY: such a kernel takes its buffers' addresses, and then its struct of arguments.
-        unsafe { self.driver.launch(A::KERNEL, grid, &parameters) }
+        self.driver.launch(A::KERNEL, grid, &parameters)
     }
 
     fn embed(table: &Projection<Self>, scale: f32, pass: &Pass<Self>) -> Result<()> {
         let (scratch, stack) = (pass.scratch, &table.matrices.stack);
-        // SAFETY: these are the parameters of `embed` in the kernels' source, in order.
-        unsafe {
-            pass.gpu.driver.launch(
-                "embed",
-                Grid::of([pass.tokens, 1], 256),
-                &[stack, &scratch.chunk, &scale, &scratch.stream, &pass.gpu.pick],
-            )
-        }
+        pass.gpu.driver.launch(
+            "embed",
+            Grid::of([pass.tokens, 1], 256),
+            &[stack, &scratch.chunk, &scale, &scratch.stream, &pass.gpu.pick],
+        )
     }
 
     fn multiply(
@@ -173,14 +169,11 @@ impl Gpu for Cuda {
 
     fn argmax(pass: &Pass<Self>) -> Result<()> {
         let scratch = pass.scratch;
-        // SAFETY: these are the parameters of `argmax` in the kernels' source, in order.
-        unsafe {
-            pass.gpu.driver.launch(
-                "argmax",
-                Grid::of([scratch.vocabulary.div_ceil(1024), 1], 256),
-                &[&scratch.logits, &scratch.is_masked, &scratch.vocabulary, &pass.gpu.pick],
-            )
-        }
+        pass.gpu.driver.launch(
+            "argmax",
+            Grid::of([scratch.vocabulary.div_ceil(1024), 1], 256),
+            &[&scratch.logits, &scratch.is_masked, &(scratch.vocabulary as u32), &pass.gpu.pick],
+        )
     }
 
     fn read_argmax(&self) -> Result<Option<u32>> {

@@ -179,21 +179,11 @@ impl Multiplication<'_> {
         let mut scales = Address::default();
         if tokens > 1 {
             scales = scratch.scales;
-            // SAFETY: these are the parameters of `inputs_to_f16` in the kernels' source, in order.
-            unsafe {
-                driver.launch(
-                    "inputs_to_f16",
-                    Grid::of([tokens, 1], 256),
-                    &[
-                        &values,
-                        &norm.weights,
-                        &norm.epsilon,
-                        &stack.columns,
-                        &scratch.halves,
-                        &scales,
-                    ],
-                )
-            }?;
+            driver.launch(
+                "inputs_to_f16",
+                Grid::of([tokens, 1], 256),
+                &[&values, &norm.weights, &norm.epsilon, &stack.columns, &scratch.halves, &scales],
+            )?;
         }
         if pass.profiler.is_on() {
             for (index, part) in parts.iter().enumerate() {
@@ -210,23 +200,20 @@ impl Multiplication<'_> {
         }
 
         let outputs = stack.rows as usize / if epilogue.is_gate() { 2 } else { 1 };
-        // SAFETY: these are the parameters of `apply_epilogue` in the kernels' source, in order.
-        unsafe {
-            driver.launch(
-                "apply_epilogue",
-                Grid::of([outputs.div_ceil(256), tokens], 256),
-                &[
-                    stack,
-                    &scratch.raw,
-                    &scales,
-                    &epilogue.number(),
-                    &epilogue.factors(),
-                    &pass.scratch.layer_input_length,
-                    &epilogue.cap(),
-                    &output,
-                ],
-            )
-        }?;
+        driver.launch(
+            "apply_epilogue",
+            Grid::of([outputs.div_ceil(256), tokens], 256),
+            &[
+                stack,
+                &scratch.raw,
+                &scales,
+                &epilogue.number(),
+                &epilogue.factors(),
+                &(pass.scratch.layer_input_length as u32),
+                &epilogue.cap(),
+                &output,
+            ],
+        )?;
         pass.lap(if epilogue.is_gate() { Step::Activation } else { parts[0].step }, 0)
     }
 
@@ -245,62 +232,53 @@ impl Multiplication<'_> {
     fn gemv(self, matrices: &Matrices) -> Result<()> {
         let Self { driver, input: Input { values, norm }, epilogue, output, .. } = self;
         let (lanes, grid) = self.gemv_shape(matrices, 1);
-        // SAFETY: these are the parameters of `gemv` in the kernels' source, in order.
-        unsafe {
-            driver.launch(
-                "gemv",
-                grid,
-                &[
-                    &matrices.stack,
-                    &values,
-                    &norm.weights,
-                    &norm.epsilon,
-                    &u32::from(matrices.keeps_floats),
-                    &epilogue.number(),
-                    &epilogue.factors(),
-                    &epilogue.cap(),
-                    &lanes,
-                    &output,
-                ],
-            )
-        }
+        driver.launch(
+            "gemv",
+            grid,
+            &[
+                &matrices.stack,
+                &values,
+                &norm.weights,
+                &norm.epsilon,
+                &u32::from(matrices.keeps_floats),
+                &epilogue.number(),
+                &epilogue.factors(),
+                &epilogue.cap(),
+                &(lanes as u32),
+                &output,
+            ],
+        )
     }
 
     /// `first` is expert 0's, and `experts` holds the numbers of the `count` that run.
     pub fn gemv_chosen(self, first: &Matrices, experts: Address, count: usize) -> Result<()> {
         let Self { driver, input: Input { values, norm }, epilogue, output, .. } = self;
         let (lanes, grid) = self.gemv_shape(first, count);
-        // SAFETY: these are the parameters of `gemv_chosen` in the kernels' source, in order.
-        unsafe {
-            driver.launch(
-                "gemv_chosen",
-                grid,
-                &[
-                    &first.stack,
-                    &experts,
-                    &values,
-                    &norm.weights,
-                    &norm.epsilon,
-                    &u32::from(first.keeps_floats),
-                    &epilogue.number(),
-                    &lanes,
-                    &output,
-                ],
-            )
-        }
+        driver.launch(
+            "gemv_chosen",
+            grid,
+            &[
+                &first.stack,
+                &experts,
+                &values,
+                &norm.weights,
+                &norm.epsilon,
+                &u32::from(first.keeps_floats),
+                &epilogue.number(),
+                &(lanes as u32),
+                &output,
+            ],
+        )
     }
 
     /// Takes the inputs that `inputs_to_f16` left. Tokens lie `raw_stride` apart in `raw`.
     fn gemm(self, stack: &Stack, tokens: usize, raw: Address, raw_stride: usize) -> Result<()> {
         let (scratch, columns, depth) = (self.scratch, stack.rows as usize, stack.columns as usize);
-        // SAFETY: these are the parameters of `weights_to_f16` in the kernels' source, in order.
-        unsafe {
-            self.driver.launch(
-                "weights_to_f16",
-                Grid::of([columns, 1], 128),
-                &[stack, &scratch.weight_halves],
-            )
-        }?;
+        self.driver.launch(
+            "weights_to_f16",
+            Grid::of([columns, 1], 128),
+            &[stack, &scratch.weight_halves],
+        )?;
         let operand = |address, row_length| Operand { address, row_length, step: 0 };
         self.driver.multiply(&Product {
             left: operand(scratch.halves, depth),

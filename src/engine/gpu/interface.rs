@@ -45,19 +45,31 @@ impl Grid {
 }
 
 /// The last parameter of a kernel, which holds all but its buffers. Its type names the kernel.
-pub trait Arguments: Pod {
+///
+/// # Safety
+/// The kernel's last parameter has this very layout, in the sources for both GPUs. A kernel takes
+/// its bounds from there, and on Metal it writes to memory that the host shares.
+pub unsafe trait Arguments: Pod {
     const KERNEL: &'static str;
 }
 
-/// Declares the [`Arguments`] of a kernel. The kernel's source has a struct with the same fields.
+/// Declares the [`Arguments`] of a kernel, and a test that both its sources have the same struct.
 macro_rules! arguments {
     ($name:ident for $kernel:literal { $($(#[$doc:meta])* $field:ident: $type:ty),* $(,)? }) => {
         #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
         #[repr(C)]
         struct $name { $($(#[$doc])* $field: $type),* }
 
-        impl $crate::engine::gpu::Arguments for $name {
+        // SAFETY: the test below holds the fields to the sources.
+        unsafe impl $crate::engine::gpu::Arguments for $name {
             const KERNEL: &'static str = $kernel;
+        }
+
+        #[test]
+        #[allow(non_snake_case, reason = "it has the name of the struct that it tests")]
+        fn $name() {
+            let fields = [$((stringify!($field), stringify!($type))),*];
+            assert!(super::source_check::is_declared($kernel, stringify!($name), &fields));
         }
     };
 }

@@ -8,7 +8,11 @@ mod loader;
 mod needs;
 mod operation;
 mod path;
+#[cfg(any(feature = "cuda", test))]
+pub mod ptx;
 mod recurrent;
+#[cfg(test)]
+mod source_check;
 #[cfg(test)]
 mod tests;
 

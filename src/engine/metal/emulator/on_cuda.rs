@@ -7,7 +7,6 @@ use crate::engine::cuda::driver::{Argument, Driver as CudaDriver};
 use crate::engine::gpu::Address;
 use crate::engine::metal::driver::{Binding, Dispatch, Driver, Fill, Pipeline};
 use anyhow::{Context, Result};
-use std::ffi::c_void;
 
 const NVRTC_OPTIONS: [&str; 2] = ["--device-as-default-execution-space", "--use_fast_math"];
 const MOST_THREADS: usize = 1024;
@@ -25,8 +24,8 @@ pub struct OnCuda {
 struct Bytes<'a>(&'a [u8]);
 
 impl Argument for Bytes<'_> {
-    fn pointer(&self) -> *mut c_void {
-        self.0.as_ptr().cast_mut().cast()
+    fn bytes(&self) -> &[u8] {
+        self.0
     }
 }
 
@@ -108,8 +107,7 @@ impl Driver for OnCuda {
         let buffers = addresses.iter().map(|address| address as &dyn Argument);
         let parameters: Vec<_> = buffers.chain([&arguments as &dyn Argument]).collect();
         let (library, name) = &self.entries[pipeline.index];
-        // SAFETY: such a kernel takes its buffers' addresses, and then its struct of arguments.
-        unsafe { self.libraries[*library].launch_uncounted(name, *grid, &parameters) }
+        self.libraries[*library].launch_uncounted(name, *grid, &parameters)
     }
 
     fn commit(&mut self) -> Result<()> {
