@@ -2,11 +2,13 @@
 
 use super::candle_device::GpuPeak;
 use super::{Backend, candle_device};
-use crate::engine::blueprint::Blueprint;
+use crate::engine::blueprint::{Blueprint, Linear, Rope};
 use crate::engine::candle_metal::in_autorelease_pool;
+use crate::engine::profile::Step;
 use crate::engine::{NotFinite, Picker, arch, candle_metal};
 use crate::gguf::Gguf;
 use crate::protocol::{EngineDescription, LoadRequest};
+use crate::results::WRONG_OUTPUT;
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::quantized::gguf_file::Content;
 use candle_core::{DType, Device, Tensor};
@@ -71,7 +73,13 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
         }
     };
 
-    description.warnings = known_faults(&architecture, &blueprint, setup.context);
+    for cause in causes_of_wrong_output(&architecture, &blueprint, setup.context) {
+        description.warnings.push(format!("candle-transformers {cause}, so its output is wrong"));
+        description.runtime.caveats = vec![WRONG_OUTPUT.to_owned()];
+    }
+    for fault in lesser_faults(&architecture, setup.context) {
+        description.warnings.push(format!("candle-transformers {fault}"));
+    }
     let picker = Picker::new(&[], blueprint.vocabulary(), &device)?;
     let gpu_peak = GpuPeak::default();
     let mut loaded =
@@ -81,12 +89,37 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
     Ok((Box::new(loaded), description))
 }
 
-fn known_faults(architecture: &str, blueprint: &Blueprint, context: usize) -> Vec<String> {
-    let faults = [
+/// What candle-transformers computes otherwise than the model is defined.
+fn causes_of_wrong_output(
+    architecture: &str,
+    blueprint: &Blueprint,
+    context: usize,
+) -> Vec<&'static str> {
+    let any_rope = |has: fn(&Rope) -> bool| blueprint.attentions().any(|layer| has(&layer.rope));
+    let has_unread_bias = |(linear, step): (&Linear, Step)| {
+        let is_read =
+            architecture == "qwen2" && matches!(step, Step::Query | Step::Key | Step::Value);
+        linear.bias.is_some() && !is_read
+    };
+    let outgrows_window =
+        blueprint.attentions().any(|layer| layer.window.is_some_and(|window| window < context));
+    those_that_apply([
         (
             architecture == "gemma3",
-            "uses SiLU where Gemma 3 has GELU, and no sliding window in decode, so its output is wrong",
+            "uses SiLU where Gemma 3 has GELU, and no sliding window in decode",
         ),
+        (architecture == "lfm2" && outgrows_window, "ignores this model's sliding window"),
+        (any_rope(|rope| rope.divisors.is_some()), "ignores this model's rope_freqs"),
+        (
+            any_rope(|rope| rope.linear_scale != 1.0 || rope.magnitude != 1.0),
+            "ignores this model's rope scaling",
+        ),
+        (blueprint.projections().flatten().any(has_unread_bias), "ignores this model's biases"),
+    ])
+}
+
+fn lesser_faults(architecture: &str, context: usize) -> Vec<&'static str> {
+    those_that_apply([
         (
             architecture == "qwen3",
             "computes Qwen3's rope angles in f16, so its output drifts as the context grows",
@@ -96,21 +129,12 @@ fn known_faults(architecture: &str, blueprint: &Blueprint, context: usize) -> Ve
             "runs LFM2's convolution one channel at a time, so its prefill is far slower than the model needs",
         ),
         (architecture == "llama" && context > 4096, "stops Llama at 4096 positions"),
-        (
-            blueprint.attentions().any(|attention| attention.rope.divisors.is_some()),
-            "ignores this model's rope_freqs, so its output is wrong",
-        ),
-        (
-            blueprint.attentions().any(|attention| attention.rope.linear_scale != 1.0),
-            "ignores this model's rope scaling, so its output is wrong",
-        ),
         (true, "expands the embedding table to f32, which adds to its peak memory"),
-    ];
-    faults
-        .into_iter()
-        .filter(|(applies, _)| *applies)
-        .map(|(_, fault)| format!("candle-transformers {fault}"))
-        .collect()
+    ])
+}
+
+fn those_that_apply<const N: usize>(faults: [(bool, &str); N]) -> Vec<&str> {
+    faults.into_iter().filter_map(|(applies, fault)| applies.then_some(fault)).collect()
 }
 
 impl TransformersModel {
@@ -191,5 +215,50 @@ impl Backend for TransformersModel {
 
     fn gpu_memory_bytes(&self) -> Option<u64> {
         self.gpu_peak.bytes(&self.device)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::Variant;
+    use crate::protocol::DeviceName;
+    use crate::testing::tiny_model;
+
+    #[test]
+    fn just_the_models_that_it_computes_wrongly_have_the_caveat_and_a_warning_that_says_why() {
+        // The tiny Llama has rope_freqs, as Llama 3.2 has.
+        for (architecture, is_wrong) in
+            [("gemma3", true), ("llama", true), ("qwen2", false), ("qwen3", false), ("lfm2", false)]
+        {
+            let (file, _) = tiny_model(architecture, Variant::Q4_0, |_| {});
+            let setup = LoadRequest {
+                model: file.path().to_owned(),
+                device: DeviceName::Cpu,
+                context: 16,
+                ..LoadRequest::default()
+            };
+            let (_, EngineDescription { runtime, warnings, .. }) = load(&setup).unwrap();
+            assert_eq!(runtime.caveats == [WRONG_OUTPUT], is_wrong, "{architecture}");
+            let says_why = warnings.iter().any(|warning| warning.ends_with("output is wrong"));
+            assert_eq!(says_why, is_wrong, "{architecture}");
+        }
+    }
+
+    #[test]
+    fn biases_and_windows_are_faults_only_where_they_go_unread() {
+        let blueprint = |name| arch::check(&tiny_model(name, Variant::Q4_0, |_| {}).1).unwrap();
+        let with_biases = blueprint("qwen2");
+        assert_eq!(
+            causes_of_wrong_output("llama", &with_biases, 16),
+            ["ignores this model's biases"]
+        );
+        let with_window = blueprint("gemma3");
+        let window = with_window.attentions().find_map(|layer| layer.window).unwrap();
+        let ignores_window = |context| {
+            let causes = causes_of_wrong_output("lfm2", &with_window, context);
+            causes.contains(&"ignores this model's sliding window")
+        };
+        assert!(!ignores_window(window) && ignores_window(window + 1));
     }
 }
