@@ -269,10 +269,15 @@ impl CaseVerdicts {
         }
         verdicts.check_limits(new, &criteria.limits);
         let Some([base_output, new_output]) = comparable_outputs(base, new) else {
-            if criteria.fail_on_output_change && base.output.is_some() && new.output.is_some() {
-                verdicts.obstacle = Some(Obstacle::NotComparable);
-                verdicts.notes.push("only one side kept its text, so the outputs cannot be compared; measure both with --keep-text, or both without".to_owned());
-            }
+            let reason = match base.output.is_some() && new.output.is_some() {
+                true => {
+                    "only one side kept its text, so a change of output cannot be ruled out; measure both with --keep-text, or both without"
+                }
+                false => {
+                    "one side has no repeatable output, so a change cannot be ruled out; see its warnings, or leave out --fail-on-output-change"
+                }
+            };
+            verdicts.failures.extend(criteria.fail_on_output_change.then(|| reason.to_owned()));
             return verdicts;
         };
         if !base_output.is_same_as(&new_output) {

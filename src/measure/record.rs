@@ -142,22 +142,23 @@ pub fn run(case: &mut Case, job: &Job, task: &Task, mut run: Run, generated: Gen
                 .to_owned(),
         );
     }
-    let mut output = Output::new(text, generated.ids);
+    // Without ids each run's prompt starts differently, so only an untimed reply can be compared.
+    let text = if has_ids { Some(text) } else { generated.repeatable_text };
+    let mut output = text.map(|text| Output::new(text, generated.ids));
     if let Some(prompt) = task.private_prompt() {
-        output = output.made_private(&prompt);
+        output = output.map(|output| output.made_private(&prompt));
         if let Some(reply) = &mut run.reply {
             reply.sha256 =
                 results::hash_with_prompt(&prompt, std::mem::take(&mut reply.text).as_bytes());
         }
     }
     let is_first_task = job.tasks.first().is_none_or(|first| first.name == task.name);
-    match &case.output {
-        // Without ids, each run's prompt starts differently.
-        Some(first) if has_ids && is_first_task && !first.is_same_as(&output) => {
+    match (&case.output, output.filter(|_| is_first_task)) {
+        (Some(first), Some(output)) if has_ids && !first.is_same_as(&output) => {
             case.warn("the output differs between runs, so this engine is not deterministic or keeps state".to_owned());
         }
-        Some(_) => {}
-        None => case.output = Some(output),
+        (Some(_), _) => {}
+        (None, output) => case.output = output,
     }
     case.runs.push(run);
 }
@@ -206,6 +207,7 @@ mod tests {
                 ..Generated::default()
             };
             let mut case = Case::default();
+            case.prompt.ids_sha256 = results::hash_of_ids(&task.request.ids);
             run(&mut case, &Job::default(), &task, Run::default(), generated);
             assert!(case.warnings[0].contains("one token repeated"));
             case.output.unwrap()

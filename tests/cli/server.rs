@@ -236,3 +236,23 @@ fn a_turn_fails_if_the_server_drops_earlier_messages_to_fit_it() {
         assert_eq!(column(&results, "/status"), ["ok", "ok", "failed"], "{fault}");
     }
 }
+
+#[test]
+fn only_a_server_whose_output_stays_the_same_passes_a_check_of_output() {
+    let sandbox = Sandbox::new();
+    for (fault, name) in
+        [("echoes", "a"), ("echoes", "same"), ("none", "other"), ("erratic", "odd")]
+    {
+        let (_server, url) = mock(fault);
+        let run = format!("run --url {url} -m mock -p 40:4 --runs 3 --warmup 0 --out {name}.json");
+        sandbox.bench(&run).exits(0);
+    }
+    let compare = |name| {
+        sandbox
+            .bench(&format!("compare a.json {name}.json --fail-on-output-change --threshold 500%"))
+    };
+    let same = compare("same").stdout;
+    assert!(!same.contains("output changed") && !same.contains("repeatable"), "{same}");
+    compare("other").exits(1).prints("the output changed");
+    compare("odd").exits(1).prints("no repeatable output");
+}

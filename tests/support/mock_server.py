@@ -91,7 +91,9 @@ class Handler(BaseHTTPRequestHandler):
             if "breaks" in faults and made == 3:
                 return self.event(error={"message": "out of memory"})
             chunk = min(size, count - made)
-            delta = {"reasoning" if is_thinking else "content": " é" * chunk}
+            word = words[1] if "echoes" in faults else "é"
+            word = str(time.time_ns()) if "erratic" in faults else word
+            delta = {"reasoning" if is_thinking else "content": f" {word}" * chunk}
             running = usage(made + chunk) if is_counting else None
             self.event(choices=[{"delta": delta}], usage=running)
             time.sleep(0.01 * chunk * (count > 2))
