@@ -31,7 +31,7 @@ fn shareable(arguments: impl Iterator<Item = String>, keeps_text: bool) -> Vec<S
     };
     let short = |item: &str| match Path::new(item) {
         path if path.is_absolute() || path.exists() => files::name_of(path),
-        _ => item.to_owned(),
+        _ => ondevice_bench::catalog::shareable_model_name(item),
     };
     let mut words: Vec<String> = Vec::new();
     for word in arguments {

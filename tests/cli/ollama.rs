@@ -171,7 +171,7 @@ fn a_private_registrys_host_stays_out_of_a_case_whose_name_can_be_typed_back() {
     let run = "run -m ollama:corp.example/me/tuned:v1 -b cpu -p 9:2 --quick --json";
     let results = store.bench(run).exits(0).json();
     assert_eq!(column(&results, "/model/name"), ["ollama:HOST/me/tuned:v1"]);
-    assert!(!results["results"].to_string().contains("corp.example"));
+    assert!(!results.to_string().contains("corp.example"));
 
     store.finds("ollama:HOST/me/tuned:v1", &model);
     store.name("lab.example/me/tuned/v1", json!([model]));
