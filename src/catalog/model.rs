@@ -123,7 +123,7 @@ impl Model {
     }
 
     /// Every file on this machine that is read to find, make or load the model. No output may replace one.
-    pub fn checkpoint_paths(&self) -> Vec<&Path> {
+    pub fn input_paths(&self) -> Vec<&Path> {
         let paths = self.input_paths.get_or_init(|| {
             let sources = match &self.source {
                 Source::Checkpoint(checkpoint) => checkpoint.paths(),

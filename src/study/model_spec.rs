@@ -143,9 +143,11 @@ impl ModelSpec {
         Some(self.gguf.as_ref()?.own_path()?)
     }
 
-    /// The user's own file, or the files of their checkpoint.
+    /// Every file that the model is read from, in any of its formats.
     pub fn input_paths(&self) -> impl Iterator<Item = &Path> {
-        self.own_path().into_iter().chain(self.gguf.iter().flat_map(Model::checkpoint_paths))
+        let others = self.non_gguf.values();
+        let others = others.flat_map(|(model, converter)| model.input_paths(converter));
+        self.gguf.iter().flat_map(Model::input_paths).chain(others)
     }
 
     fn shape_of(&self, file: &Gguf) -> Result<ModelShape> {

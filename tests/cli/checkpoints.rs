@@ -304,6 +304,7 @@ fn quant_is_never_ignored_and_the_folder_is_never_written() {
         ("pull tuned --quant 8bit -b mlx", "leave out --quant"),
         ("run -m tuned --synthetic", "--synthetic needs a name"),
         ("run -m tuned --out tuned/config.json", "also an input"),
+        ("run -m tuned -b mlx --python python3 --out tuned/tokenizer.json", "also an input"),
     ] {
         sandbox.bench(arguments).exits(2).says(words);
     }
