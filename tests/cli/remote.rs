@@ -25,7 +25,9 @@ fn measures_through(sandbox: &Sandbox, via: &str, bench: &str) -> Value {
 fn a_damaged_copy_is_sent_again_and_a_wrong_command_is_explained() {
     let sandbox = Sandbox::new();
     measures_through(&sandbox, "env BENCH_CACHE=there", BENCH);
-    std::fs::write(&files_under(&sandbox.path("there"))[0], "damaged").unwrap();
+    let mut sent = files_under(&sandbox.path("there"));
+    sent.retain(|path| path.extension().is_some_and(|extension| extension == "gguf"));
+    std::fs::write(&sent[0], "damaged").unwrap();
     measures_through(&sandbox, "env BENCH_CACHE=there", BENCH);
     sandbox
         .bench(&format!("run {TINY} --via env --via-program no-such-bench"))
