@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-/// How an engine is tuned. `settings.rs` has a row for each field.
+/// How an engine is tuned. `settings` has a row for each field.
 ///
 /// A request holds what is asked for, and the worker's answer what it applied.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
