@@ -1,12 +1,12 @@
 //! Whether an engine computes what a reference does, when both are fed the same tokens.
 
 use super::Job;
-use crate::protocol::{Capability, CodePath, Loaded, RunRequest};
+use crate::protocol::{Capability, CodePath, LoadRequest, Loaded, RunRequest};
 use crate::stats::logits::{argmax, kl_divergence, log_softmax, relative_error};
 use crate::stats::mean_and_sd;
 use crate::tokenizer::Tokenizer;
-use crate::worker::{Patience, Task, Worker};
-use anyhow::{Context, Result, ensure};
+use crate::worker::{Launch, Patience, Task, Worker};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 
 const CHECK_FAILED: &str =
@@ -119,10 +119,11 @@ pub struct Checked {
 /// Starts the job's worker and checks it. Fused kernels that nobody asked for by name give way to
 /// the portable ones if they fail the check, and a warning says why.
 pub fn start_checked(job: &Job, patience: &Patience) -> Result<Checked> {
+    let check = EarlyCheck::prepare(job, patience);
     let (mut worker, loaded) = job.start_worker(patience)?;
     let may_fall_back = job.setup.settings.kernels.is_none()
         && loaded.description.settings.kernels == Some(CodePath::Fused);
-    let fault = match check_against_reference(job, &mut worker, patience) {
+    let fault = match check.judge(&mut worker) {
         Ok(is_verified) => return Ok(Checked { worker, loaded, is_verified }),
         Err(fault) if may_fall_back && !patience.monitor.is_cancelled() => fault,
         Err(fault) => return Err(fault.context(CHECK_FAILED)),
@@ -132,38 +133,88 @@ pub fn start_checked(job: &Job, patience: &Patience) -> Result<Checked> {
     let mut portable = job.setup.clone();
     portable.settings.kernels = Some(CodePath::Portable);
     let (mut worker, mut loaded) = Worker::start(&job.launch, &portable, patience)?;
-    let is_verified = check_before_timing(job, &mut worker, patience)?;
+    let is_verified = check.apply(&mut worker)?;
     loaded.description.warnings.push(format!(
         "the fused kernels failed the check against the CPU ({fault:#}), so this model runs on candle's own operations; please report what `bench doctor --self-test` prints"
     ));
     Ok(Checked { worker, loaded, is_verified })
 }
 
-/// Fails if a few steps plainly disagree with the job's reference. Says whether it could check.
-pub fn check_before_timing(job: &Job, worker: &mut Worker, patience: &Patience) -> Result<bool> {
-    check_against_reference(job, worker, patience).context(CHECK_FAILED)
+/// A few steps of the job's reference, against which a worker is checked before it is timed.
+///
+/// The reference has ended before that worker loads, so the two copies of the model never share memory.
+#[derive(Default)]
+pub struct EarlyCheck {
+    /// `None` if there is no reference. Its failure counts only for a worker that can be checked.
+    expected: Option<Result<Expected>>,
 }
 
-fn check_against_reference(job: &Job, worker: &mut Worker, patience: &Patience) -> Result<bool> {
-    let Some((launch, setup)) = job.reference.as_ref().filter(|_| worker.can(&Capability::Score))
-    else {
-        return Ok(false);
-    };
-    let whole = &job.tasks[0].request;
-    let ids = whole.ids[..whole.ids.len().min(EARLY_PROMPT_TOKENS)].to_vec();
-    let request = RunRequest {
-        ids,
-        count: whole.count.min(EARLY_STEPS),
-        mask: whole.mask.clone(),
-        ..RunRequest::default()
-    };
-    let (mut reference, _) = Worker::start(launch, setup, patience)?;
-    let agreement = compare(&mut reference, worker, &Task { request, ..Task::default() }, None)?;
-    let error = agreement.relative_error.unwrap_or_default();
-    ensure!(error < EARLY_TOLERANCE, "its logits are off by {:.0}% of their spread", 100.0 * error);
-    ensure!(
-        agreement.mean_margin < EARLY_MARGIN,
-        "it picks tokens that are far from the likeliest"
-    );
-    Ok(true)
+struct Expected {
+    task: Task,
+    /// The reference's pick at each step, and its log-probabilities there.
+    steps: Vec<(u32, Vec<f64>)>,
+}
+
+impl EarlyCheck {
+    pub fn prepare(job: &Job, patience: &Patience) -> Self {
+        let expect = |(launch, setup): &(Launch, LoadRequest)| {
+            let whole = &job.tasks[0].request;
+            let request = RunRequest {
+                ids: whole.ids[..whole.ids.len().min(EARLY_PROMPT_TOKENS)].to_vec(),
+                count: whole.count.min(EARLY_STEPS),
+                mask: whole.mask.clone(),
+                ..RunRequest::default()
+            };
+            let (mut reference, _) = Worker::start(launch, setup, patience)?;
+            let (mut steps, mut fed) = (Vec::new(), request.ids.clone());
+            for step in 0..request.count {
+                let row = scores(&mut reference, &fed, 1, step > 0)?.remove(0);
+                fed = vec![argmax(&row, &request.mask) as u32];
+                steps.push((fed[0], row));
+            }
+            Ok(Expected { task: Task { request, ..Task::default() }, steps })
+        };
+        Self { expected: job.reference.as_ref().map(expect) }
+    }
+
+    /// Fails if `worker` plainly disagrees with the reference. Says whether it could check.
+    pub fn apply(&self, worker: &mut Worker) -> Result<bool> {
+        self.judge(worker).context(CHECK_FAILED)
+    }
+
+    fn judge(&self, worker: &mut Worker) -> Result<bool> {
+        let Some(expected) = self.expected.as_ref().filter(|_| worker.can(&Capability::Score))
+        else {
+            return Ok(false);
+        };
+        let Expected { task, steps } =
+            expected.as_ref().map_err(|cause| anyhow!("the reference: {cause:#}"))?;
+        let picks = worker.run(task)?.ids;
+        ensure!(!picks.is_empty(), "the engine gave no tokens to judge");
+
+        let (mut errors, mut fed) = (Vec::new(), task.request.ids.as_slice());
+        for (step, (pick, row)) in steps.iter().enumerate() {
+            let got = scores(worker, fed, 1, step > 0)?.remove(0);
+            errors.push(relative_error(&row[..got.len().min(row.len())], &got));
+            fed = std::slice::from_ref(pick);
+        }
+        let error = mean_and_sd(&errors).0;
+        ensure!(
+            error < EARLY_TOLERANCE,
+            "its logits are off by {:.0}% of their spread",
+            100.0 * error
+        );
+
+        // After the first pick that differs, the reference has seen other tokens.
+        if let Some((pick, (best, row))) =
+            picks.iter().zip(steps).find(|(pick, (best, _))| *pick != best)
+        {
+            let margin = row.get(*pick as usize).map(|own| row[*best as usize] - own);
+            ensure!(
+                margin.is_some_and(|margin| margin < EARLY_MARGIN),
+                "it picks tokens that are far from the likeliest"
+            );
+        }
+        Ok(true)
+    }
 }

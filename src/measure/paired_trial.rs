@@ -1,6 +1,7 @@
 //! One pair of a gate: two new workers that take turns on the same work.
 
-use super::{Job, agreement, record, runners};
+use super::agreement::EarlyCheck;
+use super::{Job, record, runners};
 use crate::protocol::{Capability, Generated};
 use crate::results::Case;
 use crate::stats::median;
@@ -53,12 +54,14 @@ pub fn measure_pair(
     // Of a pool, each pair takes the next conversation.
     let tasks = jobs.map(|job| &job.tasks[number % job.tasks.len()]);
     let mut trial = PairedTrial { tasks, workers: Vec::new(), first: number % 2 };
+    let checks = jobs.map(|job| match number {
+        0 => EarlyCheck::prepare(job, patience),
+        _ => EarlyCheck::default(),
+    });
     for side in [trial.first, 1 - trial.first] {
         let job = jobs[side];
         let (mut worker, loaded) = job.start_worker(patience).context(SIDES[side])?;
-        if number == 0
-            && agreement::check_before_timing(job, &mut worker, patience).context(SIDES[side])?
-        {
+        if checks[side].apply(&mut worker).context(SIDES[side])? {
             cases[side].verified = Some(true);
         }
         record::load(&mut cases[side], &loaded).context(SIDES[side])?;

@@ -2,7 +2,8 @@
 
 use super::fixed::FixedRunner;
 use super::runner::{RunContext, Runner};
-use crate::measure::{Job, agreement, record};
+use crate::measure::agreement::EarlyCheck;
+use crate::measure::{Job, record};
 use crate::protocol::{Generated, LoadParts};
 use crate::results::{Case, ColdStart, Run};
 use crate::worker::{FittedTexts, Host, Patience, Task, Worker};
@@ -69,6 +70,10 @@ fn start(
     host: &mut Host,
     patience: &Patience,
 ) -> Result<(Run, Generated)> {
+    let check = match case.verified {
+        None => EarlyCheck::prepare(job, patience),
+        Some(_) => EarlyCheck::default(),
+    };
     let fitted = fit_texts(job, task, patience)?;
     job.model_files.check_unchanged()?;
     let cached_share = evict(job, host, patience)?;
@@ -85,7 +90,7 @@ fn start(
     record::load(case, &loaded)?;
     record::peaks(case, worker.sense()?.memory);
     let warm_ttft_ms = worker.run(&task.shortest())?.token_ms[0];
-    if case.verified.is_none() && agreement::check_before_timing(job, &mut worker, patience)? {
+    if check.apply(&mut worker)? {
         case.verified = Some(true);
     }
     record_file_state(case, is_warm(cached_share))?;
