@@ -180,10 +180,9 @@ fn baseline_launch(program: &Path, patience: &Patience) -> Result<Launch> {
             files::name_of(&program)
         )
     })?;
-    if worker.hello.tool.as_ref().is_some_and(|tool| tool.debug_build) {
-        patience.monitor.warn(
-            "the baseline is a debug build, which hides any regression; build it with --release",
-        );
-    }
+    ensure!(
+        !worker.is_debug_build(),
+        "the baseline is a debug build, which would hide any regression; build it with --release"
+    );
     Ok(launch)
 }

@@ -11,6 +11,10 @@ pub struct Located<'a> {
 }
 
 impl Located<'_> {
+    pub fn is_debug_build(self) -> bool {
+        self.file.tool.debug_build || self.case.backend.debug_build
+    }
+
     /// Two cases differ in an aspect exactly if their descriptions against each other do.
     fn describe(self, aspect: Aspect, other: Self) -> String {
         if (self.case.is_imported() || other.case.is_imported())

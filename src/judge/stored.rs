@@ -94,17 +94,9 @@ fn judge(
     {
         return refusal;
     }
-    if let Some(side) = [(bases, "the baseline"), (&[new], "the new side")]
-        .iter()
-        .find(|(side, _)| side.iter().any(|one| one.file.tool.debug_build))
-    {
-        return blocked(
-            Obstacle::NotComparable,
-            format!(
-                "{} was measured by a debug build, whose timings mean nothing; measure it with a build made with --release",
-                side.1
-            ),
-        );
+    let are_debug = [bases.iter().any(|base| base.is_debug_build()), new.is_debug_build()];
+    if let Some(refusal) = CaseVerdicts::refusing_debug_build(are_debug, new.case) {
+        return refusal;
     }
     for base in bases {
         let aspects = matching::differences(*base, new, across);

@@ -196,6 +196,18 @@ impl CaseVerdicts {
         Some(Self::blocked(new, Obstacle::NotComparable, note))
     }
 
+    /// The refusal to judge, if a debug build measured the baseline or the new side.
+    pub fn refusing_debug_build(
+        [is_base_debug, is_new_debug]: [bool; 2],
+        new: &Case,
+    ) -> Option<Self> {
+        let side = if is_base_debug { "the baseline" } else { "the new side" };
+        let note = format!(
+            "{side} was measured by a debug build, whose timings mean nothing; measure it with a build made with --release"
+        );
+        (is_base_debug || is_new_debug).then(|| Self::blocked(new, Obstacle::NotComparable, note))
+    }
+
     /// The refusal to judge, if the two sides' workers report different values for something that `across` does not excuse.
     pub fn refusing_unlike(base: &Case, new: &Case, across: &[Aspect]) -> Option<Self> {
         // An older worker may not report a setting, which is no sign that it differs.

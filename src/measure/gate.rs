@@ -50,6 +50,12 @@ impl Gate<'_> {
             // Only a worker that has loaded can say so.
             let [base, new] = &*cases;
             let refusal = CaseVerdicts::refusing_emulation([base], new)
+                .or_else(|| {
+                    CaseVerdicts::refusing_debug_build(
+                        [base, new].map(|side| side.backend.debug_build),
+                        new,
+                    )
+                })
                 .or_else(|| CaseVerdicts::refusing_unlike(base, new, self.across));
             if let Some(refusal) = refusal {
                 record::failure(&mut cases[1], &anyhow!(refusal.notes.concat()));

@@ -65,6 +65,7 @@ pub fn measure_pair(
             cases[side].verified = Some(true);
         }
         record::load(&mut cases[side], &loaded).context(SIDES[side])?;
+        cases[side].backend.debug_build |= worker.is_debug_build();
         trial.workers.insert(side.min(trial.workers.len()), worker);
     }
     for _ in 0..rules.warmup {

@@ -47,6 +47,12 @@ pub fn at_launch(survey: &SensorSnapshot) -> Vec<String> {
 /// Warnings about a case whose runs are all in.
 pub fn of_case(case: &Case) -> Vec<String> {
     let mut warnings = Vec::new();
+    if case.backend.debug_build {
+        warnings.push(
+            "the worker is a debug build, whose timings mean nothing; build it with --release"
+                .to_owned(),
+        );
+    }
     if median(&case.samples(|run| competing_load(run.after.as_ref()?))) > Some(BUSY_CORES) {
         warnings.push("other programs were busy during the runs; close them".to_owned());
     }

@@ -156,6 +156,9 @@ pub struct Backend {
     pub requested: Settings,
     /// The settings that the engine says it applied. Null if it never loaded.
     pub reported: Option<Settings>,
+    /// Whether its worker was a debug build. `tool` says that of the harness. Left out if false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub debug_build: bool,
     #[serde(flatten)]
     pub runtime: Runtime,
 }

@@ -145,6 +145,7 @@ impl BackendConfig {
             settings: requested.clone(),
             requested,
             reported: None,
+            debug_build: false,
             runtime: Runtime {
                 emulated: self.is_emulated,
                 in_process: self.launch == Launch::InProcess,

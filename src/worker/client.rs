@@ -170,6 +170,10 @@ impl Worker {
         self.connection.ask(request)
     }
 
+    pub fn is_debug_build(&self) -> bool {
+        self.hello.tool.as_ref().is_some_and(|tool| tool.debug_build)
+    }
+
     pub fn can(&self, capability: &Capability) -> bool {
         self.hello.capabilities.contains(capability)
     }

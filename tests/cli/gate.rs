@@ -213,3 +213,21 @@ fn a_stored_result_that_kept_its_binary_can_be_the_live_baseline() {
     sandbox.bench(&format!("run {work} --quick --out base.json --keep-binary")).exits(0);
     assert_eq!(verdicts(&gate().json()).len(), 3);
 }
+
+#[test]
+fn a_debug_worker_is_not_judged_on_either_side_live_or_stored() {
+    let sandbox = Sandbox::new();
+    sandbox.write_program("debug", "exec python3 fake.py debug=1");
+    sandbox.write_program("release", "exec python3 fake.py");
+    let work = format!("{TINY} -b cpu -t 1 -p 9:4");
+    for sides in ["--baseline debug --worker ./release", "--baseline release --worker ./debug"] {
+        sandbox.bench(&format!("gate {work} {sides}")).exits(2).says("debug build");
+    }
+    for kind in ["", "--cold"] {
+        sandbox
+            .bench(&format!("run {work} {kind} --quick --worker ./debug --out r.json"))
+            .exits(0)
+            .says("debug build");
+        sandbox.bench("compare r.json r.json").exits(2).says("debug build");
+    }
+}

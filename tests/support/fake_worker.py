@@ -104,7 +104,8 @@ def score(request: dict[str, int]) -> dict[str, list[str]]:
 
 
 def hello(request):
-    return {"protocol": 1, "capabilities": ["sense", *settings.get("can", "").split()]}
+    tool = {"version": "1", "debug_build": True} if "debug" in settings else None
+    return {"protocol": 1, "capabilities": ["sense", *settings.get("can", "").split()], "tool": tool}
 
 
 for line in sys.stdin:

@@ -76,6 +76,10 @@ fn start(
     };
     let fitted = fit_texts(job, task, patience)?;
     job.model_files.check_unchanged()?;
+    if case.backend.reported.is_none() {
+        // A timed greeting leaves this out.
+        case.backend.debug_build = Worker::connect(&job.launch, patience)?.is_debug_build();
+    }
     let cached_share = evict(job, host, patience)?;
 
     let clock = Instant::now();

@@ -67,6 +67,7 @@ impl RunContext<'_> {
         };
         record::load(self.case, &ready.loaded)?;
         record::peaks(self.case, ready.load_memory);
+        self.case.backend.debug_build |= ready.worker.is_debug_build();
         if ready.is_verified {
             self.case.verified = Some(true);
         }
