@@ -174,7 +174,7 @@ fn imported_or_stored_results(input: &[u8]) -> bool {
     answer::text(&file, None, Screen::PLAIN);
     let files = [saved, file];
     crate::report::comparison::text(
-        &stored::compare(&files[..1], &files[1], &[], &Criteria::default()),
+        &stored::compare(&files[..1], &files[1], &Criteria::default()),
         Screen::PLAIN,
     );
     advice::text(&files, &Limits { min_tps: Some(20.0), ..Limits::default() }, None, Screen::PLAIN);

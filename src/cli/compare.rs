@@ -40,11 +40,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
             criteria.limits.are_set(),
             "one file can only be checked against limits; give a baseline before it, or --min-tps, --max-ttft or --max-memory"
         );
-        return options
-            .output
-            .conclude(&Comparison::of_budget(&new.results, &criteria.limits), &criteria);
+        return options.output.conclude(&Comparison::of_budget(&new.results, &criteria));
     }
-    options
-        .output
-        .conclude(&stored::compare(bases, new, &options.criteria.across, &criteria), &criteria)
+    options.output.conclude(&stored::compare(bases, new, &criteria))
 }

@@ -107,13 +107,11 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     let gate = GateOptions {
         baseline,
         criteria: options.criteria.criteria(),
-        across: options.criteria.across.clone(),
         max_time: options.max_time,
         turn_tokens: options.turn_tokens,
         out: options.out.clone(),
     };
-    let exit =
-        options.output.conclude(&commands::gate::gate(&study, &gate, monitor)?, &gate.criteria)?;
+    let exit = options.output.conclude(&commands::gate::gate(&study, &gate, monitor)?)?;
     Ok(if monitor.is_cancelled() { Exit::Interrupted } else { exit })
 }
 

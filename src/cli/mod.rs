@@ -47,7 +47,7 @@ Examples:
   bench run --model lfm2.5-4bit --backend cpu,metal
 
 Exit status: 0 fine, 1 regression, 2 bad usage or input, 3 a case failed,
-4 inconclusive (with --strict), 130 interrupted";
+4 undecided or no baseline, 130 interrupted";
 
 #[derive(Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is one, made once")]

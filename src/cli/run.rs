@@ -86,16 +86,16 @@ struct BaselineFlags {
 
 impl BaselineFlags {
     fn options(&self) -> Result<Option<BaselineOptions>> {
-        let (criteria, across) = (self.criteria.criteria(), self.criteria.across.clone());
+        let criteria = self.criteria.criteria();
         if self.baseline.is_empty() {
             ensure!(
-                criteria == Criteria::default() && across.is_empty(),
+                criteria == Criteria::default(),
                 "thresholds and limits need --baseline; to check limits alone, give them to `bench compare RESULTS.json`"
             );
             return Ok(None);
         }
         let paths = self.baseline.clone();
-        Ok(Some(BaselineOptions { paths, criteria, across, max_time: self.max_time }))
+        Ok(Some(BaselineOptions { paths, criteria, max_time: self.max_time }))
     }
 }
 
@@ -136,7 +136,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     if let Some(path) = report_path {
         super::report::write_default(results, &path)?;
     }
-    if let Some((comparison, baseline)) = comparison.zip(files.baseline) {
+    if let Some(comparison) = comparison {
         let verdicts = options.baseline.format.unwrap_or_default().render(&comparison)?;
         match options.baseline.format {
             Some(_) => terminal::print(verdicts)?,
@@ -144,7 +144,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
             None if options.json => terminal::note(comparison::text(&comparison, Screen::PLAIN)),
             None => terminal::print(format!("\n{verdicts}"))?,
         }
-        exit = verdict_flags::exit_status(&comparison, &baseline.criteria);
+        exit = verdict_flags::exit_status(&comparison);
     }
     Ok(if monitor.is_cancelled() { Exit::Interrupted } else { exit })
 }

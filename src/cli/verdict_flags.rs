@@ -36,13 +36,17 @@ pub struct CriteriaFlags {
     #[arg(long)]
     fail_on_output_change: bool,
 
-    /// Exit with 4, and not 0, if anything is inconclusive or has no baseline
+    /// Exit with 4 if anything is inconclusive, and not only if it looks much worse
     #[arg(long)]
     strict: bool,
 
+    /// Let a case pass that has no baseline yet
+    #[arg(long)]
+    allow_no_baseline: bool,
+
     /// Judge even though cases differ in these
     #[arg(long, value_name = "FIELD", value_delimiter = ',', ignore_case = true, value_parser = aspect_parser())]
-    pub across: Vec<Aspect>,
+    across: Vec<Aspect>,
 }
 
 impl CriteriaFlags {
@@ -55,6 +59,8 @@ impl CriteriaFlags {
             limits: self.limits.limits(),
             fail_on_output_change: self.fail_on_output_change,
             strict: self.strict,
+            allows_no_baseline: self.allow_no_baseline,
+            across: self.across.clone(),
         }
     }
 }
@@ -126,10 +132,10 @@ impl VerdictOutput {
         self.json || self.format == VerdictFormat::Json
     }
 
-    pub fn conclude(&self, verdicts: &Comparison, criteria: &Criteria) -> Result<Exit> {
+    pub fn conclude(&self, verdicts: &Comparison) -> Result<Exit> {
         let format = if self.is_json() { VerdictFormat::Json } else { self.format };
         terminal::print(format.render(verdicts)?)?;
-        Ok(exit_status(verdicts, criteria))
+        Ok(exit_status(verdicts))
     }
 }
 
@@ -144,12 +150,12 @@ impl VerdictFormat {
 }
 
 /// Also says why, if something could not be judged.
-pub fn exit_status(verdicts: &Comparison, criteria: &Criteria) -> Exit {
+pub fn exit_status(verdicts: &Comparison) -> Exit {
     let exit = match verdicts.outcome {
         Outcome::Regression => Exit::Regression,
         Outcome::CaseFailed => Exit::CaseFailed,
         Outcome::NotComparable => Exit::BadInput,
-        Outcome::Inconclusive if criteria.strict => Exit::Inconclusive,
+        Outcome::Inconclusive if !verdicts.has_passed => Exit::Inconclusive,
         Outcome::Inconclusive | Outcome::Pass => Exit::Success,
     };
     if matches!(exit, Exit::BadInput | Exit::CaseFailed) {

@@ -6,7 +6,7 @@ use crate::device::KeepAwake;
 use crate::judge::{CaseVerdicts, Comparison, Criteria, Obstacle};
 use crate::measure::{Cooldown, Cooling, Gate, record};
 use crate::protocol::EngineKind;
-use crate::results::{Aspect, Between, Destination, Order, Protocol, ResultFile, Status};
+use crate::results::{Between, Destination, Order, Protocol, ResultFile, Status};
 use crate::study::{Plan, PlannedCase, Study};
 use crate::support::files;
 use crate::support::monitor::{Event, Monitor};
@@ -30,8 +30,6 @@ pub struct Baseline {
 pub struct GateOptions {
     pub baseline: Baseline,
     pub criteria: Criteria,
-    /// The ways in which the sides may run differently.
-    pub across: Vec<Aspect>,
     /// The longest time to spend on one case.
     pub max_time: Duration,
     /// Tokens that one side decodes before the other's turn; 0 is the whole reply.
@@ -118,7 +116,6 @@ pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<C
     }
     let mut gate = Gate {
         criteria: &options.criteria,
-        across: &options.across,
         cases_in_table: new_jobs.len(),
         fewest_pairs: repetition.runs.unwrap_or(0),
         warmup: repetition.warmup.unwrap_or(1),
@@ -165,7 +162,7 @@ pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<C
         destination.save(&results)?;
     }
     monitor.report(Event::Finished);
-    Ok(Comparison::of(verdicts))
+    Ok(Comparison::of(verdicts, &options.criteria))
 }
 
 /// Fails unless `program` answers as a worker.

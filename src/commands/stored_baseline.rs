@@ -20,8 +20,6 @@ pub struct BaselineOptions {
     /// Result files, or folders of them.
     pub paths: Vec<PathBuf>,
     pub criteria: Criteria,
-    /// The ways in which the sides may differ.
-    pub across: Vec<Aspect>,
     /// The longest time to go on measuring while a verdict is open.
     pub max_time: Duration,
 }
@@ -38,7 +36,7 @@ impl<'a> StoredBaseline<'a> {
         let is_usable = |file: &ResultFile| {
             let is_same_device =
                 (file.device.name(), file.device.cores) == (device.name(), device.cores);
-            (is_same_device || options.across.contains(&Aspect::Device))
+            (is_same_device || options.criteria.across.contains(&Aspect::Device))
                 && !file.results.is_empty()
                 && file.results.iter().all(|case| case.status == Status::Ok)
         };
@@ -90,6 +88,6 @@ impl<'a> StoredBaseline<'a> {
     }
 
     pub fn judge(&self, new: &ResultFile) -> Comparison {
-        stored::compare(&self.files, new, &self.options.across, &self.options.criteria)
+        stored::compare(&self.files, new, &self.options.criteria)
     }
 }

@@ -1,6 +1,6 @@
 //! What counts as too slow or too large.
 
-use crate::results::{Limits, Metric};
+use crate::results::{Aspect, Limits, Metric};
 
 const DEFAULT_THRESHOLD: f64 = 0.05;
 
@@ -14,8 +14,12 @@ pub struct Criteria {
     pub memory_threshold: Option<f64>,
     pub limits: Limits,
     pub fail_on_output_change: bool,
-    /// Whether an inconclusive verdict fails.
+    /// Whether every inconclusive verdict fails.
     pub strict: bool,
+    /// Whether a case with no baseline passes.
+    pub allows_no_baseline: bool,
+    /// The ways in which the sides may differ.
+    pub across: Vec<Aspect>,
 }
 
 impl Criteria {

@@ -16,12 +16,8 @@ use crate::support::units;
 const PROBE_LEVERAGE: f64 = 2.0;
 
 /// The verdicts are in the order of `new`'s cases, followed by those that it lacks.
-pub fn compare(
-    bases: &[ResultFile],
-    new: &ResultFile,
-    across: &[Aspect],
-    criteria: &Criteria,
-) -> Comparison {
+pub fn compare(bases: &[ResultFile], new: &ResultFile, criteria: &Criteria) -> Comparison {
+    let across = &criteria.across;
     let counterparts: Vec<_> =
         bases.iter().map(|base| matching::counterparts(base, new, across)).collect();
     let risk = LAST_LOOK_RISK;
@@ -60,16 +56,7 @@ pub fn compare(
             .iter()
             .map(|base| CaseVerdicts::blocked(base.case, Obstacle::MissingInNew, note(base.case))),
     );
-    let mut comparison = Comparison::of(cases);
-    // The first result of a history has no baseline, which is no fault of the change.
-    let lacks_only_baseline = |case: &CaseVerdicts| case.obstacle == Some(Obstacle::NoBaseline);
-    if bases.is_empty()
-        && comparison.outcome == Outcome::NotComparable
-        && comparison.cases.iter().all(lacks_only_baseline)
-    {
-        comparison.outcome = Outcome::Inconclusive;
-    }
-    comparison
+    Comparison::of(cases, criteria)
 }
 
 fn judge(
@@ -122,8 +109,13 @@ fn judge(
         .filter(|case| case.status == Status::Ok && !case.runs.is_empty())
         .collect();
     let Some(first_base) = bases.first() else {
+        let remedy = if criteria.allows_no_baseline {
+            ""
+        } else {
+            "; measure one, or pass --allow-no-baseline"
+        };
         let mut verdicts =
-            blocked(Obstacle::NoBaseline, "the baseline has no result for it".to_owned());
+            blocked(Obstacle::NoBaseline, format!("the baseline has no result for it{remedy}"));
         verdicts.check_limits(new.case, &criteria.limits);
         return verdicts;
     };
@@ -307,7 +299,7 @@ mod tests {
     }
 
     fn outcome(bases: &[ResultFile], new: &ResultFile) -> Outcome {
-        compare(bases, new, &[], &Criteria::default()).outcome
+        compare(bases, new, &Criteria::default()).outcome
     }
 
     #[test]
@@ -318,7 +310,6 @@ mod tests {
                 compare(
                     &[steady(random, 1.0, 1.0)],
                     &steady(random, speed, 1.0),
-                    &[],
                     &Criteria::default(),
                 )
                 .cases[0]
@@ -411,7 +402,7 @@ mod tests {
             ([measured(1.0, 1.0, 1)], Criteria { threshold: Some(0.3), ..Criteria::default() });
         let news = [measured(0.5, 1.0, 1), measured(2.0, 0.5, 1), measured(0.5, 1.0, 2)];
         assert_eq!(
-            news.map(|new| compare(&base, &new, &[], &criteria).outcome),
+            news.map(|new| compare(&base, &new, &criteria).outcome),
             [Outcome::Pass, Outcome::Regression, Outcome::Regression]
         );
     }

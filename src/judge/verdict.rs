@@ -11,6 +11,8 @@ const FALSE_ALARM_RISK: f64 = 0.01;
 pub(super) const LAST_LOOK_RISK: f64 = 0.05;
 /// An undecided figure that is this many times as bad as the baseline's does not pass.
 const ALARMING_FACTOR: f64 = 1.5;
+/// Nor does one whose estimate is worse by this many times its threshold.
+const ALARMING_THRESHOLDS: f64 = 2.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -92,6 +94,12 @@ impl Judgement {
         self.verdict == Verdict::Inconclusive && (self.interval.is_none() || looks_far_worse)
     }
 
+    /// Whether it is undecided, and looks too bad to pass without being decided.
+    fn must_be_decided(&self) -> bool {
+        let looks_worse = self.metric.worsening(self.change) > ALARMING_THRESHOLDS * self.threshold;
+        self.verdict == Verdict::Inconclusive && (looks_worse || self.is_unjudged())
+    }
+
     /// What would decide an inconclusive verdict. `more` is advice on getting that many further samples.
     fn advice(&self, more: impl Fn(usize) -> String) -> Option<String> {
         /// Beyond this many times the samples so far, more of them are no practical advice.
@@ -110,15 +118,18 @@ impl Judgement {
                 .powi(2);
         let by_samples = (growth < MOST_GROWTH)
             .then(|| more((self.samples as f64 * (growth - 1.0).max(0.5)).ceil() as usize));
-        let by_threshold = (!self.is_unjudged())
-            .then(|| format!("it would pass a threshold of {:.0}%", (100.0 * most).floor() + 1.0));
-        let ways: Vec<_> = by_samples.into_iter().chain(by_threshold).collect();
-        let ways = if ways.is_empty() {
-            "measure again on a quieter machine".to_owned()
-        } else {
-            ways.join(", or ")
-        };
-        Some(format!("{title} is undecided: {ways}"))
+        if self.must_be_decided() {
+            let way = by_samples.unwrap_or(
+                "measure both sides in turns with `bench gate`, or on a quieter machine".to_owned(),
+            );
+            return Some(format!(
+                "{title} is undecided, and looks too much worse to pass; to decide it, {way}"
+            ));
+        }
+        let by_threshold =
+            format!("it would pass a threshold of {:.0}%", (100.0 * most).floor() + 1.0);
+        let ways: Vec<_> = by_samples.into_iter().chain([by_threshold]).collect();
+        Some(format!("{title} is undecided: {}", ways.join(", or ")))
     }
 }
 
@@ -249,6 +260,22 @@ impl CaseVerdicts {
         }
     }
 
+    /// Whether this case alone would let a change through.
+    pub fn passes(&self, criteria: &Criteria) -> bool {
+        let is_allowed = |judgement: &Judgement| match judgement.verdict {
+            Verdict::NoChange | Verdict::Improvement => true,
+            Verdict::Inconclusive => !criteria.strict && !judgement.must_be_decided(),
+            Verdict::Regression => false,
+        };
+        let is_unobstructed = match self.obstacle {
+            None => true,
+            Some(Obstacle::FigureLost) => !criteria.strict,
+            Some(Obstacle::NoBaseline) => criteria.allows_no_baseline && !criteria.strict,
+            Some(_) => false,
+        };
+        is_unobstructed && self.failures.is_empty() && self.metrics.iter().all(is_allowed)
+    }
+
     pub(super) fn check_limits(&mut self, case: &Case, limits: &Limits) {
         self.failures.extend(limits.missed_by(case));
         let unapplied = limits.unapplied_to(case);
@@ -337,12 +364,15 @@ pub enum Outcome {
 #[derive(Clone, Debug, Serialize)]
 pub struct Comparison {
     pub outcome: Outcome,
+    /// Whether the exit status is 0. An inconclusive outcome may pass or not.
+    #[serde(rename = "passed")]
+    pub has_passed: bool,
     pub cases: Vec<CaseVerdicts>,
 }
 
 impl Comparison {
     /// Checks the absolute limits alone, with no baseline.
-    pub fn of_budget(cases: &[Case], limits: &Limits) -> Self {
+    pub fn of_budget(cases: &[Case], criteria: &Criteria) -> Self {
         let check = |case: &Case| match CaseVerdicts::refusing_emulation([], case) {
             _ if case.status != Status::Ok => {
                 let note =
@@ -352,14 +382,13 @@ impl Comparison {
             Some(refusal) => refusal,
             None => {
                 let mut verdicts = CaseVerdicts::of(case);
-                verdicts.check_limits(case, limits);
+                verdicts.check_limits(case, &criteria.limits);
                 verdicts
             }
         };
-        let mut comparison = Self::of(cases.iter().map(check).collect());
-        let keeps_all = |case: &CaseVerdicts| case.obstacle.is_none() && case.failures.is_empty();
-        if !cases.is_empty() && comparison.cases.iter().all(keeps_all) {
-            comparison.outcome = Outcome::Pass;
+        let mut comparison = Self::of(cases.iter().map(check).collect(), criteria);
+        if !cases.is_empty() && comparison.cases.iter().all(|case| case.passes(criteria)) {
+            (comparison.outcome, comparison.has_passed) = (Outcome::Pass, true);
         }
         comparison
     }
@@ -374,20 +403,22 @@ impl Comparison {
         places.filter(|place| self.cases[*place].metrics.iter().any(is_open)).collect()
     }
 
-    pub fn of(cases: Vec<CaseVerdicts>) -> Self {
+    pub fn of(cases: Vec<CaseVerdicts>, criteria: &Criteria) -> Self {
         let verdicts: Vec<Verdict> = cases
             .iter()
             .flat_map(|case| &case.metrics)
             .map(|judgement| judgement.verdict)
             .collect();
         let any = |obstacle| cases.iter().any(|case| case.obstacle == Some(obstacle));
+        let lacks_only_baselines = !cases.is_empty()
+            && cases.iter().all(|case| case.obstacle == Some(Obstacle::NoBaseline));
         let outcome = if verdicts.contains(&Verdict::Regression)
             || cases.iter().any(|case| !case.failures.is_empty())
         {
             Outcome::Regression
         } else if any(Obstacle::Failed) || (any(Obstacle::MissingInNew) && !verdicts.is_empty()) {
             Outcome::CaseFailed
-        } else if verdicts.is_empty()
+        } else if (verdicts.is_empty() && !lacks_only_baselines)
             || any(Obstacle::NotComparable)
             || any(Obstacle::Undecided)
             || any(Obstacle::LimitUnapplied)
@@ -401,7 +432,9 @@ impl Comparison {
         } else {
             Outcome::Pass
         };
-        Self { outcome, cases }
+        let may_pass = matches!(outcome, Outcome::Pass | Outcome::Inconclusive);
+        let has_passed = may_pass && cases.iter().all(|case| case.passes(criteria));
+        Self { outcome, has_passed, cases }
     }
 }
 

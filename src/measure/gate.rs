@@ -5,7 +5,7 @@ use super::runners::{self, RunContext};
 use super::{Cooling, Job, paired_trial, record, warnings};
 use crate::judge::live::PairedSamples;
 use crate::judge::{CaseVerdicts, Criteria};
-use crate::results::{Aspect, Case, Metric, Status};
+use crate::results::{Case, Metric, Status};
 use crate::support::units;
 use crate::worker::{Host, Patience};
 use anyhow::{Context, Result, anyhow};
@@ -14,8 +14,6 @@ use std::time::{Duration, Instant};
 /// What holds for every case of a gate.
 pub struct Gate<'a> {
     pub criteria: &'a Criteria,
-    /// The ways in which the sides may run differently.
-    pub across: &'a [Aspect],
     pub cases_in_table: usize,
     pub fewest_pairs: usize,
     /// Discarded runs of each new worker.
@@ -56,7 +54,7 @@ impl Gate<'_> {
                         new,
                     )
                 })
-                .or_else(|| CaseVerdicts::refusing_unlike(base, new, self.across));
+                .or_else(|| CaseVerdicts::refusing_unlike(base, new, &self.criteria.across));
             if let Some(refusal) = refusal {
                 record::failure(&mut cases[1], &anyhow!(refusal.notes.concat()));
                 return Ok(refusal);

@@ -134,19 +134,20 @@ fn conclusion(comparison: &Comparison) -> String {
         ),
         Outcome::CaseFailed => "FAIL: a case failed or is missing.".to_owned(),
         Outcome::NotComparable => "FAIL: not everything could be judged.".to_owned(),
-        Outcome::Inconclusive if comparison.cases.iter().all(|case| case.metrics.is_empty()) => {
-            "INCONCLUSIVE: there is no baseline yet, so nothing was judged.".to_owned()
+        Outcome::Inconclusive => {
+            let blocked = comparison.cases.iter().filter(|case| case.obstacle.is_some()).count();
+            let finding = match comparison.cases.iter().all(|case| case.metrics.is_empty()) {
+                true => "there is no baseline yet, so nothing was judged".to_owned(),
+                false => format!(
+                    "nothing was shown to be worse, and {} stayed open",
+                    units::count(count(Verdict::Inconclusive) + blocked, "question")
+                ),
+            };
+            let ending = if comparison.has_passed { "" } else { " That does not pass." };
+            format!("INCONCLUSIVE: {finding}.{ending}")
         }
-        Outcome::Inconclusive => format!(
-            "INCONCLUSIVE: nothing was shown to be worse, and {} stayed open.",
-            units::count(
-                count(Verdict::Inconclusive)
-                    + comparison.cases.iter().filter(|case| case.obstacle.is_some()).count(),
-                "question"
-            )
-        ),
         Outcome::Pass if comparison.cases.iter().all(|case| case.metrics.is_empty()) => {
-            "PASS: every case keeps the limits.".to_owned()
+            "PASS: every case meets the limits.".to_owned()
         }
         Outcome::Pass => "PASS: nothing is worse by as much as its threshold.".to_owned(),
     }

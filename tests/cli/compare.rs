@@ -203,15 +203,16 @@ fn the_footprint_is_compared_only_with_a_footprint() {
 }
 
 #[test]
-fn a_case_with_no_baseline_or_a_lost_figure_fails_only_when_strict() {
+fn no_baseline_passes_only_when_asked_and_a_lost_figure_fails_when_strict() {
     let add_case = |new: &mut Value| {
         let mut case = new["results"][0].clone();
         case["model"]["name"] = json!("another");
         new["results"].as_array_mut().unwrap().push(case);
     };
     let lose_memory = |new: &mut Value| new["results"][0]["peak_memory_bytes"] = json!(null);
-    compare(add_case, "").exits(0).prints("INCONCLUSIVE");
-    compare(add_case, "--strict").exits(4);
+    compare(add_case, "").exits(4).prints("pass --allow-no-baseline").prints("does not pass");
+    compare(add_case, "--allow-no-baseline").exits(0).prints("INCONCLUSIVE");
+    compare(add_case, "--allow-no-baseline --strict").exits(4);
     compare(lose_memory, "").exits(0).prints("no figure for peak memory");
     compare(lose_memory, "--strict").exits(4);
 }
@@ -227,6 +228,8 @@ fn an_undecided_verdict_says_what_would_decide_it_and_passes_unless_it_looks_far
     };
     compare(scattered([90.0, 110.0]), "").exits(0).prints("would pass a threshold of");
     compare(scattered([90.0, 110.0]), "--strict").exits(4);
+    compare(scattered([65.0, 105.0]), "").exits(4).prints("to decide it, measure both");
+    compare(scattered([65.0, 105.0]), "--threshold 10%").exits(0).prints("INCONCLUSIVE");
     compare(scattered([20.0, 110.0]), "").exits(2).says("is undecided");
     compare(|new| new["results"][0]["runs"].as_array_mut().unwrap().truncate(1), "")
         .exits(2)
@@ -240,7 +243,7 @@ fn one_file_is_checked_against_a_budget() {
     sandbox
         .bench("compare new.json --min-tps 20 --max-memory 1GB")
         .exits(0)
-        .prints("keeps the limits");
+        .prints("meets the limits");
     sandbox.bench("compare new.json --min-tps 200").exits(1).prints("misses --min-tps");
     sandbox.bench("compare new.json").exits(2).says("give a baseline");
     sandbox.write("new.json", stored(|new| new["results"][0]["status"] = json!("incomplete")));

@@ -35,7 +35,7 @@ fn a_sweep_is_shown_paired_like_with_like_and_a_difference_is_named() {
         import(&sandbox, "slow", &slow);
         import(&sandbox, "fast", &fast);
         sandbox.bench("compare both.json reversed.json --strict").exits(0);
-        sandbox.bench("compare slow.json reversed.json").exits(0);
+        sandbox.bench("compare slow.json reversed.json --allow-no-baseline").exits(0);
         sandbox.bench("compare fast.json slow.json").exits(2).says(named);
         sandbox.bench("compare fast.json slow.json --across settings").exits(1);
     }
