@@ -67,7 +67,8 @@ impl<'a> PairedSamples<'a> {
         let side = |side: usize| median(&pairs.iter().map(|pair| pair[side]).collect::<Vec<_>>());
         Some(Judgement {
             ratios,
-            ..Judgement::new(metric, [side(0)?, side(1)?], difference, pairs.len(), self.criteria)
+            medians: [side(0)?, side(1)?],
+            ..Judgement::new(metric, side(0)?, difference, pairs.len(), self.criteria)
         })
     }
 

@@ -13,6 +13,7 @@ pub mod recommendation;
 pub mod result_set;
 pub mod standing;
 pub mod stored;
+mod stored_metric;
 mod verdict;
 pub mod workloads;
 

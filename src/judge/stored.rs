@@ -1,31 +1,22 @@
 //! Judges results that were measured at different times.
 
 use super::matching::Located;
-use super::verdict::LAST_LOOK_RISK;
-use super::{
-    CaseVerdicts, Comparison, Criteria, Judgement, Obstacle, Outcome, Verdict, imported,
-    invocations, matching,
-};
-use crate::protocol::Probes;
-use crate::results::{Aspect, Case, MEMORY_RESOLUTION, Metric, ResultFile, Status};
-use crate::stats::difference::Difference;
-use crate::stats::{difference, median};
+use super::stored_metric::Sides;
+pub use super::stored_metric::memory_difference;
+use super::{CaseVerdicts, Comparison, Criteria, Obstacle, Verdict, imported, matching};
+use crate::results::{Case, Metric, ResultFile, Status};
 use crate::support::units;
-
-/// A model feels other load more than a short probe does.
-const PROBE_LEVERAGE: f64 = 2.0;
 
 /// The verdicts are in the order of `new`'s cases, followed by those that it lacks.
 pub fn compare(bases: &[ResultFile], new: &ResultFile, criteria: &Criteria) -> Comparison {
     let across = &criteria.across;
     let counterparts: Vec<_> =
         bases.iter().map(|base| matching::counterparts(base, new, across)).collect();
-    let risk = LAST_LOOK_RISK;
     let judge_case = |(index, case): (usize, &Case)| {
         let found = bases.iter().zip(&counterparts).filter_map(|(file, chosen)| {
             Some(Located { file, case: &file.results[chosen[index]?] })
         });
-        judge(&found.collect::<Vec<_>>(), Located { file: new, case }, across, risk, criteria)
+        judge(&found.collect::<Vec<_>>(), Located { file: new, case }, criteria)
     };
     let mut cases: Vec<_> = new.results.iter().enumerate().map(judge_case).collect();
 
@@ -59,13 +50,7 @@ pub fn compare(bases: &[ResultFile], new: &ResultFile, criteria: &Criteria) -> C
     Comparison::of(cases, criteria)
 }
 
-fn judge(
-    bases: &[Located],
-    new: Located,
-    across: &[Aspect],
-    risk: f64,
-    criteria: &Criteria,
-) -> CaseVerdicts {
+fn judge(bases: &[Located], new: Located, criteria: &Criteria) -> CaseVerdicts {
     let blocked = |obstacle, note| CaseVerdicts::blocked(new.case, obstacle, note);
     if new.case.status != Status::Ok || new.case.runs.is_empty() {
         return blocked(
@@ -86,7 +71,7 @@ fn judge(
         return refusal;
     }
     for base in bases {
-        let aspects = matching::differences(*base, new, across);
+        let aspects = matching::differences(*base, new, &criteria.across);
         if !aspects.is_empty() {
             let causes: Vec<_> = aspects
                 .iter()
@@ -135,153 +120,64 @@ fn judge(
     }) {
         return blocked(Obstacle::Failed, format!("the new results have no {}", lost.title()));
     }
-    // On another device the probes differ by nature, and that difference is what is asked about.
-    let machine_changes: Vec<_> = bases
-        .iter()
-        .map(|base| machine_change(base, new.case).filter(|_| !across.contains(&Aspect::Device)))
-        .collect();
-    let by_reference = |metric| {
-        invocations::by_reference(metric, &bases, new.case, risk)
-            .filter(|_| !across.contains(&Aspect::Device))
-    };
-    let judgements = metrics.into_iter().filter_map(|metric| {
-        let difference = by_reference(metric)
-            .or_else(|| invocations::by_baselines(metric, &bases, new.case, risk))
-            .or_else(|| against_each_baseline(metric, &bases, &machine_changes, new.case, risk))?;
-        judge_metric(metric, &bases, new.case, difference, criteria)
-    });
+    let sides = Sides { bases: &bases, new: new.case, criteria };
+    let judgements = metrics.into_iter().filter_map(|metric| sides.judge(metric));
     let mut verdicts = CaseVerdicts::judged(first_base, new.case, judgements.collect(), criteria);
     verdicts.note_unshared_footprint(&[&bases[..], &[new.case]].concat());
-
     verdicts.notes.extend(mixed.into_iter().flat_map(imported::notes));
+    explain(&mut verdicts, &sides);
+    verdicts
+}
 
-    let is_open = |judgement: &&Judgement| judgement.verdict == Verdict::Inconclusive;
-    let [slower, faster] = machine_changes
-        .iter()
-        .flatten()
-        .fold([0.0f64; 2], |most, change| [most[0].min(change[0]), most[1].max(change[1])]);
-    let has_reference = by_reference(Metric::Ttft).is_some();
-    let sides = || bases.iter().copied().chain([new.case]);
-    let more = |runs| match has_reference {
-        _ if sides().any(|case| case.mean_only.is_some()) => {
+/// Says what the verdicts rest on, and what would decide those that are open.
+fn explain(verdicts: &mut CaseVerdicts, sides: &Sides) {
+    let speeds = verdicts.metrics.iter().filter(|judgement| !judgement.metric.is_memory());
+    let (corrected, uncorrected): (Vec<_>, Vec<_>) =
+        speeds.cloned().partition(|judgement| sides.by_reference(judgement.metric).is_some());
+    let all = || sides.bases.iter().copied().chain([sides.new]);
+    verdicts.advise(|runs| {
+        let more_runs = units::count(runs, "more run");
+        if all().any(|case| case.mean_only.is_some()) {
             "import what `llama-bench -o json` prints, which has every sample".to_owned()
+        } else if all().any(Case::is_imported) {
+            format!("measure both with about {more_runs}")
+        } else if uncorrected.is_empty() {
+            "give more baselines, or use `bench gate`".to_owned()
+        } else {
+            format!("measure both with --reference-workload, or with about {more_runs}")
         }
-        _ if sides().any(Case::is_imported) => {
-            format!("measure both with about {}", units::count(runs, "more run"))
-        }
-        true => "give more baselines, or use `bench gate`".to_owned(),
-        false => format!(
-            "measure both with --reference-workload, or with about {}",
-            units::count(runs, "more run")
-        ),
-    };
-    verdicts.advise(more);
-    if has_reference {
-        verdicts.notes.push(
-            "the changes in TTFT and decode rate are relative to the reference workload".to_owned(),
-        );
-        return verdicts;
+    });
+    if !corrected.is_empty() {
+        let measured =
+            corrected.iter().map(|judgement| judgement.metric.quantity(judgement.medians[1]));
+        verdicts.notes.push(format!(
+            "the reference workload puts the new side at the baseline's machine speed; as measured, it gave {}",
+            measured.collect::<Vec<_>>().join(" and ")
+        ));
     }
-    if verdicts.metrics.iter().any(|judgement| is_open(&judgement)) && faster - slower > 0.02 {
+    if uncorrected.is_empty() || sides.is_across_devices() {
+        return;
+    }
+    let [slower, faster] = (sides.machine_changes().flatten())
+        .fold([0.0f64; 2], |most, change| [most[0].min(change[0]), most[1].max(change[1])]);
+    let is_open = uncorrected.iter().any(|judgement| judgement.verdict == Verdict::Inconclusive);
+    if is_open && faster - slower > 0.02 {
         let percent = 100.0 * if -slower > faster { slower } else { faster }.exp_m1();
         verdicts.notes.push(format!("the machine's own speed changed by {percent:+.0}%, which could explain a difference; `bench gate` is not fooled by that"));
     }
-    if machine_changes.contains(&None) && !across.contains(&Aspect::Device) {
+    if sides.machine_changes().any(|change| change.is_none()) {
         verdicts.notes.push(
             "there are no probes of the machine, so a change in its own speed is not ruled out"
                 .to_owned(),
         );
     }
-    verdicts
-}
-
-/// The largest fall and the largest rise among the probes, as logarithms of new over base.
-fn machine_change(base: &Case, new: &Case) -> Option<[f64; 2]> {
-    let change = |probe: fn(Probes) -> f64| {
-        let level = |case: &Case| {
-            median(&case.samples(|run| run.probes.map(probe).filter(|rate| *rate > 0.0)))
-        };
-        Some((level(new)? / level(base)?).ln())
-    };
-    let (memory, arithmetic) =
-        (change(|probes| probes.memory_gbps)?, change(|probes| probes.arithmetic_gops)?);
-    Some([memory.min(arithmetic).min(0.0), memory.max(arithmetic).max(0.0)])
-}
-
-/// `new` over `base`, by the memory counters that both have.
-pub fn memory_difference(metric: Metric, base: &Case, new: &Case) -> Option<Difference> {
-    let samples = [base, new].map(|case| metric.samples_among(case, &[base, new]));
-    allowing_for(None, metric, samples, LAST_LOOK_RISK)
-}
-
-/// `new` over `base`, less whatever the machine's own change could explain.
-fn allowing_for(
-    machine_change: Option<[f64; 2]>,
-    metric: Metric,
-    [base, new]: [Vec<f64>; 2],
-    risk: f64,
-) -> Option<Difference> {
-    if metric.is_memory() {
-        let estimate = (new.first()? / base.first()?).ln();
-        return Some(Difference {
-            estimate,
-            interval: Some([estimate - MEMORY_RESOLUTION, estimate + MEMORY_RESOLUTION]),
-        });
-    }
-    let [slower, faster] =
-        machine_change.unwrap_or_default().map(|change| PROBE_LEVERAGE * change.abs());
-    let difference = difference::unpaired(&base, &new, risk)?;
-    Some(if metric.more_is_better() {
-        difference.widened(faster, slower)
-    } else {
-        difference.widened(slower, faster)
-    })
-}
-
-/// For one or two baselines: the interval spans those against each.
-fn against_each_baseline(
-    metric: Metric,
-    bases: &[&Case],
-    machine_changes: &[Option<[f64; 2]>],
-    new: &Case,
-    risk: f64,
-) -> Option<Difference> {
-    let all = [bases, &[new]].concat();
-    let each = bases.iter().zip(machine_changes).filter_map(|(base, change)| {
-        allowing_for(
-            *change,
-            metric,
-            [base, new].map(|case| metric.samples_among(case, &all)),
-            risk,
-        )
-    });
-    let (estimates, intervals): (Vec<_>, Vec<_>) =
-        each.map(|difference| (difference.estimate, difference.interval)).unzip();
-    let interval = intervals
-        .into_iter()
-        .reduce(|a, b| a.zip(b).map(|(a, b)| [a[0].min(b[0]), a[1].max(b[1])]))?;
-    Some(Difference { estimate: median(&estimates)?, interval })
-}
-
-fn judge_metric(
-    metric: Metric,
-    bases: &[&Case],
-    new: &Case,
-    difference: Difference,
-    criteria: &Criteria,
-) -> Option<Judgement> {
-    let all = [bases, &[new]].concat();
-    let samples_of = |case: &Case| metric.samples_among(case, &all);
-    let base_medians: Vec<f64> =
-        bases.iter().filter_map(|base| median(&samples_of(base))).collect();
-    let samples = all.iter().map(|case| samples_of(case).len()).min()?;
-    let medians = [median(&base_medians)?, median(&samples_of(new))?];
-    Some(Judgement::new(metric, medians, difference, samples, criteria))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::judge::Outcome;
+    use crate::protocol::Probes;
     use crate::results::{Reference, RelativeSpeed};
     use crate::testing::{measured_case, result_file};
     use rand::{Rng, SeedableRng};
@@ -381,6 +277,31 @@ mod tests {
     }
 
     #[test]
+    fn a_change_follows_from_the_two_values_beside_it_by_every_method() {
+        let random = &mut Random::seed_from_u64(5);
+        for (baselines, has_reference) in [(1, false), (2, false), (3, false), (1, true), (4, true)]
+        {
+            let mut files: Vec<_> =
+                (0..=baselines).map(|day| steady(random, 1.0 + 0.1 * day as f64, 1.0)).collect();
+            for (day, file) in files.iter_mut().enumerate().filter(|_| has_reference) {
+                file.results[0].reference = Some(reference(1.0 - 0.1 * day as f64, 1));
+            }
+            let verdicts = compare(&files[..baselines], &files[baselines], &Criteria::default());
+            assert_eq!(verdicts.cases[0].metrics.len(), 3);
+            for judgement in &verdicts.cases[0].metrics {
+                assert!((judgement.new / judgement.base - 1.0 - judgement.change).abs() < 1e-9);
+                let is_as_measured = (judgement.new / judgement.medians[1] - 1.0).abs() < 0.02;
+                assert_eq!(is_as_measured, !has_reference || judgement.metric.is_memory());
+            }
+        }
+    }
+
+    fn reference(speed: f64, version: u32) -> Reference {
+        let workers = vec![RelativeSpeed { ttft: 1.0 / speed, decode: Some(speed) }; 3];
+        Reference { version, workers }
+    }
+
+    #[test]
     fn a_debug_build_is_not_judged_on_either_side() {
         let release = result_file(vec![measured_case("m", "cpu", &[50.0; 5])]);
         let mut debug = release.clone();
@@ -394,8 +315,7 @@ mod tests {
         let random = &mut Random::seed_from_u64(4);
         let mut measured = |machine: f64, build: f64, version| {
             let mut file = steady(random, machine * build, 1.0);
-            let workers = vec![RelativeSpeed { ttft: 1.0 / build, decode: Some(build) }; 3];
-            file.results[0].reference = Some(Reference { version, workers });
+            file.results[0].reference = Some(reference(build, version));
             file
         };
         let (base, criteria) =

@@ -28,7 +28,7 @@ impl Verdict {
         match self {
             Self::Regression => "regression",
             Self::Improvement => "improvement",
-            Self::NoChange => "no change",
+            Self::NoChange => "no worse",
             Self::Inconclusive => "inconclusive",
         }
     }
@@ -39,9 +39,11 @@ impl Verdict {
 pub struct Judgement {
     pub metric: Metric,
     pub verdict: Verdict,
-    /// This and the next are medians.
+    /// This and the next are the values that were judged, so `change` follows from them.
     pub base: f64,
     pub new: f64,
+    /// The baseline's and the new side's plain medians.
+    pub medians: [f64; 2],
     pub change: f64,
     pub interval: Option<[f64; 2]>,
     pub threshold: f64,
@@ -53,16 +55,17 @@ pub struct Judgement {
 }
 
 impl Judgement {
+    /// `base` is the baseline's value, by the statistic that gave `difference`.
     pub(super) fn new(
         metric: Metric,
-        [base, new]: [f64; 2],
+        base: f64,
         difference: Difference,
         samples: usize,
         criteria: &Criteria,
     ) -> Self {
         let (change, interval) =
             (difference.estimate.exp_m1(), difference.interval.map(|ends| ends.map(f64::exp_m1)));
-        let threshold = criteria.threshold(metric);
+        let (new, threshold) = (base * (1.0 + change), criteria.threshold(metric));
         let worse = |change: f64| metric.worsening(change);
         let worsening =
             interval.map(|[low, high]| [worse(low).min(worse(high)), worse(low).max(worse(high))]);
@@ -77,6 +80,7 @@ impl Judgement {
             verdict,
             base,
             new,
+            medians: [base, new],
             change,
             interval,
             threshold,
@@ -454,7 +458,7 @@ mod tests {
                 estimate: change.ln_1p(),
                 interval: Some([low.ln_1p(), high.ln_1p()]),
             };
-            Judgement::new(metric, [1.0; 2], difference, 9, &Criteria::default()).verdict
+            Judgement::new(metric, 1.0, difference, 9, &Criteria::default()).verdict
         };
         for (changes, time, rate) in [
             ([0.06, 0.1, 0.2], Verdict::Regression, Verdict::Improvement),

@@ -213,7 +213,7 @@ fn reference_runs_are_apart_from_the_figures_and_an_engine_that_cannot_pause_is_
         [3, 6]
     );
     assert!(number(&case["reference"]["workers"][2]["decode"]) > 0.0);
-    sandbox.bench("compare r.json r.json").exits(0).prints("relative to the reference workload");
+    sandbox.bench("compare r.json r.json").exits(0).prints("at the baseline's machine speed");
     sandbox
         .bench(&format!("{run} --worker 'python3 fake.py'"))
         .exits(0)

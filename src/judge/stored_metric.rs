@@ -1,0 +1,135 @@
+//! Judges one metric of a stored case, by the best evidence that both sides have.
+
+use super::verdict::LAST_LOOK_RISK;
+use super::{Criteria, Judgement, invocations};
+use crate::protocol::Probes;
+use crate::results::{Aspect, Case, MEMORY_RESOLUTION, Metric};
+use crate::stats::difference::Difference;
+use crate::stats::{difference, mean_and_sd, median};
+
+/// A model feels other load more than a short probe does.
+const PROBE_LEVERAGE: f64 = 2.0;
+
+/// A case, and the stored cases that it is judged against.
+pub struct Sides<'a> {
+    pub bases: &'a [&'a Case],
+    pub new: &'a Case,
+    pub criteria: &'a Criteria,
+}
+
+impl Sides<'_> {
+    pub fn judge(&self, metric: Metric) -> Option<Judgement> {
+        let by_baselines = || {
+            let difference = invocations::by_baselines(metric, self.bases, self.new, self.risk())?;
+            self.judgement(metric, self.baselines_level(metric)?, difference)
+        };
+        self.by_reference(metric).or_else(by_baselines).or_else(|| self.by_own_runs(metric))
+    }
+
+    fn risk(&self) -> f64 {
+        LAST_LOOK_RISK
+    }
+
+    /// On another device the machine's speed differs by nature, and that difference is what is asked about.
+    pub fn is_across_devices(&self) -> bool {
+        self.criteria.across.contains(&Aspect::Device)
+    }
+
+    /// For each baseline, how far the machine's own speed has moved since, where the probes tell.
+    pub fn machine_changes(&self) -> impl Iterator<Item = Option<[f64; 2]>> {
+        self.bases
+            .iter()
+            .map(|base| machine_change(base, self.new).filter(|_| !self.is_across_devices()))
+    }
+
+    /// The new side's value is what it would have been at the speed that the baselines' machine had.
+    pub fn by_reference(&self, metric: Metric) -> Option<Judgement> {
+        let difference = invocations::by_reference(metric, self.bases, self.new, self.risk());
+        let difference = difference.filter(|_| !self.is_across_devices())?;
+        self.judgement(metric, self.baselines_level(metric)?, difference)
+    }
+
+    /// The interval spans those against each baseline.
+    fn by_own_runs(&self, metric: Metric) -> Option<Judgement> {
+        let each = self.bases.iter().zip(self.machine_changes()).filter_map(|(base, change)| {
+            let samples = [base, self.new].map(|case| self.samples(metric, case));
+            allowing_for(change, metric, samples, self.risk())
+        });
+        let (estimates, intervals): (Vec<_>, Vec<_>) =
+            each.map(|difference| (difference.estimate, difference.interval)).unzip();
+        let interval = intervals
+            .into_iter()
+            .reduce(|a, b| a.zip(b).map(|(a, b)| [a[0].min(b[0]), a[1].max(b[1])]))?;
+        let estimate = median(&estimates)?;
+        let (new_level, _) = difference::trimmed_log_mean(&self.samples(metric, self.new))?;
+        self.judgement(metric, (new_level - estimate).exp(), Difference { estimate, interval })
+    }
+
+    fn samples(&self, metric: Metric, case: &Case) -> Vec<f64> {
+        metric.samples_among(case, &[self.bases, &[self.new]].concat())
+    }
+
+    fn baselines_medians(&self, metric: Metric) -> Vec<f64> {
+        self.bases.iter().filter_map(|base| median(&self.samples(metric, base))).collect()
+    }
+
+    /// The geometric mean of the baselines' medians.
+    fn baselines_level(&self, metric: Metric) -> Option<f64> {
+        let logs: Vec<f64> = self.baselines_medians(metric).into_iter().map(f64::ln).collect();
+        (!logs.is_empty()).then(|| mean_and_sd(&logs).0.exp())
+    }
+
+    fn judgement(&self, metric: Metric, base: f64, difference: Difference) -> Option<Judgement> {
+        let all = self.bases.iter().chain([&self.new]);
+        let samples = all.map(|case| self.samples(metric, case).len()).min()?;
+        let medians =
+            [median(&self.baselines_medians(metric))?, median(&self.samples(metric, self.new))?];
+        let judgement = Judgement::new(metric, base, difference, samples, self.criteria);
+        // A peak is one figure, which needs no estimate.
+        let [base, new] = if metric.is_memory() { medians } else { [base, judgement.new] };
+        Some(Judgement { base, new, medians, ..judgement })
+    }
+}
+
+/// The largest fall and the largest rise among the probes, as logarithms of new over base.
+fn machine_change(base: &Case, new: &Case) -> Option<[f64; 2]> {
+    let change = |probe: fn(Probes) -> f64| {
+        let level = |case: &Case| {
+            median(&case.samples(|run| run.probes.map(probe).filter(|rate| *rate > 0.0)))
+        };
+        Some((level(new)? / level(base)?).ln())
+    };
+    let (memory, arithmetic) =
+        (change(|probes| probes.memory_gbps)?, change(|probes| probes.arithmetic_gops)?);
+    Some([memory.min(arithmetic).min(0.0), memory.max(arithmetic).max(0.0)])
+}
+
+/// `new` over `base`, by the memory counters that both have.
+pub fn memory_difference(metric: Metric, base: &Case, new: &Case) -> Option<Difference> {
+    let samples = [base, new].map(|case| metric.samples_among(case, &[base, new]));
+    allowing_for(None, metric, samples, LAST_LOOK_RISK)
+}
+
+/// `new` over `base`, less whatever the machine's own change could explain.
+fn allowing_for(
+    machine_change: Option<[f64; 2]>,
+    metric: Metric,
+    [base, new]: [Vec<f64>; 2],
+    risk: f64,
+) -> Option<Difference> {
+    if metric.is_memory() {
+        let estimate = (new.first()? / base.first()?).ln();
+        return Some(Difference {
+            estimate,
+            interval: Some([estimate - MEMORY_RESOLUTION, estimate + MEMORY_RESOLUTION]),
+        });
+    }
+    let [slower, faster] =
+        machine_change.unwrap_or_default().map(|change| PROBE_LEVERAGE * change.abs());
+    let difference = difference::unpaired(&base, &new, risk)?;
+    Some(if metric.more_is_better() {
+        difference.widened(faster, slower)
+    } else {
+        difference.widened(slower, faster)
+    })
+}
