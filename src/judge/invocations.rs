@@ -37,10 +37,12 @@ pub fn relative_levels(metric: Metric, cases: &[&Case]) -> Option<Vec<Level>> {
     cases.iter().map(level).collect()
 }
 
-/// The change in the ratio to the reference workload.
+/// The change in the ratio to the reference workload, against those of `bases` that have its version.
 pub fn by_reference(metric: Metric, bases: &[&Case], new: &Case, risk: f64) -> Option<Difference> {
-    let levels = relative_levels(metric, &[bases, &[new]].concat())?;
-    let (new, earlier) = levels.split_last()?;
+    let version = |case: &Case| case.reference.as_ref().map(|reference| reference.version);
+    let alike = bases.iter().copied().filter(|base| version(base) == version(new));
+    let levels = relative_levels(metric, &alike.chain([new]).collect::<Vec<_>>())?;
+    let (new, earlier) = levels.split_last().filter(|(_, earlier)| !earlier.is_empty())?;
     // The new side's doubt counts in full, and the baselines' shrinks with their number.
     let count = earlier.len() as f64;
     let of_earlier: f64 = earlier.iter().map(|level| (level.sd / count).powi(2)).sum();

@@ -313,17 +313,23 @@ mod tests {
     #[test]
     fn the_reference_workload_tells_a_slower_machine_from_a_slower_build() {
         let random = &mut Random::seed_from_u64(4);
-        let mut measured = |machine: f64, build: f64, version| {
-            let mut file = steady(random, machine * build, 1.0);
-            file.results[0].reference = Some(reference(build, version));
+        let mut measured = |speed: f64, probes: f64, ratio: f64, version| {
+            let mut file = steady(random, speed, probes);
+            file.results[0].reference = Some(reference(ratio, version));
             file
         };
-        let (base, criteria) =
-            ([measured(1.0, 1.0, 1)], Criteria { threshold: Some(0.3), ..Criteria::default() });
-        let news = [measured(0.5, 1.0, 1), measured(2.0, 0.5, 1), measured(0.5, 1.0, 2)];
-        assert_eq!(
-            news.map(|new| compare(&base, &new, &criteria).outcome),
-            [Outcome::Pass, Outcome::Regression, Outcome::Regression]
-        );
+        let base = [measured(1.0, 1.0, 1.0, 1)];
+        let criteria = Criteria { threshold: Some(0.15), ..Criteria::default() };
+        for (new, outcome, passes) in [
+            (measured(0.5, 0.7, 1.0, 1), Outcome::Pass, true),
+            (measured(0.83, 1.0, 1.0, 1), Outcome::Pass, true),
+            (measured(1.0, 2.0, 0.5, 1), Outcome::Regression, false),
+            (measured(0.5, 1.0, 1.0, 2), Outcome::Regression, false),
+            // Its own runs are twice as slow, and nothing says that the machine is.
+            (measured(0.5, 1.0, 1.0, 1), Outcome::Inconclusive, false),
+        ] {
+            let comparison = compare(&base, &new, &criteria);
+            assert_eq!((comparison.outcome, comparison.has_passed), (outcome, passes));
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Judges one metric of a stored case, by the best evidence that both sides have.
 
 use super::verdict::LAST_LOOK_RISK;
-use super::{Criteria, Judgement, invocations};
+use super::{Criteria, Judgement, Verdict, invocations};
 use crate::protocol::Probes;
 use crate::results::{Aspect, Case, MEMORY_RESOLUTION, Metric};
 use crate::stats::difference::Difference;
@@ -9,6 +9,9 @@ use crate::stats::{difference, mean_and_sd, median};
 
 /// A model feels other load more than a short probe does.
 const PROBE_LEVERAGE: f64 = 2.0;
+/// A case's own runs may be worse than its ratio to the reference workload by this factor, without
+/// the probes showing why: they come some seconds before the turns, and a shared machine changes.
+const UNEXPLAINED_FACTOR: f64 = 1.25;
 
 /// A case, and the stored cases that it is judged against.
 pub struct Sides<'a> {
@@ -46,7 +49,17 @@ impl Sides<'_> {
     pub fn by_reference(&self, metric: Metric) -> Option<Judgement> {
         let difference = invocations::by_reference(metric, self.bases, self.new, self.risk());
         let difference = difference.filter(|_| !self.is_across_devices())?;
-        self.judgement(metric, self.baselines_level(metric)?, difference)
+        let mut judgement = self.judgement(metric, self.baselines_level(metric)?, difference)?;
+        let contradicts = |own: Judgement| {
+            let beyond_ratio = metric.worsening(own.change.ln_1p() - difference.estimate);
+            own.verdict == Verdict::Regression && beyond_ratio > UNEXPLAINED_FACTOR.ln()
+        };
+        if judgement.verdict != Verdict::Regression
+            && self.by_own_runs(metric).is_some_and(contradicts)
+        {
+            (judgement.verdict, judgement.is_contradicted) = (Verdict::Inconclusive, true);
+        }
+        Some(judgement)
     }
 
     /// The interval spans those against each baseline.

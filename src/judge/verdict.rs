@@ -49,6 +49,9 @@ pub struct Judgement {
     pub threshold: f64,
     /// Pairs in a gate, or the fewest runs of a side.
     pub samples: usize,
+    /// Whether the case's own runs are much worse than its ratio to the reference workload says. Left out if false.
+    #[serde(rename = "contradicted", skip_serializing_if = "std::ops::Not::not")]
+    pub is_contradicted: bool,
     /// New over base for each pair of a gate, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ratios: Vec<f64>,
@@ -85,6 +88,7 @@ impl Judgement {
             interval,
             threshold,
             samples,
+            is_contradicted: false,
             ratios: Vec::new(),
         }
     }
@@ -101,7 +105,8 @@ impl Judgement {
     /// Whether it is undecided, and looks too bad to pass without being decided.
     fn must_be_decided(&self) -> bool {
         let looks_worse = self.metric.worsening(self.change) > ALARMING_THRESHOLDS * self.threshold;
-        self.verdict == Verdict::Inconclusive && (looks_worse || self.is_unjudged())
+        self.verdict == Verdict::Inconclusive
+            && (looks_worse || self.is_contradicted || self.is_unjudged())
     }
 
     /// What would decide an inconclusive verdict. `more` is advice on getting that many further samples.
@@ -109,6 +114,12 @@ impl Judgement {
         /// Beyond this many times the samples so far, more of them are no practical advice.
         const MOST_GROWTH: f64 = 20.0;
         let title = (self.verdict == Verdict::Inconclusive).then(|| self.metric.title())?;
+        if self.is_contradicted {
+            let [base, new] = self.medians.map(|median| self.metric.show(median));
+            return Some(format!(
+                "{title} went from {base} to {new} in the case's own runs, which neither the reference workload nor the machine's probes explain; to decide it, use `bench gate`"
+            ));
+        }
         let Some([low, high]) = self.interval else {
             return Some(format!(
                 "{title} has too few runs for an interval; {}",
@@ -400,7 +411,9 @@ impl Comparison {
     /// The places of the cases with an open verdict on a speed, unless the whole has failed already.
     pub fn cases_worth_more_runs(&self) -> Vec<usize> {
         let is_open = |judgement: &Judgement| {
-            judgement.verdict == Verdict::Inconclusive && !judgement.metric.is_memory()
+            judgement.verdict == Verdict::Inconclusive
+                && !judgement.metric.is_memory()
+                && !judgement.is_contradicted
         };
         let has_failed = matches!(self.outcome, Outcome::Regression | Outcome::CaseFailed);
         let places = 0..if has_failed { 0 } else { self.cases.len() };

@@ -13,12 +13,17 @@ use crate::workload::Use;
 use anyhow::{Context, Result, ensure};
 use std::time::{Duration, Instant};
 
+/// Rises with the workload's own version, and with each change to the turns.
+const VERSION: u32 = ReferenceWorkload::VERSION + 1;
 /// One process's luck with memory layout does not average out within it.
 const WORKERS: usize = 6;
-const TURN_TOKENS: usize = 2;
-/// Only the start of a reply is decoded, so that every invocation does the same work.
-const MOST_TURNS_IN_A_REPLY: usize = 16;
-/// Each worker repeats its prefills, and then its decoding, until it has had this much undisturbed time.
+const FEWEST_TOKENS_IN_A_TURN: usize = 2;
+/// A longer reply has longer turns.
+const MOST_TURNS_IN_A_REPLY: usize = 64;
+/// A reply's speed may change along it, so each of these parts has a median of its own.
+const MOST_PARTS_OF_A_REPLY: usize = 8;
+const FEWEST_TURNS_IN_A_PART: usize = 4;
+/// Each worker repeats its prefills, and then its whole reply, until it has had this much undisturbed time.
 const PHASE_TIME: Duration = Duration::from_millis(900);
 /// Beside other load, a phase may take this many times as long.
 const MOST_PATIENCE: u32 = 4;
@@ -38,7 +43,7 @@ pub fn measure_against_reference(job: &Job, patience: &Patience) -> Result<Refer
         "Windows counts a thread's time too coarsely for the reference workload"
     );
     let workers = (0..WORKERS).map(|_| measure_worker(job, patience));
-    Ok(Reference { version: ReferenceWorkload::VERSION, workers: workers.collect::<Result<_>>()? })
+    Ok(Reference { version: VERSION, workers: workers.collect::<Result<_>>()? })
 }
 
 fn measure_worker(job: &Job, patience: &Patience) -> Result<RelativeSpeed> {
@@ -53,24 +58,22 @@ fn measure_worker(job: &Job, patience: &Patience) -> Result<RelativeSpeed> {
     worker.run(&prefill)?;
     let ttft = time_over_reference(
         patience,
+        1,
         || workload.prefill_turn(),
-        || Ok(worker.run(&prefill)?.token_ms[0]),
+        |_| Ok(worker.run(&prefill)?.token_ms[0]),
     )?;
 
-    let tokens = TURN_TOKENS.min(task.request.count - 1);
-    let turns_in_reply =
-        (task.request.count - 1).checked_div(tokens).unwrap_or(0).min(MOST_TURNS_IN_A_REPLY);
-    let mut turns_done = 0;
-    let token_time = || {
-        if turns_done == turns_in_reply {
+    let decoded = task.request.count - 1;
+    let turns = (decoded / FEWEST_TOKENS_IN_A_TURN).clamp(1, MOST_TURNS_IN_A_REPLY);
+    let token_ms = |turn: usize| {
+        if turn == 0 {
             worker.run(&prefill)?;
-            turns_done = 0;
         }
-        turns_done += 1;
+        let tokens = decoded * (turn + 1) / turns - decoded * turn / turns;
         Ok(worker.step(task, tokens)?.token_ms.last().copied().unwrap_or_default() / tokens as f64)
     };
-    let token = (tokens > 0)
-        .then(|| time_over_reference(patience, || workload.decode_turn(), token_time))
+    let token = (decoded > 0)
+        .then(|| time_over_reference(patience, turns, || workload.decode_turn(), token_ms))
         .transpose()?;
 
     // Some pages are slower than others, and the last freed are the first reused. In this order the
@@ -80,38 +83,49 @@ fn measure_worker(job: &Job, patience: &Patience) -> Result<RelativeSpeed> {
     Ok(RelativeSpeed { ttft, decode: token.map(f64::recip) })
 }
 
-/// The median of the model's time over that of the workload's turns on either side of it.
+/// The ratios of the turns in one part of a reply.
+#[derive(Clone, Default)]
+struct Ratios {
+    quiet: Vec<f64>,
+    disturbed: Vec<f64>,
+}
+
+/// The model's time over that of the workload's turns on either side of it, over whole replies of `turns` turns.
 ///
-/// Another program slows the two unequally, so the turns that it disturbed count only if all were.
+/// Another program slows the two unequally, so the turns that it disturbed count only if all of their part were.
 fn time_over_reference(
     patience: &Patience,
+    turns: usize,
     mut reference_turn: impl FnMut() -> ReferenceTurn,
-    mut model_turn_ms: impl FnMut() -> Result<f64>,
+    mut model_turn_ms: impl FnMut(usize) -> Result<f64>,
 ) -> Result<f64> {
-    let (mut quiet, mut disturbed, mut quiet_time) = (Vec::new(), Vec::new(), Duration::ZERO);
-    let start = Instant::now();
+    let part_count = (turns / FEWEST_TURNS_IN_A_PART).clamp(1, MOST_PARTS_OF_A_REPLY);
+    let mut parts = vec![Ratios::default(); part_count];
+    let (start, mut quiet_time) = (Instant::now(), Duration::ZERO);
     patience.monitor.pause(PAUSE)?;
     let mut before = reference_turn();
-    while quiet.len() + disturbed.len() < 2
-        || (quiet_time < PHASE_TIME && start.elapsed() < MOST_PATIENCE * PHASE_TIME)
-    {
-        let turn_start = Instant::now();
-        let model_ms = model_turn_ms()?;
+    for done in 0.. {
+        let has_enough = quiet_time >= PHASE_TIME || start.elapsed() >= MOST_PATIENCE * PHASE_TIME;
+        let (turn, turn_start) = (done % turns, Instant::now());
+        if has_enough && turn == 0 && done >= 2 {
+            break;
+        }
+        let model_ms = model_turn_ms(turn)?;
         patience.monitor.pause(PAUSE)?;
         let after = reference_turn();
         let ratio = model_ms / (1e3 * (before.seconds * after.seconds).sqrt());
+        let part = &mut parts[turn * part_count / turns];
         if before.was_disturbed || after.was_disturbed {
-            disturbed.push(ratio);
+            part.disturbed.push(ratio);
         } else {
-            quiet.push(ratio);
+            part.quiet.push(ratio);
             quiet_time += turn_start.elapsed();
         }
         before = after;
     }
-    median(&quiet)
-        .or(median(&disturbed))
-        .filter(|ratio| *ratio > 0.0)
-        .context("the worker's turns took no time")
+    let medians = parts.iter().map(|part| median(&part.quiet).or(median(&part.disturbed)));
+    let mean = medians.sum::<Option<f64>>().map(|sum| sum / part_count as f64);
+    mean.filter(|ratio| *ratio > 0.0).context("the worker's turns took no time")
 }
 
 #[cfg(test)]
@@ -120,24 +134,32 @@ mod tests {
     use crate::support::monitor::Monitor;
     use std::cell::Cell;
 
-    #[test]
-    fn a_slow_machine_cancels_and_disturbed_turns_count_only_if_all_are() {
+    /// On a machine that slows steadily. `model` gives the time of a turn by its place in the reply.
+    fn ratio(turns: usize, model: fn(usize) -> f64, is_disturbed: fn(usize) -> bool) -> String {
         let patience =
             Patience { timeout: Duration::MAX, monitor: Monitor::new(Default::default(), |_| {}) };
-        let ratio = |is_disturbed: fn(usize) -> bool| {
-            let turn = Cell::new(0);
-            let machine_seconds = |turn: f64| 1.001f64.powf(turn);
-            let reference = || ReferenceTurn {
-                seconds: machine_seconds(turn.get() as f64),
-                was_disturbed: is_disturbed(turn.get()),
-            };
-            let model = || {
-                let number = turn.replace(turn.get() + 1);
-                Ok(machine_seconds(number as f64 + 0.5)
-                    * if is_disturbed(number) { 7e3 } else { 3e3 })
-            };
-            format!("{:.6}", time_over_reference(&patience, reference, model).unwrap())
+        let done = Cell::new(0);
+        let machine_seconds = |turn: f64| 1.001f64.powf(turn);
+        let reference = || ReferenceTurn {
+            seconds: machine_seconds(done.get() as f64),
+            was_disturbed: is_disturbed(done.get()),
         };
-        assert_eq!([ratio(|turn| turn % 8 > 1), ratio(|_| true)], ["3.000000", "7.000000"]);
+        let model = |place| {
+            let number = done.replace(done.get() + 1);
+            let other_load = if is_disturbed(number) { 4.0 } else { 0.0 };
+            Ok(1e3 * machine_seconds(number as f64 + 0.5) * (model(place) + other_load))
+        };
+        format!("{:.6}", time_over_reference(&patience, turns, reference, model).unwrap())
+    }
+
+    #[test]
+    fn a_slow_machine_cancels_and_disturbed_turns_count_only_if_all_are() {
+        assert_eq!(ratio(1, |_| 3.0, |turn| turn % 8 > 1), "3.000000");
+        assert_eq!(ratio(1, |_| 3.0, |_| true), "7.000000");
+    }
+
+    #[test]
+    fn a_slowdown_in_the_last_quarter_of_a_reply_counts_in_full() {
+        assert_eq!(ratio(64, |place| if place < 48 { 1.0 } else { 5.0 }, |_| false), "2.000000");
     }
 }

@@ -80,7 +80,7 @@ pub struct Cold {
 /// A case's speed relative to a fixed workload that took turns with it, in runs of their own.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Reference {
-    /// The workload's version. Figures of different versions cannot be compared.
+    /// The version of the workload and of the turns with it. Figures of different versions cannot be compared.
     pub version: u32,
     /// One for each fresh worker.
     pub workers: Vec<RelativeSpeed>,
