@@ -1,20 +1,19 @@
 //! Measures every case of a study.
 
 use super::run_files::{self, CheckedFiles, RunFiles, RunOutcome};
-use super::start::Start;
 use super::stored_baseline::StoredBaseline;
 use super::{on_ios, start};
 use crate::device::KeepAwake;
-use crate::measure::{Cooldown, Cooling, Job, Schedule, resume};
+use crate::measure::{Job, Schedule, resume};
 use crate::phone::Via;
-use crate::results::{Between, Checkpoints, Order, ResultFile, Status};
-use crate::study::{Plan, PlannedCase, Repetition, Study};
+use crate::results::{Checkpoints, ResultFile, Status};
+use crate::study::{Plan, PlannedCase, Study};
 use crate::support::monitor::{Event, Monitor};
 use crate::worker::{Host, Patience};
 use crate::{measure, results};
 use anyhow::{Context, Result};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// The baseline's own doubt remains, so measuring more often than this narrows an interval no further.
 const MOST_EXTRA_PASSES: usize = 4;
@@ -72,7 +71,7 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
     let start = start::begin(study, plan, &mut host, monitor)?;
     let jobs = plan.prepare(&mut host, monitor)?;
     let (mut schedule, warnings) =
-        schedule(&jobs, &study.repetition, &start, plan.uses_accelerator());
+        Schedule::choose(&jobs, &study.repetition, &start.snapshot, plan.uses_accelerator());
     let mut results = ResultFile {
         protocol: schedule.protocol(),
         results: jobs.iter().map(|job| job.record.clone()).collect(),
@@ -170,53 +169,4 @@ fn add_reference_runs(
         save(results, index);
     }
     patience.monitor.report(Event::Finished);
-}
-
-/// Chooses the order and the pauses, and warns where they cannot be what was asked for.
-fn schedule(
-    jobs: &[Job],
-    repetition: &Repetition,
-    start: &Start,
-    reads_gpu: bool,
-) -> (Schedule, Vec<String>) {
-    let mut warnings = Vec::new();
-    let kind = jobs.first().map(|job| job.record.workload.kind).unwrap_or_default();
-    let mut order = if kind.duration().is_some() { Order::Sequential } else { repetition.order };
-    let groups = measure::turn_groups(jobs, order, start.free_memory_bytes.unwrap_or(0) / 2);
-    if order == Order::Interleaved && groups.len() > 1 {
-        let mut fallback = "only those with the same prompt took turns";
-        if groups.iter().any(|group| group.len() == 1) {
-            (order, fallback) = (Order::Sequential, "they ran one after another");
-        }
-        warnings
-            .push(format!("the cases do not fit in half the free memory together, so {fallback}"));
-    }
-
-    let at_launch = start.conditions.clone();
-    let has_sensor = at_launch.hottest_c().is_some() || at_launch.thermal_state.is_some();
-    let (cooldown, between) = match repetition.cooldown {
-        Some(cooldown) => (cooldown, repetition.cooldown_between.unwrap_or_default()),
-        None if has_sensor && kind.duration().is_some() => (Cooldown::Auto, Between::Run),
-        None if has_sensor && order == Order::Sequential => (Cooldown::Auto, Between::Model),
-        None => (Cooldown::Fixed(Duration::ZERO), Between::Run),
-    };
-    if cooldown == Cooldown::Auto && !has_sensor {
-        warnings.push("this device has no temperature sensor, so --cooldown auto did not wait; give it a time, such as 15s".to_owned());
-    }
-    let schedule = Schedule {
-        warmup: repetition.warmup(),
-        runs: repetition.runs(kind),
-        duration: kind.duration(),
-        order,
-        cooling: Cooling {
-            cooldown,
-            between,
-            limit: repetition.cooldown_limit(),
-            at_launch,
-            reads_gpu,
-        },
-        memory_limit_bytes: repetition.memory_limit_bytes(start.free_memory_bytes),
-        groups,
-    };
-    (schedule, warnings)
 }

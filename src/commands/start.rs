@@ -3,7 +3,7 @@
 use crate::catalog::Catalog;
 use crate::measure::warnings;
 use crate::phone::{Via, android};
-use crate::protocol::{Conditions, SensorRequest};
+use crate::protocol::{SensorRequest, SensorSnapshot};
 use crate::results::ResultFile;
 use crate::study::{Plan, PlannedCase, Study};
 use crate::support::monitor::Monitor;
@@ -15,8 +15,7 @@ use anyhow::{Result, bail, ensure};
 /// The machine as it was before anything ran, and the result file that says so.
 pub struct Start {
     pub results: ResultFile,
-    pub conditions: Conditions,
-    pub free_memory_bytes: Option<u64>,
+    pub snapshot: SensorSnapshot,
 }
 
 /// Connects to the device that the study names.
@@ -85,11 +84,7 @@ pub fn begin(study: &Study, plan: &Plan, host: &mut Host, monitor: &Monitor) -> 
         warnings,
         ..ResultFile::default()
     };
-    Ok(Start {
-        results,
-        conditions: snapshot.conditions,
-        free_memory_bytes: snapshot.available_memory_bytes,
-    })
+    Ok(Start { results, snapshot })
 }
 
 /// One line on the number of cases, their downloads and their memory.

@@ -1,7 +1,8 @@
 //! Which cases take turns, and in what order.
 
-use super::{Cooling, Job};
-use crate::results::{Order, Protocol};
+use super::{Cooldown, Cooling, Job, Repetition};
+use crate::protocol::SensorSnapshot;
+use crate::results::{Between, Order, Protocol};
 use crate::support::lists::grouped;
 use std::time::Duration;
 
@@ -20,6 +21,57 @@ pub struct Schedule {
 }
 
 impl Schedule {
+    /// Chooses the order and the pauses, and warns where they cannot be what was asked for.
+    pub fn choose(
+        jobs: &[Job],
+        repetition: &Repetition,
+        at_launch: &SensorSnapshot,
+        reads_gpu: bool,
+    ) -> (Self, Vec<String>) {
+        let (mut warnings, free_memory_bytes) = (Vec::new(), at_launch.available_memory_bytes);
+        let kind = jobs.first().map(|job| job.record.workload.kind).unwrap_or_default();
+        let mut order =
+            if kind.duration().is_some() { Order::Sequential } else { repetition.order };
+        let groups = turn_groups(jobs, order, free_memory_bytes.unwrap_or(0) / 2);
+        if order == Order::Interleaved && groups.len() > 1 {
+            let mut fallback = "only those with the same prompt took turns";
+            if groups.iter().any(|group| group.len() == 1) {
+                (order, fallback) = (Order::Sequential, "they ran one after another");
+            }
+            warnings.push(format!(
+                "the cases do not fit in half the free memory together, so {fallback}"
+            ));
+        }
+
+        let at_launch = at_launch.conditions.clone();
+        let has_sensor = at_launch.hottest_c().is_some() || at_launch.thermal_state.is_some();
+        let (cooldown, between) = match repetition.cooldown {
+            Some(cooldown) => (cooldown, repetition.cooldown_between.unwrap_or_default()),
+            None if has_sensor && kind.duration().is_some() => (Cooldown::Auto, Between::Run),
+            None if has_sensor && order == Order::Sequential => (Cooldown::Auto, Between::Model),
+            None => (Cooldown::Fixed(Duration::ZERO), Between::Run),
+        };
+        if cooldown == Cooldown::Auto && !has_sensor {
+            warnings.push("this device has no temperature sensor, so --cooldown auto did not wait; give it a time, such as 15s".to_owned());
+        }
+        let schedule = Self {
+            warmup: repetition.warmup(),
+            runs: repetition.runs(kind),
+            duration: kind.duration(),
+            order,
+            cooling: Cooling {
+                cooldown,
+                between,
+                limit: repetition.cooldown_limit(),
+                at_launch,
+                reads_gpu,
+            },
+            memory_limit_bytes: repetition.memory_limit_bytes(free_memory_bytes),
+            groups,
+        };
+        (schedule, warnings)
+    }
+
     pub fn rounds(&self) -> usize {
         self.warmup + self.runs
     }
@@ -37,7 +89,7 @@ impl Schedule {
 }
 
 /// The largest groups whose workers fit in `budget_bytes`: all jobs, those of one prompt, or each alone.
-pub fn turn_groups(jobs: &[Job], order: Order, budget_bytes: u64) -> Vec<Vec<usize>> {
+fn turn_groups(jobs: &[Job], order: Order, budget_bytes: u64) -> Vec<Vec<usize>> {
     let all: Vec<usize> = (0..jobs.len()).collect();
     let fits =
         |group: &[usize]| order == Order::Interleaved && memory_bytes(jobs, group) <= budget_bytes;

@@ -2,13 +2,13 @@
 
 use crate::cache;
 use crate::catalog::Variant;
-use crate::measure::Cooldown;
+use crate::measure::Repetition;
 use crate::phone::{Via, android};
 use crate::protocol::Settings;
-use crate::results::{self, Between, Order};
+use crate::results;
 use crate::support::monitor::Monitor;
 use crate::worker::{Computing, Launch, Patience};
-use crate::workload::{Kind, Workload, WorkloadOptions};
+use crate::workload::{Workload, WorkloadOptions};
 use anyhow::Result;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -70,23 +70,6 @@ pub struct Programs {
     pub via_program: Option<String>,
 }
 
-/// How often each case runs, in what order, and under what conditions.
-#[derive(Clone, Default)]
-pub struct Repetition {
-    pub runs: Option<usize>,
-    pub warmup: Option<usize>,
-    pub cooldown: Option<Cooldown>,
-    pub cooldown_between: Option<Between>,
-    pub cooldown_limit: Option<Duration>,
-    pub order: Order,
-    pub require_quiet: bool,
-    /// Adds runs that take turns with the reference workload.
-    pub reference: bool,
-    pub ignore_memory: bool,
-    /// Makes the defaults a short study.
-    pub quick: bool,
-}
-
 impl Study {
     /// Adds each value in `settings` to the sweep of its setting.
     pub fn add_to_sweep(&mut self, settings: &Settings) {
@@ -139,37 +122,5 @@ impl Programs {
             Some(Via::Command(command)) => (command.to_owned(), "bench".to_owned()),
         };
         Launch::remote(&command, self.via_program.as_ref().unwrap_or(&usual_program)).map(Some)
-    }
-}
-
-impl Repetition {
-    /// The fewest measured runs of a case of this kind.
-    pub fn runs(&self, kind: Kind) -> usize {
-        let default = match (kind.duration(), self.quick) {
-            (Some(_), _) => 1,
-            (None, true) => 3,
-            (None, false) => 10,
-        };
-        self.runs.unwrap_or(default)
-    }
-
-    pub fn warmup(&self) -> usize {
-        self.warmup.unwrap_or(if self.quick { 1 } else { 2 })
-    }
-
-    pub fn cooldown_limit(&self) -> Duration {
-        self.cooldown_limit.unwrap_or(Duration::from_secs(5 * 60))
-    }
-
-    /// The longest that a study may wait between two runs.
-    pub fn longest_pause(&self) -> Duration {
-        match self.cooldown {
-            Some(Cooldown::Fixed(pause)) => pause,
-            Some(Cooldown::Auto) | None => self.cooldown_limit(),
-        }
-    }
-
-    pub fn memory_limit_bytes(&self, free_bytes: Option<u64>) -> Option<u64> {
-        free_bytes.filter(|_| !self.ignore_memory)
     }
 }

@@ -15,7 +15,7 @@ mod sending;
 mod suite;
 mod tasks;
 
-pub use definition::{Programs, Repetition, Study};
+pub use definition::{Programs, Study};
 pub use option::{Given, Group, StudyOption};
 pub use option_table::all_options;
 pub use plan::{Plan, PlannedCase};
