@@ -11,7 +11,7 @@ use crate::support::monitor::Event;
 use crate::support::units::figure;
 use crate::worker::{Host, Patience, Task};
 use anyhow::Result;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 /// Saving is a pause, which a sustained run must seldom have.
@@ -24,10 +24,12 @@ struct Running {
     largest_size_rank: usize,
 }
 
-/// One case's part of a round.
+/// One run of one case.
 #[derive(Clone, Copy)]
 struct Turn {
     index: usize,
+    /// Which of the job's tasks.
+    task: usize,
     seat: Seat,
     /// False for a warm-up.
     is_measured: bool,
@@ -64,7 +66,7 @@ pub fn measure(
 ) {
     let starts = results.results.iter().flat_map(|case| case.samples(|run| run.started_s));
     let (earlier_s, start) = (starts.fold(0.0, f64::max), Instant::now());
-    // Numbers of their own, since cases that were finished earlier take no turns with these.
+    // Cases that were finished earlier take no turns with these, so the groups get new numbers.
     let finished = results.results.iter().filter(|case| case.status == Status::Ok);
     let first_group = finished.filter_map(|case| case.turn_group).max().map_or(0, |last| last + 1);
     for (number, group) in schedule.groups.iter().enumerate() {
@@ -107,72 +109,75 @@ impl Session<'_> {
         self.workers.clear();
         let seats = sharing::seats(self.jobs, group);
         let group = &sharing::smallest_first(group, &seats);
+        let most_tasks = group.iter().map(|index| self.jobs[*index].tasks.len()).max().unwrap_or(0);
         for round in 0usize.. {
             if !group.iter().any(|index| self.is_open(*index)) {
                 break;
             }
-            // The balance starts afresh with the measured runs.
+            // Warm-ups all keep the first order, so that the measured rounds are balanced among themselves.
             let measured_round = round.checked_sub(self.schedule.warmup);
+            let rounds_kept = |index: usize| {
+                self.results.results[index].runs.len() / self.jobs[index].tasks.len()
+            };
+            let resumed_later: HashSet<usize> = (group.iter().copied())
+                .filter(|index| measured_round.is_some_and(|round| round < rounds_kept(*index)))
+                .collect();
             let mut opens_round = true;
-            for index in round_order(group, measured_round.unwrap_or(0)) {
-                let rounds_kept =
-                    self.results.results[index].runs.len() / self.jobs[index].tasks.len();
-                if self.is_open(index) && measured_round.is_none_or(|round| round >= rounds_kept) {
-                    let turn = Turn {
-                        index,
-                        seat: seats[&index],
-                        is_measured: measured_round.is_some(),
-                        opens_round: std::mem::take(&mut opens_round),
-                    };
-                    self.take_turn(turn)?;
+            for task in 0..most_tasks {
+                for index in round_order(group, measured_round.map_or(0, |round| round + task)) {
+                    let tasks = self.jobs[index].tasks.len();
+                    if task < tasks && self.is_open(index) && !resumed_later.contains(&index) {
+                        self.take_turn(Turn {
+                            index,
+                            task,
+                            seat: seats[&index],
+                            is_measured: measured_round.is_some(),
+                            opens_round: std::mem::take(&mut opens_round),
+                        })?;
+                    }
+                    if task + 1 == tasks {
+                        self.case_progress[index].rounds_done = round + 1;
+                    }
                 }
-                self.case_progress[index].rounds_done = round + 1;
             }
         }
         Ok(())
     }
 
     fn take_turn(&mut self, turn: Turn) -> Result<()> {
-        let Turn { index, is_measured, opens_round, .. } = turn;
-        let job = &self.jobs[index];
-        for (number, task) in job.tasks.iter().enumerate() {
-            let mut outcome = self.cool_and_run(turn, task, opens_round && number == 0);
-            if outcome.is_err() && self.host.reconnect_if_lost() {
-                self.workers.clear();
-                self.results.results[index].warn(OUTAGE.to_owned());
-                outcome = self.cool_and_run(turn, task, false);
+        let Turn { index, task, is_measured, .. } = turn;
+        let mut outcome = self.cool_and_run(turn);
+        if outcome.is_err() && self.host.reconnect_if_lost() {
+            self.workers.clear();
+            self.results.results[index].warn(OUTAGE.to_owned());
+            outcome = self.cool_and_run(Turn { opens_round: false, ..turn });
+        }
+        match &outcome {
+            Ok(_) if is_measured && task + 1 == self.jobs[index].tasks.len() => {
+                self.finish_if_done(index)
             }
-            match &outcome {
-                Ok(_) if is_measured && number + 1 == job.tasks.len() => self.finish_if_done(index),
-                Ok(_) => {}
-                Err(error) => {
-                    let abort = self.patience.monitor.check_not_aborted().err();
-                    if abort.is_none() {
-                        self.patience.monitor.check()?;
-                    }
-                    record::failure(
-                        &mut self.results.results[index],
-                        abort.as_ref().unwrap_or(error),
-                    );
+            Ok(_) => {}
+            Err(error) => {
+                let abort = self.patience.monitor.check_not_aborted().err();
+                if abort.is_none() {
+                    self.patience.monitor.check()?;
                 }
-            }
-            let is_due = self.schedule.duration.is_none()
-                || self.last_save.elapsed() > SUSTAINED_SAVE_INTERVAL;
-            if (is_measured && is_due) || !self.is_open(index) {
-                (self.save)(self.results, index);
-                self.last_save = Instant::now();
-            }
-            self.report_progress(index, outcome.as_ref().ok());
-            if outcome.is_err() {
-                return self.patience.monitor.check();
+                record::failure(&mut self.results.results[index], abort.as_ref().unwrap_or(error));
             }
         }
-        Ok(())
+        let is_due =
+            self.schedule.duration.is_none() || self.last_save.elapsed() > SUSTAINED_SAVE_INTERVAL;
+        if (is_measured && is_due) || !self.is_open(index) {
+            (self.save)(self.results, index);
+            self.last_save = Instant::now();
+        }
+        self.report_progress(index, outcome.as_ref().ok());
+        if outcome.is_err() { self.patience.monitor.check() } else { Ok(()) }
     }
 
-    fn cool_and_run(&mut self, turn: Turn, task: &Task, opens_round: bool) -> Result<Run> {
-        self.cool_before(turn.index, opens_round)?;
-        self.run_task(turn, task)
+    fn cool_and_run(&mut self, turn: Turn) -> Result<Run> {
+        self.cool_before(turn.index, turn.opens_round)?;
+        self.run_task(turn, &self.jobs[turn.index].tasks[turn.task])
     }
 
     fn cool_before(&mut self, index: usize, opens_round: bool) -> Result<()> {
@@ -379,6 +384,17 @@ mod tests {
         let outcomes: Vec<_> =
             results.results.iter().map(|case| (case.status, case.runs.len())).collect();
         assert_eq!(outcomes, [(Status::Ok, 3), (Status::Failed, 0), (Status::Ok, 3)]);
+    }
+
+    #[test]
+    fn the_cases_of_a_data_set_take_turns_prompt_by_prompt() {
+        let with_tasks = |model, tasks| {
+            let job = job(model, "idle");
+            Job { tasks: vec![job.tasks[0].clone(); tasks], ..job }
+        };
+        let (results, saves) = measured(&[with_tasks("a", 3), with_tasks("b", 2)], |_, _, _| {});
+        assert_eq!(saves[..10], [0, 1, 1, 0, 0, 1, 0, 1, 0, 0]);
+        assert_eq!(results.results.iter().map(|case| case.runs.len()).collect::<Vec<_>>(), [9, 6]);
     }
 
     #[test]
