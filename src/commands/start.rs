@@ -54,7 +54,11 @@ pub fn begin(study: &Study, plan: &Plan, host: &mut Host, monitor: &Monitor) -> 
         gpu: plan.uses_accelerator(),
         ..SensorRequest::default()
     };
-    let (tool, snapshot) = (worker::this_tool(), host.read_sensors(request)?);
+    let snapshot = match host.read_sensors(request.clone()) {
+        Err(error) if host.has_recovered_from(&error) => host.read_sensors(request),
+        snapshot => snapshot,
+    };
+    let (tool, snapshot) = (worker::this_tool(), snapshot?);
     let mut warnings = warnings::at_launch(&snapshot);
     ensure!(
         !study.repetition.require_quiet || warnings.is_empty(),

@@ -41,10 +41,16 @@ impl Gate<'_> {
         let mut samples = PairedSamples::new(self.criteria, self.cases_in_table, self.fewest_pairs);
         let start = Instant::now();
         for number in 0.. {
-            if number > 0 {
-                self.cooling.pause_before(&mut cases[1], self.host, &self.patience.monitor)?;
+            let before = cases.clone();
+            match self.add_pair(jobs, cases, number, &mut samples) {
+                // Half a pair is no evidence, so the whole pair is measured again.
+                Err(error) if self.host.has_recovered_from(&error) => {
+                    *cases = before;
+                    cases[1].warn(warnings::OUTAGE.to_owned());
+                    self.add_pair(jobs, cases, number, &mut samples)?;
+                }
+                outcome => outcome?,
             }
-            self.add_pair(jobs, cases, number, &mut samples)?;
             // Only a worker that has loaded can say so.
             let [base, new] = &*cases;
             let refusal = CaseVerdicts::refusing_emulation([base], new)
@@ -144,6 +150,9 @@ impl Gate<'_> {
         number: usize,
         samples: &mut PairedSamples,
     ) -> Result<()> {
+        if number > 0 {
+            self.cooling.pause_before(&mut cases[1], self.host, &self.patience.monitor)?;
+        }
         let rules = TrialRules {
             warmup: self.warmup,
             turn_tokens: self.turn_tokens,

@@ -16,7 +16,6 @@ use std::time::{Duration, Instant};
 
 /// Saving is a pause, which a sustained run must seldom have.
 const SUSTAINED_SAVE_INTERVAL: Duration = Duration::from_secs(10);
-const OUTAGE: &str = "the connection dropped between its runs, and a new worker went on; check the cable or the network";
 
 struct Running {
     loaded: LoadedWorker,
@@ -147,9 +146,9 @@ impl Session<'_> {
     fn take_turn(&mut self, turn: Turn) -> Result<()> {
         let Turn { index, task, is_measured, .. } = turn;
         let mut outcome = self.cool_and_run(turn);
-        if outcome.is_err() && self.host.reconnect_if_lost() {
+        if outcome.as_ref().is_err_and(|error| self.host.has_recovered_from(error)) {
             self.workers.clear();
-            self.results.results[index].warn(OUTAGE.to_owned());
+            self.results.results[index].warn(warnings::OUTAGE.to_owned());
             outcome = self.cool_and_run(Turn { opens_round: false, ..turn });
         }
         match &outcome {

@@ -5,6 +5,7 @@ use crate::results::{Case, Run};
 use crate::stats::{median, trend};
 use crate::workload::Kind;
 
+pub const OUTAGE: &str = "the connection dropped between its runs, and a new worker went on; check the cable or the network";
 /// Cores kept busy by other programs.
 const BUSY_CORES: f64 = 0.5;
 

@@ -1,6 +1,7 @@
 //! The machine that the workers run on: this one, or another behind `--via`.
 
 use super::client::{Patience, Worker};
+use super::transport::Disconnected;
 use super::{Launch, eviction, upload};
 use crate::device;
 use crate::device::Sensors;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const MOST_OUTAGES_IN_A_TRANSFER: usize = 10;
 
 enum Place {
@@ -26,6 +28,28 @@ struct Remote {
     has_given_up: bool,
 }
 
+impl Remote {
+    /// True if the connection had dropped and is back.
+    fn reconnect_if_lost(&mut self) -> bool {
+        let Remote { worker, launch, patience, has_given_up } = self;
+        if *has_given_up || patience.monitor.is_cancelled() || worker.sense().is_ok() {
+            return false;
+        }
+        patience.monitor.note("The connection to the device has dropped; waiting for it");
+        let start = Instant::now();
+        while start.elapsed() < LONGEST_OUTAGE.min(patience.timeout)
+            && patience.monitor.pause(RETRY_PAUSE).is_ok()
+        {
+            if let Ok(new) = Worker::connect_with_short_timeout(launch, patience) {
+                *worker = new;
+                return true;
+            }
+        }
+        *has_given_up = true;
+        false
+    }
+}
+
 pub struct Host {
     place: Place,
     pub device: Device,
@@ -37,14 +61,17 @@ impl Host {
     }
 
     pub fn remote(launch: &Launch, patience: &Patience) -> Result<Self> {
-        let mut worker = Worker::connect_with_short_timeout(launch, patience)
+        let worker = Worker::connect_with_short_timeout(launch, patience)
             .context("--via reaches no bench; check that the command logs in without a password, and give --via-program the path of bench there")?;
-        let device = worker
-            .sense()?
+        let (launch, patience) = (launch.clone(), patience.clone());
+        let mut remote = Remote { worker, launch, patience, has_given_up: false };
+        let reading = match remote.worker.sense() {
+            Err(_) if remote.reconnect_if_lost() => remote.worker.sense(),
+            reading => reading,
+        };
+        let device = reading?
             .device
             .context("the worker behind --via does not describe its device; update bench there")?;
-        let (launch, patience) = (launch.clone(), patience.clone());
-        let remote = Remote { worker, launch, patience, has_given_up: false };
         Ok(Self { place: Place::Remote(remote.into()), device })
     }
 
@@ -54,25 +81,14 @@ impl Host {
         remote.worker.hello.tool.as_ref()
     }
 
-    /// Asked after a failure. True if the connection had dropped and is back, so that it is worth trying again.
-    pub fn reconnect_if_lost(&mut self) -> bool {
+    /// Whether `error` came of a dropped connection that is back, so that it is worth trying again.
+    pub fn has_recovered_from(&mut self, error: &anyhow::Error) -> bool {
         let Place::Remote(remote) = &mut self.place else { return false };
-        let Remote { worker, launch, patience, has_given_up } = &mut **remote;
-        if *has_given_up || patience.monitor.is_cancelled() || worker.sense().is_ok() {
-            return false;
-        }
-        patience.monitor.note("The connection to the device has dropped; waiting for it");
-        let start = Instant::now();
-        while start.elapsed() < LONGEST_OUTAGE.min(patience.timeout)
-            && patience.monitor.pause(Duration::from_secs(1)).is_ok()
-        {
-            if let Ok(new) = Worker::connect_with_short_timeout(launch, patience) {
-                *worker = new;
-                return true;
-            }
-        }
-        *has_given_up = true;
-        false
+        // Each worker has a connection of its own, which may drop alone.
+        remote.reconnect_if_lost()
+            || (error.is::<Disconnected>()
+                && !remote.has_given_up
+                && remote.patience.monitor.pause(RETRY_PAUSE).is_ok())
     }
 
     pub fn read_sensors(&mut self, request: SensorRequest) -> Result<SensorSnapshot> {
@@ -107,7 +123,8 @@ impl Host {
         let mut outages = 0;
         while let Place::Remote(remote) = &mut self.place {
             let sent = upload::send(&mut remote.worker, files, hashes, monitor);
-            if sent.is_ok() || outages == MOST_OUTAGES_IN_A_TRANSFER || !self.reconnect_if_lost() {
+            if sent.is_ok() || outages == MOST_OUTAGES_IN_A_TRANSFER || !remote.reconnect_if_lost()
+            {
                 return sent.context("cannot send the model through --via");
             }
             outages += 1;

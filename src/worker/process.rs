@@ -2,7 +2,7 @@
 
 use super::Computing;
 use super::launch::WorkerCommand;
-use super::transport::Transport;
+use super::transport::{Disconnected, Transport};
 use crate::child_process::{LogTail, ProcessGroup, describe_exit};
 use crate::device::Activity;
 use crate::protocol::{self, Memory};
@@ -14,6 +14,8 @@ use std::sync::mpsc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
+
+const DISCONNECTED_STATUS: i32 = 255;
 
 pub struct Process {
     group: ProcessGroup,
@@ -65,10 +67,12 @@ impl Process {
         thread::sleep(Monitor::POLL);
         let status = self.group.child.try_wait().ok().flatten();
         self.group.end();
-        self.failure(format!(
-            "the worker {}",
-            status.map_or("closed its output".to_owned(), describe_exit)
-        ))
+        let ending = status.map_or("closed its output".to_owned(), describe_exit);
+        let cause = self.log.after(format!("the worker {ending}"));
+        match status.and_then(|status| status.code()) {
+            None | Some(DISCONNECTED_STATUS) => Disconnected(cause).into(),
+            Some(_) => anyhow!(cause),
+        }
     }
 }
 

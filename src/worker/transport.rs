@@ -2,7 +2,20 @@
 
 use crate::protocol::Memory;
 use anyhow::{Result, anyhow};
+use std::fmt;
 use std::time::Duration;
+
+/// A worker's process ended as `ssh` and `adb` do when their connection drops.
+#[derive(Debug)]
+pub struct Disconnected(pub String);
+
+impl fmt::Display for Disconnected {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Disconnected {}
 
 pub trait Transport {
     /// Sends one line. A worker that is gone shows in the next [`Self::receive`].

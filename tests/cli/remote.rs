@@ -110,3 +110,17 @@ esac"#,
         .json();
     assert_eq!(results["results"][0]["runs"].as_array().unwrap().len(), 4);
 }
+
+#[test]
+fn run_and_gate_go_on_whichever_one_connection_drops() {
+    let sandbox = Sandbox::new();
+    sandbox.write("link.py", include_str!("../support/dropping_link.py"));
+    let gate = "gate --baseline-model tiny-llama-4bit --threshold 900% --max-time 20s";
+    for (command, request) in
+        [("run --quick", "sense"), ("run --quick", "survey"), ("run --quick", "run"), (gate, "run")]
+    {
+        let via = format!("--via 'python3 link.py {request}' --via-program '{BENCH}'");
+        sandbox.bench(&format!("{command} {TINY} -t 1 -p 9:4 {via}")).exits(0);
+        std::fs::remove_file(sandbox.path("dropped")).unwrap();
+    }
+}
