@@ -5,7 +5,7 @@
 use crate::catalog::{Catalog, Family, Variant, synthetic};
 use crate::engine::arch;
 use crate::gguf::Keys;
-use crate::judge::{Criteria, stored};
+use crate::judge::{Baselines, Criteria, stored};
 use crate::measure::runners;
 use crate::measure::{Job, record};
 use crate::protocol::{Generated, Request, RunRequest, Tool};
@@ -174,7 +174,11 @@ fn imported_or_stored_results(input: &[u8]) -> bool {
     answer::text(&file, None, Screen::PLAIN);
     let files = [saved, file];
     crate::report::comparison::text(
-        &stored::compare(&files[..1], &files[1], &Criteria::default()),
+        &stored::compare(
+            &Baselines { named: files[..1].to_vec(), in_folders: files.to_vec() },
+            &files[1..],
+            &Criteria::default(),
+        ),
         Screen::PLAIN,
     );
     advice::text(&files, &Limits { min_tps: Some(20.0), ..Limits::default() }, None, Screen::PLAIN);

@@ -1,10 +1,9 @@
 //! `bench compare`
 
-use super::Exit;
 use super::verdict_flags::{CriteriaFlags, VerdictOutput};
-use anyhow::{Result, bail, ensure};
-use ondevice_bench::judge::{Comparison, stored};
-use ondevice_bench::results;
+use super::{Exit, terminal};
+use anyhow::Result;
+use ondevice_bench::commands;
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "\
@@ -18,8 +17,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {
-    /// One or more baseline files, then the new one. One file alone is checked against the limits
-    #[arg(value_name = "FILE", required = true)]
+    /// The baselines, then the new results. A file alone is checked against the limits, and a folder alone has its newest file judged against the rest
+    #[arg(value_name = "FILE|DIR", required = true)]
     files: Vec<PathBuf>,
 
     #[command(flatten)]
@@ -30,17 +29,6 @@ pub struct Options {
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
-    let files = options.files.iter().map(|path| results::read(path)).collect::<Result<Vec<_>>>()?;
-    let Some((new, bases)) = files.split_last() else {
-        bail!("give a baseline file and a new one")
-    };
     let criteria = options.criteria.criteria();
-    if bases.is_empty() {
-        ensure!(
-            criteria.limits.are_set(),
-            "one file can only be checked against limits; give a baseline before it, or --min-tps, --max-ttft or --max-memory"
-        );
-        return options.output.conclude(&Comparison::of_budget(&new.results, &criteria));
-    }
-    options.output.conclude(&stored::compare(bases, new, &criteria))
+    options.output.conclude(&commands::compare::compare(&options.files, &criteria, terminal::warn)?)
 }

@@ -68,9 +68,13 @@ pub struct Options {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Verdicts")]
 struct BaselineFlags {
-    /// End with a verdict against this result file, or against a folder's five newest from this device
+    /// End with a verdict against this result file, or against each case's newest good results in this folder
     #[arg(long, value_name = "FILE|DIR")]
     baseline: Vec<PathBuf>,
+
+    /// Let this result serve as the baseline from now on, even if it does not pass
+    #[arg(long)]
+    accept: bool,
 
     /// While the verdict is open, go on measuring for about this long at most
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = parse_duration, requires = "baseline")]
@@ -108,6 +112,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         resume: options.resume.clone().map(|file| file.map_or(Resume::Latest, Resume::From)),
         report: options.report.clone(),
         baseline: options.baseline.options()?,
+        accepts: options.baseline.accept,
     };
     if options.suite.dry_run {
         return forecast::list(&commands::run::forecast(&study, &files, monitor)?, options.json);

@@ -60,6 +60,7 @@ impl CriteriaFlags {
             fail_on_output_change: self.fail_on_output_change,
             strict: self.strict,
             allows_no_baseline: self.allow_no_baseline,
+            looks_again: false,
             across: self.across.clone(),
         }
     }

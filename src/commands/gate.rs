@@ -6,7 +6,7 @@ use crate::device::KeepAwake;
 use crate::judge::{CaseVerdicts, Comparison, Criteria, Obstacle};
 use crate::measure::{Cooldown, Cooling, Gate, record};
 use crate::protocol::EngineKind;
-use crate::results::{Between, Destination, Order, Protocol, ResultFile, Status};
+use crate::results::{Acceptance, Between, Destination, Order, Protocol, ResultFile, Status};
 use crate::study::{Plan, PlannedCase, Study};
 use crate::support::files;
 use crate::support::monitor::{Event, Monitor};
@@ -156,6 +156,8 @@ pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<C
             }
             CaseVerdicts::blocked(&case, Obstacle::Failed, case.error.clone().unwrap_or_default())
         }));
+        let has_passed = verdicts[number].passes(&options.criteria);
+        case.acceptance = Some(if has_passed { Acceptance::Passed } else { Acceptance::Rejected });
         results.results.push(case);
         let finished = results.results.iter().filter(|case| case.status == Status::Ok);
         results.protocol.runs = finished.map(|case| case.runs.len()).min().unwrap_or(0);

@@ -2,6 +2,7 @@
 
 pub mod cache_items;
 pub mod check_worker;
+pub mod compare;
 pub mod doctor;
 pub mod gate;
 pub mod in_app;
@@ -17,6 +18,5 @@ mod stored_baseline;
 pub mod verify;
 
 pub use crate::worker::{serve as serve_worker, this_tool};
-pub use run_files::{Resume, RunFiles, RunOutcome, Save};
+pub use run_files::{BaselineOptions, Resume, RunFiles, RunOutcome, Save};
 pub use start::describe_forecast;
-pub use stored_baseline::BaselineOptions;

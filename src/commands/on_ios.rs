@@ -3,7 +3,7 @@
 use super::run_files::{self, CheckedFiles, RunFiles, RunOutcome};
 use crate::catalog::Catalog;
 use crate::phone::ios::{App, SentStudy};
-use crate::results::{Destination, ResultFile};
+use crate::results::{Acceptance, Destination, ResultFile};
 use crate::study::{Plan, Study};
 use crate::support::monitor::{Event, Monitor};
 use crate::worker::Patience;
@@ -32,8 +32,10 @@ pub fn run(
     monitor: &Monitor,
 ) -> Result<RunOutcome> {
     let (mut app, plan) = connect_and_plan(phone, study, files, monitor)?;
-    let CheckedFiles { earlier, destination, report_path } =
-        run_files::check(files, &plan.input_paths())?;
+    let earlier = run_files::read_earlier(files)?;
+    let resumed = earlier.as_ref().map(|(path, _)| path.as_path());
+    let CheckedFiles { destination, report_path } =
+        run_files::check(files, resumed, &plan.input_paths())?;
     let packed = plan.pack(study, |path, name| app.send_once(path, name, monitor), monitor)?;
     let sent = SentStudy {
         device_model: app.device.model.clone(),
@@ -46,7 +48,7 @@ pub fn run(
     let timeout = patience.timeout + study.repetition.longest_pause();
     let outcome = app.run(&sent, &Patience { timeout, ..patience });
     monitor.report(Event::Finished);
-    let results = match (outcome, app.fetch_results()) {
+    let mut results = match (outcome, app.fetch_results()) {
         (Ok(()), fetched) => fetched?,
         (Err(cause), Ok(results)) => {
             if !monitor.is_cancelled() {
@@ -60,6 +62,9 @@ pub fn run(
         }
         (Err(cause), Err(_)) => return Err(cause),
     };
+    if files.accepts {
+        results.results.iter_mut().for_each(|case| case.acceptance = Some(Acceptance::Accepted));
+    }
     Ok(RunOutcome { saved: save(&results, destination), results, report_path, comparison: None })
 }
 

@@ -4,49 +4,41 @@ use super::run_files::{self, CheckedFiles, RunFiles, RunOutcome};
 use super::stored_baseline::StoredBaseline;
 use super::{on_ios, start};
 use crate::device::KeepAwake;
-use crate::measure::{Job, Schedule, resume};
+use crate::judge::{Criteria, stored};
+use crate::measure::{self, FurtherPasses, Schedule, resume};
 use crate::phone::Via;
-use crate::results::{Checkpoints, ResultFile, Status};
+use crate::results::{Acceptance, Checkpoints, ResultFile, Status};
 use crate::study::{Plan, PlannedCase, Study};
 use crate::support::monitor::{Event, Monitor};
-use crate::worker::{Host, Patience};
-use crate::{measure, results};
+use crate::worker::Host;
 use anyhow::{Context, Result};
-use std::path::Path;
-use std::time::Instant;
+use std::path::{Path, PathBuf};
 
-/// The baseline's own doubt remains, so measuring more often than this narrows an interval no further.
-const MOST_EXTRA_PASSES: usize = 4;
-
-fn plan(study: &Study, host: &Host) -> Result<Plan> {
-    start::plan(study, host, Some(study.default_prompts()))
-}
-
-/// A study as it will run, once its baseline has had its say.
-struct Planned<'a> {
+/// A study as it will run, with what it leaves open taken from its baseline.
+struct Planned {
     study: Study,
     plan: Plan,
-    baseline: Option<StoredBaseline<'a>>,
+    baseline: StoredBaseline,
+    /// The file to resume, with its path.
+    earlier: Option<(PathBuf, ResultFile)>,
 }
 
-fn plan_with_baseline<'a>(
+fn plan(
     study: &Study,
-    files: &'a RunFiles,
+    files: &RunFiles,
+    earlier: Option<(PathBuf, ResultFile)>,
     host: &Host,
     monitor: &Monitor,
-) -> Result<Planned<'a>> {
-    let Some(options) = &files.baseline else {
-        return Ok(Planned { study: study.clone(), plan: plan(study, host)?, baseline: None });
+) -> Result<Planned> {
+    let (paths, across) = match &files.baseline {
+        Some(options) => (&options.paths[..], &options.criteria.across[..]),
+        None => Default::default(),
     };
-    let baseline = StoredBaseline::read(options, &host.device, monitor)?;
-    let completed = baseline.complete(study);
-    let mut planned = plan(&completed, host);
-    if completed.models != study.models {
-        planned = planned.with_context(|| {
-            format!("cannot repeat the baseline's cases; give its options ({})", baseline.command())
-        });
-    }
-    Ok(Planned { study: completed, plan: planned?, baseline: Some(baseline) })
+    let resumed = Vec::from_iter(earlier.as_ref().map(|(path, _)| path.as_path()));
+    let baseline = StoredBaseline::read(paths, &resumed, |warning| monitor.warn(warning))?;
+    let plan = |study: &Study| start::plan(study, host, Some(study.default_prompts()));
+    let (study, plan) = baseline.complete(study, &host.device, across, plan)?;
+    Ok(Planned { study, plan, baseline, earlier })
 }
 
 /// The cases that [`run`] would measure.
@@ -54,7 +46,7 @@ pub fn forecast(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<Ve
     if let Some(Via::Ios(phone)) = study.programs.via() {
         return on_ios::connect_and_plan(phone, study, files, monitor)?.1.forecast();
     }
-    plan_with_baseline(study, files, &start::open_host(study, monitor)?, monitor)?.plan.forecast()
+    plan(study, files, None, &start::open_host(study, monitor)?, monitor)?.plan.forecast()
 }
 
 /// A case that fails is recorded, and the rest go on. Cancelling leaves cases incomplete, and is no error.
@@ -63,14 +55,16 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
         return on_ios::run(phone, study, files, monitor);
     }
     let mut host = start::open_host(study, monitor)?;
-    let Planned { study, plan, baseline } = &plan_with_baseline(study, files, &host, monitor)?;
+    let Planned { study, plan, baseline, earlier } =
+        plan(study, files, run_files::read_earlier(files)?, &host, monitor)?;
     let mut inputs = plan.input_paths();
-    inputs.extend(baseline.iter().flat_map(StoredBaseline::paths));
-    let CheckedFiles { earlier, destination, report_path } = run_files::check(files, &inputs)?;
+    inputs.extend(baseline.paths.iter().map(PathBuf::as_path));
+    let resumed = earlier.as_ref().map(|(path, _)| path.as_path());
+    let CheckedFiles { destination, report_path } = run_files::check(files, resumed, &inputs)?;
 
-    let start = start::begin(study, plan, &mut host, monitor)?;
+    let start = start::begin(&study, &plan, &mut host, monitor)?;
     let jobs = plan.prepare(&mut host, monitor)?;
-    let (mut schedule, warnings) =
+    let (schedule, warnings) =
         Schedule::choose(&jobs, &study.repetition, &start.snapshot, plan.uses_accelerator());
     let mut results = ResultFile {
         protocol: schedule.protocol(),
@@ -78,95 +72,72 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
         ..start.results
     };
     results.warnings.extend(warnings);
+    if let Some(options) = &files.baseline {
+        baseline.results.check_plan(&results, &options.criteria.across)?;
+        options.criteria.limits.check_apply(&results.results)?;
+    }
     if let Some((path, earlier)) = earlier {
         resume::adopt(earlier, &jobs, &mut results)
             .with_context(|| format!("cannot resume {}", path.display()))?;
     }
+    // Until there is a verdict, so that a study which is stopped before one is no baseline.
+    let acceptance = match (files.accepts, &files.baseline) {
+        (true, _) => Some(Acceptance::Accepted),
+        (false, baseline) => baseline.as_ref().map(|_| Acceptance::Rejected),
+    };
+    results.results.iter_mut().for_each(|case| case.acceptance = acceptance.or(case.acceptance));
 
     monitor.report(Event::Cancellable);
     let _awake = KeepAwake::start();
     let (mut checkpoints, mut has_warned) = (Checkpoints::new(destination), false);
     // The runs are still in memory, so a full disk is no reason to stop.
-    let mut save = |results: &mut ResultFile, index: usize| {
-        if let Err(error) = checkpoints.save_case(results, index)
+    let mut save = |results: &mut ResultFile, index: Option<usize>| {
+        let saved = match index {
+            Some(index) => checkpoints.save_case(results, index),
+            None => checkpoints.save_whole(results),
+        };
+        if let Err(error) = saved
             && !std::mem::replace(&mut has_warned, true)
         {
             monitor.warn(format!("{error:#}; make room, and it is saved after the next run"));
         }
     };
     let patience = &study.patience(monitor);
-    measure::measure(&jobs, &schedule, &mut host, &mut results, patience, &mut save);
-    if study.repetition.reference {
-        let lacking = (0..jobs.len()).filter(|index| results.results[*index].reference.is_none());
-        add_reference_runs(&jobs, &lacking.collect::<Vec<_>>(), &mut results, patience, &mut save);
-    }
-    if let Some(baseline) = baseline {
-        let start = Instant::now();
-        for _ in 0..MOST_EXTRA_PASSES {
-            let open = baseline.judge(&results).cases_worth_more_runs();
-            if open.is_empty()
-                || monitor.is_cancelled()
-                || start.elapsed() >= baseline.options.max_time
-            {
-                break;
-            }
-            monitor.note("The verdict is still open, so measuring goes on");
-            if open.iter().all(|index| results.results[*index].reference.is_some()) {
-                add_reference_runs(&jobs, &open, &mut results, patience, &mut save);
-            } else {
-                // All go on, so that the cases still take turns.
-                schedule.runs += results.protocol.runs;
-                let finished = results.results.iter_mut().filter(|case| case.status == Status::Ok);
-                finished.for_each(|case| case.status = Status::Incomplete);
-                measure::measure(&jobs, &schedule, &mut host, &mut results, patience, &mut save);
-            }
-        }
-    }
-
+    let save_case = &mut |results: &mut ResultFile, index| save(results, Some(index));
+    measure::measure(&jobs, &schedule, &mut host, &mut results, patience, save_case);
     // An interrupt before the first run has nothing to put in place of an earlier file.
     if results.results.iter().all(|case| case.status == Status::Incomplete && case.runs.is_empty())
     {
         return Ok(RunOutcome { results, saved: Ok(None), report_path: None, comparison: None });
     }
+
+    let lacking: Vec<_> =
+        (0..jobs.len()).filter(|index| results.results[*index].reference.is_none()).collect();
+    let mut passes = FurtherPasses {
+        jobs: &jobs,
+        schedule: &schedule,
+        host: &mut host,
+        results: &mut results,
+        patience,
+        save: &mut save,
+    };
+    if study.repetition.reference {
+        passes.add_reference_runs(&lacking);
+    }
+    let comparison = files.baseline.as_ref().map(|options| {
+        let looks_again = FurtherPasses::are_possible(&jobs, options.max_time);
+        let criteria = Criteria { looks_again, ..options.criteria.clone() };
+        let judge = |results: &ResultFile| {
+            stored::compare(&baseline.results, std::slice::from_ref(results), &criteria)
+        };
+        if looks_again {
+            passes.while_open(options.max_time, |results| judge(results).cases_worth_more_runs());
+        }
+        let comparison = judge(passes.results);
+        comparison.mark(&mut passes.results.results, &criteria, files.accepts);
+        comparison
+    });
     let saved =
         checkpoints.save_whole(&mut results).map(|()| checkpoints.path().map(Path::to_owned));
-    let comparison = baseline.as_ref().map(|baseline| baseline.judge(&results));
     Ok(RunOutcome { results, saved, report_path, comparison })
-}
-
-/// Gives each of the cases in `wanted` some more workers that take turns with the reference workload.
-fn add_reference_runs(
-    jobs: &[Job],
-    wanted: &[usize],
-    results: &mut ResultFile,
-    patience: &Patience,
-    save: &mut dyn FnMut(&mut ResultFile, usize),
-) {
-    for (done, &index) in wanted.iter().enumerate() {
-        let (job, case) = (&jobs[index], &mut results.results[index]);
-        if case.status != Status::Ok {
-            continue;
-        }
-        patience.monitor.step(
-            done,
-            wanted.len(),
-            &format!("taking turns with the reference workload ({})", case.label()),
-        );
-        match measure::measure_against_reference(job, patience) {
-            Ok(mut reference) => {
-                reference.workers.splice(
-                    ..0,
-                    case.reference.take().into_iter().flat_map(|earlier| earlier.workers),
-                );
-                case.reference = Some(reference);
-            }
-            Err(_) if patience.monitor.is_cancelled() => break,
-            Err(cause) => case.warn(format!(
-                "{}, so `compare` will judge it by its own runs alone; `bench gate` is surer",
-                results::redact(&format!("{cause:#}"))
-            )),
-        }
-        save(results, index);
-    }
-    patience.monitor.report(Event::Finished);
 }

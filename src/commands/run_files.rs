@@ -1,12 +1,12 @@
 //! The files that `run` reads and writes, beside those of its study.
 
-use super::stored_baseline::BaselineOptions;
-use crate::judge::Comparison;
+use crate::judge::{Comparison, Criteria};
 use crate::measure::resume;
 use crate::results::{self, Destination, ResultFile};
 use crate::support::files;
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// Where a study's results are saved.
 #[derive(Clone, Default)]
@@ -26,6 +26,16 @@ pub enum Resume {
     From(PathBuf),
 }
 
+/// What a run is judged against, and how.
+#[derive(Clone)]
+pub struct BaselineOptions {
+    /// Result files, or folders of them.
+    pub paths: Vec<PathBuf>,
+    pub criteria: Criteria,
+    /// The longest time to go on measuring while a verdict is open.
+    pub max_time: Duration,
+}
+
 #[derive(Clone, Default)]
 pub struct RunFiles {
     pub save: Save,
@@ -33,6 +43,8 @@ pub struct RunFiles {
     /// A file that the caller will write afterwards. It is checked now, before the long work.
     pub report: Option<PathBuf>,
     pub baseline: Option<BaselineOptions>,
+    /// Makes the result a baseline even if it does not pass.
+    pub accepts: bool,
 }
 
 pub struct RunOutcome {
@@ -47,22 +59,17 @@ pub struct RunOutcome {
 
 /// The files once it is sure that they can be read or written.
 pub struct CheckedFiles {
-    /// The file to resume, with its path.
-    pub earlier: Option<(PathBuf, ResultFile)>,
     pub destination: Destination,
     pub report_path: Option<PathBuf>,
 }
 
-/// No output may replace one of `inputs`.
-pub fn check(files: &RunFiles, inputs: &[&Path]) -> Result<CheckedFiles> {
-    let earlier = read_earlier(files)?;
+/// No output may replace one of `inputs`. `resumed` is the file that the study goes on with.
+pub fn check(files: &RunFiles, resumed: Option<&Path>, inputs: &[&Path]) -> Result<CheckedFiles> {
     let mut inputs = inputs.to_vec();
-    let destination = match (&files.save, &earlier) {
-        (Save::Nowhere, _) => Destination::Nowhere,
-        (Save::To(path), _) | (Save::DefaultPlace, Some((path, _))) => {
-            Destination::check(Some(path), &inputs)?
-        }
-        (Save::DefaultPlace, None) => Destination::check(None, &inputs)?,
+    let destination = match &files.save {
+        Save::Nowhere => Destination::Nowhere,
+        Save::To(path) => Destination::check(Some(path), &inputs)?,
+        Save::DefaultPlace => Destination::check(resumed, &inputs)?,
     };
     ensure!(
         !destination
@@ -71,18 +78,18 @@ pub fn check(files: &RunFiles, inputs: &[&Path]) -> Result<CheckedFiles> {
             .is_some_and(|(out, report)| files::is_same_file(out, report)),
         "--report and --out name the same file; give each its own"
     );
-    inputs.extend(earlier.as_ref().map(|(path, _)| path.as_path()));
+    inputs.extend(resumed);
     let report_path = files
         .report
         .as_ref()
         .map(|path| files::check_output(path, "--report", &inputs))
         .transpose()?;
 
-    Ok(CheckedFiles { earlier, destination, report_path })
+    Ok(CheckedFiles { destination, report_path })
 }
 
 /// The file to resume, with its path. An output file that does not exist yet is a fresh start.
-fn read_earlier(files: &RunFiles) -> Result<Option<(PathBuf, ResultFile)>> {
+pub fn read_earlier(files: &RunFiles) -> Result<Option<(PathBuf, ResultFile)>> {
     let path = match (&files.resume, &files.save) {
         (None, _) => return Ok(None),
         (Some(Resume::From(path)), _) | (Some(Resume::Latest), Save::To(path)) => path.clone(),

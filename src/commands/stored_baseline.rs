@@ -1,93 +1,81 @@
-//! The stored results that `bench run --baseline` is judged against.
+//! The stored results that `run --baseline` and `compare` judge against.
 
-use crate::judge::{Comparison, Criteria, stored};
+use crate::judge::Baselines;
 use crate::protocol::Device;
-use crate::results;
-use crate::results::{Aspect, Case, ResultFile, Status, Weights};
+use crate::results::{self, Aspect, Case, ResultFile};
 use crate::study::Study;
-use crate::support::lists::unique;
-use crate::support::monitor::Monitor;
-use anyhow::Result;
+use crate::support::files;
+use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-/// Enough to show the spread between invocations, and few enough to follow a real change soon.
-const NEWEST_OF_A_FOLDER: usize = 5;
-
-/// What a run is judged against, and how.
-#[derive(Clone)]
-pub struct BaselineOptions {
-    /// Result files, or folders of them.
+#[derive(Default)]
+pub struct StoredBaseline {
+    pub results: Baselines,
+    /// The files that could serve as a baseline, which no output may replace.
     pub paths: Vec<PathBuf>,
-    pub criteria: Criteria,
-    /// The longest time to go on measuring while a verdict is open.
-    pub max_time: Duration,
 }
 
-pub struct StoredBaseline<'a> {
-    pub options: &'a BaselineOptions,
-    paths: Vec<PathBuf>,
-    files: Vec<ResultFile>,
-}
-
-impl<'a> StoredBaseline<'a> {
-    /// Takes each named file, and from a folder the newest finished ones that `device` made.
-    pub fn read(options: &'a BaselineOptions, device: &Device, monitor: &Monitor) -> Result<Self> {
-        let is_usable = |file: &ResultFile| {
-            let is_same_device =
-                (file.device.name(), file.device.cores) == (device.name(), device.cores);
-            (is_same_device || options.criteria.across.contains(&Aspect::Device))
-                && !file.results.is_empty()
-                && file.results.iter().all(|case| case.status == Status::Ok)
-        };
-        let mut chosen = Vec::new();
-        for path in &options.paths {
-            let mut found = results::read_file_or_folder(path, |warning| monitor.warn(warning))?;
-            if path.is_dir() {
-                found.retain(|(_, file)| is_usable(file));
-                found.drain(..found.len().saturating_sub(NEWEST_OF_A_FOLDER));
+impl StoredBaseline {
+    /// Reads files and folders. A folder's files among `judged` are left out, since nothing is its own baseline.
+    pub fn read(paths: &[PathBuf], judged: &[&Path], warn: impl Fn(String)) -> Result<Self> {
+        let mut stored = Self::default();
+        for given in paths {
+            for (path, file) in results::read_file_or_folder(given, &warn)? {
+                if !given.is_dir() {
+                    stored.paths.push(path);
+                    stored.results.named.push(file);
+                } else if !judged.iter().any(|judged| files::is_same_file(judged, &path)) {
+                    let may_serve =
+                        file.results.iter().any(|case| Baselines::may_serve(&file, case));
+                    stored.paths.extend(may_serve.then_some(path));
+                    stored.results.in_folders.push(file);
+                }
             }
-            chosen.extend(found);
         }
-        let (paths, files) = chosen.into_iter().unzip();
-        Ok(Self { options, paths, files })
+        stored.results.in_folders.sort_by(|a, b| a.started_at.cmp(&b.started_at));
+        Ok(stored)
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.paths.iter().map(PathBuf::as_path)
-    }
-
-    /// `study` with the reference workload if the baseline has that, and with its cases if `study` names none.
-    pub fn complete(&self, study: &Study) -> Study {
-        let mut study = study.clone();
-        let Some(newest) = self.files.last() else { return study };
-        let cases = &newest.results;
-        study.repetition.reference |= cases.iter().any(|case| case.reference.is_some());
-        if !(study.models.is_empty() && study.backends.is_empty() && study.prompts.is_empty()) {
-            return study;
+    /// The file to go by, and its cases: the last that was named, or else a folder's newest good one from this device.
+    fn newest(&self, device: &Device, across: &[Aspect]) -> Option<(&ResultFile, Vec<&Case>)> {
+        if let Some(file) = self.results.named.last() {
+            return Some((file, file.results.iter().collect()));
         }
-        let each = |name: fn(&Case) -> &str| unique(cases.iter().map(|case| name(case).to_owned()));
-        study.models = each(|case| case.model.requested_name.as_ref().unwrap_or(&case.model.name));
-        // The user's own worker is named by `--worker`, and `--backend` gives only its device.
-        study.backends = match study.programs.worker {
-            Some(_) => unique(cases.iter().map(|case| case.backend.device.to_string())),
-            None => each(|case| &case.backend.name),
+        let is_from_here = |file: &&ResultFile| {
+            (file.device.name(), file.device.cores) == (device.name(), device.cores)
+                || across.contains(&Aspect::Device)
         };
-        study.repeated = unique(cases.iter().map(|case| case.workload.clone()));
-        study.synthetic |= cases.iter().any(|case| case.model.weights == Weights::Synthetic);
-        if study.sweeps.is_empty() {
-            let settings = unique(cases.iter().map(|case| &case.backend.requested));
-            settings.into_iter().for_each(|settings| study.add_to_sweep(settings));
-        }
-        study
+        self.results.in_folders.iter().rev().filter(is_from_here).find_map(|file| {
+            let may_serve = |case: &&Case| Baselines::may_serve(file, case) && !case.is_imported();
+            let cases: Vec<_> = file.results.iter().filter(may_serve).collect();
+            (!cases.is_empty()).then_some((file, cases))
+        })
     }
 
-    /// The command that made the newest baseline, for messages.
-    pub fn command(&self) -> String {
-        self.files.last().map(|file| file.command.join(" ")).unwrap_or_default()
-    }
-
-    pub fn judge(&self, new: &ResultFile) -> Comparison {
-        stored::compare(&self.files, new, &self.options.criteria)
+    /// `study` with what it leaves open taken from the baseline, and what `plan` makes of that.
+    ///
+    /// A folder holds all manner of results, so it has a say only in a study that names no case.
+    pub fn complete<Plan>(
+        &self,
+        study: &Study,
+        device: &Device,
+        across: &[Aspect],
+        plan: impl Fn(&Study) -> Result<Plan>,
+    ) -> Result<(Study, Plan)> {
+        let mut study = study.clone();
+        let newest = self.newest(device, across);
+        study.repetition.reference |=
+            newest.iter().flat_map(|(_, cases)| cases).any(|case| case.reference.is_some());
+        let has_say = study.names_no_case() || !self.results.named.is_empty();
+        let Some((file, cases)) = newest.filter(|_| has_say) else {
+            return plan(&study).map(|plan| (study, plan));
+        };
+        let planned = study
+            .repeating(&cases, across)
+            .and_then(|study| plan(&study).map(|plan| (study, plan)));
+        planned.with_context(|| match file.command.is_empty() {
+            true => "cannot repeat the baseline's cases".to_owned(),
+            false => format!("cannot repeat the baseline's cases (from `{}`)", file.command_line()),
+        })
     }
 }

@@ -18,6 +18,8 @@ pub struct Criteria {
     pub strict: bool,
     /// Whether a case with no baseline passes.
     pub allows_no_baseline: bool,
+    /// Whether an open verdict on stored results gets more runs, and then another look.
+    pub looks_again: bool,
     /// The ways in which the sides may differ.
     pub across: Vec<Aspect>,
 }

@@ -1,7 +1,9 @@
 //! Finds the same case in another result file.
 
 use super::imported;
+use crate::protocol::Runtime;
 use crate::results::{Aspect, Case, ResultFile};
+use crate::settings::Setting;
 
 /// A case, with the file that says where it ran.
 #[derive(Clone, Copy)]
@@ -38,7 +40,7 @@ fn work_difference(base: &Case, new: &Case) -> Option<String> {
     imported::mixed_pair(base, new).map_or_else(|| base.work_difference(new), |_| None)
 }
 
-pub fn describe_difference(aspect: Aspect, base: Located, new: Located) -> String {
+fn describe_difference(aspect: Aspect, base: Located, new: Located) -> String {
     if let Some(words) = work_difference(base.case, new.case).filter(|_| aspect == Aspect::Prompt) {
         return words;
     }
@@ -48,18 +50,6 @@ pub fn describe_difference(aspect: Aspect, base: Located, new: Located) -> Strin
         base.describe(aspect, new),
         new.describe(aspect, base)
     )
-}
-
-/// Comparing across one aspect takes in those that must differ with it, such as another model's token ids.
-pub fn is_excused(aspect: Aspect, across: Aspect) -> bool {
-    aspect == across
-        || matches!(
-            (across, aspect),
-            (Aspect::Model, Aspect::Weights | Aspect::Prompt)
-                | (Aspect::Backend | Aspect::Device, Aspect::Kernels | Aspect::Threads)
-                | (Aspect::Backend, Aspect::Settings | Aspect::Device)
-                | (Aspect::Kernels, Aspect::Settings)
-        )
 }
 
 fn all_differences(base: Located, new: Located) -> impl Iterator<Item = Aspect> {
@@ -82,11 +72,51 @@ pub fn differences(base: Located, new: Located, across: &[Aspect]) -> Vec<Aspect
         Some(_) if aspect == Aspect::Prompt => {
             across.contains(&aspect) && base.case.workload.kind == new.case.workload.kind
         }
-        _ => across.iter().any(|across| is_excused(aspect, *across)),
+        _ => across.iter().any(|across| across.excuses(aspect)),
     };
     all_differences(base, new)
         .filter(|aspect| !is_unknown(*aspect) && !is_allowed(*aspect))
         .collect()
+}
+
+/// How the two differ and what to do about it, unless `across` allows for all of that.
+pub fn objection(base: Located, new: Located, across: &[Aspect]) -> Option<String> {
+    let aspects = differences(base, new, across);
+    let causes: Vec<_> =
+        aspects.iter().map(|aspect| describe_difference(*aspect, base, new)).collect();
+    let names: Vec<_> = aspects.iter().map(|aspect| aspect.name()).collect();
+    let remedy = match base.case.workload.kind == new.case.workload.kind {
+        true => format!("pass --across {} to compare anyway", names.join(",")),
+        false => "measure both in the same way".to_owned(),
+    };
+    (!aspects.is_empty()).then(|| format!("{}; {remedy}", causes.join(", and ")))
+}
+
+/// `case` as it was planned, before its engine said anything.
+pub fn as_planned(case: &Case) -> Case {
+    let (mut model, mut backend, mut prompt) =
+        (case.model.clone(), case.backend.clone(), case.prompt.clone());
+    model.name = model.requested_name.take().unwrap_or(model.name);
+    backend.settings = backend.requested.clone();
+    backend.runtime = Runtime { in_process: backend.runtime.in_process, ..Runtime::default() };
+    if std::mem::take(&mut prompt.requested_raw) {
+        prompt.templated = Some(false);
+    }
+    Case { model, backend, prompt, workload: case.workload.clone(), ..Case::default() }
+}
+
+/// The [`objection`] that there is sure to be once `planned` has run.
+pub fn foreseen_objection(base: Located, planned: Located, across: &[Aspect]) -> Option<String> {
+    // Only what is asked for now can be held against the baseline. Where that is nothing, or
+    // what the baseline asked for, the engine may well answer as it did then.
+    let (asked, known) = (&planned.case.backend.requested, &base.case.backend);
+    let is_changed = |setting: &Setting| setting.value(asked) != setting.value(&known.requested);
+    let mut sides = [base.case, planned.case].map(as_planned);
+    sides[0].backend.settings = known.settings.clone();
+    sides[1].backend.settings = asked.filtered(is_changed).or(&known.settings);
+    // With a load time, a case counts as one that has said what it runs on.
+    sides.iter_mut().for_each(|side| side.load_ms = Some(0.0));
+    objection(Located { case: &sides[0], ..base }, Located { case: &sides[1], ..planned }, across)
 }
 
 /// For each case of `new`, the index of its counterpart in `base`. Closer matches choose first.

@@ -1,6 +1,7 @@
 //! Conclusions from results: verdicts on a change, who is ahead, what to ship, and history.
 //! All pure functions.
 
+mod baselines;
 pub mod case_pair;
 mod criteria;
 pub mod crossover;
@@ -17,5 +18,7 @@ mod stored_metric;
 mod verdict;
 pub mod workloads;
 
+pub use baselines::Baselines;
 pub use criteria::Criteria;
+pub use stored_metric::MOST_FURTHER_PASSES;
 pub use verdict::{CaseVerdicts, Comparison, Judgement, Obstacle, Outcome, Verdict};

@@ -3,50 +3,24 @@
 use super::matching::Located;
 use super::stored_metric::Sides;
 pub use super::stored_metric::memory_difference;
-use super::{CaseVerdicts, Comparison, Criteria, Obstacle, Verdict, imported, matching};
+use super::{Baselines, CaseVerdicts, Comparison, Criteria, Obstacle, Verdict, imported, matching};
 use crate::results::{Case, Metric, ResultFile, Status};
 use crate::support::units;
 
-/// The verdicts are in the order of `new`'s cases, followed by those that it lacks.
-pub fn compare(bases: &[ResultFile], new: &ResultFile, criteria: &Criteria) -> Comparison {
-    let across = &criteria.across;
-    let counterparts: Vec<_> =
-        bases.iter().map(|base| matching::counterparts(base, new, across)).collect();
-    let judge_case = |(index, case): (usize, &Case)| {
-        let found = bases.iter().zip(&counterparts).filter_map(|(file, chosen)| {
-            Some(Located { file, case: &file.results[chosen[index]?] })
-        });
-        judge(&found.collect::<Vec<_>>(), Located { file: new, case }, criteria)
-    };
-    let mut cases: Vec<_> = new.results.iter().enumerate().map(judge_case).collect();
-
-    let mut missing: Vec<Located> = Vec::new();
-    for (file, chosen) in bases.iter().zip(&counterparts) {
-        for (index, case) in file.results.iter().enumerate() {
-            let here = Located { file, case };
-            if !chosen.contains(&Some(index))
-                && missing.iter().all(|known| !matching::differences(*known, here, &[]).is_empty())
-            {
-                missing.push(here);
-            }
+/// The verdicts are in the order of the cases of `news`, followed by those that they lack.
+pub fn compare(baselines: &Baselines, news: &[ResultFile], criteria: &Criteria) -> Comparison {
+    let mut cases = Vec::new();
+    for file in news {
+        for (case, chosen) in file.results.iter().zip(baselines.choose(file, &criteria.across)) {
+            let mut verdicts = judge(&chosen.bases, Located { file, case }, criteria);
+            verdicts.notes.extend(chosen.notes);
+            cases.push(verdicts);
         }
     }
-    let has_own_cases = new.results.iter().any(|case| !case.is_imported());
-    let note = |base: &Case| match base.is_imported() && has_own_cases {
-        true => format!(
-            "it is missing in the new results; measure it with {}, and compare --across backend,model",
-            imported::options_for(base)
-        ),
-        false => {
-            "it is missing in the new results; measure it, or compare --across model or backend"
-                .to_owned()
-        }
-    };
-    cases.extend(
-        missing
-            .iter()
-            .map(|base| CaseVerdicts::blocked(base.case, Obstacle::MissingInNew, note(base.case))),
-    );
+    for (case, remedy) in baselines.missing_in(news, &criteria.across) {
+        let note = format!("it is missing in the new results; {remedy}");
+        cases.push(CaseVerdicts::blocked(case, Obstacle::MissingInNew, note));
+    }
     Comparison::of(cases, criteria)
 }
 
@@ -70,23 +44,10 @@ fn judge(bases: &[Located], new: Located, criteria: &Criteria) -> CaseVerdicts {
     if let Some(refusal) = CaseVerdicts::refusing_debug_build(are_debug, new.case) {
         return refusal;
     }
-    for base in bases {
-        let aspects = matching::differences(*base, new, &criteria.across);
-        if !aspects.is_empty() {
-            let causes: Vec<_> = aspects
-                .iter()
-                .map(|aspect| matching::describe_difference(*aspect, *base, new))
-                .collect();
-            let names: Vec<_> = aspects.iter().map(|aspect| aspect.name()).collect();
-            return blocked(
-                Obstacle::NotComparable,
-                format!(
-                    "{}; pass --across {} to compare anyway",
-                    causes.join(", and "),
-                    names.join(",")
-                ),
-            );
-        }
+    if let Some(objection) =
+        bases.iter().find_map(|base| matching::objection(*base, new, &criteria.across))
+    {
+        return blocked(Obstacle::NotComparable, objection);
     }
     let bases: Vec<&Case> = bases
         .iter()
@@ -97,7 +58,7 @@ fn judge(bases: &[Located], new: Located, criteria: &Criteria) -> CaseVerdicts {
         let remedy = if criteria.allows_no_baseline {
             ""
         } else {
-            "; measure one, or pass --allow-no-baseline"
+            "; pass --allow-no-baseline if this is its first"
         };
         let mut verdicts =
             blocked(Obstacle::NoBaseline, format!("the baseline has no result for it{remedy}"));
@@ -194,6 +155,11 @@ mod tests {
         result_file(vec![case])
     }
 
+    fn compare(bases: &[ResultFile], new: &ResultFile, criteria: &Criteria) -> Comparison {
+        let baselines = Baselines { named: bases.to_vec(), ..Baselines::default() };
+        super::compare(&baselines, std::slice::from_ref(new), criteria)
+    }
+
     fn outcome(bases: &[ResultFile], new: &ResultFile) -> Outcome {
         compare(bases, new, &Criteria::default()).outcome
     }
@@ -220,6 +186,43 @@ mod tests {
             "compare, steady runs: {caught} of 1000 slowdowns caught, {false_alarms} false regressions"
         );
         assert!(caught >= 950 && false_alarms == 0);
+    }
+
+    #[test]
+    fn further_passes_raise_no_more_false_alarms_than_one_look() {
+        let random = &mut Random::seed_from_u64(6);
+        let once = Criteria { threshold: Some(0.0), ..Criteria::default() };
+        let again = Criteria { looks_again: true, ..once.clone() };
+        let mut workers = |count| -> Vec<_> {
+            let mut noise = || (0..4).map(|_| random.random_range(-0.2..0.2f64)).sum::<f64>().exp();
+            (0..count).map(|_| RelativeSpeed { ttft: 1.0, decode: Some(noise()) }).collect()
+        };
+        let file = |workers: &[RelativeSpeed]| {
+            let mut case = measured_case("m", "cpu", &[50.0]);
+            case.reference = Some(Reference { workers: workers.to_vec(), ..reference(1.0, 1) });
+            result_file(vec![case])
+        };
+        let mut alarms = [0; 3];
+        for _ in 0..2000 {
+            let (base, new) = ([file(&workers(30))], workers(30));
+            let is_alarm = |looks: usize, criteria| {
+                let verdict = |look| {
+                    compare(&base, &file(&new[..6 * look]), criteria).cases[0].metrics[1].verdict
+                };
+                (1..=looks).map(verdict).find(|verdict| *verdict != Verdict::Inconclusive)
+                    == Some(Verdict::Regression)
+            };
+            let looks = 1 + crate::judge::MOST_FURTHER_PASSES;
+            for (count, (looks, criteria)) in
+                alarms.iter_mut().zip([(1, &once), (looks, &again), (looks, &once)])
+            {
+                *count += usize::from(is_alarm(looks, criteria));
+            }
+        }
+        println!(
+            "false alarms in 2000: one look, five looks, and five looks uncorrected: {alarms:?}"
+        );
+        assert!(alarms[1] <= alarms[0] && alarms[0] < alarms[2], "{alarms:?}");
     }
 
     #[test]

@@ -13,6 +13,11 @@ const PROBE_LEVERAGE: f64 = 2.0;
 /// the probes showing why: they come some seconds before the turns, and a shared machine changes.
 const UNEXPLAINED_FACTOR: f64 = 1.25;
 
+/// How often a verdict on stored results may get more runs, and another look.
+pub const MOST_FURTHER_PASSES: usize = 4;
+/// At this risk, those five looks together err no more often than one does at `LAST_LOOK_RISK` (Pocock, 1977).
+const RISK_OF_EACH_LOOK: f64 = 0.0169;
+
 /// A case, and the stored cases that it is judged against.
 pub struct Sides<'a> {
     pub bases: &'a [&'a Case],
@@ -30,7 +35,7 @@ impl Sides<'_> {
     }
 
     fn risk(&self) -> f64 {
-        LAST_LOOK_RISK
+        if self.criteria.looks_again { RISK_OF_EACH_LOOK } else { LAST_LOOK_RISK }
     }
 
     /// On another device the machine's speed differs by nature, and that difference is what is asked about.

@@ -1,7 +1,7 @@
 //! Verdicts on a change: of one metric, of a case, and of a whole table.
 
-use super::{Criteria, matching};
-use crate::results::{Aspect, Case, Limits, Metric, Output, Status, bytes_of_ids};
+use super::Criteria;
+use crate::results::{Acceptance, Aspect, Case, Limits, Metric, Output, Status, bytes_of_ids};
 use crate::stats::difference::Difference;
 use serde::Serialize;
 
@@ -251,7 +251,7 @@ impl CaseVerdicts {
         let sides = [in_both(base, new), in_both(new, base)];
         let mut judged = [Aspect::Device, Aspect::Threads, Aspect::Kernels, Aspect::Settings]
             .into_iter()
-            .filter(|aspect| !across.iter().any(|across| matching::is_excused(*aspect, *across)));
+            .filter(|aspect| !across.iter().any(|across| across.excuses(*aspect)));
         judged.find_map(|aspect| {
         let [base_value, new_value] = sides.each_ref().map(|side| side.key().describe(aspect));
         let name = aspect.name();
@@ -406,6 +406,17 @@ impl Comparison {
             (comparison.outcome, comparison.has_passed) = (Outcome::Pass, true);
         }
         comparison
+    }
+
+    /// Records in each of `cases`, which were judged in this order, whether it may serve as a baseline.
+    pub fn mark(&self, cases: &mut [Case], criteria: &Criteria, accepts: bool) {
+        for (case, verdicts) in cases.iter_mut().zip(&self.cases) {
+            case.acceptance = Some(match (verdicts.passes(criteria), accepts) {
+                (true, _) => Acceptance::Passed,
+                (false, true) => Acceptance::Accepted,
+                (false, false) => Acceptance::Rejected,
+            });
+        }
     }
 
     /// The places of the cases with an open verdict on a speed, unless the whole has failed already.

@@ -3,6 +3,7 @@
 pub mod agreement;
 mod cooling;
 mod eta;
+mod further_passes;
 mod gate;
 mod job;
 mod model_files;
@@ -18,10 +19,10 @@ mod sharing;
 pub mod warnings;
 
 pub use cooling::{Cooldown, Cooling};
+pub use further_passes::FurtherPasses;
 pub use gate::Gate;
 pub use job::{BytesPerToken, Job, fits};
 pub use model_files::ModelFiles;
-pub use reference_turns::measure_against_reference;
 pub use repetition::Repetition;
 pub use schedule::Schedule;
 pub use session::measure;

@@ -27,6 +27,8 @@ pub fn adopt(earlier: ResultFile, jobs: &[Job], results: &mut ResultFile) -> Res
     let has_same_cases = requested(&earlier).eq(requested(results));
     // The order follows the free memory, which may have changed.
     let protocol = |file: &ResultFile| Protocol {
+        runs: file.protocol.runs.saturating_sub(file.protocol.added_runs.unwrap_or(0)),
+        added_runs: None,
         order: Default::default(),
         cooldown_auto: false,
         cooldown_between: Default::default(),
@@ -68,6 +70,9 @@ pub fn adopt(earlier: ResultFile, jobs: &[Job], results: &mut ResultFile) -> Res
     });
     results.warnings = unique(results.warnings.drain(..).chain(earlier.warnings).chain(resumed));
     results.started_at = earlier.started_at;
+    if was_finished {
+        results.protocol = earlier.protocol;
+    }
     Ok(())
 }
 

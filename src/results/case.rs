@@ -17,6 +17,17 @@ pub enum Status {
     Incomplete,
 }
 
+/// Decides whether a folder gives a case as a baseline.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Acceptance {
+    Passed,
+    /// It did not pass, or `bench` was stopped before its verdict. It is no baseline.
+    Rejected,
+    /// It did not pass, and `--accept` made it the baseline all the same, in place of all earlier results.
+    Accepted,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Case {
     pub status: Status,
@@ -61,6 +72,9 @@ pub struct Case {
     /// What `--reference-workload` measured, for `compare`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reference: Option<Reference>,
+    /// How it fared where it was judged as it was measured. Left out if it was not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub acceptance: Option<Acceptance>,
     /// Whether a GPU's logits were checked against the CPU's before timing. Null where there is no such check.
     pub verified: Option<bool>,
     /// The time of each operation, from a separate run.

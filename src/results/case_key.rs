@@ -2,7 +2,7 @@
 
 use super::case::{Backend, Case, Weights};
 use crate::protocol::Settings;
-use crate::settings::Across;
+use crate::settings::{Across, Setting};
 use crate::workload::Workload;
 
 /// All that tells one case from another. Resuming, comparing, verifying and every label use it.
@@ -71,6 +71,27 @@ impl Aspect {
         Self::Kernels,
         Self::Settings,
     ];
+
+    /// The aspect in which two values of `setting` differ.
+    pub fn of_setting(setting: &Setting) -> Self {
+        match setting.across {
+            Across::Threads => Self::Threads,
+            Across::Kernels => Self::Kernels,
+            Across::Settings | Across::Nothing => Self::Settings,
+        }
+    }
+
+    /// Comparing across one aspect takes in those that must differ with it, such as another model's token ids.
+    pub fn excuses(self, aspect: Self) -> bool {
+        aspect == self
+            || matches!(
+                (self, aspect),
+                (Self::Model, Self::Weights | Self::Prompt)
+                    | (Self::Backend | Self::Device, Self::Kernels | Self::Threads)
+                    | (Self::Backend, Self::Settings | Self::Device)
+                    | (Self::Kernels, Self::Settings)
+            )
+    }
 
     /// The name as `compare --across` takes it.
     pub fn name(self) -> &'static str {

@@ -65,8 +65,11 @@ pub enum Between {
 pub struct Protocol {
     /// Discarded runs of each case.
     pub warmup: usize,
-    /// Measured runs of each case. `--baseline` may add more.
+    /// Measured runs of each case.
     pub runs: usize,
+    /// How many of those `--baseline` added while its verdict was open. Left out if none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub added_runs: Option<usize>,
     /// The order that was used, which is sequential where cases did not fit in memory together.
     #[serde(default)]
     pub order: Order,

@@ -3,6 +3,7 @@
 use super::definition::Study;
 use crate::backend::BackendName;
 use crate::protocol::{EngineKind, Settings};
+use crate::results::Case;
 use crate::support::lists::{grouped, unique};
 use anyhow::{Result, ensure};
 
@@ -71,6 +72,30 @@ pub fn axes(study: &Study, engine: &EngineKind) -> Vec<Vec<Settings>> {
     };
     let by_key = grouped(own, |(key, _)| *key).into_iter();
     by_key.map(|(_, pairs)| unique(pairs.into_iter().map(holding))).collect()
+}
+
+/// `given`, and the options of `others` whose keys it does not have.
+pub fn or(given: Vec<Settings>, others: impl IntoIterator<Item = Settings>) -> Vec<Settings> {
+    let keys = |settings: &Settings| -> Vec<String> {
+        settings.engine_options.keys().map(|typed| split_key(typed).1.to_owned()).collect()
+    };
+    let given_keys: Vec<String> = given.iter().flat_map(keys).collect();
+    let others =
+        others.into_iter().filter(|other| keys(other).iter().all(|key| !given_keys.contains(key)));
+    unique(others.chain(given))
+}
+
+/// `given`, and the other keys that `cases` were measured with, each for its own engine.
+pub fn with_stored(given: Vec<Settings>, cases: &[&Case]) -> Vec<Settings> {
+    let has_engines = unique(cases.iter().map(|case| &case.backend.engine)).len() > 1;
+    let stored = cases.iter().flat_map(|case| {
+        case.backend.requested.engine_options.iter().map(move |(key, value)| {
+            let key =
+                if has_engines { format!("{}:{key}", case.backend.engine) } else { key.clone() };
+            Settings { engine_options: [(key, value.clone())].into(), ..Settings::default() }
+        })
+    });
+    or(given, stored)
 }
 
 /// Fails if a key names an engine that none of `takers` has.

@@ -11,6 +11,7 @@ mod option;
 mod option_table;
 mod plan;
 mod prepare;
+mod repeating;
 mod sending;
 mod suite;
 mod tasks;

@@ -1,4 +1,4 @@
-//! `run --baseline`, and the history of a folder of results.
+//! `run --baseline`, and folders of results as baselines.
 
 use crate::sandbox::*;
 use serde_json::json;
@@ -50,7 +50,9 @@ fn a_run_goes_on_while_the_verdict_is_open_and_there_is_time() {
         let results = run(&sandbox, "", &format!("--baseline base.json --runs 1 --json {options}"))
             .exits(status)
             .json();
-        results["results"][0]["runs"].as_array().unwrap().len()
+        let runs = results["results"][0]["runs"].as_array().unwrap().len();
+        assert_eq!(results["protocol"]["runs"], runs);
+        runs
     };
     assert_eq!([runs("", 0), runs("--max-time 0s", 2)], [2, 1]);
 }
@@ -60,8 +62,8 @@ fn a_folder_gives_its_newest_results_from_this_device() {
     let sandbox = Sandbox::new();
     std::fs::create_dir(sandbox.path("kept")).unwrap();
     let options = format!("{TINY} -b cpu -t 1 -p 9:5 --quick --baseline kept");
-    run(&sandbox, "", &options).exits(0).prints("no baseline yet");
-    run(&sandbox, "", &format!("{options} --strict")).exits(4);
+    run(&sandbox, "", &options).exits(4).prints("no baseline yet");
+    run(&sandbox, "", &format!("{options} --allow-no-baseline")).exits(0);
     run(&sandbox, "", &format!("{options} --min-tps 9000")).exits(1);
 
     save(&sandbox, "kept/z.json", 1, "gap_ms=0.05");
@@ -77,27 +79,128 @@ fn a_folder_gives_its_newest_results_from_this_device() {
 }
 
 #[test]
-fn a_history_names_its_step_and_its_drift() {
+fn a_regression_fails_again_until_it_is_accepted() {
     let sandbox = Sandbox::new();
     std::fs::create_dir(sandbox.path("kept")).unwrap();
-    save(&sandbox, "kept/first.json", 1, "");
-    sandbox.bench("report kept --history").exits(2).says("two result files or more");
-    for day in 2..9 {
-        save(
+    (1..4).for_each(|day| save(&sandbox, &format!("kept/{day}.json"), day, ""));
+    let slower = |name: &str, options: &str| {
+        run(
             &sandbox,
-            &format!("kept/{}.json", 9 - day),
-            day,
-            if day < 5 { "" } else { "gap_ms=0.625" },
-        );
-    }
-    let finding = "decode tok/s has drifted by -20.0% in all, which is worse; it stepped by -20.0% at day &lt;5&gt;";
-    let page = sandbox.bench("report kept --history").exits(0).prints(finding).stdout;
-    assert!(!page.contains("TTFT ms has"), "{page}");
-    sandbox.bench("report kept --history --out h.html --charts charts").exits(0);
-    assert!(
-        sandbox.read("h.html").contains(finding)
-            && sandbox.read("charts/history-2.svg").contains("-20.0%")
+            "gap_ms=1",
+            &format!("--baseline kept --quick --out kept/{name}.json {options}"),
+        )
+    };
+    slower("a", "").exits(1);
+    slower("b", "").exits(1).prints("leaves out 1 newer result");
+    sandbox.bench("compare kept").exits(1);
+    sandbox.bench("compare kept kept/b.json").exits(1);
+    slower("c", "--accept").exits(1);
+    assert_eq!(column(&sandbox.json("kept/c.json"), "/acceptance"), ["accepted"]);
+    sandbox.write("kept/c.json", without_probes(sandbox.json("kept/c.json")));
+    slower("d", "--strict").exits(0);
+}
+
+#[test]
+fn a_folder_of_new_results_has_each_cases_newest_judged() {
+    let sandbox = Sandbox::new();
+    ["base", "new"].iter().for_each(|name| std::fs::create_dir(sandbox.path(name)).unwrap());
+    save(&sandbox, "base/1.json", 1, "");
+    save(&sandbox, "new/2.json", 2, "gap_ms=1");
+    sandbox.write(
+        "new/3.json",
+        sandbox.read("base/1.json").replace("tiny-llama-4bit", "other").replace("01-01", "01-03"),
     );
-    sandbox.bench("report kept --history --format csv").exits(2).says("Markdown or HTML");
-    sandbox.bench("report kept --out kept/1.json").exits(2).says("would be lost");
+    sandbox.bench("compare base new").exits(1);
+    save(&sandbox, "new/4.json", 4, "");
+    sandbox.bench("compare base new --allow-no-baseline").exits(0);
+}
+
+#[test]
+fn a_stored_case_is_repeated_with_all_its_options() {
+    let sandbox = Sandbox::new();
+    let chats: String = (1..12)
+        .map(|words| format!("{}\n", json!([{"role": "user", "content": "Why? ".repeat(words)}])))
+        .collect();
+    std::fs::create_dir(sandbox.path("in")).unwrap();
+    sandbox.write("in/chats.jsonl", chats);
+    for (stored, given) in [
+        ("-p short,9:3 --output-tokens 3 --raw --context 512 -t 1,2", ""),
+        ("-p 9:3 --kernels auto,portable --kv-window 8 --in-process --depth 0,16", ""),
+        ("-p 9:3 --system Hello --visible", "--system Hello"),
+        ("-p 9:3,in/chats.jsonl --conversations 2 --seed 5 --output-tokens 2", "-p in/chats.jsonl"),
+    ] {
+        let common = "run --catalog tiny.toml --runs 1 --warmup 0";
+        sandbox
+            .bench(&format!("{common} --synthetic -m tiny-llama-4bit -b cpu {stored} -o base.json"))
+            .exits(0);
+        let again = format!("{common} --baseline base.json --max-time 0s -o new.json");
+        if !given.is_empty() {
+            std::fs::remove_file(sandbox.path("new.json")).unwrap();
+            sandbox
+                .bench(&again)
+                .exits(2)
+                .says(given.replace("-p ", "--prompt ").split(' ').next().unwrap());
+            assert!(!sandbox.path("new.json").exists());
+        }
+        sandbox.bench(&format!("{again} {given}"));
+        for field in [
+            "/workload",
+            "/prompt",
+            "/backend/requested",
+            "/backend/context",
+            "/backend/in_process",
+        ] {
+            let [base, new] =
+                ["base.json", "new.json"].map(|name| column(&sandbox.json(name), field));
+            assert_eq!(base, new, "{stored}");
+        }
+    }
+}
+
+#[test]
+fn what_could_not_be_judged_is_refused_before_it_is_measured() {
+    let sandbox = Sandbox::new();
+    sandbox.write("ask.txt", "Why?");
+    sandbox
+        .bench(&format!(
+            "run {TINY} -b cpu -t 1 -p 9:3,ask.txt --output-tokens 3 --quick -o base.json"
+        ))
+        .exits(0);
+    let refuses = |options: &str, words| {
+        let command = format!("run --catalog tiny.toml --baseline base.json -o new.json {options}");
+        sandbox.bench(&command).exits(2).says(words);
+        assert!(!sandbox.path("new.json").exists(), "{options}");
+    };
+    refuses("--kernels portable", "pass --across kernels to");
+    refuses("--threads 2", "pass --across threads to");
+    refuses("--visible", "the kind of work differs");
+    refuses("-p 9:3", "ask.txt, which would be missing");
+    sandbox.write("ask.txt", "Why not?");
+    refuses("", "the prompt's text differs");
+}
+
+#[test]
+fn a_further_pass_that_is_cut_short_leaves_the_case_finished() {
+    let sandbox = Sandbox::new();
+    save(&sandbox, "base.json", 1, "");
+    let worker = "--worker 'python3 fake.py resident_mb=9 log=log later_fault=hang'";
+    let command = format!(
+        "run --catalog tiny.toml {worker} --baseline base.json --runs 1 --warmup 0 -o new.json"
+    );
+    let mut bench = Background(
+        sandbox
+            .command(&command)
+            .stdout(std::process::Stdio::null())
+            .stderr(std::process::Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
+    wait_until(|| sandbox.read("log").contains("hanging"));
+    signal("INT", bench.0.id());
+    assert_eq!(bench.0.wait().unwrap().code(), Some(130));
+    let saved = sandbox.json("new.json");
+    assert_eq!(
+        (column(&saved, "/status"), &saved["protocol"]["runs"]),
+        (vec![json!("ok")], &json!(1))
+    );
 }

@@ -210,7 +210,7 @@ fn no_baseline_passes_only_when_asked_and_a_lost_figure_fails_when_strict() {
         new["results"].as_array_mut().unwrap().push(case);
     };
     let lose_memory = |new: &mut Value| new["results"][0]["peak_memory_bytes"] = json!(null);
-    compare(add_case, "").exits(4).prints("pass --allow-no-baseline").prints("does not pass");
+    compare(add_case, "").exits(4).prints("pass --allow-no-baseline if").prints("does not pass");
     compare(add_case, "--allow-no-baseline").exits(0).prints("INCONCLUSIVE");
     compare(add_case, "--allow-no-baseline --strict").exits(4);
     compare(lose_memory, "").exits(0).prints("no figure for peak memory");

@@ -15,6 +15,9 @@ import time
 settings = dict(argument.split("=", 1) for argument in sys.argv[1:])
 seen_lengths = set()
 runs = 0
+# `later_fault` is that of every worker but the first.
+if "later_fault" in settings and os.path.exists(settings["log"]):
+    settings["fault"] = settings["later_fault"]
 
 
 def note(event):

@@ -1,0 +1,61 @@
+//! Judges stored results against others, or against limits alone.
+
+use super::stored_baseline::StoredBaseline;
+use crate::judge::{Comparison, Criteria, stored};
+use crate::results::{self, ResultFile};
+use crate::support::files;
+use anyhow::{Context, Result, ensure};
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+/// `paths` are the baselines and then the new results, each a file or a folder.
+pub fn compare(
+    paths: &[PathBuf],
+    criteria: &Criteria,
+    warn: impl Fn(String),
+) -> Result<Comparison> {
+    let (last, earlier) = paths.split_last().context("give a baseline file and a new one")?;
+    let mut found = results::read_file_or_folder(last, &warn)?;
+    ensure!(
+        !found.is_empty(),
+        "{} holds no result file; give one that `bench run` wrote",
+        last.display()
+    );
+    // A folder by itself is a history, whose newest result is held against those before it.
+    let is_history = last.is_dir() && earlier.iter().all(|path| files::is_same_file(path, last));
+    if is_history {
+        found.drain(..found.len() - 1);
+    }
+    let (judged, files): (Vec<PathBuf>, Vec<ResultFile>) = found.into_iter().unzip();
+    let news = newest_of_each_case(files);
+    if earlier.is_empty() && !is_history {
+        ensure!(
+            criteria.limits.are_set(),
+            "one file can only be checked against limits; give a baseline before it, or --min-tps, --max-ttft or --max-memory"
+        );
+        return Ok(Comparison::of_budget(&news[0].results, criteria));
+    }
+    let judged: Vec<&Path> = judged.iter().map(PathBuf::as_path).collect();
+    let baseline = match is_history {
+        // Its other files have been warned of already.
+        true => StoredBaseline::read(std::slice::from_ref(last), &judged, |_| {})?,
+        false => StoredBaseline::read(earlier, &judged, warn)?,
+    };
+    Ok(stored::compare(&baseline.results, &news, criteria))
+}
+
+/// `files`, which have the oldest first, without the cases that a newer one has too.
+fn newest_of_each_case(mut files: Vec<ResultFile>) -> Vec<ResultFile> {
+    let mut newer = HashSet::new();
+    for file in files.iter_mut().rev() {
+        let device = (file.device.name(), file.device.cores);
+        let identity = |case: &results::Case| {
+            let backend = &case.backend;
+            let setup = (backend.name.clone(), backend.requested.clone(), backend.context);
+            (device.clone(), case.model.label(), setup, case.workload.clone())
+        };
+        file.results.retain(|case| !newer.contains(&identity(case)));
+        newer.extend(file.results.iter().map(identity));
+    }
+    files
+}

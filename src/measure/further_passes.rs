@@ -1,0 +1,109 @@
+//! What is measured once every case has had its runs: turns with the reference workload, and more
+//! of either while a verdict is open.
+
+use super::{Job, Schedule, reference_turns, session};
+use crate::judge::MOST_FURTHER_PASSES;
+use crate::results::{self, ResultFile, Status};
+use crate::support::monitor::Event;
+use crate::worker::{Host, Patience};
+use crate::workload::Use;
+use std::time::{Duration, Instant};
+
+/// A study whose cases have had the runs that were asked for.
+pub struct FurtherPasses<'a> {
+    pub jobs: &'a [Job],
+    pub schedule: &'a Schedule,
+    pub host: &'a mut Host,
+    pub results: &'a mut ResultFile,
+    pub patience: &'a Patience,
+    /// Saves the case with this index, or with `None` the whole file.
+    pub save: &'a mut dyn FnMut(&mut ResultFile, Option<usize>),
+}
+
+impl FurtherPasses<'_> {
+    pub fn are_possible(jobs: &[Job], max_time: Duration) -> bool {
+        let is_suited =
+            |job: &Job| job.record.workload.kind.check_suits(Use::FurtherPasses).is_ok();
+        !max_time.is_zero() && jobs.iter().all(is_suited)
+    }
+
+    /// Goes on until `open_cases` names none, or the passes or `max_time` are spent.
+    pub fn while_open(
+        &mut self,
+        max_time: Duration,
+        open_cases: impl Fn(&ResultFile) -> Vec<usize>,
+    ) {
+        let (start, monitor) = (Instant::now(), &self.patience.monitor);
+        let made_earlier = self.results.protocol.added_runs.unwrap_or(0) / self.schedule.runs;
+        for _ in made_earlier..MOST_FURTHER_PASSES {
+            let open = open_cases(self.results);
+            if open.is_empty() || monitor.is_cancelled() || start.elapsed() >= max_time {
+                break;
+            }
+            monitor.note("The verdict is still open, so measuring goes on");
+            if open.iter().all(|index| self.results.results[*index].reference.is_some()) {
+                self.add_reference_runs(&open);
+            } else if !self.add_runs() {
+                break;
+            }
+        }
+    }
+
+    /// Gives every case its runs once more, so that they still take turns. Says whether all of them finished.
+    ///
+    /// The pass is made on a copy, so that one which is cut short leaves the finished cases as they were.
+    fn add_runs(&mut self) -> bool {
+        let mut longer = self.results.clone();
+        longer.protocol.runs += self.schedule.runs;
+        *longer.protocol.added_runs.get_or_insert(0) += self.schedule.runs;
+        longer.results.iter_mut().for_each(|case| case.status = Status::Incomplete);
+        let schedule = Schedule { runs: longer.protocol.runs, ..self.schedule.clone() };
+        session::measure(
+            self.jobs,
+            &schedule,
+            self.host,
+            &mut longer,
+            self.patience,
+            &mut |_, _| {},
+        );
+
+        if longer.results.iter().all(|case| case.status == Status::Ok) {
+            *self.results = longer;
+            (self.save)(self.results, None);
+            return true;
+        }
+        for (case, again) in self.results.results.iter_mut().zip(longer.results) {
+            if let (Status::Failed, Some(cause)) = (again.status, again.error) {
+                case.warn(format!("a further pass failed, and was left out: {cause}"));
+            }
+        }
+        false
+    }
+
+    /// Gives each of the cases in `wanted` some more workers that take turns with the reference workload.
+    pub fn add_reference_runs(&mut self, wanted: &[usize]) {
+        let monitor = &self.patience.monitor;
+        for (done, &index) in wanted.iter().enumerate() {
+            let (job, case) = (&self.jobs[index], &mut self.results.results[index]);
+            if case.status != Status::Ok {
+                continue;
+            }
+            let message = format!("taking turns with the reference workload ({})", case.label());
+            monitor.step(done, wanted.len(), &message);
+            match reference_turns::measure_against_reference(job, self.patience) {
+                Ok(mut reference) => {
+                    let earlier = case.reference.take().into_iter();
+                    reference.workers.splice(..0, earlier.flat_map(|earlier| earlier.workers));
+                    case.reference = Some(reference);
+                }
+                Err(_) if monitor.is_cancelled() => break,
+                Err(cause) => case.warn(format!(
+                    "{}, so `compare` will judge it by its own runs alone; `bench gate` is surer",
+                    results::redact(&format!("{cause:#}"))
+                )),
+            }
+            (self.save)(self.results, Some(index));
+        }
+        monitor.report(Event::Finished);
+    }
+}

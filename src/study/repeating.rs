@@ -1,0 +1,110 @@
+//! A study that measures the cases of a stored result again.
+
+use super::definition::Study;
+use super::engine_options;
+use crate::protocol::Settings;
+use crate::results::{Aspect, Case, Weights};
+use crate::settings::{SETTINGS, Setting};
+use crate::support::files;
+use crate::support::lists::{grouped, unique};
+use anyhow::{Result, ensure};
+use std::path::Path;
+
+impl Study {
+    /// Whether it leaves the choice of cases open.
+    pub fn names_no_case(&self) -> bool {
+        self.models.is_empty() && self.backends.is_empty() && self.prompts.is_empty()
+    }
+
+    /// This study, with what `cases` were measured with wherever it gives nothing itself.
+    ///
+    /// A study that names cases of its own keeps its defaults for what is to be compared `across`.
+    pub fn repeating(&self, cases: &[&Case], across: &[Aspect]) -> Result<Self> {
+        let cases: Vec<&Case> = cases.iter().copied().filter(|case| !case.is_imported()).collect();
+        let mut study = self.clone();
+        let may_take = |aspect: Aspect| {
+            self.names_no_case() || !across.iter().any(|across| across.excuses(aspect))
+        };
+        if self.models.is_empty() {
+            let name =
+                |case: &&Case| case.model.requested_name.clone().unwrap_or(case.model.name.clone());
+            study.models = unique(cases.iter().map(name));
+        }
+        study.synthetic |= (self.models.is_empty() || may_take(Aspect::Weights))
+            && cases.iter().any(|case| case.model.weights == Weights::Synthetic);
+        if self.backends.is_empty() {
+            let backends = cases.iter().map(|case| self.backend_of(case));
+            study.backends = unique(backends.collect::<Result<Vec<_>>>()?);
+        }
+        if self.prompts.is_empty() || !across.contains(&Aspect::Prompt) {
+            study.repeat_workloads(&cases);
+        }
+        // Each prompt has its own default, so one value for all was either asked for or is that default.
+        if let [context] = unique(cases.iter().filter_map(|case| case.backend.context))[..]
+            && !study.repeated.is_empty()
+            && may_take(Aspect::Context)
+        {
+            study.context = self.context.or(Some(context));
+        }
+        for setting in SETTINGS.iter().filter(|setting| may_take(Aspect::of_setting(setting))) {
+            study.repeat_setting(setting, &cases);
+        }
+        let has_worker = self.programs.worker.is_some() || self.programs.via.is_some();
+        study.programs.in_process |= !has_worker
+            && may_take(Aspect::Settings)
+            && cases.iter().any(|case| case.backend.runtime.in_process);
+        Ok(study)
+    }
+
+    /// The user's own worker is named by `--worker`, and `--backend` gives only its device.
+    fn backend_of(&self, case: &Case) -> Result<String> {
+        if self.programs.worker.is_some() {
+            return Ok(case.backend.device.to_string());
+        }
+        ensure!(
+            case.backend.engine.name() != "worker",
+            "it was measured with a worker of your own, whose command a result does not hold; give --worker again"
+        );
+        Ok(case.backend.name.clone())
+    }
+
+    /// Takes the workloads that `prompts` name or lead to. A prompt that no case had makes it a study of other work.
+    fn repeat_workloads(&mut self, cases: &[&Case]) {
+        let typed = super::lists::split("--prompt", &self.prompts, "").unwrap_or_default();
+        let names: Vec<String> =
+            typed.iter().map(|typed| files::name_of(Path::new(typed))).collect();
+        let name_of = |case: &Case| case.workload.prompt.typed(case.workload.output_tokens);
+        let is_known = |name: &String| cases.iter().any(|case| name_of(case) == *name);
+        if names.iter().all(is_known) && unique(&names).len() == names.len() {
+            // Paths alone only say where the files are, and leave no other prompt out.
+            let are_paths = cases.iter().all(|case| {
+                case.workload.prompt.file().is_some() || !names.contains(&name_of(case))
+            });
+            let wanted = cases.iter().filter(|case| are_paths || names.contains(&name_of(case)));
+            self.repeated = unique(wanted.map(|case| case.workload.clone()));
+        }
+    }
+
+    fn repeat_setting(&mut self, setting: &Setting, cases: &[&Case]) {
+        let alone =
+            |case: &&Case| case.backend.requested.filtered(|other| other.flag == setting.flag);
+        let given = self.sweeps.get(setting.flag).cloned().unwrap_or_default();
+        let values = if setting.flag == engine_options::FLAG {
+            engine_options::with_stored(given, cases)
+        } else if given.is_empty() {
+            // A backend that has the setting in only some of its cases was also run with its default.
+            let by_backend = grouped(cases.iter().copied(), |case| &case.backend.name).into_iter();
+            let values = by_backend.map(|(_, cases)| cases.iter().map(alone).collect::<Vec<_>>());
+            unique(
+                values
+                    .filter(|values| values.iter().any(|value| *value != Settings::default()))
+                    .flatten(),
+            )
+        } else {
+            given
+        };
+        if !values.is_empty() {
+            self.sweeps.insert(setting.flag, values);
+        }
+    }
+}
