@@ -7,8 +7,8 @@ use super::{Exit, forecast, terminal, verdict_flags, view};
 use anyhow::{Result, ensure};
 use ondevice_bench::commands::{BaselineOptions, Resume, RunFiles, RunOutcome, Save};
 use ondevice_bench::judge::Criteria;
-use ondevice_bench::report::{Screen, comparison, summary};
-use ondevice_bench::results::{ResultFile, Status};
+use ondevice_bench::report::{Screen, advice, comparison, summary};
+use ondevice_bench::results::{Limits, ResultFile, Status};
 use ondevice_bench::study::Suite;
 use ondevice_bench::support::monitor::Monitor;
 use ondevice_bench::support::units::parse_duration;
@@ -22,6 +22,7 @@ Examples:
   bench run --model lfm2.5-4bit --backend cpu,metal
   bench run --model lfm2.5-4bit --synthetic
   bench run --model ./my.gguf --prompt 512:128 --threads 1,2,4 --out r.json
+  bench run --model lfm2.5-4bit,qwen3-0.6b-4bit --min-tps 20 --max-memory 1GB
   bench run --suite phone-models --dry-run";
 
 /// Measure time to first token and decode rate
@@ -93,8 +94,8 @@ impl BaselineFlags {
         let criteria = self.criteria.criteria();
         if self.baseline.is_empty() {
             ensure!(
-                criteria == Criteria::default(),
-                "thresholds and limits need --baseline; to check limits alone, give them to `bench compare RESULTS.json`"
+                criteria == Criteria { limits: criteria.limits.clone(), ..Criteria::default() },
+                "thresholds and the other options of a verdict need --baseline; add that, or give only limits"
             );
             return Ok(None);
         }
@@ -113,6 +114,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         report: options.report.clone(),
         baseline: options.baseline.options()?,
         accepts: options.baseline.accept,
+        limits: options.baseline.criteria.criteria().limits,
     };
     if options.suite.dry_run {
         return forecast::list(&commands::run::forecast(&study, &files, monitor)?, options.json);
@@ -133,11 +135,14 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     }
     if let Some(path) = saved? {
         terminal::note_saved(&path);
-        if shows_table && comparison.is_none() && report_path.is_none() {
+        if shows_table && !files.limits.are_set() && comparison.is_none() && report_path.is_none() {
             view::suggest_next(&results, &path);
         }
     }
     let mut exit = exit_status(&results);
+    if files.limits.are_set() && files.baseline.is_none() {
+        exit = conclude_on_limits(&results, &files.limits, options.json)?.unwrap_or(exit);
+    }
     if let Some(path) = report_path {
         super::report::write_default(results, &path)?;
     }
@@ -152,6 +157,29 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         exit = verdict_flags::exit_status(&comparison);
     }
     Ok(if monitor.is_cancelled() { Exit::Interrupted } else { exit })
+}
+
+/// Ends with the recommendation. Gives an exit status if no case meets the limits.
+fn conclude_on_limits(
+    results: &ResultFile,
+    limits: &Limits,
+    is_json: bool,
+) -> Result<Option<Exit>> {
+    let finished: Vec<_> =
+        results.results.iter().filter(|case| case.status == Status::Ok).collect();
+    if finished.is_empty() {
+        return Ok(None);
+    }
+    limits.check_apply(finished.iter().copied())?;
+    let files = std::slice::from_ref(results);
+    match is_json {
+        // Standard output is the result file, and nothing else.
+        true => terminal::note(advice::text(files, limits, None, Screen::PLAIN)),
+        false => {
+            terminal::print(format!("\n{}", advice::text(files, limits, None, terminal::screen())))?
+        }
+    }
+    Ok((!finished.iter().any(|case| limits.are_met_by(case))).then_some(Exit::Regression))
 }
 
 fn exit_status(results: &ResultFile) -> Exit {

@@ -74,8 +74,8 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
     results.warnings.extend(warnings);
     if let Some(options) = &files.baseline {
         baseline.results.check_plan(&results, &options.criteria.across)?;
-        options.criteria.limits.check_apply(&results.results)?;
     }
+    files.limits.check_apply(&results.results)?;
     if let Some((path, earlier)) = earlier {
         resume::adopt(earlier, &jobs, &mut results)
             .with_context(|| format!("cannot resume {}", path.display()))?;

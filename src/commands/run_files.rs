@@ -2,7 +2,7 @@
 
 use crate::judge::{Comparison, Criteria};
 use crate::measure::resume;
-use crate::results::{self, Destination, ResultFile};
+use crate::results::{self, Destination, Limits, ResultFile};
 use crate::support::files;
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
@@ -43,6 +43,8 @@ pub struct RunFiles {
     /// A file that the caller will write afterwards. It is checked now, before the long work.
     pub report: Option<PathBuf>,
     pub baseline: Option<BaselineOptions>,
+    /// Checked before measuring, to see that each applies to some case.
+    pub limits: Limits,
     /// Makes the result a baseline even if it does not pass.
     pub accepts: bool,
 }

@@ -204,3 +204,17 @@ fn a_further_pass_that_is_cut_short_leaves_the_case_finished() {
         (vec![json!("ok")], &json!(1))
     );
 }
+
+#[test]
+fn limits_alone_end_with_the_recommendation_and_fail_only_if_no_case_meets_them() {
+    let sandbox = Sandbox::new();
+    let limited = |options: &str| {
+        let worker = "--worker 'python3 fake.py kept_mb_per_token=1'";
+        sandbox.bench(&format!("run {TINY} -b cpu -t 1 --quick {worker} {options}"))
+    };
+    limited("-p 9:3 --max-memory 10MB").exits(0).prints("Choose");
+    limited("-p 9:3,20:3 --max-memory 10MB").exits(0);
+    limited("-p 9:3,20:3 --max-memory 8MB --json").exits(1).json();
+    limited("-p 9:1 --min-tps 5 -o r.json").exits(2).says("--min-tps cannot be applied");
+    assert!(!sandbox.path("r.json").exists());
+}
