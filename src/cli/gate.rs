@@ -1,14 +1,13 @@
 //! `bench gate`
 
 use super::history_flags::HistoryFlags;
-use super::study_flags::{ForGate, StudyFlags, SuiteFlags};
+use super::study_flags::{BaselineSettings, ForGate, StudyFlags, SuiteFlags};
 use super::verdict_flags::{CriteriaFlags, VerdictOutput};
 use super::{Exit, forecast};
 use anyhow::{Result, bail, ensure};
 use ondevice_bench::commands;
 use ondevice_bench::commands::gate::{Baseline, GateOptions};
 use ondevice_bench::study::{Group, Suite};
-use ondevice_bench::support::files;
 use ondevice_bench::support::monitor::Monitor;
 use ondevice_bench::support::units::parse_duration;
 use std::path::PathBuf;
@@ -18,6 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   bench gate --baseline old/bench --threshold 5% --prompt short
   bench gate --backend llama.cpp:cpu --baseline-llama-server old/llama-server
+  bench gate --baseline-threads 4 --threads 2 --prompt short
   bench gate --baseline-model old.gguf --model new.gguf --format markdown
 
 Here --runs is the fewest pairs, and --warmup (default 1) applies to each new worker.";
@@ -70,13 +70,13 @@ pub struct Options {
     study: StudyFlags<ForGate>,
 
     #[command(flatten)]
+    baseline_settings: BaselineSettings,
+
+    #[command(flatten)]
     history: HistoryFlags,
 }
 
 pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
-    let is_json = |path: &PathBuf| {
-        path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
-    };
     ensure!(
         options.files.is_empty(),
         "gate measures two programs live; to judge stored results, run `bench compare BASE.json NEW.json`"
@@ -85,10 +85,8 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         options.study.study_over(options.suite.suite.as_deref().map(open_suite).transpose()?)?;
     let study = options.history.add_to(study)?;
     let baseline = Baseline {
-        program: match &options.baseline {
-            Some(results) if is_json(results) => Some(commands::kept_binary::find(results)?),
-            program => program.clone(),
-        },
+        program: options.baseline.clone(),
+        settings: options.baseline_settings.0.clone(),
         model: options.baseline_model.clone(),
         llama_server: options.baseline_llama_server.clone(),
         python: options.baseline_python.clone(),
@@ -99,11 +97,6 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
             options.output.is_json(),
         );
     }
-    let out_and_baseline = options.out.as_deref().zip(options.baseline.as_deref());
-    ensure!(
-        !out_and_baseline.is_some_and(|(out, baseline)| files::is_same_file(out, baseline)),
-        "the baseline is also an input, and would be lost; give --out another name"
-    );
     let gate = GateOptions {
         baseline,
         criteria: options.criteria.criteria(),

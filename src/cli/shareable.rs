@@ -58,7 +58,7 @@ fn shareable(arguments: impl Iterator<Item = String>, keeps_text: bool) -> Vec<S
                 _ => "TEXT".to_owned(),
             };
             command.extend([word, value]);
-        } else if word == "--engine-option" {
+        } else if ["--engine-option", "--baseline-engine-option"].contains(&word.as_str()) {
             command.extend([word, results::redact(&words.next().unwrap_or_default())]);
         } else if Path::new(&word).exists() {
             command.push(short(&word));

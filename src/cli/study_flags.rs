@@ -8,6 +8,7 @@ use ondevice_bench::study::{Given, Group, Study, StudyOption, Suite, all_options
 use std::ffi::{OsStr, OsString};
 use std::marker::PhantomData;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 /// Which of a study's options a command takes.
 pub trait Scope {
@@ -120,6 +121,53 @@ impl<S: Scope> clap::FromArgMatches for StudyFlags<S> {
             values.into_iter().map(move |value| Given { option, value })
         });
         Ok(Self { given: given.collect(), scope: PhantomData })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+/// `--baseline-threads` and the like: one flag for each setting, which gives a gate's baseline its own value.
+pub struct BaselineSettings(pub Vec<Given>);
+
+impl BaselineSettings {
+    fn flags() -> impl Iterator<Item = (&'static str, StudyOption)> {
+        static NAMES: LazyLock<Vec<String>> = LazyLock::new(|| {
+            settings().map(|option| format!("baseline-{}", option.name)).collect()
+        });
+        fn settings() -> impl Iterator<Item = StudyOption> {
+            all_options().filter(|option| option.group == Group::Settings)
+        }
+        NAMES.iter().map(String::as_str).zip(settings())
+    }
+}
+
+impl clap::Args for BaselineSettings {
+    fn augment_args(command: Command) -> Command {
+        command.args(Self::flags().map(|(name, option)| {
+            Arg::new(name)
+                .long(name)
+                .value_name(option.value_name().unwrap_or_default())
+                .help(format!("The baseline's --{}", option.name))
+                .help_heading("The baseline's settings (otherwise the same as the new side's)")
+                .action(ArgAction::Append)
+                .value_parser(Checked(option))
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for BaselineSettings {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = Self::flags().flat_map(|(name, option)| {
+            let values = matches.get_many::<OsString>(name).into_iter().flatten();
+            values.map(move |value| Given { option, value: value.clone() })
+        });
+        Ok(Self(given.collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -1,29 +1,35 @@
 //! Measures a baseline and a new side in turns, and judges the change.
 
-use super::start;
+use super::stored_baseline::StoredBaseline;
+use super::{kept_binary, start};
 use crate::catalog::Catalog;
 use crate::device::KeepAwake;
 use crate::judge::{CaseVerdicts, Comparison, Criteria, Obstacle};
 use crate::measure::{Cooldown, Cooling, Gate, record};
 use crate::protocol::EngineKind;
-use crate::results::{Acceptance, Between, Destination, Order, Protocol, ResultFile, Status};
-use crate::study::{Plan, PlannedCase, Study};
+use crate::results::{
+    Acceptance, Aspect, Between, Destination, Order, Protocol, ResultFile, Status,
+};
+use crate::settings::{SETTINGS, Setting, Values};
+use crate::study::{Given, Plan, PlannedCase, Study};
 use crate::support::files;
 use crate::support::monitor::{Event, Monitor};
 use crate::worker::{Computing, Host, Launch, Patience, Worker};
 use crate::workload::Use;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// What the baseline has in place of the study's own.
 #[derive(Clone, Default)]
 pub struct Baseline {
-    /// An older `bench`, or any program that answers `PROGRAM worker`.
+    /// An older `bench`, any program that answers `PROGRAM worker`, or a result file whose `bench` was kept.
     pub program: Option<PathBuf>,
     pub model: Option<String>,
     pub llama_server: Option<PathBuf>,
     pub python: Option<PathBuf>,
+    /// Values of settings, such as threads.
+    pub settings: Vec<Given>,
 }
 
 #[derive(Clone)]
@@ -42,12 +48,13 @@ impl Baseline {
     fn study(&self, new: &Study) -> Result<Study> {
         ensure!(
             self.model.is_some()
+                || !self.settings.is_empty()
                 || [&self.program, &self.llama_server, &self.python]
                     .iter()
                     .any(|path| path.is_some()),
-            "there is nothing to measure against; give --baseline PROGRAM, --baseline-model, --baseline-llama-server or --baseline-python"
+            "there is nothing to measure against; give --baseline PROGRAM, --baseline-model, --baseline-llama-server, --baseline-python, or a setting such as --baseline-threads"
         );
-        let mut study = new.clone();
+        let mut study = new.with_settings_of(&Study::from_options(&self.settings)?);
         if let Some(model) = &self.model {
             study.models = vec![model.clone()];
             study.quants.retain(|_| crate::catalog::names_checkpoint(model));
@@ -57,13 +64,59 @@ impl Baseline {
         programs.python = self.python.clone().or(programs.python.take());
         Ok(study)
     }
+
+    fn result_file(&self) -> Option<&PathBuf> {
+        let is_json = |path: &&PathBuf| {
+            path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"))
+        };
+        self.program.as_ref().filter(is_json)
+    }
+
+    /// The ways in which its settings make the sides differ.
+    fn changes(&self) -> Vec<Aspect> {
+        let is_given = |setting: &&Setting| {
+            self.settings.iter().any(|given| given.option.name == setting.flag)
+        };
+        let changes = |setting: &Setting| {
+            // The choice of cores also gives the number of threads.
+            let threads = matches!(setting.values, Values::Cores).then_some(Aspect::Threads);
+            threads.into_iter().chain([Aspect::of_setting(setting)])
+        };
+        SETTINGS.iter().filter(is_given).flat_map(changes).collect()
+    }
 }
 
-/// The baseline's plan and the new side's, which have the same cases in the same order.
+/// A gate as it will run.
+struct Planned {
+    study: Study,
+    /// The baseline's and the new side's, which have the same cases in the same order.
+    plans: [Plan; 2],
+    program: Option<PathBuf>,
+    /// The result file that `--baseline` names, if it does.
+    stored: StoredBaseline,
+}
+
+fn plan(study: &Study, baseline: &Baseline, host: &Host) -> Result<Planned> {
+    let (program, stored) = match baseline.result_file() {
+        Some(file) => (
+            Some(kept_binary::find(file)?),
+            StoredBaseline::read(std::slice::from_ref(file), &[], |_| {})?,
+        ),
+        None => (baseline.program.clone(), StoredBaseline::default()),
+    };
+    let (study, plans) =
+        stored.complete(study, &host.device, &[], |study| plans(study, baseline, host))?;
+    Ok(Planned { study, plans, program, stored })
+}
+
 fn plans(study: &Study, baseline: &Baseline, host: &Host) -> Result<[Plan; 2]> {
     ensure!(
         study.repetition.order == Order::Interleaved,
         "gate always takes turns; leave out --order"
+    );
+    ensure!(
+        !study.programs.in_process,
+        "a gate starts a worker for each side, so it cannot measure in process; use `bench run --baseline`"
     );
     let (base_study, prompts) = (baseline.study(study)?, Some(study.default_prompts()));
     let new = start::plan(study, host, prompts)?;
@@ -87,35 +140,52 @@ fn plans(study: &Study, baseline: &Baseline, host: &Host) -> Result<[Plan; 2]> {
     let base = new.for_other(&base_study, &Catalog::load(&study.catalogs)?, &host.device)?;
     ensure!(
         base.forecast()?.len() == new.forecast()?.len(),
-        "--baseline-model and --model must name equally many models"
+        "the two sides must have equally many cases; give each --baseline option as many values as the new side has"
     );
+    if let Some(unused) = base.warnings.iter().find(|warning| !new.warnings.contains(warning)) {
+        bail!("on the baseline's side, {unused}");
+    }
     Ok([base, new])
 }
 
 /// The cases that [`gate`] would measure.
 pub fn forecast(study: &Study, baseline: &Baseline, monitor: &Monitor) -> Result<Vec<PlannedCase>> {
-    let [_, new] = plans(study, baseline, &start::open_host(study, monitor)?)?;
+    let [_, new] = plan(study, baseline, &start::open_host(study, monitor)?)?.plans;
     new.forecast()
 }
 
 pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<Comparison> {
-    let (repetition, patience) = (&study.repetition, study.patience(monitor));
     let mut host = start::open_host(study, monitor)?;
-    let [base_plan, new_plan] = plans(study, &options.baseline, &host)?;
-    let program = options.baseline.program.as_deref();
-    let base_launch = program.map(|program| baseline_launch(program, &patience)).transpose()?;
-    let inputs =
-        [new_plan.input_paths(), base_plan.input_paths(), program.into_iter().collect()].concat();
+    let repeats_stored_cases = study.names_no_case();
+    let Planned { study, plans: [base_plan, new_plan], program, stored } =
+        &plan(study, &options.baseline, &host)?;
+    let (repetition, patience) = (&study.repetition, study.patience(monitor));
+    let across = [options.criteria.across.clone(), options.baseline.changes()].concat();
+    let criteria = &Criteria { across, ..options.criteria.clone() };
+    let base_launch =
+        program.as_deref().map(|program| baseline_launch(program, &patience)).transpose()?;
+    let mut inputs = [new_plan.input_paths(), base_plan.input_paths()].concat();
+    inputs.extend(program.iter().chain(&stored.paths).map(PathBuf::as_path));
     let mut destination = Destination::if_given(options.out.as_deref(), &inputs)?;
 
-    let start = start::begin(study, &new_plan, &mut host, monitor)?;
+    let start = start::begin(study, new_plan, &mut host, monitor)?;
     let (mut base_jobs, new_jobs) =
         (base_plan.prepare(&mut host, monitor)?, new_plan.prepare(&mut host, monitor)?);
+    let planned = ResultFile {
+        results: new_jobs.iter().map(|job| job.record.clone()).collect(),
+        ..start.results.clone()
+    };
+    criteria.limits.check_apply(&planned.results)?;
+    if repeats_stored_cases {
+        // Both sides run here and now, so only the work and the weights must be the stored ones.
+        let free = [Aspect::Device, Aspect::Settings, Aspect::Context];
+        stored.results.check_plan(&planned, &[&criteria.across[..], &free].concat())?;
+    }
     if let Some(launch) = base_launch {
         base_jobs.iter_mut().for_each(|job| job.launch = launch.clone());
     }
     let mut gate = Gate {
-        criteria: &options.criteria,
+        criteria,
         cases_in_table: new_jobs.len(),
         fewest_pairs: repetition.runs.unwrap_or(0),
         warmup: repetition.warmup.unwrap_or(1),
@@ -156,7 +226,7 @@ pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<C
             }
             CaseVerdicts::blocked(&case, Obstacle::Failed, case.error.clone().unwrap_or_default())
         }));
-        let has_passed = verdicts[number].passes(&options.criteria);
+        let has_passed = verdicts[number].passes(criteria);
         case.acceptance = Some(if has_passed { Acceptance::Passed } else { Acceptance::Rejected });
         results.results.push(case);
         let finished = results.results.iter().filter(|case| case.status == Status::Ok);
@@ -164,7 +234,7 @@ pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<C
         destination.save(&results)?;
     }
     monitor.report(Event::Finished);
-    Ok(Comparison::of(verdicts, &options.criteria))
+    Ok(Comparison::of(verdicts, criteria))
 }
 
 /// Fails unless `program` answers as a worker.

@@ -1,4 +1,4 @@
-//! A study that measures the cases of a stored result again.
+//! Studies that are made from a baseline: to measure its cases again, or with its settings.
 
 use super::definition::Study;
 use super::engine_options;
@@ -54,6 +54,16 @@ impl Study {
             && may_take(Aspect::Settings)
             && cases.iter().any(|case| case.backend.runtime.in_process);
         Ok(study)
+    }
+
+    /// This study, with each setting that `other` gives in place of its own. Of engine options, only those keys.
+    pub fn with_settings_of(&self, other: &Self) -> Self {
+        let mut study = self.clone();
+        for (flag, values) in other.sweeps.clone() {
+            let own = study.sweeps.remove(flag).filter(|_| flag == engine_options::FLAG);
+            study.sweeps.insert(flag, engine_options::or(values, own.unwrap_or_default()));
+        }
+        study
     }
 
     /// The user's own worker is named by `--worker`, and `--backend` gives only its device.

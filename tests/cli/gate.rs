@@ -231,3 +231,31 @@ fn a_debug_worker_is_not_judged_on_either_side_live_or_stored() {
         sandbox.bench("compare r.json r.json").exits(2).says("debug build");
     }
 }
+
+#[test]
+fn a_setting_is_judged_against_the_baselines_value_of_it() {
+    let sandbox = Sandbox::new();
+    let gate = |options: &str| {
+        let worker = "--worker 'python3 fake.py resident_mb=9 parallel=1 can=options'";
+        sandbox.bench(&format!("gate {TINY} -p 9:4 {worker} {options}"))
+    };
+    gate("-b cpu --threads 1 --baseline-threads 2").exits(1).prints("-50.0%");
+    gate("-b cpu --threads 2 --baseline-threads 1").exits(0).prints("+100");
+    gate("-b cpu -t 1 --engine-option a=1,b=2 --baseline-engine-option a=0").exits(0);
+    gate("-b cpu --threads 1,2 --baseline-threads 1").exits(2).says("equally many");
+    gate("-b metal --baseline-threads 1").exits(2).says("--threads applies only to");
+}
+
+#[test]
+fn a_stored_baseline_gives_its_cases_too() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .bench(&format!("run {TINY} -b cpu -t 1 -p 9:4 --quick --keep-binary -o r.json"))
+        .exits(0);
+    let listed = sandbox
+        .bench("gate --catalog tiny.toml --baseline r.json --dry-run --json")
+        .exits(0)
+        .json();
+    let [case] = &listed["cases"].as_array().unwrap()[..] else { panic!("{listed}") };
+    assert!(case["prompt"] == "9:4" && case["backend"] == "cpu ×1", "{case}");
+}

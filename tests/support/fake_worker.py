@@ -37,7 +37,7 @@ def load(request):
     loaded = {"device": device, "load_ms": 3000, "warnings": warnings, "from_the_future": 1}
     loaded["kernels"] = settings.get("kernels")
     if settings.get("can") == "options":
-        loaded["engine_options"] = request["engine_options"]
+        loaded["engine_options"] = request.get("engine_options", {})
     loaded |= json.loads(settings.get("loaded", "{}"))
     return loaded | {"emulated": settings.get("emulated") == device}
 
@@ -65,6 +65,7 @@ def run(request):
     first_ms = 1 if length in seen_lengths else 6
     seen_lengths.add(length)
     gap_ms = float(settings.get("gap_ms", 0.5)) * (1 + float(settings.get("slowing", 0))) ** runs
+    gap_ms /= settings["threads"] if "parallel" in settings else 1
     if "slow_after" in settings:
         time.sleep(0.05)
         gap_ms *= 1 + (runs > int(settings["slow_after"]))
