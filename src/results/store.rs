@@ -4,11 +4,13 @@ use super::{Case, ResultFile, SCHEMA_VERSION};
 use crate::support::{files, system, text};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::io::{ErrorKind, Write};
+use std::fs::File;
+use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-/// A thousand cases of the long prompt take about 60 MB.
+/// For a file that does not start as `bench` writes them. A thousand cases of the long prompt take about 60 MB.
 const MAX_FILE_BYTES: u64 = 256_000_000;
+const OWN_START: &[u8] = b"{\n  \"schema_version\": ";
 pub const DEFAULT_FOLDER: &str = "results";
 
 /// Indented JSON, with each list of numbers on one line.
@@ -30,12 +32,23 @@ pub fn to_json(document: &impl Serialize) -> Result<String> {
     Ok(json + "\n")
 }
 
+/// Whatever `bench` has written, it must be able to read.
+fn size_limit_bytes(path: &Path) -> u64 {
+    let is_own = |_: &u64| {
+        let mut start = [0; OWN_START.len()];
+        File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start == OWN_START
+    };
+    let bytes = path.metadata().ok().map(|status| status.len());
+    bytes.filter(|bytes| *bytes > MAX_FILE_BYTES).filter(is_own).unwrap_or(MAX_FILE_BYTES)
+}
+
 pub fn read(path: &Path) -> Result<ResultFile> {
     #[derive(Deserialize)]
     struct Version {
         schema_version: Option<u32>,
     }
-    let (name, text) = (path.display(), text::read(path, MAX_FILE_BYTES)?);
+    let (name, text) = (path.display(), text::read(path, size_limit_bytes(path))?);
     ensure!(
         !text.contains("\"samples_ns\":"),
         "{name} is llama-bench's output; turn it into a result file with `bench import`"
@@ -135,6 +148,18 @@ fn save_new(json: &str, results: &ResultFile) -> Result<PathBuf> {
 mod tests {
     use super::*;
     use serde_json::{Value, json};
+
+    #[test]
+    fn only_a_file_of_our_own_may_be_of_any_size() {
+        let own = to_json(&ResultFile::default()).unwrap();
+        let folder = crate::testing::file_tree([("own", own.as_str()), ("other", "[1]")]);
+        let limits = ["own", "other"].map(|name| {
+            let path = folder.path().join(name);
+            File::options().write(true).open(&path).unwrap().set_len(2 * MAX_FILE_BYTES).unwrap();
+            size_limit_bytes(&path)
+        });
+        assert_eq!(limits, [2 * MAX_FILE_BYTES, MAX_FILE_BYTES]);
+    }
 
     #[test]
     fn lists_of_numbers_take_one_line_and_stay_the_same_json() {
