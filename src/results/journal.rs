@@ -11,8 +11,12 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::fs;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
+
+const MAX_HEADER_BYTES: u64 = 1000;
+/// Well above one run of the longest context, with its prompt.
+const MAX_ENTRY_BYTES: u64 = 128_000_000;
 
 /// The first line. A journal counts only beside the very file that it continues.
 #[derive(Serialize, Deserialize)]
@@ -90,8 +94,13 @@ impl Journal {
 
 /// The header and the other lines, if `path` is a journal of ours.
 fn read_lines(path: &Path) -> Option<(Header, impl Iterator<Item = String> + use<>)> {
-    let mut lines = BufReader::new(File::open(path).ok()?).lines().map_while(Result::ok);
-    Some((serde_json::from_str(&lines.next()?).ok()?, lines))
+    let mut file = BufReader::new(File::open(path).ok()?);
+    let mut next_line = move |limit_bytes| {
+        let mut line = String::new();
+        (file.by_ref().take(limit_bytes).read_line(&mut line).ok()? > 0).then_some(line)
+    };
+    let header = serde_json::from_str(&next_line(MAX_HEADER_BYTES)?).ok()?;
+    Some((header, std::iter::from_fn(move || next_line(MAX_ENTRY_BYTES))))
 }
 
 /// Adds the journal of `result_file`, whose text is `json`. A last line that a kill cut short is left out.
