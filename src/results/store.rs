@@ -84,6 +84,7 @@ impl Destination {
     pub fn check(out: Option<&Path>, inputs: &[&Path]) -> Result<Self> {
         let Some(out) = out else {
             let folder = Path::new(DEFAULT_FOLDER);
+            files::remove_abandoned(folder);
             let probe = if folder.exists() { folder.join("probe") } else { folder.to_owned() };
             files::temporary_beside(&probe)
                 .context("cannot write to the folder `results`; choose another place with --out")?;

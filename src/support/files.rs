@@ -6,7 +6,11 @@ use std::fs;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use tempfile::NamedTempFile;
+
+const TEMPORARY_START: &str = ".bench-";
+const TEMPORARY_END: &str = ".bench-unfinished";
 
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
@@ -16,14 +20,36 @@ pub fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }
 
-/// A new hidden file in `path`'s folder, deleted when dropped.
+/// A new hidden file in `path`'s folder, deleted when dropped. It is locked for as long as it is open.
 pub fn temporary_beside(path: &Path) -> std::io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
     let old_permissions = fs::metadata(path).ok().map(|old| old.permissions());
     if let Some(permissions) = old_permissions.or_else(system::new_file_permissions) {
         builder.permissions(permissions);
     }
-    builder.prefix(".bench-").tempfile_in(folder_of(path))
+    let temporary =
+        builder.prefix(TEMPORARY_START).suffix(TEMPORARY_END).tempfile_in(folder_of(path))?;
+    // Some file systems have no locks, and then `remove_abandoned` leaves the file alone.
+    temporary.as_file().try_lock().ok();
+    Ok(temporary)
+}
+
+/// Deletes what [`temporary_beside`] made in `folder` for a process that was killed.
+pub fn remove_abandoned(folder: &Path) {
+    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let name = name_of(&path);
+        let is_ours = name.starts_with(TEMPORARY_START) && name.ends_with(TEMPORARY_END);
+        // An empty one may be so new that it is not locked yet.
+        let is_abandoned = || {
+            let status = path.symlink_metadata().ok().filter(|status| status.is_file())?;
+            let is_settled = status.len() > 0
+                || status.modified().ok()?.elapsed().ok()? > Duration::from_secs(1);
+            Some(is_settled && File::open(&path).ok()?.try_lock().is_ok())
+        };
+        if is_ours && is_abandoned() == Some(true) {
+            fs::remove_file(&path).ok();
+        }
+    }
 }
 
 /// Whether two paths lead to one file, which need not exist yet.
@@ -67,6 +93,7 @@ pub fn check_output(out: &Path, flag: &str, inputs: &[&Path]) -> Result<PathBuf>
         );
         File::options().write(true).open(&path).with_context(cannot_write)?;
     }
+    remove_abandoned(folder_of(&path));
     temporary_beside(&path)
         .map_err(|error| anyhow::anyhow!("{}", error.kind()))
         .with_context(cannot_write)?;
@@ -128,6 +155,25 @@ pub fn under(folder: &Path) -> Vec<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_temporary_file_that_nobody_holds_is_cleared_away() {
+        let folder = crate::testing::file_tree([(".bench-abc123", "the user's")]);
+        let out = folder.path().join("r.json");
+        let [held, killed] = [(); 2].map(|()| {
+            let mut temporary = temporary_beside(&out).unwrap();
+            temporary.write_all(b"{").unwrap();
+            temporary
+        });
+        let (file, killed) = killed.keep().unwrap();
+        file.unlock().unwrap();
+        check_output(&out, "--out", &[]).unwrap();
+        assert!(
+            held.path().exists()
+                && !killed.exists()
+                && folder.path().join(".bench-abc123").exists()
+        );
+    }
 
     #[test]
     fn a_failed_write_leaves_the_old_file_and_nothing_else() {
