@@ -71,8 +71,7 @@ fn settings(case: &Case) -> BTreeMap<&str, (String, bool)> {
         applied.kv_type.as_ref().map(|kind| ("kv-type", (kind.to_string(), kind.name() != "f16"))),
     );
     all.extend(applied.kv_window.map(|tokens| ("kv-window", (tokens.to_string(), true))));
-    // The first release did not keep it.
-    if backend.device.is_accelerator() && backend.reported.is_some() {
+    if backend.device.is_accelerator() {
         let layers = applied.gpu_layers.filter(|layers| *layers < ALL_LAYERS);
         all.insert(
             "gpu-layers",

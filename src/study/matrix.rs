@@ -5,7 +5,7 @@ use super::definition::Study;
 use super::{engine_options, lists};
 use crate::backend::BackendName;
 use crate::phone::Via;
-use crate::protocol::{CodePath, DeviceName, EngineKind, Settings};
+use crate::protocol::{DeviceName, EngineKind, Settings};
 use crate::settings::{Across, Candidate, SETTINGS, Setting};
 use crate::support::lists::unique;
 use anyhow::{Result, ensure};
@@ -73,26 +73,16 @@ fn axes(study: &Study, backend: &BackendName, usable_cores: usize) -> Result<Axe
             return Ok(engine_options::axes(study, &backend.engine));
         }
         let default = vec![defaults.filtered(|other| other.flag == setting.flag)];
-        let mut values = study.sweeps.get(setting.flag).cloned().unwrap_or(default);
+        let values = study.sweeps.get(setting.flag).cloned().unwrap_or(default);
         // Another program, or another device, has code paths that we cannot know.
         if study.programs.worker.is_none() && study.programs.via.is_none() {
-            values.iter_mut().try_for_each(|value| check_kernels(backend, value))?;
+            let mut paths = values.iter().filter_map(|value| value.kernels.as_ref());
+            paths.try_for_each(|path| backend.check_code_path(path))?;
         }
         Ok(vec![unique(values)])
     };
     let taken = SETTINGS.iter().filter(|setting| takes(study, backend, setting));
     Ok(taken.map(axes).collect::<Result<Vec<_>>>()?.concat())
-}
-
-/// Also takes out the name of a CPU's best kernels, which an older worker may not know.
-/// `fused` stays named, since only an unnamed choice may fall back to `portable`.
-fn check_kernels(backend: &BackendName, settings: &mut Settings) -> Result<()> {
-    let Some(path) = &settings.kernels else { return Ok(()) };
-    backend.check_code_path(path)?;
-    if *path != CodePath::Fused && backend.code_paths().first() == Some(path) {
-        settings.kernels = None;
-    }
-    Ok(())
 }
 
 fn combinations(axes: &Axes) -> Vec<Settings> {
