@@ -2,9 +2,9 @@
 
 use crate::engine::blueprint::Weight;
 use crate::gguf::{TensorInfo, TensorType};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Variant {
     #[serde(rename = "4bit")]
     Q4_0,

@@ -28,15 +28,15 @@ pub fn prepare() -> Result<Greeting> {
 
 /// Saves as it goes, so that the Mac finds every finished run even if iOS ends the app.
 pub fn run_sent_study(monitor: &Monitor) -> Result<()> {
-    let mut sent: SentStudy = serde_json::from_slice(&fs::read(STUDY_FILE)?)
+    let mut sent: SentStudy<Study> = serde_json::from_slice(&fs::read(STUDY_FILE)?)
         .context("the app does not understand the study; run `bench setup ios`")?;
-    sent.models.iter().try_for_each(|(path, model)| check_arrived_whole(path, model))?;
+    sent.study.sent_models.iter().try_for_each(|(path, model)| check_arrived_whole(path, model))?;
     let mut files = RunFiles { save: Save::To(RESULT_FILE.into()), ..RunFiles::default() };
     if let Some(earlier) = sent.earlier.take() {
         fs::write(EARLIER_FILE, results::to_json(&earlier)?)?;
         files.resume = Some(Resume::From(EARLIER_FILE.into()));
     }
-    run::run(&Study::unpack(sent)?, &files, monitor)?.saved.map(drop)
+    run::run(&sent.unpack()?, &files, monitor)?.saved.map(drop)
 }
 
 fn check_arrived_whole(first_shard: &str, model: &results::Model) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use super::run_files::{self, CheckedFiles, RunFiles, RunOutcome};
 use crate::catalog::Catalog;
-use crate::phone::ios::{App, SentStudy};
+use crate::phone::ios::App;
 use crate::results::{Acceptance, Destination, ResultFile};
 use crate::study::{Plan, Study};
 use crate::support::monitor::{Event, Monitor};
@@ -36,12 +36,9 @@ pub fn run(
     let resumed = earlier.as_ref().map(|(path, _)| path.as_path());
     let CheckedFiles { destination, report_path } =
         run_files::check(files, resumed, &plan.input_paths())?;
-    let packed = plan.pack(study, |path, name| app.send_once(path, name, monitor), monitor)?;
-    let sent = SentStudy {
-        device_model: app.device.model.clone(),
-        earlier: earlier.map(|(_, results)| results),
-        ..packed
-    };
+    let mut sent = plan.pack(study, |path, name| app.send_once(path, name, monitor), monitor)?;
+    sent.study.device_model = app.device.model.clone();
+    sent.earlier = earlier.map(|(_, results)| results);
 
     monitor.report(Event::Cancellable);
     let patience = study.patience(monitor);

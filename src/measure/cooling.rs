@@ -5,13 +5,14 @@ use crate::results::{Between, Case, Protocol};
 use crate::support::monitor::Monitor;
 use crate::worker::Host;
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// A device is cool again within this much of its temperature at launch.
 const MARGIN_C: f64 = 3.0;
 const POLL: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Cooldown {
     Fixed(Duration),
     /// A wait until the device is cool.

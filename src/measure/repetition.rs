@@ -3,10 +3,11 @@
 use super::Cooldown;
 use crate::results::{Between, Order};
 use crate::workload::Kind;
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// How often each case runs, in what order, and under what conditions.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Repetition {
     pub runs: Option<usize>,
     pub warmup: Option<usize>,

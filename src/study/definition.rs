@@ -10,13 +10,15 @@ use crate::support::monitor::Monitor;
 use crate::worker::{Computing, Launch, Patience};
 use crate::workload::{Workload, WorkloadOptions};
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// What was asked for. Whatever is empty or `None` takes its default when the study is planned.
-#[derive(Clone, Default)]
+///
+/// Serialized, it leaves out what holds only on this machine: its programs, catalogs and suite.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Study {
     /// These three are lists as typed, and an item may itself be a list with commas.
     pub models: Vec<String>,
@@ -25,7 +27,7 @@ pub struct Study {
     /// The quantizations to convert each checkpoint to.
     pub quants: Vec<Variant>,
     /// The values to try for each setting, by its flag. Each item holds only that setting.
-    pub sweeps: BTreeMap<&'static str, Vec<Settings>>,
+    pub sweeps: BTreeMap<String, Vec<Settings>>,
     pub workload: WorkloadOptions,
     /// A baseline's workloads, to run in place of `prompts`. Those then only say where its files are.
     pub repeated: Vec<Workload>,
@@ -33,21 +35,22 @@ pub struct Study {
     pub keep_text: bool,
     pub context: Option<usize>,
     pub synthetic: bool,
+    #[serde(skip)]
     pub catalogs: Vec<PathBuf>,
     /// Skips the check of a GPU against the CPU.
     pub no_verify: bool,
     pub timeout: Option<Duration>,
+    #[serde(skip)]
     pub programs: Programs,
     pub repetition: Repetition,
     /// The suite file that it came from, which no output may replace.
+    #[serde(skip)]
     pub suite_path: Option<PathBuf>,
     /// The command line that repeats it, for the result file.
     pub command: Vec<String>,
     /// The user's own name for this invocation, and their revision, for the result file.
     pub label: Option<String>,
     pub commit: Option<String>,
-    /// The options that it was made from, each by its name, for an app to make it again.
-    pub options: Vec<(&'static str, OsString)>,
     /// In an app: what the computer that sent the study knows of each `--model`, and of this phone.
     pub sent_models: BTreeMap<String, results::Model>,
     pub device_model: Option<String>,
@@ -75,7 +78,7 @@ impl Study {
     pub fn add_to_sweep(&mut self, settings: &Settings) {
         for (setting, _) in settings.values() {
             let alone = settings.filtered(|other| other.flag == setting.flag);
-            self.sweeps.entry(setting.flag).or_default().push(alone);
+            self.sweeps.entry(setting.flag.to_owned()).or_default().push(alone);
         }
     }
 

@@ -104,7 +104,7 @@ fn check_all_apply(study: &Study, backends: &[BackendName]) -> Result<Vec<String
     for setting @ Setting { flag, takers, .. } in SETTINGS {
         let is_given = study
             .sweeps
-            .get(flag)
+            .get(*flag)
             .into_iter()
             .flatten()
             .any(|value| setting.value(value).is_some());

@@ -133,9 +133,11 @@ impl StudyOption {
                 return Err("give a path".to_owned());
             }
             Kind::Path(_, set) | Kind::Paths(_, set) => set(study, value.into()),
-            Kind::Setting(setting) => {
-                study.sweeps.entry(setting.flag).or_default().extend(setting.parse(text()?)?)
-            }
+            Kind::Setting(setting) => study
+                .sweeps
+                .entry(setting.flag.to_owned())
+                .or_default()
+                .extend(setting.parse(text()?)?),
         }
         Ok(())
     }
@@ -143,8 +145,7 @@ impl StudyOption {
 
 impl Study {
     pub fn from_options(given: &[Given]) -> Result<Self> {
-        let options = given.iter().map(|given| (given.option.name, given.value.clone())).collect();
-        let mut study = Self { options, ..Self::default() };
+        let mut study = Self::default();
         for Given { option, value } in given {
             option.apply(&mut study, value).map_err(|remedy| {
                 anyhow!(

@@ -60,7 +60,7 @@ impl Study {
     pub fn with_settings_of(&self, other: &Self) -> Self {
         let mut study = self.clone();
         for (flag, values) in other.sweeps.clone() {
-            let own = study.sweeps.remove(flag).filter(|_| flag == engine_options::FLAG);
+            let own = study.sweeps.remove(&flag).filter(|_| flag == engine_options::FLAG);
             study.sweeps.insert(flag, engine_options::or(values, own.unwrap_or_default()));
         }
         study
@@ -114,7 +114,7 @@ impl Study {
             given
         };
         if !values.is_empty() {
-            self.sweeps.insert(setting.flag, values);
+            self.sweeps.insert(setting.flag.to_owned(), values);
         }
     }
 }

@@ -1,9 +1,7 @@
-//! Sends a study to an app, and makes it again there.
+//! Sends a study to an app, with the files that it needs.
 
 use super::definition::Study;
 use super::lists;
-use super::option::{Given, InSuite};
-use super::option_table::all_options;
 use super::plan::Plan;
 use crate::gguf::shards;
 use crate::phone::ios::{STUDY_FOLDER, SentStudy};
@@ -14,9 +12,6 @@ use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 use std::path::Path;
 
-/// These name files on this computer, or say how to make them.
-const RESOLVED_HERE: [&str; 6] = ["model", "quant", "synthetic", "catalog", "prompt", "system"];
-
 impl Plan {
     /// Fetches each model, and gives `send` each of its files with a name that follows from the contents.
     pub fn pack(
@@ -24,17 +19,9 @@ impl Plan {
         study: &Study,
         mut send: impl FnMut(&Path, &str) -> Result<()>,
         monitor: &Monitor,
-    ) -> Result<SentStudy> {
-        let travels = |name: &str| {
-            let option = all_options().find(|option| option.name == name);
-            option.is_some_and(|option| option.in_suite != InSuite::Refused)
-                && !RESOLVED_HERE.contains(&name)
-        };
-        let mut options: Vec<_> = (study.options.iter().filter(|(name, _)| travels(name)))
-            .map(|(name, value)| ((*name).to_owned(), value.to_string_lossy().into_owned()))
-            .collect();
-
-        let mut models = BTreeMap::new();
+    ) -> Result<SentStudy<Study>> {
+        let mut sent =
+            Study { models: Vec::new(), quants: Vec::new(), synthetic: false, ..study.clone() };
         for spec in &self.models {
             let fetched = spec.fetch_gguf(monitor)?;
             let (paths, hash) =
@@ -43,59 +30,40 @@ impl Plan {
             let names = shards::siblings(&as_shard).context("the model has too many shards")?;
             paths.iter().zip(&names).try_for_each(|(path, name)| send(path, name))?;
             // Two names for one file stay two models, by two ways to write its path.
-            let path = format!("{}{as_shard}", "./".repeat(models.len()));
-            options.push(("model".to_owned(), path.clone()));
-            models.insert(path, fetched.record);
+            let path = format!("{}{as_shard}", "./".repeat(sent.models.len()));
+            sent.models.push(path.clone());
+            sent.sent_models.insert(path, fetched.record);
         }
 
-        let prompts = lists::split("--prompt", &study.prompts, study.default_prompts())?;
-        let prompts = prompts.into_iter().map(|prompt| ("prompt", prompt));
-        let (mut texts, inputs) = (BTreeMap::new(), self.input_paths());
-        for (name, mut value) in
-            prompts.chain(study.workload.system.clone().map(|system| ("system", system)))
-        {
-            if inputs.contains(&Path::new(&value)) {
-                let contents = text::read(Path::new(&value), conversation::MAX_FILE_BYTES)?;
-                value =
-                    format!("{STUDY_FOLDER}/{}/{}", texts.len(), files::name_of(Path::new(&value)));
-                texts.insert(value.clone(), contents);
+        let mut texts = BTreeMap::new();
+        let mut add_text = |path: &Path, contents: String| {
+            let path = format!("{STUDY_FOLDER}/{}/{}", texts.len(), files::name_of(path));
+            texts.insert(path.clone(), contents);
+            path
+        };
+        sent.prompts = lists::split("--prompt", &study.prompts, study.default_prompts())?;
+        for typed in &mut sent.prompts {
+            let path = Path::new(typed);
+            if self.prompts.specs.iter().any(|spec| spec.path.as_deref() == Some(path)) {
+                *typed = add_text(path, text::read(path, conversation::MAX_FILE_BYTES)?);
             }
-            options.push((name.to_owned(), value));
         }
-        Ok(SentStudy {
-            options,
-            models,
-            texts,
-            device_model: None,
-            command: study.command.clone(),
-            label: study.label.clone(),
-            commit: study.commit.clone(),
-            earlier: None,
-        })
+        sent.workload.system = self
+            .prompts
+            .system
+            .as_ref()
+            .map(|system| add_text(Path::new("system.txt"), system.to_string()));
+        Ok(SentStudy { study: sent, texts, earlier: None })
     }
 }
 
-impl Study {
+impl SentStudy<Study> {
     /// Writes its files of prompts below the current folder, where its models must be.
-    pub fn unpack(sent: SentStudy) -> Result<Self> {
-        for (path, contents) in &sent.texts {
+    pub fn unpack(self) -> Result<Study> {
+        for (path, contents) in &self.texts {
             std::fs::create_dir_all(files::folder_of(Path::new(path)))?;
             std::fs::write(path, contents)?;
         }
-        let given = |(name, value): (String, String)| {
-            let option = all_options().find(|option| option.name == name);
-            let option = option
-                .with_context(|| format!("the app has no --{name}; run `bench setup ios`"))?;
-            Ok(Given { option, value: value.into() })
-        };
-        let given = sent.options.into_iter().map(given).collect::<Result<Vec<_>>>()?;
-        Ok(Self {
-            sent_models: sent.models,
-            device_model: sent.device_model,
-            command: sent.command,
-            label: sent.label,
-            commit: sent.commit,
-            ..Self::from_options(&given)?
-        })
+        Ok(self.study)
     }
 }

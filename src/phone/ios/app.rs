@@ -66,7 +66,7 @@ impl App {
     }
 
     /// Runs the study to its end. Whatever the outcome, the app has stopped, and may have results.
-    pub fn run(&self, study: &SentStudy, patience: &Patience) -> Result<()> {
+    pub fn run(&self, study: &SentStudy<impl serde::Serialize>, patience: &Patience) -> Result<()> {
         let folder = tempfile::tempdir()?;
         let path = folder.path().join("study.json");
         std::fs::write(&path, serde_json::to_vec(study)?)?;

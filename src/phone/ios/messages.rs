@@ -2,7 +2,7 @@
 //! Both ends are built from one source, so none of it is promised to stay.
 
 use crate::protocol::{Device, Tool};
-use crate::results::{Model, ResultFile};
+use crate::results::ResultFile;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -17,17 +17,10 @@ const LINE_START: &str = "bench-app ";
 
 /// A study whose models are files in the app's folder.
 #[derive(Serialize, Deserialize)]
-pub struct SentStudy {
-    /// Options as a suite may give them, each with its value.
-    pub options: Vec<(String, String)>,
-    /// What each `--model` is, which its file alone does not tell.
-    pub models: BTreeMap<String, Model>,
-    /// The contents of each file of prompts, by the path that the options give it.
+pub struct SentStudy<Study> {
+    pub study: Study,
+    /// The contents of each file of prompts, by the path that the study gives it.
     pub texts: BTreeMap<String, String>,
-    pub device_model: Option<String>,
-    pub command: Vec<String>,
-    pub label: Option<String>,
-    pub commit: Option<String>,
     /// The unfinished results to go on with.
     pub earlier: Option<ResultFile>,
 }
