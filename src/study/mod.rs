@@ -16,6 +16,7 @@ mod sending;
 mod suite;
 mod tasks;
 
+pub use crate::workload::Kind;
 pub use definition::{Programs, Study};
 pub use option::{Given, Group, StudyOption};
 pub use option_table::all_options;

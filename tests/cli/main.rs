@@ -16,6 +16,7 @@ mod hub;
 mod import;
 mod in_process;
 mod ios;
+mod kinds;
 mod manual;
 #[cfg(feature = "metal-emulator")]
 mod metal;
