@@ -139,8 +139,11 @@ mod tests {
     use super::*;
     use crate::judge::Outcome;
     use crate::protocol::Probes;
+    use crate::results::Aspect;
     use crate::results::{Reference, RelativeSpeed};
-    use crate::testing::{measured_case, result_file};
+    use crate::testing::{measured_case, result_file, seeded};
+    use crate::workload::{Kind, Source, Workload};
+    use proptest::prelude::{prop, prop_assert_eq, proptest};
     use rand::{Rng, SeedableRng};
     use rand_xoshiro::Xoshiro256PlusPlus as Random;
 
@@ -302,6 +305,49 @@ mod tests {
     fn reference(speed: f64, version: u32) -> Reference {
         let workers = vec![RelativeSpeed { ttft: 1.0 / speed, decode: Some(speed) }; 3];
         Reference { version, workers }
+    }
+
+    /// Each changes one thing about the work.
+    const CHANGES: [fn(&mut Workload); 12] = [
+        |work| work.kind = Kind::Cold,
+        |work| work.kind = Kind::Sustained { duration_ms: 1000 },
+        |work| work.kind = Kind::Sustained { duration_ms: 2000 },
+        |work| work.prompt = Source::Length { tokens: 50 },
+        |work| work.prompt = Source::Sweep { tokens: 50 },
+        |work| work.prompt = Source::Text { file: "short".to_owned() },
+        |work| {
+            work.prompt = Source::Turn { file: None, number: 1, reuse: work.is_raw, sample: None }
+        },
+        |work| work.output_tokens += 1,
+        |work| work.has_system ^= true,
+        |work| work.text_sha256 = Some("another".to_owned()),
+        |work| work.is_raw ^= true,
+        |work| work.depth += 8,
+    ];
+
+    proptest! {
+        #![proptest_config(seeded(400))]
+        #[test]
+        fn cases_are_judged_exactly_if_their_workloads_are_the_same(
+            changes in prop::array::uniform2(prop::collection::vec(0..CHANGES.len(), 0..3)),
+            across in prop::sample::subsequence(Aspect::ALL.to_vec(), 0..4),
+            is_folder: bool,
+        ) {
+            let [base, new] = changes.map(|changes| {
+                let mut case = measured_case("m", "cpu", &[50.0; 5]);
+                case.workload.text_sha256 = Some("one".to_owned());
+                changes.iter().for_each(|change| CHANGES[*change](&mut case.workload));
+                result_file(vec![case])
+            });
+            let [old_work, new_work] = [&base, &new].map(|file| file.results[0].workload.clone());
+            let is_asked_for = across.contains(&Aspect::Prompt) && old_work.kind == new_work.kind;
+            let mut baselines = Baselines::default();
+            if is_folder { &mut baselines.in_folders } else { &mut baselines.named }.push(base);
+            let comparison = super::compare(&baselines, &[new], &Criteria { across, ..Criteria::default() });
+            let is_judged = !comparison.cases[0].metrics.is_empty();
+            prop_assert_eq!(is_judged, old_work == new_work || is_asked_for);
+            prop_assert_eq!(comparison.has_passed, is_judged);
+        }
     }
 
     #[test]
