@@ -1,5 +1,5 @@
-//! The promises to the first release, commit 12ba567. That binary wrote `tests/data/12ba567`,
-//! apart from the catalog and the suite, which use every key that it knew.
+//! The promises to earlier releases. Each one's code wrote the results in its folder of `tests/data`.
+//! The catalog and the suite of 12ba567 use every key that it knew.
 
 use crate::sandbox::*;
 use serde_json::Value;
@@ -8,8 +8,12 @@ use std::path::Path;
 const FAST: &str = "-b cpu -t 1 -p 9:4";
 
 fn with_released_files() -> Sandbox {
+    with_files_of("12ba567")
+}
+
+fn with_files_of(release: &str) -> Sandbox {
     let sandbox = Sandbox::new();
-    for file in files_under(&Path::new(ROOT).join("tests/data/12ba567")) {
+    for file in files_under(&Path::new(ROOT).join("tests/data").join(release)) {
         std::fs::copy(&file, sandbox.path(file.file_name().unwrap().to_str().unwrap())).unwrap();
     }
     sandbox
@@ -44,6 +48,39 @@ fn its_result_files_open_whole() {
         .exits(0)
         .prints("window 16")
         .prints("q8_0 cache");
+}
+
+#[test]
+fn results_of_4ab68da_open_whole_and_are_repeated_and_judged() {
+    let sandbox = with_files_of("4ab68da");
+    let open = |name: &str| {
+        serde_json::to_value(ondevice_bench::results::read(&sandbox.path(name)).unwrap()).unwrap()
+    };
+    for name in ["prompts", "system", "visible", "cold", "sustained", "reference"] {
+        let name = format!("{name}.json");
+        assert_holds(&sandbox.json(&name), &open(&name), &name);
+    }
+    let runs = |results: &Value| {
+        column(results, "/runs").iter().map(|runs| runs.as_array().unwrap().len()).sum::<usize>()
+    };
+    assert_eq!([runs(&sandbox.json("killed.json")), runs(&open("killed.json"))], [1, 3]);
+
+    for (name, given) in [
+        ("prompts", ""),
+        ("system", "--system 'Be brief.'"),
+        ("visible", ""),
+        ("cold", ""),
+        ("sustained", ""),
+    ] {
+        let options = "--catalog tiny.toml --runs 3 --warmup 0 --threshold 1000000% --across device,weights,settings --format json";
+        let verdicts =
+            sandbox.bench(&format!("run --baseline {name}.json {given} {options}")).exits(0).json();
+        let cases = verdicts["cases"].as_array().unwrap();
+        assert!(
+            cases.iter().all(|case| case["metrics"][1]["metric"] == "decode_tps"),
+            "{verdicts}"
+        );
+    }
 }
 
 #[test]
