@@ -1,11 +1,12 @@
 """Shows how often `bench compare` is right about results with the reference workload.
 
     cargo build --release --bins --examples
-    python3 benches/stored_trials.py measure FOLDER [--rounds 20] [--minutes 60]
+    python3 benches/stored_trials.py measure FOLDER [--rounds 20] [--share 1/1]
     python3 benches/stored_trials.py judge FOLDER
 
 Each round measures each model once as it is, and some rounds also with a slowdown planted in its
-worker. Every fourth round runs beside a bursty load. Run nothing else meanwhile.
+worker. Every fourth round runs beside a bursty load. With `--share 2/8` it measures only the second
+of every eight rounds, so that several of these can run at once, each under `taskset`.
 """
 
 import argparse
@@ -13,9 +14,9 @@ import itertools
 import json
 import math
 import multiprocessing
+import os
 import statistics
 import subprocess
-import time
 from pathlib import Path
 from typing import Any
 
@@ -23,32 +24,35 @@ from gate_trials import ROOT, hog, slowed_worker
 
 THRESHOLDS = {"lfm2.5-4bit": 0.1, "smollm2-135m-4bit": 0.2}
 # Each kind of invocation comes once in so many rounds.
-PERIODS = {"same": 1, "slower": 3, "twice": 5}
+PERIODS = {"same": 1, "slower": 3, "late": 3, "twice": 5}
+OUTPUT_TOKENS = 128
 
 
-def slowdowns(model: str) -> dict[str, float]:
-    """Factors on every time. "slower" makes TTFT worse by 2.5 times the threshold."""
-    return {"same": 1.0, "slower": 1 + 2.5 * THRESHOLDS[model], "twice": 2.0}
+def slowdowns(model: str) -> dict[str, tuple[float, int]]:
+    """A factor on each step's time, and the first token that has it. "slower" makes every time
+    worse by 2.5 times the threshold, and "late" puts all of that in the reply's second half."""
+    extra = 2.5 * THRESHOLDS[model]
+    late = (1 + 2 * extra, OUTPUT_TOKENS // 2)
+    return {"same": (1.0, 0), "slower": (1 + extra, 0), "late": late, "twice": (2.0, 0)}
 
 
 def measure(options: argparse.Namespace) -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
-    start = time.monotonic()
-    for number in range(options.rounds):
-        due_s = 60 * options.minutes * number / options.rounds
-        time.sleep(max(0, start + due_s - time.monotonic()))
+    share, shares = map(int, options.share.split("/"))
+    for number in range(share - 1, options.rounds, shares):
         neighbour = multiprocessing.Process(target=hog, args=[number], daemon=True)
         if number % 4 == 3:
             neighbour.start()
         for model in THRESHOLDS:
-            for kind, factor in slowdowns(model).items():
-                if number % PERIODS[kind]:
+            for place, (kind, (factor, first_token)) in enumerate(slowdowns(model).items()):
+                out = options.folder / f"{model}.{kind}.{number}.json"
+                if (number + place) % PERIODS[kind] or out.exists():
                     continue
-                work = f"run -m {model} --synthetic -p 47:33 --runs 2 --warmup 0"
-                worker = ["--worker", slowed_worker(options.bench, factor)]
-                out = ["--out", options.folder / f"{model}.{kind}.{number}.json"]
-                command = [options.bench, *work.split(), "--reference-workload", *worker, *out]
-                subprocess.run(command, capture_output=True, check=True)
+                work = f"run -m {model} --synthetic -p 47:{OUTPUT_TOKENS} --runs 3 --warmup 0"
+                worker = f"{slowed_worker(options.bench, factor)} {first_token}"
+                command = [options.bench, *work.split(), "--reference-workload", "--worker", worker]
+                command += ["--json", "--out", os.devnull]
+                out.write_bytes(subprocess.run(command, capture_output=True, check=True).stdout)
         if neighbour.is_alive():
             neighbour.kill()
 
@@ -82,24 +86,25 @@ def judge(options: argparse.Namespace) -> None:
         command = [options.bench, "compare", base, new, threshold, "--json"]
         return json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
 
-    print("| model | metric | spread | relative | between | false | no worse | caught | passed |")
+    print("| model | metric | spread | relative | between | false | no worse | caught | late |")
     for model in THRESHOLDS:
-        kinds = list(PERIODS)
-        files = {kind: sorted(options.folder.glob(f"{model}.{kind}.*")) for kind in kinds}
-        pairs = {kind: itertools.product(files["same"], files[kind]) for kind in kinds}
+        files = {kind: sorted(options.folder.glob(f"{model}.{kind}.*")) for kind in PERIODS}
+        pairs = {kind: itertools.product(files["same"], files[kind]) for kind in PERIODS}
         found = {
             kind: [compare(model, base, new) for base, new in pairs[kind] if base != new]
-            for kind in kinds
+            for kind in PERIODS
         }
-        passed = share([each["outcome"] for each in found["twice"]], "pass", "inconclusive")
         for index, (field, name) in enumerate([("ttft_ms", "ttft"), ("decode_tps", "decode")]):
-            same, slower = (
+            same, slower, late = (
                 [each["cases"][0]["metrics"][index]["verdict"] for each in found[kind]]
-                for kind in kinds[:2]
+                for kind in ("same", "slower", "late")
             )
             cells = [spread(files["same"], field, name), share(same, "regression")]
-            cells += [share(same, "no_change", "improvement"), share(slower, "regression"), passed]
-            print(f"| {model} | {field} | {' | '.join(cells)} |")
+            cells += [share(same, "no_change", "improvement"), share(slower, "regression")]
+            print(f"| {model} | {field} | {' | '.join(cells)} | {share(late, 'regression')} |")
+        for kind, comparisons in found.items():
+            passed = sum(each["passed"] for each in comparisons)
+            print(f"{kind}: {len(files[kind])} invocations, {passed} of {len(comparisons)} passed")
 
 
 def main() -> None:
@@ -108,7 +113,7 @@ def main() -> None:
     parser.add_argument("step", choices=steps)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--minutes", type=float, default=60)
+    parser.add_argument("--share", default="1/1")
     parser.add_argument("--bench", default=str(ROOT / "target/release/bench"))
     options = parser.parse_args()
     steps[options.step](options)
