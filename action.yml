@@ -16,6 +16,8 @@ inputs:
     description: A model file that the repository holds or `build` makes. It is then what is compared, in place of `program`.
   results:
     description: A folder of earlier results. Only the head is then built and measured, it is judged against those, and its result joins them.
+  accept:
+    description: With `results`, whether a result that regressed becomes the baseline, `true` or `false`. By default it does for a push or a scheduled or manual run on the default branch. It never does for a pull request or in a merge queue.
   label:
     description: The name that a saved result gets.
     default: ${{ github.head_ref || github.ref_name }}
@@ -28,10 +30,12 @@ runs:
     - shell: bash
       # Inputs go through the environment, so that none is read as shell code by accident.
       env:
+        GATE_ACCEPT: ${{ inputs.accept }}
         GATE_ARGUMENTS: ${{ inputs.arguments }}
         GATE_BASE: ${{ inputs.base }}
         GATE_BUILD: ${{ inputs.build }}
         GATE_BENCH: ${{ inputs.bench }}
+        GATE_DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
         GATE_EVENT_BASE: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.event.before }}
         GATE_LABEL: ${{ inputs.label }}
         GATE_MODEL: ${{ inputs.model }}

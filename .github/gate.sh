@@ -3,7 +3,7 @@
 set -euo pipefail
 : "${GATE_BASE:=}" "${GATE_BUILD:=}" "${GATE_PROGRAM:=}" "${GATE_MODEL:=}" "${GATE_BENCH:=}"
 : "${GATE_ARGUMENTS:=}" "${GATE_RESULTS:=}" "${GATE_LABEL:=}"
-: "${GATE_EVENT_BASE:=}" "${GATE_PULL_REQUEST_HEAD:=}"
+: "${GATE_EVENT_BASE:=}" "${GATE_PULL_REQUEST_HEAD:=}" "${GATE_ACCEPT:=}" "${GATE_DEFAULT_BRANCH:=}"
 
 fail() { echo "error: $1" >&2; exit 2; }
 # There is nothing to hold the change against, which is no fault of the change.
@@ -113,9 +113,24 @@ fill_submodules() {
   done 3< <(git -C "$work/base/$1" ls-files --stage -z)
 }
 
+# Whether this run's result is the baseline from now on, even if it has regressed.
+is_accepted() {
+  local event=${GITHUB_EVENT_NAME:-} ref=${GITHUB_REF:-}
+  [[ $event != pull_request* && $event != merge_group && $ref != refs/heads/gh-readonly-queue/* ]] || return 1
+  case ${GATE_ACCEPT:-$event} in
+    # A schedule always runs on the default branch, which its event may not name.
+    true | schedule) return 0 ;;
+    push | workflow_dispatch) [ "$ref" = "refs/heads/$GATE_DEFAULT_BRANCH" ] ;;
+    *) return 1 ;;
+  esac
+}
+
+[[ $GATE_ACCEPT =~ ^(true|false)?$ ]] || fail "the input 'accept' is '$GATE_ACCEPT'; give true or false, or leave it out"
 if [ -n "$GATE_RESULTS" ]; then
   build_head
   mkdir -p "$GATE_RESULTS"
+  is_accepted && arguments+=(--accept)
+  [ -n "$(find "$GATE_RESULTS/" -iname '*.json')" ] || arguments+=(--allow-no-baseline)
   out=$GATE_RESULTS/$(date -u +%Y%m%dT%H%M%SZ)-$(git rev-parse --short HEAD).json
   judge_head run --reference-workload --baseline "$GATE_RESULTS" --out "$out" ${GATE_MODEL:+--across=weights}
 fi

@@ -27,9 +27,9 @@ jobs:
         uses: actions/cache/restore@v4
         with:
           path: speed-results
-          # A change of this file may change the cases, so it starts a new history.
-          key: speed-${{ hashFiles('.github/workflows/stored.yml') }}-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: speed-${{ hashFiles('.github/workflows/stored.yml') }}-
+          # A cache cannot be changed, so each run saves a new one, and the newest is fetched.
+          key: speed-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: speed-
       - uses: OWNER/REPOSITORY@COMMIT
         with:
           build: make app

@@ -27,6 +27,9 @@ impl Repository {
             command
                 .current_dir(self.0.path(""))
                 .env("BENCH_CACHE", self.0.path("cache"))
+                // These tests may themselves run on GitHub.
+                .env_remove("GITHUB_EVENT_NAME")
+                .env_remove("GITHUB_REF")
                 .envs(GIT_SETTINGS)
                 .envs(variables.iter().copied()),
         )
@@ -210,7 +213,7 @@ fn stored_results_gather_in_a_folder_and_judge_the_next_change() {
     repository.action(&inputs).exits(0).prints("no baseline yet");
     forget_probes();
     repository.commit("README", "innocent");
-    repository.action(&inputs).exits(0).prints("| no change");
+    repository.action(&inputs).exits(0).prints("| no worse");
     forget_probes();
     repository.commit("source", worker(2.0));
     repository.action(&inputs).exits(1).prints("| regression");
@@ -220,6 +223,54 @@ fn stored_results_gather_in_a_folder_and_judge_the_next_change() {
     let (newest, head) =
         (repository.0.json(saved[2].to_str().unwrap()), repository.run("git rev-parse HEAD", &[]));
     assert_eq!([&newest["label"], &newest["commit"]], ["-a $(branch)", head.stdout.trim()]);
+
+    let merged = [("GITHUB_EVENT_NAME", "push"), ("GITHUB_REF", "refs/heads/main")];
+    let merged = [&inputs[..], &merged, &[("GATE_DEFAULT_BRANCH", "main")]].concat();
+    forget_probes();
+    repository.commit("README", "the merge of the slowdown");
+    repository.action(&merged).exits(1).prints("| regression");
+    forget_probes();
+    repository.commit("README", "innocent again");
+    repository.action(&inputs).exits(0).prints("| no worse");
+}
+
+#[test]
+#[ignore = "needs git; .ci/run includes it"]
+fn only_what_is_merged_is_accepted_and_only_an_empty_folder_needs_no_baseline() {
+    let repository = Repository::new();
+    let hello = r#"{"protocol": 1, "binary_sha256": ""}"#;
+    repository.0.write_program("app", &format!(r#"echo '{hello}'; echo "**PASS** $*""#));
+    let action = |event, branch: &str, accept| {
+        repository.action(&[
+            ("GATE_PROGRAM", "app"),
+            ("GATE_RESULTS", "results"),
+            ("GATE_DEFAULT_BRANCH", if event == "schedule" { "" } else { "trunk" }),
+            ("GATE_ACCEPT", accept),
+            ("GITHUB_EVENT_NAME", event),
+            ("GITHUB_REF", &format!("refs/heads/{branch}")),
+        ])
+    };
+    action("push", "trunk", "").exits(0).prints("--allow-no-baseline");
+    repository.0.write("results/earlier.json", "");
+    for (event, branch, accept, is_accepted) in [
+        ("push", "trunk", "", true),
+        ("schedule", "trunk", "", true),
+        ("workflow_dispatch", "trunk", "", true),
+        ("workflow_dispatch", "topic", "", false),
+        ("push", "topic", "", false),
+        ("issue_comment", "trunk", "", false),
+        ("push", "topic", "true", true),
+        ("push", "trunk", "false", false),
+        ("pull_request", "topic", "true", false),
+        ("pull_request_target", "trunk", "true", false),
+        ("merge_group", "trunk", "true", false),
+        ("push", "gh-readonly-queue/trunk/pr-1", "true", false),
+    ] {
+        let given = action(event, branch, accept).exits(0).stdout;
+        assert_eq!(given.contains("--accept"), is_accepted, "{event} {branch} {accept}");
+        assert!(!given.contains("--allow-no-baseline"));
+    }
+    action("push", "trunk", "yes").exits(2).says("give true or false");
 }
 
 #[test]
