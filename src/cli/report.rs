@@ -3,8 +3,10 @@
 use super::verdict_flags::LimitFlags;
 use super::{Exit, terminal, view};
 use anyhow::{Context, Result, bail, ensure};
+use ondevice_bench::judge::recommendation;
+use ondevice_bench::judge::result_set::ResultSet;
 use ondevice_bench::report::document::Document;
-use ondevice_bench::report::{advice, export, history, html, markdown};
+use ondevice_bench::report::{advice, export, history, html, markdown, terminal_view};
 use ondevice_bench::results;
 use ondevice_bench::results::{Limits, ResultFile};
 use ondevice_bench::support::files;
@@ -110,6 +112,10 @@ fn show_as_text(Content { results, limits, prompt, .. }: &Content, is_wide: bool
         }
         view::show(file, is_wide, *prompt, |warning| terminal::warn(warning))?;
     }
+    let notices = terminal_view::between_files(results, terminal::screen());
+    if results.len() > 1 && !notices.is_empty() {
+        terminal::print(format!("\n{notices}"))?;
+    }
     if limits.are_set() {
         terminal::print(format!(
             "\n{}",
@@ -117,6 +123,27 @@ fn show_as_text(Content { results, limits, prompt, .. }: &Content, is_wide: bool
         ))?;
     }
     Ok(())
+}
+
+/// Fails if the report would ignore a limit or `--prompt`.
+fn check_choice(
+    results: &[ResultFile],
+    limits: &Limits,
+    prompt: Option<&str>,
+    format: Format,
+) -> Result<()> {
+    ensure!(
+        !limits.are_set() || !matches!(format, Format::Csv | Format::GithubActionBenchmark),
+        "this format has no recommendation, so it would ignore the limits; leave them out, or use --format json"
+    );
+    let set = ResultSet::of(results);
+    if let Some(name) = prompt {
+        ensure!(
+            set.entries.iter().any(|entry| entry.has_prompt(name)),
+            "no case has the prompt {name}; leave out --prompt, and the report lists them"
+        );
+    }
+    recommendation::check_limits(&set, limits, prompt)
 }
 
 pub fn execute(options: &Options) -> Result<Exit> {
@@ -140,19 +167,12 @@ pub fn execute(options: &Options) -> Result<Exit> {
         results.iter().any(|file| !(file.results.is_empty() && file.quality.is_empty())),
         "these files hold no case; give one that `bench run` wrote"
     );
-    if let Some(name) = &options.prompt {
-        let is_known = results
-            .iter()
-            .flat_map(|file| &file.results)
-            .any(|case| case.prompt.name.eq_ignore_ascii_case(name));
-        ensure!(
-            is_known,
-            "no case has the prompt {name}; leave out --prompt, and the report lists them"
-        );
-    }
+    let limits = options.limits.limits();
+    let prompt = options.prompt.as_deref();
+    check_choice(&results, &limits, prompt, format)?;
     let document = match options.history {
         true => history::document(&results)?,
-        false => Document::of(&results, &options.limits.limits(), options.prompt.as_deref()),
+        false => Document::of(&results, &limits, prompt),
     };
     if let Some(folder) = &options.charts {
         std::fs::create_dir_all(folder).with_context(|| {
@@ -173,7 +193,6 @@ pub fn execute(options: &Options) -> Result<Exit> {
         let beside = options.out.as_ref().and_then(|out| folder.strip_prefix(out.parent()?).ok());
         Path::new(".").join(beside.unwrap_or(folder)).components().as_path().display().to_string()
     };
-    let (limits, prompt) = (options.limits.limits(), options.prompt.as_deref());
     let content = Content { results: &results, document, limits, prompt };
     let charts = options.charts.as_ref().map(from_report);
     match (out, format) {
@@ -188,8 +207,9 @@ pub fn execute(options: &Options) -> Result<Exit> {
 }
 
 /// For `run --report`.
-pub fn write_default(results: ResultFile, path: &Path) -> Result<()> {
-    let (results, limits) = (&[results], Limits::default());
+pub fn write_default(results: ResultFile, limits: &Limits, path: &Path) -> Result<()> {
+    let results = &[results];
+    let limits = limits.clone();
     let content =
         Content { results, document: Document::of(results, &limits, None), limits, prompt: None };
     write(path, &Format::of_file(path).render(&content, None)?)?;

@@ -144,7 +144,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         exit = conclude_on_limits(&results, &files.limits, options.json)?.unwrap_or(exit);
     }
     if let Some(path) = report_path {
-        super::report::write_default(results, &path)?;
+        super::report::write_default(results, &Default::default(), &path)?;
     }
     if let Some(comparison) = comparison {
         let verdicts = options.baseline.format.unwrap_or_default().render(&comparison)?;

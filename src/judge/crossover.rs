@@ -1,6 +1,6 @@
 //! Which of two backends finishes first, where one prefills faster and the other decodes faster.
 
-use crate::results::Case;
+use crate::results::{Case, Metric};
 
 /// A name, tokens in, tokens out.
 pub const TASKS: [(&str, usize, usize); 6] = [
@@ -21,8 +21,8 @@ pub struct Rates {
 impl Rates {
     pub fn of(case: &Case) -> Option<Self> {
         Some(Self {
-            prefill_tps: case.prefill_tps.as_ref()?.p50,
-            decode_tps: case.decode_tps.as_ref()?.p50,
+            prefill_tps: Metric::Prefill.typical(case)?,
+            decode_tps: Metric::Decode.typical(case)?,
         })
     }
 
@@ -42,7 +42,7 @@ impl Rates {
 pub fn start_up_cost(cases: &[&Case]) -> Option<(f64, f64)> {
     let points: Vec<_> = cases
         .iter()
-        .filter_map(|case| Some((case.prompt.tokens as f64, case.ttft_ms.as_ref()?.p50)))
+        .filter_map(|case| Some((case.prompt.tokens as f64, Metric::Ttft.typical(case)?)))
         .collect();
     let lengths: std::collections::BTreeSet<_> =
         points.iter().map(|(tokens, _)| *tokens as usize).collect();

@@ -1,9 +1,13 @@
-//! What to ship on each device: the most capable model that keeps the limits.
+//! What to ship on each device: the most capable model that meets the limits.
 
 use super::result_set::{Entry, ResultSet};
-use crate::results::{LimitCheck, Limits, Quality};
+use super::standing::Lead;
+use crate::results::{LimitCheck, Limits, Metric, Quality, TotalMemory};
 use crate::support::lists::{grouped, unique};
+use crate::workload::Source;
+use anyhow::{Result, ensure};
 use serde::Serialize;
+use std::collections::HashMap;
 
 /// What capability was judged by.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -21,6 +25,8 @@ pub struct Candidate<'a> {
     pub entry: &'a Entry<'a>,
     pub checks: Vec<LimitCheck>,
     pub perplexity: Option<f64>,
+    pub decode_tps: Option<f64>,
+    pub memory: Option<TotalMemory>,
     /// Whether no other is at least as capable, as fast and as small, and better in one of the three.
     pub is_on_frontier: bool,
     /// More is more capable. Setups of one model have the same.
@@ -29,37 +35,40 @@ pub struct Candidate<'a> {
 
 pub struct Recommendation<'a> {
     pub device: String,
-    pub work: String,
     pub basis: Basis,
     /// From the most capable to the least, and among equals the fastest first.
+    /// All do the same work.
     pub candidates: Vec<Candidate<'a>>,
+    /// If no candidate meets the limits: for each other prompt, a case that does.
+    pub met_with_other_prompts: Vec<&'a Entry<'a>>,
 }
 
 impl Candidate<'_> {
-    pub fn keeps_limits(&self) -> bool {
+    pub fn meets_limits(&self) -> bool {
         self.checks.iter().all(|check| check.is_kept)
     }
 
     /// The factor by which it misses its worst limit.
     fn shortfall(&self) -> f64 {
-        let factor = |check: &LimitCheck| {
-            check
-                .value
-                .map_or(f64::INFINITY, |value| (value / check.limit).max(check.limit / value))
+        let factor = |check: &LimitCheck| match check.value {
+            Some(value) if check.metric.more_is_better() => check.limit / value,
+            Some(value) => value / check.limit,
+            None => f64::INFINITY,
         };
         self.checks.iter().filter(|check| !check.is_kept).map(factor).fold(1.0, f64::max)
     }
 
-    fn decode_tps(&self) -> f64 {
-        self.entry.case.decode_tps.as_ref().map_or(0.0, |rate| rate.p50)
+    fn least_bytes(&self) -> u64 {
+        self.memory.map_or(u64::MAX, |memory| memory.bytes)
     }
 
     fn dominates(&self, other: &Self) -> bool {
-        let memory = |candidate: &Self| candidate.entry.case.memory_bytes().unwrap_or(u64::MAX);
+        // A lower bound does not show that it is the smaller.
+        let most_bytes = self.memory.and_then(|memory| memory.most_bytes).unwrap_or(u64::MAX);
         let merits = [
             self.capability.partial_cmp(&other.capability),
-            self.decode_tps().partial_cmp(&other.decode_tps()),
-            memory(other).partial_cmp(&memory(self)),
+            self.decode_tps.partial_cmp(&other.decode_tps),
+            other.least_bytes().partial_cmp(&most_bytes),
         ];
         merits.iter().flatten().all(|merit| merit.is_ge())
             && merits.iter().flatten().any(|merit| merit.is_gt())
@@ -75,14 +84,30 @@ impl<'a> Recommendation<'a> {
     pub fn winner(&self) -> Option<&Candidate<'a>> {
         self.candidates
             .iter()
-            .find(|candidate| candidate.keeps_limits())
+            .find(|candidate| candidate.meets_limits())
             .filter(|_| self.has_limits())
     }
 
-    /// If none keeps the limits, the one that comes nearest.
+    /// If none meets the limits, the one that comes nearest.
     pub fn nearest(&self) -> Option<&Candidate<'a>> {
         let nearest = self.candidates.iter().min_by(|a, b| a.shortfall().total_cmp(&b.shortfall()));
-        nearest.filter(|_| self.candidates.iter().all(|candidate| !candidate.keeps_limits()))
+        nearest.filter(|_| self.candidates.iter().all(|candidate| !candidate.meets_limits()))
+    }
+
+    /// An equally capable setup that meets the limits too, and that the winner is not clearly ahead of.
+    pub fn rival(&self) -> Option<&Candidate<'a>> {
+        let winner = self.winner()?;
+        let is_behind = |other: &Candidate<'a>| {
+            Lead::between(winner.entry, other.entry, Metric::Decode)
+                .is_some_and(|lead| lead.is_clear() && std::ptr::eq(lead.better, winner.entry))
+        };
+        let mut others = self.candidates.iter().filter(|other| other.meets_limits()).skip(1);
+        others.find(|other| other.capability == winner.capability && !is_behind(other))
+    }
+
+    /// A case that stands for the work that all candidates do.
+    pub fn example(&self) -> &'a Entry<'a> {
+        self.candidates[0].entry
     }
 
     pub fn entries(&self) -> Vec<&'a Entry<'a>> {
@@ -90,50 +115,87 @@ impl<'a> Recommendation<'a> {
     }
 }
 
-/// Judged on the prompt that most setups have run, or on the one that is asked for.
+/// Fails if a limit applies to no ranked case, of all or of those with `prompt`.
+pub fn check_limits(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Result<()> {
+    let wanted = set.ranked().filter(|entry| prompt.is_none_or(|name| entry.has_prompt(name)));
+    let cases: Vec<_> = wanted.map(|entry| entry.case).collect();
+    ensure!(
+        !limits.are_set() || !cases.is_empty(),
+        "the limits cannot be applied, since every case is unfinished, untimed, emulated or known to give wrong output; leave them out, or give other results"
+    );
+    limits.check_apply(cases.iter().copied())
+}
+
+/// One for each device. It is judged on the work that most setups have done, of all or of that with `prompt`.
 pub fn of<'a>(
     set: &'a ResultSet<'a>,
     limits: &Limits,
     prompt: Option<&str>,
 ) -> Vec<Recommendation<'a>> {
-    let wanted = set.ranked().filter(|entry| {
-        prompt.is_none_or(|name| entry.case.prompt.name.eq_ignore_ascii_case(name))
-    });
     let qualities: Vec<&Quality> = set.files.iter().flat_map(|file| &file.quality).collect();
-    let for_device = |(device, entries): (String, Vec<&'a Entry<'a>>)| {
-        let rank = |(_, entries): &(String, Vec<&Entry>)| {
-            (
-                entries[0].case.decode_tps.is_some(),
-                entries.len(),
-                entries[0].case.prompt.name == "medium",
-            )
-        };
-        let (work, entries) =
-            grouped(entries, |entry| entry.work()).into_iter().rev().max_by_key(rank)?;
-        let (basis, capabilities) = capabilities(&entries, &qualities);
-        let candidate = |(entry, capability): (&'a Entry<'a>, _)| Candidate {
-            entry,
-            checks: limits.check(entry.case),
-            perplexity: qualities
-                .iter()
-                .find(|quality| quality.describes(entry.case))
-                .map(|quality| quality.perplexity.mean),
-            is_on_frontier: false,
-            capability,
-        };
-        let mut candidates: Vec<_> = entries.into_iter().zip(capabilities).map(candidate).collect();
-        candidates.sort_by(|a, b| {
-            (b.capability, b.decode_tps())
-                .partial_cmp(&(a.capability, a.decode_tps()))
-                .unwrap_or(std::cmp::Ordering::Equal)
-        });
-        for place in 0..candidates.len() {
-            candidates[place].is_on_frontier =
-                !candidates.iter().any(|other| other.dominates(&candidates[place]));
-        }
-        Some(Recommendation { device, work, basis, candidates })
+    let suitability = |entries: &&Vec<&Entry>| {
+        let case = entries[0].case;
+        (
+            prompt.is_some_and(|name| entries[0].prompt.eq_ignore_ascii_case(name)),
+            limits.check_apply(entries.iter().map(|entry| entry.case)).is_ok(),
+            entries[0].decode_tps.is_some(),
+            entries.len(),
+            matches!(&case.workload.prompt, Source::Named { name } if name == "medium"),
+        )
     };
-    grouped(wanted, |entry| entry.device.clone()).into_iter().filter_map(for_device).collect()
+    let for_device = |(device, entries): (String, Vec<&'a Entry<'a>>)| {
+        let works: Vec<_> =
+            grouped(entries, |entry| entry.work).into_iter().map(|(_, same)| same).collect();
+        let is_wanted = |same: &&Vec<&Entry>| {
+            prompt.is_none_or(|name| same.iter().any(|entry| entry.has_prompt(name)))
+        };
+        let chosen = works.iter().filter(is_wanted).rev().max_by_key(suitability)?;
+        let (basis, candidates) = candidates(chosen, limits, &qualities);
+        let meeting = |same: &Vec<&'a Entry<'a>>| {
+            same.iter().copied().find(|entry| limits.are_met_by(entry.case))
+        };
+        let met_with_other_prompts = match candidates.iter().any(Candidate::meets_limits) {
+            true => Vec::new(),
+            false => works.iter().filter_map(meeting).collect(),
+        };
+        Some(Recommendation { device, basis, candidates, met_with_other_prompts })
+    };
+    grouped(set.ranked(), |entry| entry.device.clone()).into_iter().filter_map(for_device).collect()
+}
+
+fn candidates<'a>(
+    entries: &[&'a Entry<'a>],
+    limits: &Limits,
+    qualities: &[&Quality],
+) -> (Basis, Vec<Candidate<'a>>) {
+    let (basis, capabilities) = capabilities(entries, qualities);
+    let candidate = |(entry, capability): (&'a Entry<'a>, _)| Candidate {
+        entry,
+        checks: limits.check(entry.case),
+        perplexity: qualities
+            .iter()
+            .find(|quality| quality.describes(entry.case))
+            .map(|quality| quality.perplexity.mean),
+        decode_tps: Metric::Decode.typical(entry.case),
+        memory: entry.case.total_memory(),
+        is_on_frontier: false,
+        capability,
+    };
+    let mut all: Vec<_> = entries.iter().copied().zip(capabilities).map(candidate).collect();
+    all.sort_by(|a, b| {
+        (b.capability, b.decode_tps, a.least_bytes())
+            .partial_cmp(&(a.capability, a.decode_tps, b.least_bytes()))
+            .unwrap_or(std::cmp::Ordering::Equal)
+    });
+    // In this order, whatever is dominated is so by an earlier one that is on the frontier.
+    let mut frontier: Vec<usize> = Vec::new();
+    for place in 0..all.len() {
+        if !frontier.iter().rev().any(|earlier| all[*earlier].dominates(&all[place])) {
+            all[place].is_on_frontier = true;
+            frontier.push(place);
+        }
+    }
+    (basis, all)
 }
 
 /// The perplexity of each, if all were measured on the same tokens of the same text.
@@ -158,23 +220,21 @@ fn capabilities(entries: &[&Entry], qualities: &[&Quality]) -> (Basis, Vec<[f64;
         return (Basis::Perplexity, all.into_iter().map(|perplexity| [-perplexity, 0.0]).collect());
     }
     let models = || entries.iter().map(|entry| &entry.case.model);
-    if models().any(|model| model.parameters.is_none())
-        && unique(models().map(|model| &model.name)).len() > 1
-    {
+    let by_name: HashMap<_, _> =
+        grouped(models(), |model| model.name.as_str()).into_iter().collect();
+    if models().any(|model| model.parameters.is_none()) && by_name.len() > 1 {
         // One model's files for several engines count as one size.
-        let size = |name| {
-            models().filter(|model| model.name == name).filter_map(|model| model.bytes).max()
-        };
+        let size = |name: &str| by_name[name].iter().filter_map(|model| model.bytes).max();
         return (
             Basis::FileSize,
             models().map(|model| [size(model.name.as_str()).unwrap_or(0) as f64, 0.0]).collect(),
         );
     }
     let (mut basis, mut all) = (Basis::ParametersThenBits, vec![[0.0; 2]; entries.len()]);
-    let first_of_name = |entry: &Entry| models().find(|model| model.name == entry.case.model.name);
-    for (parameters, places) in grouped(0..entries.len(), |place| {
-        first_of_name(entries[*place]).and_then(|model| model.parameters)
-    }) {
+    let first_of_name = |entry: &Entry| by_name[entry.case.model.name.as_str()][0];
+    for (parameters, places) in
+        grouped(0..entries.len(), |place| first_of_name(entries[*place]).parameters)
+    {
         let variants: Vec<&Entry> = places.iter().map(|place| entries[*place]).collect();
         let has_variants =
             variants.iter().any(|entry| entry.case.model.name != variants[0].case.model.name);
@@ -183,9 +243,7 @@ fn capabilities(entries: &[&Entry], qualities: &[&Quality]) -> (Basis, Vec<[f64;
             basis = Basis::ParametersThenPerplexity;
         }
         for (number, place) in places.into_iter().enumerate() {
-            let bits = first_of_name(entries[place])
-                .and_then(|model| model.bits_per_weight)
-                .unwrap_or(0.0);
+            let bits = first_of_name(entries[place]).bits_per_weight.unwrap_or(0.0);
             all[place] = [
                 parameters.unwrap_or(0) as f64,
                 measured.as_ref().map_or(bits, |all| -all[number]),
@@ -198,7 +256,7 @@ fn capabilities(entries: &[&Entry], qualities: &[&Quality]) -> (Basis, Vec<[f64;
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::results::{Estimate, ResultFile};
+    use crate::results::{Estimate, ResultFile, WRONG_OUTPUT};
     use crate::testing::{measured_case, result_file};
 
     fn study() -> ResultFile {
@@ -255,6 +313,29 @@ mod tests {
             ["mid-6bit/", "mid-6bit (close)/", "mid-4bit/", "/tiny"]
         );
         assert_eq!(advice(study(), None, None).1, ["", "", "large mid-6bit mid-4bit tiny"]);
+    }
+
+    #[test]
+    fn an_engine_that_gives_wrong_output_is_no_candidate() {
+        let mut file = study();
+        file.results[3].backend.runtime.caveats = vec![WRONG_OUTPUT.to_owned()];
+        let [winner, _, frontier] = advice(file, Some(20.0), None).1;
+        assert!(winner == "mid-4bit on cpu" && !frontier.contains("6bit"), "{winner}: {frontier}");
+    }
+
+    #[test]
+    fn the_frontier_counts_the_gpus_memory_and_does_not_trust_a_lower_bound() {
+        let frontier = |gpu_memory_bytes| {
+            let mut on_gpu = measured_case("m", "cuda", &[200.0; 3]);
+            (on_gpu.peak_memory_bytes, on_gpu.gpu_memory_bytes) =
+                (Some(100_000_000), gpu_memory_bytes);
+            let file = result_file(vec![measured_case("m", "cpu", &[50.0; 3]), on_gpu]);
+            advice(file, None, None).1[2].clone()
+        };
+        assert_eq!(
+            [Some(300_000_000), Some(900_000_000), None].map(frontier),
+            ["m on cuda", "m on cuda m on cpu", "m on cuda m on cpu"]
+        );
     }
 
     #[test]

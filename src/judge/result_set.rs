@@ -1,10 +1,11 @@
 //! The cases of several result files, named so that they can be told apart.
 
-use super::case_pair::CasePair;
 use crate::results::{Case, Metric, ResultFile, Status};
-use crate::stats::difference::Difference;
+use crate::stats::Summary;
 use crate::support::lists::grouped;
-use std::collections::HashMap;
+use crate::support::units::count;
+use crate::workload::{Sample, Source, Workload};
+use std::collections::{HashMap, HashSet};
 
 pub struct Entry<'a> {
     pub case: &'a Case,
@@ -19,6 +20,13 @@ pub struct Entry<'a> {
     pub series: String,
     /// One number for each model; with a single model, for each backend.
     pub colour: usize,
+    /// Only entries with the same number are ranked against each other.
+    pub work: usize,
+    /// The prompt's name, with what tells it from other work of that name.
+    pub prompt: String,
+    /// This and the rate are of the figures that stand for them in its kind of work.
+    pub ttft_ms: Option<Summary>,
+    pub decode_tps: Option<Summary>,
 }
 
 pub struct ResultSet<'a> {
@@ -40,6 +48,80 @@ fn device_names(files: &[ResultFile]) -> Vec<String> {
     files.iter().map(|file| if is_ambiguous(file) { full(file) } else { short(file) }).collect()
 }
 
+/// A number for each case, counted from 0. Any two cases with one number do each other's work.
+///
+/// [`Case::does_work_of`] also accepts workloads that gave the very same ids, which is not
+/// transitive. Such workloads share a number only if all of their cases have those ids.
+pub fn work_numbers(cases: &[&Case]) -> Vec<usize> {
+    let mut shared_ids: HashMap<&Workload, Option<&str>> = HashMap::new();
+    for case in cases {
+        let ids = case.prompt.ids_sha256.as_deref();
+        let shared = shared_ids.entry(&case.workload).or_insert(ids);
+        if *shared != ids {
+            *shared = None;
+        }
+    }
+    let mut numbers = HashMap::new();
+    let number = |case: &&Case| {
+        let key = match shared_ids[&case.workload] {
+            Some(ids) => (case.workload.given_same_ids(), Some(ids)),
+            None => (case.workload.clone(), None),
+        };
+        let next = numbers.len();
+        *numbers.entry(key).or_insert(next)
+    };
+    cases.iter().map(number).collect()
+}
+
+/// The parts of a workload that its name leaves out, in a few words each.
+fn unnamed_parts(workload: &Workload) -> [String; 5] {
+    let sample = match workload.prompt {
+        Source::Turn { sample: Some(Sample { conversations, seed }), .. } => {
+            let seed = seed.map(|seed| format!(" by seed {seed}"));
+            count(conversations, "conversation") + &seed.unwrap_or_default()
+        }
+        _ => String::new(),
+    };
+    [
+        workload.kind.label(),
+        tokens_out(workload),
+        if workload.is_raw { "raw" } else { "templated" }.to_owned(),
+        sample,
+        workload.text_sha256.as_ref().map(|hash| format!("text {hash:.6}")).unwrap_or_default(),
+    ]
+}
+
+fn tokens_out(workload: &Workload) -> String {
+    format!("{} tokens out", workload.output_tokens)
+}
+
+/// A name of its own for each work, in the order of `numbers`, which [`work_numbers`] gave.
+pub fn work_names(cases: &[&Case], numbers: &[usize]) -> Vec<String> {
+    let works = grouped(cases.iter().zip(numbers), |(_, number)| **number);
+    let firsts: Vec<&Case> = works.iter().map(|(_, same)| *same[0].0).collect();
+    let mut names = vec![String::new(); firsts.len()];
+    for (name, namesakes) in grouped(0..firsts.len(), |work| &firsts[*work].prompt.name) {
+        let parts: Vec<_> =
+            namesakes.iter().map(|work| unnamed_parts(&firsts[*work].workload)).collect();
+        let varied: Vec<usize> = (0..parts[0].len())
+            .filter(|part| parts.iter().any(|own| own[*part] != parts[0][*part]))
+            .collect();
+        for (work, own) in namesakes.iter().zip(&parts) {
+            let telling = varied.iter().map(|part| &own[*part]).filter(|words| !words.is_empty());
+            names[*work] = telling.fold(name.clone(), |name, words| format!("{name}, {words}"));
+        }
+    }
+    let mut uses = HashMap::new();
+    for name in &mut names {
+        let uses = uses.entry(name.clone()).or_insert(0);
+        *uses += 1;
+        if *uses > 1 {
+            *name += &format!(", work {uses}");
+        }
+    }
+    names
+}
+
 impl<'a> ResultSet<'a> {
     pub fn of(files: &'a [ResultFile]) -> Self {
         let cases = || {
@@ -51,17 +133,20 @@ impl<'a> ResultSet<'a> {
         let devices = device_names(files);
         let has_devices = grouped(cases(), |(file, _)| &devices[*file]).len() > 1;
         let backends = grouped(cases(), |(file, case)| (&devices[*file], &case.backend.name));
-        let varied: Vec<_> = backends
+        let varied: HashSet<_> = backends
             .iter()
             .filter(|(_, same)| grouped(same, |(_, case)| case.backend.label()).len() > 1)
             .map(|(key, _)| *key)
             .collect();
         let has_backends = !varied.is_empty()
-            || cases().any(|(_, case)| case.is_emulated())
+            || cases().any(|(_, case)| case.is_emulated() || case.gives_wrong_output())
             || grouped(cases(), |(_, case)| &case.backend.name).len() > 1;
         let has_models = grouped(cases(), |(_, case)| case.model.label()).len() > 1;
         let (mut colours, mut repeats) = (HashMap::new(), HashMap::new());
-        let entry = |(file, case): (usize, &'a Case)| {
+        let all: Vec<&Case> = cases().map(|(_, case)| case).collect();
+        let works = work_numbers(&all);
+        let prompts = work_names(&all, &works);
+        let entry = |((file, case), work): ((usize, &'a Case), usize)| {
             let (model, device) = (case.model.label(), devices[file].clone());
             // Threads and kernels are named only where they tell two cases apart.
             let mut backend = if varied.contains(&(&device, &case.backend.name)) {
@@ -69,69 +154,75 @@ impl<'a> ResultSet<'a> {
             } else {
                 case.backend.short_label()
             };
+            if case.gives_wrong_output() {
+                backend += " (wrong output)";
+            }
             let next_colour = colours.len();
             let colour = *colours
                 .entry(if has_models { model.clone() } else { backend.clone() })
                 .or_insert(next_colour);
             let mut setup = if has_backends { format!("{model} on {backend}") } else { model };
-            let work = (
-                &case.prompt.name,
-                case.prompt.output_tokens,
-                case.visible.is_some(),
-                case.runs.is_empty(),
-            );
-            if let count @ 2.. = *repeats
-                .entry((setup.clone(), device.clone(), work))
+            if let number @ 2.. = *repeats
+                .entry((setup.clone(), device.clone(), work, case.runs.is_empty()))
                 .and_modify(|count| *count += 1)
                 .or_insert(1)
             {
-                setup += &format!(" #{count}");
-                backend += &format!(" #{count}");
+                setup += &format!(" #{number}");
+                backend += &format!(" #{number}");
             }
             let series = if has_devices { format!("{setup}, {device}") } else { setup.clone() };
-            Entry { case, file, device, backend, setup, series, colour }
+            let [ttft_ms, decode_tps] = [Metric::Ttft, Metric::Decode]
+                .map(|metric| metric.summary(case).filter(|_| case.status != Status::Failed));
+            let prompt = prompts[work].clone();
+            Entry {
+                case,
+                file,
+                device,
+                backend,
+                setup,
+                series,
+                colour,
+                work,
+                prompt,
+                ttft_ms,
+                decode_tps,
+            }
         };
-        Self { files, entries: cases().map(entry).collect() }
+        Self { files, entries: cases().zip(works).map(entry).collect() }
     }
 
-    /// Finished cases of a fixed length.
+    /// Finished cases that have runs.
     pub fn timed(&self) -> impl Iterator<Item = &Entry<'a>> {
-        self.entries.iter().filter(|entry| {
-            entry.case.status == Status::Ok
-                && entry.case.visible.is_none()
-                && !entry.case.runs.is_empty()
-        })
+        let is_timed = |case: &Case| case.status == Status::Ok && !case.runs.is_empty();
+        self.entries.iter().filter(move |entry| is_timed(entry.case))
     }
 
     /// The timed cases that may be held against each other, or against a limit.
     pub fn ranked(&self) -> impl Iterator<Item = &Entry<'a>> {
-        self.timed().filter(|entry| !entry.case.is_emulated())
+        self.entries.iter().filter(|entry| entry.case.is_rankable())
+    }
+
+    /// For each prompt's name that stands for unlike work, the first case of each such work.
+    pub fn namesakes(&self) -> Vec<Vec<&Entry<'a>>> {
+        let firsts = grouped(self.timed(), |entry| entry.work).into_iter().map(|(_, same)| same[0]);
+        let by_name = grouped(firsts, |entry| &entry.case.prompt.name).into_iter();
+        by_name.map(|(_, works)| works).filter(|works| works.len() > 1).collect()
     }
 }
 
 impl Entry<'_> {
-    /// The prompt with its lengths. Only cases with the same are ranked against each other.
-    pub fn work(&self) -> String {
-        let prompt = &self.case.prompt;
-        let lengths = format!(
-            "{}:{}",
-            prompt.requested_tokens.unwrap_or(prompt.tokens),
-            prompt.output_tokens
-        );
-        // A file's count depends on the tokenizer.
-        if prompt.name == lengths {
-            lengths
-        } else {
-            format!("{}, {} tokens out", prompt.name, prompt.output_tokens)
+    /// The prompt with the length of its reply, for a heading.
+    pub fn work_title(&self) -> String {
+        let workload = &self.case.workload;
+        let length = tokens_out(workload);
+        match matches!(workload.prompt, Source::Length { .. }) || self.prompt.contains(&length) {
+            true => self.prompt.clone(),
+            false => format!("{}, {length}", self.prompt),
         }
     }
 
-    /// `other` over this one: from neighbouring runs where they took turns and there are enough.
-    pub fn difference(&self, other: &Entry, metric: Metric) -> Option<Difference> {
-        let pair = CasePair { first: self.case, other: other.case };
-        let paired = pair
-            .difference(metric)
-            .filter(|difference| self.file == other.file && difference.interval.is_some());
-        paired.or_else(|| pair.unpaired_difference(metric))
+    /// Whether `report --prompt NAME` means this entry's prompt.
+    pub fn has_prompt(&self, name: &str) -> bool {
+        [&self.prompt, &self.case.prompt.name].iter().any(|own| own.eq_ignore_ascii_case(name))
     }
 }

@@ -1,5 +1,6 @@
-//! Whether one case is ahead of another, level with it, or cannot be told from it.
+//! The one rule for whether a case is ahead of another, level with it, or cannot be told from it.
 
+use super::case_pair::{CasePair, typical_samples};
 use super::result_set::Entry;
 use crate::results::Metric;
 use crate::stats::difference::Difference;
@@ -7,8 +8,10 @@ use crate::stats::{median, sorted};
 
 /// Cases whose whole interval lies within this logarithm of each other are the same for any purpose.
 const NEGLIGIBLE: f64 = 0.03;
-/// Runs lie far apart if the nearest two differ by this factor, given so many runs on each side.
-const FAR_APART: [(usize, f64); 2] = [(3, 1.05), (1, 1.5)];
+/// Runs of one invocation lie far apart if the nearest two differ by this factor.
+const FAR_APART: f64 = 1.5;
+/// The same, for six runs or more, or for three if the cases took turns.
+const FAR_APART_IN_MANY: f64 = 1.05;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing {
@@ -30,18 +33,25 @@ pub struct Lead<'a> {
 }
 
 impl<'a> Lead<'a> {
-    /// `None` unless both have the metric.
+    /// `None` unless both have the metric, and may be ranked against each other.
     pub fn between(a: &'a Entry<'a>, b: &'a Entry<'a>, metric: Metric) -> Option<Self> {
-        let change = a.difference(b, metric)?;
+        let pair = CasePair { first: a, other: b };
+        let change = pair.difference(metric)?;
         let gain = if metric.more_is_better() { change } else { change.negated() };
         let (better, other, by) =
             if gain.estimate > 0.0 { (b, a, gain) } else { (a, b, gain.negated()) };
-        let [a_runs, b_runs] = [a, b].map(|entry| sorted(&metric.samples(entry.case)));
+        let [a_runs, b_runs] = [a, b].map(|entry| sorted(&typical_samples(metric, entry.case)));
         let gap = (a_runs.first()? / b_runs.last()?).max(b_runs.first()? / a_runs.last()?);
-        let fewest_runs = a_runs.len().min(b_runs.len());
+        let lie_far_apart = match a_runs.len().min(b_runs.len()) {
+            _ if !pair.is_of_one_invocation() => false,
+            6.. => gap >= FAR_APART_IN_MANY,
+            3.. if pair.took_turns() => gap >= FAR_APART_IN_MANY,
+            2.. => gap >= FAR_APART,
+            _ => false,
+        };
         let standing = if by.excludes_zero() {
             Standing::Ahead
-        } else if FAR_APART.iter().any(|(runs, factor)| fewest_runs >= *runs && gap >= *factor) {
+        } else if lie_far_apart {
             Standing::AheadInEveryRun
         } else if by.interval.is_some_and(|ends| ends.iter().all(|end| end.abs() < NEGLIGIBLE)) {
             Standing::Same
@@ -66,11 +76,17 @@ pub struct Ranking<'a> {
     pub lead: Option<Lead<'a>>,
 }
 
-/// `None` if no case has the metric.
+/// The case that is ahead of all the others, if there are others and one is.
+pub fn winner<'a>(entries: &[&'a Entry<'a>], metric: Metric) -> Option<&'a Entry<'a>> {
+    let ranking = rank(entries, metric)?;
+    (ranking.lead.is_some() && ranking.not_behind.is_empty()).then_some(ranking.leader)
+}
+
+/// Of ranked cases that do the same work. `None` if none has the metric.
 pub fn rank<'a>(entries: &[&'a Entry<'a>], metric: Metric) -> Option<Ranking<'a>> {
     let mut medians: Vec<_> = entries
         .iter()
-        .filter_map(|entry| Some((median(&metric.samples(entry.case))?, *entry)))
+        .filter_map(|entry| Some((median(&typical_samples(metric, entry.case))?, *entry)))
         .collect();
     medians.sort_by(|a, b| metric.worsening(a.0).total_cmp(&metric.worsening(b.0)));
     let (&(median, leader), others) = medians.split_first()?;
@@ -92,6 +108,7 @@ pub fn rank<'a>(entries: &[&'a Entry<'a>], metric: Metric) -> Option<Ranking<'a>
 mod tests {
     use super::*;
     use crate::judge::result_set::ResultSet;
+    use crate::results::{Case, Sustained};
     use crate::testing::{measured_case, result_file, seeded};
     use proptest::prelude::*;
 
@@ -117,6 +134,41 @@ mod tests {
     }
 
     #[test]
+    fn one_run_is_never_ahead() {
+        assert_eq!(standing(&[10.0], &[100.0], true).1, Standing::CannotTell);
+        assert_eq!(standing(&[10.0], &[100.0; 9], false).1, Standing::CannotTell);
+    }
+
+    #[test]
+    fn separate_invocations_need_many_runs_and_a_wide_gap() {
+        let is_clear = |factor: f64, runs: usize| {
+            let files = [50.0, 50.0 * factor]
+                .map(|rate| result_file(vec![measured_case("m", "cpu", &vec![rate; runs])]));
+            let set = ResultSet::of(&files);
+            Lead::between(&set.entries[0], &set.entries[1], Metric::Decode).unwrap().is_clear()
+        };
+        assert!(!is_clear(1.65, 3) && !is_clear(4.0, 5) && !is_clear(1.3, 30) && is_clear(2.0, 6));
+    }
+
+    #[test]
+    fn a_sustained_case_is_ranked_by_the_rate_at_which_it_settled() {
+        let throttling = [[90.0; 9].as_slice(), &[20.0; 3]].concat();
+        let cases = [("hot", throttling), ("cool", vec![50.0; 12])].map(|(name, rates)| {
+            let sustained = Sustained {
+                duration_s: 9.0,
+                peak_tps: rates[0],
+                settled_tps: rates[11],
+                throttled_at_s: None,
+            };
+            Case { sustained: Some(sustained), ..measured_case(name, "cpu", &rates) }
+        });
+        let files = [result_file(cases.into())];
+        let set = ResultSet::of(&files);
+        let entries: Vec<_> = set.ranked().collect();
+        assert_eq!(winner(&entries, Metric::Decode).unwrap().setup, "cool");
+    }
+
+    #[test]
     fn no_example_result_calls_runs_that_lie_far_apart_a_tie() {
         let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("results");
         let paths = ["phone-models", "smollm2", "engines", "cpu-cuda"]
@@ -125,8 +177,9 @@ mod tests {
         let set = ResultSet::of(&files);
         let pairs = set.entries.iter().flat_map(|a| set.entries.iter().map(move |b| (a, b)));
         let rate = |entry: &Entry| entry.case.decode_tps.as_ref().unwrap().p50;
-        let far_apart: Vec<_> = pairs.filter(|(a, b)| rate(a) > 1.7 * rate(b)).collect();
-        assert!(far_apart.len() > 100);
+        let alike = pairs.filter(|(a, b)| a.file == b.file && a.work == b.work);
+        let far_apart: Vec<_> = alike.filter(|(a, b)| rate(a) > 1.7 * rate(b)).collect();
+        assert!(far_apart.len() > 10);
         for (a, b) in far_apart {
             assert!(
                 Lead::between(a, b, Metric::Decode).unwrap().is_clear(),
@@ -140,7 +193,7 @@ mod tests {
     proptest! {
         #![proptest_config(seeded(200))]
         #[test]
-        fn runs_that_lie_far_apart_are_never_a_tie_in_either_order(slow in prop::collection::vec(5.0..20.0f64, 1..12), fast in prop::collection::vec(30.0..300.0f64, 1..12), took_turns: bool) {
+        fn runs_that_lie_far_apart_are_never_a_tie_in_either_order(slow in prop::collection::vec(5.0..20.0f64, 2..12), fast in prop::collection::vec(30.0..300.0f64, 2..12), took_turns: bool) {
             for (a, b, better) in [(&slow, &fast, "b"), (&fast, &slow, "a")] {
                 let (name, standing) = standing(a, b, took_turns);
                 prop_assert!(name == better && [Standing::Ahead, Standing::AheadInEveryRun].contains(&standing));

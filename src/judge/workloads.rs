@@ -1,64 +1,88 @@
-//! The cases of one setup that differ only in their turn, their depth or their reuse of the cache.
+//! The cases of one setup whose workloads differ only in what a study swept.
 
 use super::result_set::{Entry, ResultSet};
 use crate::support::lists::grouped;
+use crate::workload::{Kind, Source, Sweep, Workload};
 
 /// One setup's cases along one axis, in rising order.
-pub type Series<'a> = Vec<&'a Entry<'a>>;
-
-/// The `--prompt` that an entry came from.
-pub fn source<'a>(entry: &Entry<'a>) -> &'a str {
-    let prompt = &entry.case.prompt;
-    prompt.source.as_ref().unwrap_or(&prompt.name)
-}
-
-pub fn depth(entry: &Entry) -> usize {
-    entry.case.prompt.requested_depth.unwrap_or(0)
-}
+pub type Curve<'a> = Vec<&'a Entry<'a>>;
 
 fn warm<'a>(set: &'a ResultSet<'a>) -> impl Iterator<Item = &'a Entry<'a>> {
-    set.timed().filter(|entry| entry.case.cold.is_none())
+    set.timed().filter(|entry| entry.case.workload.kind != Kind::Cold)
 }
 
-/// The name of an entry's prompt without this ending, which is somewhere in it.
-fn name_without(entry: &Entry, ending: &str) -> String {
-    entry.case.prompt.name.replacen(ending, "", 1)
+fn turns<'a>(set: &'a ResultSet<'a>) -> impl Iterator<Item = &'a Entry<'a>> {
+    warm(set).filter(|entry| entry.case.workload.turn().is_some())
 }
 
 /// Each conversation's turns. Those with reuse and those without are apart.
-pub fn by_turn<'a>(set: &'a ResultSet<'a>) -> Vec<Series<'a>> {
-    let turns = warm(set).filter_map(|entry| Some((entry, entry.case.prompt.turn?)));
-    let key = |(entry, turn): &(&'a Entry<'a>, usize)| {
-        (&entry.series, name_without(entry, &format!("turn {turn}")))
+pub fn by_turn<'a>(set: &'a ResultSet<'a>) -> Vec<Curve<'a>> {
+    // Each turn has a hash of its own, so only their place shows that turns are of one conversation.
+    let key = |entry: &&'a Entry<'a>| {
+        (entry.file, &entry.series, entry.case.workload.apart_from(Sweep::Turn))
     };
-    let in_order = |(_, mut turns): (_, Vec<(&'a Entry<'a>, usize)>)| {
-        turns.sort_by_key(|(_, turn)| *turn);
-        turns.into_iter().map(|(entry, _)| entry).collect()
+    let goes_on = |a: &&Entry, b: &&Entry| a.case.workload.turn() < b.case.workload.turn();
+    let groups = grouped(turns(set), key);
+    groups.iter().flat_map(|(_, same)| same.chunk_by(goes_on)).map(<[_]>::to_vec).collect()
+}
+
+/// The curves that have points at two places or more.
+fn curves<'a>(
+    entries: impl Iterator<Item = &'a Entry<'a>>,
+    rest: impl Fn(&Workload) -> Workload,
+    place: fn(&Entry) -> usize,
+) -> Vec<Curve<'a>> {
+    let in_order = |(_, mut curve): (_, Curve<'a>)| {
+        curve.sort_by_key(|entry| place(entry));
+        (place(curve.first()?) < place(curve.last()?)).then_some(curve)
     };
-    grouped(turns, key).into_iter().map(in_order).collect()
+    let groups = grouped(entries, |entry| (&entry.series, rest(&entry.case.workload)));
+    groups.into_iter().filter_map(in_order).collect()
 }
 
 /// Each prompt that one setup ran at several depths.
-pub fn by_depth<'a>(set: &'a ResultSet<'a>) -> Vec<Series<'a>> {
-    let key = |entry: &&'a Entry<'a>| {
-        (&entry.series, name_without(entry, &format!(" at depth {}", depth(entry))))
-    };
-    let mut all: Vec<Series> = grouped(warm(set), key).into_iter().map(|(_, same)| same).collect();
-    all.iter_mut().for_each(|series| series.sort_by_key(|entry| depth(entry)));
-    all.retain(|series| depth(series[0]) < depth(series[series.len() - 1]));
-    all
+pub fn by_depth<'a>(set: &'a ResultSet<'a>) -> Vec<Curve<'a>> {
+    curves(
+        warm(set),
+        |workload| workload.apart_from(Sweep::Depth),
+        |entry| entry.case.workload.depth,
+    )
+}
+
+/// What the points of a curve over length share. All built-in prose is on one, with any length of reply.
+pub fn apart_from_lengths(workload: &Workload) -> Workload {
+    match workload.prompt {
+        Source::Named { .. } | Source::Length { .. } | Source::Sweep { .. } => {
+            Workload { prompt: Source::default(), output_tokens: 0, ..workload.clone() }
+        }
+        _ => workload.apart_from(Sweep::Length),
+    }
+}
+
+/// Each setup that ran built-in prose of several lengths.
+pub fn by_length<'a>(set: &'a ResultSet<'a>) -> Vec<Curve<'a>> {
+    let whole = set.timed().filter(|entry| entry.case.workload.times_whole_prompt());
+    curves(whole, apart_from_lengths, |entry| entry.case.prompt.tokens)
 }
 
 /// Each turn that reused its cache, and then the same turn timed from an empty one.
 pub fn with_and_without_reuse<'a>(set: &'a ResultSet<'a>) -> Vec<[&'a Entry<'a>; 2]> {
-    let turns = warm(set).filter(|entry| entry.case.prompt.turn.is_some());
-    let key = |entry: &&'a Entry<'a>| {
-        let prompt = &entry.case.prompt;
-        (&entry.series, &prompt.messages_sha256, depth(entry), prompt.output_tokens)
-    };
-    let pair = |(_, same): (_, Series<'a>)| {
-        let find = |no_reuse| same.iter().find(|entry| entry.case.prompt.no_reuse == no_reuse);
+    let key = |entry: &&'a Entry<'a>| (&entry.series, entry.case.workload.apart_from(Sweep::Reuse));
+    let pair = |(_, same): (_, Curve<'a>)| {
+        let find = |is_afresh| {
+            same.iter().find(|entry| entry.case.workload.is_without_reuse() == is_afresh)
+        };
         Some([*find(false)?, *find(true)?]).filter(|[reusing, _]| reusing.case.prompt.depth > 0)
     };
-    grouped(turns, key).into_iter().filter_map(pair).collect()
+    grouped(turns(set), key).into_iter().filter_map(pair).collect()
+}
+
+/// A name for each curve: its series, and its first prompt unless all curves start with the same.
+pub fn names(curves: &[Curve]) -> Vec<String> {
+    let has_prompts = curves.iter().any(|curve| curve[0].work != curves[0][0].work);
+    let name = |curve: &Curve| match has_prompts {
+        true => format!("{}, from {}", curve[0].series, curve[0].prompt),
+        false => curve[0].series.clone(),
+    };
+    curves.iter().map(name).collect()
 }

@@ -1,11 +1,10 @@
 //! The recommendation in words, as a table, and as JSON.
 
-use super::{Cell, Column, Screen, Table, Tone};
+use super::{Cell, Column, Screen, Table, Tone, summary};
 use crate::judge::recommendation;
 use crate::judge::recommendation::{Basis, Candidate, Recommendation};
 use crate::judge::result_set::ResultSet;
-use crate::results::{LimitCheck, Limits, Metric, ResultFile, to_json};
-use crate::stats::Summary;
+use crate::results::{LimitCheck, Limits, Metric, ResultFile, TotalMemory, to_json};
 use crate::support::text::one_line;
 use crate::support::units;
 use crate::support::units::figure;
@@ -35,13 +34,33 @@ fn margin(check: &LimitCheck) -> String {
     let Some((value, headroom)) = check.value.zip(check.headroom) else {
         return format!("no figure for {}", check.metric.title());
     };
+    let value = check.metric.quantity(value);
+    if check.is_lower_bound && headroom >= 0.0 {
+        let rest = if check.is_kept { "is known to fit" } else { "could not be counted" };
+        return format!("at least {value} (the rest {rest})");
+    }
+    let bound = if check.is_lower_bound { "at least " } else { "" };
     let side = match check.metric {
         _ if check.is_kept => "to spare",
         Metric::Decode | Metric::Prefill | Metric::Ttft => "too slow",
         Metric::PeakMemory | Metric::GpuMemory => "too large",
     };
     let close = if check.is_close { ", close" } else { "" };
-    format!("{} ({:.0}% {side}{close})", check.metric.quantity(value), 100.0 * headroom.abs())
+    format!("{bound}{value} ({:.0}% {side}{close})", 100.0 * headroom.abs())
+}
+
+/// A case's whole memory, marked if it is only a lower bound.
+pub fn memory(total: TotalMemory) -> String {
+    format!("{}{}", if is_lower_bound(total) { "≥" } else { "" }, units::bytes(total.bytes))
+}
+
+fn is_lower_bound(total: TotalMemory) -> bool {
+    total.most_bytes != Some(total.bytes)
+}
+
+/// Whether the figure is known to be on the wrong side of its limit.
+fn is_shown_to_miss(check: &LimitCheck) -> bool {
+    check.headroom.is_some_and(|headroom| headroom < 0.0)
 }
 
 fn list<'a>(
@@ -57,7 +76,7 @@ fn missed<'a>(candidate: &'a Candidate) -> impl Iterator<Item = &'a LimitCheck> 
 
 /// The limits that it misses, or all if it misses none.
 fn deciding_checks<'a>(candidate: &'a Candidate) -> impl Iterator<Item = &'a LimitCheck> {
-    candidate.checks.iter().filter(|check| !check.is_kept || candidate.keeps_limits())
+    candidate.checks.iter().filter(|check| !check.is_kept || candidate.meets_limits())
 }
 
 fn has_several_models(found: &Recommendation) -> bool {
@@ -70,25 +89,55 @@ fn has_several_models(found: &Recommendation) -> bool {
 pub fn choice(found: &Recommendation) -> Vec<String> {
     let limits = list(&found.candidates[0].checks, limit);
     if let Some(winner) = found.winner() {
-        let best = if has_several_models(found) { "most capable model" } else { "fastest setup" };
-        vec![
-            format!("Choose {}: it is the {best} with {limits}.", winner.entry.setup),
+        let (name, rival) = (&winner.entry.setup, found.rival());
+        let reason = match (has_several_models(found), rival) {
+            (true, _) => format!("it is the most capable model with {limits}"),
+            (false, None) => format!("it is the fastest setup with {limits}"),
+            (false, Some(_)) => format!("it has {limits}"),
+        };
+        let rival = rival.map(|rival| {
+            format!(
+                "{} meets the limits too, and neither is clearly faster at decoding.",
+                rival.entry.setup
+            )
+        });
+        [
+            format!("Choose {name}: {reason}."),
             format!("It measured {}.", list(&winner.checks, margin)),
         ]
+        .into_iter()
+        .chain(rival)
+        .collect()
     } else if let Some(nearest) = found.nearest() {
-        vec![
-            format!("No model meets these limits: {limits}."),
-            format!(
-                "The nearest is {}, with {}.",
-                nearest.entry.setup,
-                list(missed(nearest), margin)
-            ),
-        ]
+        let all_miss =
+            found.candidates.iter().all(|other| other.checks.iter().any(is_shown_to_miss));
+        let verb = if all_miss { "meets" } else { "is shown to meet" };
+        let nearest = format!(
+            "The nearest is {}, with {}.",
+            nearest.entry.setup,
+            list(missed(nearest), margin)
+        );
+        [format!("No model {verb} these limits: {limits}."), nearest]
+            .into_iter()
+            .chain(other_prompts(found))
+            .collect()
     } else if has_several_models(found) {
         vec!["No limits were given, so no model is chosen; add --min-tps, --max-ttft or --max-memory.".to_owned()]
     } else {
         Vec::new()
     }
+}
+
+fn other_prompts(found: &Recommendation) -> Option<String> {
+    let (first, rest) = found.met_with_other_prompts.split_first()?;
+    let more = match rest.len() {
+        0 => String::new(),
+        more => format!(" (some case meets them with {})", units::count(more, "further prompt")),
+    };
+    Some(format!(
+        "With the prompt \"{}\", {} meets them{more}; `bench report --prompt` chooses for another prompt.",
+        first.prompt, first.setup
+    ))
 }
 
 /// How to read the table.
@@ -102,6 +151,13 @@ pub fn notes(found: &Recommendation) -> Vec<String> {
     }
     if found.candidates.iter().flat_map(deciding_checks).any(|check| check.is_close) {
         sentences.push("Close means that the limit lies within the figure's interval, so another run may decide otherwise.".to_owned());
+    }
+    sentences.extend(summary::stand_in_figures(found.example().case.workload.kind));
+    if found.candidates.iter().filter_map(|candidate| candidate.memory).any(is_lower_bound) {
+        sentences.push(
+            "Memory marked ≥ is a lower bound, since not all that the GPU holds could be counted."
+                .to_owned(),
+        );
     }
     let basis = match found.basis {
         Basis::Perplexity => {
@@ -123,6 +179,7 @@ pub fn notes(found: &Recommendation) -> Vec<String> {
 
 /// Every candidate, the most capable first, with the limits that it misses or its place on the frontier.
 pub fn table(found: &Recommendation) -> Table {
+    let has_gpu = found.entries().iter().any(|entry| entry.case.gpu_memory_bytes.is_some());
     let mut table = Table::new([
         Column::text("most capable first"),
         Column::number("perplexity"),
@@ -130,7 +187,7 @@ pub fn table(found: &Recommendation) -> Table {
         Column::number("bits").optional(),
         Column::number("TTFT ms"),
         Column::number("decode tok/s"),
-        Column::number("peak memory"),
+        Column::number(if has_gpu { "memory with GPU" } else { "peak memory" }),
         Column::prose(if found.has_limits() { "limits" } else { "frontier" }),
     ]);
     let winner = found.winner().map(std::ptr::from_ref);
@@ -140,7 +197,7 @@ pub fn table(found: &Recommendation) -> Table {
         let (case, is_winner) = (candidate.entry.case, winner == Some(candidate));
         let close = list(candidate.checks.iter().filter(|check| check.is_close), limit_name);
         let close = if close.is_empty() { close } else { format!(" ({close} close)") };
-        let verdict = match candidate.keeps_limits() {
+        let verdict = match candidate.meets_limits() {
             _ if !found.has_limits() => {
                 if candidate.is_on_frontier { "yes" } else { "no" }.to_owned()
             }
@@ -150,17 +207,22 @@ pub fn table(found: &Recommendation) -> Table {
                 let name = |check: &LimitCheck| {
                     limit_name(check) + if check.is_close { " (close)" } else { "" }
                 };
-                format!("misses {}", list(missed(candidate), name))
+                let (known, unknown): (Vec<_>, Vec<_>) =
+                    missed(candidate).partition(|check| is_shown_to_miss(check));
+                let parts = [
+                    (!known.is_empty()).then(|| format!("misses {}", list(known, name))),
+                    (!unknown.is_empty()).then(|| format!("{} unknown", list(unknown, limit_name))),
+                ];
+                parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
             }
         };
-        let p50 = |summary: &Option<Summary>| summary.as_ref().map(|summary| figure(summary.p50));
         let figures = [
             candidate.perplexity.filter(|_| uses_perplexity).map(figure),
             case.model.parameters.map(|count| format!("{} B", figure(count as f64 / 1e9))),
             case.model.bits_per_weight.map(figure),
-            p50(&case.ttft_ms),
-            p50(&case.decode_tps),
-            case.memory_bytes().map(units::bytes),
+            Metric::Ttft.typical(case).map(figure),
+            candidate.decode_tps.map(figure),
+            candidate.memory.map(memory),
         ];
         let cells = [candidate.entry.setup.clone()]
             .into_iter()
@@ -175,8 +237,11 @@ pub fn table(found: &Recommendation) -> Table {
 pub fn text(files: &[ResultFile], limits: &Limits, prompt: Option<&str>, screen: Screen) -> String {
     let set = ResultSet::of(files);
     let part = |found: &Recommendation| {
-        let heading = screen
-            .wrap(&one_line(&format!("On {}, with the prompt {}:", found.device, found.work)));
+        let heading = screen.wrap(&one_line(&format!(
+            "On {}, with the prompt {}:",
+            found.device,
+            found.example().work_title()
+        )));
         let paragraphs =
             [notes(found), choice(found)].into_iter().filter(|sentences| !sentences.is_empty());
         let paragraphs = paragraphs.map(|sentences| screen.wrap(&one_line(&sentences.join(" "))));
@@ -196,14 +261,17 @@ pub fn json(files: &[ResultFile], limits: &Limits, prompt: Option<&str>) -> Resu
             "name": candidate.entry.setup, "model": case.model.name, "weights": case.model.weights,
             "backend": case.backend.name, "settings": case.backend.settings,
             "parameters": case.model.parameters, "bits_per_weight": case.model.bits_per_weight,
-            "ttft_ms": case.ttft_ms.as_ref().map(|time| time.p50),
-            "decode_tps": case.decode_tps.as_ref().map(|rate| rate.p50),
-            "memory_bytes": case.memory_bytes(), "perplexity": candidate.perplexity, "on_frontier": candidate.is_on_frontier, "limits": candidate.checks,
+            "ttft_ms": Metric::Ttft.typical(case),
+            "decode_tps": candidate.decode_tps,
+            "memory_bytes": case.memory_bytes(), "total_memory_bytes": candidate.memory.map(|total| total.bytes),
+            "total_memory_is_lower_bound": candidate.memory.map(is_lower_bound),
+            "perplexity": candidate.perplexity, "on_frontier": candidate.is_on_frontier, "limits": candidate.checks,
         })
     };
     let recommendation = |found: &Recommendation| {
         json!({
-            "device": found.device, "prompt": found.candidates[0].entry.case.prompt.name, "basis": found.basis,
+            "device": found.device, "prompt": found.example().case.prompt.name, "workload": found.example().case.workload, "basis": found.basis,
+            "met_with_other_prompts": found.met_with_other_prompts.iter().map(|entry| &entry.prompt).collect::<Vec<_>>(),
             "winner": found.winner().map(candidate), "nearest": found.nearest().map(candidate),
             "candidates": found.candidates.iter().map(candidate).collect::<Vec<_>>(),
         })

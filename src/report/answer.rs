@@ -1,18 +1,15 @@
 //! What a study found, in a sentence or two.
 
-use super::{Screen, workloads};
-use crate::judge::crossover::Rates;
+use super::{Screen, ahead, workloads};
 use crate::judge::recommendation;
 use crate::judge::recommendation::Recommendation;
 use crate::judge::result_set::{Entry, ResultSet};
-use crate::judge::standing;
-use crate::judge::standing::{Lead, Standing};
+use crate::judge::standing::Lead;
+use crate::judge::workloads::apart_from_lengths;
 use crate::results::{Limits, Metric, ResultFile};
 use crate::support::lists::grouped;
 use crate::support::text::one_line;
 use crate::support::units::figure;
-
-const MOST_NAMED: usize = 3;
 
 /// For a terminal. It is empty if no case can be ranked.
 pub fn text(results: &ResultFile, prompt: Option<&str>, screen: Screen) -> String {
@@ -34,36 +31,37 @@ pub fn sentences(set: &ResultSet, found: &Recommendation) -> Vec<String> {
     let mut sentences: Vec<String> = match entries[..] {
         [_] if !of_workloads.is_empty() => Vec::new(),
         [only] => one_case(only),
-        _ => {
-            let has_ttft = entries.iter().all(|entry| entry.case.ttft_ms.is_some());
-            let metrics = [Metric::Decode, if has_ttft { Metric::Ttft } else { Metric::Prefill }];
-            metrics.into_iter().filter_map(|metric| winner(&entries, metric, &name)).collect()
-        }
+        _ => ahead::in_each_phase(&entries, &name),
     };
     if let ([a, b], true) = (&entries[..], has_one_model) {
         sentences.extend(by_prompt_length(set, [a, b]));
-        sentences.extend(crossover(a, b));
+        sentences.extend(ahead::crossover(a, b, &name));
     }
-    let has_other_prompts =
-        set.ranked().any(|entry| entry.device == found.device && entry.work() != found.work);
+    let has_other_prompts = set
+        .ranked()
+        .any(|entry| entry.device == found.device && entry.work != found.example().work);
     if let Some(first) = sentences.first_mut().filter(|_| has_other_prompts) {
-        *first = format!("With the prompt \"{}\", {first}", entries[0].case.prompt.name);
+        let rest = first.strip_prefix("In ").map_or(first.clone(), |rest| format!("in {rest}"));
+        *first = format!("With the prompt \"{}\", {rest}", found.example().prompt);
     }
     [sentences, of_workloads].concat()
 }
 
 fn one_case(entry: &Entry) -> Vec<String> {
     let case = entry.case;
-    let decode = case.decode_tps.as_ref().map(|rate| {
+    let decode = entry.decode_tps.as_ref().map(|rate| {
+        if let Some(sustained) = &case.sustained {
+            return format!(
+                "decodes {} once settled",
+                Metric::Decode.quantity(sustained.settled_tps)
+            );
+        }
         let interval = rate
             .median_interval
             .map(|ends| format!(" (95% interval {})", ends.map(figure).join(" to ")));
         format!("decodes {}{}", Metric::Decode.quantity(rate.p50), interval.unwrap_or_default())
     });
-    let start = case
-        .ttft_ms
-        .as_ref()
-        .map(|time| format!("gives its first token after {}", Metric::Ttft.quantity(time.p50)));
+    let start = workloads::first_output(entry);
     let figures: Vec<String> = decode.into_iter().chain(start).collect();
     let figures =
         (!figures.is_empty()).then(|| format!("{} {}.", entry.setup, figures.join(" and ")));
@@ -78,72 +76,20 @@ fn one_case(entry: &Entry) -> Vec<String> {
     figures.into_iter().chain(limit).collect()
 }
 
-/// Such as `1.42× as fast as X (95% interval 1.38 to 1.47)`.
-fn margin(lead: &Lead, other: &str) -> String {
-    let sureness = match lead.by.interval.filter(|_| lead.standing == Standing::Ahead) {
-        Some(ends) => format!("95% interval {}", ends.map(|end| figure(end.exp())).join(" to ")),
-        None => "ahead in every run".to_owned(),
-    };
-    format!("{}× as fast as {other} ({sureness})", figure(lead.by.estimate.exp()))
-}
-
-fn winner(entries: &[&Entry], metric: Metric, name: &dyn Fn(&Entry) -> String) -> Option<String> {
-    let ranking = standing::rank(entries, metric)?;
-    let (leader, value) = (name(ranking.leader), metric.quantity(ranking.median));
-    let (wins, subject) = match metric {
-        Metric::Decode => ("decodes fastest", "decode rate"),
-        Metric::Ttft => ("has the shortest time to first token", "time to first token"),
-        _ => ("reads the prompt fastest", "prefill rate"),
-    };
-    if ranking.not_behind.is_empty() {
-        let lead = ranking.lead.map(|lead| format!(", {}", margin(&lead, &name(lead.other))));
-        return Some(format!("{leader} {wins}: {value}{}.", lead.unwrap_or_default()));
-    }
-    let mut others: Vec<String> =
-        ranking.not_behind.iter().take(MOST_NAMED).map(|(entry, _)| name(entry)).collect();
-    others.extend(
-        ranking
-            .not_behind
-            .get(MOST_NAMED)
-            .map(|_| format!("{} more", ranking.not_behind.len() - MOST_NAMED)),
-    );
-    let others = others.join(" and ");
-    Some(match ranking.not_behind.iter().all(|(_, standing)| *standing == Standing::Same) {
-        true => format!("{leader} and {others} have the same {subject} within 3%: {value}."),
-        false => {
-            let nearest = Lead::between(ranking.leader, ranking.not_behind[0].0, metric)?;
-            let by = if std::ptr::eq(nearest.better, ranking.leader) {
-                nearest.by
-            } else {
-                nearest.by.negated()
-            };
-            let doubt = match by.interval.filter(|_| ranking.not_behind.len() == 1) {
-                Some(ends) => format!(
-                    "95% interval {} times as fast",
-                    ends.map(|end| figure(end.exp())).join(" to ")
-                ),
-                None if ranking.leader.case.is_imported() => "too few samples".to_owned(),
-                None => "raise --runs".to_owned(),
-            };
-            format!(
-                "{leader} has the best {subject}, {value}, but these runs cannot tell it from {others} ({doubt})."
-            )
-        }
-    })
-}
-
 /// From what length on the prefill's winner wins, if both setups ran several lengths.
 fn by_prompt_length(set: &ResultSet, setups: [&Entry; 2]) -> Option<String> {
+    let curve = apart_from_lengths(&setups[0].case.workload);
     let of_both = set.ranked().filter(|entry| {
         entry.case.workload.times_whole_prompt()
+            && apart_from_lengths(&entry.case.workload) == curve
             && setups.iter().any(|setup| setup.series == entry.series)
     });
-    let lead = |(_, pair): (String, Vec<_>)| match pair[..] {
+    let lead = |(_, pair): (usize, Vec<_>)| match pair[..] {
         [a, b] => Lead::between(a, b, Metric::Ttft),
         _ => None,
     };
     let mut leads: Vec<Lead> =
-        grouped(of_both, |entry| entry.work()).into_iter().filter_map(lead).collect();
+        grouped(of_both, |entry| entry.work).into_iter().filter_map(lead).collect();
     let tokens = |lead: &Lead| lead.better.case.prompt.tokens;
     leads.sort_by_key(tokens);
     let longest =
@@ -168,17 +114,4 @@ fn by_prompt_length(set: &ResultSet, setups: [&Entry; 2]) -> Option<String> {
             tokens(below)
         ),
     })
-}
-
-/// Which finishes a whole reply first, where each clearly wins one phase.
-fn crossover(a: &Entry, b: &Entry) -> Option<String> {
-    let [prefill, decode] = [Metric::Prefill, Metric::Decode]
-        .map(|metric| Lead::between(a, b, metric).filter(Lead::is_clear));
-    let ratio = Rates::of(a.case)?.crossover(Rates::of(b.case)?)?;
-    Some(format!(
-        "{} finishes first where the prompt is over {} times as long as the reply, and {} otherwise.",
-        prefill?.better.backend,
-        figure(ratio),
-        decode?.better.backend
-    ))
 }

@@ -1,9 +1,10 @@
 //! Results for other programs.
 
 use crate::judge::result_set::{Entry, ResultSet};
-use crate::results::{Quality, ResultFile, to_json};
+use crate::results::{Metric, Quality, ResultFile, to_json};
 use crate::support::lists::unique;
 use crate::support::text::one_line;
+use crate::workload::Kind;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -127,26 +128,30 @@ pub fn csv(files: &[ResultFile]) -> Result<String> {
 /// That action applies a threshold to every point, so an emulated case has none.
 pub fn github_action_benchmark(files: &[ResultFile]) -> Result<String> {
     let set = ResultSet::of(files);
+    let entries: Vec<&Entry> = set.timed().filter(|entry| !entry.case.is_emulated()).collect();
     ensure!(
-        set.ranked().next().is_some() || set.timed().next().is_none(),
+        !entries.is_empty() || set.timed().next().is_none(),
         "every finished case is emulated, so there is no point to export; measure on the real device, or choose another --format"
     );
     let mut points = Vec::new();
-    for (Entry { case, device, .. }, series) in set.ranked().zip(series_names(&set)) {
-        let token_ms = crate::stats::Summary::of(&case.samples(|run| Some(1e3 / run.decode_tps?)));
+    for (Entry { case, device, ttft_ms, .. }, series) in entries.iter().zip(series_names(&entries))
+    {
+        let rate = |run: &_| Metric::Decode.of_run(case.workload.kind, run);
+        let token_ms = crate::stats::Summary::of(&case.samples(|run| Some(1e3 / rate(run)?)));
         let with_range = |summary: Option<&crate::stats::Summary>| {
             summary.map(|summary| (summary.p50, summary.sd))
         };
         let in_mb = |bytes: Option<u64>| bytes.map(|bytes| (bytes as f64 / 1e6, None));
         for (metric, unit, figures) in [
-            ("TTFT", "ms", with_range(case.ttft_ms.as_ref())),
+            ("TTFT", "ms", with_range(ttft_ms.as_ref())),
             ("decode", "ms/token", with_range(token_ms.as_ref())),
             // A history goes by name, so each counter has its own.
             ("peak memory", "MB", in_mb(case.peak_memory_bytes)),
             ("peak footprint", "MB", in_mb(case.peak_footprint_bytes)),
         ] {
             if let Some((value, sd)) = figures {
-                let extra = format!("{} on {device}", case.backend.label());
+                let mark = if case.gives_wrong_output() { " (wrong output)" } else { "" };
+                let extra = format!("{}{mark} on {device}", case.backend.label());
                 let mut point = json!({"name": format!("{series}: {metric}"), "unit": unit, "value": value, "extra": extra});
                 sd.inspect(|sd| point["range"] = json!(format!("± {sd:.3}")));
                 points.push(point);
@@ -156,22 +161,20 @@ pub fn github_action_benchmark(files: &[ResultFile]) -> Result<String> {
     to_json(&points)
 }
 
-/// A name of its own for each ranked case. The action keeps a history by name, so a name leaves out
+/// A name of its own for each case. The action keeps a history by name, so a name leaves out
 /// what changes with the runner (threads, kernels and the device) unless that tells two cases apart.
-fn series_names(set: &ResultSet) -> Vec<String> {
+fn series_names(entries: &[&Entry]) -> Vec<String> {
     let choices = |Entry { case, device, .. }: &Entry| {
         let mut backend = case.backend.clone();
         (backend.settings.threads, backend.settings.kernels) =
             (None, backend.requested.kernels.clone());
         let plain = format!("{} on {}, {}", case.model.label(), backend.label(), case.prompt.name);
-        [
-            plain.clone(),
-            format!("{plain}, {device}"),
-            case.label(),
-            format!("{}, {device}", case.label()),
-        ]
+        // A visible reply's figures are of another meaning, and its prompt's name does not say so.
+        let kind = if case.workload.kind == Kind::Visible { ", visible reply" } else { "" };
+        let [plain, full] = [plain, case.label()].map(|name| name + kind);
+        [plain.clone(), format!("{plain}, {device}"), full.clone(), format!("{full}, {device}")]
     };
-    let all: Vec<_> = set.ranked().map(choices).collect();
+    let all: Vec<_> = entries.iter().copied().map(choices).collect();
     let mut uses = HashMap::new();
     all.iter()
         .flat_map(|names| unique(names.iter()))

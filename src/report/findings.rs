@@ -1,26 +1,33 @@
 //! Which backend or setting wins, in sentences.
 
+use super::ahead;
 use crate::judge::case_pair::CasePair;
 use crate::judge::crossover::{Rates, TASKS};
-use crate::judge::{case_pair, crossover};
+use crate::judge::result_set::{Entry, ResultSet};
+use crate::judge::standing::Lead;
+use crate::judge::{case_pair, crossover, workloads};
 use crate::protocol::{CodePath, DeviceName, EngineKind};
 use crate::results::{Case, Metric, Status};
 use crate::support::lists::grouped;
 use crate::support::units::figure;
+use crate::workload::Source;
 
 /// A heading, and what there is to say under it.
 pub type Finding = (String, Vec<String>);
 
-pub fn findings(cases: &[Case]) -> Vec<Finding> {
-    let pair = case_pair::of(cases);
-    let mut findings: Vec<Finding> = pair.iter().map(|pair| winner_of_each_phase(*pair)).collect();
-    let by_length = pair.into_iter().filter(|pair| pair.first.workload.times_whole_prompt());
-    let groups = grouped(by_length, |pair| {
-        (pair.first.model.label(), pair.first.backend.label(), pair.other.backend.label())
+pub fn findings(set: &ResultSet) -> Vec<Finding> {
+    let pairs = case_pair::of(set);
+    let mut findings: Vec<Finding> = pairs.iter().map(|pair| winner_of_each_phase(*pair)).collect();
+    let by_length = pairs
+        .into_iter()
+        .filter(|pair| pair.first.case.workload.times_whole_prompt() && is_decided(*pair));
+    let groups = grouped(by_length, |CasePair { first, other }| {
+        let curve = workloads::apart_from_lengths(&first.case.workload);
+        (first.file, &first.series, &other.series, curve)
     });
     findings.extend(groups.iter().filter_map(|(_, lengths)| tasks(lengths)));
-    findings.extend(start_up_costs(cases));
-    findings.extend(metal_kernels(cases));
+    findings.extend(start_up_costs(set));
+    findings.extend(set.files.iter().find_map(|file| metal_kernels(&file.results)));
     findings
 }
 
@@ -49,76 +56,40 @@ fn metal_kernels(cases: &[Case]) -> Option<Finding> {
     .then(|| (format!("On Metal the built-in engine ran {what}"), vec![advice.to_owned()]))
 }
 
-/// Prefill and decode rates, each where the difference is beyond noise.
-fn split(pair: CasePair) -> Option<f64> {
-    let is_clear =
-        |metric| pair.difference(metric).is_some_and(|difference| difference.excludes_zero());
-    Rates::of(pair.first)?
-        .crossover(Rates::of(pair.other)?)
-        .filter(|_| is_clear(Metric::Prefill) && is_clear(Metric::Decode))
+fn backend(entry: &Entry) -> String {
+    entry.case.backend.label()
+}
+
+/// Whether one of the two is clearly ahead in prefill, and one in decode.
+fn is_decided(CasePair { first, other }: CasePair) -> bool {
+    [Metric::Prefill, Metric::Decode]
+        .into_iter()
+        .all(|metric| Lead::between(first, other, metric).is_some_and(|lead| lead.is_clear()))
 }
 
 fn winner_of_each_phase(pair: CasePair) -> Finding {
-    let names = [pair.first, pair.other].map(|case| case.backend.label());
-    let phase = |(title, metric)| {
-        let difference = pair.difference(metric)?;
-        let (winner, lead) = if difference.estimate >= 0.0 {
-            (&names[1], difference)
-        } else {
-            (&names[0], difference.negated())
-        };
-        let times = |log_ratio: f64| format!("{}×", figure(log_ratio.exp()));
-        Some(match lead.interval.map(|ends| ends.map(times).join(" to ")) {
-            Some(interval) if lead.excludes_zero() => {
-                format!("{title}: {winner} wins, {} as fast ({interval})", times(lead.estimate))
-            }
-            Some(interval) => {
-                format!("{title}: these runs cannot tell ({winner} is {interval} as fast)")
-            }
-            None => format!(
-                "{title}: too few runs to name a winner ({winner} seems {} as fast); use --runs 6 or more",
-                times(lead.estimate)
-            ),
-        })
-    };
-    let mut lines: Vec<String> = [("prefill", Metric::Prefill), ("decode", Metric::Decode)]
-        .into_iter()
-        .filter_map(phase)
-        .collect();
-    if let Some(ratio) = split(pair) {
-        let prefiller = &names[usize::from(
-            pair.difference(Metric::Prefill).is_some_and(|difference| difference.estimate > 0.0),
-        )];
-        lines.push(format!(
-            "crossover: {prefiller} finishes first above {ratio:.2} tokens in for each token out"
-        ));
-    }
+    let CasePair { first, other } = pair;
+    let mut lines = ahead::in_each_phase(&[first, other], &backend);
+    lines.extend(ahead::crossover(first, other, &backend));
     if !pair.took_turns() {
         lines.push(
-            "they did not take turns, so the intervals also allow for the machine's own change"
+            "They did not take turns, so the intervals also allow for the machine's own change."
                 .to_owned(),
         );
     }
-    (
-        format!(
-            "{}, {}: {} against {}",
-            pair.first.model.label(),
-            pair.first.prompt.name,
-            names[0],
-            names[1]
-        ),
-        lines,
-    )
+    let model = first.case.model.label();
+    (format!("{model}, {}: {} against {}", first.prompt, backend(first), backend(other)), lines)
 }
 
 /// The winner of each task, from the rates at the nearest measured prompt length.
 fn tasks(lengths: &[CasePair]) -> Option<Finding> {
-    let first = lengths.iter().find(|pair| split(**pair).is_some())?.first;
+    let is_split = |pair: &&CasePair| ahead::crossover(pair.first, pair.other, &backend).is_some();
+    let model = lengths.iter().find(is_split)?.first.case.model.label();
     let task = |(name, tokens_in, tokens_out): (&str, usize, usize)| {
         let nearest =
-            lengths.iter().min_by_key(|pair| pair.first.prompt.tokens.abs_diff(tokens_in))?;
-        let timed = |case: &Case| {
-            Some((Rates::of(case)?.seconds(tokens_in, tokens_out), case.backend.label()))
+            lengths.iter().min_by_key(|pair| pair.first.case.prompt.tokens.abs_diff(tokens_in))?;
+        let timed = |entry: &Entry| {
+            Some((Rates::of(entry.case)?.seconds(tokens_in, tokens_out), backend(entry)))
         };
         let mut sides = [timed(nearest.first)?, timed(nearest.other)?];
         sides.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -130,47 +101,43 @@ fn tasks(lengths: &[CasePair]) -> Option<Finding> {
         ))
     };
     Some((
-        format!(
-            "{}: which finishes first, estimated from the nearest measured prompt",
-            first.model.label()
-        ),
+        format!("{model}: which finishes first, estimated from the nearest measured prompt"),
         TASKS.into_iter().filter_map(task).collect(),
     ))
 }
 
-fn start_up_costs(cases: &[Case]) -> Option<Finding> {
-    let series_of = |case: &Case| format!("{} on {}", case.model.label(), case.backend.label());
-    let swept: Vec<&Case> =
-        cases.iter().filter(|case| case.status == Status::Ok && case.prompt.in_sweep).collect();
-    let line = |series: &[&Case]| {
-        let (fixed_ms, per_token_ms) = crossover::start_up_cost(series)?;
-        Some(format!(
-            "{}: {} ms, plus {} ms a token",
-            series_of(series[0]),
-            figure(fixed_ms),
-            figure(per_token_ms)
-        ))
+fn start_up_costs(set: &ResultSet) -> Option<Finding> {
+    let curves = workloads::by_length(set);
+    let line = |(curve, name): (&workloads::Curve, String)| {
+        let cases = curve.iter().map(|entry| entry.case);
+        let swept: Vec<&Case> =
+            cases.filter(|case| matches!(case.workload.prompt, Source::Sweep { .. })).collect();
+        let (fixed_ms, per_token_ms) = crossover::start_up_cost(&swept)?;
+        Some(format!("{name}: {} ms, plus {} ms a token", figure(fixed_ms), figure(per_token_ms)))
     };
     let lines: Vec<String> =
-        swept.chunk_by(|a, b| series_of(a) == series_of(b)).filter_map(line).collect();
+        curves.iter().zip(workloads::names(&curves)).filter_map(line).collect();
     (!lines.is_empty()).then(|| ("TTFT as a line through the sweep".to_owned(), lines))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::measured_case;
+    use crate::testing::{measured_case, result_file};
 
     fn said(cpu: (f64, f64), gpu: (f64, f64), runs: usize) -> String {
         let case = |backend, (prefill_tps, decode_tps): (f64, f64)| {
             let mut case = measured_case("m", backend, &vec![decode_tps; runs]);
             case.backend.settings.kernels =
                 Some(if backend == "cpu" { "dotprod" } else { "portable" }.into());
-            case.runs.iter_mut().for_each(|run| run.prefill_tps = Some(prefill_tps));
+            for run in &mut case.runs {
+                run.prefill_tps = Some(prefill_tps);
+                run.ttft_ms = Some(50e3 / prefill_tps);
+            }
             case.summarize();
             case
         };
-        findings(&[case("cpu", cpu), case("metal", gpu)])
+        findings(&ResultSet::of(&[result_file(vec![case("cpu", cpu), case("metal", gpu)])]))
             .into_iter()
             .map(|(heading, lines)| format!("{heading}\n{}\n", lines.join("\n")))
             .collect()
@@ -180,9 +147,9 @@ mod tests {
     fn a_split_gets_its_crossover_and_a_winner_for_each_task() {
         let text = said((321.7, 47.5), (666.2, 22.5), 10);
         for words in [
-            "prefill: metal (portable) wins, 2.07× as fast (2.07× to 2.07×)",
-            "decode: cpu (dotprod) wins, 2.11× as fast",
-            "metal (portable) finishes first above 14.55 tokens in",
+            "metal (portable) has the shortest time to first token: 75.1 ms, 2.07× as fast",
+            "cpu (dotprod) decodes fastest: 47.5 tok/s, 2.11× as fast",
+            "metal (portable) finishes first where the prompt is over 14.6 times",
             "chat (50 in, 250 out): cpu",
             "short RAG (1000 in, 100 out): cpu",
             "summarization (2000 in, 100 out): metal",
@@ -195,11 +162,11 @@ mod tests {
     #[test]
     fn no_winner_is_named_without_evidence() {
         let (few, level) =
-            (said((321.7, 47.5), (666.2, 22.5), 3), said((300.0, 40.0), (600.0, 40.0), 10));
+            (said((321.7, 47.5), (666.2, 22.5), 1), said((300.0, 40.0), (600.0, 40.0), 10));
         assert!(
-            few.contains("too few runs") && !few.contains("wins") && !few.contains("crossover")
+            few.contains("raise --runs") && !few.contains("as fast") && !few.contains("finishes")
         );
-        assert!(level.contains("decode: these runs cannot tell") && !level.contains("crossover"));
+        assert!(level.contains("the same decode rate") && !level.contains("finishes"));
     }
 
     #[test]

@@ -1,18 +1,20 @@
 //! Views of result files. Each is a pure function.
 
 pub mod advice;
+mod ahead;
 pub mod answer;
 mod chart;
 pub mod comparison;
 pub mod document;
 mod escape;
 pub mod export;
-pub mod findings;
+mod findings;
 pub mod history;
 pub mod html;
 pub mod markdown;
-pub mod other_tables;
+mod other_tables;
 pub mod profile;
+mod replies;
 mod screen;
 mod sections;
 pub mod summary;

@@ -1,16 +1,18 @@
 //! Tables of what is measured beyond time to first token and decode rate.
 
 use super::{Column, Table};
+use crate::judge::result_set::Entry;
 use crate::results::{Case, Cold, Estimate, Quality, Status};
 use crate::stats::Summary;
 use crate::support::units;
 use crate::support::units::figure;
+use crate::workload::Kind;
 
-fn names(case: &Case) -> [String; 3] {
-    [case.model.label(), case.backend.label(), case.prompt.name.clone()]
+fn names(entry: &Entry) -> [String; 3] {
+    [entry.case.model.label(), entry.case.backend.label(), entry.prompt.clone()]
 }
 
-pub fn visible<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
+pub fn visible<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> Table {
     let mut table = Table::new([
         Column::text("model"),
         Column::text("backend"),
@@ -20,10 +22,12 @@ pub fn visible<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
         Column::number("completion ms"),
         Column::number("ended by itself"),
         Column::number("peak memory"),
+        Column::number("GPU memory"),
         Column::prose("status"),
     ]);
-    for (case, visible) in cases.into_iter().filter_map(|case| Some((case, case.visible.as_ref()?)))
-    {
+    for entry in entries.into_iter().filter(|entry| entry.case.workload.kind == Kind::Visible) {
+        let case = entry.case;
+        let visible = case.visible.clone().unwrap_or_default();
         let p50 = |summary: &Option<Summary>| {
             summary.as_ref().map_or("-".to_owned(), |summary| figure(summary.p50))
         };
@@ -32,19 +36,20 @@ pub fn visible<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
             .iter()
             .filter(|run| run.reply.as_ref().is_some_and(|reply| reply.ended_by_itself))
             .count();
-        table.row(names(case).into_iter().chain([
+        table.row(names(entry).into_iter().chain([
             p50(&visible.first_text_ms),
             p50(&visible.visible_tps),
             p50(&visible.completion_ms),
             format!("{ended} of {}", case.runs.len()),
             case.memory_bytes().map(units::bytes).unwrap_or_default(),
+            case.gpu_memory_bytes.map(units::bytes).unwrap_or_default(),
             status(case),
         ]));
     }
     table.without_empty_columns()
 }
 
-pub fn sustained<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
+pub fn sustained<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> Table {
     let mut table = Table::new([
         Column::text("model"),
         Column::text("backend"),
@@ -54,14 +59,14 @@ pub fn sustained<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
         Column::number("settled tok/s"),
         Column::text("throttling began"),
     ]);
-    for (case, sustained) in
-        cases.into_iter().filter_map(|case| Some((case, case.sustained.as_ref()?)))
+    for (entry, sustained) in
+        entries.into_iter().filter_map(|entry| Some((entry, entry.case.sustained.as_ref()?)))
     {
         let began = sustained
             .throttled_at_s
             .map_or("never".to_owned(), |seconds| format!("after {} s", figure(seconds)));
         table.row(
-            names(case)
+            names(entry)
                 .into_iter()
                 .chain(
                     [sustained.duration_s, sustained.peak_tps, sustained.settled_tps].map(figure),
@@ -73,19 +78,20 @@ pub fn sustained<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
 }
 
 /// The parts of each cold start, as medians.
-pub fn cold<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
+pub fn cold<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> Table {
     let parts =
         ["launch ms", "load ms", "compile ms", "first prefill ms", "cold TTFT ms", "warm TTFT ms"];
     let names_columns = ["model", "backend", "prompt"].map(Column::text);
     let mut table = Table::new(names_columns.into_iter().chain(parts.map(Column::number)));
-    let started = cases.into_iter().filter(|case| case.ttft_ms.is_some());
-    for (case, cold) in started.filter_map(|case| Some((case, case.cold.as_ref()?))) {
+    let started = entries.into_iter().filter(|entry| entry.ttft_ms.is_some());
+    for (entry, cold) in started.filter_map(|entry| Some((entry, entry.case.cold.as_ref()?))) {
+        let case = entry.case;
         let Cold { launch_ms, load_ms, compile_ms, first_prefill_ms, warm_ttft_ms, .. } = cold;
         let figures =
             [launch_ms, load_ms, compile_ms, first_prefill_ms, &case.ttft_ms, warm_ttft_ms].map(
                 |summary| summary.as_ref().map(|summary| figure(summary.p50)).unwrap_or_default(),
             );
-        let [model, backend, mut prompt] = names(case);
+        let [model, backend, mut prompt] = names(entry);
         prompt.extend(case.has_warm_file().then_some(", warm file"));
         table.row([model, backend, prompt].into_iter().chain(figures));
     }
@@ -94,10 +100,10 @@ pub fn cold<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
 
 /// The tokens that were in the cache before the clock started, for a case that could have had any.
 pub fn cached(case: &Case) -> String {
-    let prompt = &case.prompt;
+    let workload = &case.workload;
     let could_reuse =
-        prompt.requested_depth.is_some() || (prompt.turn.is_some() && !prompt.no_reuse);
-    if could_reuse { prompt.depth.to_string() } else { String::new() }
+        workload.depth > 0 || (workload.turn().is_some() && !workload.is_without_reuse());
+    if could_reuse { case.prompt.depth.to_string() } else { String::new() }
 }
 
 /// Each figure with its standard error.
@@ -152,6 +158,7 @@ pub fn quality(all: &[Quality]) -> Table {
 /// The status in words, which is empty for a case that is fine.
 pub fn status(case: &Case) -> String {
     match case.status {
+        Status::Ok if case.gives_wrong_output() => "wrong output".to_owned(),
         Status::Ok => String::new(),
         Status::Failed => "failed".to_owned(),
         Status::Incomplete => format!("stopped after {}", units::count(case.runs.len(), "run")),

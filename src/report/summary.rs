@@ -1,15 +1,18 @@
 //! What every view says of a result file: its machine, its method, its full table and its warnings.
 
 use super::{Column, Table, other_tables};
+use crate::judge::result_set::{Entry, ResultSet};
 use crate::protocol::Device;
 use crate::results::{Case, Order, ResultFile};
 use crate::stats::Summary;
 use crate::support::lists::{grouped, unique};
 use crate::support::units;
 use crate::support::units::figure;
-use crate::workload::Pool;
+use crate::workload::{Kind, Pool};
 
 pub const NOT_MEASURED: &str = "-";
+pub const PRIVATE_REPLIES: &str =
+    "Replies to your own prompts are not saved; `bench run --keep-text` keeps them.";
 
 pub fn machine(device: &Device) -> String {
     let parts = [
@@ -68,8 +71,13 @@ pub fn settings(case: &Case) -> String {
         .join(", ")
 }
 
+/// Visible replies and profiles have tables of their own.
+pub fn is_in_main_table(case: &Case) -> bool {
+    case.workload.kind != Kind::Visible && (case.profile.is_none() || !case.runs.is_empty())
+}
+
 /// The full table, of the cases that have a fixed length.
-pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
+pub fn table<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> Table {
     let mut table = Table::new([
         Column::text("model"),
         Column::text("backend"),
@@ -91,7 +99,9 @@ pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
         Column::number("J/token"),
         Column::prose("status"),
     ]);
-    for case in cases.into_iter().filter(|case| case.visible.is_none()) {
+    for Entry { case, prompt, .. } in
+        entries.into_iter().filter(|entry| is_in_main_table(entry.case))
+    {
         let statistic = |summary: &Option<Summary>, pick: fn(&Summary) -> f64| {
             summary.as_ref().map(pick).map_or(NOT_MEASURED.to_owned(), figure)
         };
@@ -101,7 +111,7 @@ pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
             case.backend.settings.kernels.clone().map(String::from).unwrap_or_default(),
             case.backend.settings.threads.map(|threads| threads.to_string()).unwrap_or_default(),
             settings(case),
-            case.prompt.name.clone(),
+            prompt.clone(),
             case.model.bits_per_weight.map(figure).unwrap_or_default(),
             format!("{}:{}", case.prompt.tokens, case.prompt.output_tokens),
             other_tables::cached(case),
@@ -124,26 +134,57 @@ pub fn table<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Table {
 
 /// For each file of several conversations, which of them these cases pool.
 pub fn pools<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Vec<String> {
-    let first_turns =
-        cases.into_iter().map(|case| &case.prompt).filter(|prompt| prompt.turn == Some(1));
-    unique(first_turns.filter_map(|prompt| {
-        let Pool { conversations, available, seed } = prompt.pool.as_ref()?;
+    let first_turns = cases.into_iter().filter(|case| case.workload.turn() == Some(1));
+    unique(first_turns.filter_map(|case| {
+        let Pool { conversations, available, seed } = case.prompt.pool.as_ref()?;
         let taken = match seed {
             Some(seed) => format!("{} of the {available} conversations (seed {seed})", conversations.len()),
             None => format!("all {available} conversations"),
         };
         Some(format!(
             "Each turn of {} pools {taken}, as far as they go. Token counts are those of the one of median length.",
-            prompt.source.as_ref()?
+            case.workload.prompt.file()?
         ))
     }))
 }
 
-/// What the mark means, if any case has it.
-pub fn emulation<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Option<String> {
-    cases.into_iter().any(Case::is_emulated).then(|| {
+/// Which figures stand for TTFT and the decode rate in this kind of work, unless they are the usual ones.
+pub fn stand_in_figures(kind: Kind) -> Option<String> {
+    let sentence = match kind {
+        Kind::Fixed => return None,
+        Kind::Visible => {
+            "For a visible reply, TTFT is the time to its first text, and the rate is that of its visible tokens."
+        }
+        Kind::Cold => "For a cold start, TTFT counts from the start of the process.",
+        Kind::Sustained { .. } => "A sustained run is chosen by the rate at which it settled.",
+    };
+    Some(sentence.to_owned())
+}
+
+/// Which finished cases are not ranked, and why.
+pub fn unranked(set: &ResultSet) -> Vec<String> {
+    let any = |is_so: fn(&Case) -> bool| set.entries.iter().any(|entry| is_so(entry.case));
+    let emulated = any(Case::is_emulated).then(|| {
         "A case marked emulated ran on software in place of its device. Its times and memory say nothing of that device, so it is not ranked.".to_owned()
-    })
+    });
+    let wrong = any(Case::gives_wrong_output).then(|| {
+        "A case marked wrong output ran on an engine that is known to compute its model wrongly, so it is not ranked or recommended.".to_owned()
+    });
+    emulated.into_iter().chain(wrong).collect()
+}
+
+/// A sentence for each prompt's name that stands for unlike work.
+pub fn unlike_work(set: &ResultSet) -> Vec<String> {
+    let sentence = |works: Vec<&Entry>| {
+        let [first, second] = [works[0].case, works[1].case];
+        let difference = first.workload.difference(&second.workload);
+        format!(
+            "The work differs among the cases with the prompt \"{}\": {}. Cases of unlike work are not ranked against each other.",
+            first.prompt.name,
+            difference.as_deref().unwrap_or("one file does not say what its text was")
+        )
+    };
+    set.namesakes().into_iter().map(sentence).collect()
 }
 
 /// For each backend, the rules of the protocol that it cannot keep.

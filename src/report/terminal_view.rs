@@ -1,8 +1,10 @@
 //! A result file in a terminal: what its cases share, and then a table of what differs.
 
 use super::summary::NOT_MEASURED;
-use super::{Cell, Column, Screen, Table, Tone, facts, findings, other_tables, profile, summary};
-use crate::judge::result_set::{Entry, ResultSet};
+use super::{
+    Cell, Column, Screen, Table, Tone, facts, findings, other_tables, profile, replies, summary,
+};
+use crate::judge::result_set::ResultSet;
 use crate::judge::standing;
 use crate::results::{Case, Metric, ResultFile, Status, Weights};
 use crate::stats::Summary;
@@ -30,9 +32,8 @@ const SETTINGS: [Naming; 3] = [
 /// `is_wide` gives every figure, and the findings for each prompt.
 pub fn text(results: &ResultFile, screen: Screen, is_wide: bool) -> String {
     let cases = &results.results;
-    let is_timed = |case: &&Case| case.profile.is_none() || !case.runs.is_empty();
-    let fixed: Vec<&Case> =
-        cases.iter().filter(is_timed).filter(|case| case.visible.is_none()).collect();
+    let set = ResultSet::of(std::slice::from_ref(results));
+    let fixed: Vec<&Case> = cases.iter().filter(|case| summary::is_in_main_table(case)).collect();
     let mut shared = vec![("device", summary::machine(&results.device))];
     shared.extend(
         cases
@@ -42,30 +43,35 @@ pub fn text(results: &ResultFile, screen: Screen, is_wide: bool) -> String {
     );
     let mut parts = Vec::new();
     if is_wide && !fixed.is_empty() {
-        parts.push(summary::table(fixed).text_below_shared(&NAMES, screen));
+        parts.push(summary::table(&set.entries).text_below_shared(&NAMES, screen));
     } else if !fixed.is_empty() {
         let names = name_cases(&fixed, &mut shared);
-        parts.push(main_table(results, &fixed, &names).text(screen));
+        parts.push(main_table(&set, &fixed, &names).text(screen));
     }
     shared.retain(|(_, value)| !value.is_empty());
     parts.insert(0, facts(&shared, screen));
 
-    let others =
-        [other_tables::visible(cases), other_tables::sustained(cases), other_tables::cold(cases)];
+    let others = [
+        other_tables::visible(&set.entries),
+        other_tables::sustained(&set.entries),
+        other_tables::cold(&set.entries),
+    ];
     parts.extend(
         others
             .into_iter()
             .filter(|table| !table.is_empty())
             .map(|table| table.text_below_shared(&NAMES, screen)),
     );
+    parts.extend(replies::text(cases, screen));
     parts.extend((!results.quality.is_empty()).then(|| quality(results, screen)));
     parts.extend(cases.iter().filter_map(|case| profile::text(case, screen)));
-    let notices = summary::pools(cases).into_iter().chain(summary::emulation(cases));
-    parts.extend(notices.map(|notice| screen.wrap(&one_line(&notice))));
+    let notices =
+        [summary::pools(cases), summary::unranked(&set), summary::unlike_work(&set)].concat();
+    parts.extend(notices.iter().map(|notice| screen.wrap(&one_line(notice))));
 
     let caveats =
         Some(("Where the protocol could not be kept".to_owned(), summary::caveats(cases)));
-    let findings = if is_wide { findings::findings(cases) } else { Vec::new() };
+    let findings = if is_wide { findings::findings(&set) } else { Vec::new() };
     for (heading, lines) in
         caveats.filter(|(_, lines)| !lines.is_empty()).into_iter().chain(findings)
     {
@@ -74,6 +80,12 @@ pub fn text(results: &ResultFile, screen: Screen, is_wide: bool) -> String {
         parts.push(screen.wrap(&one_line(&heading)) + &lines);
     }
     parts.join("\n")
+}
+
+/// What a reader of several files' views must know before holding one against another.
+pub fn between_files(files: &[ResultFile], screen: Screen) -> String {
+    let notices = summary::unlike_work(&ResultSet::of(files));
+    notices.iter().map(|notice| screen.wrap(&one_line(notice))).collect()
 }
 
 pub fn quality(results: &ResultFile, screen: Screen) -> String {
@@ -133,7 +145,7 @@ fn name_cases(cases: &[&Case], shared: &mut Vec<(&'static str, String)>) -> Vec<
     if prompts.len() > 1
         && cases
             .iter()
-            .any(|case| !other_tables::cached(case).is_empty() || case.prompt.turn.is_some())
+            .any(|case| !other_tables::cached(case).is_empty() || case.workload.turn().is_some())
     {
         columns.push(("in:out", lengths));
         return columns;
@@ -153,17 +165,13 @@ fn name_cases(cases: &[&Case], shared: &mut Vec<(&'static str, String)>) -> Vec<
 
 /// For each prompt, the case that is ahead of all others in this metric, if one is.
 fn leaders(set: &ResultSet, metric: Metric) -> HashSet<*const Case> {
-    let leader = |(_, entries): (String, Vec<&Entry>)| {
-        let ranking = standing::rank(&entries, metric)?;
-        (entries.len() > 1 && ranking.not_behind.is_empty())
-            .then_some(std::ptr::from_ref(ranking.leader.case))
-    };
-    grouped(set.ranked(), |entry| entry.work()).into_iter().filter_map(leader).collect()
+    let works = grouped(set.ranked(), |entry| entry.work);
+    let winners = works.iter().filter_map(|(_, entries)| standing::winner(entries, metric));
+    winners.map(|winner| std::ptr::from_ref(winner.case)).collect()
 }
 
-fn main_table(results: &ResultFile, cases: &[&Case], names: &[Naming]) -> Table {
-    let set = ResultSet::of(std::slice::from_ref(results));
-    let [quickest, fastest] = [Metric::Ttft, Metric::Decode].map(|metric| leaders(&set, metric));
+fn main_table(set: &ResultSet, cases: &[&Case], names: &[Naming]) -> Table {
+    let [quickest, fastest] = [Metric::Ttft, Metric::Decode].map(|metric| leaders(set, metric));
     let names_of = |case: &Case| names.iter().map(|(_, text)| text(case)).collect::<Vec<_>>();
     let has_twins = unique(cases.iter().map(|case| names_of(case))).len() < cases.len();
     // Other tools measure a prefill rate in place of TTFT.

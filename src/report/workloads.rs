@@ -2,10 +2,12 @@
 
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::judge::workloads;
-use crate::judge::workloads::Series;
-use crate::results::{Case, Metric};
+use crate::judge::workloads::Curve;
+use crate::results::Metric;
 use crate::stats::Summary;
 use crate::support::units::figure;
+use crate::workload::Kind;
+use std::collections::HashSet;
 
 /// More setups than this are left to the tables.
 const MOST_SETUPS: usize = 2;
@@ -14,21 +16,25 @@ fn median(summary: &Option<Summary>) -> Option<f64> {
     Some(summary.as_ref()?.p50)
 }
 
-fn ttft(case: &Case) -> Option<String> {
-    median(&case.ttft_ms).map(|ms| Metric::Ttft.quantity(ms))
+fn ttft(entry: &Entry) -> Option<String> {
+    median(&entry.ttft_ms).map(|ms| Metric::Ttft.quantity(ms))
+}
+
+/// Such as `gives its first token after 80 ms`.
+pub fn first_output(entry: &Entry) -> Option<String> {
+    let output = if entry.case.workload.kind == Kind::Visible { "text" } else { "token" };
+    Some(format!("gives its first {output} after {}", ttft(entry)?))
 }
 
 /// Of one device's cases.
 pub fn sentences(set: &ResultSet, device: &str) -> Vec<String> {
-    let is_here = |entry: &Entry| entry.device == device && !entry.case.is_emulated();
+    let is_here = |entry: &Entry| entry.device == device && entry.case.is_rankable();
     let pairs = workloads::with_and_without_reuse(set);
     let mut turns = workloads::by_turn(set);
     // A turn without reuse is spoken of with its counterpart.
-    turns.retain(|series| {
-        is_here(series[0])
-            && !pairs
-                .iter()
-                .any(|[_, afresh]| series.iter().any(|entry| std::ptr::eq(*entry, *afresh)))
+    let afresh: HashSet<_> = pairs.iter().map(|[_, afresh]| std::ptr::from_ref(*afresh)).collect();
+    turns.retain(|curve| {
+        is_here(curve[0]) && !curve.iter().any(|entry| afresh.contains(&std::ptr::from_ref(*entry)))
     });
     let depths = workloads::by_depth(set);
     let kinds: [Vec<String>; 3] = [
@@ -39,50 +45,47 @@ pub fn sentences(set: &ResultSet, device: &str) -> Vec<String> {
     kinds.into_iter().filter(|kind| kind.len() <= MOST_SETUPS).flatten().collect()
 }
 
-fn last_turn(turns: &Series, pairs: &[[&Entry; 2]]) -> Option<String> {
+fn last_turn(turns: &Curve, pairs: &[[&Entry; 2]]) -> Option<String> {
     let [first, .., last] = turns[..] else { return None };
-    let (prompt, case) = (&last.case.prompt, last.case);
+    let prompt = &last.case.prompt;
     let reused = match prompt.depth {
         0 => format!("reading all its {} tokens afresh", prompt.tokens),
         depth => format!("with {depth} of its {} tokens in the cache", prompt.tokens),
     };
     let afresh = pairs.iter().find(|[reusing, _]| std::ptr::eq(*reusing, last));
     let afresh = afresh.and_then(|[_, afresh]| {
-        let times = median(&afresh.case.ttft_ms)? / median(&case.ttft_ms)?;
+        let times = median(&afresh.ttft_ms)? / median(&last.ttft_ms)?;
         Some(format!(
             " Without reuse that turn takes {}, {}× as long.",
-            ttft(afresh.case)?,
+            ttft(afresh)?,
             figure(times)
         ))
     });
     Some(format!(
-        "{} gives its first token after {} in turn {}, and after {} in turn {}, {reused}.{}",
+        "{} {} in turn {}, and after {} in turn {}, {reused}.{}",
         last.setup,
-        ttft(first.case)?,
-        first.case.prompt.turn?,
-        ttft(case)?,
-        prompt.turn?,
+        first_output(first)?,
+        first.case.workload.turn()?,
+        ttft(last)?,
+        last.case.workload.turn()?,
         afresh.unwrap_or_default()
     ))
 }
 
-fn deepest(depths: &Series) -> Option<String> {
+fn deepest(depths: &Curve) -> Option<String> {
     let [first, .., last] = depths[..] else { return None };
-    let change = |metric: Metric, name: &str, of: fn(&Case) -> &Option<Summary>| {
-        let (from, to) = (median(of(first.case))?, median(of(last.case))?);
+    let change = |metric: Metric, name: &str| {
+        let (from, to) = (metric.typical(first.case)?, metric.typical(last.case)?);
         Some(format!("{name} from {} to {}", figure(from), metric.quantity(to)))
     };
-    let changes = [
-        change(Metric::Decode, "the decode rate", |case| &case.decode_tps),
-        change(Metric::Ttft, "TTFT", |case| &case.ttft_ms),
-    ];
+    let changes = [change(Metric::Decode, "the decode rate"), change(Metric::Ttft, "TTFT")];
     let changes: Vec<String> = changes.into_iter().flatten().collect();
     (!changes.is_empty()).then(|| {
         format!(
             "For {}, going from depth {} to {} takes {}.",
             last.setup,
-            workloads::depth(first),
-            workloads::depth(last),
+            first.case.workload.depth,
+            last.case.workload.depth,
             changes.join(", and ")
         )
     })
@@ -101,7 +104,7 @@ fn cold_start(entry: &Entry) -> Option<String> {
     Some(format!(
         "{} gives its first token {} after its process starts{}, and in {} once warm. The longest part is {longest}, at {}.",
         entry.setup,
-        ttft(case)?,
+        ttft(entry)?,
         if case.has_warm_file() { " with the file still cached" } else { "" },
         Metric::Ttft.quantity(median(&cold.warm_ttft_ms)?),
         Metric::Ttft.quantity(longest_ms)

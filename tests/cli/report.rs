@@ -283,3 +283,136 @@ fn each_exported_point_has_a_name_of_its_own_that_survives_another_runner() {
     assert_eq!(names("a.json"), names("b.json"));
     assert_eq!(names("a.json b.json a.json").len(), 3 * names("a.json").len());
 }
+
+/// Standard output as one line.
+fn unwrapped(outcome: Outcome) -> String {
+    outcome.stdout.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn unlike_work_of_one_name_is_told_apart_and_not_ranked() {
+    let sandbox = Sandbox::new();
+    for (name, backend, system, gap_ms) in
+        [("a", "cpu", "Hi", 0.5), ("b", "metal", "Be brief.", 4.0)]
+    {
+        let worker = format!("--worker 'python3 fake.py gap_ms={gap_ms}' --no-verify");
+        sandbox
+            .bench(&format!("run {TINY} -b {backend} {worker} -p 30:4 --system '{system}' --runs 6 --out {name}.json"))
+            .exits(0);
+    }
+    for format in ["markdown", "html", "text"] {
+        let view = unwrapped(
+            sandbox.bench(&format!("report a.json b.json --min-tps 1 --format {format}")).exits(0),
+        );
+        assert!(view.contains("The work differs") && view.contains("with system, text "), "{view}");
+        assert!(!view.contains("as fast as") && !view.contains("Backend against"), "{view}");
+    }
+}
+
+#[test]
+fn separate_invocations_of_a_few_runs_crown_nobody() {
+    let sandbox = Sandbox::new();
+    for (name, gap_ms) in [("a", 0.5), ("b", 0.825)] {
+        let worker = format!("--worker 'python3 fake.py gap_ms={gap_ms}'");
+        sandbox
+            .bench(&format!("run {TINY} -b cpu {worker} -p 9:4 --runs 3 --out {name}.json"))
+            .exits(0);
+    }
+    let page = sandbox
+        .bench("report a.json b.json --min-tps 1")
+        .exits(0)
+        .prints("between invocations")
+        .prints("neither is clearly faster")
+        .stdout;
+    assert!(
+        ["fastest setup", "decodes fastest", "as fast", "is ahead"]
+            .iter()
+            .all(|words| !page.contains(words)),
+        "{page}"
+    );
+}
+
+#[test]
+fn limits_choose_among_visible_replies() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .bench(&format!("run {TINY} -b cpu -t 1,2 -p 16:8 --visible --quick --out r.json"))
+        .exits(0);
+    let advice = |limit: &str| {
+        sandbox.bench(&format!("report r.json --max-ttft {limit} --format json")).exits(0).json()["recommendations"][0].clone()
+    };
+    let first_texts = column(&sandbox.json("r.json"), "/visible/first_text_ms/p50");
+    let chosen_ms = number(&advice("100s")["winner"]["ttft_ms"]);
+    assert!(first_texts.iter().any(|ms| (number(ms) - chosen_ms).abs() < 1e-6));
+    assert!(advice("0.0001")["winner"].is_null());
+    sandbox
+        .bench("report r.json --max-ttft 100s --charts charts")
+        .exits(0)
+        .prints("Choose ")
+        .prints("its first text");
+    assert!(
+        ["ttft", "decode-rate"]
+            .iter()
+            .all(|name| sandbox.read(&format!("charts/{name}.svg")).contains("16:8"))
+    );
+}
+
+#[test]
+fn a_limit_that_cannot_be_applied_is_an_error() {
+    let sandbox = with_sixty_cases();
+    for format in ["csv", "github-action-benchmark"] {
+        sandbox
+            .bench(&format!("report a.json --min-tps 1 --format {format}"))
+            .exits(2)
+            .says("would ignore the limits");
+    }
+    sandbox.bench(&format!("run {TINY} -b metal {EMULATOR} -p 9:4 --quick --out e.json")).exits(0);
+    sandbox.bench("report e.json --min-tps 1").exits(2).says("cannot be applied");
+    sandbox.bench(&format!("run {TINY} -b cpu -p 9:1,9:4 --quick --out r.json")).exits(0);
+    sandbox.bench("report r.json --min-tps 0.1").exits(0).prints("Choose ");
+    sandbox.bench("report r.json --min-tps 0.1 --prompt 9:1").exits(2).says("two tokens out");
+}
+
+#[test]
+fn the_recommendation_names_another_prompt_that_meets_the_limits() {
+    with_sixty_cases()
+        .bench("report a.json --max-ttft 30ms")
+        .exits(0)
+        .prints("No model meets these limits")
+        .prints("With the prompt \"short\", ");
+}
+
+#[test]
+fn memory_counts_the_gpus_and_a_lower_bound_is_shown_as_one() {
+    let sandbox = Sandbox::new();
+    for (counters, words) in [
+        ("resident_mb=300 gpu_mb=400", "with 700 MB (40% too large)"),
+        ("resident_mb=300", "with at least 300 MB (the rest could not be counted)"),
+    ] {
+        sandbox
+            .bench(&format!("run {TINY} -b cuda --worker 'python3 fake.py {counters}' --no-verify -p 9:4 --quick --out r.json"))
+            .exits(0);
+        let view =
+            unwrapped(sandbox.bench("report r.json --max-memory 500MB --format text").exits(0));
+        assert!(
+            view.contains(words) && view.contains("≥300 MB") == words.contains("least"),
+            "{view}"
+        );
+    }
+}
+
+#[test]
+fn an_engine_that_gives_wrong_output_is_shown_and_never_ranked() {
+    let (sandbox, mut results) = (Sandbox::new(), study("Laptop", 1));
+    for case in &mut results["results"].as_array_mut().unwrap()[..3] {
+        case["backend"]["caveats"] = json!(["known to give wrong output for this model"]);
+    }
+    sandbox.write("r.json", results.to_string());
+    for format in ["text --wide", "markdown"] {
+        let view = unwrapped(
+            sandbox.bench(&format!("report r.json --min-tps 1 --format {format}")).exits(0),
+        );
+        assert!(view.contains("marked wrong output") && view.contains("on metal: it is"), "{view}");
+        assert!(!view.contains("as fast as"), "{view}");
+    }
+}

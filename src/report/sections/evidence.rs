@@ -30,9 +30,11 @@ pub fn replies(set: &ResultSet) -> Vec<Block> {
         ]),
         Vec::new(),
     );
-    for ((model, work, _), entries) in grouped(with_output, |entry| {
-        (entry.case.model.label(), entry.work(), entry.case.visible.is_some())
+    for ((model, ..), entries) in grouped(with_output, |entry| {
+        // A private reply's hash is made in another way, and matches no other kind.
+        (entry.case.model.label(), entry.work, entry.case.prompt.is_private)
     }) {
+        let work = entries[0].work_title();
         let has_others = entries.len() > 1;
         for (hash, same) in grouped(entries, hash) {
             if has_others {
@@ -67,6 +69,8 @@ pub fn replies(set: &ResultSet) -> Vec<Block> {
     blocks.extend(
         (!texts.is_empty()).then(|| Block::Folded("How each reply begins".to_owned(), texts)),
     );
+    let has_private = set.timed().any(|entry| entry.case.prompt.is_private);
+    blocks.extend(has_private.then(|| Block::Text(summary::PRIVATE_REPLIES.to_owned())));
     blocks
 }
 
@@ -86,12 +90,7 @@ pub fn results(set: &ResultSet) -> Vec<Block> {
     let mut blocks = Vec::new();
     let devices = grouped(&set.entries, |entry| entry.device.clone());
     for (device, entries) in &devices {
-        let table = summary::table(
-            entries
-                .iter()
-                .map(|entry| entry.case)
-                .filter(|case| case.profile.is_none() || !case.runs.is_empty()),
-        );
+        let table = summary::table(entries.iter().copied());
         if !table.is_empty() {
             blocks.extend((devices.len() > 1).then(|| Block::Subheading(device.clone())));
             blocks.push(Block::Table(table));
@@ -125,7 +124,7 @@ pub fn results(set: &ResultSet) -> Vec<Block> {
             ];
             let names = [
                 entry.series.clone(),
-                reply.map_or(&entry.case.prompt.name, |reply| &reply.task).clone(),
+                reply.map_or(&entry.prompt, |reply| &reply.task).clone(),
                 (number + 1).to_string(),
             ];
             runs.row(

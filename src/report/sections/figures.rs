@@ -1,12 +1,14 @@
 //! Makes charts of entries, and keeps them small enough to read.
 
 use crate::judge::result_set::Entry;
+use crate::judge::workloads::Curve;
 use crate::report::Table;
 use crate::report::chart::{Chart, Group, Kind, Line, Mark, Marks, Plot, Point, Row, Scale};
 use crate::report::document::Block;
 use crate::stats::{Summary, sorted};
 use crate::support::lists::{grouped, unique};
 use crate::support::units::{count, figure};
+use crate::workload;
 
 const MOST_ROWS: usize = 120;
 const MOST_LINES: usize = 10;
@@ -58,8 +60,11 @@ fn circumstances<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> String
     };
     let runs =
         span(entries.iter().map(|entry| entry.case.runs.len() as f64), |runs| runs.to_string());
+    let has_visible =
+        entries.iter().any(|entry| entry.case.workload.kind == workload::Kind::Visible);
+    let visible = if has_visible { " A visible reply counts from its first text." } else { "" };
     format!(
-        "Device: {}. Prompt: {}. Runs of each case: {runs}.",
+        "Device: {}. Prompt: {}. Runs of each case: {runs}.{visible}",
         named("device", |entry| entry
             .case
             .backend
@@ -67,7 +72,7 @@ fn circumstances<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> String
             .device_name
             .clone()
             .unwrap_or(entry.device.clone())),
-        named("prompt", |entry| entry.case.prompt.name.clone())
+        named("prompt", |entry| entry.prompt.clone())
     )
 }
 
@@ -84,9 +89,8 @@ pub fn by_series<'a>(
     entries: impl Iterator<Item = &'a Entry<'a>>,
     mark: impl Fn(&Entry) -> Option<Mark>,
 ) -> Vec<Group> {
-    let marked = entries.filter_map(|entry| {
-        Some((entry, Row { label: entry.case.prompt.name.clone(), mark: mark(entry)? }))
-    });
+    let marked = entries
+        .filter_map(|entry| Some((entry, Row { label: entry.prompt.clone(), mark: mark(entry)? })));
     let group = |(name, rows): (String, Vec<(&Entry, Row)>)| Group {
         name,
         colour: rows[0].0.colour,
@@ -98,6 +102,19 @@ pub fn by_series<'a>(
     groups
 }
 
+/// A line for one curve, through the points that its cases have.
+pub fn curve_line(
+    curve: &Curve,
+    name: String,
+    point: impl Fn(&Entry) -> Option<(f64, f64)>,
+) -> Line {
+    let located =
+        |entry: &&Entry| point(entry).map(|(x, y)| Point { x, y, label: entry.prompt.clone() });
+    let mut points: Vec<_> = curve.iter().filter_map(located).collect();
+    points.sort_by(|a, b| a.x.total_cmp(&b.x));
+    Line { name, colour: curve[0].colour, points }
+}
+
 /// A line for each name that has points at two places or more.
 pub fn lines<'a>(
     entries: impl Iterator<Item = &'a Entry<'a>>,
@@ -106,7 +123,7 @@ pub fn lines<'a>(
 ) -> Vec<Line> {
     let line = |(name, entries): (String, Vec<&Entry>)| {
         let located = entries.iter().filter_map(|entry| {
-            point(entry).map(|(x, y)| Point { x, y, label: entry.case.prompt.name.clone() })
+            point(entry).map(|(x, y)| Point { x, y, label: entry.prompt.clone() })
         });
         let mut points: Vec<_> = located.collect();
         points.sort_by(|a, b| a.x.total_cmp(&b.x));

@@ -48,7 +48,6 @@ fn titles(set: &ResultSet) -> (String, String) {
 }
 
 fn all(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
-    let cases = || set.entries.iter().map(|entry| entry.case);
     let recommendations = recommendation::of(set, limits, prompt);
     let trade_offs = recommendations.iter().take(figures::MOST_CHARTS).filter_map(speed::trade_off);
     let sections = [
@@ -76,12 +75,15 @@ fn all(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
             "What a person sees",
             explained(
                 "Replies that end by themselves, with their text made inside the clock. Medians.",
-                other_tables::visible(cases()),
+                other_tables::visible(&set.entries),
             ),
         ),
         (
             "Does the speed last?",
-            explained("Decode rates from running without pause.", other_tables::sustained(cases())),
+            explained(
+                "Decode rates from running without pause.",
+                other_tables::sustained(&set.entries),
+            ),
         ),
         ("Run by run", trade_offs::steadiness(set)),
         ("Where the time goes", trade_offs::profiles(set)),
@@ -118,7 +120,7 @@ fn findings(set: &ResultSet, recommendations: &[Recommendation]) -> Vec<Block> {
             "On {}, {} ran the prompt {}",
             found.device,
             count(found.candidates.len(), "setup"),
-            found.work
+            found.example().work_title()
         )));
         let gpus = unique(
             found
@@ -147,7 +149,9 @@ fn findings(set: &ResultSet, recommendations: &[Recommendation]) -> Vec<Block> {
     if set.entries.iter().any(|entry| entry.case.model.weights == Weights::Synthetic) {
         blocks.push(Block::Text("A model marked synthetic has random weights in the real model's shapes and types. It shows speed and memory, and nothing of quality.".to_owned()));
     }
-    blocks.extend(summary::emulation(set.entries.iter().map(|entry| entry.case)).map(Block::Text));
+    blocks.extend(
+        [summary::unlike_work(set), summary::unranked(set)].concat().into_iter().map(Block::Text),
+    );
     if let unfinished @ 1.. =
         set.entries.iter().filter(|entry| entry.case.status != Status::Ok).count()
     {

@@ -1,17 +1,17 @@
 //! Speed, along each dimension that a study can have.
 
 use super::figures::{
-    Figure, MOST_CHARTS, PERCENTILES, bar, by_series, lines, sort_longest_first, span,
+    Figure, MOST_CHARTS, PERCENTILES, bar, by_series, curve_line, lines, sort_longest_first, span,
 };
+use crate::judge::case_pair::CasePair;
 use crate::judge::recommendation::Recommendation;
 use crate::judge::result_set::{Entry, ResultSet};
-use crate::judge::standing;
+use crate::judge::{standing, workloads};
 use crate::report::chart::{Group, Line, Mark, Marks, Plot, Point, Row, Scale};
 use crate::report::document::Block;
-use crate::report::findings;
+use crate::report::{advice, findings};
 use crate::results::Metric;
 use crate::support::lists::grouped;
-use crate::support::units;
 use crate::support::units::figure;
 use std::collections::HashMap;
 
@@ -19,11 +19,11 @@ pub const DECODE: &str = "decode rate (tokens/s)";
 pub const TTFT: &str = "time to first token (ms)";
 
 fn decode_p50(entry: &Entry) -> Option<f64> {
-    Some(entry.case.decode_tps.as_ref()?.p50)
+    Some(entry.decode_tps.as_ref()?.p50)
 }
 
 pub fn decode_rate(set: &ResultSet) -> Option<Block> {
-    let bars = by_series(set.timed(), |entry| bar(entry.case.decode_tps.as_ref()));
+    let bars = by_series(set.timed(), |entry| bar(entry.decode_tps.as_ref()));
     Figure::new("decode-rate", "Decode rate", "Medians.", set.timed())
         .with_marks(PERCENTILES)
         .in_unit(" tok/s")
@@ -31,9 +31,9 @@ pub fn decode_rate(set: &ResultSet) -> Option<Block> {
 }
 
 pub fn first_token(set: &ResultSet) -> Vec<Block> {
-    let mut ttfts = by_series(set.timed(), |entry| bar(entry.case.ttft_ms.as_ref()));
+    let mut ttfts = by_series(set.timed(), |entry| bar(entry.ttft_ms.as_ref()));
     ttfts.reverse();
-    let without_ttft = || set.timed().filter(|entry| entry.case.ttft_ms.is_none());
+    let without_ttft = || set.timed().filter(|entry| entry.ttft_ms.is_none());
     let prefills = by_series(without_ttft(), |entry| bar(entry.case.prefill_tps.as_ref()));
     let charts = [
         Figure::new("ttft", "Time to first token", "Medians.", set.timed())
@@ -51,29 +51,33 @@ pub fn first_token(set: &ResultSet) -> Vec<Block> {
 /// TTFT against decode rate, with memory as size.
 pub fn trade_off(found: &Recommendation) -> Option<Block> {
     let disc = |entry: &Entry| {
-        let (case, bytes) = (entry.case, entry.case.memory_bytes()?);
-        let point =
-            Point { x: case.ttft_ms.as_ref()?.p50, y: decode_p50(entry)?, label: String::new() };
+        let memory = entry.case.total_memory()?;
+        let point = Point {
+            x: entry.ttft_ms.as_ref()?.p50,
+            y: Metric::Decode.typical(entry.case)?,
+            label: String::new(),
+        };
         // The space does not break, so that a wrapped legend keeps the unit with its number.
-        let name = format!("{}, {}", entry.setup, units::bytes(bytes).replace(' ', "\u{a0}"));
-        Some((Line { name, colour: entry.colour, points: vec![point] }, bytes as f64))
+        let name = format!("{}, {}", entry.setup, advice::memory(memory).replace(' ', "\u{a0}"));
+        Some((Line { name, colour: entry.colour, points: vec![point] }, memory.bytes as f64))
     };
     let (lines, sizes): (Vec<Line>, Vec<f64>) =
         found.entries().into_iter().filter_map(disc).unzip();
-    let leader = |metric| {
-        standing::rank(&found.entries(), metric)
-            .filter(|_| lines.len() > 1)
-            .map(|ranking| &ranking.leader.setup)
-    };
-    let finding = match [leader(Metric::Decode)?, leader(Metric::Ttft)?] {
-        [fastest, soonest] if fastest == soonest => {
-            format!("{fastest} has the best median decode rate and the best TTFT")
+    lines.get(1)?;
+    let winner =
+        |metric| standing::winner(&found.entries(), metric).map(|entry| entry.setup.as_str());
+    let finding = match [Metric::Decode, Metric::Ttft].map(winner) {
+        [None, None] => "no setup is clearly ahead".to_owned(),
+        [Some(fastest), Some(soonest)] if fastest == soonest => {
+            format!("{fastest} is ahead in decode rate and in TTFT")
         }
-        [fastest, soonest] => {
-            format!("{fastest} has the best median decode rate, and {soonest} the best TTFT")
-        }
+        [fastest, soonest] => format!(
+            "{} is ahead in decode rate, and {} in TTFT",
+            fastest.unwrap_or("no setup"),
+            soonest.unwrap_or("none")
+        ),
     };
-    let legend = "A disc's area is its peak memory, and the upper left is best.";
+    let legend = "A disc's area is its peak memory with the GPU's, and the upper left is best.";
     let plot = Plot {
         x_title: TTFT.to_owned(),
         y_title: DECODE.to_owned(),
@@ -124,14 +128,9 @@ fn speed_ups(
     metric: Metric,
 ) -> Vec<Group> {
     let row = |(first, other): &(&Entry, &Entry)| {
-        let (base, new) = (metric.samples(first.case), metric.samples(other.case));
-        let difference = match first.device == other.device {
-            true => first.difference(other, metric)?,
-            // The probes of two devices differ by nature.
-            false => crate::stats::difference::unpaired(&base, &new, 0.025)?,
-        };
+        let difference = CasePair { first, other }.difference(metric)?;
         Some(Row {
-            label: other.case.prompt.name.clone(),
+            label: other.prompt.clone(),
             mark: Mark::Bar(
                 difference.estimate.exp(),
                 difference.interval.map(|ends| ends.map(f64::exp)),
@@ -162,7 +161,7 @@ fn speed_up_charts(
             "Above 1 is faster. Cases that took turns are compared run by run, which can differ a little from the ratio of their medians.",
             pairs.iter().flat_map(|(first, other)| [*first, *other]),
         )
-        .with_marks(Marks { legend: "Whiskers are 95% intervals.", range: "95% interval" })
+        .with_marks(Marks { legend: "Whiskers are 95% intervals. A bar without them has too few runs to show which is faster.", range: "95% interval" })
         .in_unit("×")
         .rows(Scale::SpeedUp, speed_ups(pairs, &label, metric))
     };
@@ -177,7 +176,7 @@ pub fn devices(set: &ResultSet) -> Vec<Block> {
     let Some(((base_name, bases), others)) = devices.split_first() else { return Vec::new() };
     let mut blocks = Vec::new();
     let bases: HashMap<_, _> =
-        grouped(bases.iter().copied(), |entry| (entry.case.model.label(), entry.work()))
+        grouped(bases.iter().copied(), |entry| (entry.case.model.label(), entry.work))
             .into_iter()
             .collect();
     for (name, entries) in others.iter().take(MOST_CHARTS) {
@@ -190,7 +189,7 @@ pub fn devices(set: &ResultSet) -> Vec<Block> {
                 )
             };
             bases
-                .get(&(other.case.model.label(), other.work()))?
+                .get(&(other.case.model.label(), other.work))?
                 .iter()
                 .rev()
                 .max_by_key(likeness)
@@ -205,11 +204,7 @@ pub fn devices(set: &ResultSet) -> Vec<Block> {
             |entry| entry.setup.clone(),
         ));
         let point = |(base, other): &(&Entry, &Entry)| {
-            Some(Point {
-                x: decode_p50(base)?,
-                y: decode_p50(other)?,
-                label: other.case.prompt.name.clone(),
-            })
+            Some(Point { x: decode_p50(base)?, y: decode_p50(other)?, label: other.prompt.clone() })
         };
         let line = |(name, pairs): (String, Vec<&(&Entry, &Entry)>)| Line {
             name,
@@ -247,9 +242,14 @@ pub fn devices(set: &ResultSet) -> Vec<Block> {
 
 pub fn lengths(set: &ResultSet) -> Vec<Block> {
     const DEPTH: &str = "context depth (tokens)";
-    let whole = || set.timed().filter(|entry| entry.case.workload.times_whole_prompt());
-    let series = |point: fn(&Entry) -> Option<(f64, f64)>| {
-        lines(whole(), |entry| entry.series.clone(), point)
+    let curves = workloads::by_length(set);
+    let whole = || curves.iter().flatten().copied();
+    let series = |point: fn(&Entry) -> Option<(f64, f64)>| -> Vec<Line> {
+        let named = curves.iter().zip(workloads::names(&curves));
+        named
+            .map(|(curve, name)| curve_line(curve, name, point))
+            .filter(|line| line.points.len() > 1)
+            .collect()
     };
     fn depth(entry: &Entry, share_of_reply: f64) -> f64 {
         entry.case.prompt.tokens as f64 + share_of_reply * entry.case.prompt.output_tokens as f64
@@ -259,7 +259,7 @@ pub fn lengths(set: &ResultSet) -> Vec<Block> {
             .plot(
                 "prompt (tokens)",
                 TTFT,
-                series(|entry| Some((depth(entry, 0.0), entry.case.ttft_ms.as_ref()?.p50))),
+                series(|entry| Some((depth(entry, 0.0), entry.ttft_ms.as_ref()?.p50))),
             ),
         Figure::new(
             "decode-by-depth",
@@ -285,9 +285,8 @@ pub fn lengths(set: &ResultSet) -> Vec<Block> {
 
 pub fn backends(set: &ResultSet) -> Vec<Block> {
     const MOST_FINDINGS: usize = 40;
-    let groups = grouped(set.ranked(), |entry| {
-        (entry.device.clone(), entry.case.model.label(), entry.work())
-    });
+    let groups =
+        grouped(set.ranked(), |entry| (entry.device.clone(), entry.case.model.label(), entry.work));
     let pairs = groups
         .iter()
         .flat_map(|(_, entries)| entries[1..].iter().map(|other| (entries[0], *other)));
@@ -304,12 +303,7 @@ pub fn backends(set: &ResultSet) -> Vec<Block> {
             |entry| entry.series.clone(),
         ));
     }
-    let findings: Vec<_> = set
-        .files
-        .iter()
-        .flat_map(|file| findings::findings(&file.results))
-        .take(MOST_FINDINGS)
-        .collect();
+    let findings: Vec<_> = findings::findings(set).into_iter().take(MOST_FINDINGS).collect();
     let is_brief = findings.len() <= 1;
     let text: Vec<_> = findings
         .into_iter()
@@ -330,18 +324,15 @@ pub fn threads(set: &ResultSet) -> Vec<Block> {
             (entry.case, if has_devices { format!(", {}", entry.device) } else { String::new() });
         let mut backend = case.backend.clone();
         backend.settings.threads = None;
-        format!("{} on {}, {}{device}", case.model.label(), backend.label(), case.prompt.name)
+        format!("{} on {}, {}{device}", case.model.label(), backend.label(), entry.prompt)
     };
     let chart = |(title, axis, metric): (&str, &str, Metric)| {
         let point = |entry: &Entry| {
-            Some((
-                entry.case.backend.settings.threads? as f64,
-                crate::stats::median(&metric.samples(entry.case))?,
-            ))
+            Some((entry.case.backend.settings.threads? as f64, metric.typical(entry.case)?))
         };
-        Figure::new("threads", format!("{title} against threads"), "Medians.", set.timed())
+        Figure::new("threads", format!("{title} against threads"), "Medians.", set.ranked())
             .in_unit(" threads")
-            .plot("threads", axis, lines(set.timed(), name, point))
+            .plot("threads", axis, lines(set.ranked(), name, point))
     };
     [
         ("Decode rate", DECODE, Metric::Decode),

@@ -6,7 +6,7 @@ use crate::protocol::OperationTime;
 use crate::report::chart::{Group, Line, Mark, Marks, Point, Row, Scale};
 use crate::report::document::Block;
 use crate::report::{Column, Table, other_tables, profile};
-use crate::results::{Case, Quality, Run};
+use crate::results::{Metric, Quality, Run};
 use crate::support::lists::grouped;
 use crate::support::units;
 use crate::support::units::figure;
@@ -37,7 +37,7 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
     for (_, entries) in
         grouped(set.ranked().filter(|entry| entry.case.model.parameters.is_some()), family)
     {
-        let works = grouped(entries, |entry| entry.work()).into_iter().rev();
+        let works = grouped(entries, |entry| entry.work).into_iter().rev();
         let Some((_, mut variants)) = works.max_by_key(|(_, variants)| variants.len()) else {
             continue;
         };
@@ -45,11 +45,11 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
         variants.dedup_by_key(|entry| entry.case.model.bytes);
         for entry in variants.iter().filter(|_| variants.len() > 1) {
             let (case, quality) = (entry.case, quality_of(entry));
-            let rate = case.decode_tps.as_ref().map(|rate| rate.p50);
+            let rate = Metric::Decode.typical(case);
             table.row([
                 case.model.label(),
                 case.backend.label(),
-                case.prompt.name.clone(),
+                entry.prompt.clone(),
                 case.model.bits_per_weight.map(figure).unwrap_or_default(),
                 case.model.bytes.map(units::bytes).unwrap_or_default(),
                 rate.map(figure).unwrap_or_default(),
@@ -95,10 +95,18 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
     blocks.into_iter().flatten().collect()
 }
 
+fn rate(entry: &Entry, run: &Run) -> Option<f64> {
+    Metric::Decode.of_run(entry.case.workload.kind, run)
+}
+
+fn percent_of_median(entry: &Entry, run: &Run) -> Option<f64> {
+    Some(100.0 * rate(entry, run)? / entry.decode_tps.as_ref()?.p50)
+}
+
 pub fn steadiness(set: &ResultSet) -> Vec<Block> {
     const TIME: &str = "time since the start (s)";
     let every_run = |entry: &Entry| {
-        Some(entry.case.samples(|run| run.decode_tps))
+        Some(entry.case.samples(|run| rate(entry, run)))
             .filter(|rates| rates.len() > 1)
             .map(Mark::Box)
     };
@@ -108,7 +116,7 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
             range: "slowest to fastest",
         });
     let spreads = set.timed().filter_map(|entry| {
-        entry.case.decode_tps.as_ref().map(|rate| 100.0 * (rate.max - rate.min) / rate.p50)
+        entry.decode_tps.as_ref().map(|rate| 100.0 * (rate.max - rate.min) / rate.p50)
     });
     let boxes = boxes.showing(format!(
         "a case's runs span {} of its median",
@@ -123,17 +131,17 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
             .into_iter()
             .take(MOST_CHARTS)
     {
-        let in_order = |value: fn(&Case, &Run) -> Option<f64>| {
+        let in_order = |value: fn(&Entry, &Run) -> Option<f64>| {
             let line = |(name, entries): (String, Vec<&&Entry>)| {
                 let runs = entries
                     .iter()
-                    .flat_map(|entry| entry.case.runs.iter().map(|run| (run, entry.case)));
+                    .flat_map(|entry| entry.case.runs.iter().map(move |run| (run, &**entry)));
                 let mut points: Vec<_> = runs
-                    .filter_map(|(run, case)| {
+                    .filter_map(|(run, entry)| {
                         Some(Point {
                             x: run.started_s?,
-                            y: value(case, run)?,
-                            label: case.prompt.name.clone(),
+                            y: value(entry, run)?,
+                            label: entry.prompt.clone(),
                         })
                     })
                     .collect();
@@ -145,11 +153,10 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
         let title = |what: &str| {
             if set.files.len() > 1 { format!("{what}, file {}", file + 1) } else { what.to_owned() }
         };
-        let runs =
-            || entries.iter().flat_map(|entry| entry.case.runs.iter().map(|run| (run, entry.case)));
-        let shares = runs().filter_map(|(run, case)| {
-            Some(100.0 * run.decode_tps? / case.decode_tps.as_ref()?.p50)
-        });
+        let runs = || {
+            entries.iter().flat_map(|entry| entry.case.runs.iter().map(move |run| (run, &**entry)))
+        };
+        let shares = runs().filter_map(|(run, entry)| percent_of_median(entry, run));
         let rates = Figure::new(
             "run-order",
             title("Each run in order"),
@@ -170,11 +177,11 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
         .showing(span(degrees, |degrees| format!("{degrees:.0} °C")));
         // Prompts differ in their rates, which would hide any change over time.
         blocks.extend(match grouped(&entries, |entry| &entry.series).len() == entries.len() {
-            true => rates.plot(TIME, "decode rate (tokens/s)", in_order(|_, run| run.decode_tps)),
+            true => rates.plot(TIME, "decode rate (tokens/s)", in_order(rate)),
             false => rates.plot(
                 TIME,
                 "decode rate (% of its case's median)",
-                in_order(|case, run| Some(100.0 * run.decode_tps? / case.decode_tps.as_ref()?.p50)),
+                in_order(percent_of_median),
             ),
         });
         blocks.extend(heat.plot(
@@ -211,7 +218,7 @@ pub fn profiles(set: &ResultSet) -> Vec<Block> {
         };
         let chart = Figure::new(
             "profile",
-            format!("{}, {}", entry.series, entry.case.prompt.name),
+            format!("{}, {}", entry.series, entry.prompt),
             "From a separate, untimed run.",
             [entry],
         )
@@ -245,7 +252,7 @@ pub fn roofline(set: &ResultSet) -> Vec<Block> {
     {
         table.row([
             entry.series.clone(),
-            entry.case.prompt.name.clone(),
+            entry.prompt.clone(),
             units::bytes(roofline.bytes_per_token),
             figure(roofline.gbps),
             roofline.limit_gbps.map(figure).unwrap_or_default(),

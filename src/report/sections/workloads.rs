@@ -1,41 +1,35 @@
 //! Conversations, deep context and cold starts.
 
-use super::figures::{Figure, PERCENTILES, bar, explained, span};
+use super::figures::{Figure, PERCENTILES, bar, curve_line, explained, span};
 use super::speed::{DECODE, TTFT};
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::judge::workloads;
-use crate::judge::workloads::Series;
-use crate::report::chart::{Group, Line, Point, Row, Scale};
+use crate::report::chart::{Group, Row, Scale};
 use crate::report::document::Block;
 use crate::report::{other_tables, summary};
 use crate::support::lists::unique;
 use crate::support::units::figure;
+use crate::workload::Sweep;
 
 fn ttft_p50(entry: &Entry) -> Option<f64> {
-    Some(entry.case.ttft_ms.as_ref()?.p50)
-}
-
-fn line(series: &Series, name: String, point: impl Fn(&Entry) -> Option<(usize, f64)>) -> Line {
-    let located = |entry: &&Entry| {
-        point(entry).map(|(x, y)| Point { x: x as f64, y, label: entry.case.prompt.name.clone() })
-    };
-    Line { name, colour: series[0].colour, points: series.iter().filter_map(located).collect() }
+    Some(entry.ttft_ms.as_ref()?.p50)
 }
 
 pub fn conversations(set: &ResultSet) -> Vec<Block> {
     let mut all = workloads::by_turn(set);
     all.retain(|turns| turns.len() > 1);
-    let has_kinds =
-        unique(all.iter().map(|turns| turns[0].case.prompt.name.replace(" (no reuse)", ""))).len()
-            > 1;
+    let starts = all.iter().map(|turns| turns[0].case.workload.apart_from(Sweep::Reuse));
+    let has_kinds = unique(starts).len() > 1;
     let lines = all.iter().map(|turns| {
-        let (first, mut name) = (turns[0], turns[0].series.clone());
-        if has_kinds {
-            name += &format!(", from {}", first.case.prompt.name);
-        } else {
-            name += if first.case.prompt.no_reuse { ", without reuse" } else { ", with reuse" };
-        }
-        line(turns, name, |entry| entry.case.prompt.turn.zip(ttft_p50(entry)))
+        let first = turns[0];
+        let name = match first.case.workload.is_without_reuse() {
+            _ if has_kinds => format!("{}, from {}", first.series, first.prompt),
+            true => format!("{}, without reuse", first.series),
+            false => format!("{}, with reuse", first.series),
+        };
+        curve_line(turns, name, |entry| {
+            Some((entry.case.workload.turn()? as f64, ttft_p50(entry)?))
+        })
     });
     let pairs = workloads::with_and_without_reuse(set);
     let gains =
@@ -76,12 +70,11 @@ fn same_replies(pairs: &[[&Entry; 2]]) -> Option<String> {
 
 pub fn depths(set: &ResultSet) -> Vec<Block> {
     let all = workloads::by_depth(set);
-    let has_prompts = unique(all.iter().map(|depths| &depths[0].case.prompt.name)).len() > 1;
     let chart = |name, topic: &str, axis, value: fn(&Entry) -> Option<f64>| {
-        let lines = all.iter().map(|depths| {
-            let prompt = has_prompts.then(|| format!(", {}", depths[0].case.prompt.name));
-            let name = depths[0].series.clone() + &prompt.unwrap_or_default();
-            line(depths, name, |entry| Some((workloads::depth(entry), value(entry)?)))
+        let lines = all.iter().zip(workloads::names(&all)).map(|(depths, name)| {
+            curve_line(depths, name, |entry| {
+                Some((entry.case.workload.depth as f64, value(entry)?))
+            })
         });
         let note = "Medians. The same prompt follows this many tokens, which were in the cache before the clock started.";
         Figure::new(name, format!("{topic} against depth"), note, all.iter().flatten().copied())
@@ -90,7 +83,7 @@ pub fn depths(set: &ResultSet) -> Vec<Block> {
     };
     let charts = [
         chart("decode-at-depth", "Decode rate", DECODE, |entry| {
-            Some(entry.case.decode_tps.as_ref()?.p50)
+            Some(entry.decode_tps.as_ref()?.p50)
         }),
         chart("ttft-at-depth", "Time to first token", TTFT, ttft_p50),
     ];
@@ -101,12 +94,12 @@ pub fn cold_starts(set: &ResultSet) -> Vec<Block> {
     let started = || set.timed().filter_map(|entry| Some((entry, entry.case.cold.as_ref()?)));
     let groups = started().map(|(entry, cold)| {
         let kind = if entry.case.has_warm_file() { "warm file" } else { "cold" };
-        let rows = [(kind, &entry.case.ttft_ms), ("warm", &cold.warm_ttft_ms)].into_iter();
+        let rows = [(kind, &entry.ttft_ms), ("warm", &cold.warm_ttft_ms)].into_iter();
         let row = |(label, summary): (&str, &Option<_>)| {
             Some(Row { label: label.to_owned(), mark: bar(summary.as_ref())? })
         };
         Group {
-            name: format!("{}, {}", entry.series, workloads::source(entry)),
+            name: format!("{}, {}", entry.series, entry.prompt),
             colour: entry.colour,
             rows: rows.filter_map(row).collect(),
         }
@@ -124,7 +117,7 @@ pub fn cold_starts(set: &ResultSet) -> Vec<Block> {
             .rows(Scale::Quantity(TTFT), groups.collect());
     let parts = explained(
         "Where that time goes, as medians. The model is dropped from the page cache before each start, except where a row says warm file.",
-        other_tables::cold(started().map(|(entry, _)| entry.case)),
+        other_tables::cold(started().map(|(entry, _)| entry)),
     );
     chart.into_iter().chain(parts).collect()
 }

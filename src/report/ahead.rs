@@ -1,0 +1,100 @@
+//! Who is ahead, in the words that every view uses.
+
+use crate::judge::crossover::Rates;
+use crate::judge::result_set::Entry;
+use crate::judge::standing;
+use crate::judge::standing::{Lead, Standing};
+use crate::results::Metric;
+use crate::support::units::figure;
+use crate::workload::Kind;
+
+const MOST_NAMED: usize = 3;
+
+/// A sentence on decoding and one on starting, for cases that do the same work.
+pub fn in_each_phase(entries: &[&Entry], name: &dyn Fn(&Entry) -> String) -> Vec<String> {
+    let has_ttft = entries.iter().all(|entry| entry.ttft_ms.is_some());
+    let metrics = [Metric::Decode, if has_ttft { Metric::Ttft } else { Metric::Prefill }];
+    metrics.into_iter().filter_map(|metric| winner(entries, metric, name)).collect()
+}
+
+/// Such as `1.42× as fast as X (95% interval 1.38 to 1.47)`.
+fn margin(lead: &Lead, other: &str) -> String {
+    let sureness = match lead.by.interval.filter(|_| lead.standing == Standing::Ahead) {
+        Some(ends) => format!("95% interval {}", ends.map(|end| figure(end.exp())).join(" to ")),
+        None => "ahead in every run".to_owned(),
+    };
+    format!("{}× as fast as {other} ({sureness})", figure(lead.by.estimate.exp()))
+}
+
+fn winner(entries: &[&Entry], metric: Metric, name: &dyn Fn(&Entry) -> String) -> Option<String> {
+    let ranking = standing::rank(entries, metric)?;
+    let (leader, value) = (name(ranking.leader), metric.quantity(ranking.median));
+    let kind = ranking.leader.case.workload.kind;
+    let (wins, subject) = match metric {
+        Metric::Decode if kind.duration().is_some() => {
+            ("decodes fastest once settled", "settled decode rate")
+        }
+        Metric::Ttft if kind == Kind::Visible => {
+            ("has the shortest time to first text", "time to first text")
+        }
+        Metric::Decode => ("decodes fastest", "decode rate"),
+        Metric::Ttft => ("has the shortest time to first token", "time to first token"),
+        _ => ("reads the prompt fastest", "prefill rate"),
+    };
+    if ranking.not_behind.is_empty() {
+        let lead = ranking.lead?;
+        return Some(format!("{leader} {wins}: {value}, {}.", margin(&lead, &name(lead.other))));
+    }
+    let mut others: Vec<String> =
+        ranking.not_behind.iter().take(MOST_NAMED).map(|(entry, _)| name(entry)).collect();
+    others.extend(
+        ranking
+            .not_behind
+            .get(MOST_NAMED)
+            .map(|_| format!("{} more", ranking.not_behind.len() - MOST_NAMED)),
+    );
+    let others = others.join(" and ");
+    Some(match ranking.not_behind.iter().all(|(_, standing)| *standing == Standing::Same) {
+        true => format!("{leader} and {others} have the same {subject} within 3%: {value}."),
+        false => {
+            let nearest = Lead::between(ranking.leader, ranking.not_behind[0].0, metric)?;
+            let by = if std::ptr::eq(nearest.better, ranking.leader) {
+                nearest.by
+            } else {
+                nearest.by.negated()
+            };
+            let doubt = match by.interval.filter(|_| ranking.not_behind.len() == 1) {
+                Some(ends) => format!(
+                    "95% interval {} times as fast",
+                    ends.map(|end| figure(end.exp())).join(" to ")
+                ),
+                None if nearest.better.file != nearest.other.file => {
+                    "the machine's own speed changes between invocations; measure them in one"
+                        .to_owned()
+                }
+                None if ranking.leader.case.is_imported() => "too few samples".to_owned(),
+                None => "raise --runs".to_owned(),
+            };
+            format!(
+                "In {subject}, these runs cannot tell {leader}, at {value}, from {others} ({doubt})."
+            )
+        }
+    })
+}
+
+/// Which finishes a whole reply first, where each clearly wins one phase.
+pub fn crossover(a: &Entry, b: &Entry, name: &dyn Fn(&Entry) -> String) -> Option<String> {
+    let [prefill, decode] = [Metric::Prefill, Metric::Decode]
+        .map(|metric| Lead::between(a, b, metric).filter(Lead::is_clear));
+    let (prefiller, decoder) = (prefill?.better, decode?.better);
+    if std::ptr::eq(prefiller, decoder) {
+        return None;
+    }
+    let ratio = Rates::of(a.case)?.crossover(Rates::of(b.case)?)?;
+    Some(format!(
+        "{} finishes first where the prompt is over {} times as long as the reply, and {} otherwise.",
+        name(prefiller),
+        figure(ratio),
+        name(decoder)
+    ))
+}
