@@ -2,8 +2,10 @@
 
 use super::terminal;
 use anyhow::Result;
+use ondevice_bench::judge::recommendation;
+use ondevice_bench::judge::result_set::ResultSet;
 use ondevice_bench::report::{answer, summary, terminal_view};
-use ondevice_bench::results::{ResultFile, Status};
+use ondevice_bench::results::{Limits, ResultFile, Status};
 use ondevice_bench::support::system;
 use std::path::Path;
 
@@ -33,8 +35,14 @@ pub fn suggest_next(results: &ResultFile, path: &Path) {
     }
     let has_several_models =
         results.results.iter().any(|case| case.model.name != results.results[0].model.name);
-    let options =
-        if has_several_models { "--min-tps 20 --max-memory 1GB" } else { "--out report.html" };
-    let path = system::shell_word(&path.to_string_lossy());
+    let limits = Limits { min_tps: Some(20.0), max_memory_bytes: Some(1e9), ..Limits::default() };
+    let set = ResultSet::of(std::slice::from_ref(results));
+    let has_choice =
+        has_several_models && recommendation::check_limits(&set, &limits, None).is_ok();
+    let options = if has_choice { "--min-tps 20 --max-memory 1GB" } else { "--out report.html" };
+    let path = path.to_string_lossy();
+    // Quotes do not keep a leading dash from being read as an option.
+    let folder = if path.starts_with('-') { "./" } else { "" };
+    let path = system::shell_word(&format!("{folder}{path}"));
     terminal::note_unwrapped(format!("Next: bench report {path} {options}"));
 }

@@ -136,3 +136,48 @@ fn the_readme_opens_with_what_the_program_prints() {
         shown(&Sandbox::new(), &format!("report {ROOT}/results/first-run.json --format text"), 80);
     assert!(readme.contains(&format!("\n{view}```")), "the README's sample should be:\n{view}");
 }
+
+#[test]
+fn a_visible_reply_is_shown_even_if_it_is_not_saved() {
+    let sandbox = Sandbox::new();
+    sandbox.write("ask.txt", "What ails the patient?");
+    let run = |options: &str| {
+        let work = "-b cpu -p ask.txt --visible --output-tokens 6 --runs 1 --warmup 0 --out r.json";
+        let view = shown(&sandbox, &format!("run {TINY} {work} {options}"), 80);
+        let below = view.split_once("first reply begins\n").unwrap().1;
+        below.lines().find(|line| line.starts_with("    ")).unwrap().to_owned()
+    };
+    let kept = run("--keep-text");
+    assert!(
+        !kept.contains("no text")
+            && shown(&sandbox, "report r.json --format text", 80).contains(&kept)
+    );
+    assert_eq!(run(""), kept);
+    let later = shown(&sandbox, "report r.json --format text", 80);
+    assert!(later.contains("--keep-text") && !later.contains(&kept), "{later}");
+}
+
+#[test]
+fn the_next_command_can_be_typed_as_it_is() {
+    let sandbox = Sandbox::new();
+    let said =
+        sandbox.bench(&format!("run {TINY} -b cpu -p 9:4 --quick --out=-r.json")).exits(0).stderr;
+    sandbox.bench(said.split_once("Next: bench ").unwrap().1.trim()).exits(0);
+}
+
+#[test]
+fn the_wide_view_names_the_winner_in_the_words_of_the_answer() {
+    let sandbox = Sandbox::new();
+    let mut results = cases(|model, case| model == 2 && case["prompt"]["name"] == "medium");
+    for case in results["results"].as_array_mut().unwrap() {
+        case["runs"].as_array_mut().unwrap().truncate(3);
+    }
+    sandbox.write("r.json", results.to_string());
+    let view = shown(&sandbox, "report r.json --wide", 80)
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    let counts = ["decodes fastest", "finishes first where", "cannot tell"]
+        .map(|words| view.matches(words).count());
+    assert_eq!(counts, [2, 2, 0], "{view}");
+}
