@@ -6,7 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use ondevice_bench::judge::recommendation;
 use ondevice_bench::judge::result_set::ResultSet;
 use ondevice_bench::report::document::Document;
-use ondevice_bench::report::{advice, export, history, html, markdown, terminal_view};
+use ondevice_bench::report::{
+    advice, export, history, history_text, html, markdown, terminal_view,
+};
 use ondevice_bench::results;
 use ondevice_bench::results::{Limits, ResultFile};
 use ondevice_bench::support::files;
@@ -48,7 +50,7 @@ pub struct Options {
     #[arg(long, short, value_name = "NAME")]
     prompt: Option<String>,
 
-    /// Chart each case over time, with its steps and its total drift
+    /// Show each case over time: its steps, its total drift, and where its setup changed
     #[arg(long, conflicts_with_all = ["prompt", "min_tps", "max_ttft", "max_memory"])]
     history: bool,
 
@@ -155,13 +157,13 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let inputs: Vec<&Path> = paths.iter().map(PathBuf::as_path).collect();
     let out =
         options.out.as_ref().map(|out| files::check_output(out, "--out", &inputs)).transpose()?;
-    let is_for_a_person = options.wide
-        || (std::io::stdout().is_terminal() && !options.history && options.charts.is_none());
+    let is_for_a_person =
+        options.wide || (std::io::stdout().is_terminal() && options.charts.is_none());
     let by_destination = if is_for_a_person { Format::Text } else { Format::Markdown };
     let format = options.format.or(out.as_deref().map(Format::of_file)).unwrap_or(by_destination);
     ensure!(
-        !options.history || matches!(format, Format::Markdown | Format::Html),
-        "--history is written as Markdown or HTML; choose one of those, or leave it out"
+        !options.history || matches!(format, Format::Text | Format::Markdown | Format::Html),
+        "--history is written as text, Markdown or HTML; choose one of those, or leave it out"
     );
     ensure!(
         results.iter().any(|file| !(file.results.is_empty() && file.quality.is_empty())),
@@ -196,6 +198,9 @@ pub fn execute(options: &Options) -> Result<Exit> {
     let content = Content { results: &results, document, limits, prompt };
     let charts = options.charts.as_ref().map(from_report);
     match (out, format) {
+        (None, Format::Text) if options.history => {
+            terminal::print(history_text::text(&results, terminal::screen())?)?
+        }
         (None, Format::Text) => show_as_text(&content, options.wide)?,
         (None, _) => terminal::print(format.render(&content, charts.as_deref())?)?,
         (Some(path), _) => {

@@ -1,25 +1,44 @@
 //! How each case has changed over the result files that hold it.
 
-use crate::judge::invocations;
-use crate::results::{Case, MEMORY_RESOLUTION, Metric, ResultFile, Status};
+use super::case_pair::typical_samples;
+use super::invocations;
+use super::result_set::{work_names, work_numbers};
+use crate::results::{Aspect, Case, MEMORY_RESOLUTION, Metric, ResultFile};
 use crate::stats::difference::Difference;
-use crate::stats::trend::Step;
-use crate::stats::{Summary, mean_and_sd, median, trend};
+use crate::stats::steps::{SMALLEST_CHANGE, Step};
+use crate::stats::{Summary, mean_and_sd, median, steps};
 use crate::support::lists::grouped;
+use std::collections::{HashMap, HashSet};
 
 /// The standard normal value that leaves 5% at each end.
 const Z_90: f64 = 1.645;
-/// Smaller steps are not marked, however clear. It is a logarithm, of about 3%.
-const SMALLEST_STEP: f64 = 0.03;
-/// The drift compares the medians of up to this many results at each end.
-const MOST_AT_AN_END: usize = 3;
+/// A series that could hide a step of this logarithm, about 10%, does not show that all is well.
+const STEP_TO_RULE_OUT: f64 = 0.1;
+/// A hidden step in memory of up to this size does not matter, however small the process.
+const SLIGHT_BYTES: f64 = 10e6;
+/// However small a process is, its peak moves by about this much between invocations.
+const MEMORY_NOISE_BYTES: f64 = 1e6;
+/// The figures on each side of a changed setup are medians of up to this many results.
+const MOST_BESIDE_A_CHANGE: usize = 3;
 
-/// One case on one device.
+/// One model with one work and the same options, on one device.
 pub struct CaseHistory<'a> {
-    /// The case, as the newest file has it.
-    pub newest: &'a Case,
+    /// The case, as the newest file names it.
+    pub name: String,
     pub device: String,
+    /// In order. The first may be the change by which it took another case's place.
+    pub changes: Vec<Change<'a>>,
     pub series: Vec<Series<'a>>,
+}
+
+/// A result whose setup or prompt is not that of the result before it.
+pub struct Change<'a> {
+    pub file: &'a ResultFile,
+    pub is_of_prompt: bool,
+    /// What differs, in words.
+    pub details: String,
+    /// Each figure that moved with a setup, before and after. Figures of two prompts are not compared.
+    pub figures: Vec<(Metric, [f64; 2])>,
 }
 
 /// One metric over time. The sizes of steps and drift are logarithms of later over earlier.
@@ -28,73 +47,237 @@ pub struct Series<'a> {
     /// Whether the reference workload has taken the machine's own changes out of the values.
     pub is_relative: bool,
     pub points: Vec<Point<'a>>,
+    /// Only between results that have one setup.
     pub steps: Vec<Step>,
+    /// The place of the first point since the setup last changed. The fields below are of those points.
+    pub since: usize,
     /// From the first few results to the last few. `None` for a single result.
     pub drift: Option<Difference>,
+    /// The size of step that would surely have been found. `None` for too few results.
+    pub sure_size: Option<f64>,
+    /// A large change in the last result alone.
+    pub last_jump: Option<f64>,
 }
 
 pub struct Point<'a> {
     pub file: &'a ResultFile,
     pub value: f64,
     pub interval: Option<[f64; 2]>,
+    /// How often the setup had changed before it.
+    pub setup: usize,
 }
 
-/// Finished cases that are not emulated. Files follow their starting times, or else the order given.
+impl Series<'_> {
+    /// The drift, if it is beyond the noise and large enough to matter.
+    pub fn clear_drift(&self) -> Option<f64> {
+        let drift = self.drift.filter(|drift| drift.excludes_zero())?;
+        (drift.estimate.abs() >= SMALLEST_CHANGE).then_some(drift.estimate)
+    }
+
+    /// Whether its results are many and steady enough for it to mean something that none steps.
+    pub fn can_tell(&self) -> bool {
+        let is_slight = |size: f64| {
+            self.metric.is_memory() && size * self.points[self.since].value <= SLIGHT_BYTES
+        };
+        self.sure_size.is_some_and(|size| size <= STEP_TO_RULE_OUT || is_slight(size))
+    }
+}
+
+/// One case of one file.
+#[derive(Clone, Copy)]
+struct Record<'a> {
+    /// The file's place in time.
+    place: usize,
+    file: &'a ResultFile,
+    case: &'a Case,
+}
+
+/// Of the cases that can be ranked, from release builds. Files follow their starting times, or else the order given.
 pub fn of(files: &[ResultFile]) -> Vec<CaseHistory<'_>> {
     let mut files: Vec<&ResultFile> = files.iter().filter(|file| !file.tool.debug_build).collect();
     files.sort_by_key(|file| &file.started_at);
-    let cases =
-        files.into_iter().flat_map(|file| file.results.iter().map(move |case| (file, case)));
-    let usable = cases.filter(|(_, case)| case.status == Status::Ok && !case.is_emulated());
-    // New weights, kernels or an update of the system are changes to show, and start no new series.
-    let same = grouped(usable, |(file, case)| {
-        let key = case.key().as_requested();
-        (
-            file.device.name(),
-            file.device.cores,
-            key.model,
-            key.backend,
-            &case.prompt.name,
-            case.prompt.output_tokens,
-            case.visible.is_some(),
-        )
-    });
-    let histories = same.into_iter().filter_map(|(_, found)| {
-        let (file, newest) = *found.last()?;
-        let metrics =
-            Metric::JUDGED.into_iter().chain(newest.ttft_ms.is_none().then_some(Metric::Prefill));
-        Some(CaseHistory {
-            newest,
-            device: file.device.name().unwrap_or("an unknown device".to_owned()),
-            series: metrics.filter_map(|metric| series(metric, &found)).collect(),
+    let records = files.into_iter().enumerate().flat_map(|(place, file)| {
+        file.results.iter().filter(|case| case.is_rankable()).map(move |case| Record {
+            place,
+            file,
+            case,
         })
     });
-    histories.collect()
+    let models = grouped(records, |Record { file, case, .. }| {
+        (file.device.name(), file.device.cores, case.key().as_requested().model)
+    });
+    models.iter().flat_map(|(_, records)| of_one_model(records)).collect()
 }
 
-fn series<'a>(metric: Metric, found: &[(&'a ResultFile, &'a Case)]) -> Option<Series<'a>> {
-    let all: Vec<&Case> = found.iter().map(|(_, case)| *case).collect();
+/// The results that one history is made of.
+struct Track<'a> {
+    work: usize,
+    records: Vec<Record<'a>>,
+}
+
+fn of_one_model<'a>(records: &[Record<'a>]) -> Vec<CaseHistory<'a>> {
+    let cases: Vec<&Case> = records.iter().map(|record| record.case).collect();
+    let works = work_numbers(&cases);
+    let prompts = work_names(&cases, &works);
+    let same = grouped(records.iter().copied().zip(works), |(record, work)| {
+        (record.case.key().as_requested().backend, *work)
+    });
+    let track = |((_, work), same): ((_, usize), Vec<(Record<'a>, usize)>)| Track {
+        work,
+        records: same.into_iter().map(|(record, _)| record).collect(),
+    };
+    let tracks: Vec<Track> = same.into_iter().map(track).collect();
+    let history = |(track, predecessor): (&Track<'a>, Option<&[Record<'a>]>)| {
+        let Record { file, case, .. } = *track.records.last()?;
+        // Kernels, weights and threads that were left to the engine can change under the same options.
+        let setups: Vec<&[Record]> =
+            track.records.chunk_by(|a, b| setup_difference(a.case, b.case).is_none()).collect();
+        let in_order: Vec<_> = predecessor.into_iter().chain(setups.iter().copied()).collect();
+        let has_ttft = !Metric::Ttft.samples(case).is_empty();
+        let metrics = Metric::JUDGED.into_iter().chain((!has_ttft).then_some(Metric::Prefill));
+        Some(CaseHistory {
+            name: format!(
+                "{} on {}, {}",
+                case.model.label(),
+                case.backend.label(),
+                prompts[track.work]
+            ),
+            device: file.device.name().unwrap_or("an unknown device".to_owned()),
+            changes: in_order.windows(2).map(|pair| change(pair[0], pair[1])).collect(),
+            series: metrics.filter_map(|metric| series(metric, &setups)).collect(),
+        })
+    };
+    tracks.iter().zip(predecessors(&tracks)).filter_map(history).collect()
+}
+
+/// For each track that took another's place, the other's results until then.
+fn predecessors<'t, 'a>(tracks: &'t [Track<'a>]) -> Vec<Option<&'t [Record<'a>]>> {
+    let members = tracks
+        .iter()
+        .enumerate()
+        .flat_map(|(number, track)| track.records.iter().map(move |record| (record.place, number)));
+    let mut files = grouped(members, |(place, _)| *place);
+    files.sort_by_key(|(place, _)| *place);
+    let options = |number: usize| tracks[number].records[0].case.key().as_requested().backend;
+    let name = |number: usize| &tracks[number].records[0].case.prompt.name;
+
+    let mut found = vec![None; tracks.len()];
+    for pair in files.windows(2) {
+        let [(_, earlier), (place, later)] = pair else { continue };
+        let present: HashSet<usize> = later.iter().map(|(_, number)| *number).collect();
+        let gone: Vec<usize> = earlier
+            .iter()
+            .map(|(_, number)| *number)
+            .filter(|number| !present.contains(number))
+            .collect();
+        let by_work: HashMap<_, _> = gone.iter().map(|gone| (tracks[*gone].work, *gone)).collect();
+        let by_name: HashMap<_, _> = gone.iter().map(|gone| (name(*gone), *gone)).collect();
+        let by_options: HashMap<_, _> = gone.iter().map(|gone| (options(*gone), *gone)).collect();
+        for (_, new) in later.iter().filter(|(_, new)| tracks[*new].records[0].place == *place) {
+            let nearest = by_work.get(&tracks[*new].work).or(by_name.get(name(*new)));
+            let Some(old) = nearest.or(by_options.get(&options(*new))).or(gone.first()) else {
+                continue;
+            };
+            let records = &tracks[*old].records;
+            let (before, after) =
+                records.split_at(records.partition_point(|old| old.place < *place));
+            // Two studies that save into one folder by turns are no change.
+            let next = after.first().zip(tracks[*new].records.get(1));
+            found[*new] = next.is_none_or(|(old, new)| old.place >= new.place).then_some(before);
+        }
+    }
+    found
+}
+
+/// The aspects in which two cases differ, each with its words for both.
+fn setup_difference(before: &Case, after: &Case) -> Option<Vec<(Aspect, [String; 2])>> {
+    let keys = [before.key(), after.key()];
+    if keys[0] == keys[1] {
+        return None;
+    }
+    let described =
+        Aspect::ALL.map(|aspect| (aspect, keys.each_ref().map(|key| key.describe(aspect))));
+    let differing: Vec<_> = described.into_iter().filter(|(_, [old, new])| old != new).collect();
+    (!differing.is_empty()).then_some(differing)
+}
+
+/// Neither side is empty.
+fn change<'a>(before: &[Record<'a>], after: &[Record<'a>]) -> Change<'a> {
+    let (old, new) = (before[before.len() - 1].case, after[0].case);
+    let file = after[0].file;
+    if let Some(details) = old.work_difference(new) {
+        return Change { file, is_of_prompt: true, details, figures: Vec::new() };
+    }
+    let aspects = setup_difference(old, new).unwrap_or_default();
+    let describe = |(aspect, sides): &(Aspect, [String; 2])| {
+        let [old, new] = [0, 1].map(|side| {
+            let is_shared = |part: &&str| sides[1 - side].split(", ").any(|other| other == *part);
+            let own: Vec<&str> = sides[side].split(", ").filter(|part| !is_shared(part)).collect();
+            match own.join(", ") {
+                words if words.is_empty() => "none".to_owned(),
+                hash if *aspect == Aspect::Weights => format!("{hash:.12}"),
+                words => words,
+            }
+        });
+        format!("{} from {old} to {new}", aspect.name())
+    };
+    let details = match aspects.is_empty() {
+        true => "other options were given".to_owned(),
+        false => aspects.iter().map(describe).collect::<Vec<_>>().join("; "),
+    };
+    let is_of_prompt = matches!(aspects[..], [(Aspect::Prompt, _)]);
+    let sides = [
+        &before[before.len().saturating_sub(MOST_BESIDE_A_CHANGE)..],
+        &after[..after.len().min(MOST_BESIDE_A_CHANGE)],
+    ];
+    let moved = |metric: Metric| {
+        let [old, new] = sides.map(|side| {
+            median(
+                &side.iter().filter_map(|record| metric.typical(record.case)).collect::<Vec<_>>(),
+            )
+        });
+        let (old, new) = old.zip(new).filter(|_| !is_of_prompt)?;
+        ((new / old).ln().abs() >= SMALLEST_CHANGE).then_some((metric, [old, new]))
+    };
+    Change {
+        file,
+        is_of_prompt,
+        details,
+        figures: Metric::JUDGED.into_iter().filter_map(moved).collect(),
+    }
+}
+
+fn series<'a>(metric: Metric, setups: &[&[Record<'a>]]) -> Option<Series<'a>> {
     // Only a few cases are needed to know which memory counters all have.
-    let kinds: Vec<&Case> = grouped(all, |case| {
+    let kinds: Vec<&Case> = grouped(setups.iter().copied().flatten(), |Record { case, .. }| {
         (case.peak_memory_bytes.is_some(), case.peak_footprint_bytes.is_some())
     })
     .into_iter()
-    .map(|(_, same)| same[0])
+    .map(|(_, same)| same[0].case)
     .collect();
-    let (mut points, mut cases) = (Vec::new(), Vec::new());
-    for (file, case) in found {
-        let Some(summary) = Summary::of(&metric.samples_among(case, &kinds)) else { continue };
-        let interval = summary.interval_or_extremes();
-        points.push(Point { file, value: summary.p50, interval });
-        cases.push(*case);
+    let mut points = Vec::new();
+    let mut cases = Vec::new();
+    for (setup, records) in setups.iter().enumerate() {
+        for Record { file, case, .. } in records.iter().copied() {
+            let samples = match metric.is_memory() {
+                true => metric.samples_among(case, &kinds),
+                false => typical_samples(metric, case),
+            };
+            let Some(summary) = Summary::of(&samples) else { continue };
+            points.push(Point {
+                file,
+                value: summary.p50,
+                interval: summary.interval_or_extremes(),
+                setup,
+            });
+            cases.push(case);
+        }
     }
-    points.first()?;
     let logs = |points: &[Point]| points.iter().map(|point| point.value.ln()).collect::<Vec<_>>();
 
-    let (mut known_sd, levels) = (
-        metric.is_memory().then_some(MEMORY_RESOLUTION),
-        invocations::relative_levels(metric, &cases),
-    );
+    let memory_sd = MEMORY_RESOLUTION.max(MEMORY_NOISE_BYTES / points.first()?.value);
+    let mut known_sd = metric.is_memory().then_some(memory_sd);
+    let levels = invocations::relative_levels(metric, &cases);
     if let Some(levels) = &levels {
         // Scaled back to the metric's own unit, as if the machine had always run at its mean speed.
         let offset = mean_and_sd(&logs(&points)).0
@@ -105,22 +288,26 @@ fn series<'a>(metric: Metric, found: &[(&'a ResultFile, &'a Case)]) -> Option<Se
         }
         known_sd = Some(mean_and_sd(&levels.iter().map(|level| level.sd).collect::<Vec<_>>()).0);
     }
-    let logs = logs(&points);
-    let sd = trend::scatter(&logs).into_iter().chain(known_sd).reduce(f64::max);
-    let steps = sd.map(|sd| trend::steps(&logs, sd, SMALLEST_STEP)).unwrap_or_default();
-    Some(Series { metric, is_relative: levels.is_some(), steps, drift: drift(&logs, sd), points })
-}
 
-fn drift(logs: &[f64], sd: Option<f64>) -> Option<Difference> {
-    logs.get(1)?;
-    let count = (logs.len() / 2).min(MOST_AT_AN_END);
-    let estimate = median(&logs[logs.len() - count..])? - median(&logs[..count])?;
-    // The median of three normal values varies 1.16 times as much as their mean.
-    let median_penalty = if count == 3 { 1.16 } else { 1.0 };
-    let margin = sd.map(|sd| Z_90 * median_penalty * sd * (2.0 / count as f64).sqrt());
-    Some(Difference {
-        estimate,
-        interval: margin.map(|margin| [estimate - margin, estimate + margin]),
+    let mut all_steps = Vec::new();
+    let mut start = 0;
+    let mut latest = None;
+    for stretch in points.chunk_by(|a, b| a.setup == b.setup) {
+        let search = steps::search(&logs(stretch), known_sd);
+        all_steps.extend(search.steps.iter().map(|step| Step { at: start + step.at, ..*step }));
+        latest = Some((start, search));
+        start += stretch.len();
+    }
+    let (since, search) = latest?;
+    Some(Series {
+        metric,
+        is_relative: levels.is_some(),
+        steps: all_steps,
+        since,
+        drift: steps::drift(&logs(&points[since..]), known_sd),
+        sure_size: search.sure_size,
+        last_jump: search.last_jump,
+        points,
     })
 }
 
@@ -162,5 +349,52 @@ mod tests {
             of(&files)[0].series[1].steps.iter().map(|step| step.at).collect::<Vec<_>>()
         };
         assert_eq!([places(false), places(true)], [vec![6, 14], vec![14]]);
+    }
+
+    /// Twenty days of which the last eight are half as fast, and have been changed by `edit`.
+    fn slower_with(edit: impl Fn(&mut ResultFile)) -> Vec<ResultFile> {
+        let mut files = days(|day| [1.0, if day < 12 { 1.0 } else { 0.5 }], false);
+        files[..8].iter_mut().for_each(edit);
+        files
+    }
+
+    #[test]
+    fn a_changed_setup_or_prompt_is_named_and_is_no_step() {
+        type Edit = fn(&mut Case);
+        let edits: [(Edit, &str); 4] = [
+            (
+                |case| case.backend.settings.kernels = Some("portable".into()),
+                "kernels from none to portable",
+            ),
+            (|case| case.backend.requested.threads = Some(1), "other options"),
+            (|case| case.model.sha256 = Some("ab".to_owned()), "weights from none to ab"),
+            (|case| case.workload.output_tokens = 9, "the output length differs"),
+        ];
+        for (edit, words) in edits {
+            let files = slower_with(|file| edit(&mut file.results[0]));
+            let histories = of(&files);
+            let changes: Vec<_> = histories.iter().flat_map(|history| &history.changes).collect();
+            let [change] = changes[..] else { panic!("one change for {words}") };
+            assert!(change.details.contains(words), "{}", change.details);
+            assert_eq!(change.file.started_at.as_deref(), Some("2026-01-13"));
+            assert_eq!(
+                [change.is_of_prompt, change.figures.is_empty()],
+                [words.contains("output"); 2]
+            );
+            let mut all = histories.iter().flat_map(|history| &history.series);
+            assert!(all.all(|series| series.steps.is_empty() && series.clear_drift().is_none()));
+        }
+    }
+
+    #[test]
+    fn studies_that_take_turns_are_no_change_and_a_debug_build_is_no_step() {
+        let mut files = days(|_| [1.0, 1.0], false);
+        files.iter_mut().step_by(2).for_each(|file| file.results[0].workload.depth = 9);
+        assert_eq!(
+            of(&files).iter().map(|history| history.changes.len()).collect::<Vec<_>>(),
+            [0, 0]
+        );
+        let files = slower_with(|file| file.tool.debug_build = true);
+        assert_eq!(of(&files)[0].series[1].points.len(), 12);
     }
 }

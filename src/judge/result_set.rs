@@ -226,3 +226,108 @@ impl Entry<'_> {
         [&self.prompt, &self.case.prompt.name].iter().any(|own| own.eq_ignore_ascii_case(name))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judge::standing::Lead;
+    use crate::judge::{case_pair, history, recommendation};
+    use crate::results::{Limits, Reply};
+    use crate::testing::{measured_case, result_file, seeded};
+    use crate::workload::Kind;
+    use proptest::prelude::*;
+
+    /// How many fields a workload has, with those of a turn.
+    const FIELDS: usize = 10;
+
+    /// Each choice gives one field one of its values.
+    fn workload(choices: [usize; FIELDS]) -> Workload {
+        let [kind, source, output, system, text, raw, depth, number, reuse, sample] = choices;
+        let turn = |file: &str| Source::Turn {
+            file: Some(file.to_owned()),
+            number: 1 + number,
+            reuse: reuse % 2 == 0,
+            sample: (sample > 0).then_some(Sample { conversations: 8, seed: Some(sample as u64) }),
+        };
+        let sources = [
+            turn("a.jsonl"),
+            turn("b.jsonl"),
+            Source::Named { name: "short".to_owned() },
+            Source::Text { file: "short".to_owned() },
+            Source::Length { tokens: 50 + number },
+            Source::Sweep { tokens: 50 + number },
+        ];
+        let sustained = |duration_ms| Kind::Sustained { duration_ms };
+        let kinds = [Kind::Fixed, Kind::Visible, Kind::Cold, sustained(1000), sustained(2000)];
+        Workload {
+            kind: kinds[kind % kinds.len()],
+            prompt: sources[source].clone(),
+            output_tokens: 5 + output,
+            has_system: system % 2 == 1,
+            text_sha256: Some(text.to_string().repeat(64)),
+            is_raw: raw % 2 == 1,
+            depth,
+        }
+    }
+
+    /// It has figures for any kind of work, and the same prompt's name whatever its work.
+    fn case(backend: &str, rate: f64, workload: &Workload) -> Case {
+        let mut case =
+            Case { workload: workload.clone(), ..measured_case("m", backend, &[rate; 6]) };
+        for run in &mut case.runs {
+            run.reply = Some(Reply {
+                task: String::new(),
+                first_text_ms: run.ttft_ms,
+                visible_tps: run.decode_tps,
+                completion_ms: 1.0,
+                ended_by_itself: true,
+                text: String::new(),
+                sha256: String::new(),
+            });
+        }
+        case
+    }
+
+    /// Whether a case of each is ranked, paired, recommended among, in one history, and named alike.
+    fn meetings(a: &Workload, b: &Workload) -> [bool; 5] {
+        let files = [result_file(vec![case("cpu", 10.0, a), case("metal", 100.0, b)])];
+        let set = ResultSet::of(&files);
+        let days = [a, b].map(|workload| result_file(vec![case("cpu", 10.0, workload)]));
+        [
+            Lead::between(&set.entries[0], &set.entries[1], Metric::Decode).is_some(),
+            !case_pair::of(&set).is_empty(),
+            recommendation::of(&set, &Limits::default(), None)[0].candidates.len() == 2,
+            history::of(&days).len() == 1,
+            set.entries[0].prompt == set.entries[1].prompt || set.namesakes().is_empty(),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+        #[test]
+        fn cases_meet_only_if_their_workloads_are_the_same(choices in prop::array::uniform10(0..6usize), field in 0..FIELDS, value in 0..6usize) {
+            let mut changed = choices;
+            changed[field] = value;
+            let [a, b] = [choices, changed].map(workload);
+            prop_assert_eq!(meetings(&a, &b), [a == b; 5]);
+            prop_assert_eq!(meetings(&a, &a), [true; 5]);
+        }
+
+        #[test]
+        fn cases_with_one_number_do_each_others_work(all in prop::collection::vec((0..2usize, 0..2usize, prop::option::of(0..2usize)), 2..6)) {
+            let made = |(text, raw, ids): &(usize, usize, Option<usize>)| {
+                let mut case = case("cpu", 10.0, &workload([0, 3, 0, 0, *text, *raw, 0, 0, 0, 0]));
+                case.prompt.ids_sha256 = ids.map(|ids| ids.to_string());
+                case
+            };
+            let cases: Vec<Case> = all.iter().map(made).collect();
+            let numbers = work_numbers(&cases.iter().collect::<Vec<_>>());
+            for (a, own) in cases.iter().zip(&numbers) {
+                for (b, theirs) in cases.iter().zip(&numbers) {
+                    prop_assert!(own != theirs || a.does_work_of(b));
+                    prop_assert!(own == theirs || (a.workload != b.workload && (cases.len() > 2 || !a.does_work_of(b))));
+                }
+            }
+        }
+    }
+}

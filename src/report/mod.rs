@@ -10,6 +10,8 @@ mod escape;
 pub mod export;
 mod findings;
 pub mod history;
+mod history_findings;
+pub mod history_text;
 pub mod html;
 pub mod markdown;
 mod other_tables;

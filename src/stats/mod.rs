@@ -2,6 +2,7 @@
 
 pub mod difference;
 pub mod logits;
+pub mod steps;
 mod summary;
 pub mod trend;
 

@@ -11,6 +11,7 @@ mod compare;
 mod engines;
 mod gate;
 mod harness;
+mod history;
 #[cfg(feature = "download")]
 mod hub;
 mod import;

@@ -20,7 +20,7 @@ pub struct Moment {
     pub full_name: String,
     pub value: f64,
     pub interval: Option<[f64; 2]>,
-    /// The size of a step that comes just before it.
+    /// What marks a step, or a change of setup, that comes just before it.
     pub step: Option<String>,
 }
 
