@@ -6,9 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use ondevice_bench::judge::recommendation;
 use ondevice_bench::judge::result_set::ResultSet;
 use ondevice_bench::report::document::Document;
-use ondevice_bench::report::{
-    advice, export, history, history_text, html, markdown, terminal_view,
-};
+use ondevice_bench::report::terminal::history as history_text;
+use ondevice_bench::report::{advice, export, history, html, markdown, terminal_view};
 use ondevice_bench::results;
 use ondevice_bench::results::{Limits, ResultFile};
 use ondevice_bench::support::files;

@@ -1,9 +1,14 @@
 //! A table whose cells stay text, whatever they hold.
 
+pub(super) mod case_tables;
+mod layout;
+
+pub use layout::facts;
+
 use super::escape::{html_text, markdown_text};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Content {
+enum Content {
     /// Loses its middle where it is too long.
     Name,
     /// Is wrapped where it is too long.
@@ -13,9 +18,9 @@ pub(super) enum Content {
 }
 
 pub struct Column {
-    pub(super) heading: String,
-    pub(super) content: Content,
-    pub(super) is_optional: bool,
+    heading: String,
+    content: Content,
+    is_optional: bool,
 }
 
 impl Column {
@@ -63,8 +68,8 @@ impl From<String> for Cell {
 }
 
 pub struct Table {
-    pub(super) columns: Vec<Column>,
-    pub(super) rows: Vec<Vec<Cell>>,
+    columns: Vec<Column>,
+    rows: Vec<Vec<Cell>>,
 }
 
 impl Table {

@@ -1,7 +1,7 @@
 //! Lays a table out as aligned text that fits a terminal.
 
-use super::screen::{Screen, at_spaces};
-use super::table::{Column, Content, Table, Tone};
+use super::{Column, Content, Table, Tone};
+use crate::report::screen::{Screen, at_spaces};
 use crate::support::lists::unique;
 use crate::support::text::one_line;
 use std::collections::{HashMap, HashSet};

@@ -3,8 +3,8 @@
 use crate::judge::result_set::Entry;
 use crate::judge::workloads::Curve;
 use crate::report::Table;
-use crate::report::chart::{Chart, Group, Kind, Line, Mark, Marks, Plot, Point, Row, Scale};
-use crate::report::document::Block;
+use crate::report::page::chart::{Chart, Group, Kind, Line, Mark, Marks, Plot, Point, Row, Scale};
+use crate::report::page::document::Block;
 use crate::stats::{Summary, sorted};
 use crate::support::lists::{grouped, unique};
 use crate::support::units::{count, figure};

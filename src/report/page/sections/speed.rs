@@ -7,9 +7,9 @@ use crate::judge::case_pair::CasePair;
 use crate::judge::recommendation::Recommendation;
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::judge::{standing, workloads};
-use crate::report::chart::{Group, Line, Mark, Marks, Plot, Point, Row, Scale};
-use crate::report::document::Block;
-use crate::report::{advice, findings};
+use crate::report::page::chart::{Group, Line, Mark, Marks, Plot, Point, Row, Scale};
+use crate::report::page::document::Block;
+use crate::report::sentences::{advice, pair_by_pair};
 use crate::results::Metric;
 use crate::support::lists::grouped;
 use crate::support::units::figure;
@@ -303,7 +303,7 @@ pub fn backends(set: &ResultSet) -> Vec<Block> {
             |entry| entry.series.clone(),
         ));
     }
-    let findings: Vec<_> = findings::findings(set).into_iter().take(MOST_FINDINGS).collect();
+    let findings: Vec<_> = pair_by_pair::findings(set).into_iter().take(MOST_FINDINGS).collect();
     let is_brief = findings.len() <= 1;
     let text: Vec<_> = findings
         .into_iter()

@@ -1,6 +1,7 @@
 //! How each visible reply begins. Only this view may show text that is not in the result file.
 
-use super::{Screen, summary};
+use crate::report::Screen;
+use crate::report::sentences::circumstances;
 use crate::results::{Case, Output};
 use crate::support::text::{excerpt, one_line};
 use crate::workload::Kind;
@@ -39,7 +40,7 @@ pub fn text(cases: &[Case], screen: Screen) -> Option<String> {
         replies
             .iter()
             .any(|(_, text)| text.is_none())
-            .then(|| screen.wrap(summary::PRIVATE_REPLIES)),
+            .then(|| screen.wrap(circumstances::PRIVATE_REPLIES)),
     ];
     parts.into_iter().flatten().reduce(|starts, notice| starts + &notice)
 }
@@ -47,8 +48,10 @@ pub fn text(cases: &[Case], screen: Screen) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::document::Document;
-    use crate::report::{advice, export, html, markdown};
+    use crate::report::export;
+    use crate::report::page::document::Document;
+    use crate::report::page::{html, markdown};
+    use crate::report::sentences::advice;
     use crate::results::Limits;
     use crate::testing::{measured_case, result_file};
     use unicode_width::UnicodeWidthStr;

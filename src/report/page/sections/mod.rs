@@ -6,13 +6,13 @@ mod speed;
 mod trade_offs;
 mod workloads;
 
-use super::document::{Block, Section};
-use super::{advice, answer, summary};
 use crate::judge::recommendation;
 use crate::judge::recommendation::Recommendation;
 use crate::judge::result_set::ResultSet;
-use crate::report::document::Document;
-use crate::report::other_tables;
+use crate::report::page::document::Document;
+use crate::report::page::document::{Block, Section};
+use crate::report::sentences::{advice, answer, circumstances};
+use crate::report::table::case_tables;
 use crate::results::{Limits, ResultFile, Status, Weights};
 use crate::support::lists::{grouped, unique};
 use crate::support::units::count;
@@ -42,7 +42,7 @@ fn titles(set: &ResultSet) -> (String, String) {
             "{} and {}, measured with bench{}. TTFT is the time to the first token, and the decode rate is how fast the rest come.",
             count(set.entries.len(), "case"),
             count(runs, "run"),
-            summary::when(set.files)
+            circumstances::when(set.files)
         ),
     )
 }
@@ -75,14 +75,14 @@ fn all(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
             "What a person sees",
             explained(
                 "Replies that end by themselves, with their text made inside the clock. Medians.",
-                other_tables::visible(&set.entries),
+                case_tables::visible(&set.entries),
             ),
         ),
         (
             "Does the speed last?",
             explained(
                 "Decode rates from running without pause.",
-                other_tables::sustained(&set.entries),
+                case_tables::sustained(&set.entries),
             ),
         ),
         ("Run by run", trade_offs::steadiness(set)),
@@ -150,7 +150,10 @@ fn findings(set: &ResultSet, recommendations: &[Recommendation]) -> Vec<Block> {
         blocks.push(Block::Text("A model marked synthetic has random weights in the real model's shapes and types. It shows speed and memory, and nothing of quality.".to_owned()));
     }
     blocks.extend(
-        [summary::unlike_work(set), summary::unranked(set)].concat().into_iter().map(Block::Text),
+        [circumstances::unlike_work(set), circumstances::unranked(set)]
+            .concat()
+            .into_iter()
+            .map(Block::Text),
     );
     if let unfinished @ 1.. =
         set.entries.iter().filter(|entry| entry.case.status != Status::Ok).count()
@@ -161,7 +164,9 @@ fn findings(set: &ResultSet, recommendations: &[Recommendation]) -> Vec<Block> {
         )));
     }
     blocks.extend(
-        summary::caveats(set.entries.iter().map(|entry| entry.case)).into_iter().map(Block::Text),
+        circumstances::caveats(set.entries.iter().map(|entry| entry.case))
+            .into_iter()
+            .map(Block::Text),
     );
     blocks.extend(speed::decode_rate(set));
     blocks

@@ -1,11 +1,12 @@
 //! A result file in a terminal: what its cases share, and then a table of what differs.
 
-use super::summary::NOT_MEASURED;
-use super::{
-    Cell, Column, Screen, Table, Tone, facts, findings, other_tables, profile, replies, summary,
-};
+use super::replies;
 use crate::judge::result_set::ResultSet;
 use crate::judge::standing;
+use crate::report::sentences::{circumstances, pair_by_pair};
+use crate::report::table::case_tables;
+use crate::report::table::case_tables::NOT_MEASURED;
+use crate::report::{Cell, Column, Screen, Table, Tone, facts, profile};
 use crate::results::{Case, Metric, ResultFile, Status, Weights};
 use crate::stats::Summary;
 use crate::support::lists::{grouped, unique};
@@ -26,24 +27,25 @@ const SETTINGS: [Naming; 3] = [
         case.backend.settings.threads.map(|count| count.to_string()).unwrap_or_default()
     }),
     ("kernels", |case| case.backend.settings.kernels.clone().map(String::from).unwrap_or_default()),
-    ("settings", summary::settings),
+    ("settings", case_tables::settings),
 ];
 
 /// `is_wide` gives every figure, and the findings for each prompt.
 pub fn text(results: &ResultFile, screen: Screen, is_wide: bool) -> String {
     let cases = &results.results;
     let set = ResultSet::of(std::slice::from_ref(results));
-    let fixed: Vec<&Case> = cases.iter().filter(|case| summary::is_in_main_table(case)).collect();
-    let mut shared = vec![("device", summary::machine(&results.device))];
+    let fixed: Vec<&Case> =
+        cases.iter().filter(|case| case_tables::is_in_main_table(case)).collect();
+    let mut shared = vec![("device", circumstances::machine(&results.device))];
     shared.extend(
         cases
             .iter()
             .any(|case| !case.runs.is_empty())
-            .then(|| ("method", summary::method(results))),
+            .then(|| ("method", circumstances::method(results))),
     );
     let mut parts = Vec::new();
     if is_wide && !fixed.is_empty() {
-        parts.push(summary::table(&set.entries).text_below_shared(&NAMES, screen));
+        parts.push(case_tables::all_figures(&set.entries).text_below_shared(&NAMES, screen));
     } else if !fixed.is_empty() {
         let names = name_cases(&fixed, &mut shared);
         parts.push(main_table(&set, &fixed, &names).text(screen));
@@ -52,9 +54,9 @@ pub fn text(results: &ResultFile, screen: Screen, is_wide: bool) -> String {
     parts.insert(0, facts(&shared, screen));
 
     let others = [
-        other_tables::visible(&set.entries),
-        other_tables::sustained(&set.entries),
-        other_tables::cold(&set.entries),
+        case_tables::visible(&set.entries),
+        case_tables::sustained(&set.entries),
+        case_tables::cold(&set.entries),
     ];
     parts.extend(
         others
@@ -65,13 +67,17 @@ pub fn text(results: &ResultFile, screen: Screen, is_wide: bool) -> String {
     parts.extend(replies::text(cases, screen));
     parts.extend((!results.quality.is_empty()).then(|| quality(results, screen)));
     parts.extend(cases.iter().filter_map(|case| profile::text(case, screen)));
-    let notices =
-        [summary::pools(cases), summary::unranked(&set), summary::unlike_work(&set)].concat();
+    let notices = [
+        circumstances::pools(cases),
+        circumstances::unranked(&set),
+        circumstances::unlike_work(&set),
+    ]
+    .concat();
     parts.extend(notices.iter().map(|notice| screen.wrap(&one_line(notice))));
 
     let caveats =
-        Some(("Where the protocol could not be kept".to_owned(), summary::caveats(cases)));
-    let findings = if is_wide { findings::findings(&set) } else { Vec::new() };
+        Some(("Where the protocol could not be kept".to_owned(), circumstances::caveats(cases)));
+    let findings = if is_wide { pair_by_pair::findings(&set) } else { Vec::new() };
     for (heading, lines) in
         caveats.filter(|(_, lines)| !lines.is_empty()).into_iter().chain(findings)
     {
@@ -84,12 +90,12 @@ pub fn text(results: &ResultFile, screen: Screen, is_wide: bool) -> String {
 
 /// What a reader of several files' views must know before holding one against another.
 pub fn between_files(files: &[ResultFile], screen: Screen) -> String {
-    let notices = summary::unlike_work(&ResultSet::of(files));
+    let notices = circumstances::unlike_work(&ResultSet::of(files));
     notices.iter().map(|notice| screen.wrap(&one_line(notice))).collect()
 }
 
 pub fn quality(results: &ResultFile, screen: Screen) -> String {
-    other_tables::quality(&results.quality)
+    case_tables::quality(&results.quality)
         .text_below_shared(&[&NAMES[..], &["tokens"]].concat(), screen)
 }
 
@@ -145,7 +151,7 @@ fn name_cases(cases: &[&Case], shared: &mut Vec<(&'static str, String)>) -> Vec<
     if prompts.len() > 1
         && cases
             .iter()
-            .any(|case| !other_tables::cached(case).is_empty() || case.workload.turn().is_some())
+            .any(|case| !case_tables::cached(case).is_empty() || case.workload.turn().is_some())
     {
         columns.push(("in:out", lengths));
         return columns;
@@ -207,7 +213,7 @@ fn main_table(set: &ResultSet, cases: &[&Case], names: &[Naming]) -> Table {
         let mut cells: Vec<Cell> =
             vec![if has_twins { (number + 1).to_string() } else { String::new() }.into()];
         cells.extend(names_of(case).into_iter().map(Cell::from));
-        cells.push(other_tables::cached(case).into());
+        cells.push(case_tables::cached(case).into());
         cells.extend(percentiles(
             if has_ttft { &case.ttft_ms } else { &case.prefill_tps },
             &quickest,
@@ -216,7 +222,7 @@ fn main_table(set: &ResultSet, cases: &[&Case], names: &[Naming]) -> Table {
         cells.push(case.memory_bytes().map_or(NOT_MEASURED.to_owned(), units::bytes).into());
         cells.push(case.gpu_memory_bytes.map(units::bytes).unwrap_or_default().into());
         let tone = if case.status == Status::Failed { Tone::Bad } else { Tone::Plain };
-        cells.push(Cell { text: other_tables::status(case), tone });
+        cells.push(Cell { text: case_tables::status(case), tone });
         table.row(cells);
     }
     table.without_empty_columns()

@@ -1,7 +1,7 @@
 //! A report, before it has a format. All its strings are plain text.
 
-use super::Table;
 use super::chart::Chart;
+use crate::report::Table;
 
 pub enum Block {
     Text(String),

@@ -1,7 +1,7 @@
 //! A report as Markdown.
 
 use super::document::{Block, Document};
-use super::escape::{html_text, markdown_text};
+use crate::report::escape::{html_text, markdown_text};
 use crate::support::text::{one_line, printable};
 
 /// `charts` is the way from the report to the folder of its charts. Without it, each becomes a table.

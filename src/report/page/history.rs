@@ -2,25 +2,25 @@
 
 use super::chart::{Chart, Kind, Moment, Timeline};
 use super::document::{Block, Document, Section};
-use super::history_findings;
-use super::history_findings::{full_name, percent, short_name};
 use crate::judge::history;
 use crate::judge::history::Series;
+use crate::report::sentences::changes;
+use crate::report::sentences::changes::{full_name, percent, short_name};
 use crate::results::ResultFile;
 use crate::support::units::count;
 use anyhow::Result;
 
 pub fn document(files: &[ResultFile]) -> Result<Document> {
     let histories = history::of(files);
-    history_findings::check_has_past(&histories)?;
-    let names = history_findings::names(&histories);
+    changes::check_has_past(&histories)?;
+    let names = changes::names(&histories);
     let named = || histories.iter().zip(names.iter().map(String::as_str));
     let mut findings = Vec::new();
     let mut charts = Vec::new();
     for (colour, (history, name)) in named().enumerate() {
-        let own = history_findings::findings(history);
+        let own = changes::findings(history);
         findings.extend(own.iter().map(|finding| format!("{name}: {finding}")));
-        if history_findings::is_repeated(history) {
+        if changes::is_repeated(history) {
             charts.push(Block::Subheading(name.to_owned()));
             let repeated = history.series.iter().filter(|series| series.points.len() > 1);
             charts.extend(
@@ -29,19 +29,15 @@ pub fn document(files: &[ResultFile]) -> Result<Document> {
         }
     }
     let mut overview = vec![match findings.is_empty() {
-        true => Block::Text(history_findings::ALL_IS_WELL.to_owned()),
+        true => Block::Text(changes::ALL_IS_WELL.to_owned()),
         false => Block::List(findings),
     }];
-    overview.extend((!charts.is_empty()).then(|| Block::Table(history_findings::table(named()))));
-    overview.extend(history_findings::notes(files, &histories).into_iter().map(Block::Text));
+    overview.extend((!charts.is_empty()).then(|| Block::Table(changes::table(named()))));
+    overview.extend(changes::notes(files, &histories).into_iter().map(Block::Text));
 
     let mut sections = vec![Section { title: "Drift and steps", blocks: overview }];
     sections.extend((!charts.is_empty()).then_some(Section { title: "Over time", blocks: charts }));
-    Ok(Document::new(
-        history_findings::title(&histories),
-        history_findings::subtitle(files),
-        sections,
-    ))
+    Ok(Document::new(changes::title(&histories), changes::subtitle(files), sections))
 }
 
 fn chart(series: &Series, device: &str, colour: usize) -> Chart {

@@ -10,8 +10,8 @@ pub use plot::{Line, Plot, Point};
 pub use rows::{Group, Mark, Row, Scale};
 pub use timeline::{Moment, Timeline};
 
-use super::Table;
-use super::escape::html_text;
+use crate::report::Table;
+use crate::report::escape::html_text;
 
 pub const STYLE: &str = include_str!("chart.css");
 

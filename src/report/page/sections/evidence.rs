@@ -1,8 +1,10 @@
 //! What lets a reader check the rest.
 
 use crate::judge::result_set::{Entry, ResultSet};
-use crate::report::document::Block;
-use crate::report::{Column, Table, summary};
+use crate::report::page::document::Block;
+use crate::report::sentences::circumstances;
+use crate::report::table::case_tables;
+use crate::report::{Column, Table};
 use crate::results::{Status, Weights};
 use crate::support::lists::grouped;
 use crate::support::text::excerpt;
@@ -70,7 +72,7 @@ pub fn replies(set: &ResultSet) -> Vec<Block> {
         (!texts.is_empty()).then(|| Block::Folded("How each reply begins".to_owned(), texts)),
     );
     let has_private = set.timed().any(|entry| entry.case.prompt.is_private);
-    blocks.extend(has_private.then(|| Block::Text(summary::PRIVATE_REPLIES.to_owned())));
+    blocks.extend(has_private.then(|| Block::Text(circumstances::PRIVATE_REPLIES.to_owned())));
     blocks
 }
 
@@ -79,7 +81,7 @@ pub fn troubles(set: &ResultSet) -> Vec<Block> {
         Some(format!("{} did not finish: {}", entry.case.label(), entry.case.error.as_ref()?))
     });
     let lines: Vec<_> =
-        grouped(failed.chain(set.files.iter().flat_map(summary::warnings)), String::clone)
+        grouped(failed.chain(set.files.iter().flat_map(circumstances::warnings)), String::clone)
             .into_iter()
             .map(|(line, _)| line)
             .collect();
@@ -90,7 +92,7 @@ pub fn results(set: &ResultSet) -> Vec<Block> {
     let mut blocks = Vec::new();
     let devices = grouped(&set.entries, |entry| entry.device.clone());
     for (device, entries) in &devices {
-        let table = summary::table(entries.iter().copied());
+        let table = case_tables::all_figures(entries.iter().copied());
         if !table.is_empty() {
             blocks.extend((devices.len() > 1).then(|| Block::Subheading(device.clone())));
             blocks.push(Block::Table(table));
@@ -149,10 +151,13 @@ pub fn provenance(set: &ResultSet) -> Vec<Block> {
             file.tool.revision.clone(),
             file.tool.binary_sha256.as_ref().map(|hash| format!("binary {}", short(hash))),
         ];
-        let method =
-            file.results.iter().any(|case| !case.runs.is_empty()).then(|| summary::method(file));
+        let method = file
+            .results
+            .iter()
+            .any(|case| !case.runs.is_empty())
+            .then(|| circumstances::method(file));
         let facts = [
-            Some(summary::machine(&file.device)),
+            Some(circumstances::machine(&file.device)),
             method,
             file.started_at.clone(),
             file.label.clone(),

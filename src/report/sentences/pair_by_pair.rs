@@ -1,6 +1,6 @@
 //! Which backend or setting wins, in sentences.
 
-use super::ahead;
+use super::who_is_ahead;
 use crate::judge::case_pair::CasePair;
 use crate::judge::crossover::{Rates, TASKS};
 use crate::judge::result_set::{Entry, ResultSet};
@@ -69,8 +69,8 @@ fn is_decided(CasePair { first, other }: CasePair) -> bool {
 
 fn winner_of_each_phase(pair: CasePair) -> Finding {
     let CasePair { first, other } = pair;
-    let mut lines = ahead::in_each_phase(&[first, other], &backend);
-    lines.extend(ahead::crossover(first, other, &backend));
+    let mut lines = who_is_ahead::in_each_phase(&[first, other], &backend);
+    lines.extend(who_is_ahead::crossover(first, other, &backend));
     if !pair.took_turns() {
         lines.push(
             "They did not take turns, so the intervals also allow for the machine's own change."
@@ -83,7 +83,8 @@ fn winner_of_each_phase(pair: CasePair) -> Finding {
 
 /// The winner of each task, from the rates at the nearest measured prompt length.
 fn tasks(lengths: &[CasePair]) -> Option<Finding> {
-    let is_split = |pair: &&CasePair| ahead::crossover(pair.first, pair.other, &backend).is_some();
+    let is_split =
+        |pair: &&CasePair| who_is_ahead::crossover(pair.first, pair.other, &backend).is_some();
     let model = lengths.iter().find(is_split)?.first.case.model.label();
     let task = |(name, tokens_in, tokens_out): (&str, usize, usize)| {
         let nearest =

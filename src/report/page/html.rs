@@ -2,7 +2,7 @@
 
 use super::chart;
 use super::document::{Block, Document};
-use super::escape::html_text;
+use crate::report::escape::html_text;
 
 const STYLE: &str = include_str!("page.css");
 

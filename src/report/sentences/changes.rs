@@ -1,7 +1,8 @@
 //! What a history shows, in sentences and as a table.
 
-use super::{Column, Table, summary};
+use super::circumstances;
 use crate::judge::history::{CaseHistory, Change, Series};
+use crate::report::{Column, Table};
 use crate::results::ResultFile;
 use crate::support::lists::{grouped, unique};
 use crate::support::units::{count, signed_percent};
@@ -45,7 +46,11 @@ pub fn title(histories: &[CaseHistory]) -> String {
 }
 
 pub fn subtitle(files: &[ResultFile]) -> String {
-    format!("{}, measured with bench{}.", count(files.len(), "result file"), summary::when(files))
+    format!(
+        "{}, measured with bench{}.",
+        count(files.len(), "result file"),
+        circumstances::when(files)
+    )
 }
 
 fn short_commit(file: &ResultFile) -> Option<String> {
@@ -63,7 +68,7 @@ fn short_commit(file: &ResultFile) -> Option<String> {
 pub fn short_name(file: &ResultFile) -> String {
     short_commit(file)
         .or(file.label.clone())
-        .or(summary::day(file).map(str::to_owned))
+        .or(circumstances::day(file).map(str::to_owned))
         .unwrap_or_default()
 }
 

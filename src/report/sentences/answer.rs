@@ -1,11 +1,12 @@
 //! What a study found, in a sentence or two.
 
-use super::{Screen, ahead, workloads};
+use super::{curves, who_is_ahead};
 use crate::judge::recommendation;
 use crate::judge::recommendation::Recommendation;
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::judge::standing::Lead;
 use crate::judge::workloads::apart_from_lengths;
+use crate::report::Screen;
 use crate::results::{Limits, Metric, ResultFile};
 use crate::support::lists::grouped;
 use crate::support::text::one_line;
@@ -27,15 +28,15 @@ pub fn sentences(set: &ResultSet, found: &Recommendation) -> Vec<String> {
         entries.iter().all(|entry| entry.case.model.label() == entries[0].case.model.label());
     let name =
         |entry: &Entry| if has_one_model { entry.backend.clone() } else { entry.setup.clone() };
-    let of_workloads = workloads::sentences(set, &found.device);
+    let of_workloads = curves::sentences(set, &found.device);
     let mut sentences: Vec<String> = match entries[..] {
         [_] if !of_workloads.is_empty() => Vec::new(),
         [only] => one_case(only),
-        _ => ahead::in_each_phase(&entries, &name),
+        _ => who_is_ahead::in_each_phase(&entries, &name),
     };
     if let ([a, b], true) = (&entries[..], has_one_model) {
         sentences.extend(by_prompt_length(set, [a, b]));
-        sentences.extend(ahead::crossover(a, b, &name));
+        sentences.extend(who_is_ahead::crossover(a, b, &name));
     }
     let has_other_prompts = set
         .ranked()
@@ -61,7 +62,7 @@ fn one_case(entry: &Entry) -> Vec<String> {
             .map(|ends| format!(" (95% interval {})", ends.map(figure).join(" to ")));
         format!("decodes {}{}", Metric::Decode.quantity(rate.p50), interval.unwrap_or_default())
     });
-    let start = workloads::first_output(entry);
+    let start = curves::first_output(entry);
     let figures: Vec<String> = decode.into_iter().chain(start).collect();
     let figures =
         (!figures.is_empty()).then(|| format!("{} {}.", entry.setup, figures.join(" and ")));

@@ -1,9 +1,10 @@
 //! The recommendation in words, as a table, and as JSON.
 
-use super::{Cell, Column, Screen, Table, Tone, summary};
+use super::circumstances;
 use crate::judge::recommendation;
 use crate::judge::recommendation::{Basis, Candidate, Recommendation};
 use crate::judge::result_set::ResultSet;
+use crate::report::{Cell, Column, Screen, Table, Tone};
 use crate::results::{LimitCheck, Limits, Metric, ResultFile, TotalMemory, to_json};
 use crate::support::text::one_line;
 use crate::support::units;
@@ -152,7 +153,7 @@ pub fn notes(found: &Recommendation) -> Vec<String> {
     if found.candidates.iter().flat_map(deciding_checks).any(|check| check.is_close) {
         sentences.push("Close means that the limit lies within the figure's interval, so another run may decide otherwise.".to_owned());
     }
-    sentences.extend(summary::stand_in_figures(found.example().case.workload.kind));
+    sentences.extend(circumstances::stand_in_figures(found.example().case.workload.kind));
     if found.candidates.iter().filter_map(|candidate| candidate.memory).any(is_lower_bound) {
         sentences.push(
             "Memory marked ≥ is a lower bound, since not all that the GPU holds could be counted."

@@ -3,9 +3,10 @@
 use super::figures::{Figure, MOST_CHARTS, by_series, span};
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::protocol::OperationTime;
-use crate::report::chart::{Group, Line, Mark, Marks, Point, Row, Scale};
-use crate::report::document::Block;
-use crate::report::{Column, Table, other_tables, profile};
+use crate::report::page::chart::{Group, Line, Mark, Marks, Point, Row, Scale};
+use crate::report::page::document::Block;
+use crate::report::table::case_tables;
+use crate::report::{Column, Table, profile};
 use crate::results::{Metric, Quality, Run};
 use crate::support::lists::grouped;
 use crate::support::units;
@@ -90,7 +91,7 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
         (!qualities.is_empty()).then(|| Block::Text(TERMS.to_owned())),
         (!table.is_empty()).then(|| Block::Table(table.without_empty_columns())),
         chart.plot("decode rate (tokens/s)", "perplexity", lines),
-        (!qualities.is_empty()).then(|| Block::Table(other_tables::quality(&qualities))),
+        (!qualities.is_empty()).then(|| Block::Table(case_tables::quality(&qualities))),
     ];
     blocks.into_iter().flatten().collect()
 }

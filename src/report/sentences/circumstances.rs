@@ -1,16 +1,12 @@
-//! What every view says of a result file: its machine, its method, its full table and its warnings.
+//! What every view says of a result file: its machine, its method, its caveats and its warnings.
 
-use super::{Column, Table, other_tables};
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::protocol::Device;
 use crate::results::{Case, Order, ResultFile};
-use crate::stats::Summary;
 use crate::support::lists::{grouped, unique};
 use crate::support::units;
-use crate::support::units::figure;
 use crate::workload::{Kind, Pool};
 
-pub const NOT_MEASURED: &str = "-";
 pub const PRIVATE_REPLIES: &str =
     "Replies to your own prompts are not saved; `bench run --keep-text` keeps them.";
 
@@ -53,83 +49,6 @@ pub fn method(results: &ResultFile) -> String {
         .duration_s
         .map_or(units::count(protocol.runs, "run"), |seconds| format!("{seconds} s without pause"));
     format!("{runs} after {}{order}", units::count(protocol.warmup, "warm-up"))
-}
-
-/// What sets a case apart beyond its threads and kernels.
-pub fn settings(case: &Case) -> String {
-    let offloaded = case.backend.runtime.offloaded_share.filter(|share| *share < 1.0);
-    let offloaded = offloaded.map(|share| format!("{:.0}% offloaded", 100.0 * share));
-    let unverified = (case.verified == Some(false)).then(|| "not verified".to_owned());
-    case.backend
-        .key()
-        .details()
-        .into_iter()
-        .chain(offloaded)
-        .chain(unverified)
-        .chain(case.has_warm_file().then(|| "warm file".to_owned()))
-        .collect::<Vec<_>>()
-        .join(", ")
-}
-
-/// Visible replies and profiles have tables of their own.
-pub fn is_in_main_table(case: &Case) -> bool {
-    case.workload.kind != Kind::Visible && (case.profile.is_none() || !case.runs.is_empty())
-}
-
-/// The full table, of the cases that have a fixed length.
-pub fn table<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> Table {
-    let mut table = Table::new([
-        Column::text("model"),
-        Column::text("backend"),
-        Column::text("kernels"),
-        Column::text("threads"),
-        Column::text("settings"),
-        Column::text("prompt"),
-        Column::number("bits"),
-        Column::number("in:out"),
-        Column::number("cached"),
-        Column::number("TTFT ms p50"),
-        Column::number("TTFT ms p90"),
-        Column::number("prefill tok/s"),
-        Column::number("decode tok/s p50"),
-        Column::number("decode tok/s p90"),
-        Column::number("decode tok/s p10"),
-        Column::number("peak memory"),
-        Column::number("GPU memory"),
-        Column::number("J/token"),
-        Column::prose("status"),
-    ]);
-    for Entry { case, prompt, .. } in
-        entries.into_iter().filter(|entry| is_in_main_table(entry.case))
-    {
-        let statistic = |summary: &Option<Summary>, pick: fn(&Summary) -> f64| {
-            summary.as_ref().map(pick).map_or(NOT_MEASURED.to_owned(), figure)
-        };
-        table.row([
-            case.model.label(),
-            case.backend.name.clone(),
-            case.backend.settings.kernels.clone().map(String::from).unwrap_or_default(),
-            case.backend.settings.threads.map(|threads| threads.to_string()).unwrap_or_default(),
-            settings(case),
-            prompt.clone(),
-            case.model.bits_per_weight.map(figure).unwrap_or_default(),
-            format!("{}:{}", case.prompt.tokens, case.prompt.output_tokens),
-            other_tables::cached(case),
-            statistic(&case.ttft_ms, |summary| summary.p50),
-            statistic(&case.ttft_ms, |summary| summary.p90),
-            statistic(&case.prefill_tps, |summary| summary.p50),
-            statistic(&case.decode_tps, |summary| summary.p50),
-            statistic(&case.decode_tps, |summary| summary.p90),
-            statistic(&case.decode_tps, |summary| summary.p10),
-            case.memory_bytes().map_or(NOT_MEASURED.to_owned(), units::bytes),
-            case.gpu_memory_bytes.map(units::bytes).unwrap_or_default(),
-            crate::stats::median(&case.samples(|run| run.joules_per_token))
-                .map(figure)
-                .unwrap_or_default(),
-            other_tables::status(case),
-        ]);
-    }
-    table.without_empty_columns()
 }
 
 /// For each file of several conversations, which of them these cases pool.

@@ -4,9 +4,10 @@ use super::figures::{Figure, PERCENTILES, bar, curve_line, explained, span};
 use super::speed::{DECODE, TTFT};
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::judge::workloads;
-use crate::report::chart::{Group, Row, Scale};
-use crate::report::document::Block;
-use crate::report::{other_tables, summary};
+use crate::report::page::chart::{Group, Row, Scale};
+use crate::report::page::document::Block;
+use crate::report::sentences::circumstances;
+use crate::report::table::case_tables;
 use crate::support::lists::unique;
 use crate::support::units::figure;
 use crate::workload::Sweep;
@@ -47,8 +48,9 @@ pub fn conversations(set: &ResultSet) -> Vec<Block> {
     )
     .showing(finding)
     .plot("turn", TTFT, lines.collect());
-    let notes =
-        summary::pools(set.timed().map(|entry| entry.case)).into_iter().chain(same_replies(&pairs));
+    let notes = circumstances::pools(set.timed().map(|entry| entry.case))
+        .into_iter()
+        .chain(same_replies(&pairs));
     chart.into_iter().chain(notes.map(Block::Text)).collect()
 }
 
@@ -117,7 +119,7 @@ pub fn cold_starts(set: &ResultSet) -> Vec<Block> {
             .rows(Scale::Quantity(TTFT), groups.collect());
     let parts = explained(
         "Where that time goes, as medians. The model is dropped from the page cache before each start, except where a row says warm file.",
-        other_tables::cold(started().map(|(entry, _)| entry)),
+        case_tables::cold(started().map(|(entry, _)| entry)),
     );
     chart.into_iter().chain(parts).collect()
 }

@@ -1,0 +1,8 @@
+//! Reports with charts, as HTML or Markdown.
+
+mod chart;
+pub mod document;
+pub mod history;
+pub mod html;
+pub mod markdown;
+mod sections;

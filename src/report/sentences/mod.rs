@@ -1,0 +1,9 @@
+//! What results show, in the words that a terminal and a page share.
+
+pub mod advice;
+pub mod answer;
+pub(super) mod changes;
+pub mod circumstances;
+mod curves;
+pub(super) mod pair_by_pair;
+mod who_is_ahead;

@@ -1,0 +1,5 @@
+//! Views for a terminal.
+
+pub mod history;
+mod replies;
+pub mod results;
