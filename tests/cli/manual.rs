@@ -149,6 +149,13 @@ fn every_documented_command_runs() {
                 arguments = arguments.replace(name, "unmarked.gguf");
             }
         }
+        if command == "run" && has(&["--baseline"]) {
+            // A real engine is timed, so the verdict must not depend on its speed.
+            arguments = arguments.replace("--threshold 10%", "--threshold 1000000%");
+        }
+        if command == "compare" {
+            sandbox.write("base.json", VERSION_1);
+        }
         println!("{arguments}");
         let outcome = finish(&mut sandbox.released(&arguments));
         match is_refused {
