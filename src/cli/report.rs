@@ -211,8 +211,8 @@ pub fn execute(options: &Options) -> Result<Exit> {
 }
 
 /// For `run --report`.
-pub fn write_default(results: ResultFile, limits: &Limits, path: &Path) -> Result<()> {
-    let results = &[results];
+pub fn write_default(results: &ResultFile, limits: &Limits, path: &Path) -> Result<()> {
+    let results = std::slice::from_ref(results);
     let limits = limits.clone();
     let content =
         Content { results, document: Document::of(results, &limits, None), limits, prompt: None };

@@ -6,7 +6,8 @@ use super::verdict_flags::{CriteriaFlags, VerdictFormat};
 use super::{Exit, forecast, terminal, verdict_flags, view};
 use anyhow::{Result, ensure};
 use ondevice_bench::commands::{BaselineOptions, Resume, RunFiles, RunOutcome, Save};
-use ondevice_bench::judge::Criteria;
+use ondevice_bench::judge::result_set::ResultSet;
+use ondevice_bench::judge::{Criteria, recommendation};
 use ondevice_bench::report::{Screen, advice, comparison, summary};
 use ondevice_bench::results::{Limits, ResultFile, Status};
 use ondevice_bench::study::Suite;
@@ -140,11 +141,11 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         }
     }
     let mut exit = exit_status(&results);
+    if let Some(path) = report_path {
+        super::report::write_default(&results, &files.limits, &path)?;
+    }
     if files.limits.are_set() && files.baseline.is_none() {
         exit = conclude_on_limits(&results, &files.limits, options.json)?.unwrap_or(exit);
-    }
-    if let Some(path) = report_path {
-        super::report::write_default(results, &Default::default(), &path)?;
     }
     if let Some(comparison) = comparison {
         let verdicts = options.baseline.format.unwrap_or_default().render(&comparison)?;
@@ -170,8 +171,8 @@ fn conclude_on_limits(
     if finished.is_empty() {
         return Ok(None);
     }
-    limits.check_apply(finished.iter().copied())?;
     let files = std::slice::from_ref(results);
+    recommendation::check_limits(&ResultSet::of(files), limits, None)?;
     match is_json {
         // Standard output is the result file, and nothing else.
         true => terminal::note(advice::text(files, limits, None, Screen::PLAIN)),
