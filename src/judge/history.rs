@@ -97,11 +97,10 @@ pub fn of(files: &[ResultFile]) -> Vec<CaseHistory<'_>> {
     let mut files: Vec<&ResultFile> = files.iter().filter(|file| !file.tool.debug_build).collect();
     files.sort_by_key(|file| &file.started_at);
     let records = files.into_iter().enumerate().flat_map(|(place, file)| {
-        file.results.iter().filter(|case| case.is_rankable()).map(move |case| Record {
-            place,
-            file,
-            case,
-        })
+        file.results
+            .iter()
+            .filter(|case| case.is_rankable() && !case.backend.debug_build)
+            .map(move |case| Record { place, file, case })
     });
     let models = grouped(records, |Record { file, case, .. }| {
         (file.device.name(), file.device.cores, case.key().as_requested().model)
@@ -395,6 +394,8 @@ mod tests {
             [0, 0]
         );
         let files = slower_with(|file| file.tool.debug_build = true);
+        assert_eq!(of(&files)[0].series[1].points.len(), 12);
+        let files = slower_with(|file| file.results[0].backend.debug_build = true);
         assert_eq!(of(&files)[0].series[1].points.len(), 12);
     }
 }
