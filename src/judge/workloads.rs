@@ -2,7 +2,7 @@
 
 use super::result_set::{Entry, ResultSet};
 use crate::support::lists::grouped;
-use crate::workload::{Kind, Source, Sweep, Workload};
+use crate::workload::{Kind, Sweep, Workload};
 
 /// One setup's cases along one axis, in rising order.
 pub type Curve<'a> = Vec<&'a Entry<'a>>;
@@ -49,20 +49,10 @@ pub fn by_depth<'a>(set: &'a ResultSet<'a>) -> Vec<Curve<'a>> {
     )
 }
 
-/// What the points of a curve over length share. All built-in prose is on one, with any length of reply.
-pub fn apart_from_lengths(workload: &Workload) -> Workload {
-    match workload.prompt {
-        Source::Named { .. } | Source::Length { .. } | Source::Sweep { .. } => {
-            Workload { prompt: Source::default(), output_tokens: 0, ..workload.clone() }
-        }
-        _ => workload.apart_from(Sweep::Length),
-    }
-}
-
 /// Each setup that ran built-in prose of several lengths.
 pub fn by_length<'a>(set: &'a ResultSet<'a>) -> Vec<Curve<'a>> {
     let whole = set.timed().filter(|entry| entry.case.workload.times_whole_prompt());
-    curves(whole, apart_from_lengths, |entry| entry.case.prompt.tokens)
+    curves(whole, |workload| workload.apart_from(Sweep::Length), |entry| entry.case.prompt.tokens)
 }
 
 /// Each turn that reused its cache, and then the same turn timed from an empty one.

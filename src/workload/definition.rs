@@ -70,7 +70,7 @@ pub struct Sample {
 /// What a study may vary on purpose, to show a figure against it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sweep {
-    /// The lengths of `--prompt sweep`, or of several `P:N`.
+    /// The lengths of built-in prose and of its reply.
     Length,
     Depth,
     Turn,
@@ -205,7 +205,10 @@ impl Workload {
     pub fn apart_from(&self, sweep: Sweep) -> Self {
         let mut rest = self.clone();
         match (sweep, &mut rest.prompt) {
-            (Sweep::Length, Source::Sweep { tokens } | Source::Length { tokens }) => *tokens = 0,
+            (
+                Sweep::Length,
+                Source::Named { .. } | Source::Length { .. } | Source::Sweep { .. },
+            ) => (rest.prompt, rest.output_tokens) = (Source::default(), 0),
             (Sweep::Depth, _) => rest.depth = 0,
             (Sweep::Turn, Source::Turn { number, .. }) => (*number, rest.text_sha256) = (0, None),
             (Sweep::Reuse, Source::Turn { reuse, .. }) => *reuse = true,

@@ -5,12 +5,12 @@ use crate::judge::recommendation;
 use crate::judge::recommendation::Recommendation;
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::judge::standing::Lead;
-use crate::judge::workloads::apart_from_lengths;
 use crate::report::Screen;
 use crate::results::{Limits, Metric, ResultFile};
 use crate::support::lists::grouped;
 use crate::support::text::one_line;
 use crate::support::units::figure;
+use crate::workload::Sweep;
 
 /// For a terminal. It is empty if no case can be ranked.
 pub fn text(results: &ResultFile, prompt: Option<&str>, screen: Screen) -> String {
@@ -79,10 +79,10 @@ fn one_case(entry: &Entry) -> Vec<String> {
 
 /// From what length on the prefill's winner wins, if both setups ran several lengths.
 fn by_prompt_length(set: &ResultSet, setups: [&Entry; 2]) -> Option<String> {
-    let curve = apart_from_lengths(&setups[0].case.workload);
+    let curve = setups[0].case.workload.apart_from(Sweep::Length);
     let of_both = set.ranked().filter(|entry| {
         entry.case.workload.times_whole_prompt()
-            && apart_from_lengths(&entry.case.workload) == curve
+            && entry.case.workload.apart_from(Sweep::Length) == curve
             && setups.iter().any(|setup| setup.series == entry.series)
     });
     let lead = |(_, pair): (usize, Vec<_>)| match pair[..] {

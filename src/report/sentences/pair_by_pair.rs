@@ -11,6 +11,7 @@ use crate::results::{Case, Metric, Status};
 use crate::support::lists::grouped;
 use crate::support::units::figure;
 use crate::workload::Source;
+use crate::workload::Sweep;
 
 /// A heading, and what there is to say under it.
 pub type Finding = (String, Vec<String>);
@@ -22,7 +23,7 @@ pub fn findings(set: &ResultSet) -> Vec<Finding> {
         .into_iter()
         .filter(|pair| pair.first.case.workload.times_whole_prompt() && is_decided(*pair));
     let groups = grouped(by_length, |CasePair { first, other }| {
-        let curve = workloads::apart_from_lengths(&first.case.workload);
+        let curve = first.case.workload.apart_from(Sweep::Length);
         (first.file, &first.series, &other.series, curve)
     });
     findings.extend(groups.iter().filter_map(|(_, lengths)| tasks(lengths)));
