@@ -37,7 +37,7 @@ pub struct Case {
     pub model: Model,
     pub backend: Backend,
     /// The work that was asked for. `prompt` says what that came to with this model.
-    #[serde(default, skip_serializing_if = "is_unknown")]
+    #[serde(default)]
     pub workload: Workload,
     pub prompt: Prompt,
     /// Cases of one file with the same number took turns, run by run.
@@ -82,10 +82,6 @@ pub struct Case {
     pub profile: Option<Profile>,
     #[serde(default)]
     pub warnings: Vec<String>,
-}
-
-fn is_unknown(workload: &Workload) -> bool {
-    *workload == Workload::default()
 }
 
 /// The caveat of an engine that is known to compute a model wrongly. Such a case is timed, but not ranked.

@@ -9,6 +9,7 @@ use crate::results::{Backend, Case, LLAMA_BENCH, Model, Prompt, Run, Status, Wei
 use crate::support::lists::grouped;
 use crate::support::text::excerpt;
 use crate::support::units;
+use crate::workload::{Source, Workload};
 use std::collections::HashSet;
 
 const NOT_MEASURED: &str = "imported from llama-bench, which feeds random tokens, picks none, and does not measure TTFT, load time, memory or output";
@@ -62,6 +63,11 @@ fn unread_figures(row: &Row) -> impl Iterator<Item = String> {
     faults.into_iter().flatten().map(|fault| format!("the test {fault}, so that figure is null"))
 }
 
+fn workload(Work { prompt_tokens, output_tokens, depth }: Work) -> Workload {
+    let tokens = if output_tokens == 0 { prompt_tokens } else { 0 };
+    Workload { prompt: Source::Imported { tokens }, output_tokens, depth, ..Workload::default() }
+}
+
 fn prompt(Work { prompt_tokens, output_tokens, depth }: Work) -> Prompt {
     let (test, tokens) = match output_tokens {
         0 => (format!("pp{prompt_tokens}"), prompt_tokens),
@@ -111,6 +117,7 @@ fn case(test: &Test, [mut reported, mut requested]: [Settings; 2]) -> Case {
             },
             ..Backend::default()
         },
+        workload: workload(test.work),
         prompt: prompt(test.work),
         runs: test.rates.iter().map(run).collect(),
         mean_only: test.mean_only,
