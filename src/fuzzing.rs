@@ -9,8 +9,9 @@ use crate::judge::{Baselines, Criteria, stored};
 use crate::measure::runners;
 use crate::measure::{Job, record};
 use crate::protocol::{Generated, Request, RunRequest, Tool};
+use crate::report;
 use crate::report::document::Document;
-use crate::report::{Screen, advice, answer, export, history, html, terminal_view};
+use crate::report::{Screen, advice, answer, export, history, html};
 use crate::results::{Case, Limits, ResultFile};
 use crate::tokenizer::{ChatTemplate, Tokenizer};
 use crate::worker::{Isolation, RequestHandler, Task};
@@ -169,7 +170,7 @@ fn imported_or_stored_results(input: &[u8]) -> bool {
     };
     file.results.iter_mut().for_each(Case::summarize);
     for is_wide in [false, true] {
-        terminal_view::text(&file, Screen::PLAIN, is_wide);
+        report::terminal::results::text(&file, Screen::PLAIN, is_wide);
     }
     answer::text(&file, None, Screen::PLAIN);
     let files = [saved, file];

@@ -4,7 +4,7 @@ use super::{Exit, study_flags, terminal};
 use anyhow::Result;
 use ondevice_bench::commands::doctor::Diagnosis;
 use ondevice_bench::commands::self_test::SelfTest;
-use ondevice_bench::report::{Column, Table, facts, summary};
+use ondevice_bench::report::{Column, Table, circumstances, facts};
 use ondevice_bench::study::Programs;
 use ondevice_bench::support::monitor::Monitor;
 use ondevice_bench::support::units;
@@ -49,7 +49,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     let version = [Some(tool.version), tool.revision].into_iter().flatten().collect::<Vec<_>>();
     let (mut readings, screen) = (vec![("bench", version.join(" "))], terminal::screen());
     for (name, value) in [
-        ("device", Some(summary::machine(device))),
+        ("device", Some(circumstances::machine(device))),
         ("instructions", Some(device.cpu_features.join(" "))),
         ("default threads", device.usable_cores.map(|cores| cores.to_string())),
         ("free memory", snapshot.available_memory_bytes.map(units::bytes)),

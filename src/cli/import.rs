@@ -3,7 +3,7 @@
 use super::{Exit, terminal, view};
 use anyhow::{Context, Result};
 use ondevice_bench::import::llama_bench;
-use ondevice_bench::report::summary;
+use ondevice_bench::report::circumstances;
 use ondevice_bench::results::Destination;
 use ondevice_bench::support::text;
 use ondevice_bench::{commands, results};
@@ -46,7 +46,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
     destination.save(&results)?;
     if options.json {
         terminal::print(results::to_json(&results)?)?;
-        summary::warnings(&results).iter().for_each(terminal::warn);
+        circumstances::warnings(&results).iter().for_each(terminal::warn);
     } else {
         view::show(&results, false, None, |warning| terminal::warn(warning))?;
     }

@@ -4,7 +4,7 @@ use super::study_flags::{ForCases, StudyFlags};
 use super::{Exit, terminal};
 use anyhow::Result;
 use ondevice_bench::commands::quality::QualityOptions;
-use ondevice_bench::report::terminal_view;
+use ondevice_bench::report;
 use ondevice_bench::study::Group;
 use ondevice_bench::support::monitor::Monitor;
 use ondevice_bench::{commands, results};
@@ -64,7 +64,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     terminal::print(if options.json {
         results::to_json(&results)?
     } else {
-        terminal_view::quality(&results, terminal::screen())
+        report::terminal::results::quality(&results, terminal::screen())
     })?;
     saved.map(|()| Exit::Success)
 }

@@ -5,9 +5,10 @@ use super::{Exit, terminal, view};
 use anyhow::{Context, Result, bail, ensure};
 use ondevice_bench::judge::recommendation;
 use ondevice_bench::judge::result_set::ResultSet;
+use ondevice_bench::report;
 use ondevice_bench::report::document::Document;
 use ondevice_bench::report::terminal::history as history_text;
-use ondevice_bench::report::{advice, export, history, html, markdown, terminal_view};
+use ondevice_bench::report::{advice, export, history, html, markdown};
 use ondevice_bench::results;
 use ondevice_bench::results::{Limits, ResultFile};
 use ondevice_bench::support::files;
@@ -113,7 +114,7 @@ fn show_as_text(Content { results, limits, prompt, .. }: &Content, is_wide: bool
         }
         view::show(file, is_wide, *prompt, |warning| terminal::warn(warning))?;
     }
-    let notices = terminal_view::between_files(results, terminal::screen());
+    let notices = report::terminal::results::between_files(results, terminal::screen());
     if results.len() > 1 && !notices.is_empty() {
         terminal::print(format!("\n{notices}"))?;
     }

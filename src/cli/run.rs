@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use ondevice_bench::commands::{BaselineOptions, Resume, RunFiles, RunOutcome, Save};
 use ondevice_bench::judge::result_set::ResultSet;
 use ondevice_bench::judge::{Criteria, recommendation};
-use ondevice_bench::report::{Screen, advice, comparison, summary};
+use ondevice_bench::report::{Screen, advice, circumstances, comparison};
 use ondevice_bench::results::{Limits, ResultFile, Status};
 use ondevice_bench::study::Suite;
 use ondevice_bench::support::monitor::Monitor;
@@ -129,7 +129,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     if shows_table {
         view::show(&results, options.wide, None, |warning| monitor.warn(warning))?;
     } else {
-        summary::warnings(&results).iter().for_each(|warning| monitor.warn(warning));
+        circumstances::warnings(&results).iter().for_each(|warning| monitor.warn(warning));
     }
     if options.json {
         terminal::print(results::to_json(&results)?)?;

@@ -4,7 +4,8 @@ use super::terminal;
 use anyhow::Result;
 use ondevice_bench::judge::recommendation;
 use ondevice_bench::judge::result_set::ResultSet;
-use ondevice_bench::report::{answer, summary, terminal_view};
+use ondevice_bench::report;
+use ondevice_bench::report::{answer, circumstances};
 use ondevice_bench::results::{Limits, ResultFile, Status};
 use ondevice_bench::support::system;
 use std::path::Path;
@@ -16,8 +17,8 @@ pub fn show(
     warn: impl Fn(&String),
 ) -> Result<()> {
     let screen = terminal::screen();
-    terminal::print(terminal_view::text(results, screen, is_wide))?;
-    let warnings = summary::warnings(results);
+    terminal::print(report::terminal::results::text(results, screen, is_wide))?;
+    let warnings = circumstances::warnings(results);
     if !warnings.is_empty() {
         terminal::note("");
     }

@@ -12,6 +12,5 @@ pub mod terminal;
 
 pub use page::{document, history, html, markdown};
 pub use screen::Screen;
-pub use sentences::{advice, answer, circumstances as summary};
+pub use sentences::{advice, answer, circumstances};
 pub use table::{Cell, Column, Table, Tone, facts};
-pub use terminal::results as terminal_view;
