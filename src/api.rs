@@ -1,6 +1,6 @@
 //! What other programs may use: a study goes in, and results come out.
 
-use crate::commands::{RunFiles, run};
+use crate::commands::run::{self, RunFiles};
 use crate::study::Suite;
 use crate::support::monitor::{Event, Monitor};
 use crate::{results, study};

@@ -2,7 +2,7 @@
 
 use super::{Exit, terminal};
 use anyhow::{Context, Result};
-use ondevice_bench::commands::in_app;
+use ondevice_bench::commands::app;
 use ondevice_bench::phone::ios::{APP_FOLDER, AppMessage};
 use ondevice_bench::support::monitor::{Event, Monitor};
 use ondevice_bench::support::threads;
@@ -46,8 +46,8 @@ fn take(step: Step, monitor: &Monitor) -> Result<()> {
     std::fs::create_dir_all(&folder)?;
     std::env::set_current_dir(folder)?;
     match step {
-        Step::Prepare => in_app::prepare().map(|greeting| tell(AppMessage::Ready(greeting.into()))),
-        Step::Run => in_app::run_sent_study(monitor),
+        Step::Prepare => app::prepare().map(|greeting| tell(AppMessage::Ready(greeting.into()))),
+        Step::Run => app::run_sent_study(monitor),
         Step::Stop => Ok(()),
     }
 }

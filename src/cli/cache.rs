@@ -3,7 +3,7 @@
 use super::{Exit, terminal};
 use anyhow::{Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use ondevice_bench::commands::cache_items::{self, Item};
+use ondevice_bench::commands::cache::{self, Item};
 use ondevice_bench::report::{Column, Table};
 use ondevice_bench::results;
 use ondevice_bench::support::{text, units};
@@ -23,7 +23,7 @@ pub struct Options {
     #[arg(
         value_name = "WORD",
         value_parser = NonEmptyStringValueParser::new(),
-        help = format!("Only what matches a WORD: a part of a name, or one of {}", cache_items::KINDS.join(", "))
+        help = format!("Only what matches a WORD: a part of a name, or one of {}", cache::KINDS.join(", "))
     )]
     words: Vec<String>,
 
@@ -46,7 +46,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
         !options.remove || options.all || !words.is_empty(),
         "say what to remove: a kind or a part of a name from `bench cache`, or --all"
     );
-    let (folder, mut items) = (cache_items::folder()?, cache_items::list()?);
+    let (folder, mut items) = (cache::folder()?, cache::list()?);
     items.retain(|item| words.is_empty() || words.iter().any(|word| item.matches(word)));
     let matched = items.len();
     if options.remove {

@@ -5,7 +5,7 @@ use super::study_flags::{ForRun, StudyFlags, SuiteFlags};
 use super::verdict_flags::{CriteriaFlags, VerdictFormat};
 use super::{Exit, forecast, terminal, verdict_flags, view};
 use anyhow::{Result, ensure};
-use ondevice_bench::commands::{BaselineOptions, Resume, RunFiles, RunOutcome, Save};
+use ondevice_bench::commands::run::{BaselineOptions, Resume, RunFiles, RunOutcome, Save};
 use ondevice_bench::judge::result_set::ResultSet;
 use ondevice_bench::judge::{Criteria, recommendation};
 use ondevice_bench::report::{Screen, advice, circumstances, comparison};

@@ -1,6 +1,6 @@
 //! Checks that the worker of each case keeps the protocol.
 
-use super::start;
+use super::shared::start;
 use crate::measure::Job;
 use crate::quality::conformance;
 use crate::study::Study;

@@ -1,6 +1,6 @@
 //! Judges stored results against others, or against limits alone.
 
-use super::stored_baseline::StoredBaseline;
+use super::shared::stored_baseline::StoredBaseline;
 use crate::judge::{Comparison, Criteria, stored};
 use crate::results::{self, ResultFile};
 use crate::support::files;

@@ -1,7 +1,7 @@
 //! Measures a baseline and a new side in turns, and judges the change.
 
-use super::stored_baseline::StoredBaseline;
-use super::{kept_binary, start};
+use super::shared::stored_baseline::StoredBaseline;
+use super::shared::{kept_binary, start};
 use crate::catalog::Catalog;
 use crate::device::KeepAwake;
 use crate::judge::{CaseVerdicts, Comparison, Criteria, Obstacle};

@@ -1,6 +1,6 @@
 //! Times each operation of each case, in a run of its own.
 
-use super::start;
+use super::shared::start;
 use crate::measure::{Job, record};
 use crate::results::{Case, Destination, ResultFile, Status};
 use crate::study::Study;

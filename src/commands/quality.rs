@@ -1,6 +1,6 @@
 //! Measures how well models predict a text, and how near they stay to a reference.
 
-use super::start;
+use super::shared::start;
 use crate::backend::BackendName;
 use crate::catalog::{Variant, names_checkpoint};
 use crate::measure::Job;

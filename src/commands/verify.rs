@@ -1,6 +1,6 @@
 //! Checks each backend of a study against the built-in engine on the CPU.
 
-use super::start;
+use super::shared::start;
 use crate::catalog::Catalog;
 use crate::measure::Job;
 pub use crate::measure::agreement::Agreement;

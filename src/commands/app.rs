@@ -1,7 +1,7 @@
 //! `bench run --via ios`, in the app. The current folder is the app's own.
 
 use super::run;
-use super::run_files::{Resume, RunFiles, Save};
+use super::run::{Resume, RunFiles, Save};
 use crate::gguf::shards;
 use crate::phone::ios::{Greeting, RESULT_FILE, STUDY_FILE, STUDY_FOLDER, SentStudy};
 use crate::study::Study;

@@ -1,6 +1,6 @@
 //! `bench run --via ios`, on the Mac.
 
-use super::run_files::{self, CheckedFiles, RunFiles, RunOutcome};
+use super::files::{self, CheckedFiles, RunFiles, RunOutcome};
 use crate::catalog::Catalog;
 use crate::phone::ios::App;
 use crate::results::{Acceptance, Destination, ResultFile};
@@ -32,10 +32,10 @@ pub fn run(
     monitor: &Monitor,
 ) -> Result<RunOutcome> {
     let (mut app, plan) = connect_and_plan(phone, study, files, monitor)?;
-    let earlier = run_files::read_earlier(files)?;
+    let earlier = files::read_earlier(files)?;
     let resumed = earlier.as_ref().map(|(path, _)| path.as_path());
     let CheckedFiles { destination, report_path } =
-        run_files::check(files, resumed, &plan.input_paths())?;
+        files::check(files, resumed, &plan.input_paths())?;
     let mut sent = plan.pack(study, |path, name| app.send_once(path, name, monitor), monitor)?;
     sent.study.device_model = app.device.model.clone();
     sent.earlier = earlier.map(|(_, results)| results);

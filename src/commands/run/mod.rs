@@ -1,8 +1,10 @@
 //! Measures every case of a study.
 
-use super::run_files::{self, CheckedFiles, RunFiles, RunOutcome};
-use super::stored_baseline::StoredBaseline;
-use super::{on_ios, start};
+mod files;
+mod on_ios;
+
+use super::shared::start;
+use super::shared::stored_baseline::StoredBaseline;
 use crate::device::KeepAwake;
 use crate::judge::{Criteria, stored};
 use crate::measure::{self, FurtherPasses, Schedule, resume};
@@ -12,6 +14,8 @@ use crate::study::{Plan, PlannedCase, Study};
 use crate::support::monitor::{Event, Monitor};
 use crate::worker::Host;
 use anyhow::{Context, Result};
+use files::CheckedFiles;
+pub use files::{BaselineOptions, Resume, RunFiles, RunOutcome, Save};
 use std::path::{Path, PathBuf};
 
 /// A study as it will run, with what it leaves open taken from its baseline.
@@ -56,11 +60,11 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
     }
     let mut host = start::open_host(study, monitor)?;
     let Planned { study, plan, baseline, earlier } =
-        plan(study, files, run_files::read_earlier(files)?, &host, monitor)?;
+        plan(study, files, files::read_earlier(files)?, &host, monitor)?;
     let mut inputs = plan.input_paths();
     inputs.extend(baseline.paths.iter().map(PathBuf::as_path));
     let resumed = earlier.as_ref().map(|(path, _)| path.as_path());
-    let CheckedFiles { destination, report_path } = run_files::check(files, resumed, &inputs)?;
+    let CheckedFiles { destination, report_path } = files::check(files, resumed, &inputs)?;
 
     let start = start::begin(&study, &plan, &mut host, monitor)?;
     let jobs = plan.prepare(&mut host, monitor)?;
