@@ -3,6 +3,8 @@
 
 mod baselines;
 pub mod case_pair;
+mod case_verdicts;
+mod comparison;
 mod criteria;
 pub mod crossover;
 pub mod history;
@@ -19,6 +21,8 @@ mod verdict;
 pub mod workloads;
 
 pub use baselines::Baselines;
+pub use case_verdicts::{CaseVerdicts, Obstacle};
+pub use comparison::{Comparison, Outcome};
 pub use criteria::Criteria;
 pub use stored_metric::MOST_FURTHER_PASSES;
-pub use verdict::{CaseVerdicts, Comparison, Judgement, Obstacle, Outcome, Verdict};
+pub use verdict::{Judgement, Verdict};

@@ -1,0 +1,222 @@
+//! All the verdicts on one case, or why it has none.
+
+use super::{Criteria, Judgement, Verdict};
+use crate::results::{Aspect, Case, Limits, Metric, Output, bytes_of_ids};
+use serde::Serialize;
+
+/// Why a case has no verdicts, or lacks one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    /// It failed or did not finish, on the new side or in a gate.
+    Failed,
+    MissingInNew,
+    NotComparable,
+    /// The base has no usable result for it, which is no fault of the change.
+    NoBaseline,
+    /// A verdict is undecided, and either has no interval or looks far worse.
+    Undecided,
+    /// The baseline has a memory figure that the new side lacks.
+    FigureLost,
+    /// It has no figure for one of the limits.
+    LimitUnapplied,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CaseVerdicts {
+    /// Names the case with all its settings.
+    pub label: String,
+    /// The model's name, marked if its weights are synthetic.
+    pub model: String,
+    /// The backend's name, marked if its device is emulated.
+    pub backend: String,
+    pub threads: Option<usize>,
+    pub prompt: String,
+    pub obstacle: Option<Obstacle>,
+    pub metrics: Vec<Judgement>,
+    /// The index of the first output token that differs, or 0 if the output differs and has no ids.
+    pub output_changed_at: Option<usize>,
+    /// Absolute limits that were missed, and a changed output if that is to fail.
+    pub failures: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl CaseVerdicts {
+    pub(super) fn of(case: &Case) -> Self {
+        Self {
+            label: case.label(),
+            model: case.model.label(),
+            backend: case.backend.short_label(),
+            threads: case.backend.settings.threads,
+            prompt: case.prompt.name.clone(),
+            obstacle: None,
+            metrics: Vec::new(),
+            output_changed_at: None,
+            failures: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    pub fn blocked(case: &Case, obstacle: Obstacle, note: String) -> Self {
+        Self { obstacle: Some(obstacle), notes: vec![note], ..Self::of(case) }
+    }
+
+    /// The refusal to judge, if either side is emulated.
+    pub fn refusing_emulation<'a>(
+        bases: impl IntoIterator<Item = &'a Case>,
+        new: &Case,
+    ) -> Option<Self> {
+        let sides = match (bases.into_iter().any(Case::is_emulated), new.is_emulated()) {
+            (false, false) => return None,
+            (true, false) => "the baseline",
+            (false, true) => "the new side",
+            (true, true) => "both sides",
+        };
+        let note = format!(
+            "{sides} ran on an emulated device, whose times and memory say nothing of a real one; measure on the real device, or leave this backend out"
+        );
+        Some(Self::blocked(new, Obstacle::NotComparable, note))
+    }
+
+    /// The refusal to judge, if a debug build measured the baseline or the new side.
+    pub fn refusing_debug_build(
+        [is_base_debug, is_new_debug]: [bool; 2],
+        new: &Case,
+    ) -> Option<Self> {
+        let side = if is_base_debug { "the baseline" } else { "the new side" };
+        let note = format!(
+            "{side} was measured by a debug build, whose timings mean nothing; measure it with a build made with --release"
+        );
+        (is_base_debug || is_new_debug).then(|| Self::blocked(new, Obstacle::NotComparable, note))
+    }
+
+    /// The refusal to judge, if the two sides' workers report different values for something that `across` does not excuse.
+    pub fn refusing_unlike(base: &Case, new: &Case, across: &[Aspect]) -> Option<Self> {
+        // An older worker may not report a setting, which is no sign that it differs.
+        let in_both = |case: &Case, other: &Case| {
+            let mut backend = case.backend.clone();
+            backend.settings = backend
+                .settings
+                .filtered(|setting| setting.value(&other.backend.settings).is_some());
+            backend.runtime.offloaded_share =
+                other.backend.runtime.offloaded_share.and(backend.runtime.offloaded_share);
+            backend.runtime.device_name =
+                other.backend.runtime.device_name.as_ref().and(backend.runtime.device_name);
+            Case { backend, ..Case::default() }
+        };
+        let sides = [in_both(base, new), in_both(new, base)];
+        let mut judged = [Aspect::Device, Aspect::Threads, Aspect::Kernels, Aspect::Settings]
+            .into_iter()
+            .filter(|aspect| !across.iter().any(|across| across.excuses(*aspect)));
+        judged.find_map(|aspect| {
+        let [base_value, new_value] = sides.each_ref().map(|side| side.key().describe(aspect));
+        let name = aspect.name();
+        let note = format!("the sides ran with other {name} (\"{base_value}\" against \"{new_value}\"); ask both for the same, or pass --across {name} if that is the change");
+        (base_value != new_value).then(|| Self::blocked(new, Obstacle::NotComparable, note))
+    })
+    }
+
+    /// Says what would settle each open metric. An error quotes the first note, so a cause of one goes there.
+    pub(super) fn advise(&mut self, more: impl Fn(usize) -> String + Copy) {
+        let is_the_cause = self.obstacle == Some(Obstacle::Undecided);
+        let place = if is_the_cause { 0 } else { self.notes.len() };
+        let advice = self.metrics.iter().filter_map(|judgement| judgement.advice(more));
+        self.notes.splice(place..place, advice);
+    }
+
+    /// Says so if memory was judged without the footprint that some of `sides` have.
+    pub(super) fn note_unshared_footprint(&mut self, sides: &[&Case]) {
+        if sides.iter().any(|case| case.peak_footprint_bytes > case.memory_bytes_among(sides)) {
+            self.notes.push("not every side has macOS's footprint, so memory is judged by resident size, which leaves out Metal's buffers; measure both sides on macOS with this bench".to_owned());
+        }
+    }
+
+    /// Whether this case alone would let a change through.
+    pub fn passes(&self, criteria: &Criteria) -> bool {
+        let is_allowed = |judgement: &Judgement| match judgement.verdict {
+            Verdict::NoChange | Verdict::Improvement => true,
+            Verdict::Inconclusive => !criteria.strict && !judgement.must_be_decided(),
+            Verdict::Regression => false,
+        };
+        let is_unobstructed = match self.obstacle {
+            None => true,
+            Some(Obstacle::FigureLost) => !criteria.strict,
+            Some(Obstacle::NoBaseline) => criteria.allows_no_baseline && !criteria.strict,
+            Some(_) => false,
+        };
+        is_unobstructed && self.failures.is_empty() && self.metrics.iter().all(is_allowed)
+    }
+
+    pub(super) fn check_limits(&mut self, case: &Case, limits: &Limits) {
+        self.failures.extend(limits.missed_by(case));
+        let unapplied = limits.unapplied_to(case);
+        if !unapplied.is_empty() {
+            self.obstacle = Some(Obstacle::LimitUnapplied);
+            self.notes.splice(..0, unapplied);
+        }
+    }
+
+    /// Adds what needs no statistics: the absolute limits, and the outputs.
+    pub(super) fn judged(
+        base: &Case,
+        new: &Case,
+        metrics: Vec<Judgement>,
+        criteria: &Criteria,
+    ) -> Self {
+        let mut verdicts = Self { metrics, ..Self::of(new) };
+        let is_lost = |metric: &Metric| {
+            !metric.samples(base).is_empty() && metric.samples(new).is_empty() && !new.is_imported()
+        };
+        for metric in [Metric::PeakMemory, Metric::GpuMemory].into_iter().filter(is_lost) {
+            verdicts.obstacle = Some(Obstacle::FigureLost);
+            verdicts.notes.push(format!(
+                "the new side has no figure for {}; check its worker",
+                metric.title()
+            ));
+        }
+        if verdicts.metrics.iter().any(Judgement::is_unjudged) {
+            verdicts.obstacle = Some(Obstacle::Undecided);
+        }
+        verdicts.check_limits(new, &criteria.limits);
+        let Some([base_output, new_output]) = comparable_outputs(base, new) else {
+            let reason = match base.output.is_some() && new.output.is_some() {
+                true => {
+                    "only one side kept its text, so a change of output cannot be ruled out; measure both with --keep-text, or both without"
+                }
+                false => {
+                    "one side has no repeatable output, so a change cannot be ruled out; see its warnings, or leave out --fail-on-output-change"
+                }
+            };
+            verdicts.failures.extend(criteria.fail_on_output_change.then(|| reason.to_owned()));
+            return verdicts;
+        };
+        if !base_output.is_same_as(&new_output) {
+            let pairs = base_output.ids.iter().zip(&new_output.ids);
+            let is_place_known = pairs.len() > 0;
+            let shared = pairs.take_while(|(base, new)| base == new).count();
+            verdicts.output_changed_at = Some(shared);
+            let place =
+                if is_place_known { format!(", from token {shared} on") } else { String::new() };
+            let list = if criteria.fail_on_output_change {
+                &mut verdicts.failures
+            } else {
+                &mut verdicts.notes
+            };
+            list.push(format!("the output changed{place}"));
+        }
+        verdicts
+    }
+}
+
+/// Both outputs in one form. Beside a private one, the other is hashed with its prompt, if that was kept.
+fn comparable_outputs(base: &Case, new: &Case) -> Option<[Output; 2]> {
+    let is_any_private = base.prompt.is_private || new.prompt.is_private;
+    let output_of = |case: &Case| {
+        let (output, prompt) = (case.output.clone()?, &case.prompt);
+        if prompt.is_private == is_any_private {
+            return Some(output);
+        }
+        prompt.has_ids().then(|| output.made_private(&bytes_of_ids(&prompt.ids)))
+    };
+    Some([output_of(base)?, output_of(new)?])
+}

@@ -1,0 +1,106 @@
+//! The outcome of a whole table of verdicts.
+
+use super::{CaseVerdicts, Criteria, Judgement, Obstacle, Verdict};
+use crate::results::{Acceptance, Case, Status};
+use serde::Serialize;
+
+/// The worst that a table holds, worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Regression,
+    CaseFailed,
+    NotComparable,
+    Inconclusive,
+    Pass,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Comparison {
+    pub outcome: Outcome,
+    /// Whether the exit status is 0. An inconclusive outcome may pass or not.
+    #[serde(rename = "passed")]
+    pub has_passed: bool,
+    pub cases: Vec<CaseVerdicts>,
+}
+
+impl Comparison {
+    /// Checks the absolute limits alone, with no baseline.
+    pub fn of_budget(cases: &[Case], criteria: &Criteria) -> Self {
+        let check = |case: &Case| match CaseVerdicts::refusing_emulation([], case) {
+            _ if case.status != Status::Ok => {
+                let note =
+                    format!("it did not finish: {}", case.error.as_deref().unwrap_or_default());
+                CaseVerdicts::blocked(case, Obstacle::Failed, note)
+            }
+            Some(refusal) => refusal,
+            None => {
+                let mut verdicts = CaseVerdicts::of(case);
+                verdicts.check_limits(case, &criteria.limits);
+                verdicts
+            }
+        };
+        let mut comparison = Self::of(cases.iter().map(check).collect(), criteria);
+        if !cases.is_empty() && comparison.cases.iter().all(|case| case.passes(criteria)) {
+            (comparison.outcome, comparison.has_passed) = (Outcome::Pass, true);
+        }
+        comparison
+    }
+
+    /// Records in each of `cases`, which were judged in this order, whether it may serve as a baseline.
+    pub fn mark(&self, cases: &mut [Case], criteria: &Criteria, accepts: bool) {
+        for (case, verdicts) in cases.iter_mut().zip(&self.cases) {
+            case.acceptance = Some(match (verdicts.passes(criteria), accepts) {
+                (true, _) => Acceptance::Passed,
+                (false, true) => Acceptance::Accepted,
+                (false, false) => Acceptance::Rejected,
+            });
+        }
+    }
+
+    /// The places of the cases with an open verdict on a speed, unless the whole has failed already.
+    pub fn cases_worth_more_runs(&self) -> Vec<usize> {
+        let is_open = |judgement: &Judgement| {
+            judgement.verdict == Verdict::Inconclusive
+                && !judgement.metric.is_memory()
+                && !judgement.is_contradicted
+        };
+        let has_failed = matches!(self.outcome, Outcome::Regression | Outcome::CaseFailed);
+        let places = 0..if has_failed { 0 } else { self.cases.len() };
+        places.filter(|place| self.cases[*place].metrics.iter().any(is_open)).collect()
+    }
+
+    pub fn of(cases: Vec<CaseVerdicts>, criteria: &Criteria) -> Self {
+        let verdicts: Vec<Verdict> = cases
+            .iter()
+            .flat_map(|case| &case.metrics)
+            .map(|judgement| judgement.verdict)
+            .collect();
+        let any = |obstacle| cases.iter().any(|case| case.obstacle == Some(obstacle));
+        let lacks_only_baselines = !cases.is_empty()
+            && cases.iter().all(|case| case.obstacle == Some(Obstacle::NoBaseline));
+        let outcome = if verdicts.contains(&Verdict::Regression)
+            || cases.iter().any(|case| !case.failures.is_empty())
+        {
+            Outcome::Regression
+        } else if any(Obstacle::Failed) || (any(Obstacle::MissingInNew) && !verdicts.is_empty()) {
+            Outcome::CaseFailed
+        } else if (verdicts.is_empty() && !lacks_only_baselines)
+            || any(Obstacle::NotComparable)
+            || any(Obstacle::Undecided)
+            || any(Obstacle::LimitUnapplied)
+        {
+            Outcome::NotComparable
+        } else if verdicts.contains(&Verdict::Inconclusive)
+            || any(Obstacle::NoBaseline)
+            || any(Obstacle::FigureLost)
+        {
+            Outcome::Inconclusive
+        } else {
+            Outcome::Pass
+        };
+        let may_pass = matches!(outcome, Outcome::Pass | Outcome::Inconclusive);
+        let has_passed = may_pass && cases.iter().all(|case| case.passes(criteria));
+        Self { outcome, has_passed, cases }
+    }
+}
