@@ -151,7 +151,7 @@ fn every_documented_command_runs() {
         }
         if command == "run" && has(&["--baseline"]) {
             // A real engine is timed, so the verdict must not depend on its speed.
-            arguments = arguments.replace("--threshold 10%", "--threshold 1000000%");
+            arguments = arguments.replace("--threshold 20%", "--threshold 1000000%");
         }
         if command == "compare" {
             sandbox.write("base.json", VERSION_1);
