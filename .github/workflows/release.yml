@@ -3,6 +3,8 @@ name: Release
 on:
   push:
     tags: ["v*"]
+  # A rehearsal, which makes the archives and publishes nothing.
+  workflow_dispatch:
 
 permissions:
   contents: read
@@ -11,69 +13,96 @@ defaults:
   run:
     shell: bash
 
+env:
+  RUSTUP_TOOLCHAIN: 1.95.0
+
+# Runners have the `latest` labels, which outlive any image. ARM Linux has no such label.
 jobs:
-  # These go into the archives below, where bench finds them beside itself.
+  # These go into the archives, where bench finds them beside itself.
   phones:
+    name: ${{ matrix.name }}
     strategy:
+      fail-fast: false
       matrix:
         include:
           - { runner: ubuntu-24.04-arm, name: android, target: aarch64-unknown-linux-gnu, flags: -C target-feature=+crt-static }
           - { runner: macos-latest, name: ios, target: aarch64-apple-ios, flags: "" }
     runs-on: ${{ matrix.runner }}
     steps:
-      - uses: actions/checkout@v4
-      - run: rustup target add ${{ matrix.target }}
-      - run: cargo build --release --locked --no-default-features --target ${{ matrix.target }}
+      - uses: actions/checkout@v7
+        with:
+          # A build names the last commit that changed the source, which takes the history.
+          fetch-depth: 0
+      - name: Build
+        timeout-minutes: 45
         env:
+          TARGET: ${{ matrix.target }}
           RUSTFLAGS: ${{ matrix.flags }}
           IPHONEOS_DEPLOYMENT_TARGET: "18.0"
-      - run: cp target/${{ matrix.target }}/release/bench bench-${{ matrix.name }}
-      - uses: actions/upload-artifact@v4
+        run: |
+          rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update --target "$TARGET"
+          cargo build --release --locked --no-default-features --target "$TARGET"
+      - uses: actions/upload-artifact@v7
         with:
-          name: phone-${{ matrix.name }}
-          path: bench-${{ matrix.name }}
+          name: ${{ matrix.name }}
+          path: target/${{ matrix.target }}/release/bench
+          if-no-files-found: error
 
   build:
-    needs: phones
+    name: ${{ matrix.name }}
     strategy:
       fail-fast: false
       matrix:
         include:
-          - { runner: macos-latest, name: macos-arm64, files: bench bench-android bench-ios }
-          # An older system, so that the binary needs no newer C library than most people have.
-          - { runner: ubuntu-22.04, name: linux-x86-64, files: bench bench-android }
-          - { runner: ubuntu-22.04-arm, name: linux-arm64, files: bench bench-android }
-          - { runner: windows-latest, name: windows-x86-64, files: bench.exe bench-android }
+          - { runner: macos-latest, name: macos-arm64, program: bench }
+          # Debian 11, so that the binary needs no newer C library than glibc 2.31, whatever the runner has.
+          - { runner: ubuntu-latest, container: "rust:1.95-bullseye", name: linux-x86-64, program: bench }
+          - { runner: ubuntu-24.04-arm, container: "rust:1.95-bullseye", name: linux-arm64, program: bench }
+          - { runner: windows-latest, name: windows-x86-64, program: bench.exe }
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
+    timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
+        with:
+          fetch-depth: 0
+      - name: Have git trust the checkout, which the container's user does not own
+        if: matrix.container
+        run: git config --system --add safe.directory "$GITHUB_WORKSPACE"
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
       - run: cargo build --release --locked
       - run: target/release/bench doctor --self-test
         timeout-minutes: 20
         # A macOS runner's GPU is virtual, so a failure there says little of a real Mac.
         continue-on-error: ${{ runner.os == 'macOS' }}
-      - uses: actions/download-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
-          pattern: phone-*
-          merge-multiple: true
-          path: target/release
-      - run: tar czf "bench-${{ matrix.name }}.tar.gz" LICENSE README.md -C target/release ${{ matrix.files }}
-      - uses: actions/upload-artifact@v4
-        with:
-          name: archive-${{ matrix.name }}
-          path: bench-*.tar.gz
+          name: ${{ matrix.name }}
+          path: target/release/${{ matrix.program }}
+          if-no-files-found: error
 
   publish:
-    needs: build
+    needs: [phones, build]
+    # A phone's build that fails is left out of the archives.
+    if: ${{ !cancelled() && needs.build.result == 'success' }}
     runs-on: ubuntu-latest
+    timeout-minutes: 15
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v7
+      - uses: actions/download-artifact@v8
         with:
-          pattern: archive-*
-          merge-multiple: true
-      - run: sha256sum bench-*.tar.gz >SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes bench-*.tar.gz SHA256SUMS
+          path: builds
+      - run: .github/pack.sh builds
+      - if: github.event_name == 'push'
+        run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --notes "$(cat notes.md)" --generate-notes bench-*.tar.gz SHA256SUMS
         env:
           GH_TOKEN: ${{ github.token }}
+      - if: github.event_name != 'push'
+        uses: actions/upload-artifact@v7
+        with:
+          name: archives
+          path: |
+            bench-*.tar.gz
+            SHA256SUMS
