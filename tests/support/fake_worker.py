@@ -109,7 +109,8 @@ def score(request: dict[str, int]) -> dict[str, list[str]]:
 
 def hello(request):
     tool = {"version": "1", "debug_build": True} if "debug" in settings else None
-    return {"protocol": 1, "capabilities": ["sense", *settings.get("can", "").split()], "tool": tool}
+    capabilities = ["sense", *settings.get("can", "").split()]
+    return {"protocol": 1, "capabilities": capabilities, "tool": tool}
 
 
 for line in sys.stdin:
