@@ -218,3 +218,19 @@ fn limits_alone_end_with_the_recommendation_and_fail_only_if_no_case_meets_them(
     limited("-p 9:1 --min-tps 5 -o r.json").exits(2).says("--min-tps cannot be applied");
     assert!(!sandbox.path("r.json").exists());
 }
+
+#[test]
+fn one_case_of_several_that_did_not_pass_is_measured_again() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("kept")).unwrap();
+    run(
+        &sandbox,
+        "",
+        "--synthetic -m tiny-llama-4bit -b cpu -t 1 -p 9:5,12:5 --quick -o kept/1.json",
+    )
+    .exits(0);
+    for name in [2, 3] {
+        let options = format!("--baseline kept --quick --threshold 900% -o kept/{name}.json");
+        run(&sandbox, "fault=nan on=12", &options).exits(3);
+    }
+}

@@ -2,7 +2,7 @@
 
 use crate::judge::Baselines;
 use crate::protocol::Device;
-use crate::results::{self, Aspect, Case, ResultFile};
+use crate::results::{self, Acceptance, Aspect, Case, ResultFile};
 use crate::study::Study;
 use crate::support::files;
 use anyhow::{Context, Result};
@@ -46,9 +46,14 @@ impl StoredBaseline {
                 || across.contains(&Aspect::Device)
         };
         self.results.in_folders.iter().rev().filter(is_from_here).find_map(|file| {
-            let may_serve = |case: &&Case| Baselines::may_serve(file, case) && !case.is_imported();
-            let cases: Vec<_> = file.results.iter().filter(may_serve).collect();
-            (!cases.is_empty()).then_some((file, cases))
+            let may_serve = |case: &Case| Baselines::may_serve(file, case) && !case.is_imported();
+            // A case that did not pass must be measured again, or trying again would pass without it.
+            let is_due =
+                |case: &&Case| may_serve(case) || case.acceptance == Some(Acceptance::Rejected);
+            file.results
+                .iter()
+                .any(may_serve)
+                .then(|| (file, file.results.iter().filter(is_due).collect()))
         })
     }
 
