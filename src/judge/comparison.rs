@@ -50,7 +50,11 @@ impl Comparison {
     /// Records in each of `cases`, which were judged in this order, whether it may serve as a baseline.
     pub fn mark(&self, cases: &mut [Case], criteria: &Criteria, accepts: bool) {
         for (case, verdicts) in cases.iter_mut().zip(&self.cases) {
+            // Pooled with the slower results before it, a gain could be lost again unnoticed.
+            let is_better =
+                verdicts.metrics.iter().any(|judgement| judgement.verdict == Verdict::Improvement);
             case.acceptance = Some(match (verdicts.passes(criteria), accepts) {
+                (true, true) if is_better => Acceptance::Accepted,
                 (true, _) => Acceptance::Passed,
                 (false, true) => Acceptance::Accepted,
                 (false, false) => Acceptance::Rejected,

@@ -24,7 +24,7 @@ pub enum Acceptance {
     Passed,
     /// It did not pass, or `bench` was stopped before its verdict. It is no baseline.
     Rejected,
-    /// It did not pass, and `--accept` made it the baseline all the same, in place of all earlier results.
+    /// It improved or did not pass, and `--accept` made it the baseline in place of all earlier results.
     Accepted,
 }
 

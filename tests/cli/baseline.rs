@@ -98,6 +98,9 @@ fn a_regression_fails_again_until_it_is_accepted() {
     assert_eq!(column(&sandbox.json("kept/c.json"), "/acceptance"), ["accepted"]);
     sandbox.write("kept/c.json", without_probes(sandbox.json("kept/c.json")));
     slower("d", "--strict").exits(0);
+
+    run(&sandbox, "gap_ms=0.1", "--baseline kept --quick --accept --out kept/e.json").exits(0);
+    assert_eq!(column(&sandbox.json("kept/e.json"), "/acceptance"), ["accepted"]);
 }
 
 #[test]
