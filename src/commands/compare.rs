@@ -51,7 +51,12 @@ fn newest_of_each_case(mut files: Vec<ResultFile>) -> Vec<ResultFile> {
         let device = (file.device.name(), file.device.cores);
         let identity = |case: &results::Case| {
             let backend = &case.backend;
-            let setup = (backend.name.clone(), backend.requested.clone(), backend.context);
+            let setup = (
+                backend.name.clone(),
+                backend.requested.clone(),
+                backend.context,
+                backend.runtime.in_process,
+            );
             (device.clone(), case.model.label(), setup, case.workload.clone())
         };
         file.results.retain(|case| !newer.contains(&identity(case)));
