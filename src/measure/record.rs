@@ -199,7 +199,7 @@ mod tests {
     #[test]
     fn a_private_reply_leaves_only_hashes_that_depend_on_its_prompt() {
         let recorded = |prompt: u32, reply: u32| {
-            let mut task = Task { is_private: true, ..Task::default() };
+            let mut task = Task { private_texts: Some(Vec::new()), ..Task::default() };
             task.request.ids = vec![prompt];
             let generated = Generated {
                 ids: vec![reply; 8],

@@ -103,10 +103,14 @@ fn redact_version(text: &str) -> String {
     OWN_NAMES.as_ref().map_or(text.clone(), |names| names.replace_all(&text, "NAME").into_owned())
 }
 
-/// Puts a word in place of each stretch of `said` that quotes one of `texts`.
-pub fn redact_quotations(said: &str, texts: &[&str]) -> String {
-    /// Shorter stretches are shared by chance.
+/// Puts a word in place of each stretch of `said` that quotes one of `texts`, or that may be its token ids.
+pub fn redact_quotations(said: &str, texts: &[String]) -> String {
+    /// Shorter stretches are shared by chance, so a shorter line counts only whole.
     const SHORTEST_BYTES: usize = 12;
+    static ENCODED: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?:\\+(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}) ?)+|\d+(?:, ?\d+){3,}")
+            .expect("a fixed pattern")
+    });
     let mut places: HashMap<&[u8], Vec<usize>> = HashMap::new();
     for (start, stretch) in said.as_bytes().windows(SHORTEST_BYTES).enumerate() {
         places.entry(stretch).or_default().push(start);
@@ -117,6 +121,11 @@ pub fn redact_quotations(said: &str, texts: &[&str]) -> String {
             is_quoted[start..][..SHORTEST_BYTES].fill(true);
         }
     }
+    let lines = texts.iter().flat_map(|text| text.lines()).map(str::trim);
+    for line in lines.filter(|line| (2..SHORTEST_BYTES).contains(&line.len())) {
+        said.match_indices(line).for_each(|(start, _)| is_quoted[start..][..line.len()].fill(true));
+    }
+    ENCODED.find_iter(said).for_each(|found| is_quoted[found.range()].fill(true));
     let mut kept = String::new();
     for (start, character) in said.char_indices() {
         match (is_quoted[start], start > 0 && is_quoted[start - 1]) {
@@ -174,9 +183,14 @@ mod tests {
 
     #[test]
     fn what_an_engine_quotes_of_a_prompt_goes() {
-        let texts = ["Jane Roe, née Müller, has asthma.", "Be brief."];
-        let said = "cannot parse 'Jane Roe, née Müller, has' at 7; be brief";
-        assert_eq!(redact_quotations(said, &texts), "cannot parse 'TEXT' at 7; be brief");
+        let texts = ["Jane Roe, née Müller, has asthma.", "PIN 4711\nЖанна"].map(String::from);
+        for (said, kept) in [
+            ("cannot parse 'Jane Roe, née Müller, has' at 7", "cannot parse 'TEXT' at 7"),
+            (r#"{"content": "PIN 4711\n\u0416\u0430\u043d"}"#, r#"{"content": "TEXT\nTEXT"}"#),
+            ("bad ids [5, 77, 1020, 3] in 2 of 3, 4", "bad ids [TEXT] in 2 of 3, 4"),
+        ] {
+            assert_eq!(redact_quotations(said, &texts), kept);
+        }
     }
 
     #[test]

@@ -50,9 +50,12 @@ impl Plan {
         spec: Option<&PromptSpec>,
         (mut prompt, mut tasks): Work,
     ) -> Result<Job> {
-        if !self.keep_text && spec.is_some_and(|spec| spec.workload.has_users_text()) {
+        if let Some(spec) = spec.filter(|spec| spec.workload.has_users_text() && !self.keep_text) {
             (prompt.is_private, prompt.ids) = (true, Vec::new());
-            tasks.iter_mut().for_each(|task| task.is_private = true);
+            for (task, text) in tasks.iter_mut().zip(spec.texts()) {
+                task.private_texts =
+                    Some(text.messages().into_iter().map(|message| message.content).collect());
+            }
         }
         let (local, blueprint) = (&model.formats[&config.format()], model.shape.blueprint.as_ref());
         let longest = tasks.iter().max_by_key(|task| task.request.ids.len());

@@ -16,8 +16,8 @@ pub struct Task {
     pub filler: Option<Filler>,
     /// The place of its conversation in the file, counted from 1.
     pub conversation: Option<usize>,
-    /// Whether its text and the replies to it are kept out of results.
-    pub is_private: bool,
+    /// Its messages, if they and the replies to them are kept out of results.
+    pub private_texts: Option<Vec<String>>,
 }
 
 #[derive(Clone)]
@@ -35,27 +35,19 @@ pub struct TextFit {
 }
 
 impl Task {
-    fn texts(&self) -> Vec<&str> {
-        let RunRequest { text, message, history, .. } = &self.request;
-        let earlier = history.iter().map(|message| &message.content);
-        earlier.chain(message).chain(text).map(String::as_str).collect()
-    }
-
     /// What a reply is hashed with, if the task is private: its ids, or without them its text.
     pub fn private_prompt(&self) -> Option<Vec<u8>> {
-        self.is_private.then(|| match &self.request.ids[..] {
-            [] => self.texts().join("\0").into_bytes(),
+        self.private_texts.as_ref().map(|texts| match &self.request.ids[..] {
+            [] => texts.join("\0").into_bytes(),
             ids => results::bytes_of_ids(ids),
         })
     }
 
     /// An engine's words, without what they quote of a private prompt.
     pub fn redact(&self, said: &str) -> String {
-        if self.is_private {
-            results::redact_quotations(said, &self.texts())
-        } else {
-            said.to_owned()
-        }
+        self.private_texts
+            .as_ref()
+            .map_or(said.to_owned(), |texts| results::redact_quotations(said, texts))
     }
 
     /// How many of the prompt's ids are among those held. The last is always computed, for its logits.

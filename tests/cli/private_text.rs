@@ -70,5 +70,8 @@ fn an_engines_error_does_not_quote_the_prompt() {
     run(&sandbox, "-p ask.txt --worker 'python3 fake.py can=text fault=quote' --out r.json")
         .exits(3);
     let saved = sandbox.read("r.json");
-    assert!(saved.contains("cannot parse TEXT") && !saved.contains("Jane"), "{saved}");
+    assert!(
+        saved.contains("cannot parse") && saved.contains("TEXT") && !saved.contains("Jane"),
+        "{saved}"
+    );
 }
