@@ -5,6 +5,7 @@ use crate::protocol::{Device, Power, Tool};
 use crate::support::system;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::path::Path;
 
 pub const SCHEMA_VERSION: u32 = 1;
 
@@ -91,9 +92,19 @@ pub fn schema() -> schemars::Schema {
 }
 
 impl ResultFile {
-    /// The command that made it, as a shell reads it.
+    /// The command that made it, as a shell reads it. A system message that an earlier release recorded unasked is left out.
     pub fn command_line(&self) -> String {
-        self.command.iter().map(|word| system::shell_word(word)).collect::<Vec<_>>().join(" ")
+        let keeps_text = self.command.iter().any(|word| word == "--keep-text");
+        let is_file_name = |word: &str| {
+            !word.contains(' ')
+                && Path::new(word).extension().is_some_and(|ending| !ending.is_empty())
+        };
+        let shown = |(place, word): (usize, &String)| {
+            let is_message =
+                place > 0 && self.command[place - 1] == "--system" && !is_file_name(word);
+            system::shell_word(if is_message && !keeps_text { "TEXT" } else { word })
+        };
+        self.command.iter().enumerate().map(shown).collect::<Vec<_>>().join(" ")
     }
 
     /// Finished cases were summarized as they ended.

@@ -60,6 +60,14 @@ fn results_of_4ab68da_open_whole_and_are_repeated_and_judged() {
         let name = format!("{name}.json");
         assert_holds(&sandbox.json(&name), &open(&name), &name);
     }
+    assert!(
+        !sandbox
+            .bench("report system.json")
+            .exits(0)
+            .prints("--system TEXT")
+            .stdout
+            .contains("Be brief")
+    );
     let runs = |results: &Value| {
         column(results, "/runs").iter().map(|runs| runs.as_array().unwrap().len()).sum::<usize>()
     };

@@ -170,15 +170,7 @@ pub fn provenance(set: &ResultSet) -> Vec<Block> {
             facts.into_iter().flatten().collect::<Vec<_>>().join("; ")
         )));
         if !file.command.is_empty() {
-            let quoted = |word: &String| match word
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-_.,:/=".contains(c))
-                && !word.is_empty()
-            {
-                true => word.clone(),
-                false => shlex::try_quote(word).unwrap_or_default().into_owned(),
-            };
-            blocks.push(Block::Code(file.command.iter().map(quoted).collect::<Vec<_>>().join(" ")));
+            blocks.push(Block::Code(file.command_line()));
         }
     }
     let mut table = Table::new([
