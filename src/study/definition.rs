@@ -104,6 +104,19 @@ impl Programs {
             .map_or(Launch::InProcess, |bench| Launch::local(bench, "worker", computing))
     }
 
+    /// The files here that its programs and commands name.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        let words = self
+            .worker
+            .iter()
+            .chain(&self.via)
+            .filter_map(|command| shlex::split(command))
+            .flatten();
+        let programs =
+            [&self.bench, &self.llama_server, &self.python].into_iter().flatten().cloned();
+        words.map(PathBuf::from).chain(programs).filter(|path| path.is_file())
+    }
+
     pub fn via(&self) -> Option<Via<'_>> {
         self.via.as_deref().map(Via::parse)
     }

@@ -105,7 +105,7 @@ impl Plan {
             context: study.context,
             keep_text: study.keep_text,
             raw: study.workload.raw || prompts.specs.iter().any(|prompt| prompt.workload.is_raw),
-            option_files: option_files.cloned().collect(),
+            option_files: option_files.cloned().chain(study.programs.paths()).collect(),
             prompts,
             warnings,
         };

@@ -38,6 +38,7 @@ fn a_run_repeats_its_baselines_cases_and_ends_with_the_verdict() {
     assert_eq!(slower("--json").says("FAIL: 1 regression").json()["results"][0]["status"], "ok");
 
     run(&sandbox, "", "--baseline base.json --out base.json").exits(2).says("would be lost");
+    run(&sandbox, "", "--baseline base.json --out fake.py").exits(2).says("would be lost");
     run(&sandbox, "", "--threshold 5%").exits(2).says("need --baseline");
     sandbox.bench("run --baseline base.json").exits(2).says("cannot repeat the baseline's cases");
 }
