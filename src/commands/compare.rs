@@ -33,7 +33,7 @@ pub fn compare(
             criteria.limits.are_set(),
             "one file can only be checked against limits; give a baseline before it, or --min-tps, --max-ttft or --max-memory"
         );
-        return Ok(Comparison::of_budget(&news[0].results, criteria));
+        return Ok(Comparison::of_budget(&news[0], criteria));
     }
     let judged: Vec<&Path> = judged.iter().map(PathBuf::as_path).collect();
     let baseline = match is_history {

@@ -1,7 +1,8 @@
 //! The outcome of a whole table of verdicts.
 
+use super::matching::Located;
 use super::{CaseVerdicts, Criteria, Judgement, Obstacle, Verdict};
-use crate::results::{Acceptance, Case, Status};
+use crate::results::{Acceptance, Case, ResultFile, Status, WRONG_OUTPUT};
 use serde::Serialize;
 
 /// The worst that a table holds, worst first.
@@ -26,20 +27,27 @@ pub struct Comparison {
 
 impl Comparison {
     /// Checks the absolute limits alone, with no baseline.
-    pub fn of_budget(cases: &[Case], criteria: &Criteria) -> Self {
-        let check = |case: &Case| match CaseVerdicts::refusing_emulation([], case) {
-            _ if case.status != Status::Ok => {
+    pub fn of_budget(file: &ResultFile, criteria: &Criteria) -> Self {
+        let check = |case: &Case| {
+            if case.status != Status::Ok {
                 let note =
                     format!("it did not finish: {}", case.error.as_deref().unwrap_or_default());
-                CaseVerdicts::blocked(case, Obstacle::Failed, note)
+                return CaseVerdicts::blocked(case, Obstacle::Failed, note);
             }
-            Some(refusal) => refusal,
-            None => {
+            if case.gives_wrong_output() {
+                let note = format!("its engine is {WRONG_OUTPUT}; use another backend");
+                return CaseVerdicts::blocked(case, Obstacle::NotComparable, note);
+            }
+            let is_debug = Located { file, case }.is_debug_build();
+            let refusal = CaseVerdicts::refusing_emulation([], case)
+                .or_else(|| CaseVerdicts::refusing_debug_build([false, is_debug], case));
+            refusal.unwrap_or_else(|| {
                 let mut verdicts = CaseVerdicts::of(case);
                 verdicts.check_limits(case, &criteria.limits);
                 verdicts
-            }
+            })
         };
+        let cases = &file.results;
         let mut comparison = Self::of(cases.iter().map(check).collect(), criteria);
         if !cases.is_empty() && comparison.cases.iter().all(|case| case.passes(criteria)) {
             (comparison.outcome, comparison.has_passed) = (Outcome::Pass, true);

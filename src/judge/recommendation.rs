@@ -118,10 +118,12 @@ impl<'a> Recommendation<'a> {
 /// Fails if a limit applies to no ranked case, of all or of those with `prompt`.
 pub fn check_limits(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Result<()> {
     let wanted = set.ranked().filter(|entry| prompt.is_none_or(|name| entry.has_prompt(name)));
-    let cases: Vec<_> = wanted.map(|entry| entry.case).collect();
+    let is_release =
+        |entry: &&Entry| !entry.case.backend.debug_build && !set.files[entry.file].tool.debug_build;
+    let cases: Vec<_> = wanted.filter(is_release).map(|entry| entry.case).collect();
     ensure!(
         !limits.are_set() || !cases.is_empty(),
-        "the limits cannot be applied, since every case is unfinished, untimed, emulated or known to give wrong output; leave them out, or give other results"
+        "the limits cannot be applied, since every case is unfinished, untimed, emulated, of a debug build or known to give wrong output; leave them out, or give other results"
     );
     limits.check_apply(cases.iter().copied())
 }

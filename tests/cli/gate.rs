@@ -228,7 +228,11 @@ fn a_debug_worker_is_not_judged_on_either_side_live_or_stored() {
             .bench(&format!("run {work} {kind} --quick --worker ./debug --out r.json"))
             .exits(0)
             .says("debug build");
-        sandbox.bench("compare r.json r.json").exits(2).says("debug build");
+        for command in
+            ["compare r.json r.json", "compare r.json --min-tps 1", "report r.json --min-tps 1"]
+        {
+            sandbox.bench(command).exits(2).says("debug build");
+        }
     }
 }
 
