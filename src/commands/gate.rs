@@ -179,7 +179,8 @@ pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<C
     if repeats_stored_cases {
         // Both sides run here and now, so only the work and the weights must be the stored ones.
         let free = [Aspect::Device, Aspect::Settings, Aspect::Context];
-        stored.results.check_plan(&planned, &[&criteria.across[..], &free].concat())?;
+        let across = [&criteria.across[..], &free].concat();
+        stored.results.check_plan(&planned, &Criteria { across, ..Criteria::default() })?;
     }
     if let Some(launch) = base_launch {
         base_jobs.iter_mut().for_each(|job| job.launch = launch.clone());

@@ -1,7 +1,7 @@
 //! Which stored results each case is judged against.
 
-use super::imported;
 use super::matching::{self, Located};
+use super::{Criteria, imported};
 use crate::results::{Acceptance, Aspect, Case, ResultFile, Status};
 use crate::support::units;
 use anyhow::{Result, bail, ensure};
@@ -84,7 +84,8 @@ impl Baselines {
     }
 
     /// Fails if the cases of `planned`, which have not run yet, could not be judged against a named file.
-    pub fn check_plan(&self, planned: &ResultFile, across: &[Aspect]) -> Result<()> {
+    pub fn check_plan(&self, planned: &ResultFile, criteria: &Criteria) -> Result<()> {
+        let across = &criteria.across;
         for file in &self.named {
             let results = file.results.iter().map(matching::as_planned).collect();
             let as_planned =
@@ -97,6 +98,13 @@ impl Baselines {
                 ensure!(
                     !base.is_debug_build(),
                     "the baseline was measured by a debug build, whose timings mean nothing; measure it with a build made with --release"
+                );
+                ensure!(
+                    !criteria.fail_on_output_change
+                        || case.prompt.has_ids()
+                        || case.prompt.is_private == base.case.prompt.is_private,
+                    "a server's outputs can be compared only if both sides keep their text, or neither; {} --keep-text",
+                    if case.prompt.is_private { "add" } else { "leave out" }
                 );
                 if let Some(objection) = matching::foreseen_objection(base, new, across) {
                     bail!("{} could not be judged against the baseline: {objection}", case.label());

@@ -116,11 +116,14 @@ impl CaseVerdicts {
     })
     }
 
-    /// Says what would settle each open metric. An error quotes the first note, so a cause of one goes there.
+    /// Says what would settle each open metric. The error message is the first note, so its cause goes first.
     pub(super) fn advise(&mut self, more: impl Fn(usize) -> String + Copy) {
         let is_the_cause = self.obstacle == Some(Obstacle::Undecided);
         let place = if is_the_cause { 0 } else { self.notes.len() };
-        let advice = self.metrics.iter().filter_map(|judgement| judgement.advice(more));
+        let mut worst_first: Vec<_> = self.metrics.iter().collect();
+        worst_first
+            .sort_by_key(|judgement| (!judgement.is_unjudged(), !judgement.must_be_decided()));
+        let advice = worst_first.into_iter().filter_map(|judgement| judgement.advice(more));
         self.notes.splice(place..place, advice);
     }
 

@@ -6,6 +6,7 @@ pub use super::stored_metric::memory_difference;
 use super::{Baselines, CaseVerdicts, Comparison, Criteria, Obstacle, Verdict, imported, matching};
 use crate::results::{Case, Metric, ResultFile, Status};
 use crate::support::units;
+use crate::workload::Use;
 
 /// The verdicts are in the order of the cases of `news`, followed by those that they lack.
 pub fn compare(baselines: &Baselines, news: &[ResultFile], criteria: &Criteria) -> Comparison {
@@ -86,6 +87,12 @@ fn judge(bases: &[Located], new: Located, criteria: &Criteria) -> CaseVerdicts {
     let mut verdicts = CaseVerdicts::judged(first_base, new.case, judgements.collect(), criteria);
     verdicts.note_unshared_footprint(&[&bases[..], &[new.case]].concat());
     verdicts.notes.extend(mixed.into_iter().flat_map(imported::notes));
+    if bases
+        .iter()
+        .any(|base| base.workload.has_users_text() && base.workload.text_sha256.is_none())
+    {
+        verdicts.notes.push("the baseline does not record its prompt's text, so only the file's name was matched; measure it again".to_owned());
+    }
     explain(&mut verdicts, &sides);
     verdicts
 }
@@ -104,6 +111,8 @@ fn explain(verdicts: &mut CaseVerdicts, sides: &Sides) {
             format!("measure both with about {more_runs}")
         } else if uncorrected.is_empty() {
             "give more baselines, or use `bench gate`".to_owned()
+        } else if sides.new.workload.kind.check_suits(Use::ReferenceWorkload).is_err() {
+            "give three baselines or more".to_owned()
         } else {
             format!("measure both with --reference-workload, or with about {more_runs}")
         }

@@ -77,7 +77,7 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
     };
     results.warnings.extend(warnings);
     if let Some(options) = &files.baseline {
-        baseline.results.check_plan(&results, &options.criteria.across)?;
+        baseline.results.check_plan(&results, &options.criteria)?;
     }
     files.limits.check_apply(&results.results)?;
     if let Some((path, earlier)) = earlier {

@@ -69,8 +69,9 @@ impl StoredBaseline {
     ) -> Result<(Study, Plan)> {
         let mut study = study.clone();
         let newest = self.newest(device, across);
-        study.repetition.reference |=
-            newest.iter().flat_map(|(_, cases)| cases).any(|case| case.reference.is_some());
+        // No other kind than fixed work can take turns with it.
+        study.repetition.reference |= study.workload.kinds.is_empty()
+            && newest.iter().flat_map(|(_, cases)| cases).any(|case| case.reference.is_some());
         let has_say = study.names_no_case() || !self.results.named.is_empty();
         let Some((file, cases)) = newest.filter(|_| has_say) else {
             return plan(&study).map(|plan| (study, plan));
