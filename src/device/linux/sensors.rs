@@ -9,6 +9,8 @@ const PROCESSOR_NAMES: [&str; 10] =
     ["cpu", "soc", "pkg", "coretemp", "k10temp", "zenpower", "tsens", "big", "mid", "little"];
 /// Qualcomm's zones that give a fixed threshold for a reading, or that guard against cold.
 const NOT_READINGS: [&str; 2] = ["trip", "lowf"];
+/// Qualcomm's zones that give how full the battery is, and how empty.
+const BATTERY_LEVELS: [&str; 2] = ["soc", "socd"];
 /// Throttling is near within this much of where it starts.
 const FAIR_MARGIN_C: f64 = 10.0;
 
@@ -36,9 +38,8 @@ pub fn conditions(root: &Path) -> Conditions {
         let mut sensors = entries(&root.join(folder), start);
         sensors.retain(|sensor| {
             let name = read(sensor.join(label)).unwrap_or_default().to_lowercase();
-            // On Qualcomm phones, `soc` alone is the battery's state of charge.
             let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
-            name != "soc" && has(&PROCESSOR_NAMES) && !has(&NOT_READINGS)
+            !BATTERY_LEVELS.contains(&name.as_str()) && has(&PROCESSOR_NAMES) && !has(&NOT_READINGS)
         });
         sensors
     };
