@@ -144,7 +144,12 @@ fn entries_in(store: &Path) -> Vec<Entry> {
     let in_folder = |folder| {
         let folder = store.join(folder);
         manifests_in(&folder).into_iter().filter_map(move |manifest| {
-            let parts: Vec<_> = manifest.strip_prefix(&folder).ok()?.to_str()?.split('/').collect();
+            let parts: Vec<_> = manifest
+                .strip_prefix(&folder)
+                .ok()?
+                .iter()
+                .map(|part| part.to_str())
+                .collect::<Option<_>>()?;
             let [host, namespace, model, tag] = parts[..] else { return None };
             let host = host.replace("%3A", ":");
             let name = short_name(&format!("{host}/{namespace}/{model}:{tag}"));
