@@ -10,7 +10,10 @@ use candle_metal_kernels::RESOURCE_OPTIONS;
 use candle_metal_kernels::metal::{
     Buffer, Commands, ComputeCommandEncoder, ComputePipeline, Device, ResidencySet,
 };
-use objc2_metal::{MTLComputePipelineState, MTLSize};
+use objc2_metal::{
+    MTLCompileOptions, MTLComputePipelineState, MTLLanguageVersion, MTLMathFloatingPointFunctions,
+    MTLMathMode, MTLSize,
+};
 
 /// The kernels take a simdgroup to have this many threads, as on all of Apple's own GPUs.
 const LANES: usize = 32;
@@ -56,8 +59,12 @@ impl Apple {
 
 impl Driver for Apple {
     fn compile(&mut self, source: &str, kernels: &[&str]) -> Result<Vec<Pipeline>> {
-        // Without options, Metal compiles with fast math.
-        let library = self.device.new_library_with_source(source, None)?;
+        // The defaults follow the SDK that the program was linked with, which in the library is the app's choice.
+        let options = MTLCompileOptions::new();
+        options.setLanguageVersion(MTLLanguageVersion::Version3_2);
+        options.setMathMode(MTLMathMode::Fast);
+        options.setMathFloatingPointFunctions(MTLMathFloatingPointFunctions::Fast);
+        let library = self.device.new_library_with_source(source, Some(&options))?;
         let mut compiled = Vec::new();
         for name in kernels {
             let function = library.get_function(name, None)?;
