@@ -48,10 +48,16 @@ impl Load {
     }
 }
 
-/// The efficiency class of each physical core. The fastest have the highest.
-fn core_classes() -> Option<Vec<u8>> {
+struct Core {
+    /// The fastest cores have the highest.
+    efficiency_class: u8,
+    has_two_threads: bool,
+}
+
+fn physical_cores() -> Option<Vec<Core>> {
     // Where `SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX` has them. Its records differ in size.
     const SIZE_AT: usize = 4;
+    const FLAGS_AT: usize = 8;
     const CLASS_AT: usize = 9;
     let mut room = vec![0u64; 1 << 13];
     let mut bytes = size_of_val(&room[..]) as u32;
@@ -68,14 +74,26 @@ fn core_classes() -> Option<Vec<u8>> {
         let size = u32::from_le_bytes(*rest.get(SIZE_AT..)?.first_chunk()?);
         rest.get(size.max(1) as usize..)
     });
-    Some(records.filter_map(|record| record.get(CLASS_AT).copied()).collect())
+    let core = |record: &[u8]| {
+        Some(Core {
+            efficiency_class: *record.get(CLASS_AT)?,
+            has_two_threads: record[FLAGS_AT] != 0,
+        })
+    };
+    Some(records.filter_map(core).collect())
 }
 
 pub fn usable_cores() -> usize {
     let allowed = std::thread::available_parallelism().map_or(1, usize::from);
-    let fastest = core_classes().and_then(|classes| {
-        let highest = classes.iter().max()?;
-        Some(classes.iter().filter(|class| *class == highest).count())
+    let fastest = physical_cores().and_then(|cores| {
+        let highest = cores.iter().map(|core| core.efficiency_class).max()?;
+        // AMD's compact cores are in a lower class, yet nearly as fast. Intel's efficiency cores have one thread.
+        Some(
+            cores
+                .iter()
+                .filter(|core| core.efficiency_class == highest || core.has_two_threads)
+                .count(),
+        )
     });
     fastest.map_or(allowed, |fastest| fastest.min(allowed))
 }
