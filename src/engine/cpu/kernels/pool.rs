@@ -204,8 +204,27 @@ fn spin_then_yield(is_ready: impl Fn() -> bool) -> bool {
     }
 }
 
-/// Apple's systems place a thread by its quality of service, and have no affinity.
+/// Apple's systems place a thread by its quality of service, and have no affinity. Windows moves it to
+/// efficiency cores once its window loses the focus, unless it opts out.
 pub fn ask_for_performance_cores() {
+    #[cfg(windows)]
+    {
+        use windows_sys::Win32::System::Threading as threading;
+        let state = threading::THREAD_POWER_THROTTLING_STATE {
+            Version: threading::THREAD_POWER_THROTTLING_CURRENT_VERSION,
+            ControlMask: threading::THREAD_POWER_THROTTLING_EXECUTION_SPEED,
+            StateMask: 0,
+        };
+        // SAFETY: the call reads `state`, whose size it is given, and changes only the calling thread.
+        unsafe {
+            threading::SetThreadInformation(
+                threading::GetCurrentThread(),
+                threading::ThreadPowerThrottling,
+                (&raw const state).cast(),
+                size_of_val(&state) as u32,
+            );
+        }
+    }
     #[cfg(target_vendor = "apple")]
     // SAFETY: the call takes no pointer, and changes only the calling thread.
     unsafe {
