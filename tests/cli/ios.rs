@@ -122,7 +122,8 @@ fn each_thing_that_stands_in_the_way_has_its_remedy() {
     refused("run `bench setup ios --team ID`");
     mac.bench("setup ios").exits(2).says("--team");
     mac.bench("setup ios --team 'Some Company'").exits(2).says("ten letters and digits");
-    mac.bench("setup ios --team free012345").exits(0).says("less memory");
+    Mac::new().bench("setup ios --team none012345").exits(0).says("less memory");
+    mac.bench("setup ios --team free012345").exits(0).says("extended addressing");
     mac.bench("setup ios").exits(0);
     mac.bench(&format!("gate {TINY} --via ios --baseline {BENCH}"))
         .exits(2)

@@ -24,9 +24,11 @@ def xcodebuild(words):
     settings = dict(word.split("=") for word in words if re.match("[A-Z_]+=", word))
     assert "-allowProvisioningUpdates" in words
     if settings["CODE_SIGN_ENTITLEMENTS"]:
-        if settings["DEVELOPMENT_TEAM"].startswith("FREE"):
+        wanted = plistlib.loads(Path(settings["CODE_SIGN_ENTITLEMENTS"]).read_bytes())
+        assert "com.apple.developer.kernel.increased-memory-limit" in wanted
+        most = {"FREE": 1, "NONE": 0}.get(settings["DEVELOPMENT_TEAM"][:4], 2)
+        if len(wanted) > most:
             sys.exit("error: Personal development teams do not support this capability.")
-        assert len(plistlib.loads(Path(settings["CODE_SIGN_ENTITLEMENTS"]).read_bytes())) == 2
     products = Path(words[words.index("-derivedDataPath") + 1], "Build/Products/Release-iphoneos")
     app = products / "Bench.app"
     app.mkdir(parents=True)

@@ -10,10 +10,23 @@ use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::Path;
 
-const PROJECT_FILES: [(&str, &str); 3] = [
+const PROJECT_FILES: [(&str, &str); 4] = [
     ("Bench.xcodeproj/project.pbxproj", include_str!("project/project.pbxproj")),
     ("Info.plist", include_str!("project/Info.plist")),
     ("Bench.entitlements", include_str!("project/Bench.entitlements")),
+    ("Free.entitlements", include_str!("project/Free.entitlements")),
+];
+
+/// Files of entitlements with fewer and fewer of them, each with the warning for a team that needs it.
+const FEWER_ENTITLEMENTS: [(&str, &str); 2] = [
+    (
+        "Free.entitlements",
+        "a free team may not have extended addressing, so a model of over about 5 GB may not load",
+    ),
+    (
+        "",
+        "Xcode refuses this team the memory entitlements, so iOS will allow the app less memory; a paid team may have them",
+    ),
 ];
 
 /// Without `team`, it renews the app with the team that signed it before.
@@ -39,14 +52,18 @@ pub fn install(wanted: Option<&str>, team: Option<&str>, monitor: &Monitor) -> R
     fs::copy(program, folder.path().join("bench-ios"))?;
 
     monitor.note("Signing the app with Xcode");
-    let signed = sign(folder.path(), &phone, &team, "Bench.entitlements").or_else(|failure| {
-        if !failure.to_string().contains("Personal development teams") {
-            return Err(failure);
+    let (mut signed, mut warning) =
+        (sign(folder.path(), &phone, &team, "Bench.entitlements"), None);
+    for (entitlements, loss) in FEWER_ENTITLEMENTS {
+        if signed
+            .as_ref()
+            .is_err_and(|failure| failure.to_string().contains("Personal development teams"))
+        {
+            (signed, warning) = (sign(folder.path(), &phone, &team, entitlements), Some(loss));
         }
-        monitor.warn("a free team may not have the memory entitlements, so iOS will allow the app less memory; a paid team may");
-        sign(folder.path(), &phone, &team, "")
-    });
+    }
     signed.map_err(devicectl::explain)?;
+    warning.into_iter().for_each(|warning| monitor.warn(warning));
     let app = folder.path().join("build/Build/Products/Release-iphoneos/Bench.app");
     devicectl::ask("device install app", &[&"--device", &phone.identifier, &app]).map(drop)
 }
