@@ -208,7 +208,7 @@ def check(bench: str, case: Case, folder: Path) -> str:
 
     (folder / "question.txt").write_text(QUESTION)
     once = ["--output-tokens", 2, "--runs", 1, "--warmup", 0, "--threads", 1, "--json"]
-    saved = ["--out", folder / "result.json"]
+    saved = ["--keep-text", "--out", folder / "result.json"]
     results = run(bench, "run", "-m", file, "-p", folder / "question.txt", *once, *saved)
     ours = json.loads(results)["results"][0]["prompt"]["ids"]
     theirs = tokenizer.apply_chat_template([{"role": "user", "content": QUESTION}])["input_ids"]

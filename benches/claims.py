@@ -49,7 +49,7 @@ def reuse(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "chat.json")
         path.write_text(json.dumps({"messages": messages}))
-        work = f"-m smollm2-135m-4bit -p {path} --output-tokens 32 --runs 3 --warmup 1"
+        work = f"-m smollm2-135m-4bit -p {path} --keep-text --output-tokens 32 --runs 3 --warmup 1"
         pairs = alternate(
             7,
             lambda: cases_of(options.bench, f"{work} --no-reuse"),

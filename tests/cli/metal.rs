@@ -78,7 +78,7 @@ fn a_model_that_the_kernels_do_not_cover_runs_on_the_portable_path_and_says_why(
 fn heavy_smollm2_gives_the_ids_of_transformers() {
     let (sandbox, case) = (Sandbox::new(), &reference()["cases"][0]);
     sandbox.write("ask.txt", case["prompt"].as_str().unwrap());
-    let arguments = "run --model smollm2-135m-f16 --backend metal --kernels fused --prompt ask.txt --output-tokens 6 --warmup 0 --runs 1 --json";
+    let arguments = "run --model smollm2-135m-f16 --backend metal --kernels fused --prompt ask.txt --keep-text --output-tokens 6 --warmup 0 --runs 1 --json";
     let results = finish(&mut sandbox.online(arguments)).exits(0).json();
     assert_eq!(
         column(&results, "/output/ids"),

@@ -25,8 +25,9 @@ pub fn gives_reference_ids_as(
     for (number, case) in cases.iter().enumerate() {
         sandbox.write(&format!("{number}.txt"), case["prompt"].as_str().unwrap());
     }
-    let arguments =
-        format!("run -p 0.txt,1.txt,2.txt --output-tokens 24 --runs 1 --warmup 0 --json {options}");
+    let arguments = format!(
+        "run -p 0.txt,1.txt,2.txt --keep-text --output-tokens 24 --runs 1 --warmup 0 --json {options}"
+    );
     let results = finish(&mut command(sandbox, &arguments)).exits(0).json();
     for (result, case) in results["results"].as_array().unwrap().iter().zip(cases.iter().cycle()) {
         assert_eq!(
