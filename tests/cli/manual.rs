@@ -12,7 +12,7 @@ const LLAMA_BENCH: &str = r#"{"model_filename": "m.gguf", "n_gen": 8, "samples_n
 fn pages() -> Vec<(std::path::PathBuf, String)> {
     let mut paths = files_under(&Path::new(ROOT).join("docs"));
     paths.retain(|path| path.extension().unwrap() == "md");
-    paths.extend(["README.md", "results/README.md"].map(|name| Path::new(ROOT).join(name)));
+    paths.push(Path::new(ROOT).join("README.md"));
     paths.into_iter().map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
 

@@ -132,8 +132,11 @@ fn a_terminal_gets_the_view_in_colour_unless_no_color_is_set() {
 #[test]
 fn the_readme_opens_with_what_the_program_prints() {
     let readme = std::fs::read_to_string(format!("{ROOT}/README.md")).unwrap();
-    let view =
-        shown(&Sandbox::new(), &format!("report {ROOT}/results/first-run.json --format text"), 80);
+    let view = shown(
+        &Sandbox::new(),
+        &format!("report {ROOT}/docs/examples/first-run.json --format text"),
+        80,
+    );
     assert!(readme.contains(&format!("\n{view}```")), "the README's sample should be:\n{view}");
 }
 
