@@ -164,8 +164,8 @@ def mask(options: argparse.Namespace) -> None:
 
 
 def report(options: argparse.Namespace) -> None:
-    """A thousand cases, copied from the study in docs/examples."""
-    study = json.loads((ROOT / "docs/examples/phone-models.json").read_text())
+    """A thousand cases, copied from a recorded study."""
+    study = json.loads((ROOT / "tests/data/studies/phone-models.json").read_text())
     cases = [study["results"][number % len(study["results"])] for number in range(1000)]
     renamed = [
         case | {"model": case["model"] | {"name": f"model-{number // 3}"}}

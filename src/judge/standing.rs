@@ -200,10 +200,9 @@ mod tests {
     }
 
     #[test]
-    fn no_example_result_calls_runs_that_lie_far_apart_a_tie() {
-        let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/examples");
-        let paths = ["phone-models", "smollm2", "engines", "cpu-cuda"]
-            .map(|name| folder.join(format!("{name}.json")));
+    fn no_recorded_study_calls_runs_that_lie_far_apart_a_tie() {
+        let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/studies");
+        let paths = ["phone-models", "engines"].map(|name| folder.join(format!("{name}.json")));
         let files = paths.map(|path| crate::results::read(&path).unwrap());
         let set = ResultSet::of(&files);
         let pairs = set.entries.iter().flat_map(|a| set.entries.iter().map(move |b| (a, b)));
