@@ -20,7 +20,9 @@ fn reply(model: &mut Model, prompt: &[u32]) -> Result<String, Box<dyn Error>> {
     }
     model.feed(&prompt[model.held_ids().len()..])?;
 
-    let (mut stream, mut text, mut times) = (model.text_stream(), String::new(), Vec::new());
+    let mut stream = model.text_stream();
+    let mut text = String::new();
+    let mut times = Vec::new();
     while times.len() < MAX_REPLY_TOKENS {
         let id = model.pick()?;
         if model.ends_reply(id) {

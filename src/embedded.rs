@@ -162,7 +162,8 @@ impl Model {
 
     /// Appends tokens. If one is unknown, or they do not fit the context, none is appended.
     pub fn feed(&mut self, ids: &[u32]) -> Result<(), Error> {
-        let (tokens, context) = (self.held_ids.len() + ids.len(), self.context);
+        let tokens = self.held_ids.len() + ids.len();
+        let context = self.context;
         if tokens > context {
             return Err(Error(anyhow!(
                 "{tokens} tokens do not fit the context of {context}; reset the model, or load it with a larger one"
@@ -249,9 +250,11 @@ mod tests {
 
     /// `detour_tokens` are fed, and taken back, twice.
     fn check_restoring(mut model: Model, detour_tokens: u32, name: &str) {
-        let (start, end) = ([5, 6, 7, 8, 9], [20, 21]);
+        let start = [5, 6, 7, 8, 9];
+        let end = [20, 21];
         model.feed(&start).unwrap();
-        let (saved_logits, saved_pick) = (model.logits().unwrap(), model.pick().unwrap());
+        let saved_logits = model.logits().unwrap();
+        let saved_pick = model.pick().unwrap();
         model.feed(&end).unwrap();
         let expected = model.logits().unwrap();
 

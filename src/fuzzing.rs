@@ -79,7 +79,8 @@ fn record_if_whole(generated: Generated, visible: bool) -> bool {
     if worker::equal_work(&task.request, 0, &generated).is_err() {
         return false;
     }
-    let (job, mut case) = (Job { tasks: vec![task.clone()], ..Job::default() }, Case::default());
+    let job = Job { tasks: vec![task.clone()], ..Job::default() };
+    let mut case = Case::default();
     let kind = if task.request.visible { Kind::Visible } else { Kind::Fixed };
     let run = runners::of(kind).figures(&job, &task, &generated);
     record::run(&mut case, &job, &task, run, generated);

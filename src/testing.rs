@@ -53,7 +53,8 @@ pub fn file_tree(files: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef<[
 }
 
 pub fn tiny_family(architecture: &str) -> Family {
-    let (catalog, name) = (Catalog::tiny().unwrap(), format!("tiny-{architecture}"));
+    let catalog = Catalog::tiny().unwrap();
+    let name = format!("tiny-{architecture}");
     catalog.entries().find(|(family, _)| family.name == name).unwrap().0.clone()
 }
 

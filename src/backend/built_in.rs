@@ -43,8 +43,8 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
     let device = Device { schedule, ..candle_device::open(setup)? };
     let mut description = candle_device::describe(&device);
     let file = Gguf::open_with(&setup.model, Keys::WithoutTokenizer)?;
-    let (blueprint, layout) =
-        (arch::check(&file)?, CacheLayout::new(setup.context, setup.settings.kv_window));
+    let blueprint = arch::check(&file)?;
+    let layout = CacheLayout::new(setup.context, setup.settings.kv_window);
     let wanted_variants = setup
         .settings
         .tuning
@@ -254,7 +254,8 @@ mod tests {
     fn a_reset_wakes_metal_by_reading_every_weight_and_leaves_no_token_behind() {
         let (_path, file) = tiny_model("qwen2", Variant::Q4_0, |_| {});
         let device = candle_device::open_kind(DeviceKind::Metal).unwrap();
-        let (blueprint, layout) = (arch::check(&file).unwrap(), CacheLayout::new(2, None));
+        let blueprint = arch::check(&file).unwrap();
+        let layout = CacheLayout::new(2, None);
         let engine = Engine::load(&file, &blueprint, &device, Kernels::Fused, layout).unwrap();
         let mut backend = BuiltIn {
             engine: engine.into(),

@@ -181,7 +181,8 @@ impl CEngine {
             context: request.context.try_into()?,
             options: pointers.as_ptr(),
         };
-        let (load, mut handle) = (present(engine.load)?, ptr::null_mut());
+        let load = present(engine.load)?;
+        let mut handle = ptr::null_mut();
         // SAFETY: the promise made to `copy_of`. All that the setup points to outlives the call.
         unsafe { outcome("load", load(engine.user_data, &raw const setup, &raw mut handle)) }?;
         let abilities = Abilities {
@@ -210,14 +211,17 @@ impl ForeignModel for CModel {
     }
 
     fn feed(&mut self, ids: &[u32]) -> Result<usize> {
-        let (feed, mut held) = (present(self.engine.feed)?, 0);
+        let feed = present(self.engine.feed)?;
+        let mut held = 0;
         // SAFETY: as for `reset`, and the pointers outlive the call.
         unsafe { outcome("feed", feed(self.handle, ids.as_ptr(), ids.len(), &raw mut held)) }?;
         Ok(held)
     }
 
     fn logits(&mut self) -> Result<&[f32]> {
-        let (logits, mut start, mut count) = (present(self.engine.logits)?, ptr::null(), 0);
+        let logits = present(self.engine.logits)?;
+        let mut start = ptr::null();
+        let mut count = 0;
         // SAFETY: as for `feed`.
         unsafe { outcome("logits", logits(self.handle, &raw mut start, &raw mut count)) }?;
         if start.is_null() {
@@ -232,7 +236,8 @@ impl ForeignModel for CModel {
     }
 
     fn pick(&mut self, masked_ids: &[u32]) -> Result<u32> {
-        let (pick, mut id) = (present(self.engine.pick)?, u32::MAX);
+        let pick = present(self.engine.pick)?;
+        let mut id = u32::MAX;
         // SAFETY: as for `feed`.
         unsafe {
             outcome("pick", pick(self.handle, masked_ids.as_ptr(), masked_ids.len(), &raw mut id))
@@ -243,7 +248,8 @@ impl ForeignModel for CModel {
 
     fn rewind(&mut self, kept: usize) -> Result<usize> {
         // An engine that leaves this as it is must not pass for one that forgot all.
-        let (rewind, mut held) = (present(self.engine.rewind)?, usize::MAX);
+        let rewind = present(self.engine.rewind)?;
+        let mut held = usize::MAX;
         // SAFETY: as for `feed`.
         unsafe { outcome("rewind", rewind(self.handle, kept, &raw mut held)) }?;
         ensure!(held != usize::MAX, "the engine's `rewind` gave no count; set `*held`");

@@ -165,7 +165,8 @@ impl<M: ForeignModel> Backend for Foreign<M> {
     }
 
     fn feed(&mut self, ids: &[u32]) -> Result<()> {
-        let (fed, context) = (self.held_tokens + ids.len(), self.context);
+        let fed = self.held_tokens + ids.len();
+        let context = self.context;
         ensure!(
             fed <= context,
             "{fed} tokens do not fit the context of {context}; raise --context"

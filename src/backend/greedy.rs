@@ -11,7 +11,8 @@ const BLOCK_LOGITS: usize = 1024;
 /// The first of the likeliest ids that is not masked. Fails if any logit is not finite.
 pub fn pick(logits: &[f32], masked_ids: &[u32]) -> Result<u32> {
     let is_allowed = |id: &usize| !masked_ids.contains(&(*id as u32));
-    let (mut best, mut best_ids) = (f32::NEG_INFINITY, 0..0);
+    let mut best = f32::NEG_INFINITY;
+    let mut best_ids = 0..0;
     for (block, start) in logits.chunks(BLOCK_LOGITS).zip((0..).step_by(BLOCK_LOGITS)) {
         let (mut top, sum) = top_and_sum(block);
         // Finite logits can overflow a sum too.
@@ -45,7 +46,8 @@ fn top_and_sum(logits: &[f32]) -> (f32, f32) {
 /// Apart from its caller, whose sums across lanes would make the compiler shuffle in this loop.
 #[inline(never)]
 fn tops_and_sums(rows: &[[f32; LANES]]) -> ([f32; LANES], [f32; LANES]) {
-    let (mut tops, mut sums) = ([f32::NEG_INFINITY; LANES], [0.0; LANES]);
+    let mut tops = [f32::NEG_INFINITY; LANES];
+    let mut sums = [0.0; LANES];
     for row in rows {
         for lane in 0..LANES {
             tops[lane] = larger(tops[lane], row[lane]);

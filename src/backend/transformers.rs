@@ -89,7 +89,8 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
     }
     let picker = Picker::new(&[], blueprint.vocabulary(), &device)?;
     let gpu_peak = GpuPeak::default();
-    let (model, device) = (model.into(), device.into());
+    let model = model.into();
+    let device = device.into();
     let mut loaded =
         TransformersModel { model, device, position: 0, logits: None, picker, gpu_peak };
     // candle repacks weights and compiles kernels at their first use, which is part of loading.

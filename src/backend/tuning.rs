@@ -42,8 +42,8 @@ impl TuningState {
         let file = Gguf::open_with(&request.load.model, Keys::WithoutTokenizer)?;
         let blueprint = arch::check(&file)?;
         let key = engine::tuning_key(&file, &blueprint, device.kind)?;
-        let (chip, system) =
-            (candle_device::describe(&device).runtime.device_name, device::describe());
+        let chip = candle_device::describe(&device).runtime.device_name;
+        let system = device::describe();
         // Apple's GPUs of one name differ in their number of cores, mostly as their CPUs do.
         let identity = (chip, system.cores, system.os, &key.kernels_sha256, &key.shapes_sha256);
         let name = format!("{:.24}.json", hash::sha256(format!("{identity:?}").as_bytes()));

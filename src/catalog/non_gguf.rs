@@ -401,8 +401,8 @@ fn gather(form: &PublishedForm, names: &[String], folder: &Path, monitor: &Monit
     for name in names {
         let file = HubFile::new(&form.repo, name, None)?;
         let download = file.fetch(monitor)?;
-        let (blob, link) =
-            (download.path.canonicalize()?, folder.join(files::name_of(Path::new(name))));
+        let blob = download.path.canonicalize()?;
+        let link = folder.join(files::name_of(Path::new(name)));
         fs::hard_link(&blob, &link).or_else(|_| fs::copy(&blob, &link).map(drop))?;
         let address = format!("{}/{}", file.repo.name, form.path);
         let commit = download.revision.unwrap_or_default();

@@ -60,8 +60,8 @@ pub fn write(out: &mut impl Write, layout: Layout) -> Result<()> {
         let values: Vec<f32> = match tensor.name.as_str() {
             // A reply of broken characters would stop llama-server, so their bytes are never the likeliest.
             name if name == blueprint.output.name => {
-                let (mut data, row_bytes) =
-                    (matrix(tensor, gain, &mut random)?, tensor.kind.bytes_for(length));
+                let mut data = matrix(tensor, gain, &mut random)?;
+                let row_bytes = tensor.kind.bytes_for(length);
                 data.chunks_mut(row_bytes)
                     .take(NON_ASCII_IDS.end)
                     .skip(NON_ASCII_IDS.start)
@@ -164,8 +164,8 @@ pub fn store_stand_in_tokenizer(metadata: &mut Metadata, size: usize) {
 
 /// The character that byte-level BPE writes for each byte: itself if it is in the alphabet, else the next spare one.
 fn alphabet_by_byte() -> Vec<char> {
-    let (alphabet, mut spare) =
-        (tokenizers::pre_tokenizers::byte_level::ByteLevel::alphabet(), '\u{100}'..);
+    let alphabet = tokenizers::pre_tokenizers::byte_level::ByteLevel::alphabet();
+    let mut spare = '\u{100}'..;
     (0..=u8::MAX)
         .map(char::from)
         .filter_map(|own| if alphabet.contains(&own) { Some(own) } else { spare.next() })

@@ -46,7 +46,8 @@ pub fn execute(options: &Options) -> Result<Exit> {
         !options.remove || options.all || !words.is_empty(),
         "say what to remove: a kind or a part of a name from `bench cache`, or --all"
     );
-    let (folder, mut items) = (cache::folder()?, cache::list()?);
+    let folder = cache::folder()?;
+    let mut items = cache::list()?;
     items.retain(|item| words.is_empty() || words.iter().any(|word| item.matches(word)));
     let matched = items.len();
     if options.remove {

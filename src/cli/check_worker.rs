@@ -21,7 +21,8 @@ pub struct Options {
 }
 
 pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
-    let (mut keeps_all, screen) = (true, terminal::screen());
+    let mut keeps_all = true;
+    let screen = terminal::screen();
     for checked in commands::check_worker::check_worker(&options.study.study()?, monitor)? {
         terminal::print(screen.wrap(&text::one_line(&checked.label)))?;
         for (rule, outcome) in checked.rules {

@@ -56,9 +56,11 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         return Ok(exit);
     }
 
-    let (device, conditions) = (&device, &snapshot.conditions);
+    let device = &device;
+    let conditions = &snapshot.conditions;
     let version = [Some(tool.version), tool.revision].into_iter().flatten().collect::<Vec<_>>();
-    let (mut readings, screen) = (vec![("bench", version.join(" "))], terminal::screen());
+    let mut readings = vec![("bench", version.join(" "))];
+    let screen = terminal::screen();
     for (name, value) in [
         ("device", Some(circumstances::machine(device))),
         ("instructions", Some(device.cpu_features.join(" "))),

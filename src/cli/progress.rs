@@ -23,7 +23,8 @@ struct Display {
 
 /// Shows the library's events, and says each warning only once.
 pub fn monitor() -> Monitor {
-    let (display, cancelled) = (Mutex::new(Display::default()), Arc::new(AtomicBool::new(false)));
+    let display = Mutex::new(Display::default());
+    let cancelled = Arc::new(AtomicBool::new(false));
     Monitor::new(Arc::clone(&cancelled), move |event| {
         let mut display = display.lock().unwrap_or_else(PoisonError::into_inner);
         match event {

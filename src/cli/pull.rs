@@ -56,10 +56,9 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         );
         ensure!(!options.with_projector, "only llama.cpp takes a projector; leave out --backend");
         for name in names {
-            let (model, converter) = (
-                catalog.resolve_non_gguf(&name, study.synthetic, runtime)?.on_device(device),
-                PythonConverter { runtime, own_python: None },
-            );
+            let model =
+                catalog.resolve_non_gguf(&name, study.synthetic, runtime)?.on_device(device);
+            let converter = PythonConverter { runtime, own_python: None };
             converter.check_tools(&model)?;
             terminal::print(text::one_line(
                 &model.fetch(&converter, monitor)?.path.to_string_lossy(),

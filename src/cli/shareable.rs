@@ -39,7 +39,8 @@ fn shareable(arguments: impl Iterator<Item = String>, keeps_text: bool) -> Vec<S
         let is_text = words.last().is_some_and(|last| last == "--system");
         words.extend(if is_text { vec![word] } else { split_value(word) });
     }
-    let (mut words, mut command) = (words.into_iter().peekable(), vec!["bench".to_owned()]);
+    let mut words = words.into_iter().peekable();
+    let mut command = vec!["bench".to_owned()];
     while let Some(word) = words.next() {
         if LEFT_OUT.contains(&word.as_str()) {
             words.next_if(|value| !value.starts_with('-'));

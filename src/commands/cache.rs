@@ -163,7 +163,8 @@ impl Item {
 
     /// A folder goes whole or not at all, since a part of one would be taken for the whole.
     pub fn remove(&self) -> Result<()> {
-        let (path, lock_path) = (self.path.display(), self.path.with_added_extension("lock"));
+        let path = self.path.display();
+        let lock_path = self.path.with_added_extension("lock");
         let lock = File::open(&lock_path).ok().filter(|_| locked_by(&lock_path).is_some());
         if lock.as_ref().is_some_and(|lock| lock.try_lock().is_err()) {
             bail!("{path} was left, because another bench is making it; try again when that ends");

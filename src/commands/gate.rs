@@ -122,7 +122,8 @@ fn plans(study: &Study, baseline: &Baseline, host: &Host) -> Result<[Plan; 2]> {
         !study.programs.in_process,
         "a gate starts a worker for each side, so it cannot measure in process; use `bench run --baseline`"
     );
-    let (base_study, prompts) = (baseline.study(study)?, Some(study.default_prompts()));
+    let base_study = baseline.study(study)?;
+    let prompts = Some(study.default_prompts());
     let new = start::plan(study, host, prompts)?;
     ensure!(
         (baseline.llama_server.is_none() && baseline.llama_cpp.is_none())
@@ -170,7 +171,8 @@ pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<C
     let repeats_stored_cases = study.names_no_case();
     let Planned { study, plans: [base_plan, new_plan], program, stored } =
         &mut plan(study, &options.baseline, &host)?;
-    let (repetition, patience) = (&study.repetition, study.patience(monitor));
+    let repetition = &study.repetition;
+    let patience = study.patience(monitor);
     let across = [options.criteria.across.clone(), options.baseline.changes()].concat();
     let criteria = &Criteria { across, ..options.criteria.clone() };
     if let Some(program) = program {
@@ -181,8 +183,8 @@ pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<C
     let mut destination = Destination::if_given(options.out.as_deref(), &inputs)?;
 
     let start = start::begin(study, new_plan, &mut host, monitor)?;
-    let (base_jobs, mut new_jobs) =
-        (base_plan.prepare(&mut host, monitor)?, new_plan.prepare(&mut host, monitor)?);
+    let base_jobs = base_plan.prepare(&mut host, monitor)?;
+    let mut new_jobs = new_plan.prepare(&mut host, monitor)?;
     let planned = ResultFile {
         results: new_jobs.iter().map(|job| job.record.clone()).collect(),
         ..start.results.clone()

@@ -38,14 +38,15 @@ pub(super) fn verify_with(
     let mut here = Host::local();
     let reference_plan = plan.for_other(&reference_study(study), catalog, &here.device)?;
     monitor.note(start::describe_forecast(&plan.forecast()?));
-    let (jobs, references) =
-        (plan.prepare(&mut host, monitor)?, reference_plan.prepare(&mut here, monitor)?);
+    let jobs = plan.prepare(&mut host, monitor)?;
+    let references = reference_plan.prepare(&mut here, monitor)?;
 
     let patience = study.patience(monitor);
     let check = |job: &Job| {
         // By name, since an engine's own format may have other weights than the GGUF file.
         let has_same_work = |other: &&Job| {
-            let (own, theirs) = (&job.record, &other.record);
+            let own = &job.record;
+            let theirs = &other.record;
             own.model.label() == theirs.model.label() && own.workload == theirs.workload
         };
         let reference = references

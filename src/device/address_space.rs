@@ -12,7 +12,8 @@ fn largest_that(fits: impl Fn(u64) -> bool, most_bytes: u64) -> u64 {
     if fits(most_bytes) {
         return most_bytes;
     }
-    let (mut fitting, mut too_large) = (0, most_bytes);
+    let mut fitting = 0;
+    let mut too_large = most_bytes;
     while too_large - fitting > PRECISION_BYTES {
         let middle = fitting.midpoint(too_large);
         if fits(middle) { fitting = middle } else { too_large = middle }

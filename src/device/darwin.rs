@@ -8,7 +8,8 @@ use std::ffi::{CStr, CString};
 
 /// A value of at most 64 bytes.
 fn sysctl(name: &str) -> Option<Vec<u8>> {
-    let (name, mut value) = (CString::new(name).ok()?, [0u8; 64]);
+    let name = CString::new(name).ok()?;
+    let mut value = [0u8; 64];
     let mut size = value.len();
     // SAFETY: the name ends in NUL, and `size` is the room at `value`.
     let status = unsafe {

@@ -119,7 +119,8 @@ pub fn conditions(request: &SensorRequest) -> Conditions {
 }
 
 fn own_energy_nj() -> Option<u64> {
-    let (mut usage, mut words) = (task_power_info_v2::default(), TASK_POWER_INFO_V2_COUNT);
+    let mut usage = task_power_info_v2::default();
+    let mut words = TASK_POWER_INFO_V2_COUNT;
     // SAFETY: the task is our own, and `usage` is the structure that the flavour names, `words` long.
     let status = unsafe {
         mach2::task::task_info(

@@ -66,7 +66,8 @@ fn temperature_c() -> Option<f64> {
         return None;
     }
     let degrees = smc::processor_temperature_c(|question| {
-        let (mut answer, mut bytes) = (smc::Message::default(), size_of::<smc::Message>());
+        let mut answer = smc::Message::default();
+        let mut bytes = size_of::<smc::Message>();
         // SAFETY: the connection is open, and both messages are `bytes` long.
         let status = unsafe {
             io_kit::IOConnectCallStructMethod(

@@ -88,7 +88,8 @@ pub fn memory_limit_gbps(threads: usize, cores: Option<&str>) -> Option<f64> {
 /// Threads take the next piece as they come free, so that slow cores hold up no fast one.
 fn pass_gbps(buffer: &[u64], threads: usize, read: fn(&[u64])) -> f64 {
     let pieces: Vec<_> = buffer.chunks(HUGE_PAGE_BYTES / 8).collect();
-    let (next, start) = (AtomicUsize::new(0), Instant::now());
+    let next = AtomicUsize::new(0);
+    let start = Instant::now();
     let work = || {
         while let Some(piece) = pieces.get(next.fetch_add(1, Relaxed)) {
             read(piece);

@@ -18,8 +18,8 @@ impl Gpu {
 
     /// The state of the first device that CUDA is allowed to see.
     pub fn conditions(&self) -> Option<GpuConditions> {
-        let (nvml, visible) =
-            (self.0.as_ref()?, std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default());
+        let nvml = self.0.as_ref()?;
+        let visible = std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default();
         let device = match visible.split(',').next()?.trim() {
             "" => nvml.device_by_index(0),
             name => name

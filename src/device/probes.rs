@@ -51,7 +51,8 @@ impl Prober {
         let ready = Barrier::new(self.buffers.len());
         let rate_of = |buffer: &[u64]| {
             ready.wait();
-            let (start, mut done) = (Instant::now(), 0);
+            let start = Instant::now();
+            let mut done = 0;
             while start.elapsed() < WINDOW {
                 done += work(black_box(buffer));
             }
@@ -84,7 +85,8 @@ fn read_all(buffer: &[u64]) -> usize {
 /// Gives the multiply-adds done, on values that stay in the first cache.
 fn multiply(_buffer: &[u64]) -> usize {
     const ROUNDS: usize = 64;
-    let (a, b) = ([3i16; 2048], [5i16; 2048]);
+    let a = [3i16; 2048];
+    let b = [5i16; 2048];
     for _ in 0..ROUNDS {
         black_box(
             black_box(&a)

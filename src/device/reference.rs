@@ -76,8 +76,8 @@ impl ReferenceWorkload {
 
     fn turn(&mut self, blocks_per_thread: usize, work_on: impl Fn(&[u8]) + Sync) -> ReferenceTurn {
         let blocks = self.weights.as_chunks::<BLOCK_BYTES>().0;
-        let (next, end) =
-            (AtomicUsize::new(self.next_block), self.next_block + blocks_per_thread * self.threads);
+        let next = AtomicUsize::new(self.next_block);
+        let end = self.next_block + blocks_per_thread * self.threads;
         let work = || {
             let start = system::thread_cpu_time();
             while let Some(block) =
@@ -124,7 +124,8 @@ fn multiply<const TOKENS: usize>(block: &[u8]) {
 #[target_feature(enable = "avx2")]
 fn multiply_with_avx2<const TOKENS: usize>(block: &[u8]) {
     use std::arch::x86_64::*;
-    let (inputs, low_bits) = (black_box([_mm256_set1_epi8(3); TOKENS]), _mm256_set1_epi8(15));
+    let inputs = black_box([_mm256_set1_epi8(3); TOKENS]);
+    let low_bits = _mm256_set1_epi8(15);
     let mut sums = [[_mm256_setzero_si256(); 2]; TOKENS];
     for bytes in block.as_chunks::<32>().0 {
         let packed: __m256i = bytemuck::cast(*bytes);
@@ -145,7 +146,8 @@ fn multiply_with_avx2<const TOKENS: usize>(block: &[u8]) {
 #[target_feature(enable = "neon")]
 fn multiply_with_neon<const TOKENS: usize>(block: &[u8]) {
     use std::arch::aarch64::*;
-    let (inputs, low_bits) = (black_box([vdupq_n_u8(3); TOKENS]), vdupq_n_u8(15));
+    let inputs = black_box([vdupq_n_u8(3); TOKENS]);
+    let low_bits = vdupq_n_u8(15);
     let mut sums = [[vdupq_n_u8(0); 4]; TOKENS];
     for bytes in block.as_chunks::<32>().0 {
         // SAFETY: it reads 32 bytes, which `bytes` has.

@@ -56,7 +56,8 @@ mod tests {
     /// Of a controller with one key.
     fn temperature_c(key: &[u8; 4], format: &[u8; 4], value: &[u8]) -> Option<f64> {
         processor_temperature_c(|question| {
-            let (mut answer, bytes) = (Message::default(), value.len() as u32);
+            let mut answer = Message::default();
+            let bytes = value.len() as u32;
             match question.command {
                 _ if question.key.to_be_bytes() != *key => answer.error = 132,
                 9 => {

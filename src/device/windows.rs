@@ -44,7 +44,8 @@ pub struct Load(Option<(Instant, Duration)>);
 impl Load {
     /// The cores that all programs kept busy since the last call.
     pub fn busy_cores(&mut self) -> Option<f64> {
-        let (now, busy) = (Instant::now(), system::machine_cpu_time()?);
+        let now = Instant::now();
+        let busy = system::machine_cpu_time()?;
         let (then, busy_then) = self.0.replace((now, busy))?;
         Some(busy.checked_sub(busy_then)?.div_duration_f64(now - then))
     }
@@ -102,7 +103,8 @@ pub fn usable_cores() -> usize {
 
 /// Whether this is a build for x86 that an ARM machine translates.
 pub fn is_emulated_on_arm() -> bool {
-    let (mut of_process, mut of_machine) = (0, 0);
+    let mut of_process = 0;
+    let mut of_machine = 0;
     // SAFETY: the handle is always valid, and the call only writes the two numbers.
     let status = unsafe { IsWow64Process2(GetCurrentProcess(), &mut of_process, &mut of_machine) };
     status != 0 && of_machine == IMAGE_FILE_MACHINE_ARM64 && !cfg!(target_arch = "aarch64")
@@ -151,7 +153,8 @@ fn open(pid: u32) -> Option<OwnedHandle> {
 }
 
 fn memory_counters(pid: u32) -> Option<PROCESS_MEMORY_COUNTERS> {
-    let (process, mut counters) = (open(pid)?, PROCESS_MEMORY_COUNTERS::default());
+    let process = open(pid)?;
+    let mut counters = PROCESS_MEMORY_COUNTERS::default();
     let bytes = size_of_val(&counters) as u32;
     // SAFETY: the handle is open, and `bytes` is the room at `counters`.
     let status = unsafe { K32GetProcessMemoryInfo(process.as_raw_handle(), &mut counters, bytes) };

@@ -88,7 +88,8 @@ mod tests {
             chunk in 1..=CHUNK_TOKENS,
         ) {
             let layout = CacheLayout::new(3000, Some(kept));
-            let (mut held, mut start) = (vec![usize::MAX; layout.slots], 0);
+            let mut held = vec![usize::MAX; layout.slots];
+            let mut start = 0;
             while start < 3000 {
                 let end = (start + chunk.min(layout.room(start))).min(3000);
                 (start..end).for_each(|position| held[layout.slot(start) + position - start] = position);

@@ -68,7 +68,8 @@ impl Kernels {
             Some(kernels) => Ok(*kernels),
             None => {
                 let names: Vec<_> = available.iter().map(|kernels| kernels.name()).collect();
-                let (name, device) = (name.unwrap_or_default(), device.name());
+                let name = name.unwrap_or_default();
+                let device = device.name();
                 bail!(
                     "the kernels \"{name}\" cannot run on this machine's {device}; give --kernels one of auto, {}",
                     names.join(", ")

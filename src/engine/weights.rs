@@ -55,7 +55,8 @@ impl LayerTable {
 
 /// A convolution's kernel as `[taps, width]` in memory, so that each tap is one row.
 pub fn taps(file: &Gguf, kernel: &Weight) -> Result<Vec<f32>> {
-    let (by_channel, taps) = (floats(file, kernel)?, kernel.dims[0]);
+    let by_channel = floats(file, kernel)?;
+    let taps = kernel.dims[0];
     Ok((0..taps).flat_map(|tap| by_channel.iter().skip(tap).step_by(taps).copied()).collect())
 }
 

@@ -81,7 +81,8 @@ pub unsafe extern "C" fn bench_study_add_engine(
     // SAFETY: the caller's promise.
     let (study, copy) = unsafe { (study.as_mut(), CEngine::copy_of(engine)) };
     let add = || {
-        let (study, (engine, name)) = (study.context(NULL_STUDY)?, copy?);
+        let study = study.context(NULL_STUDY)?;
+        let (engine, name) = copy?;
         study.study.add_engine(AppEngine::new(&name, move |request| engine.load(request))?)
     };
     // SAFETY: the caller's promise.
@@ -104,7 +105,8 @@ pub unsafe extern "C" fn bench_study_run(
     error: *mut *mut c_char,
 ) -> *mut c_char {
     // SAFETY: the caller's promise.
-    let (study, listener) = (unsafe { study.as_ref() }, Listener { callback: progress, context });
+    let study = unsafe { study.as_ref() };
+    let listener = Listener { callback: progress, context };
     let run = || {
         let BenchStudy { study, is_cancelled } = study.context(NULL_STUDY)?;
         let results = study.run(Arc::clone(is_cancelled), move |line| listener.tell(line))?;

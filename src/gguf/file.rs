@@ -84,7 +84,8 @@ impl Gguf {
 fn with_other_shards(opened: Gguf, keys: Keys) -> Result<Gguf> {
     let count_of = |shard: &Gguf, key| shard.metadata.optional(key, Value::as_count);
     let Some(count @ 2..) = count_of(&opened, "split.count")? else { return Ok(opened) };
-    let (path, name) = (&opened.paths[0], files::name_of(&opened.paths[0]));
+    let path = &opened.paths[0];
+    let name = files::name_of(&opened.paths[0]);
     let names = shards::siblings(&name).filter(|names| names.len() == count).with_context(|| {
         format!("{name} is one of {count} shards, and its name does not lead to the others; name them as in NAME-00001-of-{count:05}.gguf")
     })?;

@@ -335,7 +335,8 @@ mod tests {
         let file_of = |kind| {
             let tensor =
                 |name: &str| TensorInfo { name: name.into(), dims: vec![256, 64], kind, offset: 0 };
-            let (tensors, mut file) = ([tensor("a"), tensor("b")], Vec::new());
+            let tensors = [tensor("a"), tensor("b")];
+            let mut file = Vec::new();
             crate::gguf::write(&mut file, &Metadata::default(), &tensors, |tensor| {
                 Ok(vec![0; tensor.bytes()])
             })

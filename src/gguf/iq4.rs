@@ -48,7 +48,8 @@ pub(super) fn quantize(kind: TensorType, values: &[f32]) -> Vec<u8> {
         };
         data.extend(scale.to_le_bytes());
         if has_factors {
-            let (mut high, mut low) = (0u16, 0u32);
+            let mut high = 0u16;
+            let mut low = 0u32;
             for (index, run) in block.chunks_exact(RUN_VALUES).enumerate() {
                 let stored = (factor(run) + FACTOR_OFFSET) as u16;
                 high |= stored >> 4 << (2 * index);

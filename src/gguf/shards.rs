@@ -3,7 +3,8 @@
 /// The names of all shards in order, or `None` if `name` is not a shard's.
 pub fn siblings(name: &str) -> Option<Vec<String>> {
     let (start, end) = name.rsplit_once("-of-")?;
-    let ((stem, number), (count, extension)) = (start.rsplit_once('-')?, end.split_at_checked(5)?);
+    let (stem, number) = start.rsplit_once('-')?;
+    let (count, extension) = end.split_at_checked(5)?;
     let is_number =
         |digits: &str| digits.len() == 5 && digits.bytes().all(|digit| digit.is_ascii_digit());
     let last: usize =

@@ -75,7 +75,8 @@ impl AnswerChanges {
     pub fn judge(self, threshold: f64) -> AnswerVerdict {
         // The small addition keeps 29% of 100 from being 28.
         let allowed = (threshold * self.total as f64 + 1e-9) as usize;
-        let (lost_beyond, gained) = (self.broke.len().saturating_sub(allowed), self.mended.len());
+        let lost_beyond = self.broke.len().saturating_sub(allowed);
+        let gained = self.mended.len();
         let p_value = shares::chance_of_lead(lost_beyond, gained);
         let verdict = if p_value <= GATE_RISK {
             Verdict::Regression

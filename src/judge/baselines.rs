@@ -109,8 +109,8 @@ impl Baselines {
             let places = matching::counterparts(&as_planned, planned, across);
             for (case, place) in planned.results.iter().zip(places) {
                 let Some(place) = place else { continue };
-                let (base, new) =
-                    (Located { file, case: &file.results[place] }, Located { file: planned, case });
+                let base = Located { file, case: &file.results[place] };
+                let new = Located { file: planned, case };
                 ensure!(
                     !base.is_debug_build(),
                     "the baseline was measured by a debug build, whose timings mean nothing; measure it with a build made with --release"
@@ -162,7 +162,9 @@ fn is_sound(base: Located) -> bool {
 
 /// `earlier` has the oldest first.
 fn newest_good<'a>(earlier: &[Located<'a>], new: Located, across: &[Aspect]) -> Chosen<'a> {
-    let (mut chosen, mut rejected, mut nearest_objection) = (Chosen::default(), 0, None);
+    let mut chosen = Chosen::default();
+    let mut rejected = 0;
+    let mut nearest_objection = None;
     for base in earlier.iter().rev().filter(|base| is_sound(**base)) {
         if let Some(objection) = matching::objection(*base, new, across) {
             nearest_objection.get_or_insert(objection);

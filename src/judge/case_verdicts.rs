@@ -283,7 +283,8 @@ impl CaseVerdicts {
 fn comparable_outputs(base: &Case, new: &Case) -> Option<[Output; 2]> {
     let is_any_private = base.prompt.is_private || new.prompt.is_private;
     let output_of = |case: &Case| {
-        let (output, prompt) = (case.output.clone()?, &case.prompt);
+        let output = case.output.clone()?;
+        let prompt = &case.prompt;
         if prompt.is_private == is_any_private {
             return Some(output);
         }

@@ -51,8 +51,8 @@ pub fn start_up_cost(cases: &[&Case]) -> Option<(f64, f64)> {
         points.iter().map(|(tokens, ms)| term(*tokens, *ms) / ms.powi(2)).sum::<f64>()
     };
     let weight = weighted(&|_, _| 1.0);
-    let (mean_tokens, mean_ms) =
-        (weighted(&|tokens, _| tokens) / weight, weighted(&|_, ms| ms) / weight);
+    let mean_tokens = weighted(&|tokens, _| tokens) / weight;
+    let mean_ms = weighted(&|_, ms| ms) / weight;
     let per_token_ms = weighted(&|tokens, ms| (tokens - mean_tokens) * (ms - mean_ms))
         / weighted(&|tokens, _| (tokens - mean_tokens).powi(2));
     (lengths.len() >= 3).then_some((mean_ms - per_token_ms * mean_tokens, per_token_ms))
@@ -65,10 +65,8 @@ mod tests {
 
     #[test]
     fn a_split_crosses_where_both_take_as_long() {
-        let (cpu, gpu) = (
-            Rates { prefill_tps: 321.7, decode_tps: 47.5 },
-            Rates { prefill_tps: 666.2, decode_tps: 22.5 },
-        );
+        let cpu = Rates { prefill_tps: 321.7, decode_tps: 47.5 };
+        let gpu = Rates { prefill_tps: 666.2, decode_tps: 22.5 };
         assert_eq!(
             [cpu.crossover(gpu), gpu.crossover(cpu)].map(|ratio| format!("{:.2}", ratio.unwrap())),
             ["14.55"; 2]

@@ -210,7 +210,8 @@ fn setup_difference(before: &Case, after: &Case) -> Option<Vec<(Aspect, [String;
 
 /// Neither side is empty.
 fn change<'a>(before: &[Record<'a>], after: &[Record<'a>]) -> Change<'a> {
-    let (old, new) = (before[before.len() - 1].case, after[0].case);
+    let old = before[before.len() - 1].case;
+    let new = after[0].case;
     let file = after[0].file;
     if let Some(details) = old.work_difference(new) {
         return Change { file, is_of_prompt: true, details, figures: Vec::new() };

@@ -36,7 +36,8 @@ pub fn options_for(imported: &Case) -> String {
 
 /// Why the pair's prefill rates are not of the same tokens after all.
 pub fn obstacle([imported, ours]: [&Case; 2]) -> Option<String> {
-    let (wanted, kept) = (imported.prompt.depth, ours.prompt.depth);
+    let wanted = imported.prompt.depth;
+    let kept = ours.prompt.depth;
     // A server's filler is only near its length.
     let is_kept = kept.abs_diff(wanted) <= if ours.prompt.has_ids() { 0 } else { 16 + wanted / 20 };
     (metric(imported) == Metric::Prefill && !is_kept).then(|| {
@@ -62,7 +63,8 @@ pub fn describe(aspect: Aspect, case: &Case, other: &Case) -> Option<String> {
 
 /// Each setting by its flag, and whether it was given rather than left at its default.
 fn settings(case: &Case) -> BTreeMap<&str, (String, bool)> {
-    let (backend, applied) = (&case.backend, &case.backend.settings);
+    let backend = &case.backend;
+    let applied = &case.backend.settings;
     let is_given = |key: &String| backend.requested.engine_options.contains_key(key);
     let options = applied.engine_options.iter();
     let mut all: BTreeMap<_, _> =
@@ -85,7 +87,8 @@ fn settings(case: &Case) -> BTreeMap<&str, (String, bool)> {
 ///
 /// Versions and formats have different fields, so one that only a side has counts only if it was given.
 fn differing_settings(case: &Case, other: &Case) -> String {
-    let (own, theirs) = (settings(case), settings(other));
+    let own = settings(case);
+    let theirs = settings(other);
     let differing = own.iter().filter(|(key, (text, is_given))| match theirs.get(*key) {
         Some((their_text, _)) => !text.eq_ignore_ascii_case(their_text),
         None => *is_given && other.backend.reported.is_some(),

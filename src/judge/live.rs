@@ -172,8 +172,8 @@ mod tests {
 
     #[test]
     fn replay_at_a_threshold_of_zero_finds_the_smallest_slowdown_that_shows() {
-        let (rates, criteria) =
-            (recorded_rates(), Criteria { threshold: Some(0.0), ..Criteria::default() });
+        let rates = recorded_rates();
+        let criteria = Criteria { threshold: Some(0.0), ..Criteria::default() };
         let smallest = (1..=20)
             .map(|step| 0.0025 * f64::from(step))
             .find(|slowdown| regressions(100, &rates, *slowdown, &criteria) >= 90);

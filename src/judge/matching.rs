@@ -99,8 +99,9 @@ pub fn objection(base: Located, new: Located, across: &[Aspect]) -> Option<Strin
 
 /// `case` as it was planned, before its engine said anything.
 pub fn as_planned(case: &Case) -> Case {
-    let (mut model, mut backend, mut prompt) =
-        (case.model.clone(), case.backend.clone(), case.prompt.clone());
+    let mut model = case.model.clone();
+    let mut backend = case.backend.clone();
+    let mut prompt = case.prompt.clone();
     model.name = model.requested_name.take().unwrap_or(model.name);
     backend.settings = backend.requested.clone();
     backend.runtime = Runtime { in_process: backend.runtime.in_process, ..Runtime::default() };
@@ -114,7 +115,8 @@ pub fn as_planned(case: &Case) -> Case {
 pub fn foreseen_objection(base: Located, planned: Located, across: &[Aspect]) -> Option<String> {
     // Only what is asked for now can be held against the baseline. Where that is nothing, or
     // what the baseline asked for, the engine may well answer as it did then.
-    let (asked, known) = (&planned.case.backend.requested, &base.case.backend);
+    let asked = &planned.case.backend.requested;
+    let known = &base.case.backend;
     let is_changed = |setting: &Setting| setting.value(asked) != setting.value(&known.requested);
     let mut sides = [base.case, planned.case].map(as_planned);
     sides[0].backend.settings = known.settings.clone();
@@ -150,8 +152,8 @@ pub fn counterparts(base: &ResultFile, new: &ResultFile, across: &[Aspect]) -> V
         }
     }
     candidates.sort_unstable();
-    let (mut chosen, mut is_taken) =
-        (vec![None; new.results.len()], vec![false; base.results.len()]);
+    let mut chosen = vec![None; new.results.len()];
+    let mut is_taken = vec![false; base.results.len()];
     for (_, new_index, base_index) in candidates {
         if chosen[new_index].is_none() && !is_taken[base_index] {
             (chosen[new_index], is_taken[base_index]) = (Some(base_index), true);

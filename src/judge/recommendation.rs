@@ -303,7 +303,8 @@ fn capabilities(entries: &[&Entry], qualities: &[&Quality]) -> (Basis, Vec<[f64;
             models().map(|model| [size(model.name.as_str()).unwrap_or(0) as f64, 0.0]).collect(),
         );
     }
-    let (mut basis, mut all) = (Basis::ParametersThenBits, vec![[0.0; 2]; entries.len()]);
+    let mut basis = Basis::ParametersThenBits;
+    let mut all = vec![[0.0; 2]; entries.len()];
     let first_of_name = |entry: &Entry| by_name[entry.case.model.name.as_str()][0];
     for (parameters, places) in
         grouped(0..entries.len(), |place| first_of_name(entries[*place]).parameters)

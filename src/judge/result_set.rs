@@ -162,7 +162,8 @@ impl<'a> ResultSet<'a> {
             })
             || grouped(cases(), |(_, case)| &case.backend.name).len() > 1;
         let has_models = grouped(cases(), |(_, case)| case.model.label()).len() > 1;
-        let (mut colours, mut repeats) = (HashMap::new(), HashMap::new());
+        let mut colours = HashMap::new();
+        let mut repeats = HashMap::new();
         let all: Vec<&Case> = cases().map(|(_, case)| case).collect();
         let works = numbers_by(&all, |case| match thinks_as_setup(case) {
             true => case.workload.apart_from(Sweep::Thinking),
@@ -170,7 +171,8 @@ impl<'a> ResultSet<'a> {
         });
         let prompts = work_names(&all, &works);
         let entry = |((file, case), work): ((usize, &'a Case), usize)| {
-            let (model, device) = (case.model.label(), devices[file].clone());
+            let model = case.model.label();
+            let device = devices[file].clone();
             // Threads and kernels are named only where they tell two cases apart.
             let mut backend = if varied.contains(&(&device, &case.backend.name)) {
                 case.backend.label()

@@ -202,8 +202,8 @@ mod tests {
             };
             (0..1000).map(decode_verdict).filter(|verdict| *verdict == wanted).count()
         };
-        let (caught, false_alarms) =
-            (count(1.0 / 1.1, Verdict::Regression), count(1.0, Verdict::Regression));
+        let caught = count(1.0 / 1.1, Verdict::Regression);
+        let false_alarms = count(1.0, Verdict::Regression);
         println!(
             "compare, steady runs: {caught} of 1000 slowdowns caught, {false_alarms} false regressions"
         );
@@ -226,7 +226,8 @@ mod tests {
         };
         let mut alarms = [0; 3];
         for _ in 0..2000 {
-            let (base, new) = ([file(&workers(30))], workers(30));
+            let base = [file(&workers(30))];
+            let new = workers(30);
             let is_alarm = |looks: usize, criteria| {
                 let verdict = |look| {
                     compare(&base, &file(&new[..6 * look]), criteria).cases[0].metrics[1].verdict

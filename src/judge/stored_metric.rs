@@ -124,8 +124,8 @@ fn machine_change(base: &Case, new: &Case) -> Option<[f64; 2]> {
         };
         Some((level(new)? / level(base)?).ln())
     };
-    let (memory, arithmetic) =
-        (change(|probes| probes.memory_gbps)?, change(|probes| probes.arithmetic_gops)?);
+    let memory = change(|probes| probes.memory_gbps)?;
+    let arithmetic = change(|probes| probes.arithmetic_gops)?;
     Some([memory.min(arithmetic).min(0.0), memory.max(arithmetic).max(0.0)])
 }
 

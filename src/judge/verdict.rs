@@ -66,9 +66,10 @@ impl Judgement {
         samples: usize,
         criteria: &Criteria,
     ) -> Self {
-        let (change, interval) =
-            (difference.estimate.exp_m1(), difference.interval.map(|ends| ends.map(f64::exp_m1)));
-        let (new, threshold) = (base * (1.0 + change), criteria.threshold(metric));
+        let change = difference.estimate.exp_m1();
+        let interval = difference.interval.map(|ends| ends.map(f64::exp_m1));
+        let new = base * (1.0 + change);
+        let threshold = criteria.threshold(metric);
         let worse = |change: f64| metric.worsening(change);
         let worsening =
             interval.map(|[low, high]| [worse(low).min(worse(high)), worse(low).max(worse(high))]);

@@ -72,8 +72,10 @@ pub fn compare(
         _ => generated.ids,
     };
     ensure!(!picks.is_empty(), "the engine gave no tokens to judge");
-    let (mut margins, mut kls, mut errors, mut first_divergence) =
-        (Vec::new(), Vec::new(), Vec::new(), None);
+    let mut margins = Vec::new();
+    let mut kls = Vec::new();
+    let mut errors = Vec::new();
+    let mut first_divergence = None;
     for (step, id) in picks.iter().copied().enumerate() {
         let fed = if step == 0 { prompt } else { &picks[step - 1..step] };
         let expected = scores(reference, fed, 1, step > 0).context("the reference")?.remove(0);
@@ -169,7 +171,8 @@ impl EarlyCheck {
                 ..RunRequest::default()
             };
             let (mut reference, _) = Worker::start(launch, setup, patience)?;
-            let (mut steps, mut fed) = (Vec::new(), request.ids.clone());
+            let mut steps = Vec::new();
+            let mut fed = request.ids.clone();
             for step in 0..request.count {
                 let row = scores(&mut reference, &fed, 1, step > 0)?.remove(0);
                 fed = vec![argmax(&row, &request.mask) as u32];
@@ -195,7 +198,8 @@ impl EarlyCheck {
         let picks = worker.run(task)?.ids;
         ensure!(!picks.is_empty(), "the engine gave no tokens to judge");
 
-        let (mut errors, mut fed) = (Vec::new(), task.request.ids.as_slice());
+        let mut errors = Vec::new();
+        let mut fed = task.request.ids.as_slice();
         for (step, (pick, row)) in steps.iter().enumerate() {
             let got = scores(worker, fed, 1, step > 0)?.remove(0);
             errors.push(relative_error(&row[..got.len().min(row.len())], &got));

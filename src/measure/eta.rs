@@ -57,7 +57,8 @@ pub fn remaining(
     let pause =
         if cooling.between == Between::Run { cooling.fixed_pause() } else { Duration::ZERO };
     let latest_turn = case_progress[latest].last_turn.unwrap_or_default();
-    let (mut all_turns, mut all_time) = (0, Duration::ZERO);
+    let mut all_turns = 0;
+    let mut all_time = Duration::ZERO;
     for index in open {
         let progress = &case_progress[index];
         let turns =

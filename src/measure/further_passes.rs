@@ -33,7 +33,8 @@ impl FurtherPasses<'_> {
         max_time: Duration,
         open_cases: impl Fn(&ResultFile) -> Vec<usize>,
     ) {
-        let (start, monitor) = (Instant::now(), &self.patience.monitor);
+        let start = Instant::now();
+        let monitor = &self.patience.monitor;
         let made_earlier = self.results.protocol.added_runs.unwrap_or(0) / self.schedule.runs;
         for _ in made_earlier..MOST_FURTHER_PASSES {
             let open = open_cases(self.results);
@@ -84,7 +85,8 @@ impl FurtherPasses<'_> {
     pub fn add_reference_runs(&mut self, wanted: &[usize]) {
         let monitor = &self.patience.monitor;
         for (done, &index) in wanted.iter().enumerate() {
-            let (job, case) = (&self.jobs[index], &mut self.results.results[index]);
+            let job = &self.jobs[index];
+            let case = &mut self.results.results[index];
             if case.status != Status::Ok {
                 continue;
             }

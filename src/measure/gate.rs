@@ -98,7 +98,8 @@ impl Gate<'_> {
             ));
         }
         let remarks = |case: &Case| [&case.warnings[..], &case.backend.runtime.caveats].concat();
-        let (of_base, of_new) = (remarks(base), remarks(new));
+        let of_base = remarks(base);
+        let of_new = remarks(new);
         let of_base_alone = of_base.iter().filter(|remark| !of_new.contains(remark));
         verdicts.notes.extend(
             of_new
@@ -120,7 +121,8 @@ impl Gate<'_> {
     ) -> Result<[TrialSample; 2]> {
         let mut samples = [TrialSample::default(); 2];
         for side in [number % 2, 1 - number % 2] {
-            let (job, case) = (jobs[side], &mut cases[side]);
+            let job = jobs[side];
+            let case = &mut cases[side];
             let task = &job.tasks[number % job.tasks.len()];
             samples[side] =
                 self.run_task(job, task, case, &mut None, number).context(SIDES[side])?;
@@ -137,11 +139,13 @@ impl Gate<'_> {
     ) -> Result<[TrialSample; 2]> {
         let all = jobs[1].tasks.len();
         let pairs = PAIRS_FOR_EXAMPLES.min(all);
-        let (mut workers, mut samples) = ([None, None], Vec::new());
+        let mut workers = [None, None];
+        let mut samples = Vec::new();
         for place in all * (number % pairs) / pairs..all * (number % pairs + 1) / pairs {
             let mut both = [TrialSample::default(); 2];
             for side in [place % 2, 1 - place % 2] {
-                let (job, case) = (jobs[side], &mut cases[side]);
+                let job = jobs[side];
+                let case = &mut cases[side];
                 both[side] = self
                     .run_task(job, &job.tasks[place], case, &mut workers[side], number)
                     .context(SIDES[side])?;
@@ -155,8 +159,8 @@ impl Gate<'_> {
                 .unzip();
             [median(&base), median(&base).zip(median(&ratios)).map(|(base, ratio)| base * ratio)]
         };
-        let (ttft_ms, decode_tps) =
-            (typical(|sample| sample.ttft_ms), typical(|sample| sample.decode_tps));
+        let ttft_ms = typical(|sample| sample.ttft_ms);
+        let decode_tps = typical(|sample| sample.decode_tps);
         Ok([0, 1].map(|side| TrialSample { ttft_ms: ttft_ms[side], decode_tps: decode_tps[side] }))
     }
 

@@ -38,8 +38,8 @@ impl ModelFiles {
     /// Fails if a file is gone or has other contents. One that was only touched is fine.
     pub fn check_unchanged(&self) -> Result<()> {
         for WatchedFile { path, sha256, stamp } in &self.0 {
-            let (mut known, now) =
-                (stamp.lock().unwrap_or_else(PoisonError::into_inner), stamp_of(path));
+            let mut known = stamp.lock().unwrap_or_else(PoisonError::into_inner);
+            let now = stamp_of(path);
             if now.is_none() || *known != now {
                 ensure!(
                     hash::sha256_file(path).is_ok_and(|found| found == *sha256),

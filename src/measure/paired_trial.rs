@@ -74,7 +74,8 @@ pub fn measure_pair(
     // The side that has just run has the warmer caches, so who opens must alternate on its own.
     trial.first = number / 2 % 2;
 
-    let (start, mut prefills) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut prefills = Vec::new();
     while (!rules.decodes && prefills.is_empty())
         || (rules.repeats_prefill
             && start.elapsed() < PREFILL_TIME

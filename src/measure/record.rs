@@ -23,9 +23,11 @@ const SHORTEST_GPU_ENERGY_S: f64 = 0.5;
 
 /// Fails if the case already has runs, and this worker runs otherwise than the one that made them.
 pub fn load(case: &mut Case, loaded: &Loaded) -> Result<()> {
-    let (backend, description) = (&mut case.backend, &loaded.description);
+    let backend = &mut case.backend;
+    let description = &loaded.description;
     if let Some(earlier) = backend.reported.as_ref().filter(|_| !case.runs.is_empty()) {
-        let (old, new) = (&backend.runtime, &description.runtime);
+        let old = &backend.runtime;
+        let new = &description.runtime;
         ensure!(
             *earlier == description.settings
                 && backend.device == description.device
@@ -88,7 +90,8 @@ pub fn joules(
 ) -> Option<(f64, EnergyScope)> {
     let is_gpu = backend.device.is_accelerator();
     let counter = if is_gpu { Conditions::gpu_energy } else { Conditions::cpu_energy };
-    let ((before_j, _), (after_j, scope)) = (counter(before)?, counter(after)?);
+    let (before_j, _) = counter(before)?;
+    let (after_j, scope) = counter(after)?;
     let is_on_nvidia = matches!(backend.device, DeviceName::Cuda | DeviceName::TensorRtRtx)
         || backend.runtime.device_name.as_ref().is_some_and(|name| name.contains("NVIDIA"));
     let is_first_gpu = matches!(backend.device.number(), "" | "0");
@@ -217,13 +220,14 @@ pub fn run(case: &mut Case, job: &Job, task: &Task, mut run: Run, generated: Gen
 pub fn memory_readers(case: &Case, job: &Job) -> Option<MemoryReaders> {
     let Backend { device, settings, .. } = &case.backend;
     let reads = job.bytes_per_token.filter(|_| *device == DeviceName::Cpu)?;
-    let (threads, cores) = (settings.threads?, settings.cores.clone());
+    let threads = settings.threads?;
+    let cores = settings.cores.clone();
     Some(MemoryReaders { threads, cores, weight_bytes: reads.weight_bytes })
 }
 
 pub fn roofline(case: &Case, job: &Job) -> Option<Roofline> {
-    let (reads, runtime) =
-        (job.bytes_per_token.filter(|_| !case.is_emulated())?, &case.backend.runtime);
+    let reads = job.bytes_per_token.filter(|_| !case.is_emulated())?;
+    let runtime = &case.backend.runtime;
     // An engine that names no type keeps f32, and one that names a type of its own most likely 16 bits.
     let bits =
         case.backend.settings.kv_type.as_ref().map_or(32.0, |kind| kind.bits().unwrap_or(16.0));
@@ -295,7 +299,8 @@ mod tests {
             ..Conditions::default()
         };
         let on = |device: &str| Backend { device: device.into(), ..Backend::default() };
-        let (before, mut after) = (at(10.0, 100.0), at(13.0, 150.0));
+        let before = at(10.0, 100.0);
+        let mut after = at(13.0, 150.0);
         assert_eq!(joules(&on("cpu"), &before, &after, 0.1), Some((3.0, EnergyScope::CpuPackage)));
         assert_eq!(joules(&on("cuda"), &before, &after, 1.0), Some((50.0, EnergyScope::GpuBoard)));
         assert_eq!(joules(&on("cpu"), &after, &before, 1.0), None);

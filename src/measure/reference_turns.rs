@@ -54,7 +54,8 @@ fn measure_worker(job: &Job, patience: &Patience) -> Result<RelativeSpeed> {
         worker.can(&Capability::Step),
         "this engine cannot pause between tokens for the reference workload"
     );
-    let (task, prefill) = (&job.tasks[0], job.tasks[0].shortest());
+    let task = &job.tasks[0];
+    let prefill = job.tasks[0].shortest();
     worker.run(&prefill)?;
     let ttft = time_over_reference(
         patience,
@@ -101,12 +102,14 @@ fn time_over_reference(
 ) -> Result<f64> {
     let part_count = (turns / FEWEST_TURNS_IN_A_PART).clamp(1, MOST_PARTS_OF_A_REPLY);
     let mut parts = vec![Ratios::default(); part_count];
-    let (start, mut quiet_time) = (Instant::now(), Duration::ZERO);
+    let start = Instant::now();
+    let mut quiet_time = Duration::ZERO;
     patience.monitor.pause(PAUSE)?;
     let mut before = reference_turn();
     for done in 0.. {
         let has_enough = quiet_time >= PHASE_TIME || start.elapsed() >= MOST_PATIENCE * PHASE_TIME;
-        let (turn, turn_start) = (done % turns, Instant::now());
+        let turn = done % turns;
+        let turn_start = Instant::now();
         if has_enough && turn == 0 && done >= 2 {
             break;
         }

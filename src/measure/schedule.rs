@@ -36,7 +36,8 @@ impl Schedule {
         at_launch: &SensorSnapshot,
         reads_gpu: bool,
     ) -> (Self, Vec<String>) {
-        let (mut warnings, free_memory_bytes) = (Vec::new(), at_launch.available_memory_bytes);
+        let mut warnings = Vec::new();
+        let free_memory_bytes = at_launch.available_memory_bytes;
         let kind = jobs.first().map(|job| job.record.workload.kind).unwrap_or_default();
         let mut order =
             if kind.duration().is_some() { Order::Sequential } else { repetition.order };

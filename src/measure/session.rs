@@ -72,7 +72,8 @@ pub fn measure(
     save: &mut dyn FnMut(&mut ResultFile, usize),
 ) {
     let starts = results.results.iter().flat_map(|case| case.samples(|run| run.started_s));
-    let (earlier_s, start) = (starts.fold(0.0, f64::max), Instant::now());
+    let earlier_s = starts.fold(0.0, f64::max);
+    let start = Instant::now();
     // Cases that were finished earlier take no turns with these, so the groups get new numbers.
     let finished = results.results.iter().filter(|case| case.status == Status::Ok);
     let first_group = finished.filter_map(|case| case.turn_group).max().map_or(0, |last| last + 1);
@@ -337,7 +338,8 @@ impl Session<'_> {
     }
 
     fn finish_if_done(&mut self, index: usize) {
-        let (job, case) = (&self.jobs[index], &mut self.results.results[index]);
+        let job = &self.jobs[index];
+        let case = &mut self.results.results[index];
         let spent = self.case_progress[index].spent();
         if case.runs.len() < self.schedule.runs * job.tasks.len() || spent < self.schedule.duration
         {
@@ -353,7 +355,8 @@ impl Session<'_> {
 
     /// `run` has just ended, and may be a warm-up. It is `None` if the case has failed.
     fn report_progress(&self, index: usize, run: Option<&Run>) {
-        let (case, monitor) = (&self.results.results[index], &self.patience.monitor);
+        let case = &self.results.results[index];
+        let monitor = &self.patience.monitor;
         let Some(run) = run else {
             let cause = case.error.as_deref().unwrap_or_default();
             return monitor.report(Event::Failure(&format!("{} failed: {cause}", case.label())));
@@ -377,10 +380,8 @@ impl Session<'_> {
                 eta::remaining(self.jobs, self.schedule, &self.case_progress, open, index),
             ),
         };
-        let (done, left) = (
-            total - runs_left,
-            humantime::format_duration(Duration::from_secs(time_left.as_secs())),
-        );
+        let done = total - runs_left;
+        let left = humantime::format_duration(Duration::from_secs(time_left.as_secs()));
         let [rate, ttft_ms] =
             [Metric::Decode, Metric::Ttft].map(|metric| metric.of_run(case.workload.kind, run));
         let figures = [
@@ -444,7 +445,8 @@ mod tests {
             groups,
             tasks_per_worker: None,
         };
-        let (cancelled, mut saves) = (Arc::new(AtomicBool::new(false)), Vec::new());
+        let cancelled = Arc::new(AtomicBool::new(false));
+        let mut saves = Vec::new();
         let patience = Patience {
             timeout: Duration::from_secs(60),
             monitor: Monitor::new(Arc::clone(&cancelled), |_| {}),

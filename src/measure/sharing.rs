@@ -24,9 +24,11 @@ pub fn seats(jobs: &[Job], group: &[usize]) -> HashMap<usize, Seat> {
     let mut by_size = group.to_vec();
     by_size.sort_by_key(size);
     // For each way to load: the latest seat, and the positions that its case fills.
-    let (mut latest, mut seats) = (HashMap::<_, (Seat, usize)>::new(), HashMap::new());
+    let mut latest = HashMap::<_, (Seat, usize)>::new();
+    let mut seats = HashMap::new();
     for index in by_size {
-        let (job, (tokens, positions)) = (&jobs[index], size(&index));
+        let job = &jobs[index];
+        let (tokens, positions) = size(&index);
         let prompt = &job.record.prompt;
         // A text that the engine counts by itself has no known size, nor has a pool one size.
         let has_no_size = tokens == 0 || job.record.workload.prompt.sample().is_some();
@@ -69,7 +71,8 @@ mod tests {
             (job.record.prompt.tokens, job.record.prompt.output_tokens) = (tokens, output_tokens);
             job
         };
-        let (jobs, group) = ([(279, 256), (300, 1), (47, 128)].map(job), [0, 1, 2]);
+        let jobs = [(279, 256), (300, 1), (47, 128)].map(job);
+        let group = [0, 1, 2];
         let seats = seats(&jobs, &group);
         assert_eq!(
             group.map(|index| (seats[&index].worker, seats[&index].size_rank)),

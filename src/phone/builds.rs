@@ -59,7 +59,8 @@ impl System {
         if let Some(found) = self.find_build() {
             return Ok(found);
         }
-        let (name, target) = (self.name(), self.targets()[0]);
+        let name = self.name();
+        let target = self.targets()[0];
         ensure!(
             Path::new(SOURCE_FOLDER).join("Cargo.toml").exists(),
             "there is no build for {name}, and no source to make one; put bench-{name} from the release's archive beside bench"

@@ -73,7 +73,8 @@ impl Message {
     fn parts(&self) -> Vec<Value> {
         let text_part =
             |text: &str| (!text.is_empty()).then(|| json!({"type": "text", "text": text}));
-        let (mut parts, mut start) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut start = 0;
         for ImagePart { at, url } in &self.images {
             let end = self.content.floor_char_boundary(*at).max(start);
             parts.extend(text_part(&self.content[start..end]));

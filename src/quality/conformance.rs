@@ -113,7 +113,8 @@ fn reuses(worker: &mut Worker, task: &Task) -> Result<()> {
     let reusing = Task { held_ids, ..varied(task, |request| request.reuse = true) };
     for _ in 0..2 {
         let Generated { ids, cached_tokens, .. } = worker.run(&reusing)?;
-        let (cached, held) = (cached_tokens.unwrap_or(0), reusing.held_ids.len());
+        let cached = cached_tokens.unwrap_or(0);
+        let held = reusing.held_ids.len();
         ensure!(held == 0 || cached == held, "it reused {cached} tokens of the {held} held");
         // Rounding may rightly part the later tokens.
         ensure!(ids.first() == picked.first(), "its reply starts otherwise than from empty state");

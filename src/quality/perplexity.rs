@@ -133,7 +133,8 @@ impl ScoredText {
         );
         let chunks = ids.chunks_exact(chunk_tokens).take(self.most_chunks);
 
-        let (mut workers, mut emulated) = (Vec::new(), Vec::new());
+        let mut workers = Vec::new();
+        let mut emulated = Vec::new();
         for job in jobs {
             let (worker, loaded) = job.start_worker(patience)?;
             workers.push(worker);

@@ -30,7 +30,8 @@ pub struct Verification {
 
 /// `reference` is the same model and prompt on the built-in engine, on this machine's CPU.
 pub fn verify(job: &Job, reference: &Job, patience: &Patience) -> Verification {
-    let (mut case, mut reference_case) = (job.record.clone(), reference.record.clone());
+    let mut case = job.record.clone();
+    let mut reference_case = reference.record.clone();
     let mut setup = reference.setup.clone();
     setup.settings =
         job.setup.settings.filtered(|setting| setting.changes_output).or(&setup.settings);

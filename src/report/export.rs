@@ -108,7 +108,8 @@ pub fn csv(files: &[ResultFile]) -> Result<String> {
             .chain(["emulated"])
             .chain(LAST_COLUMNS.map(|(name, _)| name)),
     )?;
-    let (set, qualities) = (ResultSet::of(files), || files.iter().flat_map(|file| &file.quality));
+    let set = ResultSet::of(files);
+    let qualities = || files.iter().flat_map(|file| &file.quality);
     let mut write = |case: Value, extra: [Value; 5], quality: Option<&Quality>| {
         let quality = json!(quality);
         let emulated = json!(case["backend"]["emulated"] == true);

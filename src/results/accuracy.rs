@@ -73,7 +73,9 @@ impl Accuracy {
         let examples: Vec<_> = answers.map(graded).collect();
         let count =
             |grade: Grade| examples.iter().filter(|example| example.outcome == grade).count();
-        let (passed, cut_off, total) = (count(Grade::Right), count(Grade::CutOff), examples.len());
+        let passed = count(Grade::Right);
+        let cut_off = count(Grade::CutOff);
+        let total = examples.len();
         (total > 0).then(|| Self {
             passed,
             total,

@@ -155,7 +155,8 @@ impl Case {
     /// Its kernel variants, if `other` ran the same weights on the same GPU and names its own.
     /// Only then can a difference between them be luck in tuning.
     pub fn kernel_variants_against(&self, other: &Self) -> Option<&str> {
-        let (own, theirs) = (&self.backend.runtime, &other.backend.runtime);
+        let own = &self.backend.runtime;
+        let theirs = &other.backend.runtime;
         let is_alike =
             (&self.model.sha256, &own.device_name) == (&other.model.sha256, &theirs.device_name);
         own.kernel_variants.as_deref().filter(|_| is_alike && theirs.kernel_variants.is_some())
@@ -308,7 +309,8 @@ impl<'a> CaseKey<'a> {
 
     /// One aspect in words. Of a prompt they give only its tokens, and its workload says the rest.
     pub fn describe(&self, aspect: Aspect) -> String {
-        let (backend, prompt) = (&self.backend, &self.prompt);
+        let backend = &self.backend;
+        let prompt = &self.prompt;
         let applied = |group: Across| {
             backend.applied.values().filter(move |(setting, _)| setting.across == group)
         };
@@ -374,7 +376,8 @@ mod tests {
                 Case { backend, ..Case::default() }
             };
             let values = setting.parse(&two_values).unwrap();
-            let (a, b) = (case(&values[0]), case(&values[1]));
+            let a = case(&values[0]);
+            let b = case(&values[1]);
             assert_ne!(a.label(), b.label());
             assert_ne!(a.key().as_requested(), b.key().as_requested());
             let differs = |aspect: &Aspect| a.key().describe(*aspect) != b.key().describe(*aspect);

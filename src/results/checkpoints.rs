@@ -76,8 +76,9 @@ mod tests {
     /// Two cases that take turns, saved after each run. Gives the bytes written.
     fn save_runs(path: &Path, runs: usize, mut after_each: impl FnMut(usize)) -> usize {
         let mut checkpoints = Checkpoints::new(Destination::File(path.to_owned()));
-        let (mut results, mut written, mut journal_bytes) =
-            (result_file(vec![Case::default(); 2]), 0, 0);
+        let mut results = result_file(vec![Case::default(); 2]);
+        let mut written = 0;
+        let mut journal_bytes = 0;
         for run in 0..runs {
             results.results[run % 2]
                 .runs
@@ -107,8 +108,8 @@ mod tests {
     #[test]
     fn a_cut_line_and_a_journal_of_another_file_are_left_out() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, journal) =
-            (folder.path().join("r.json"), folder.path().join("r.json.bench-journal"));
+        let path = folder.path().join("r.json");
+        let journal = folder.path().join("r.json.bench-journal");
         let mut kept = None;
         save_runs(&path, 20, |runs| {
             if let Ok(lines) = fs::read(&journal) {

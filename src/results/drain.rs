@@ -18,8 +18,10 @@ impl Drain {
         if readings.iter().any(|(_, battery)| battery.plugged_in) {
             return None;
         }
-        let (from_percent, to_percent) = (readings.first()?.1.percent, readings.last()?.1.percent);
-        let (mut lowest, mut falls) = (from_percent, Vec::new());
+        let from_percent = readings.first()?.1.percent;
+        let to_percent = readings.last()?.1.percent;
+        let mut lowest = from_percent;
+        let mut falls = Vec::new();
         for (place, Battery { percent, .. }) in readings {
             if percent < lowest {
                 lowest = percent;

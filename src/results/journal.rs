@@ -68,7 +68,8 @@ impl Journal {
     pub fn append(&mut self, index: usize, case: &mut Case) -> Result<()> {
         let first_run = *self.saved_runs.get(index).context("the file does not hold this case")?;
         // The accuracy grows with the runs too, and follows from them.
-        let (runs, accuracy) = (std::mem::take(&mut case.runs), case.accuracy.take());
+        let runs = std::mem::take(&mut case.runs);
+        let accuracy = case.accuracy.take();
         let entry = Entry {
             index,
             first_run,

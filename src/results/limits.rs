@@ -197,7 +197,8 @@ impl Limits {
     pub fn missed_by(&self, case: &Case) -> Vec<String> {
         let describe = |check: LimitCheck| {
             let LimitCheck { metric, figure, .. } = &check;
-            let (value, limit) = (metric.show(check.value?), metric.show(check.limit));
+            let value = metric.show(check.value?);
+            let limit = metric.show(check.limit);
             let flag = flag(*metric);
             Some(match check.headroom? >= 0.0 {
                 true => format!(

@@ -38,7 +38,8 @@ impl Case {
 
     /// What `--max-memory` and recommendations go by.
     pub fn total_memory(&self) -> Option<TotalMemory> {
-        let (host, gpu) = (self.memory_bytes()?, self.gpu_memory_bytes);
+        let host = self.memory_bytes()?;
+        let gpu = self.gpu_memory_bytes;
         let exactly = |bytes| Some(TotalMemory { bytes, most_bytes: Some(bytes) });
         let copies_its_weights = matches!(
             self.backend.engine,
@@ -72,8 +73,10 @@ mod tests {
             peak_footprint_bytes,
             ..Case::default()
         };
-        let (metal, mapped) = (case(Some(130), Some(1100)), case(Some(800), Some(150)));
-        let (linux, imported) = (case(Some(700), None), case(None, None));
+        let metal = case(Some(130), Some(1100));
+        let mapped = case(Some(800), Some(150));
+        let linux = case(Some(700), None);
+        let imported = case(None, None);
         assert_eq!(
             [&metal, &mapped, &linux, &imported].map(Case::memory_bytes),
             [Some(1100), Some(800), Some(700), None]

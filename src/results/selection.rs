@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 
 /// `name` is an engine or a backend, in lower case.
 fn answers_to(backend: &Backend, name: &str) -> bool {
-    let (engine, name) = (backend.engine.name(), name.replace("built-in", "builtin"));
+    let engine = backend.engine.name();
+    let name = name.replace("built-in", "builtin");
     let with_device = format!("{engine}:{}", backend.device);
     [engine, &backend.name, &with_device].iter().any(|own| own.eq_ignore_ascii_case(&name))
 }

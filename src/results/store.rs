@@ -49,7 +49,8 @@ pub fn read(path: &Path) -> Result<ResultFile> {
     struct Version {
         schema_version: Option<u32>,
     }
-    let (name, text) = (path.display(), text::read(path, size_limit_bytes(path))?);
+    let name = path.display();
+    let text = text::read(path, size_limit_bytes(path))?;
     ensure!(
         !text.contains("\"samples_ns\":"),
         "{name} is llama-bench's output; turn it into a result file with `bench import`"

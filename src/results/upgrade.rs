@@ -90,7 +90,8 @@ fn workload_of(case: &Case, file: &ResultFile) -> Workload {
 }
 
 fn source_of(case: &Case, file: &ResultFile) -> Source {
-    let (prompt, (name, _)) = (&case.prompt, plain_name(&case.prompt.name));
+    let prompt = &case.prompt;
+    let (name, _) = plain_name(&case.prompt.name);
     if case.is_imported() {
         return Source::Imported {
             tokens: if prompt.output_tokens == 0 { prompt.tokens } else { 0 },

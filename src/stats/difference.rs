@@ -38,7 +38,8 @@ pub fn paired(log_ratios: &[f64], risk: f64) -> Option<Difference> {
 
 /// The mean of pairs, with Student's interval. Unlike the median, it counts a large gain on a few of them.
 pub fn mean_of_pairs(log_ratios: &[f64], risk: f64) -> Option<Difference> {
-    let ((mean, sd), count) = (mean_and_sd(log_ratios), log_ratios.len() as f64);
+    let (mean, sd) = mean_and_sd(log_ratios);
+    let count = log_ratios.len() as f64;
     let margin = sd
         .zip(student_quantile(risk, count - 1.0))
         .map(|(sd, quantile)| quantile * sd / count.sqrt());
@@ -54,7 +55,8 @@ pub fn mean_of_pairs(log_ratios: &[f64], risk: f64) -> Option<Difference> {
 /// the law of the iterated logarithm" (1970), for mixtures of likelihood ratios, and Waudby-Smith
 /// and Ramdas, "Estimating means of bounded random variables by betting" (2024).
 pub fn sequential(log_ratios: &[f64], risk: f64) -> Option<Difference> {
-    let (sorted, count) = (sorted(log_ratios), log_ratios.len());
+    let sorted = sorted(log_ratios);
+    let count = log_ratios.len();
     let rank = (0..count / 2)
         .take_while(|against| mixture_e_value(count - against, *against) >= 1.0 / risk)
         .last();
@@ -72,7 +74,8 @@ pub fn sequential_with_early_looks(log_ratios: &[f64], risk: f64) -> Option<Diff
     const EARLY_LOOKS: std::ops::RangeInclusive<usize> = 3..=14;
     /// A few pairs can agree better than this by luck.
     const SMALLEST_SD: f64 = 0.01;
-    let (by_signs, count) = (sequential(log_ratios, 0.75 * risk)?, log_ratios.len());
+    let by_signs = sequential(log_ratios, 0.75 * risk)?;
+    let count = log_ratios.len();
     if by_signs.interval.is_some() || !EARLY_LOOKS.contains(&count) {
         return Some(by_signs);
     }
@@ -107,10 +110,11 @@ struct Trimmed {
 
 /// Leaves out a fifth at each end, so that a few disturbed runs do not decide.
 fn trimmed(values: &[f64]) -> Option<Trimmed> {
-    let (sorted, cut) =
-        (sorted(&values.iter().map(|value| value.ln()).collect::<Vec<_>>()), values.len() / 5);
+    let sorted = sorted(&values.iter().map(|value| value.ln()).collect::<Vec<_>>());
+    let cut = values.len() / 5;
     let kept = &sorted[cut..sorted.len() - cut];
-    let (lowest, highest) = (*kept.first()?, *kept.last()?);
+    let lowest = *kept.first()?;
+    let highest = *kept.last()?;
     let winsorized: Vec<f64> = sorted.iter().map(|value| value.clamp(lowest, highest)).collect();
     let variance = mean_and_sd(&winsorized).1.unwrap_or(f64::NAN).powi(2);
     let degrees_of_freedom = kept.len() as f64 - 1.0;
@@ -128,7 +132,8 @@ pub fn trimmed_log_mean(values: &[f64]) -> Option<(f64, Option<f64>)> {
 /// `new` over `base` for independent runs. See Yuen, "The two-sample trimmed t for unequal
 /// population variances" (1974).
 fn independent(base: &Trimmed, new: &Trimmed, risk: f64) -> Difference {
-    let (estimate, squared_error) = (new.mean - base.mean, base.squared_error + new.squared_error);
+    let estimate = new.mean - base.mean;
+    let squared_error = base.squared_error + new.squared_error;
     let degrees_of_freedom = squared_error.powi(2)
         / (base.squared_error.powi(2) / base.degrees_of_freedom
             + new.squared_error.powi(2) / new.degrees_of_freedom);
@@ -145,7 +150,8 @@ fn independent(base: &Trimmed, new: &Trimmed, risk: f64) -> Difference {
 /// Runs of one invocation meet the machine at one speed, so more of them do not average that out.
 /// The interval therefore also allows each side's level to be off by the spread of its runs.
 pub fn unpaired(base: &[f64], new: &[f64], risk: f64) -> Option<Difference> {
-    let (base, new) = (trimmed(base)?, trimmed(new)?);
+    let base = trimmed(base)?;
+    let new = trimmed(new)?;
     let between_run_sd = (base.variance + new.variance).sqrt();
     Some(independent(&base, &new, risk).widened(between_run_sd, between_run_sd))
 }
@@ -173,15 +179,15 @@ pub struct KnownSpread {
 ///
 /// The spread is that of the earlier ones, pooled with `known`.
 pub fn between_invocations(earlier: &[f64], new: f64, known: KnownSpread, risk: f64) -> Difference {
-    let ((mean, sd), count) = (mean_and_sd(earlier), earlier.len() as f64);
+    let (mean, sd) = mean_and_sd(earlier);
+    let count = earlier.len() as f64;
     let degrees_of_freedom = known.degrees_of_freedom + count - 1.0;
     let squares =
         known.degrees_of_freedom * known.sd.powi(2) + (count - 1.0) * sd.unwrap_or(0.0).powi(2);
     let standard_error = (squares / degrees_of_freedom * (1.0 + 1.0 / count)).sqrt();
-    let (estimate, margin) = (
-        new - mean,
-        student_quantile(risk, degrees_of_freedom).map(|quantile| quantile * standard_error),
-    );
+    let estimate = new - mean;
+    let margin =
+        student_quantile(risk, degrees_of_freedom).map(|quantile| quantile * standard_error);
     Difference { estimate, interval: margin.map(|margin| [estimate - margin, estimate + margin]) }
 }
 
@@ -203,7 +209,8 @@ mod tests {
             serde_json::from_str(include_str!("../../tests/data/scipy-values.json")).unwrap();
         assert!(cases.len() >= 5);
         for case in cases {
-            let (base, new) = (numbers(&case["base"]), numbers(&case["new"]));
+            let base = numbers(&case["base"]);
+            let new = numbers(&case["new"]);
             let close = |found: Option<[f64; 2]>, name: &str| match found {
                 Some(found) => assert!(
                     found.iter().zip(numbers(&case[name])).all(|(a, b)| (a - b).abs() < 1e-6),
@@ -224,7 +231,8 @@ mod tests {
     /// Follows every path of fair coins exactly, looking after each of 300 pairs.
     #[test]
     fn repeated_looks_stay_within_the_risk() {
-        let (mut chances, mut ever_wrong) = (vec![1.0], 0.0);
+        let mut chances = vec![1.0];
+        let mut ever_wrong = 0.0;
         for count in 1..=300 {
             chances = (0..=count)
                 .map(|below| {
@@ -253,8 +261,10 @@ mod tests {
         fn swapping_the_sides_negates_the_difference(a in prop::collection::vec(1.0..9.0f64, 12..30), b in prop::collection::vec(1.0..9.0f64, 3..30)) {
             let negated: Vec<f64> = a.iter().map(|value| -value).collect();
             for (one, other) in [(unpaired(&a, &b, 0.01), unpaired(&b, &a, 0.01)), (sequential(&a, 0.01), sequential(&negated, 0.01))] {
-                let (one, other) = (one.unwrap(), other.unwrap().negated());
-                let ([low, high], theirs) = (one.interval.unwrap(), other.interval.unwrap());
+                let one = one.unwrap();
+                let other = other.unwrap().negated();
+                let [low, high] = one.interval.unwrap();
+                let theirs = other.interval.unwrap();
                 prop_assert!(low <= one.estimate && one.estimate <= high);
                 prop_assert!((one.estimate - other.estimate).abs() + (low - theirs[0]).abs() + (high - theirs[1]).abs() < 1e-9);
             }

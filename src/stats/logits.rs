@@ -40,7 +40,8 @@ mod tests {
 
     #[test]
     fn a_fair_coin_against_a_bent_one() {
-        let (fair, bent) = (log_softmax(&[7.0, 7.0]), log_softmax(&[0.0, 3f32.ln()]));
+        let fair = log_softmax(&[7.0, 7.0]);
+        let bent = log_softmax(&[0.0, 3f32.ln()]);
         assert!((kl_divergence(&fair, &bent) - 0.5 * (4.0f64 / 3.0).ln()).abs() < 1e-7);
         assert_eq!([argmax(&fair, &[]), argmax(&bent, &[]), argmax(&bent, &[1])], [0, 1, 0]);
     }
@@ -50,7 +51,8 @@ mod tests {
         #[test]
         fn a_shift_of_all_logits_changes_nothing(logits in prop::collection::vec(-500..500i16, 2..50), shift in -9000..9000i16) {
             let scores = |shift: i16| log_softmax(&logits.iter().map(|logit| f32::from(logit + shift)).collect::<Vec<_>>());
-            let (plain, shifted) = (scores(0), scores(shift));
+            let plain = scores(0);
+            let shifted = scores(shift);
             prop_assert!((plain.iter().map(|score| score.exp()).sum::<f64>() - 1.0).abs() < 1e-9);
             prop_assert!(kl_divergence(&plain, &shifted) < 1e-9 && relative_error(&plain, &shifted) < 1e-9);
         }

@@ -6,7 +6,9 @@ const Z_95: f64 = 1.959_964;
 
 /// Wilson's 95% interval for the share behind `hits` of `total`, which must be above 0.
 pub fn interval(hits: usize, total: usize) -> [f64; 2] {
-    let (hits, total, z_squared) = (hits as f64, total as f64, Z_95 * Z_95);
+    let hits = hits as f64;
+    let total = total as f64;
+    let z_squared = Z_95 * Z_95;
     let margin = Z_95 * (hits * (total - hits) / total + z_squared / 4.0).sqrt();
     let [low, high] =
         [-margin, margin].map(|margin| (hits + z_squared / 2.0 + margin) / (total + z_squared));
@@ -53,7 +55,8 @@ mod tests {
         #![proptest_config(seeded(200))]
         #[test]
         fn an_interval_holds_its_share(hits in 0..300usize, misses in 1..300usize) {
-            let ([low, high], share) = (interval(hits, hits + misses), hits as f64 / (hits + misses) as f64);
+            let [low, high] = interval(hits, hits + misses);
+            let share = hits as f64 / (hits + misses) as f64;
             prop_assert!(0.0 <= low && low <= share && share < high && high < 1.0);
         }
 

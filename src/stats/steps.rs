@@ -250,7 +250,8 @@ mod tests {
                     .map(|_| normal.inverse_cdf(random.random_range(1e-12..1.0)).ln())
                     .collect()
             };
-            let (mut false_alarms, mut found) = (0, 0);
+            let mut false_alarms = 0;
+            let mut found = 0;
             for history in 0..histories {
                 let [ttft, mut decode] = [noise(), noise()];
                 false_alarms +=

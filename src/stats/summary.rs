@@ -29,7 +29,8 @@ impl Summary {
 
     pub fn of(values: &[f64]) -> Option<Self> {
         let sorted = sorted(values);
-        let (min, max) = (*sorted.first()?, *sorted.last()?);
+        let min = *sorted.first()?;
+        let max = *sorted.last()?;
         let (mean, sd) = mean_and_sd(values);
         let [p10, p50, p90] = [0.1, 0.5, 0.9].map(|share| quantile(&sorted, share));
         Some(Self {
@@ -61,7 +62,8 @@ pub fn mean_and_sd(values: &[f64]) -> (f64, Option<f64>) {
 /// `sorted` must not be empty.
 pub fn quantile(sorted: &[f64], share: f64) -> f64 {
     let rank = share * (sorted.len() - 1) as f64;
-    let (below, above) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
+    let below = sorted[rank.floor() as usize];
+    let above = sorted[rank.ceil() as usize];
     below + (above - below) * rank.fract()
 }
 

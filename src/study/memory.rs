@@ -151,7 +151,8 @@ mod tests {
         let settings =
             Settings { engine_options: pairs.into_iter().collect(), ..Settings::default() };
         let (engine, device) = backend.split_once(':').unwrap_or((backend, "cpu"));
-        let (engine, device) = (engine.into(), device.into());
+        let engine = engine.into();
+        let device = device.into();
         let setup = LoadRequest { engine, device, settings, ..LoadRequest::default() };
         Forecast::of(&setup, file_mb * 1_000_000, Some(&blueprint), context, kind)
     }

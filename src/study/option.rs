@@ -173,7 +173,8 @@ impl Study {
         if study.sweeps.contains_key(crate::settings::speculation::FLAG) {
             study.workload.kinds.push(crate::workload::Kind::FreshPrompts);
         }
-        let (programs, repetition) = (&study.programs, &study.repetition);
+        let programs = &study.programs;
+        let repetition = &study.repetition;
         ensure!(
             programs.via.is_none() || programs.worker.is_none(),
             "--via cannot be used with --worker; leave out one of the two"

@@ -55,7 +55,8 @@ impl Files {
 impl Plan {
     /// Each case with what it will download and need, in the order of the jobs.
     pub fn forecast(&self) -> Result<Vec<PlannedCase>> {
-        let (mut cases, mut files) = (Vec::new(), Files::default());
+        let mut cases = Vec::new();
+        let mut files = Files::default();
         for model in &self.models {
             let contexts = self.contexts_before_fetching(model)?;
             for config in &self.configs {
@@ -77,14 +78,13 @@ impl Plan {
     ) -> Result<PlannedCase> {
         let kind = prompt.map(|prompt| prompt.workload.kind).unwrap_or_default();
         let drafter = config.drafter.map(|place| &self.drafters[place]);
-        let (mut downloads, mut memories) = (Vec::new(), Vec::new());
+        let mut downloads = Vec::new();
+        let mut memories = Vec::new();
         for loaded in
             [Some(model), drafter, model.projector_for(config, prompt)].into_iter().flatten()
         {
-            let (bytes, blueprint) = (
-                files.add(loaded, config.format(), &mut downloads)?,
-                loaded.shape.blueprint.as_ref(),
-            );
+            let bytes = files.add(loaded, config.format(), &mut downloads)?;
+            let blueprint = loaded.shape.blueprint.as_ref();
             memories.push(bytes.map(|bytes| config.memory(bytes, blueprint, context, kind)));
         }
         let memories: Option<Vec<Forecast>> = memories.into_iter().collect();

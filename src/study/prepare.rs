@@ -90,7 +90,8 @@ impl Plan {
                     Some(text.all_texts().into_iter().chain(schema).chain(images).collect());
             }
         }
-        let (local, blueprint) = (&model.formats[&config.format()], model.shape.blueprint.as_ref());
+        let local = &model.formats[&config.format()];
+        let blueprint = model.shape.blueprint.as_ref();
         let longest = tasks.iter().max_by_key(|task| task.request.ids.len());
         let sized = spec.zip(longest).map(|(spec, task)| match task.request.ids.len() {
             0 => (spec, spec.estimated_tokens()),
@@ -123,7 +124,8 @@ impl Plan {
         }
         let mean_depth = (prompt.tokens + prompt.output_tokens / 2)
             .min(config.setup.settings.kv_window.unwrap_or(usize::MAX));
-        let (file_bytes, kind) = (local.record.bytes.unwrap_or(0), record.workload.kind);
+        let file_bytes = local.record.bytes.unwrap_or(0);
+        let kind = record.workload.kind;
         let needed_bytes = config.memory(file_bytes, blueprint, context, kind).needed_bytes;
         let mask = tasks.first().map(|task| task.request.mask.clone()).unwrap_or_default();
         Ok(Job {
@@ -153,11 +155,13 @@ fn add_model(
     config: &BackendConfig,
     added: &PreparedModel,
 ) -> Result<(PathBuf, results::Model)> {
-    let (local, kind) = (&added.formats[&config.format()], job.record.workload.kind);
+    let local = &added.formats[&config.format()];
+    let kind = job.record.workload.kind;
     if local.record.weights == Weights::Synthetic {
         kind.check_suits(Use::SyntheticWeights)?;
     }
-    let (bytes, blueprint) = (local.record.bytes.unwrap_or(0), added.shape.blueprint.as_ref());
+    let bytes = local.record.bytes.unwrap_or(0);
+    let blueprint = added.shape.blueprint.as_ref();
     job.memory_bytes += config.memory(bytes, blueprint, job.setup.context, kind).needed_bytes;
     job.model_files.push(Arc::clone(&local.files));
     Ok((local.path.clone(), local.record.clone()))

@@ -24,8 +24,8 @@ impl Plan {
             Study { models: Vec::new(), quants: Vec::new(), synthetic: false, ..study.clone() };
         for spec in &self.models {
             let fetched = spec.fetch_gguf(monitor)?;
-            let (paths, hash) =
-                (&fetched.file.paths, fetched.record.sha256.clone().unwrap_or_default());
+            let paths = &fetched.file.paths;
+            let hash = fetched.record.sha256.clone().unwrap_or_default();
             let as_shard = format!("{hash:.16}-00001-of-{:05}.gguf", paths.len());
             let names = shards::siblings(&as_shard).context("the model has too many shards")?;
             paths.iter().zip(&names).try_for_each(|(path, name)| send(path, name))?;

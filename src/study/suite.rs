@@ -119,7 +119,8 @@ fn allowed_option(key: &str) -> Result<StudyOption> {
 
 /// One value as it would be typed. `None` for `false`, which leaves the option out.
 fn value_of(option: StudyOption, item: &Value, folder: Option<&Path>) -> Result<Option<OsString>> {
-    let (name, is_switch) = (option.name, option.value_name().is_none());
+    let name = option.name;
+    let is_switch = option.value_name().is_none();
     Ok(match item {
         Value::Boolean(false) => None,
         Value::Boolean(true) if is_switch => Some(OsString::new()),

@@ -80,7 +80,8 @@ impl PromptSpec {
         const CUT_TOKENS: usize = 64;
         for text in self.texts() {
             let whole = text.all_texts().concat();
-            let (mut rest, mut tokens) = (whole.as_str(), 0);
+            let mut rest = whole.as_str();
+            let mut tokens = 0;
             while rest.len() > PIECE_BYTES {
                 let piece;
                 (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
@@ -227,7 +228,8 @@ impl PromptSpec {
         } else {
             Vec::new()
         };
-        let (mut tasks, mut templated) = (Vec::new(), template.is_some());
+        let mut tasks = Vec::new();
+        let mut templated = template.is_some();
         let switches_thinking =
             template.filter(|_| self.workload.thinking).is_some_and(|template| {
                 let [off, on] = [false, true].map(|thinking| {
@@ -439,7 +441,8 @@ mod tests {
                 .expect(name)
                 .1
                 .remove(0);
-            let (held, prompt) = (TOOLS.0.decode(&task.held_ids), task.request.text.unwrap());
+            let held = TOOLS.0.decode(&task.held_ids);
+            let prompt = task.request.text.unwrap();
             assert!(
                 held.contains("Finds high water.")
                     && held.contains("Be brief.")

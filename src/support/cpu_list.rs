@@ -11,7 +11,8 @@ pub fn parse(text: &str) -> Option<Cpus> {
     let mut cpus = Cpus::new();
     for range in text.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last): (usize, usize) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+        let first: usize = first.trim().parse().ok()?;
+        let last: usize = last.trim().parse().ok()?;
         if first > last || last >= MAX_CPUS {
             return None;
         }

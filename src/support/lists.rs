@@ -14,7 +14,8 @@ pub fn grouped<T, K: Clone + Eq + Hash>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
 ) -> Vec<(K, Vec<T>)> {
-    let (mut groups, mut places) = (Vec::<(K, Vec<T>)>::new(), HashMap::new());
+    let mut groups = Vec::<(K, Vec<T>)>::new();
+    let mut places = HashMap::new();
     for item in items {
         let place = *places.entry(key(&item)).or_insert_with_key(|key| {
             groups.push((key.clone(), Vec::new()));

@@ -26,7 +26,8 @@ pub fn stream(path: &Path, limit_bytes: u64) -> Result<impl BufRead + use<>> {
     const START_BYTES: u64 = 1 << 16;
     let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
     let decoder = decoder.utf8_passthru(true).strip_bom(true);
-    let (mut rest, mut start) = (decoder.build(open(path, limit_bytes)?), Vec::new());
+    let mut rest = decoder.build(open(path, limit_bytes)?);
+    let mut start = Vec::new();
     rest.by_ref().take(START_BYTES).read_to_end(&mut start)?;
     Ok(Cursor::new(start).chain(BufReader::new(rest)))
 }

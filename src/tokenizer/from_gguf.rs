@@ -76,7 +76,8 @@ impl Tokenizer {
     }
 
     fn with_at_most(tokens: usize, metadata: &Metadata) -> Result<Self> {
-        let (mut vocabulary, scheme) = (Vocabulary::read(metadata)?, Scheme::of(metadata)?);
+        let mut vocabulary = Vocabulary::read(metadata)?;
+        let scheme = Scheme::of(metadata)?;
         vocabulary.texts.truncate(tokens);
         let ids: Vocab = vocabulary.texts.iter().cloned().zip(0..).collect();
         let mut special = special_ids(metadata, &scheme, vocabulary.texts.len())?;
@@ -105,7 +106,8 @@ fn mark_known_texts(
     vocabulary: &mut Vocabulary,
     ids: &Vocab,
 ) -> Result<Vec<u32>> {
-    let (mut controls, mut ends) = (markers::end_ids(|text| ids.get(text).copied()), Vec::new());
+    let mut controls = markers::end_ids(|text| ids.get(text).copied());
+    let mut ends = Vec::new();
     for marker in FILL_MARKERS {
         let stated = stated_id(metadata, marker.role, vocabulary.texts.len())?;
         let by_text = marker.texts.iter().find_map(|text| ids.get(*text).copied());

@@ -83,7 +83,8 @@ pub fn within<T: Send + 'static>(
         ALLOWANCE.set(None);
         sender.send(value).ok();
     };
-    let (start, cpu_start) = (Instant::now(), system::process_cpu_time());
+    let start = Instant::now();
+    let cpu_start = system::process_cpu_time();
     std::thread::Builder::new().stack_size(STACK_BYTES).spawn(metered).with_context(|| {
         format!(
             "no thread with a stack of {} could be started for it (is `ulimit -v` low?)",

@@ -60,7 +60,8 @@ impl ChatTemplate {
     /// The messages, then the start of the reply.
     pub fn render(&self, messages: &[Message]) -> Result<String> {
         let remedy = remedy(messages);
-        let (template, messages) = (self.clone(), messages.to_vec());
+        let template = self.clone();
+        let messages = messages.to_vec();
         // An error can hold the template's values, which must be dropped where the stack is deep.
         let render =
             move || template.render_unguarded(&messages).map_err(|error| error.to_string());
@@ -79,7 +80,9 @@ impl ChatTemplate {
     ///
     /// It may still trim a text, or take the reasoning out of an earlier reply.
     pub fn render_whole(&self, messages: &[Message]) -> Result<String> {
-        let (mut template, mut marked, mut faults) = (self.clone(), messages.to_vec(), Vec::new());
+        let mut template = self.clone();
+        let mut marked = messages.to_vec();
+        let mut faults = Vec::new();
         let mark = |number: usize| format!("ENDOFMESSAGE{number}X");
         let mut add_mark = |text: &mut String, fault: String| {
             *text += &mark(faults.len());

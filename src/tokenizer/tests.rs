@@ -36,7 +36,8 @@ fn converted(original: &Tokenizer, change: impl FnOnce(&mut Json)) -> Result<Met
     let mut definition = serde_json::to_value(&original.inner).unwrap();
     change(&mut definition);
     let folder = file_tree([("tokenizer.json", definition.to_string())]);
-    let (mut metadata, size) = (Metadata::default(), original.inner.get_vocab_size(true) + 10);
+    let mut metadata = Metadata::default();
+    let size = original.inner.get_vocab_size(true) + 10;
     TokenizerFiles::in_folder(folder.path())?.store(&mut metadata, size, None)?;
     Ok(metadata)
 }

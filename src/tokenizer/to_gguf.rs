@@ -84,7 +84,8 @@ impl TokenizerFiles {
             "its tokenizer is not a kind of BPE; {REMEDY}"
         );
         let definition: Definition = serde_json::from_str(&self.definition).map_err(damaged)?;
-        let (model, template) = (&definition.model, self.template.as_deref());
+        let model = &definition.model;
+        let template = self.template.as_deref();
         definition.vocabulary(&whole, size, template.unwrap_or_default())?.store(metadata);
         let encoding = whole.encode(PROBE, false).map_err(damaged)?;
         if model.byte_fallback {
@@ -136,7 +137,8 @@ impl Definition {
             (vocabulary.texts[*id], vocabulary.kinds[*id]) = (text.clone(), kind);
         }
         for (id, token) in &whole.get_added_tokens_decoder() {
-            let (id, AddedToken { content, special, .. }) = (*id as usize, token);
+            let id = *id as usize;
+            let AddedToken { content, special, .. } = token;
             // Gemma 3's text models have a token for pictures, and no embedding for it.
             if id >= size {
                 ensure!(!template.contains(content), too_many(content));

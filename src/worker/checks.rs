@@ -8,7 +8,8 @@ use anyhow::{Result, bail, ensure};
 use std::time::Duration;
 
 pub fn placement(setup: &LoadRequest, description: &EngineDescription) -> Result<()> {
-    let (wanted, used) = (&setup.device, &description.device);
+    let wanted = &setup.device;
+    let used = &description.device;
     ensure!(
         wanted == used || (*wanted == DeviceName::Gpu && used.is_accelerator()),
         "the engine fell back to {used} where {wanted} was asked for; check that it was built for {wanted}"
@@ -78,7 +79,8 @@ fn claimed_ms(generated: &Generated) -> f64 {
 
 /// Fails if the worker claims more time than passed by our own clock.
 pub fn within_our_time(generated: &Generated, waited: Duration) -> Result<()> {
-    let (claimed_ms, waited_ms) = (claimed_ms(generated), 1e3 * waited.as_secs_f64());
+    let claimed_ms = claimed_ms(generated);
+    let waited_ms = 1e3 * waited.as_secs_f64();
     // Another device's clock may run a little faster, or tick in whole milliseconds.
     ensure!(claimed_ms <= 1.02 * waited_ms + 2.0, "{}", clock_mismatch(generated, waited));
     Ok(())
@@ -102,7 +104,9 @@ pub fn clock_mismatch(generated: &Generated, waited: Duration) -> String {
 pub fn whole_reply(request: &RunRequest, generated: &Generated) -> Result<()> {
     /// Times from a nanosecond to decades, within which every rate is finite.
     const POSSIBLE_MS: std::ops::Range<f64> = 1e-6..1e12;
-    let (wanted, count, times) = (request.count, generated.count(), &generated.token_ms);
+    let wanted = request.count;
+    let count = generated.count();
+    let times = &generated.token_ms;
     ensure!(
         count == wanted || (request.visible && count < wanted),
         "the engine gave {count} tokens where {wanted} were asked for"

@@ -87,7 +87,8 @@ impl Connection {
     }
 
     fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
-        let (line, start) = (serde_json::to_string(request)?, Instant::now());
+        let line = serde_json::to_string(request)?;
+        let start = Instant::now();
         self.transport.send(line);
         loop {
             if let Some(line) = self.transport.receive(Monitor::POLL)? {

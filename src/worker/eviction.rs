@@ -16,7 +16,8 @@ pub fn evict(model: &Path) -> Evicted {
 }
 
 fn cached_share(paths: &[PathBuf]) -> Option<f64> {
-    let (mut cached_bytes, mut all_bytes) = (0, 0);
+    let mut cached_bytes = 0;
+    let mut all_bytes = 0;
     for path in paths.iter().filter(|path| path.is_file()) {
         let (cached, all) = page_cache::evict(path).ok()?;
         (cached_bytes, all_bytes) = (cached_bytes + cached, all_bytes + all);

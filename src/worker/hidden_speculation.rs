@@ -24,7 +24,8 @@ pub fn probe(like: &RunRequest, send: Send) -> Option<&'static str> {
         let reply = send(request).ok().filter(|reply| reply.drafts.is_none())?;
         decode_tps(&reply).filter(|_| repeats_itself(&reply) == should_repeat)
     };
-    let (mut best_varied_tps, mut worst_repeating_tps) = (0.0, f64::INFINITY);
+    let mut best_varied_tps = 0.0;
+    let mut worst_repeating_tps = f64::INFINITY;
     for (topic, phrase) in TOPICS.into_iter().zip(PHRASES) {
         let varied = format!("Tell a long and surprising story about {topic}.");
         best_varied_tps = rate_of(varied, false)?.max(best_varied_tps);
@@ -58,8 +59,8 @@ mod tests {
     fn warns(gaps_ms: &[f64]) -> bool {
         let mut gaps_ms = gaps_ms.iter();
         let mut server = |request: RunRequest| {
-            let (gap_ms, copies) =
-                (gaps_ms.next().unwrap(), request.text.unwrap().contains("Copy"));
+            let gap_ms = gaps_ms.next().unwrap();
+            let copies = request.text.unwrap().contains("Copy");
             let word = |place: usize| format!(" w{}", if copies { place % 3 } else { place });
             Ok(Generated {
                 pieces: (0..request.count).map(word).collect(),

@@ -63,7 +63,8 @@ impl Host {
     pub fn remote(launch: &Launch, patience: &Patience) -> Result<Self> {
         let worker = Worker::connect_with_short_timeout(launch, patience)
             .context("--via reaches no bench; check that the command logs in without a password, and give --via-program the path of bench there")?;
-        let (launch, patience) = (launch.clone(), patience.clone());
+        let launch = launch.clone();
+        let patience = patience.clone();
         let mut remote = Remote { worker, launch, patience, has_given_up: false };
         let reading = match remote.worker.sense() {
             Err(_) if remote.reconnect_if_lost() => remote.worker.sense(),

@@ -47,7 +47,8 @@ impl Clock for StoppableClock {
 impl InProcess {
     /// Without an engine of the app's, it loads bench's own.
     pub fn start(app_engine: Option<AppEngine>) -> Result<Self> {
-        let ((requests, inbox), (outbox, replies)) = (mpsc::channel::<String>(), mpsc::channel());
+        let (requests, inbox) = mpsc::channel::<String>();
+        let (outbox, replies) = mpsc::channel();
         let is_stopped = Arc::new(AtomicBool::new(false));
         let clock = StoppableClock { start: Instant::now(), is_stopped: Arc::clone(&is_stopped) };
         let is_memory_known = Arc::new(AtomicBool::new(false));

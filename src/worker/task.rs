@@ -85,8 +85,8 @@ impl Task {
 
     /// The request that fills the cache, unless there is nothing to reuse.
     pub fn hold_request(&self) -> Option<HoldRequest> {
-        let (shared, RunRequest { mask, visible, reuse, .. }) =
-            (self.shared_tokens(), &self.request);
+        let shared = self.shared_tokens();
+        let RunRequest { mask, visible, reuse, .. } = &self.request;
         let mask = if *visible { Vec::new() } else { mask.clone() };
         (*reuse && shared > 0).then(|| HoldRequest { ids: self.held_ids.clone(), shared, mask })
     }

@@ -184,7 +184,8 @@ impl TextPrompt {
     }
 
     fn request(&self, opening: &str, text: &str, like: &RunRequest) -> RunRequest {
-        let (mut history, mut text) = (self.history.clone(), text.to_owned());
+        let mut history = self.history.clone();
+        let mut text = text.to_owned();
         history.first_mut().map_or(&mut text, |first| &mut first.content).insert_str(0, opening);
         let (message, text) = if self.is_message { (Some(text), None) } else { (None, Some(text)) };
         let RunRequest { after, tools, thinking, .. } = self.additions.clone();
@@ -224,8 +225,8 @@ impl TextPrompt {
         generated.repeatable_text = repeatable.map(|(text, _)| text.clone());
         generated.warnings.extend(self.is_erratic.then(|| ERRATIC.to_owned()));
         generated.added_template |= !self.is_message && self.template_tokens > MOST_OPENING_TOKENS;
-        let (taken, cached) =
-            (generated.prompt_tokens.unwrap_or(0), generated.cached_tokens.unwrap_or(0));
+        let taken = generated.prompt_tokens.unwrap_or(0);
+        let cached = generated.cached_tokens.unwrap_or(0);
         // The number at the start may take a few tokens more or less.
         ensure!(
             taken.abs_diff(self.tokens) <= 3 + self.tokens / 50,

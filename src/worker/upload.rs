@@ -20,7 +20,8 @@ pub fn send(
 ) -> Result<PathBuf> {
     let folder = hash::sha256_of_all(hashes);
     let send_one = |(path, sha256): (&PathBuf, &String)| {
-        let (file, name) = (File::open(path)?, files::name_of(path));
+        let file = File::open(path)?;
+        let name = files::name_of(path);
         let bytes = file.metadata()?.len();
         let asking = StoreRequest {
             folder: folder.clone(),

@@ -51,7 +51,8 @@ fn after_names(reply: &str) -> Vec<Call> {
             r"\[TOOL_CALLS\]([\w.-]+)(?:\[CALL_ID\]\w+)?\[ARGS\]\s*\{|call:([\w.-]+)\{|(?:\[|^,)\s*([\w.-]+)\(",
         )
     });
-    let (mut rest, mut calls) = (Literal(reply), Vec::new());
+    let mut rest = Literal(reply);
+    let mut calls = Vec::new();
     while let Some(found) = START.captures(rest.0) {
         let (start, [name]) = found.extract();
         rest.0 = &rest.0[found.get_match().end()..];
@@ -63,7 +64,8 @@ fn after_names(reply: &str) -> Vec<Call> {
 
 /// Most families: JSON with a name, and its arguments or parameters, inside tags or not.
 fn as_json(reply: &str) -> Vec<Call> {
-    let (mut rest, mut calls) = (reply, Vec::new());
+    let mut rest = reply;
+    let mut calls = Vec::new();
     while let Some(start) = rest.find('{') {
         let mut values = serde_json::Deserializer::from_str(&rest[start..]).into_iter::<Value>();
         let call = values.next().and_then(Result::ok).and_then(|json| {
@@ -104,7 +106,8 @@ impl Literal<'_> {
             return Some(text.to_owned());
         }
         // Made into JSON's form, so that its parser reads the escapes.
-        let (mut json, mut characters) = (String::from('"'), self.0.chars());
+        let mut json = String::from('"');
+        let mut characters = self.0.chars();
         while !characters.as_str().starts_with(quote) {
             match characters.next()? {
                 '\\' => match characters.next()? {

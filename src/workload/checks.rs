@@ -134,7 +134,8 @@ impl Check {
 }
 
 fn check_is_supported(name: &str) -> Result<()> {
-    let (shown, supported) = (text::excerpt(name), SUPPORTED.join(", "));
+    let shown = text::excerpt(name);
+    let supported = SUPPORTED.join(", ");
     let lack = match name.split('(').next().unwrap_or_default() {
         _ if SUPPORTED.contains(&name) => return Ok(()),
         name if NEED_A_SCRIPT.contains(&name) => "needs a script, which bench does not run",
@@ -164,8 +165,8 @@ impl Test {
         let value = value
             .filter(|value| name == "equals" || value != "")
             .context("it has no \"value\"; add one")?;
-        let (is_list, needs_all) =
-            (name.ends_with("-any") || name.ends_with("-all"), !name.ends_with("-any"));
+        let is_list = name.ends_with("-any") || name.ends_with("-all");
+        let needs_all = !name.ends_with("-any");
         let parts = match (name, value) {
             ("equals", json @ (Value::Object(_) | Value::Array(_))) => {
                 return Ok(Self::ExactJson(json));

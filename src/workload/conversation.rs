@@ -194,7 +194,8 @@ mod tests {
 
     fn read(kind: FileKind, source: &str) -> (Conversation, Option<String>) {
         assert!(are_in(kind, source), "{source}");
-        let (mut all, mut unused) = (records(kind, source).unwrap(), Unused::default());
+        let mut all = records(kind, source).unwrap();
+        let mut unused = Unused::default();
         assert_eq!(all.len(), 1, "{source}");
         let (conversation, rest) = Conversation::read(all.remove(0), &mut unused).unwrap();
         unused.add_rest(&rest);
@@ -238,8 +239,8 @@ mod tests {
 
     #[test]
     fn each_form_of_tools_gives_the_same_conversation() {
-        let (user, arguments) =
-            (json!({"role": "user", "content": "Tide?"}), json!({"port": "Hull"}));
+        let user = json!({"role": "user", "content": "Tide?"});
+        let arguments = json!({"port": "Hull"});
         let function = json!({"name": "tide", "parameters": {"type": "object"}});
         let openai = json!({"tools": [{"type": "function", "function": function}], "messages": [
             {"role": "system", "content": "Be brief."}, user,

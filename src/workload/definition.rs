@@ -239,7 +239,8 @@ impl Workload {
 
     /// The first way in which `other` is other work, in words that put this one first.
     pub fn difference(&self, other: &Self) -> Option<String> {
-        let (own, theirs) = (self.parts(), other.parts());
+        let own = self.parts();
+        let theirs = other.parts();
         own.into_iter().zip(theirs).find_map(|((part, own), (_, theirs))| {
             let (own, theirs) = own.zip(theirs).filter(|(own, theirs)| own != theirs)?;
             Some(format!("the {part} differs ({own} against {theirs})"))

@@ -85,8 +85,8 @@ impl ExampleSet {
     ) -> Result<Self> {
         let mut sampler =
             Sampler::new(options.conversations.unwrap_or(MAX_EXAMPLES), options.seed.unwrap_or(0));
-        let (mut unused, folder) =
-            (Unused::default(), path.map_or(Path::new(""), files::folder_of));
+        let mut unused = Unused::default();
+        let folder = path.map_or(Path::new(""), files::folder_of);
         let sink = &mut |record: Record| {
             sampler
                 .add(record.number, Arc::new(Example::read(record, folder, options, &mut unused)?));

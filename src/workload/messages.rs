@@ -178,7 +178,8 @@ pub fn read_tool(json: Value) -> Result<Value> {
 
 /// Gives each call an id, and each result that of its call, since some templates and servers insist.
 pub fn link_calls(messages: &mut [Message]) {
-    let (mut unanswered, mut calls) = (Vec::<ToolCall>::new(), 0);
+    let mut unanswered = Vec::<ToolCall>::new();
+    let mut calls = 0;
     for message in messages {
         for call in &mut message.tool_calls {
             calls += 1;

@@ -67,7 +67,8 @@ impl Pixels {
     pub fn landscape(width: usize, height: usize) -> Self {
         let colour = |place: usize| {
             // In thousandths of the picture's sides.
-            let (x, y) = (1000 * (place % width) / width, 1000 * (place / width) / height);
+            let x = 1000 * (place % width) / width;
+            let y = 1000 * (place / width) / height;
             let shade = (y / 10) as u8;
             if y > 600 + (x % 400).abs_diff(200) / 2 {
                 [40, 200 - shade, 50]
@@ -86,12 +87,14 @@ impl Pixels {
 
     /// Moves the colours of its first few blocks by up to two levels of 255, at random.
     pub fn alter(&mut self) {
-        let (channels, blocks_across) = (self.channels(), self.width.div_ceil(BLOCK_PIXELS));
+        let channels = self.channels();
+        let blocks_across = self.width.div_ceil(BLOCK_PIXELS);
         let colours = if channels < 3 { 1 } else { 3 };
         let steps: [u8; ALTERED_BLOCKS] = std::array::from_fn(|_| rand::random_range(0..=2));
         let rows = BLOCK_PIXELS * ALTERED_BLOCKS.div_ceil(blocks_across);
         for (place, pixel) in self.bytes.chunks_mut(channels).enumerate().take(rows * self.width) {
-            let (x, y) = (place % self.width, place / self.width);
+            let x = place % self.width;
+            let y = place / self.width;
             let step = steps.get(y / BLOCK_PIXELS * blocks_across + x / BLOCK_PIXELS).unwrap_or(&0);
             for level in &mut pixel[..colours] {
                 *level = if *level < 128 { *level + step } else { *level - step };
@@ -105,7 +108,8 @@ impl Pixels {
         if was != Format::Png && self.channels() == 3 {
             let mut encoder = jpeg_encoder::Encoder::new(&mut file, JPEG_QUALITY);
             self.exif.iter().try_for_each(|exif| encoder.add_exif_metadata(exif))?;
-            let (width, height) = (self.width.try_into()?, self.height.try_into()?);
+            let width = self.width.try_into()?;
+            let height = self.height.try_into()?;
             encoder.encode(&self.bytes, width, height, jpeg_encoder::ColorType::Rgb)?;
             return Ok((file, Format::Jpeg));
         }
@@ -143,7 +147,8 @@ mod tests {
                 let (file, format) = pixels.encode(was).unwrap();
                 Pixels::decode(&file, format).unwrap()
             };
-            let (first, second) = (sent(), sent());
+            let first = sent();
+            let second = sent();
             prop_assert_eq!((first.width, first.height, first.channels()), (width, height, channels));
             prop_assert!(first.bytes != second.bytes);
             prop_assert!(first.bytes.iter().all(|own| own.abs_diff(level) <= 3));

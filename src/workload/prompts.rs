@@ -256,8 +256,8 @@ fn sample_conversations(
     count: usize,
     options: &WorkloadOptions,
 ) -> Result<(Sampler<Arc<Conversation>>, Unused)> {
-    let (mut sampler, mut unused) =
-        (Sampler::new(count, options.seed.unwrap_or(0)), Unused::default());
+    let mut sampler = Sampler::new(count, options.seed.unwrap_or(0));
+    let mut unused = Unused::default();
     kind.read(source, &mut |record: Record| {
         let (mut conversation, mut rest) = Conversation::read(record, &mut unused)?;
         conversation.complete(&mut rest, path.map_or(Path::new(""), files::folder_of), options)?;
@@ -284,8 +284,8 @@ fn looks_like_path(typed: &str) -> bool {
                 && ending.chars().all(|letter| letter.is_ascii_alphanumeric())
         })
     };
-    let (path, first_word) =
-        (Path::new(typed), typed.split_whitespace().next().unwrap_or_default());
+    let path = Path::new(typed);
+    let first_word = typed.split_whitespace().next().unwrap_or_default();
     let has_folder = first_word.trim_start_matches('/').contains(std::path::is_separator);
     let has_ending = path.extension().is_some_and(is_ending);
     let is_in_a_folder =
@@ -315,7 +315,8 @@ impl PromptSpec {
             return Self::examples(typed, options, warnings).map(|spec| vec![spec]);
         }
         let output_tokens = |own: usize| options.output_tokens_or(own);
-        let (word, path) = (typed.to_lowercase(), Path::new(typed));
+        let word = typed.to_lowercase();
+        let path = Path::new(typed);
         if let Some((_, prose, tokens, own)) = NAMED.into_iter().find(|(name, ..)| *name == word) {
             let source = Source::Named { name: word };
             return Ok(vec![Self::fitted(source, prose, tokens, output_tokens(own))]);
@@ -342,8 +343,8 @@ impl PromptSpec {
                     !options.images.is_empty(),
                     "the prompt describe is about a picture; add --image"
                 );
-                let (source, content) =
-                    (Source::Named { name: word }, Content::Whole(DESCRIBE.into()));
+                let source = Source::Named { name: word };
+                let content = Content::Whole(DESCRIBE.into());
                 Ok(vec![Self::new(source, content, output_tokens(DESCRIBE_OUTPUT_TOKENS))])
             }
             "mixed" if !path.is_file() => Self::mixed(options).map(|spec| vec![spec]),
@@ -382,7 +383,8 @@ impl PromptSpec {
         options: &WorkloadOptions,
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Self>> {
-        let (name, shown) = (files::name_of(path), path.display());
+        let name = files::name_of(path);
+        let shown = path.display();
         if let Some(kind) = FileKind::of(path).filter(|_| path.is_file()) {
             // A file that is too long for one text can only be a data set.
             let as_text = text::read(path, MAX_FILE_BYTES).ok();
@@ -418,7 +420,8 @@ impl PromptSpec {
         let (sampler, unused) = sample_conversations(path, kind, source, count, options)?;
         ensure!(sampler.seen > 0, "it holds no conversation; write one in it");
         warnings.extend(unused.warning(&path.map(files::name_of).unwrap_or_default()));
-        let (available, seed) = (sampler.seen, sampler.seed());
+        let available = sampler.seen;
+        let seed = sampler.seed();
         let sampled = sampler.into_items();
         let sample = (available > 1).then_some(Sample { conversations: sampled.len(), seed });
         let turn = |number: usize| {
@@ -450,7 +453,8 @@ impl PromptSpec {
         let fresh = WorkloadOptions { kinds: vec![Kind::FreshPrompts], ..options.clone() };
         let (sampler, _) =
             sample_conversations(None, FileKind::Lines, MIXED.as_bytes(), count, &fresh)?;
-        let (seed, conversations) = (sampler.seed(), sampler.into_items());
+        let seed = sampler.seed();
+        let conversations = sampler.into_items();
         let source = Source::Mixed { sample: Sample { conversations: conversations.len(), seed } };
         let content = Content::Turn { number: 1, conversations, pool: None };
         Ok(Self::new(source, content, fresh.output_tokens_or(MIXED_OUTPUT_TOKENS)))

@@ -140,7 +140,9 @@ impl<'de> Visitor<'de> for Items<'_> {
 }
 
 fn read_document(source: impl Read, sink: Sink) -> Result<()> {
-    let (bytes, mut number, mut refusal) = (Cell::new(0), 0, None);
+    let bytes = Cell::new(0);
+    let mut number = 0;
+    let mut refusal = None;
     let mut take = |json| {
         bytes.set(0);
         number += 1;

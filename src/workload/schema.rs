@@ -36,7 +36,8 @@ impl Schema {
 
     pub fn new(json: Value) -> Result<Self> {
         const ADDRESS: &str = "bench:///schema";
-        let (mut compiler, mut compiled) = (boon::Compiler::new(), boon::Schemas::new());
+        let mut compiler = boon::Compiler::new();
+        let mut compiled = boon::Schemas::new();
         // With no loader, a reference can read no file.
         compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
         let invalid = |error: boon::CompileError| {

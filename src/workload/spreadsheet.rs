@@ -120,7 +120,8 @@ fn record(names: &[String], row: &StringRecord) -> Result<Value> {
         row.iter().skip(names.len()).all(|cell| cell.trim().is_empty()),
         "it has more cells than there are headings; put quotes around a cell that holds the separator"
     );
-    let (mut fields, mut checks) = (Map::new(), Vec::new());
+    let mut fields = Map::new();
+    let mut checks = Vec::new();
     for (place, (name, cell)) in
         names.iter().zip(row).enumerate().filter(|(_, (_, cell))| !cell.trim().is_empty())
     {
@@ -145,7 +146,8 @@ fn record(names: &[String], row: &StringRecord) -> Result<Value> {
 /// or have rows above them.
 pub fn read(mut source: impl BufRead, sink: Sink) -> Result<Option<String>> {
     let (separator, above) = find_headings(&mut source)?;
-    let (mut headings, mut has_title) = (None, false);
+    let mut headings = None;
+    let mut has_title = false;
     for (number, row) in (1..).zip(rows(source, separator)) {
         let row = StringRecord::from_byte_record(row?)
             .map_err(|_| anyhow!("row {number}: {}", text::NOT_UNICODE))?;

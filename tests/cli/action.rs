@@ -79,8 +79,8 @@ impl Repository {
 #[test]
 #[ignore = "needs git; .ci/run includes it"]
 fn a_worker_is_gated_from_the_change_after_the_one_that_adds_it() {
-    let (repository, arguments) =
-        (Repository::new(), format!("{TINY} -b cpu -p 9:5 --memory-threshold 50%"));
+    let repository = Repository::new();
+    let arguments = format!("{TINY} -b cpu -p 9:5 --memory-threshold 50%");
     let inputs = [
         ("GATE_BUILD", "install source app"),
         ("GATE_PROGRAM", "app"),
@@ -192,8 +192,8 @@ fn the_base_gets_its_own_versions_of_its_submodules() {
 #[test]
 #[ignore = "needs git; .ci/run includes it"]
 fn stored_results_gather_in_a_folder_and_judge_the_next_change() {
-    let (repository, arguments) =
-        (Repository::new(), format!("{TINY} -b cpu -p 9:5 --memory-threshold 50%"));
+    let repository = Repository::new();
+    let arguments = format!("{TINY} -b cpu -p 9:5 --memory-threshold 50%");
     let inputs = [
         ("GATE_BUILD", "install source app"),
         ("GATE_PROGRAM", "app"),
@@ -220,8 +220,8 @@ fn stored_results_gather_in_a_folder_and_judge_the_next_change() {
 
     let mut saved = files_under(&repository.0.path("kept results"));
     saved.sort_by_key(|path| path.metadata().unwrap().modified().unwrap());
-    let (newest, head) =
-        (repository.0.json(saved[2].to_str().unwrap()), repository.run("git rev-parse HEAD", &[]));
+    let newest = repository.0.json(saved[2].to_str().unwrap());
+    let head = repository.run("git rev-parse HEAD", &[]);
     assert_eq!([&newest["label"], &newest["commit"]], ["-a $(branch)", head.stdout.trim()]);
 
     let merged = [("GITHUB_EVENT_NAME", "push"), ("GITHUB_REF", "refs/heads/main")];

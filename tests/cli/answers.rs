@@ -274,7 +274,8 @@ fn a_cached_system_message_is_off_the_clock_and_leaves_the_reply_as_it_was() {
         (&cached["prompt"]["ids"], &cached["output"]),
         (&plain["prompt"]["ids"], &plain["output"])
     );
-    let (held, all) = (number(&cached["prompt"]["depth"]), number(&cached["prompt"]["tokens"]));
+    let held = number(&cached["prompt"]["depth"]);
+    let all = number(&cached["prompt"]["tokens"]);
     assert!(held > all - 40.0 && held < all && plain["prompt"]["depth"] == 0, "{held} of {all}");
     assert!(number(&cached["first_request_ms"]) > 0.0 && plain["first_request_ms"].is_null());
 }
@@ -352,7 +353,8 @@ fn assert_scores_agree(sandbox: &Sandbox, examples: &str, result: &str) -> Vec<u
 #[test]
 #[ignore = "downloads SmolLM2, and needs llama.cpp; .ci/run provides both"]
 fn smollm2_replies_keep_to_a_schema_and_score_as_a_script_says() {
-    let (sandbox, folder) = (Sandbox::new(), format!("{ROOT}/examples/tickets"));
+    let sandbox = Sandbox::new();
+    let folder = format!("{ROOT}/examples/tickets");
     let run = format!(
         "run -m smollm2-135m-8bit -b cpu,llama.cpp:cpu --llama-route library,server --examples {folder}/tickets.jsonl --conversations 12 \
          --system {folder}/system.txt --json-schema {folder}/ticket.json --keep-text -o r.json"

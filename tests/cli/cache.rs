@@ -112,7 +112,8 @@ fn what_another_bench_is_making_is_left() {
 #[test]
 fn a_folder_with_no_list_of_its_files_is_left_and_named() {
     let sandbox = Sandbox::new();
-    let (whole, cut) = (format!("models/mlx-published-{HASH}"), format!("models/mlx-4bit-{HASH}"));
+    let whole = format!("models/mlx-published-{HASH}");
+    let cut = format!("models/mlx-4bit-{HASH}");
     put(&sandbox, &format!("cache/{whole}.lock"), "");
     put(&sandbox, &format!("cache/{cut}.lock"), "");
     for folder in [whole, format!("{cut}.partial"), format!("sent/{}", "ab".repeat(32))] {

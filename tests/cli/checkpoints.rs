@@ -159,7 +159,8 @@ fn a_change_to_any_file_converts_again() {
 #[test]
 fn types_shards_and_a_stored_copy_of_a_tied_layer_give_the_same_file() {
     let made = |change: &dyn Fn(&mut Checkpoint)| {
-        let (sandbox, mut checkpoint) = (Sandbox::new(), Checkpoint::new());
+        let sandbox = Sandbox::new();
+        let mut checkpoint = Checkpoint::new();
         change(&mut checkpoint);
         checkpoint.save(&sandbox, "tuned");
         std::fs::read(sandbox.bench("pull tuned --quant f16").exits(0).stdout.trim()).unwrap()
@@ -198,7 +199,8 @@ fn the_other_commands_and_suites_take_it_too() {
 
 #[test]
 fn a_repository_in_the_cache_converts_offline_and_names_its_revision() {
-    let (sandbox, commit) = (Sandbox::new(), "a".repeat(40));
+    let sandbox = Sandbox::new();
+    let commit = "a".repeat(40);
     sandbox.bench("pull hf:me/tuned").exits(2).says("HF_HUB_OFFLINE");
     Checkpoint::new().save(&sandbox, &format!("hf/hub/models--me--tuned/snapshots/{commit}"));
     let results =
@@ -212,7 +214,8 @@ fn a_repository_in_the_cache_converts_offline_and_names_its_revision() {
 
 #[test]
 fn keys_that_training_leaves_in_the_config_change_nothing() {
-    let (sandbox, mut checkpoint) = (Sandbox::new(), Checkpoint::new());
+    let sandbox = Sandbox::new();
+    let mut checkpoint = Checkpoint::new();
     checkpoint.save(&sandbox, "plain");
     checkpoint.config["quantization_config"] = json!({ "quant_method": "bitsandbytes" });
     checkpoint.config["limit"] = json!("no limit");
@@ -267,7 +270,8 @@ fn a_model_that_cannot_be_converted_gets_a_cause_and_a_remedy() {
         ),
     ];
     for (change, [cause, remedy]) in cases {
-        let (sandbox, mut checkpoint) = (Sandbox::new(), Checkpoint::new());
+        let sandbox = Sandbox::new();
+        let mut checkpoint = Checkpoint::new();
         change(&mut checkpoint);
         checkpoint.save(&sandbox, "tuned");
         let said = sandbox.bench("pull tuned").exits(2).says(cause).says(remedy).stderr;
@@ -279,7 +283,8 @@ fn a_model_that_cannot_be_converted_gets_a_cause_and_a_remedy() {
 
 #[test]
 fn a_folder_with_the_wrong_files_gets_a_cause_and_a_remedy() {
-    let (shard, pointer) = ("model-1.safetensors", "version of a pointer to a large file");
+    let shard = "model-1.safetensors";
+    let pointer = "version of a pointer to a large file";
     let cases: [(&[&str], _, _); 9] = [
         (&["config.json", INDEX], ("adapter_config.json", "{}"), ["LoRA adapter and no", "merge"]),
         (&[], ("adapter_config.json", "{}"), ["LoRA adapter beside", "merge_and_unload"]),

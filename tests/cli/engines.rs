@@ -66,7 +66,8 @@ fn keeps_the_protocol(backend: &str, has_reference_ids: bool) -> Value {
     }
     let results =
         online(&format!("run -b cpu,{backend} -p 8:4 --runs 1 --warmup 0 --json")).exits(0).json();
-    let (ours, theirs) = (&results["results"][0], &results["results"][1]);
+    let ours = &results["results"][0];
+    let theirs = &results["results"][1];
     assert_eq!(ours["prompt"], theirs["prompt"]);
     assert!(
         (4.0..6.5).contains(&number(&theirs["model"]["bits_per_weight"]))
@@ -438,8 +439,8 @@ fn a_form_is_chosen_for_its_device_and_marked_if_it_is_gated() {
 
 #[test]
 fn the_example_on_the_librarys_worker_loop_keeps_the_protocol_and_is_no_bench() {
-    let (sandbox, example) =
-        (Sandbox::new(), std::path::Path::new(BENCH).with_file_name("examples/candle_worker"));
+    let sandbox = Sandbox::new();
+    let example = std::path::Path::new(BENCH).with_file_name("examples/candle_worker");
     assert!(
         example.exists(),
         "`cargo test` builds the example, and `cargo test --test cli` does not"
@@ -451,8 +452,8 @@ fn the_example_on_the_librarys_worker_loop_keeps_the_protocol_and_is_no_bench() 
         sandbox.bench(&format!("run {options} -p 9:5 --quick --json")).exits(0).json()["results"][0]
             .clone()
     };
-    let (theirs, ours) =
-        (first_case(&worker), first_case(&format!("{work} -b candle-transformers:cpu")));
+    let theirs = first_case(&worker);
+    let ours = first_case(&format!("{work} -b candle-transformers:cpu"));
     assert_eq!(theirs["output"]["ids"], ours["output"]["ids"]);
     assert!(
         theirs["backend"]["caveats"] == serde_json::json!([])

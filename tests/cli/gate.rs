@@ -181,7 +181,8 @@ fn an_emulated_side_is_refused() {
 
 #[test]
 fn memory_is_gated_on_the_footprint_where_both_sides_have_one() {
-    let (sandbox, new) = (Sandbox::new(), "resident_mb=100 footprint_mb=900");
+    let sandbox = Sandbox::new();
+    let new = "resident_mb=100 footprint_mb=900";
     let grown = gate(&sandbox, "resident_mb=100 footprint_mb=500", new, "--json --out r.json")
         .exits(1)
         .json();
@@ -196,7 +197,8 @@ fn memory_is_gated_on_the_footprint_where_both_sides_have_one() {
 #[test]
 fn sides_that_report_other_settings_are_not_judged_unless_that_is_the_change() {
     let sandbox = Sandbox::new();
-    let (base, new) = ("kernels=portable", "kernels=avx2");
+    let base = "kernels=portable";
+    let new = "kernels=avx2";
     gate(&sandbox, base, new, "").exits(2).says("other kernels (\"portable\" against \"avx2\")");
     gate(&sandbox, base, new, "--across kernels").exits(0);
     gate(&sandbox, "", new, "--kernels avx2")
@@ -206,7 +208,8 @@ fn sides_that_report_other_settings_are_not_judged_unless_that_is_the_change() {
 
 #[test]
 fn a_stored_result_that_kept_its_binary_can_be_the_live_baseline() {
-    let (sandbox, work) = (Sandbox::new(), format!("{TINY} -b cpu -t 1 -p 9:4"));
+    let sandbox = Sandbox::new();
+    let work = format!("{TINY} -b cpu -t 1 -p 9:4");
     let gate = || sandbox.bench(&format!("gate {work} --baseline base.json --max-time 0s --json"));
     sandbox.bench(&format!("run {work} --quick --out base.json")).exits(0);
     gate().exits(2).says("--keep-binary");

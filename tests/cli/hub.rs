@@ -80,7 +80,8 @@ fn a_bad_download_is_deleted_and_a_damaged_cached_file_is_only_named() {
 
 /// Lays a file out as huggingface_hub 1.32 does, and gives its place in the store for the whole cache.
 fn cache_in_shared_store(sandbox: &Sandbox, name: &str, contents: &[u8]) -> std::path::PathBuf {
-    let (repo, in_store) = ("hf/hub/models--owner--repo", format!("blobs/ab/{}", "ab".repeat(32)));
+    let repo = "hf/hub/models--owner--repo";
+    let in_store = format!("blobs/ab/{}", "ab".repeat(32));
     let snapshot = format!("{repo}/snapshots/{COMMIT}");
     for folder in ["hf/hub/blobs/ab", &format!("{repo}/blobs"), &snapshot] {
         std::fs::create_dir_all(sandbox.path(folder)).unwrap();
@@ -164,7 +165,8 @@ fn a_cut_download_resumes_where_it_stopped() {
 #[test]
 fn a_store_that_ignores_ranges_spoils_no_resumed_file() {
     let (sandbox, model, hub) = setting();
-    let (whole, mut sent_bytes) = (model.clone(), 0);
+    let whole = model.clone();
+    let mut sent_bytes = 0;
     hub.behave(move |request, answer| {
         if request.is_for_body() {
             sent_bytes += whole.len() / 3 + 1;
@@ -378,7 +380,8 @@ fn the_cache_is_where_pythons_client_would_put_it() {
 #[test]
 fn a_tag_means_one_file_whatever_is_cached_and_then_works_offline() {
     let sandbox = Sandbox::new();
-    let (plain, variant) = (sandbox.model(), sandbox.unmarked_model());
+    let plain = sandbox.model();
+    let variant = sandbox.unmarked_model();
     let hub = Hub::start(&[("m-UD-Q4_0.gguf", &variant), ("m-Q4_0.gguf", &plain)]);
     let by_tag = "pull hf:owner/repo:q4_0";
     hub.bench(&sandbox, "pull hf:owner/repo/m-UD-Q4_0.gguf").exits(0);
@@ -404,10 +407,12 @@ fn a_results_origin_gives_the_same_file_after_the_hub_has_changed_it() {
         let arguments = format!("run -m {model} -b cpu -p 9:2 --quick --json");
         hub.bench(sandbox, &arguments).exits(0).json()["results"][0]["model"].clone()
     };
-    let (first, new) = (run(&sandbox, "hf:owner/repo:Q4_0"), sandbox.unmarked_model());
+    let first = run(&sandbox, "hf:owner/repo:Q4_0");
+    let new = sandbox.unmarked_model();
     hub.commit(LATER_COMMIT, &[("m-Q4_0.gguf", &new)]);
 
-    let (elsewhere, origin) = (Sandbox::new(), first["origin"].as_str().unwrap());
+    let elsewhere = Sandbox::new();
+    let origin = first["origin"].as_str().unwrap();
     let again = run(&elsewhere, origin);
     assert_eq!((&again["sha256"], &again["origin"]), (&first["sha256"], &first["origin"]));
     assert!(pulled(elsewhere.bench(&format!("pull {origin}"))) == old);

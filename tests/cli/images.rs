@@ -88,10 +88,8 @@ fn a_pictures_cost_is_split_charted_and_measured_again_from_its_result() {
 fn a_model_on_the_hub_brings_its_projector_and_is_not_fetched_without_one() {
     use crate::mock_hub::Hub;
     let sandbox = with_pictures();
-    let (model, run) = (
-        sandbox.unmarked_model(),
-        format!("run -m hf:owner/repo:Q4_0 {LLAMA} --image 64x64 --quick --json"),
-    );
+    let model = sandbox.unmarked_model();
+    let run = format!("run -m hf:owner/repo:Q4_0 {LLAMA} --image 64x64 --quick --json");
     let hub = Hub::start(&[("m-Q4_0.gguf", &model)]);
     finish(&mut hub.command(&sandbox, &run)).exits(2).says("has no projector");
     assert!(!hub.requests().iter().any(|request| request.is_for_body()));
@@ -132,7 +130,8 @@ fn a_server_never_has_the_picture_in_its_cache_and_one_that_ignores_it_fails() {
 
 #[test]
 fn examples_and_conversations_hold_pictures_as_files_or_data_urls() {
-    let (sandbox, (_server, url)) = (with_pictures(), mock("stops"));
+    let sandbox = with_pictures();
+    let (_server, url) = mock("stops");
     std::fs::create_dir(sandbox.path("data")).unwrap();
     sandbox.write("data/a.png", png(150, [0, 90, 0]));
     let data_url = format!("data:image/png;base64,{}", BASE64_STANDARD.encode(png(130, [9, 9, 9])));
@@ -193,7 +192,8 @@ fn what_cannot_take_a_picture_is_refused_with_the_remedy() {
 #[test]
 #[ignore = "needs SmolVLM, converted by llama.cpp's script; .ci/full provides it"]
 fn heavy_smolvlm_names_the_colour_of_a_plain_picture() {
-    let (sandbox, folder) = (with_pictures(), std::env::var("SMOLVLM_FOLDER").unwrap());
+    let sandbox = with_pictures();
+    let folder = std::env::var("SMOLVLM_FOLDER").unwrap();
     sandbox.write("ask.txt", "What colour is this picture? Answer in one word.");
     let files = format!("-m {folder}/model.gguf --projector {folder}/mmproj.gguf");
     let work =

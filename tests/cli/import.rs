@@ -28,8 +28,8 @@ fn a_sweep_is_shown_paired_like_with_like_and_a_difference_is_named() {
         ("n_ubatch", json!([512, 64]), "ubatch-size=64", "ubatch-size=512"),
         ("n_gpu_layers", json!([99, 10]), "10 GPU layers", "gpu-layers=10"),
     ] {
-        let (slow, fast) =
-            (test(50.0, json!({field: values[0]})), test(90.0, json!({field: values[1]})));
+        let slow = test(50.0, json!({field: values[0]}));
+        let fast = test(90.0, json!({field: values[1]}));
         import(&sandbox, "both", json!([slow, fast])).prints(shown);
         import(&sandbox, "reversed", json!([fast, slow]));
         import(&sandbox, "slow", &slow);
@@ -84,9 +84,11 @@ fn rows_at_a_depth_pair_with_our_cases_that_do_that_work() {
     );
     sandbox.bench(&run).exits(0);
     // Each of our cases gets the rate of the row that it should meet, and no other figure would agree.
-    let (mut ours, mut tests) = (sandbox.json("ours.json"), Vec::new());
+    let mut ours = sandbox.json("ours.json");
+    let mut tests = Vec::new();
     for (place, case) in ours["results"].as_array_mut().unwrap().iter_mut().enumerate() {
-        let (tps, is_prefill) = (100.0 * (place + 1) as f64, case["prompt"]["output_tokens"] == 1);
+        let tps = 100.0 * (place + 1) as f64;
+        let is_prefill = case["prompt"]["output_tokens"] == 1;
         let (metric, [prompt, output]) =
             if is_prefill { ("prefill_tps", [8, 0]) } else { ("decode_tps", [0, 8]) };
         case["runs"].as_array_mut().unwrap().iter_mut().for_each(|run| run[metric] = json!(tps));

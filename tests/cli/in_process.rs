@@ -9,7 +9,8 @@ fn it_gives_a_workers_tokens_on_each_number_of_threads_and_marks_its_memory() {
     let work = format!("run {TINY} -b cpu -t 1,2,3 -p 9:12 --quick");
     sandbox.bench(&format!("{work} --out worker.json")).exits(0);
     sandbox.bench(&format!("{work} --in-process --out here.json")).exits(0).prints("sampled");
-    let (worker, here) = (sandbox.json("worker.json"), sandbox.json("here.json"));
+    let worker = sandbox.json("worker.json");
+    let here = sandbox.json("here.json");
     assert_eq!(column(&here, "/output/ids"), column(&worker, "/output/ids"));
     assert_eq!(column(&here, "/backend/reported/threads"), [1, 2, 3]);
     assert_eq!(column(&here, "/backend/in_process"), [true; 3]);
@@ -35,8 +36,8 @@ fn a_model_that_can_reuse_an_earlier_ones_heap_has_no_memory_figure() {
     let work = "run --synthetic -m smollm2-135m-4bit -p 9:2 --warmup 0 --runs 1 --in-process --order sequential --json";
     let options = "-b cpu,candle-transformers:cpu --kernels portable,auto";
     let results = Sandbox::new().bench(&format!("{work} {options}")).exits(0).json();
-    let (peaks, caveats) =
-        (column(&results, "/peak_memory_bytes"), column(&results, "/backend/caveats"));
+    let peaks = column(&results, "/peak_memory_bytes");
+    let caveats = column(&results, "/backend/caveats");
     // The first on the heap, and one that maps its own memory, are charged at least their weights.
     for case in [0, 1] {
         assert!(number(&peaks[case]) > 75e6, "{peaks:?}");

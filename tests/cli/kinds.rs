@@ -76,7 +76,8 @@ impl Trial {
     #[track_caller]
     fn measures_again(&self, step: Step, arguments: &str, out: &str) {
         if self.step(step, &format!("{arguments} --out {out}"), 0).is_some() {
-            let (first, again) = (self.sandbox.json("kept/1.json"), self.sandbox.json(out));
+            let first = self.sandbox.json("kept/1.json");
+            let again = self.sandbox.json(out);
             assert_eq!(column(&again, "/workload"), column(&first, "/workload"), "{arguments}");
             assert!(column(&again, "/status").iter().all(|status| status == "ok"), "{arguments}");
         }
@@ -138,10 +139,8 @@ fn go_through_every_step(name: &str, row: Row) {
             .inspect(|verdicts| assert_judged(&verdicts.json()));
     }
 
-    let (met, missed) = (
-        "--max-ttft 1m --max-reply-time 1m --min-tps 0.01 --max-memory 9GB",
-        "--max-ttft 0.0001ms",
-    );
+    let met = "--max-ttft 1m --max-reply-time 1m --min-tps 0.01 --max-memory 9GB";
+    let missed = "--max-ttft 0.0001ms";
     trial
         .step(Step::Limits, &format!("{run} {met} --out /dev/null"), 0)
         .map(|advice| advice.prints(", choose "));

@@ -55,7 +55,8 @@ fn help_examples(sandbox: &Sandbox) -> Vec<String> {
 
 fn furnished() -> Sandbox {
     let sandbox = Sandbox::new();
-    let (tiny, model) = (sandbox.read("tiny.toml"), sandbox.model());
+    let tiny = sandbox.read("tiny.toml");
+    let model = sandbox.model();
     let shape = tiny
         .split("\n[family.")
         .skip(1)
@@ -109,7 +110,8 @@ fn furnished() -> Sandbox {
 #[test]
 #[ignore = "needs llama-server; .ci/run provides it"]
 fn every_documented_command_runs() {
-    let (sandbox, (_server, url)) = (furnished(), crate::server::mock("none"));
+    let sandbox = furnished();
+    let (_server, url) = crate::server::mock("none");
     let text = [fenced(".md", "sh"), help_examples(&sandbox)].concat().join("\n");
     let typed = text
         .lines()
@@ -120,9 +122,8 @@ fn every_documented_command_runs() {
     let for_real_weights =
         regex::Regex::new(r" --(model|baseline-model|min-accuracy|max-reply-time) \S+").unwrap();
     for line in typed {
-        let (command, has) = (line.split(' ').next().unwrap(), |words: &[&str]| {
-            words.iter().any(|word| line.contains(word))
-        });
+        let command = line.split(' ').next().unwrap();
+        let has = |words: &[&str]| words.iter().any(|word| line.contains(word));
         let mut arguments = line
             .replace("http://127.0.0.1:11434/v1", &url)
             .replace("--duration 10m", "--duration 1s");

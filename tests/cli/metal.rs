@@ -9,7 +9,8 @@ const BRIEF: &str = "-b metal -p 9:3 --runs 1 --warmup 0 --tuning plain";
 
 /// Runs `bench` with a compiler that passes the kernels' source through a shell `filter` first.
 fn with_compiler(filter: &str, arguments: &str) -> Outcome {
-    let (sandbox, path) = (Sandbox::new(), std::env::var("PATH").unwrap());
+    let sandbox = Sandbox::new();
+    let path = std::env::var("PATH").unwrap();
     sandbox.write_program("clang-19", &format!("{filter} | PATH='{path}' clang-19 \"$@\""));
     finish(sandbox.command(arguments).env("PATH", format!("{}:{path}", sandbox.path("").display())))
 }
@@ -124,7 +125,8 @@ fn a_model_that_the_kernels_do_not_cover_runs_on_the_portable_path_and_says_why(
 #[test]
 #[ignore = "downloads SmolLM2 and takes minutes; .ci/full includes it"]
 fn heavy_smollm2_gives_the_ids_of_transformers_with_each_variant() {
-    let (sandbox, case) = (Sandbox::new(), &reference()["cases"][0]);
+    let sandbox = Sandbox::new();
+    let case = &reference()["cases"][0];
     sandbox.write("ask.txt", case["prompt"].as_str().unwrap());
     let variants = [
         "plain",

@@ -16,11 +16,13 @@ fn survivors(sandbox: &Sandbox) -> usize {
 
 #[test]
 fn a_kill_at_a_hundred_random_moments_corrupts_nothing_and_leaves_nothing() {
-    let (first, arguments) = (Sandbox::new(), format!("run {TINY} {WORK} --out r.json"));
+    let first = Sandbox::new();
+    let arguments = format!("run {TINY} {WORK} --out r.json");
     let start = Instant::now();
     first.bench(&arguments).exits(0);
-    let (whole, model, mut random) =
-        (start.elapsed(), first.model(), rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1));
+    let whole = start.elapsed();
+    let model = first.model();
+    let mut random = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1);
     let mut with_model = 0;
     for _ in 0..100 {
         let sandbox = Sandbox::new();

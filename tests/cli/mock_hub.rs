@@ -110,8 +110,8 @@ impl State {
         }
         let range = request.header("range").map_or("0-", |range| &range["bytes=".len()..]);
         let (first, last) = range.split_once('-').unwrap();
-        let (first, last): (usize, _) =
-            (first.parse().unwrap(), last.parse().unwrap_or(file.len() - 1));
+        let first: usize = first.parse().unwrap();
+        let last = last.parse().unwrap_or(file.len() - 1);
         Answer { body: file[first..=last].to_vec(), ..Answer::new(206) }
             .with("content-range", format!("bytes {first}-{last}/{}", file.len()))
             .with("etag", sha256(b"not the file's"))

@@ -104,7 +104,8 @@ fn the_chat_example_gives_the_replies_of_a_visible_run() {
         let output = column(&results, "/output").pop().unwrap();
         (output["text"].as_str().unwrap().to_owned(), output["ids"].as_array().unwrap().len())
     };
-    let (first, second) = ("What is the capital of France?", "And of Spain?");
+    let first = "What is the capital of France?";
+    let second = "And of Spain?";
     let (first_text, first_tokens) = visible_reply(&[("user", first)]);
     let (second_text, second_tokens) =
         visible_reply(&[("user", first), ("assistant", &first_text), ("user", second)]);

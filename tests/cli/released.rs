@@ -99,10 +99,8 @@ fn its_csv_columns_keep_their_places_and_values() {
         reader.into_deserialize().collect::<Result<Vec<Vec<String>>, _>>().unwrap()
     };
     let files = RESULT_FILES.map(|name| format!("{name}.json")).join(" ");
-    let (old, new) = (
-        rows(&sandbox.read("all.csv")),
-        rows(&sandbox.bench(&format!("report {files} --format csv")).exits(0).stdout),
-    );
+    let old = rows(&sandbox.read("all.csv"));
+    let new = rows(&sandbox.bench(&format!("report {files} --format csv")).exits(0).stdout);
     assert_eq!(old.len(), new.len());
     old.iter().zip(new).for_each(|(old, new)| assert_eq!(old[..], new[..old.len()]));
 }

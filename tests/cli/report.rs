@@ -11,8 +11,11 @@ pub fn study(cpu: &str, models: usize) -> Value {
     let mut file: Value = serde_json::from_str(VERSION_1).unwrap();
     let mut cases = Vec::new();
     for index in 0..6 * models {
-        let (model, is_gpu, length) = (index / 6, index % 6 >= 3, index % 3);
-        let (mut case, tokens) = (file["results"][0].clone(), [47, 279, 690][length]);
+        let model = index / 6;
+        let is_gpu = index % 6 >= 3;
+        let length = index % 3;
+        let mut case = file["results"][0].clone();
+        let tokens = [47, 279, 690][length];
         case["model"]["name"] =
             json!(if model == 0 { HOSTILE.to_owned() } else { format!("model-{model}") });
         case["backend"]["name"] = json!(if is_gpu { "metal" } else { "cpu" });
@@ -114,7 +117,8 @@ fn the_export_for_github_action_benchmark_has_only_figures_where_smaller_is_bett
 
 #[test]
 fn a_file_is_of_the_kind_that_its_name_says_or_is_refused() {
-    let (sandbox, run) = (Sandbox::new(), format!("run {TINY} -b cpu -p 9:4 --quick"));
+    let sandbox = Sandbox::new();
+    let run = format!("run {TINY} -b cpu -p 9:4 --quick");
     sandbox.bench(&format!("{run} --out r.json --report advice.json")).exits(0);
     assert!(sandbox.read("advice.json").starts_with('{'));
     for (name, start) in [("a.JSON", "{"), ("a.htm", "<!"), ("a.md", "# "), ("page", "<!")] {
@@ -151,7 +155,8 @@ fn run_can_write_the_report_and_no_report_replaces_a_result() {
 #[test]
 #[ignore = "needs Chromium and Playwright; .ci/run provides them"]
 fn chromium_shows_the_page_with_no_error_request_overflow_or_overlap() {
-    let (sandbox, mut one) = (with_sixty_cases(), study("Laptop", 1));
+    let sandbox = with_sixty_cases();
+    let mut one = study("Laptop", 1);
     one["results"].as_array_mut().unwrap().truncate(1);
     sandbox.write("one.json", one.to_string());
     sandbox.write("many.json", study("A laptop with a long name, 12 cores", 34).to_string());
@@ -442,7 +447,8 @@ fn memory_counts_the_gpus_and_a_lower_bound_is_shown_as_one() {
 
 #[test]
 fn an_engine_that_gives_wrong_output_is_shown_and_never_ranked() {
-    let (sandbox, mut results) = (Sandbox::new(), study("Laptop", 1));
+    let sandbox = Sandbox::new();
+    let mut results = study("Laptop", 1);
     for case in &mut results["results"].as_array_mut().unwrap()[..3] {
         case["backend"]["caveats"] = json!(["known to give wrong output for this model"]);
     }
@@ -461,7 +467,8 @@ fn an_engine_that_gives_wrong_output_is_shown_and_never_ranked() {
 
 #[test]
 fn each_engine_gets_its_own_recommendation_and_backend_picks_one() {
-    let (sandbox, mut results) = (Sandbox::new(), study("Laptop", 3));
+    let sandbox = Sandbox::new();
+    let mut results = study("Laptop", 3);
     for case in results["results"].as_array_mut().unwrap() {
         if case["backend"]["name"] == "metal" {
             let backend = &mut case["backend"];
@@ -505,8 +512,8 @@ fn the_command_that_checks_the_winner_on_llama_cpp_does_the_same_work() {
         let view = sandbox.bench(&run).exits(0).stdout;
         let typed = view.split_once("\n  bench ").unwrap().1.replace("\\\n", "");
         let check = sandbox.bench(&format!("{} --llama-server ./server --json", typed.trim()));
-        let (theirs, ours) =
-            (&check.exits(3).json()["results"][0], &sandbox.json("r.json")["results"][0]);
+        let theirs = &check.exits(3).json()["results"][0];
+        let ours = &sandbox.json("r.json")["results"][0];
         assert_eq!(theirs["backend"]["name"], "llama.cpp:cpu");
         assert_eq!([&theirs["model"], &theirs["workload"]], [&ours["model"], &ours["workload"]]);
     }

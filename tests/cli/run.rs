@@ -120,7 +120,8 @@ fn a_copied_synthetic_file_keeps_its_mark_and_a_prompt_file_is_used_whole() {
             .json()["results"][0]
             .clone()
     };
-    let (templated, raw) = (run(""), run("--raw --keep-text"));
+    let templated = run("");
+    let raw = run("--raw --keep-text");
     assert_eq!(
         (&raw["model"]["name"], &raw["model"]["weights"], &raw["prompt"]["output_tokens"]),
         (&json!("my model"), &json!("synthetic"), &json!(3))

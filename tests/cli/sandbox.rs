@@ -151,7 +151,8 @@ impl Sandbox {
 
     /// The tiny model without its mark, since `quality` refuses synthetic weights.
     pub fn unmarked_model(&self) -> Vec<u8> {
-        let (mut model, mark) = (self.model(), b"bench.synthetic");
+        let mut model = self.model();
+        let mark = b"bench.synthetic";
         let at = model.windows(mark.len()).position(|key| key == mark).unwrap();
         model[at] = b'x';
         model

@@ -15,7 +15,8 @@ pub fn mock(fault: &str) -> (Background, String) {
 }
 
 fn against(fault: &str, key: &str, options: &str) -> Outcome {
-    let (sandbox, (_server, url)) = (Sandbox::new(), mock(fault));
+    let sandbox = Sandbox::new();
+    let (_server, url) = mock(fault);
     let arguments = format!("run -b server --url {url} -m mock --warmup 1 {options}");
     finish(sandbox.command(&arguments).env("BENCH_API_KEY", key).env_remove("OPENAI_API_KEY"))
 }
@@ -133,7 +134,8 @@ fn the_result_says_which_model_answered_and_whether_the_text_was_raw() {
     assert!(honest["model"]["name"] == "mock" && honest["model"]["requested_name"].is_null());
     assert_eq!(honest["prompt"]["templated"], false);
 
-    let (sandbox, (_server, url)) = (Sandbox::new(), mock("other_model,wraps_raw"));
+    let sandbox = Sandbox::new();
+    let (_server, url) = mock("other_model,wraps_raw");
     let command = format!("run --url {url} -m mock -p 40:4 --raw --runs 2 --warmup 0 --out r.json");
     sandbox.bench(&command).exits(0).says("answered with loaded.gguf where mock").says("not raw");
     let mut results = sandbox.json("r.json");
@@ -266,7 +268,8 @@ fn only_a_server_whose_output_stays_the_same_passes_a_check_of_output() {
 
 #[test]
 fn a_server_that_speculates_is_marked_in_every_view() {
-    let (sandbox, (_server, url)) = (Sandbox::new(), mock("drafts"));
+    let sandbox = Sandbox::new();
+    let (_server, url) = mock("drafts");
     let run = format!("run --url {url} -m mock -p 40:16 --runs 2 --out r.json");
     sandbox.bench(&run).exits(0).prints("server (speculating)").says("--fresh-prompts");
     assert_eq!(sandbox.json("r.json")["results"][0]["runs"][0]["drafts"]["accepted_tokens"], 8);
@@ -285,7 +288,8 @@ fn a_server_that_speculates_in_silence_is_found_by_its_rate() {
 
 #[test]
 fn named_servers_take_turns_and_each_gets_only_its_own_key() {
-    let ((_open, open), (_keyed, keyed)) = (mock("refuses_keys"), mock("keyed"));
+    let (_open, open) = mock("refuses_keys");
+    let (_keyed, keyed) = mock("keyed");
     let sandbox = Sandbox::new();
     let urls = format!("--url open={open} --url my-keyed={keyed}");
     let bench = |arguments: &str, variable: &str| {

@@ -163,7 +163,8 @@ fn what_cannot_speculate_is_refused_before_any_download() {
 
 #[test]
 fn a_drafting_server_is_held_against_the_plain_one_wherever_it_is_named() {
-    let ((_plain, plain), (_draft, draft)) = (mock("stops"), mock("stops,drafts"));
+    let (_plain, plain) = mock("stops");
+    let (_draft, draft) = mock("stops,drafts");
     let run = format!(
         "run -m mock --url draft={draft} --url plain={plain} -p mixed --conversations 4 --out r.json"
     );

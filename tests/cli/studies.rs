@@ -160,8 +160,9 @@ fn a_rotating_cache_keeps_memory_flat() {
         );
         number(&sandbox.bench(&arguments).exits(0).json()["results"][0]["peak_memory_bytes"])
     };
-    let (short, long, whole) =
-        (peak("-p 700:2 --kv-window 64"), peak("-p 2400:2 --kv-window 64"), peak("-p 2400:2"));
+    let short = peak("-p 700:2 --kv-window 64");
+    let long = peak("-p 2400:2 --kv-window 64");
+    let whole = peak("-p 2400:2");
     assert!(whole - short > 30e6 && long - short < 0.5 * (whole - short), "{short} {long} {whole}");
 }
 

@@ -33,7 +33,8 @@ fn write_rewriting_model(sandbox: &Sandbox, family: &str) {
     let pulled =
         sandbox.bench(&format!("pull --catalog tiny.toml --synthetic -m tiny-{family}-4bit"));
     let mut model = std::fs::read(pulled.exits(0).stdout.trim()).unwrap();
-    let (old, new) = (b"assistant\n{% endif", b"assistant?{% endif");
+    let old = b"assistant\n{% endif";
+    let new = b"assistant?{% endif";
     let at = model.windows(old.len()).position(|bytes| bytes == old).unwrap();
     model[at..at + old.len()].copy_from_slice(new);
     sandbox.write(&format!("{family}.gguf"), model);
@@ -57,8 +58,10 @@ fn each_architecture_reuses_all_up_to_the_last_reply_and_gives_the_same_one_with
             (&json!(0), &json!(3))
         );
         for pair in turns.windows(2) {
-            let (prompt, run) = (&pair[1]["prompt"], &pair[1]["runs"][1]);
-            let (depth, tokens) = (number(&prompt["depth"]), number(&prompt["tokens"]));
+            let prompt = &pair[1]["prompt"];
+            let run = &pair[1]["runs"][1];
+            let depth = number(&prompt["depth"]);
+            let tokens = number(&prompt["tokens"]);
             assert!(number(&pair[0]["prompt"]["tokens"]) < depth && depth < tokens, "{prompt}");
             let timed_tokens = number(&run["prefill_tps"]) * number(&run["ttft_ms"]) / 1e3;
             assert_eq!(timed_tokens.round(), tokens - depth);
@@ -72,8 +75,8 @@ fn only_what_can_be_wound_back_is_reused_when_a_template_rewrites_a_turn() {
     let sandbox = furnished();
     ["llama", "lfm2"].iter().for_each(|family| write_rewriting_model(&sandbox, family));
     let results = run(&sandbox, "-m llama.gguf,lfm2.gguf -p chat.jsonl");
-    let (depths, tokens) =
-        (numbers(&results, "/prompt/depth"), numbers(&results, "/prompt/tokens"));
+    let depths = numbers(&results, "/prompt/depth");
+    let tokens = numbers(&results, "/prompt/tokens");
     assert!((tokens[0] - 3.0..tokens[0]).contains(&depths[1]), "{depths:?} {tokens:?}");
     assert_eq!(depths[3..], [0.0; 3]);
     let caveats = column(&results, "/backend/caveats");
@@ -85,8 +88,8 @@ fn an_engine_that_cannot_keep_its_cache_says_so_and_one_that_keeps_too_much_fail
     let sandbox = furnished();
     let results =
         run(&sandbox, &format!("{TINY} -b candle-transformers:cpu -p chat.jsonl --depth 20"));
-    let (depths, caveats) =
-        (numbers(&results, "/prompt/depth"), column(&results, "/backend/caveats"));
+    let depths = numbers(&results, "/prompt/depth");
+    let caveats = column(&results, "/backend/caveats");
     assert!(depths[0] == 20.0 && depths[1] > 20.0 && depths[3..] == [0.0; 3], "{depths:?}");
     assert!(caveats[3].to_string().contains("cannot keep its cache"));
     sandbox
@@ -170,7 +173,8 @@ fn each_cold_run_has_a_new_process_and_its_parts_add_up() {
     let log = sandbox.read("log.txt");
     let pids: Vec<_> = log.lines().map(|line| line.split(' ').next()).collect();
     assert!(pids.len() == 4 && pids[0] == pids[1] && pids[1] != pids[2], "{log}");
-    let (case, run) = (&results["results"][0], &results["results"][0]["runs"][1]);
+    let case = &results["results"][0];
+    let run = &results["results"][0]["runs"][1];
     let parts = ["launch_ms", "load_ms", "first_prefill_ms"].map(|part| number(&run["cold"][part]));
     assert!((parts.iter().sum::<f64>() - number(&run["ttft_ms"])).abs() < 1e-6);
     // The made-up worker takes 6 ms for its first prompt, and 1 ms after that.
@@ -181,8 +185,8 @@ fn each_cold_run_has_a_new_process_and_its_parts_add_up() {
 #[cfg(target_os = "linux")]
 fn a_file_that_stays_in_memory_is_called_warm_and_is_never_compared_with_a_cold_one() {
     // The system's temporary folder may itself be in memory.
-    let (sandbox, on_disk) =
-        (Sandbox::new(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let sandbox = Sandbox::new();
+    let on_disk = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let path = on_disk.path().join("m.gguf");
     std::fs::write(&path, sandbox.model()).unwrap();
     let study = format!("-m '{}' -p 9:4 --cold", path.display());
@@ -298,8 +302,8 @@ fn smollm2_replies_the_same_with_and_without_reuse() {
         finish(&mut Sandbox::new().online(&arguments)).exits(0).json()
     });
     assert_eq!(column(&reusing, "/output/ids"), column(&afresh, "/output/ids"));
-    let (depths, tokens) =
-        (numbers(&reusing, "/prompt/depth"), numbers(&reusing, "/prompt/tokens"));
+    let depths = numbers(&reusing, "/prompt/depth");
+    let tokens = numbers(&reusing, "/prompt/tokens");
     assert!(depths[4] > 0.9 * tokens[4], "{depths:?} of {tokens:?}");
 }
 

@@ -39,7 +39,9 @@ impl Recording {
 
     /// An event that the stream's end cuts short is given too, and is then found not to be whole JSON.
     pub fn events(&self) -> Vec<Event> {
-        let (mut events, mut open, mut is_error) = (Vec::new(), None::<Event>, false);
+        let mut events = Vec::new();
+        let mut open = None::<Event>;
+        let mut is_error = false;
         let mut is_ping = false;
         let mut start = if self.bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
         while start < self.bytes.len() {

@@ -66,7 +66,8 @@ impl Client {
         match if let Some(body) = body { request.send_string(body) } else { request.call() } {
             Ok(response) if response.status() < 300 => Ok(response),
             Ok(response) | Err(ureq::Error::Status(_, response)) => {
-                let (status, mut text) = (response.status(), Vec::new());
+                let status = response.status();
+                let mut text = Vec::new();
                 response.into_reader().take(10_000).read_to_end(&mut text).ok();
                 Err(Refusal {
                     status,

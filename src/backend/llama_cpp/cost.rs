@@ -48,7 +48,8 @@ impl Route {
         servers: Option<Times>,
         reserve_ms: f64,
     ) -> Overhead {
-        let (servers, gaps) = (servers.unwrap_or(ours), tokens.saturating_sub(1).max(1) as f64);
+        let servers = servers.unwrap_or(ours);
+        let gaps = tokens.saturating_sub(1).max(1) as f64;
         let pick_ms = match (self.picks_on_gpu, self.is_cuda) {
             (false, _) => HOST_PICK_MS,
             (true, true) => CUDA_PICK_MS,
@@ -99,7 +100,8 @@ mod tests {
     #[test]
     fn what_the_servers_clock_does_not_see_is_added() {
         let bound = |servers, reserve_ms| on_gpu(9, true).overhead(11, TIMES, servers, reserve_ms);
-        let (plain, servers) = (bound(None, 0.0), Times { first_token_ms: 7.0, decode_ms: 95.0 });
+        let plain = bound(None, 0.0);
+        let servers = Times { first_token_ms: 7.0, decode_ms: 95.0 };
         let slow = bound(Some(servers), 4.0);
         assert!((slow.first_token_ms - plain.first_token_ms - 7.0).abs() < 1e-9);
         assert!((slow.token_ms - plain.token_ms - 0.5).abs() < 1e-9);

@@ -52,7 +52,8 @@ impl ListedDevice {
     }
 
     fn answers_to(&self, asked: &DeviceName) -> bool {
-        let (own, asked) = (our_name(&self.name), our_name(asked.name()));
+        let own = our_name(&self.name);
+        let asked = our_name(asked.name());
         asked == DeviceName::Gpu
             || asked == own
             || asked == own.kind()
@@ -93,7 +94,8 @@ pub fn find<'a>(listed: &'a [ListedDevice], asked: &DeviceName) -> Result<&'a Li
 
 /// Fails on what can be no device of any build, or is a slip for a known one.
 pub fn check_name(device: &DeviceName) -> Result<()> {
-    let (kind, name) = (our_name(device.name()).kind(), device.name());
+    let kind = our_name(device.name()).kind();
+    let name = device.name();
     let is_general = matches!(kind, DeviceName::Cpu | DeviceName::Gpu);
     if KINDS.contains(&kind.name()) && (!is_general || kind == *device) {
         return Ok(());

@@ -135,7 +135,8 @@ pub fn encodes_on_cpu(log: &str) -> bool {
 /// Older releases give each slice's time. Newer ones say only when they start on a batch, and when
 /// they hand it to the model.
 pub fn encode_ms(log: &str) -> Option<f64> {
-    let (mut spans_ms, mut lines) = (Vec::new(), log.lines());
+    let mut spans_ms = Vec::new();
+    let mut lines = log.lines();
     while let Some(line) = lines.next() {
         if let Some(ms) = word_after(line, "slice encoded in ") {
             spans_ms.push(ms.parse().ok()?);

@@ -108,7 +108,8 @@ pub fn as_switch(value: &str) -> Option<bool> {
 fn flags_in(help: &str) -> Vec<Flag<'_>> {
     /// Where a flag's description starts, unless its names reach that far and have the line to themselves.
     const DESCRIPTION_COLUMN: usize = 40;
-    let (mut flags, mut is_for_engine) = (Vec::new(), false);
+    let mut flags = Vec::new();
+    let mut is_for_engine = false;
     for line in help.lines().filter(|line| line.starts_with('-')) {
         if line.starts_with("-----") {
             is_for_engine = line.contains(ENGINE_SECTION);
@@ -130,7 +131,8 @@ pub fn arguments(
     help: &str,
 ) -> Result<Vec<String>> {
     let flags = flags_in(help);
-    let (mut arguments, mut keys_by_flag) = (Vec::new(), BTreeMap::new());
+    let mut arguments = Vec::new();
+    let mut keys_by_flag = BTreeMap::new();
     for (key, value) in options {
         let has_key = |flag: &&Flag| {
             flag.names.contains(&key.as_str())
@@ -161,7 +163,8 @@ pub fn arguments(
 
 /// Fails on a batch size that llama-server would lower, which not every release's log shows.
 pub fn check_batch_sizes(options: &BTreeMap<String, String>, context: usize) -> Result<()> {
-    let (mut limit_name, mut limit) = ("--context", context);
+    let mut limit_name = "--context";
+    let mut limit = context;
     for key in ["batch-size", "ubatch-size"] {
         let Some(size) = options.get(key).and_then(|size| size.parse().ok()) else { continue };
         ensure!(

@@ -83,7 +83,8 @@ impl Slot {
 
     /// Only the server knows how far it can wind back, so it is tried on a prompt that parts at the same place.
     fn count_kept(&mut self, client: &Client, request: &HoldRequest) -> Result<usize> {
-        let (ids, shared) = (&request.ids, request.shared);
+        let ids = &request.ids;
+        let shared = request.shared;
         let Some(parting_id) = ids.get(shared).filter(|_| !self.keeps_every_token) else {
             return Ok(shared);
         };

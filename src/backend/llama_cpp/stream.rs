@@ -12,7 +12,8 @@ pub fn ids_in(event: &Value) -> Vec<u32> {
 }
 
 pub fn read_stream(recording: &Recording, is_visible: bool) -> Result<Generated> {
-    let (mut generated, mut counts) = (Generated::default(), Vec::new());
+    let mut generated = Generated::default();
+    let mut counts = Vec::new();
     for event in http::json_events(recording, str::to_owned) {
         let (ms, event) = event?;
         let ids = ids_in(&event);

@@ -139,7 +139,8 @@ impl Environment {
     }
 
     pub fn python(self) -> Result<PathBuf> {
-        let (folder, name) = (self.folder()?, self.runtime.name());
+        let folder = self.folder()?;
+        let name = self.runtime.name();
         let python = folder.join(system::PYTHON_IN_ENVIRONMENT);
         let remedy = match self == Self::runtime(self.runtime) {
             true => format!(
@@ -192,7 +193,8 @@ impl Environment {
         }
         monitor.note(format!("Installing {}", wanted.join(" ")));
         std::fs::remove_dir_all(&folder).ok();
-        let (mut create, python) = (Command::new(base), folder.join(system::PYTHON_IN_ENVIRONMENT));
+        let mut create = Command::new(base);
+        let python = folder.join(system::PYTHON_IN_ENVIRONMENT);
         create.args(["-m", "venv"]).arg(&folder);
         let mut install = Command::new(&python);
         install.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]);
@@ -235,7 +237,8 @@ impl Converter for PythonConverter {
     }
 
     fn convert(&self, checkpoint: &Path, variant: &str, folder: &Path) -> Result<()> {
-        let (name, mut command) = (self.runtime.name(), Command::new(self.python()?));
+        let name = self.runtime.name();
+        let mut command = Command::new(self.python()?);
         command
             .arg(write_scripts()?.join("convert.py"))
             .args([name, variant])

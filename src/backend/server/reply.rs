@@ -81,10 +81,13 @@ fn chunk_of(choice: &Value, ms: f64) -> Chunk {
 impl Reply {
     pub fn read(recording: &Recording, redact: impl Fn(&str) -> String) -> Result<Self> {
         let mut reply = Self { is_whole: recording.has_done_marker(), ..Self::default() };
-        let (mut tokens, mut prompt_tokens, mut has_events) = (None, None, false);
+        let mut tokens = None;
+        let mut prompt_tokens = None;
+        let mut has_events = false;
         for event in http::json_events(recording, &redact) {
             let (ms, event) = event?;
-            let (choice, timings) = (&event["choices"][0], &event["timings"]);
+            let choice = &event["choices"][0];
+            let timings = &event["timings"];
             let usages = [&event["usage"], &choice["usage"], &event["x_groq"]["usage"]];
             let usage = usages.into_iter().find(|usage| usage.is_object()).unwrap_or(&Value::Null);
             let was_finished = reply.reached_limit.is_some();

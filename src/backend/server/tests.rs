@@ -201,7 +201,8 @@ fn a_count_that_is_one_off_gives_the_true_rate_and_a_warning() {
 
 #[test]
 fn every_ending_gives_the_same_reply() {
-    let (counted, done) = (json!({"usage": usage(10)}), json!("[DONE]"));
+    let counted = json!({"usage": usage(10)});
+    let done = json!("[DONE]");
     let zeros = json!({"usage": {"prompt_tokens": 0, "completion_tokens": 0}});
     for ending in [
         vec![with(finish("stop"), "usage", usage(10))],
@@ -260,7 +261,8 @@ proptest! {
     #![proptest_config(seeded(200))]
     #[test]
     fn chunks_of_any_sizes_give_the_true_rate(sizes in prop::collection::vec(1..9usize, 2..20), is_counted: bool) {
-        let (tokens, mut events) = (sizes.iter().sum(), chunks(&sizes));
+        let tokens = sizes.iter().sum();
+        let mut events = chunks(&sizes);
         for (place, (_, event)) in events.iter_mut().enumerate().filter(|_| is_counted) {
             event["usage"] = usage(sizes[..=place].iter().sum());
         }

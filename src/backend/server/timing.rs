@@ -18,7 +18,8 @@ pub fn of(
     // One token is asked for to have a prompt counted, which works even if the server has no limit.
     // A timed run fails on this count all the same.
     if request.count == 1 && reply.tokens > 2 {
-        let (tokens, prompt_tokens) = (Some(reply.tokens), Some(reply.prompt_tokens));
+        let tokens = Some(reply.tokens);
+        let prompt_tokens = Some(reply.prompt_tokens);
         return Ok(Generated { tokens, prompt_tokens, ..Generated::default() });
     }
     let mut warnings = Vec::new();
@@ -79,7 +80,8 @@ pub fn of(
 
 /// How many tokens the reply has. Fails if that is not the work that was asked for.
 fn checked_count(reply: &Reply, request: &RunRequest, warnings: &mut Vec<String>) -> Result<usize> {
-    let (counted, wanted) = (reply.tokens, request.count);
+    let counted = reply.tokens;
+    let wanted = request.count;
     ensure!(
         reply.is_whole || counted >= wanted,
         "the server's stream ended early, after {counted} of {wanted} tokens; check its log"

@@ -79,7 +79,8 @@ impl Configured {
 
 impl Checkpoint {
     fn open(files: CheckpointFiles, form: Form) -> Result<Self> {
-        let (stamp, shards) = (files.stamp()?, Shards::open(&files.weights)?);
+        let stamp = files.stamp()?;
+        let shards = Shards::open(&files.weights)?;
         Ok(Self { files, stamp, shards, form, pre_tokenizer: None })
     }
 
@@ -108,7 +109,8 @@ impl Checkpoint {
 
     fn check_shapes(&self, tensors: &[TensorInfo], authority: &str) -> Result<()> {
         for Source { name, dims, .. } in self.sources(tensors) {
-            let (shape, wanted) = (&self.stored(&name)?.shape, dims.iter().rev());
+            let shape = &self.stored(&name)?.shape;
+            let wanted = dims.iter().rev();
             // A convolution's kernel has a middle axis of length one.
             let is_long = |length: &&usize| **length != 1;
             ensure!(
@@ -173,7 +175,8 @@ impl Checkpoint {
         monitor: &Monitor,
     ) -> Result<()> {
         let head_size = layout.blueprint.attentions().next().map_or(2, |plan| plan.heads.size);
-        let (mut done_bytes, total_bytes) = (0, layout.tensor_bytes());
+        let mut done_bytes = 0;
+        let total_bytes = layout.tensor_bytes();
         gguf::write_in_pieces(out, &layout.metadata, &layout.tensors, |wanted, take| {
             if let Some(values) = self.form.computed(&wanted.name) {
                 return take(&wanted.kind.quantize(values.to_vec())?);

@@ -31,10 +31,8 @@ impl Description {
         config.allow_only("is_causal", &[json!(true)])?;
         config.allow_only("use_bidirectional_attention", &[json!(false)])?;
         config.allow_only("per_layer_config", &[json!({})])?;
-        let (width, heads) = (
-            config.required("hidden_size", count)?,
-            config.required("num_attention_heads", count)?,
-        );
+        let width = config.required("hidden_size", count)?;
+        let heads = config.required("num_attention_heads", count)?;
         let mut model = Self {
             architecture,
             metadata: Metadata::default(),

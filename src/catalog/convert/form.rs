@@ -113,7 +113,8 @@ impl Form {
 
     /// Where the values of one of GGUF's tensors lie, in their order.
     pub fn sources(&self, tensor: &TensorInfo) -> Vec<Source> {
-        let (name, count) = (self.stored_name(&tensor.name), tensor.elements());
+        let name = self.stored_name(&tensor.name);
+        let count = tensor.elements();
         let of =
             |dims: &[usize], values| Source { name: name.clone(), dims: dims.to_vec(), values };
         let part = place_and_part(&tensor.name).1;

@@ -129,13 +129,14 @@ impl Rope {
             }
             "longrope" | "su" => Scaling::long(config, section, original_context()?)?,
             "llama3" => {
-                let (slow_turns, fast_turns) =
-                    (number("low_freq_factor")?, number("high_freq_factor")?);
+                let slow_turns = number("low_freq_factor")?;
+                let fast_turns = number("high_freq_factor")?;
                 ensure!(
                     slow_turns <= fast_turns,
                     "config.json has a low_freq_factor above its high_freq_factor; mend it"
                 );
-                let (factor, original_context) = (number("factor")?, original_context()?);
+                let factor = number("factor")?;
+                let original_context = original_context()?;
                 Scaling::Llama3 { factor, original_context, slow_turns, fast_turns }
             }
             _ => return Err(section.unsupported(type_key)),

@@ -75,7 +75,8 @@ fn read_header(path: &Path) -> Result<Vec<(String, StoredTensor)>> {
         File::open(path)
             .with_context(|| format!("cannot open {}; check its permissions", path.display()))?,
     );
-    let (file_bytes, mut start) = (file.metadata()?.len(), [0; 8]);
+    let file_bytes = file.metadata()?.len();
+    let mut start = [0; 8];
     read_exact_at(&file, &mut start, 0).map_err(|_| damaged("it is cut short"))?;
     ensure!(
         &start != b"version ",
@@ -95,7 +96,8 @@ fn read_header(path: &Path) -> Result<Vec<(String, StoredTensor)>> {
         damaged("it is cut short")
     );
     let tensors = header.tensors().into_iter().map(|(name, info)| {
-        let (file, offset) = (Arc::clone(&file), data_start + info.data_offsets.0 as u64);
+        let file = Arc::clone(&file);
+        let offset = data_start + info.data_offsets.0 as u64;
         (name, StoredTensor { file, offset, dtype: info.dtype, shape: info.shape.clone() })
     });
     Ok(tensors.collect())
@@ -103,7 +105,8 @@ fn read_header(path: &Path) -> Result<Vec<(String, StoredTensor)>> {
 
 impl StoredTensor {
     pub fn read(&self, values: Range<usize>) -> Result<Vec<f32>> {
-        let (count, bytes) = (values.len(), self.read_bytes(values)?);
+        let count = values.len();
+        let bytes = self.read_bytes(values)?;
         let stored =
             Tensor::from_raw_buffer(&bytes, self.dtype.try_into()?, &[count], &Device::Cpu)?;
         Ok(stored.to_dtype(DType::F32)?.to_vec1()?)

@@ -45,7 +45,8 @@ impl TensorConverter<'_> {
     }
 
     fn convert_piece(&self, piece: Range<usize>) -> Result<Vec<u8>> {
-        let (name, kind) = (&self.wanted.name, self.wanted.kind);
+        let name = &self.wanted.name;
+        let kind = self.wanted.kind;
         let mut values = self.stored.read(piece)?;
         // Every other type holds its values, or their scales, in 16 bits.
         let largest = if kind == TensorType::F32 { f32::MAX } else { half::f16::MAX.to_f32() };

@@ -98,7 +98,8 @@ fn lfm2_derives_its_width_and_its_layers() {
 
 #[test]
 fn a_key_that_would_change_the_output_is_refused_by_name() {
-    let (full, sliding) = ("full_attention", "sliding_attention");
+    let full = "full_attention";
+    let sliding = "sliding_attention";
     let yarn = json!({ "rope_type": "yarn", "factor": 4, "attention_factor": 2 });
     for (model_type, keys, named) in [
         ("llama", json!({ "hidden_act": "relu" }), "hidden_act"),
@@ -153,7 +154,8 @@ proptest! {
     fn pieces_add_up_to_the_whole_tensor_with_its_rows_paired(
         heads in 1..9usize, half in 1..7usize, blocks in 1..4usize, kind in 0..3usize,
     ) {
-        let (head_size, length) = (2 * half, 32 * blocks);
+        let head_size = 2 * half;
+        let length = 32 * blocks;
         let rows = heads * head_size;
         let value = |row: usize, column: usize| ((row * 131 + column * 17) % 251) as f32 - 125.0;
         let table = |source_row: &dyn Fn(usize) -> usize| -> Vec<f32> {

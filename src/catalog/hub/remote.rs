@@ -26,7 +26,9 @@ pub fn path_of(file: &HubFile) -> String {
 pub fn describe(client: &Client, file: &HubFile) -> Result<Remote, Fault> {
     let remote = client.persist(|| {
         // The hub says these as it redirects, and the store behind it has another kind of ETag.
-        let (mut commit, mut hash, mut bytes) = (None, None, None);
+        let mut commit = None;
+        let mut hash = None;
+        let mut bytes = None;
         client.request("HEAD", &path_of(file), &[], |answer| {
             let of_file = |name| word(answer, name).filter(|_| !is_redirect(answer));
             commit = commit.take().or(word(answer, "x-repo-commit"));
@@ -69,7 +71,8 @@ pub fn list(client: &Client, repo: &Repo) -> Result<Vec<String>, Fault> {
 
     client.persist(|| {
         let path = format!("api/{}", repo.for_hf_hub().api_url());
-        let (answer, mut body) = (client.request("GET", &path, &[], |_| false)?, Vec::new());
+        let answer = client.request("GET", &path, &[], |_| false)?;
+        let mut body = Vec::new();
         let read = answer.into_reader().take(MAX_LISTING_BYTES).read_to_end(&mut body);
         read.map_err(|error| Fault::in_body(&error, 0))?;
         let listing: Listing = serde_json::from_slice(&body)

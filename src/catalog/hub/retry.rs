@@ -125,7 +125,8 @@ pub fn persist<T>(
     monitor: &Monitor,
     mut attempt: impl FnMut() -> Result<T, Fault>,
 ) -> Result<T, Fault> {
-    let (mut failures, mut waited) = (0, Duration::ZERO);
+    let mut failures = 0;
+    let mut waited = Duration::ZERO;
     loop {
         let fault = match attempt() {
             Ok(value) => return Ok(value),

@@ -27,11 +27,13 @@ fn is_sidecar(file: &str) -> bool {
 
 /// An underscore may come before a type, as in `E2B_q4_0`. After one, it goes on with the type.
 fn has_tag(file: &str, tag: &str) -> bool {
-    let (file, tag) = (file.to_lowercase(), tag.to_lowercase());
+    let file = file.to_lowercase();
+    let tag = tag.to_lowercase();
     let is_type = TYPE_STARTS.iter().any(|start| tag.starts_with(start));
     !tag.is_empty()
         && file.match_indices(&tag).any(|(at, _)| {
-            let (before, after) = (&file[..at], &file[at + tag.len()..]);
+            let before = &file[..at];
+            let after = &file[at + tag.len()..];
             (before.is_empty() || before.ends_with(SEPARATORS) || is_type && before.ends_with('_'))
                 && after.starts_with(SEPARATORS)
         })
@@ -50,7 +52,8 @@ fn tagged<'a>(files: &'a [String], tag: &str) -> Vec<&'a str> {
     let matches = files.iter().filter(|file| has_tag(file, tag) && !is_sidecar(file));
     let matches: Vec<_> = matches.map(String::as_str).collect();
     let is_plainer = |file: &str, other: &str| {
-        let ((own, is_split), (others, other_is_split)) = (words(file), words(other));
+        let (own, is_split) = words(file);
+        let (others, other_is_split) = words(other);
         own.is_subset(&others) && (own != others || !is_split && other_is_split)
     };
     let plain = matches
@@ -60,7 +63,8 @@ fn tagged<'a>(files: &'a [String], tag: &str) -> Vec<&'a str> {
 }
 
 fn choose(repo: &Repo, tag: &str, files: Vec<String>) -> Result<HubFile> {
-    let (files, choice) = (only_gguf(files), choice_in(repo));
+    let files = only_gguf(files);
+    let choice = choice_in(repo);
     match &tagged(&files, tag)[..] {
         [file] => HubFile::new(&repo.to_string(), file, None),
         [] if files.is_empty() => bail!("{repo} has no GGUF files; choose a repository that has"),

@@ -73,7 +73,8 @@ fn fill_blob(client: &Client, file: &HubFile, remote: &Remote, blob: &Path) -> R
 
 /// Gives the SHA-256 of a download that is what the hub announced.
 fn check(file: &HubFile, staged: &Path, remote: &Remote, monitor: &Monitor) -> Result<String> {
-    let (bytes, sha256) = (staged.metadata()?.len(), hash::sha256_file(staged)?);
+    let bytes = staged.metadata()?.len();
+    let sha256 = hash::sha256_file(staged)?;
     let fault = match matches_hub_hash(staged, &sha256, &remote.hash)? {
         _ if bytes != remote.bytes => {
             format!("has the size {bytes}, where the hub gives {}", remote.bytes)

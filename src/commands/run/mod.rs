@@ -96,7 +96,8 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
 
     monitor.report(Event::Cancellable);
     let _awake = KeepAwake::start();
-    let (mut checkpoints, mut has_warned) = (Checkpoints::new(destination), false);
+    let mut checkpoints = Checkpoints::new(destination);
+    let mut has_warned = false;
     // The runs are still in memory, so a full disk is no reason to stop.
     let mut save = |results: &mut ResultFile, index: Option<usize>| {
         let saved = match index {

@@ -20,7 +20,8 @@ pub fn connect_and_plan(
         files.baseline.is_none(),
         "--baseline cannot steer a study on iOS; leave it out, and then run `bench compare BASE.json NEW.json`"
     );
-    let (catalog, app) = (Catalog::load(&study.catalogs)?, App::connect(phone, monitor)?);
+    let catalog = Catalog::load(&study.catalogs)?;
+    let app = App::connect(phone, monitor)?;
     let plan = Plan::new(study, &catalog, &app.device, Some(study.default_prompts()))?;
     Ok((app, plan))
 }

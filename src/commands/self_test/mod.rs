@@ -36,7 +36,9 @@ fn is_slow(backend: &BackendName) -> bool {
 
 impl SelfTest {
     pub fn run(programs: &Programs, monitor: &Monitor) -> Result<Self> {
-        let (mut verdicts, mut gpu_timings, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
+        let mut verdicts = Vec::new();
+        let mut gpu_timings = Vec::new();
+        let mut skipped = Vec::new();
         for backend in BackendName::built_in_here() {
             let fault = backend::check_portable_path(&backend.device).err();
             let has_portable_path = fault.is_none();
@@ -89,7 +91,8 @@ impl Tester<'_> {
         let mut paths = self.backend.code_paths();
         // The CPU's best kernels are checked against these already.
         paths.retain(|path| (is_gpu && self.has_portable_path) || *path != CodePath::Portable);
-        let (catalog, at_once) = (Catalog::tiny()?, device::usable_cores());
+        let catalog = Catalog::tiny()?;
+        let at_once = device::usable_cores();
         let check = |models: Vec<String>, prompt: &str| {
             let mut verdicts = Vec::new();
             for path in &paths {

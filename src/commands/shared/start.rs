@@ -59,7 +59,8 @@ pub fn begin(study: &Study, plan: &Plan, host: &mut Host, monitor: &Monitor) -> 
         Err(error) if host.has_recovered_from(&error) => host.read_sensors(request),
         snapshot => snapshot,
     };
-    let (tool, snapshot) = (worker::this_tool(), snapshot?);
+    let tool = worker::this_tool();
+    let snapshot = snapshot?;
     let mut warnings = warnings::at_launch(&snapshot);
     ensure!(
         !study.repetition.require_quiet || warnings.is_empty(),

@@ -121,7 +121,8 @@ mod tests {
         let peak = || peak_memory(pid).peak_memory_bytes.unwrap();
         let file = tempfile::tempfile().unwrap();
         file.set_len(256 * MIB).unwrap();
-        let (peak_before, anonymous_before) = (peak(), status_bytes(pid, "RssAnon:").unwrap());
+        let peak_before = peak();
+        let anonymous_before = status_bytes(pid, "RssAnon:").unwrap();
 
         // SAFETY: the file has no name, so nothing can change it while it is mapped.
         let map = unsafe { memmap2::Mmap::map(&file) }.unwrap();

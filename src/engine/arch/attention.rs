@@ -57,7 +57,8 @@ impl Parts<'_> {
         let norm = |name| {
             form.norms_heads.then(|| self.norm_named(&format!("blk.{layer}.{name}"), heads.size))
         };
-        let (queries, keys) = (heads.query * heads.size, heads.key_value * heads.size);
+        let queries = heads.query * heads.size;
+        let keys = heads.key_value * heads.size;
         let with_gates = queries * (1 + usize::from(form.is_gated));
         let (query, query_norm, keys_values) = match form.borrowed_cache {
             Some(_) => {

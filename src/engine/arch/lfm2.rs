@@ -27,7 +27,8 @@ pub fn with_feed_forward(
 }
 
 pub fn short_conv(parts: &Parts, layer: usize) -> Result<ShortConv> {
-    let (width, taps) = (parts.width, parts.keys.layer_count("shortconv.l_cache", layer)?);
+    let width = parts.width;
+    let taps = parts.keys.layer_count("shortconv.l_cache", layer)?;
     ensure!(taps >= 2, "the model's shortconv.l_cache of {taps} is impossible; convert it again");
     Ok(ShortConv {
         input: parts.linear(layer, "shortconv.in_proj", width, 3 * width),

@@ -19,8 +19,10 @@ pub fn describe(parts: &Parts) -> Result<Blueprint> {
 }
 
 fn experts(parts: &Parts, layer: usize) -> Result<Experts> {
-    let (keys, width) = (&parts.keys, parts.width);
-    let (count, used) = (keys.size("expert_count")?, keys.size("expert_used_count")?);
+    let keys = &parts.keys;
+    let width = parts.width;
+    let count = keys.size("expert_count")?;
+    let used = keys.size("expert_used_count")?;
     support_only_if!(used <= count && count <= Experts::MOST, "{used} of {count} experts");
     let gating = keys.size("expert_gating_func")?;
     support_only_if!(gating == SIGMOID_GATING, "an expert_gating_func of {gating}");
@@ -31,7 +33,8 @@ fn experts(parts: &Parts, layer: usize) -> Result<Experts> {
         move |expert: usize| Linear { weight: all.rows(expert * outputs, outputs), bias: None }
     };
     let [gate, up] = ["ffn_gate_exps", "ffn_up_exps"].map(|name| stack(name, width, hidden));
-    let (down, activation) = (stack("ffn_down_exps", hidden, width), Activation::Silu);
+    let down = stack("ffn_down_exps", hidden, width);
+    let activation = Activation::Silu;
     let expert =
         |index| FeedForward { gate: gate(index), up: up(index), down: down(index), activation };
     Ok(Experts {

@@ -8,9 +8,11 @@ use anyhow::Result;
 
 pub fn layer(parts: &Parts, layer: usize) -> Result<Operation> {
     let size = |name: &str| parts.keys.size(&format!("ssm.{name}"));
-    let (inner, heads, groups) =
-        (size("inner_size")?, size("time_step_rank")?, size("group_count")?);
-    let (state_size, taps) = (size("state_size")?, size("conv_kernel")?);
+    let inner = size("inner_size")?;
+    let heads = size("time_step_rank")?;
+    let groups = size("group_count")?;
+    let state_size = size("state_size")?;
+    let taps = size("conv_kernel")?;
     support_only_if!(
         inner.is_multiple_of(16 * heads)
             && inner.is_multiple_of(32 * groups)

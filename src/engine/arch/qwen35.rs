@@ -26,14 +26,16 @@ pub fn describe(parts: &Parts) -> Result<Blueprint> {
 }
 
 fn delta_net(parts: &Parts, layer: usize) -> Result<DeltaNet> {
-    let (size, taps) = (parts.keys.size("ssm.state_size")?, parts.keys.size("ssm.conv_kernel")?);
-    let (key_heads, value_heads) =
-        (parts.keys.size("ssm.group_count")?, parts.keys.size("ssm.time_step_rank")?);
+    let size = parts.keys.size("ssm.state_size")?;
+    let taps = parts.keys.size("ssm.conv_kernel")?;
+    let key_heads = parts.keys.size("ssm.group_count")?;
+    let value_heads = parts.keys.size("ssm.time_step_rank")?;
     support_only_if!(
         size.is_multiple_of(32) && size <= 256 && taps >= 2,
         "an ssm.state_size of {size} with an ssm.conv_kernel of {taps}"
     );
-    let (values, signals) = (value_heads * size, (2 * key_heads + value_heads) * size);
+    let values = value_heads * size;
+    let signals = (2 * key_heads + value_heads) * size;
     let weight = |name: &str, dims: &[usize]| parts.weight(&format!("blk.{layer}.{name}"), dims);
     let kernel_dims = [taps, signals];
     let [signals, gate] =

@@ -61,7 +61,8 @@ pub fn of_model(parts: &Parts, pairing: Pairing, heads: Heads) -> Result<Rope> {
 
 /// As in "YaRN: Efficient Context Window Extension of Large Language Models" (Peng et al., 2023).
 fn apply_yarn(keys: &Keys, rope: &mut Rope) -> Result<()> {
-    let (context, size) = (original_context(keys)? as f32, rope.size as f32);
+    let context = original_context(keys)? as f32;
+    let size = rope.size as f32;
     let pair_that_turns =
         |times: f32| size / 2.0 * (context / (times * std::f32::consts::TAU)).ln() / rope.base.ln();
     let mut start = pair_that_turns(keys.float("rope.scaling.yarn_beta_fast")?.unwrap_or(32.0));

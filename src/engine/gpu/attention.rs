@@ -15,7 +15,9 @@ impl AttentionLayer {
         token_stride: usize,
         loader: &mut Loader<G>,
     ) -> Result<Self> {
-        let (layout, heads, own) = (loader.needs.layout, plan.heads, plan.keys_values.as_ref());
+        let layout = loader.needs.layout;
+        let heads = plan.heads;
+        let own = plan.keys_values.as_ref();
         if own.is_some() {
             let values = heads.key_value * padded_slots(layout) * heads.size;
             let cache = [loader.gpu.zeros::<f16>(values)?, loader.gpu.zeros::<f16>(values)?];

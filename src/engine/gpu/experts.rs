@@ -53,7 +53,9 @@ impl<G: Gpu> Experts<G> {
         output: Address,
         pass: &mut Pass<G>,
     ) -> Result<()> {
-        let (scratch, routing, tokens) = (pass.scratch, &pass.scratch.routing, pass.tokens);
+        let scratch = pass.scratch;
+        let routing = &pass.scratch.routing;
+        let tokens = pass.tokens;
         G::multiply(&self.router, input, Epilogue::Store, scratch.products, pass)?;
         pass.gpu.launch(
             Grid::of([tokens, 1], 32),
@@ -79,8 +81,11 @@ impl<G: Gpu> Experts<G> {
     }
 
     fn run_chosen(&self, input: Input, pass: &mut Pass<G>) -> Result<()> {
-        let (first, last, used) = (&self.gates_and_ups[0], &self.downs[0], self.used);
-        let (hidden, results) = (pass.scratch.hidden, pass.scratch.routing.rows);
+        let first = &self.gates_and_ups[0];
+        let last = &self.downs[0];
+        let used = self.used;
+        let hidden = pass.scratch.hidden;
+        let results = pass.scratch.routing.rows;
         G::multiply_chosen(first, used, input, Epilogue::Gate(self.activation), hidden, pass)?;
         pass.lap(Step::Gate, used * first.bytes())?;
         G::multiply_chosen(last, used, Input::plain(hidden), Epilogue::Store, results, pass)?;
@@ -88,7 +93,9 @@ impl<G: Gpu> Experts<G> {
     }
 
     fn run_sorted(&self, input: Input, pass: &mut Pass<G>) -> Result<()> {
-        let (gpu, hidden, routing) = (pass.gpu, pass.scratch.hidden, &pass.scratch.routing);
+        let gpu = pass.gpu;
+        let hidden = pass.scratch.hidden;
+        let routing = &pass.scratch.routing;
         let mut experts = vec![0u32; pass.tokens * self.used];
         gpu.read(routing.experts, &mut experts)?;
         let mut sorted: Vec<usize> = (0..experts.len()).collect();
@@ -108,10 +115,12 @@ impl<G: Gpu> Experts<G> {
         let groups = sorted.chunk_by(|a, b| experts[*a] == experts[*b]);
         let most = pass.tokens;
         for choices in groups.flat_map(|group| group.chunks(most)) {
-            let (expert, first_row) = (experts[choices[0]] as usize, places[choices[0]] as usize);
+            let expert = experts[choices[0]] as usize;
+            let first_row = places[choices[0]] as usize;
             let rows = routing.rows.after::<f32>(first_row * self.width);
             let pass = &mut Pass { tokens: choices.len(), profiler: pass.profiler, ..*pass };
-            let (own, gate) = (Input { values: rows, ..input }, Epilogue::Gate(self.activation));
+            let own = Input { values: rows, ..input };
+            let gate = Epilogue::Gate(self.activation);
             G::multiply(&self.gates_and_ups[expert], own, gate, hidden, pass)?;
             G::multiply(&self.downs[expert], Input::plain(hidden), Epilogue::Store, rows, pass)?;
         }

@@ -25,7 +25,8 @@ impl<G: Gpu> LayerInputs<G> {
 
     /// The table's rows are already in place.
     pub fn prepare(&self, pass: &mut Pass<G>) -> Result<()> {
-        let (scratch, layers) = (pass.scratch, self.projection.rows() / self.size);
+        let scratch = pass.scratch;
+        let layers = self.projection.rows() / self.size;
         let embedded = Input::plain(scratch.stream);
         G::multiply(&self.projection, embedded, Epilogue::Store, scratch.products, pass)?;
         pass.gpu.launch(

@@ -46,7 +46,8 @@ impl<'a, G: Gpu> Loader<'a, G> {
     /// The same projection of each expert.
     pub fn experts(&mut self, each: &[Vec<(&Linear, Step)>]) -> Result<Vec<Projection<G>>> {
         let linears: Vec<_> = each.iter().map(|linears| without_steps(linears)).collect();
-        let (all, parts) = (self.gpu.load_experts(self.file, &linears)?, self.parts(&each[0])?);
+        let all = self.gpu.load_experts(self.file, &linears)?;
+        let parts = self.parts(&each[0])?;
         Ok(all.into_iter().map(|matrices| Projection { matrices, parts: parts.clone() }).collect())
     }
 
@@ -64,11 +65,13 @@ impl<'a, G: Gpu> Loader<'a, G> {
     }
 
     pub fn scratch(&self, blueprint: &Blueprint) -> Result<Scratch> {
-        let (gpu, tokens) = (&self.gpu, self.needs.layout.chunk_tokens());
+        let gpu = &self.gpu;
+        let tokens = self.needs.layout.chunk_tokens();
         let rows_of = |length: usize| gpu.zeros::<f32>(tokens * length);
         let layer_input_length =
             blueprint.layer_inputs.as_ref().map_or(0, |inputs| inputs.table.dims[0]);
-        let (vocabulary, used) = (blueprint.vocabulary(), self.needs.experts_used);
+        let vocabulary = blueprint.vocabulary();
+        let used = self.needs.experts_used;
         Ok(Scratch {
             chunk: gpu.zeros::<u32>(1 + tokens)?,
             stream: rows_of(blueprint.width())?,

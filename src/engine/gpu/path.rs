@@ -150,7 +150,8 @@ impl<G: Gpu> Path for GpuPath<G> {
         tokens: Tokens,
         profiler: &mut Profiler,
     ) -> Result<()> {
-        let (stream, pass) = (self.stream(), &mut self.pass(tokens, profiler));
+        let stream = self.stream();
+        let pass = &mut self.pass(tokens, profiler);
         let Block { before, operation, after, scale } = block;
         let input = Input { values: stream, norm: before.unwrap_or_default() };
         if after.is_none() && *scale == 1.0 {
@@ -158,7 +159,8 @@ impl<G: Gpu> Path for GpuPath<G> {
         }
 
         // A norm after the product needs its whole output, so it cannot be fused into it.
-        let (update, after) = (self.scratch.products, after.unwrap_or_default());
+        let update = self.scratch.products;
+        let after = after.unwrap_or_default();
         operation.forward(input, Epilogue::Store, update, pass)?;
         let threads = G::MOST_THREADS.min(if tokens.count == 1 { 1024 } else { 512 });
         self.gpu.launch(

@@ -55,7 +55,8 @@ pub struct Convolution {
 
 impl Convolution {
     pub fn load<G: Gpu>(kernel: &Weight, is_gated: bool, loader: &Loader<G>) -> Result<Self> {
-        let (taps, width) = (kernel.dims[0], kernel.dims[1]);
+        let taps = kernel.dims[0];
+        let width = kernel.dims[1];
         Ok(Self {
             weights: loader.gpu.upload(&weights::taps(loader.file, kernel)?)?,
             biases: Address::default(),
@@ -77,7 +78,8 @@ impl Convolution {
         output: Address,
         pass: &mut Pass<G>,
     ) -> Result<()> {
-        let (scratch, tokens) = (pass.scratch, pass.tokens);
+        let scratch = pass.scratch;
+        let tokens = pass.tokens;
         G::multiply(projection, input, Epilogue::Store, scratch.products, pass)?;
         pass.gpu.launch(
             Grid::of([self.width.div_ceil(128), 1 + tokens.saturating_sub(self.taps - 1)], 128),
@@ -131,7 +133,8 @@ impl DeltaNet {
         input: Input,
         pass: &mut Pass<G>,
     ) -> Result<()> {
-        let (gpu, scratch) = (pass.gpu, pass.scratch);
+        let gpu = pass.gpu;
+        let scratch = pass.scratch;
         let Self { key_heads, value_heads, size, norm, .. } = *self;
         self.convolution.forward(projection, input, scratch.partials, pass)?;
         let [gates, betas] =

@@ -75,7 +75,8 @@ pub fn decode<G>(
     partials: Address,
     pass: &Pass<G>,
 ) -> Result<()> {
-    let (heads, scratch) = (layer.plan.heads, pass.scratch);
+    let heads = layer.plan.heads;
+    let scratch = pass.scratch;
     let mut cached = layer.layout.visible(pass.position, layer.plan.window);
     if layer.plan.keys_values.is_some() {
         // The token's own slot ends the range that it is in.
@@ -93,7 +94,8 @@ pub fn decode<G>(
         lengths: cached.each_ref().map(|slots| slots.len() as u32),
         splits: splits as u32,
     };
-    let (library, [cos, sin]) = (Library::Attention { head_size: heads.size }, layer.cos_sin);
+    let library = Library::Attention { head_size: heads.size };
+    let [cos, sin] = layer.cos_sin;
     queue.dispatch(
         (library, "attend_decode"),
         Grid::of([heads.query, splits], 32),
@@ -111,8 +113,11 @@ pub fn decode<G>(
 }
 
 pub fn prefill<G>(queue: &Queue, layer: &AttentionLayer, pass: &Pass<G>) -> Result<()> {
-    let (heads, scratch, arguments) = (layer.plan.heads, pass.scratch, Layer::of(layer, pass));
-    let (library, [cos, sin]) = (Library::Attention { head_size: heads.size }, layer.cos_sin);
+    let heads = layer.plan.heads;
+    let scratch = pass.scratch;
+    let arguments = Layer::of(layer, pass);
+    let library = Library::Attention { head_size: heads.size };
+    let [cos, sin] = layer.cos_sin;
     if layer.plan.keys_values.is_some() {
         queue.dispatch(
             (library, "store_keys_values"),

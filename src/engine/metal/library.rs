@@ -92,8 +92,8 @@ impl Library {
 }
 
 fn products_source(tensor_type_id: u32) -> String {
-    let (formats, products) =
-        (include_str!("kernels/formats.metal"), include_str!("kernels/products.metal"));
+    let formats = include_str!("kernels/formats.metal");
+    let products = include_str!("kernels/products.metal");
     format!("#define FORMAT {tensor_type_id}\n{formats}{products}")
 }
 

@@ -185,7 +185,8 @@ impl Gpu for Metal {
     }
 
     fn argmax(pass: &Pass<Self>) -> Result<()> {
-        let (Self { queue, candidates, best, .. }, scratch) = (pass.gpu, pass.scratch);
+        let Self { queue, candidates, best, .. } = pass.gpu;
+        let scratch = pass.scratch;
         let spans = scratch.vocabulary.div_ceil(ARGMAX_SPAN);
         queue.dispatch(
             (Library::General, "argmax_of_spans"),

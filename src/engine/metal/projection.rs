@@ -263,7 +263,8 @@ impl Matrices {
         let is_profiled = pass.profiler.is_on();
         let matrices = if is_profiled { &self.apart } else { &self.joined };
         let rows: usize = parts.iter().map(|part| part.rows).sum();
-        let (tokens, factor_stride) = (pass.tokens, pass.scratch.layer_input_length);
+        let tokens = pass.tokens;
+        let factor_stride = pass.scratch.layer_input_length;
         let mut output = Output { address, epilogue, tokens, stride: rows, factor_stride };
         let gates_afterwards = epilogue.is_gate() && matrices.len() > 1;
         if gates_afterwards {

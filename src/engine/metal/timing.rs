@@ -82,7 +82,8 @@ pub fn time_products(driver: Box<dyn Driver>, workload: Workload) -> Result<Prod
                 factor_stride: 0,
             };
             let multiply = |index: usize| {
-                let (biases, first_row) = (Address::default(), index * rows);
+                let biases = Address::default();
+                let first_row = index * rows;
                 Matrix { weights, biases, kind, first_row, rows, columns }.multiply(
                     queue,
                     &Variants::plain(),

@@ -37,7 +37,9 @@ pub struct Attention {
 
 impl Attention {
     pub fn load(plan: &blueprint::Attention, loader: &mut Loader) -> Result<Self> {
-        let (device, layout, heads) = (loader.device, loader.layout, plan.heads);
+        let device = loader.device;
+        let layout = loader.layout;
+        let heads = plan.heads;
         let mut own = None;
         if let Some(plan_own) = &plan.keys_values {
             // Ones are really written, unlike zeros, so no run pays for the cache's page faults.
@@ -96,10 +98,8 @@ impl Attention {
 
     fn rotate(&self, heads: &Tensor, position: usize) -> Result<Tensor> {
         let (_, tokens, size) = heads.dims3()?;
-        let (cos, sin) = (
-            self.cos_sin.0.narrow(0, position, tokens)?,
-            self.cos_sin.1.narrow(0, position, tokens)?,
-        );
+        let cos = self.cos_sin.0.narrow(0, position, tokens)?;
+        let sin = self.cos_sin.1.narrow(0, position, tokens)?;
         let turning = 2 * cos.dim(1)?;
         let rotated =
             ops::rope(self.pairing, &ops::contiguous(&heads.narrow(2, 0, turning)?)?, &cos, &sin)?;
@@ -127,7 +127,8 @@ impl Attention {
             pass.views.get(self.layout, positions, self.window, queries.device())?;
         let [keys, values] =
             self.cache.each_ref().map(|cache| cache.narrow(1, slots.start, slots.len()));
-        let (keys, values) = (keys?, values?);
+        let keys = keys?;
+        let values = values?;
         let bytes = 2 * keys.elem_count() * size_of::<f32>();
         if self.fuses && mask.is_none() {
             return Ok((ops::fused_attention(queries, &keys, &values, self.scale)?, bytes));
@@ -146,12 +147,15 @@ impl Attention {
 
 impl Operation for Attention {
     fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let (tokens, size, position) = (input.dim(0)?, self.heads.size, pass.position);
+        let tokens = input.dim(0)?;
+        let size = self.heads.size;
+        let position = pass.position;
         let stride = size * (1 + usize::from(self.is_gated));
         let queries_and_gates = Self::split_heads(&self.query.forward(input, pass)?, stride)?;
         let normalized = |heads: Tensor, norm| normalized(norm, &ops::contiguous(&heads)?);
         if let Some([(key, key_norm), (value, value_norm)]) = &self.own {
-            let (keys, values) = (key.forward(input, pass)?, value.forward(input, pass)?);
+            let keys = key.forward(input, pass)?;
+            let values = value.forward(input, pass)?;
             let keys =
                 self.rotate(&normalized(Self::split_heads(&keys, size)?, key_norm)?, position)?;
             let slot = self.layout.slot(position);

@@ -18,7 +18,8 @@ pub struct Convolution {
 
 impl Convolution {
     pub fn load(kernel: &Weight, loader: &Loader) -> Result<Self> {
-        let (taps, width) = (kernel.dims[0], kernel.dims[1]);
+        let taps = kernel.dims[0];
+        let width = kernel.dims[1];
         let silence = Tensor::zeros((taps - 1, width), DType::F32, loader.device)?;
         let kernel =
             Tensor::from_vec(weights::taps(loader.file, kernel)?, (taps, width), loader.device)?;
@@ -27,7 +28,8 @@ impl Convolution {
 
     /// `[tokens, width]` in and out.
     pub fn forward(&mut self, signals: Tensor, pass: &Pass) -> Result<Tensor> {
-        let (tokens, taps) = (signals.dim(0)?, self.kernel.dim(0)?);
+        let tokens = signals.dim(0)?;
+        let taps = self.kernel.dim(0)?;
         let history = if pass.position == 0 { &self.silence } else { &self.history };
         let signals = ops::join(&[history.clone(), signals], 0)?;
         self.history = signals.narrow(0, tokens, taps - 1)?;

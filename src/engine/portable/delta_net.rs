@@ -60,9 +60,14 @@ impl DeltaNet {
 
 impl Operation for DeltaNet {
     fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let (tokens, heads, size) = (input.dim(0)?, self.value_heads, self.size);
+        let tokens = input.dim(0)?;
+        let heads = self.value_heads;
+        let size = self.size;
         let mut project = |index: usize| self.inputs[index].forward(input, pass);
-        let (signals, gates, betas, alphas) = (project(0)?, project(1)?, project(2)?, project(3)?);
+        let signals = project(0)?;
+        let gates = project(1)?;
+        let betas = project(2)?;
+        let alphas = project(3)?;
         let signals = ops::unary(Unary::Silu, &self.convolution.forward(signals, pass)?)?
             .reshape((tokens, (), size))?;
 

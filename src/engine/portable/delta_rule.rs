@@ -204,7 +204,8 @@ mod tests {
 
     #[test]
     fn a_prompt_takes_fewer_launches_than_it_has_tokens() {
-        let (mut rule, prompt) = (rule(true), signals(1, 512, 9.0, 1.0));
+        let mut rule = rule(true);
+        let prompt = signals(1, 512, 9.0, 1.0);
         assert!(launches::during(|| rule.answers(&prompt).unwrap()).1 < 512);
     }
 
@@ -218,7 +219,8 @@ mod tests {
             key_spread in prop_oneof![Just(0f32), Just(9.0)],
             most_decay in prop_oneof![Just(0f32), Just(0.2), Just(300.0)],
         ) {
-            let (signals, mut stepped) = (signals(seed, tokens, key_spread, most_decay), rule(corrects));
+            let signals = signals(seed, tokens, key_spread, most_decay);
+            let mut stepped = rule(corrects);
             let answers = rule(corrects).answers(&signals).unwrap();
             let floats = |tensor: Tensor| tensor.flatten_all().unwrap().to_vec1::<f32>().unwrap();
             for token in 0..tokens {

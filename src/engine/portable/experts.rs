@@ -30,7 +30,8 @@ impl Experts {
     /// Each expert's tokens, and its share of each.
     fn route(&self, input: &Tensor, pass: &mut Pass) -> Result<Vec<Vec<(usize, f32)>>> {
         let logits = candle_metal::read(&self.router.forward(input, pass)?.flatten_all()?)?;
-        let (count, mut chosen) = (self.each.len(), vec![(0, 0.0); self.used]);
+        let count = self.each.len();
+        let mut chosen = vec![(0, 0.0); self.used];
         let mut members = vec![Vec::new(); count];
         for (token, logits) in logits.chunks(count).enumerate() {
             blueprint::Experts::choose(logits, &self.choice_biases, &mut chosen);
@@ -42,7 +43,9 @@ impl Experts {
 
 impl Operation for Experts {
     fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let (tokens, device, members) = (input.dim(0)?, input.device(), self.route(input, pass)?);
+        let tokens = input.dim(0)?;
+        let device = input.device();
+        let members = self.route(input, pass)?;
         let mut sum = None;
         for (expert, members) in self.each.iter_mut().zip(members) {
             let update = match members[..] {
@@ -52,7 +55,8 @@ impl Operation for Experts {
                 }
                 _ => {
                     // One product spreads the expert's results over its tokens, by their shares.
-                    let (mut ids, mut shares) = (Vec::new(), vec![0.0; tokens * members.len()]);
+                    let mut ids = Vec::new();
+                    let mut shares = vec![0.0; tokens * members.len()];
                     for (member, (token, share)) in members.iter().enumerate() {
                         ids.push(*token as u32);
                         shares[token * members.len() + member] = *share;

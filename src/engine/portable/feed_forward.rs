@@ -32,7 +32,8 @@ impl FeedForward {
 
 impl Operation for FeedForward {
     fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let (gate, up) = (self.gate.forward(input, pass)?, self.up.forward(input, pass)?);
+        let gate = self.gate.forward(input, pass)?;
+        let up = self.up.forward(input, pass)?;
         let activation =
             if self.activation == Activation::Silu { Unary::Silu } else { Unary::Gelu };
         let hidden = ops::multiply(&ops::unary(activation, &gate)?, &up)?;

@@ -44,7 +44,9 @@ impl<'a> Loader<'a> {
         if let Device::Metal(metal) = self.device {
             super::candle_metal::check_buffer_size(metal.metal_device(), tensor.bytes())?;
         }
-        let (columns, rows, mut data) = (weight.dims[0], weight.dims[1], self.file.read(tensor)?);
+        let columns = weight.dims[0];
+        let rows = weight.dims[1];
+        let mut data = self.file.read(tensor)?;
         let half = match tensor.kind {
             TensorType::F16 if self.as_metal || !self.device.is_cpu() => Some(DType::F16),
             TensorType::BF16 if !self.device.is_cpu() => Some(DType::BF16),

@@ -27,7 +27,8 @@ impl ShortConv {
 
 impl Operation for ShortConv {
     fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let (width, projected) = (input.dim(1)?, self.input.forward(input, pass)?);
+        let width = input.dim(1)?;
+        let projected = self.input.forward(input, pass)?;
         let third = |index: usize| projected.narrow(1, index * width, width);
         let convolved = self.convolution.forward(ops::multiply(&third(0)?, &third(2)?)?, pass)?;
         let gated = ops::multiply(&convolved, &third(1)?)?;

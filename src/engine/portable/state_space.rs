@@ -54,14 +54,18 @@ impl StateSpace {
 
 impl Operation for StateSpace {
     fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor> {
-        let (tokens, (heads, state_size, head_size)) = (input.dim(0)?, self.rule.state.dims3()?);
+        let tokens = input.dim(0)?;
+        let (heads, state_size, head_size) = self.rule.state.dims3()?;
         let mut project = |index: usize| self.inputs[index].forward(input, pass);
-        let (signals, gates, steps) = (project(0)?, project(1)?, project(2)?);
+        let signals = project(0)?;
+        let gates = project(1)?;
+        let steps = project(2)?;
         let signals = ops::add(&self.convolution.forward(signals, pass)?, &self.kernel_biases)?;
         let signals = ops::unary(Unary::Silu, &signals)?;
         let steps = ops::softplus(&ops::add(&steps, &self.step_biases)?)?;
 
-        let (inner, groups) = (heads * head_size, self.groups);
+        let inner = heads * head_size;
+        let groups = self.groups;
         let for_each_head = |start: usize| {
             let shared = signals.narrow(1, start, groups * state_size)?.unsqueeze(1)?;
             if groups == 1 {

@@ -27,7 +27,8 @@ impl Views {
         if let Some((_, view)) = self.0.iter().find(|(known, _)| *known == window) {
             return Ok(view.clone());
         }
-        let (slots, tokens) = (layout.hull(positions.clone(), window), positions.len());
+        let slots = layout.hull(positions.clone(), window);
+        let tokens = positions.len();
         let mut mask = None;
         if tokens > 1
             || layout.visible(positions.start, window).iter().map(Range::len).sum::<usize>()

@@ -36,7 +36,8 @@ impl Contents {
 
     fn add_towers(&mut self) {
         for name in ["v.blk.0.attn_q.weight", "a.conv.weight", "mm.0.weight", "mtp.fc.weight"] {
-            let (dims, kind) = (vec![8, 8], TensorType::F32);
+            let dims = vec![8, 8];
+            let kind = TensorType::F32;
             let tensor = TensorInfo { name: name.to_owned(), dims, kind, offset: 0 };
             self.tensors.insert(name.to_owned(), (tensor, vec![0; 256]));
         }
@@ -133,7 +134,8 @@ fn keys_at_values_that_change_nothing_are_let_by() {
 #[test]
 fn long_divisors_serve_only_a_context_beyond_the_original() {
     let (_path, file) = synthetic_model(&tiny_family("phi3"), Variant::F16, |_| {});
-    let (blueprint, kernels) = (arch::check(&file).unwrap(), Kernels::available(DeviceKind::Cpu));
+    let blueprint = arch::check(&file).unwrap();
+    let kernels = Kernels::available(DeviceKind::Cpu);
     let [short, original, long] = [40, 512, 513].map(|context| {
         let layout = CacheLayout::new(context, None);
         let engine = Engine::load(&file, &blueprint, &Device::CPU, kernels[0], layout);

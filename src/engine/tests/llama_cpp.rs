@@ -98,13 +98,15 @@ fn check(architecture: &str, faults: &[fn(&mut Blueprint)]) {
 }
 
 fn check_family(family: &Family, faults: &[fn(&mut Blueprint)]) {
-    let (ids, architecture) = (prompt(LENGTHS.end, 0), &family.name);
+    let ids = prompt(LENGTHS.end, 0);
+    let architecture = &family.name;
     // For K types llama.cpp rounds activations 256 at a time, which alone gives errors of 0.2.
     for (variant, tolerance, faults) in
         [(Variant::F16, TOLERANCE, faults), (Variant::Q4KM, 0.3, &[])]
     {
         let (path, file) = synthetic_model(family, variant, |_| {});
-        let (reference, blueprint) = (reference(path.path(), &ids), arch::check(&file).unwrap());
+        let reference = reference(path.path(), &ids);
+        let blueprint = arch::check(&file).unwrap();
         for kernels in Kernels::available(DeviceKind::Cpu) {
             let error = error(&file, &blueprint, kernels, &ids, &reference);
             println!("{architecture} {variant:?} {kernels:?}: {error}");
@@ -328,7 +330,8 @@ fn check_types(kinds: &[TensorType]) {
                 tensor.kind = kind;
             }
         });
-        let (reference, blueprint) = (reference(path.path(), &ids), arch::check(&file).unwrap());
+        let reference = reference(path.path(), &ids);
+        let blueprint = arch::check(&file).unwrap();
         for kernels in Kernels::available(DeviceKind::Cpu) {
             let error = error(&file, &blueprint, kernels, &ids, &reference);
             assert!(error < tolerance, "{kind} with {kernels:?}: {error}");

@@ -67,7 +67,8 @@ fn for_each_model(variant: Variant, check: impl Fn(&Gguf, Kernels, &str)) {
 #[test]
 fn chunked_and_whole_prefill_agree() {
     for_each_model(Variant::F16, |file, kernels, case| {
-        let (ids, mut engine) = (prompt(600, 0), engine(file, kernels));
+        let ids = prompt(600, 0);
+        let mut engine = engine(file, kernels);
         let whole = logits_after(&mut engine, &ids[..500]);
         let beyond_the_window = logits_after(&mut engine, &ids);
         for chunk_tokens in [1, 37] {
@@ -88,7 +89,8 @@ fn chunked_and_whole_prefill_agree() {
 #[test]
 fn a_kept_or_restored_state_gives_the_logits_of_a_whole_prefill() {
     for_each_model(Variant::Q4_0, |file, kernels, case| {
-        let (ids, mut engine) = (prompt(170, 0), engine(file, kernels));
+        let ids = prompt(170, 0);
+        let mut engine = engine(file, kernels);
         let whole = logits_after(&mut engine, &ids);
         let mut after_reuse = || {
             engine.reset_to(&ids[..141], &[]).unwrap();
@@ -97,7 +99,8 @@ fn a_kept_or_restored_state_gives_the_logits_of_a_whole_prefill() {
             engine.feed(&prompt(5, 1)).unwrap();
             logits
         };
-        let (kept, restored) = (after_reuse(), after_reuse());
+        let kept = after_reuse();
+        let restored = after_reuse();
         assert!(kept == restored, "{case}");
         // candle's sums depend on how many tokens go in together. Ours must not.
         let tolerance = if kernels == Kernels::Portable { 0.15 } else { 0.0 };
@@ -108,8 +111,8 @@ fn a_kept_or_restored_state_gives_the_logits_of_a_whole_prefill() {
 #[test]
 fn a_state_is_restored_without_a_prefill_unless_a_rotating_cache_has_overwritten_it() {
     let (_path, file) = tiny_model("lfm2", Variant::F16, |_| {});
-    let (blueprint, kernels) =
-        (arch::check(&file).unwrap(), Kernels::available(DeviceKind::Cpu)[0]);
+    let blueprint = arch::check(&file).unwrap();
+    let kernels = Kernels::available(DeviceKind::Cpu)[0];
     let layout = CacheLayout::new(2000, Some(40));
     let mut engine = Engine::load(&file, &blueprint, &Device::CPU, kernels, layout).unwrap();
     let mut first = None;
@@ -128,10 +131,11 @@ fn a_state_is_restored_without_a_prefill_unless_a_rotating_cache_has_overwritten
 fn a_rotating_cache_changes_nothing_until_it_is_full_and_then_agrees_on_every_path() {
     for architecture in arch::names() {
         let (_path, file) = tiny_model(architecture, Variant::F16, |_| {});
-        let (ids, blueprint) = (prompt(CONTEXT, 0), arch::check(&file).unwrap());
+        let ids = prompt(CONTEXT, 0);
+        let blueprint = arch::check(&file).unwrap();
         let mut plain = engine(&file, Kernels::available(DeviceKind::Cpu)[0]);
-        let (early, unbounded) =
-            (logits_after(&mut plain, &ids[..40]), logits_after(&mut plain, &ids));
+        let early = logits_after(&mut plain, &ids[..40]);
+        let unbounded = logits_after(&mut plain, &ids);
         let mut first = None;
         for (kernels, chunk_tokens) in Kernels::available(DeviceKind::Cpu)
             .into_iter()
@@ -162,7 +166,8 @@ fn a_rotating_cache_changes_nothing_until_it_is_full_and_then_agrees_on_every_pa
 
 /// The portable path, with each call checked against what candle has a Metal kernel for.
 fn as_metal(file: &Gguf) -> Engine {
-    let (blueprint, layout) = (arch::check(file).unwrap(), CacheLayout::new(CONTEXT, None));
+    let blueprint = arch::check(file).unwrap();
+    let layout = CacheLayout::new(CONTEXT, None);
     let loader = || Ok(portable::Loader::new(file, &candle_core::Device::Cpu, layout, true));
     Engine::around(Box::new(Decoder::load(file, &blueprint, loader).unwrap()), &blueprint, layout)
 }
@@ -225,12 +230,13 @@ fn each_architecture_matches_its_dequantized_weights_on_any_number_of_threads() 
             engine.logits().unwrap()
         };
         // Both sides get one context, since that chooses Phi-3's rope.
-        let (blueprint, layout) = (arch::check(&file).unwrap(), CacheLayout::new(24, None));
+        let blueprint = arch::check(&file).unwrap();
+        let layout = CacheLayout::new(24, None);
         let portable = Engine::load(&plain, &blueprint, &Device::CPU, Kernels::Portable, layout);
         let exact = reply(portable.unwrap());
         let [one, three] = [1, 3].map(|threads| {
-            let (device, kernels) =
-                (Device { threads, ..Device::CPU }, Kernels::available(DeviceKind::Cpu)[0]);
+            let device = Device { threads, ..Device::CPU };
+            let kernels = Kernels::available(DeviceKind::Cpu)[0];
             reply(Engine::load(&file, &blueprint, &device, kernels, layout).unwrap())
         });
         assert!(one == three, "{architecture}");
@@ -262,7 +268,8 @@ fn any_mix_of_types_matches_its_own_dequantized_weights() {
                 tensor.kind = *next_kind.next().unwrap();
             }
         });
-        let (ids, (_plain_path, plain)) = (prompt(21, 0), dequantized(&file));
+        let ids = prompt(21, 0);
+        let (_plain_path, plain) = dequantized(&file);
         let exact = logits_after(&mut engine(&plain, Kernels::Portable), &ids);
         for kernels in Kernels::available(DeviceKind::Cpu) {
             let distance = distance(&logits_after(&mut engine(&file, kernels), &ids), &exact);
@@ -331,7 +338,9 @@ fn the_bias_chooses_experts_and_only_the_scores_share_them() {
 #[test]
 fn the_roofline_counts_only_the_experts_that_run() {
     let (_path, file) = tiny_model("lfm2moe", Variant::F16, |_| {});
-    let (layers, idle_experts, matrices) = (2, 3, 3);
+    let layers = 2;
+    let idle_experts = 3;
+    let matrices = 3;
     let idle_bytes = layers * idle_experts * matrices * 256 * 96 * 2;
     assert_eq!(arch::check(&file).unwrap().bytes_read(&file), file.tensor_bytes() - idle_bytes);
 }

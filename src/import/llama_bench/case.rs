@@ -35,7 +35,8 @@ fn model(test: &Test) -> Model {
     let file = row.text("model_filename").and_then(|path| path.rsplit(['/', '\\']).next());
     let name = file.or(row.text("model_type")).unwrap_or_default();
     let amount = |field| row.amount(field).ok().flatten().filter(|amount| *amount >= 1.0);
-    let (bytes, parameters) = (amount("model_size"), amount("model_n_params"));
+    let bytes = amount("model_size");
+    let parameters = amount("model_n_params");
     Model {
         name: excerpt(name),
         weights: if name.contains("-synthetic-") { Weights::Synthetic } else { Weights::File },

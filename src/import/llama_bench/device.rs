@@ -46,7 +46,8 @@ fn built_for(row: &Row) -> Option<(String, bool)> {
 }
 
 pub fn of(test: &Test) -> Placement {
-    let (row, on_cpu) = (&test.row, Placement { gpu: None, warning: None });
+    let row = &test.row;
+    let on_cpu = Placement { gpu: None, warning: None };
     let chosen = row.text("devices").filter(|devices| *devices != "auto");
     let Some((built, is_found)) = built_for(row).filter(|_| chosen != Some("none")) else {
         return on_cpu;

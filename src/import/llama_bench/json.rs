@@ -17,7 +17,9 @@ type Object = Map<String, Value>;
 pub fn take_tests(source: &str, found: &mut Found) -> Result<String> {
     let starts = object_starts(source);
     let start_of = |place: usize| starts.get(place).copied().unwrap_or(source.len());
-    let (mut rest, mut done, mut line) = (String::new(), 0, 1);
+    let mut rest = String::new();
+    let mut done = 0;
+    let mut line = 1;
     for (place, start) in starts.iter().copied().enumerate() {
         let own = &source[start..start_of(place + 1)];
         if start < done || !names_test_field(own) {
@@ -28,7 +30,8 @@ pub fn take_tests(source: &str, found: &mut Found) -> Result<String> {
                 Ok((object, length)) => (row_of(object), length),
                 Err(_) => without_log_lines(own),
             };
-        let (before, taken) = (&source[done..start], &source[start..start + length]);
+        let before = &source[done..start];
+        let taken = &source[start..start + length];
         let [lines_before, lines_taken] = [before, taken].map(|text| text.matches('\n').count());
         found.add(line + lines_before, row)?;
         rest.push_str(before);

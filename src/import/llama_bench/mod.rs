@@ -74,7 +74,8 @@ pub fn read(source: &str, tool: Tool) -> Result<ResultFile> {
 
 /// The tests in the file's order, and the line and the fault of each that is not whole.
 fn whole_tests(found: Found) -> (Vec<Test>, Vec<(usize, String)>) {
-    let (mut tests, mut faults) = (Vec::new(), found.faults);
+    let mut tests = Vec::new();
+    let mut faults = found.faults;
     for row in found.rows {
         let line = row.line;
         match Test::of(row) {

@@ -24,7 +24,9 @@ struct Header {
 pub fn read_rows(source: &str, found: &mut Found) -> Result<Log> {
     static BUILD: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\bbuild: (\w{1,40}) \(\d+\)$").expect("a fixed pattern"));
-    let (mut log, mut header, mut unbuilt) = (Log::default(), None::<Header>, found.rows.len());
+    let mut log = Log::default();
+    let mut header = None::<Header>;
+    let mut unbuilt = found.rows.len();
     for (number, whole_line) in (1..).zip(source.lines()) {
         let line = whole_line.trim();
         if let Some(new) = Header::of(whole_line) {

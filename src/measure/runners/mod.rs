@@ -41,7 +41,8 @@ mod tests {
             tokens_so_far: tokens_so_far.iter().copied().map(Some).collect(),
             ..Generated::default()
         };
-        let (mut case, task) = (Case::default(), Task::default());
+        let mut case = Case::default();
+        let task = Task::default();
         let run = of(kind).figures(job, &task, &generated);
         record::run(&mut case, job, &task, run, generated);
         case

@@ -32,7 +32,9 @@ impl ReplyParts {
         let (thought, with_markers) =
             whole.split_at(reasoning::length_in(&whole, task.opens_reasoning));
 
-        let (mut pieces, mut left_bytes, mut reasoning_pieces) = (Vec::new(), thought.len(), 0);
+        let mut pieces = Vec::new();
+        let mut left_bytes = thought.len();
+        let mut reasoning_pieces = 0;
         for (piece, marked) in generated.pieces.iter().zip(marked) {
             let skipped_bytes = left_bytes.min(marked.len());
             reasoning_pieces += usize::from(left_bytes > 0 && skipped_bytes == marked.len());

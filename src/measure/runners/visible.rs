@@ -20,7 +20,8 @@ impl Runner for VisibleRunner {
 /// The rate from the first chunk that shows text to the last, by the engine's counts.
 fn counted_visible_tps(pieces: &[String], generated: &Generated) -> Option<f64> {
     let is_shown = |piece: &String| !piece.trim().is_empty();
-    let (first, last) = (pieces.iter().position(is_shown)?, pieces.iter().rposition(is_shown)?);
+    let first = pieces.iter().position(is_shown)?;
+    let last = pieces.iter().rposition(is_shown)?;
     results::rate_between(&generated.token_ms, &generated.tokens_so_far, first, last)
 }
 
@@ -37,7 +38,8 @@ fn reasoning(parts: &ReplyParts, generated: &Generated) -> Option<Reasoning> {
 
 fn reply(job: &Job, task: &Task, generated: &Generated) -> Reply {
     let parts = ReplyParts::of(job, task, generated);
-    let (pieces, text) = (&parts.pieces, parts.pieces.concat());
+    let pieces = &parts.pieces;
+    let text = parts.pieces.concat();
     let shown =
         pieces.iter().zip(&generated.token_ms).filter(|(piece, _)| !piece.trim().is_empty());
     let shown_ms: Vec<f64> = shown.map(|(_, ms)| *ms).collect();

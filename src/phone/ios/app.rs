@@ -93,7 +93,8 @@ impl App {
     /// The results as far as they were saved, with the runs that only their journal holds.
     pub fn fetch_results(&self) -> Result<ResultFile> {
         let folder = tempfile::tempdir()?;
-        let (there, here) = (Path::new(APP_FOLDER).join(RESULT_FILE), folder.path().join("r.json"));
+        let there = Path::new(APP_FOLDER).join(RESULT_FILE);
+        let here = folder.path().join("r.json");
         self.copy("from", &there, &here).with_context(|| {
             format!(
                 "cannot bring the results back; they stay on the phone until the next study, so plug it in and run `xcrun devicectl device copy from --device {} --domain-type appDataContainer --domain-identifier {} --source {} --destination r.json`",
@@ -157,14 +158,19 @@ impl App {
     fn launch(&self, step: &str, patience: &Patience) -> Result<Option<Greeting>> {
         let launch_id = format!("{:016x}", rand::random::<u64>());
         let (_devicectl, lines) = self.start(step, &launch_id)?;
-        let (monitor, log, started) = (&patience.monitor, LogTail::default(), Instant::now());
-        let (mut greeting, mut last_word) = (None, started);
+        let monitor = &patience.monitor;
+        let log = LogTail::default();
+        let started = Instant::now();
+        let mut greeting = None;
+        let mut last_word = started;
         let mut next_fetch = started + SHORTEST_FETCH_INTERVAL;
         // Console and transcript have the same messages, and each is taken from the first to bring it.
-        let (mut from_console, mut taken) = (0, 0);
+        let mut from_console = 0;
+        let mut taken = 0;
         loop {
             monitor.check()?;
-            let (mut messages, mut is_closed) = (Vec::new(), false);
+            let mut messages = Vec::new();
+            let mut is_closed = false;
             match lines.recv_timeout(Monitor::POLL) {
                 Ok(line) => match AppMessage::from_line(&String::from_utf8_lossy(&line)) {
                     Some(message) => {

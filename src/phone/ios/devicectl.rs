@@ -65,7 +65,8 @@ pub fn xcrun(tool: &str) -> Result<Command> {
 
 /// Gives the `result` of its JSON, which is the only output that Apple keeps stable.
 pub fn ask(subcommand: &str, arguments: &[&dyn AsRef<OsStr>]) -> Result<Value> {
-    let (folder, mut command) = (tempfile::tempdir()?, xcrun("devicectl")?);
+    let folder = tempfile::tempdir()?;
+    let mut command = xcrun("devicectl")?;
     let output = folder.path().join("output.json");
     command.args(subcommand.split(' ')).arg("--json-output").arg(&output).args(arguments);
     run_quietly(command, &format!("`devicectl {subcommand}`")).map_err(explain)?;

@@ -43,7 +43,8 @@ pub fn install(wanted: Option<&str>, team: Option<&str>, monitor: &Monitor) -> R
         team.len() == 10 && team.bytes().all(|byte| byte.is_ascii_alphanumeric()),
         "--team takes a team's id, which is ten letters and digits, and not its name"
     );
-    let (program, folder) = (System::Ios.find_or_build(monitor)?, tempfile::tempdir()?);
+    let program = System::Ios.find_or_build(monitor)?;
+    let folder = tempfile::tempdir()?;
     for (name, contents) in PROJECT_FILES {
         let path = folder.path().join(name);
         fs::create_dir_all(files::folder_of(&path))?;
@@ -52,8 +53,8 @@ pub fn install(wanted: Option<&str>, team: Option<&str>, monitor: &Monitor) -> R
     fs::copy(program, folder.path().join("bench-ios"))?;
 
     monitor.note("Signing the app with Xcode");
-    let (mut signed, mut warning) =
-        (sign(folder.path(), &phone, &team, "Bench.entitlements"), None);
+    let mut signed = sign(folder.path(), &phone, &team, "Bench.entitlements");
+    let mut warning = None;
     for (entitlements, loss) in FEWER_ENTITLEMENTS {
         if signed
             .as_ref()

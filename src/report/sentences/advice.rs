@@ -40,8 +40,8 @@ fn margin(check: &LimitCheck) -> String {
     };
     let close = if check.is_close { ", close" } else { "" };
     if check.metric == Metric::Accuracy {
-        let (points, side) =
-            (100.0 * (value - check.limit).abs(), if check.is_kept { "to spare" } else { "short" });
+        let points = 100.0 * (value - check.limit).abs();
+        let side = if check.is_kept { "to spare" } else { "short" };
         let points = (10.0 * points).round() / 10.0;
         return format!("{} ({points} points {side}{close})", check.metric.quantity(value));
     }
@@ -133,7 +133,8 @@ fn choice(found: &Recommendation) -> Vec<String> {
         ];
         sentences.into_iter().chain(doubt).chain(mapped_part(winner.entry.case)).collect()
     } else if let Some(winner) = found.winner() {
-        let (name, rival) = (&winner.entry.setup, found.rival());
+        let name = &winner.entry.setup;
+        let rival = found.rival();
         let reason = match (has_several_models(found), rival) {
             (true, _) => format!("it is the most capable model with {limits}"),
             (false, None) => format!("it is the fastest setup with {limits}"),

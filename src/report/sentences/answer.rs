@@ -128,8 +128,8 @@ fn by_prompt_length(set: &ResultSet, setups: [&Entry; 2]) -> Option<String> {
         leads.last().filter(|longest| longest.is_clear() && tokens(longest) > tokens(&leads[0]))?;
     let is_same_winner =
         |lead: &&Lead| lead.is_clear() && lead.better.series == longest.better.series;
-    let (won, winner) =
-        (leads.iter().rev().take_while(is_same_winner).count(), &longest.better.backend);
+    let won = leads.iter().rev().take_while(is_same_winner).count();
+    let winner = &longest.better.backend;
     let from = tokens(&leads[leads.len() - won]);
     Some(match leads.iter().rev().nth(won) {
         None => format!(

@@ -16,7 +16,8 @@ pub const REASON: &str = "Another engine has another speed and needs other memor
 /// The command's words, if there is a winner and the device has only the built-in engine's cases.
 pub fn of(found: &Recommendation, set: &ResultSet, limits: &Limits) -> Option<Vec<String>> {
     let entry = found.winner().filter(|_| found.can_choose())?.entry;
-    let (case, backend) = (entry.case, &entry.case.backend);
+    let case = entry.case;
+    let backend = &entry.case.backend;
     if backend.engine != EngineKind::BuiltIn || !found.by_engine.is_empty() {
         return None;
     }
@@ -55,8 +56,8 @@ fn switch(flag: &str, is_on: bool) -> Vec<String> {
 
 /// A result names a file without its ending, which its command still has.
 fn model(case: &Case, command: &[String]) -> String {
-    let (name, mut typed) =
-        (&case.model.name, command.iter().flat_map(|word| word.split([',', '='])));
+    let name = &case.model.name;
+    let mut typed = command.iter().flat_map(|word| word.split([',', '=']));
     let file =
         typed.find(|typed| typed.strip_suffix(".gguf").is_some_and(|stem| stem.ends_with(name)));
     file.unwrap_or(name).to_owned()

@@ -80,7 +80,8 @@ fn last_turn(turns: &Curve, pairs: &[[&Entry; 2]]) -> Option<String> {
 fn deepest(depths: &Curve) -> Option<String> {
     let [first, .., last] = depths[..] else { return None };
     let change = |metric: Metric, name: &str| {
-        let (from, to) = (metric.typical(first.case)?, metric.typical(last.case)?);
+        let from = metric.typical(first.case)?;
+        let to = metric.typical(last.case)?;
         Some(format!("{name} from {} to {}", figure(from), metric.quantity(to)))
     };
     let changes = [change(Metric::Decode, "the decode rate"), change(Metric::Ttft, "TTFT")];
@@ -97,7 +98,8 @@ fn deepest(depths: &Curve) -> Option<String> {
 }
 
 fn cold_start(entry: &Entry) -> Option<String> {
-    let (case, cold) = (entry.case, entry.case.cold.as_ref()?);
+    let case = entry.case;
+    let cold = entry.case.cold.as_ref()?;
     let parts = [
         ("launching", &cold.launch_ms),
         ("loading", &cold.load_ms),

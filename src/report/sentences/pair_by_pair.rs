@@ -163,8 +163,8 @@ mod tests {
 
     #[test]
     fn no_winner_is_named_without_evidence() {
-        let (few, level) =
-            (said((321.7, 47.5), (666.2, 22.5), 1), said((300.0, 40.0), (600.0, 40.0), 10));
+        let few = said((321.7, 47.5), (666.2, 22.5), 1);
+        let level = said((300.0, 40.0), (600.0, 40.0), 10);
         assert!(
             few.contains("raise --runs") && !few.contains("as fast") && !few.contains("finishes")
         );

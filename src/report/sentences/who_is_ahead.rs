@@ -31,7 +31,8 @@ fn margin(lead: &Lead, other: &str) -> String {
 
 fn winner(entries: &[&Entry], metric: Metric, name: &dyn Fn(&Entry) -> String) -> Option<String> {
     let ranking = standing::rank(entries, metric)?;
-    let (leader, value) = (name(ranking.leader), metric.quantity(ranking.median));
+    let leader = name(ranking.leader);
+    let value = metric.quantity(ranking.median);
     let kind = ranking.leader.case.workload.kind;
     let (wins, subject) = match metric {
         Metric::Decode if kind.duration().is_some() => {
@@ -95,7 +96,8 @@ fn winner(entries: &[&Entry], metric: Metric, name: &dyn Fn(&Entry) -> String) -
 pub fn crossover(a: &Entry, b: &Entry, name: &dyn Fn(&Entry) -> String) -> Option<String> {
     let [prefill, decode] = [Metric::Prefill, Metric::Decode]
         .map(|metric| Lead::between(a, b, metric).filter(Lead::is_clear));
-    let (prefiller, decoder) = (prefill?.better, decode?.better);
+    let prefiller = prefill?.better;
+    let decoder = decode?.better;
     if std::ptr::eq(prefiller, decoder) {
         return None;
     }

@@ -91,7 +91,8 @@ fn split(mut names: Vec<Sized>, screen: Screen) -> Vec<Vec<Sized>> {
         .split_off(names.iter().take_while(|sized| sized.column.content == Content::Name).count());
     narrow(&mut names, screen.columns / 2, NARROWEST_WIDTH);
     let room = screen.columns.saturating_sub(total_width(&names) + GAP);
-    let (mut parts, mut part) = (Vec::new(), names.clone());
+    let mut parts = Vec::new();
+    let mut part = names.clone();
     for mut sized in others {
         sized.width = sized.width.min(room.max(NARROWEST_WIDTH));
         if part.len() > names.len() && total_width(&part) + GAP + sized.width > screen.columns {
@@ -151,8 +152,8 @@ impl Sized<'_> {
     }
 
     fn padded(&self, text: &str, tone: Tone, screen: Screen) -> String {
-        let (padding, style) =
-            (" ".repeat(self.width.saturating_sub(text.width())), console::style(text));
+        let padding = " ".repeat(self.width.saturating_sub(text.width()));
+        let style = console::style(text);
         let shown = match tone {
             Tone::Plain => style,
             Tone::Good => style.green().bold(),

@@ -19,8 +19,8 @@ pub fn text(entries: &[Entry], screen: Screen) -> Option<String> {
     let entries: Vec<&Entry> = entries.iter().filter(has_wrong).collect();
     let most = MOST_IN_ALL.checked_div(entries.len())?.clamp(1, MOST_FOR_EACH_CASE);
     let has_prompts = entries.iter().any(|entry| entry.work != entries[0].work);
-    let (mut text, mut is_any_unknown) =
-        (String::from("The first answers that are not right\n"), false);
+    let mut text = String::from("The first answers that are not right\n");
+    let mut is_any_unknown = false;
     for entry in entries {
         let runs = entry.case.runs.iter().take(entry.case.workload.examples()?);
         let answers = runs.filter_map(|run| run.conversation.zip(run.answer.as_ref()));

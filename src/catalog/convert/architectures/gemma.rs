@@ -103,7 +103,8 @@ pub fn gemma4(config: Config) -> Result<Description> {
     model.form.names = NAMES;
     model.optional_tensors.push("layer_output_scale.weight");
 
-    let (layers, types) = (model.layers, model.layer_types(&config, &[FULL, SLIDING])?);
+    let layers = model.layers;
+    let types = model.layer_types(&config, &[FULL, SLIDING])?;
     let slides = |layer: usize| {
         layer + 1 < layers && types.as_ref().map_or(layer % 6 != 5, |types| types[layer] == SLIDING)
     };

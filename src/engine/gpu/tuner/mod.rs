@@ -80,8 +80,10 @@ impl<G: Gpu> GpuTuner<G> {
         decoder::check_support::<GpuPath<G>>(file, blueprint)?;
         let layout = CacheLayout::new(effort.prefill_tokens.max(CHECKED_TOKENS), None);
         let needs = Needs::of(file, blueprint, layout)?;
-        let (gpu, types) = (open_gpu(&needs)?, needs.tensor_types.clone());
-        let (loader, planned) = (Loader::new(file, gpu, needs), sample::plan(file, blueprint)?);
+        let gpu = open_gpu(&needs)?;
+        let types = needs.tensor_types.clone();
+        let loader = Loader::new(file, gpu, needs);
+        let planned = sample::plan(file, blueprint)?;
         let sample = Sample::load(loader, blueprint, planned, effort.sample_bytes)?;
 
         // Prefill is timed first, since its long products bring an idle GPU up to speed.
@@ -99,7 +101,8 @@ impl<G: Gpu> GpuTuner<G> {
 
     /// Fails only if the plain kernels do.
     fn check(&mut self, contest: usize, entrant: usize) -> Result<()> {
-        let (sample, contest) = (&mut self.sample, &mut self.contests[contest]);
+        let sample = &mut self.sample;
+        let contest = &mut self.contests[contest];
         let results = contest.results_of(entrant, sample);
         if entrant == 0 {
             contest.expected = results?;
@@ -148,7 +151,8 @@ impl<G: Gpu> GpuTuner<G> {
     }
 
     fn outcome(&self) -> Tuning {
-        let (mut choice, mut trials) = (Choice::plain(), Vec::new());
+        let mut choice = Choice::plain();
+        let mut trials = Vec::new();
         for contest in &self.contests {
             let times: Vec<_> = contest.entrants.iter().map(|each| &each.seconds[..]).collect();
             let winner = winner(&times);
@@ -204,7 +208,8 @@ impl<M: Copy> Contest<M> {
     }
 
     fn products<'a, G: Gpu>(&self, sample: &'a Sample<G>) -> impl Iterator<Item = &'a Product<G>> {
-        let (kind, phase) = (self.kind, self.phase);
+        let kind = self.kind;
+        let phase = self.phase;
         sample.products.iter().filter(move |each| each.kind == kind && each.is_timed_in(phase))
     }
 
@@ -282,7 +287,8 @@ mod tests {
 
     /// How often each place wins, of 200 tunings of 20 rounds on a GPU whose speed wanders widely.
     fn wins<const N: usize>(true_times: [f64; N]) -> [usize; N] {
-        let (mut random, mut wins) = (Xoshiro256PlusPlus::seed_from_u64(1), [0; N]);
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+        let mut wins = [0; N];
         for _ in 0..200 {
             let speeds: Vec<f64> = (0..20).map(|_| random.random_range(0.5..2.0)).collect();
             let times = true_times.map(|time| -> Vec<f64> {

@@ -159,8 +159,10 @@ impl<G: Gpu> Sample<G> {
             }
         }
 
-        let (gpu, needs) = (&loader.gpu, &loader.needs);
-        let (tokens, columns) = (needs.layout.chunk_tokens(), needs.most_columns());
+        let gpu = &loader.gpu;
+        let needs = &loader.needs;
+        let tokens = needs.layout.chunk_tokens();
+        let columns = needs.most_columns();
         let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
         let values: Vec<f32> =
             (0..tokens * columns).map(|_| random.random_range(-1.0..1.0)).collect();

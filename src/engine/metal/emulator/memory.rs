@@ -127,7 +127,8 @@ impl Clock {
 
     /// Whether the earlier access is sure to be over when `actor` makes one now.
     fn is_before(&self, earlier: Stamp, actor: Actor, space: Space) -> bool {
-        let (time, other) = (earlier.time(), earlier.actor());
+        let time = earlier.time();
+        let other = earlier.actor();
         if time < self.threadgroup_start {
             return time < self.dispatch_start || space == Space::Threadgroup;
         }

@@ -123,8 +123,8 @@ impl OnCpu {
         );
         ensure!(!grid.groups.contains(&0), "the grid is empty");
         ensure!(arguments.len() <= MOST_ARGUMENT_BYTES, "the arguments pass the limit of 4 KiB");
-        let (bound, wanted) =
-            (inputs.len() + outputs.len() + 1, self.kernels[pipeline.index].buffers);
+        let bound = inputs.len() + outputs.len() + 1;
+        let wanted = self.kernels[pipeline.index].buffers;
         ensure!(bound == wanted, "{bound} buffers are bound, and it has {wanted}");
         Ok(())
     }
@@ -132,7 +132,8 @@ impl OnCpu {
     fn run(&mut self, dispatch: &Dispatch) -> Result<()> {
         self.check_limits(dispatch)?;
         let Dispatch { pipeline, grid, inputs, outputs, arguments } = dispatch;
-        let (mut regions, mut pointers) = (Vec::new(), Vec::new());
+        let mut regions = Vec::new();
+        let mut pointers = Vec::new();
         for (index, binding) in inputs.iter().chain(*outputs).enumerate() {
             let Some(Binding { buffer, offset_bytes }) = *binding else {
                 pointers.push(std::ptr::null_mut());
@@ -158,7 +159,8 @@ impl OnCpu {
             self.threadgroup_memory.region(0, grid.shared_bytes, Space::Threadgroup, true);
         regions.insert(0, region);
 
-        let (buffers, threads) = (pointers.as_ptr(), grid.threads as u32);
+        let buffers = pointers.as_ptr();
+        let threads = grid.threads as u32;
         let first = Invocation { buffers, threadgroup_memory, group: [0, 0], threads, index: 0 };
         // SAFETY: `clang::compile` made the entry, and it has a pointer for each of its buffers.
         // The regions are buffers of `self`, which is borrowed exclusively and is not `Send`.

@@ -46,7 +46,8 @@ impl OnCuda {
 
 /// A CUDA kernel that calls the Metal one.
 fn entry_point(source: &str, kernel: &str) -> Result<String> {
-    let (mut declarations, mut arguments) = (Vec::new(), Vec::new());
+    let mut declarations = Vec::new();
+    let mut arguments = Vec::new();
     for Parameter { type_name, role, .. } in signature::parameters(source, kernel)? {
         arguments.push(match role {
             Role::Buffer(index) => {
@@ -62,7 +63,8 @@ fn entry_point(source: &str, kernel: &str) -> Result<String> {
             Role::Lane => "threadIdx.x % 32".to_owned(),
         });
     }
-    let (declarations, arguments) = (declarations.join(", "), arguments.join(", "));
+    let declarations = declarations.join(", ");
+    let arguments = arguments.join(", ");
     Ok(format!(
         "extern \"C\" __global__ void entry_{kernel}({declarations}) {{ {kernel}({arguments}); }}\n"
     ))

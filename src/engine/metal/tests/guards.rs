@@ -20,7 +20,8 @@ fn run(body: &str, grid: Grid) -> Result<[f32; 64]> {
     let pipeline = driver.compile(&source, &["trial"])?[0];
     let mut values: [f32; 64] = std::array::from_fn(|index| index as f32);
     let [input, output] = [(); 2].map(|()| upload(&mut driver, bytemuck::cast_slice(&values)));
-    let (inputs, outputs) = (&[Some(input)], &[Some(output)]);
+    let inputs = &[Some(input)];
+    let outputs = &[Some(output)];
     driver.dispatch(&Dispatch { pipeline, grid, inputs, outputs, arguments: &[0; 4] })?;
     assert!(driver.read(output, &mut []).is_err(), "the host may not read before a wait");
     driver.wait()?;

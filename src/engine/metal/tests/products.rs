@@ -89,7 +89,8 @@ fn check(trial: Trial, epilogue_with: fn(Address) -> Epilogue, random: &mut impl
         }));
     }
 
-    let (weights, biases) = (queue.upload(&bytes).unwrap(), upload(&biases));
+    let weights = queue.upload(&bytes).unwrap();
+    let biases = upload(&biases);
     let norm = Norm { weights: upload(&norm), epsilon: EPSILON };
     let output = Output { address: upload(&before), epilogue, tokens, stride, factor_stride: rows };
     Matrix { weights, biases, kind, first_row, rows, columns }
@@ -117,7 +118,8 @@ fn check_random_shapes(variant: Option<Variant<Method>>, tokens: RangeInclusive<
     for (kind, epilogue) in
         TensorType::LOADABLE.into_iter().flat_map(|kind| EPILOGUES.map(|it| (kind, it)))
     {
-        let (block, is_gate) = (kind.block_values.max(32), epilogue(Address::default()).is_gate());
+        let block = kind.block_values.max(32);
+        let is_gate = epilogue(Address::default()).is_gate();
         let trial = Trial {
             kind,
             first_row: random.random_range(0..3),

@@ -73,8 +73,10 @@ impl Chart {
     }
 
     pub fn standalone_svg(&self) -> String {
-        let ((body, height), title) = (self.draw(), html_text(&self.title));
-        let (mut heading, mut top) = (String::new(), 10.0);
+        let (body, height) = self.draw();
+        let title = html_text(&self.title);
+        let mut heading = String::new();
+        let mut top = 10.0;
         for (class, words, columns, line_height) in
             [("title", &self.title, 76, 19.0), ("faint", &self.caption(), 112, 15.0)]
         {
@@ -86,7 +88,8 @@ impl Chart {
                 );
             }
         }
-        let (top, whole) = (top + 12.0, top + height + 26.0);
+        let whole = top + height + 26.0;
+        let top = top + 12.0;
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" class="chart" width="760" height="{whole}" viewBox="0 0 760 {whole}" role="img" aria-label="{title}">
 <style>{STYLE}</style>

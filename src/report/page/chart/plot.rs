@@ -56,8 +56,8 @@ impl Plot {
         let mut top = 12.0;
         let mut body = text_lines("faint", "start", 0.0, &mut top, &self.y_title);
         let bottom = top + 18.0 + HEIGHT;
-        let (x, y) =
-            (|share: f64| LEFT + (RIGHT - LEFT) * share, |share: f64| bottom - HEIGHT * share);
+        let x = |share: f64| LEFT + (RIGHT - LEFT) * share;
+        let y = |share: f64| bottom - HEIGHT * share;
         let mut legend_y = bottom + 34.0;
         body += &text_lines("faint", "middle", x(0.5), &mut legend_y, &self.x_title);
         for (share, label) in up.ticks() {
@@ -91,8 +91,8 @@ impl Plot {
                 .iter()
                 .filter(|earlier| earlier.colour % COLOURS == colour % COLOURS)
                 .count();
-            let (stroke, fill) =
-                (format!("line d{}", style % 4), if style % 2 == 0 { "mark" } else { "hollow" });
+            let stroke = format!("line d{}", style % 4);
+            let fill = if style % 2 == 0 { "mark" } else { "hollow" };
             let places: Vec<_> = points
                 .iter()
                 .map(|point| [x(across.share(point.x)), y(up.share(point.y))])

@@ -131,7 +131,8 @@ pub fn draw(scale: Scale, groups: &[Group]) -> (String, f64) {
     let widest = rows().filter(|row| fits_beside(&row.label)).map(|row| row.label.width()).max();
     let left = 4.0 + 2.0 * widest.unwrap_or(0) as f64;
     let x = |share: f64| left + (RIGHT - left) * share;
-    let (mut body, mut y) = (String::new(), 0.0);
+    let mut body = String::new();
+    let mut y = 0.0;
     for group in groups {
         y += HEADING_HEIGHT - 5.0;
         body += &text_lines("name", "start", 0.0, &mut y, &group.name);

@@ -42,7 +42,8 @@ impl Timeline {
             .moments
             .iter()
             .flat_map(|moment| moment.interval.into_iter().flatten().chain([moment.value]));
-        let (up, count) = (Axis::around(&ends.collect::<Vec<_>>()), self.moments.len());
+        let up = Axis::around(&ends.collect::<Vec<_>>());
+        let count = self.moments.len();
         let x = |place: f64| LEFT + (RIGHT - LEFT) * (place + 0.5) / count as f64;
         let y = |share: f64| BOTTOM - (BOTTOM - TOP) * share;
         let at = |place: usize, value: f64| [x(place as f64), y(up.share(value))];

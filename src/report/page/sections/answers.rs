@@ -113,7 +113,8 @@ fn differences(entries: &[&Entry]) -> Vec<Block> {
             [line].into_iter().chain(texts.unwrap_or_default()).chain(answers(place).map(in_words)),
         );
     }
-    let (examples, prompt) = (count(listed.len(), "example"), &first.prompt);
+    let examples = count(listed.len(), "example");
+    let prompt = &first.prompt;
     let mut title = match entries.len() {
         1 => format!("Not answered right: {examples} of {prompt}"),
         _ => format!("The setups differ on {examples} of {prompt}"),

@@ -23,15 +23,13 @@ pub fn replies(set: &ResultSet) -> Vec<Block> {
     let hash = |entry: &&Entry| {
         entry.case.output.as_ref().map(|output| short(&output.sha256)).unwrap_or_default()
     };
-    let (mut table, mut texts) = (
-        Table::new([
-            Column::text("model"),
-            Column::text("prompt"),
-            Column::text("reply's hash"),
-            Column::text("given by"),
-        ]),
-        Vec::new(),
-    );
+    let mut table = Table::new([
+        Column::text("model"),
+        Column::text("prompt"),
+        Column::text("reply's hash"),
+        Column::text("given by"),
+    ]);
+    let mut texts = Vec::new();
     for ((model, ..), entries) in grouped(with_output, |entry| {
         // A private reply's hash is made in another way, and matches no other kind.
         (entry.case.model.label(), entry.work, entry.case.prompt.is_private)

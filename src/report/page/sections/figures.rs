@@ -184,8 +184,8 @@ impl Figure {
     pub fn rows(self, axis: Scale, mut groups: Vec<Group>) -> Option<Block> {
         groups.retain(|group| !group.rows.is_empty());
         let finding = extremes(&groups, self.unit)?;
-        let (all, mut room) =
-            (groups.iter().map(|group| group.rows.len()).sum::<usize>(), MOST_ROWS);
+        let all = groups.iter().map(|group| group.rows.len()).sum::<usize>();
+        let mut room = MOST_ROWS;
         groups.retain_mut(|group| {
             group.rows.truncate(room);
             room -= group.rows.len();
@@ -205,7 +205,8 @@ impl Figure {
 
     pub fn plot_of(self, mut plot: Plot) -> Option<Block> {
         plot.lines.retain(|line| !line.points.is_empty());
-        let (all, finding) = (plot.lines.len(), change_along(&plot.lines, self.unit));
+        let all = plot.lines.len();
+        let finding = change_along(&plot.lines, self.unit);
         let shown = all.min(if all <= 2 * MOST_LINES { all } else { MOST_LINES });
         plot.lines.truncate(shown);
         (all > 0).then(|| self.chart(finding, Kind::Plot(Box::new(plot)), [shown, all]))

@@ -27,10 +27,8 @@ fn titles(set: &ResultSet) -> (String, String) {
         .iter()
         .map(|entry| &entry.case.model)
         .chain(set.files.iter().flat_map(|file| &file.quality).map(|quality| &quality.model));
-    let (models, devices) = (
-        grouped(models, |model| model.label()),
-        grouped(&set.entries, |entry| entry.device.clone()),
-    );
+    let models = grouped(models, |model| model.label());
+    let devices = grouped(&set.entries, |entry| entry.device.clone());
     let what =
         if let [(only, _)] = &models[..] { only.clone() } else { count(models.len(), "model") };
     let title = match &devices[..] {

@@ -320,8 +320,8 @@ pub fn backends(set: &ResultSet) -> Vec<Block> {
 pub fn threads(set: &ResultSet) -> Vec<Block> {
     let has_devices = grouped(set.timed(), |entry| &entry.device).len() > 1;
     let name = |entry: &Entry| {
-        let (case, device) =
-            (entry.case, if has_devices { format!(", {}", entry.device) } else { String::new() });
+        let case = entry.case;
+        let device = if has_devices { format!(", {}", entry.device) } else { String::new() };
         let mut backend = case.backend.clone();
         backend.settings.threads = None;
         format!("{} on {}, {}{device}", case.model.label(), backend.label(), entry.prompt)

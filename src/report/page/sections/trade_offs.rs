@@ -45,7 +45,8 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
         variants.sort_by_key(|entry| entry.case.model.bytes);
         variants.dedup_by_key(|entry| entry.case.model.bytes);
         for entry in variants.iter().filter(|_| variants.len() > 1) {
-            let (case, quality) = (entry.case, quality_of(entry));
+            let case = entry.case;
+            let quality = quality_of(entry);
             let rate = Metric::Decode.typical(case);
             table.row([
                 case.model.label(),
