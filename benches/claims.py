@@ -3,7 +3,6 @@
     python3 benches/claims.py [synthetic] [scaling] [threads] [report] [reuse] [mask]
     python3 benches/claims.py [bandwidth] [schedule] --threads 2,4,8
     python3 benches/claims.py accuracy --llama-perplexity PATH
-    python3 benches/claims.py routes --llama-bench PATH --model NAME --threads 2
 
 Run nothing else meanwhile.
 """
@@ -12,32 +11,22 @@ import argparse
 import json
 import os
 import re
-import shutil
-import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from versus_llama_cpp import (
-    ROUTES,
-    Rates,
     alternate,
     cells,
     output_of,
-    pair_count,
     ratio_with_interval,
 )
-from versus_runtimes import ask, decode_tps
 
 ROOT = Path(__file__).resolve().parent.parent
-# The tokens of one turn in `routes`. Few, so that the machine changes little within a round.
-TURN_IN, TURN_OUT = 32, 9
 
 
 def cases_of(bench: str, arguments: str) -> Any:
@@ -205,95 +194,13 @@ def accuracy(options: argparse.Namespace) -> None:
             print(row)
 
 
-@contextmanager
-def llama_bench_turns(options: argparse.Namespace, model: str) -> Iterator[Callable[[], Rates]]:
-    """One llama-bench with a test for each round. It is stopped in between, before a warm-up."""
-    work = f"-p {TURN_IN} -n {TURN_OUT - 1} -r 1 -ngl 0 -o jsonl"
-    tests = ",".join([options.threads] * (options.rounds + 1))
-    command = [options.llama_bench, "-m", model, "-t", tests, *work.split()]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-
-        def turn() -> Rates:
-            assert process.stdout
-            process.send_signal(signal.SIGCONT)
-            prefill, decode = (json.loads(process.stdout.readline())["avg_ts"] for _ in range(2))
-            process.send_signal(signal.SIGSTOP)
-            return prefill, decode
-
-        try:
-            process.send_signal(signal.SIGSTOP)
-            yield turn
-        finally:
-            process.kill()
-
-
-@contextmanager
-def route_turns(
-    options: argparse.Namespace, model: str, route: str
-) -> Iterator[Callable[[], Rates]]:
-    """The worker that `bench run` starts for this route, sent the requests that it would send."""
-    build = Path(options.llama_bench).resolve().parent
-    work = f"""run -b llama.cpp:cpu --llama-route {route} -t {options.threads} -p {TURN_IN}:2
-        --runs 1 --warmup 0 --no-verify --json --out /dev/null"""
-    with tempfile.TemporaryDirectory() as cache:
-        # In a cache of its own, the only compiled engine is this build's.
-        bench = ["env", f"BENCH_CACHE={cache}", options.bench]
-        report = output_of(*bench, *work.split(), "-m", model, "--llama-cpp", build)
-        (case,) = json.loads(report)["results"]
-        setup = {key: case["backend"][key] for key in ("engine", "device", "context", "threads")}
-        setup |= {"model": model, "llama_route": route, "program": str(build / "llama-server")}
-        if route == "library":
-            (engine,) = Path(cache, "llama.cpp-engines").glob("*.so")
-            setup["llama_library"] = {"engine": str(engine), "plug_in_folder": str(build)}
-        pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-        with subprocess.Popen(
-            [*bench, "worker"], stdin=pipe, stdout=pipe, stderr=nowhere, text=True
-        ) as worker:
-            ids, mask = case["prompt"]["ids"], case["prompt"]["masked_ids"]
-            ask(worker, op="load", mask=mask, **setup)
-
-            def turn() -> Rates:
-                answer = ask(worker, op="run", ids=ids, count=TURN_OUT, mask=mask)
-                if answer["cached_tokens"] or len(answer["token_ms"]) != TURN_OUT:
-                    raise SystemExit(f"the {route} did other work than was asked: {answer}")
-                return 1e3 * len(ids) / answer["token_ms"][0], decode_tps(answer["token_ms"])
-
-            yield turn
-
-
-def routes(options: argparse.Namespace) -> None:
-    """llama.cpp's library and server over its llama-bench, in short turns with all three loaded."""
-    if not options.llama_bench or not options.threads.isdigit():
-        raise SystemExit("routes needs --llama-bench PATH, and one count in --threads")
-    model = output_of(options.bench, "pull", "--synthetic", options.model).strip()
-    with ExitStack() as stack:
-        sides = {name: stack.enter_context(route_turns(options, model, name)) for name in ROUTES}
-        sides["own"] = stack.enter_context(llama_bench_turns(options, model))
-        order = [ROUTES[0], "own", ROUTES[1]]
-        # The first round warms all three up.
-        rounds = [
-            {name: sides[name]() for name in (order[::-1] if number % 2 else order)}
-            for number in range(options.rounds + 1)
-        ][1:]
-    for phase, name in enumerate(["prefill", "decode"]):
-        own_tps = statistics.median(each["own"][phase] for each in rounds)
-        ratios = (
-            ratio_with_interval([(each[route][phase], each["own"][phase]) for each in rounds])
-            for route in ROUTES
-        )
-        print(f"| {options.model} | {name} | {own_tps:.1f} | {' | '.join(ratios)} |")
-
-
 def main() -> None:
     functions = (synthetic, scaling, threads, bandwidth, schedule, mask, report, accuracy, reuse)
-    claims = {claim.__name__: claim for claim in (*functions, routes)}
+    claims = {claim.__name__: claim for claim in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=claims)
     parser.add_argument("--bench", default=str(ROOT / "target/release/bench"))
     parser.add_argument("--llama-perplexity", default="llama-perplexity")
-    parser.add_argument("--llama-bench", default=shutil.which("llama-bench"), help="for routes")
-    parser.add_argument("--model", default="lfm2.5-4bit", help="for routes")
-    parser.add_argument("--rounds", type=pair_count, default=61, help="for routes")
     parser.add_argument("--threads", default="1,2")
     options = parser.parse_args()
     for name in options.names:

@@ -5,9 +5,6 @@
 Give it a llama-bench that was built for this machine, and run nothing else meanwhile.
 It prints a Markdown table. Each ratio is the median over pairs, with the lowest and highest.
 The main table, for one of a CPU's instruction sets, comes from speed_table.py.
-
-The suites whose names start with `routes` compare that build's library and its server, as `bench`
-drives them, with its llama-bench. Their ratios have an interval of 95%.
 """
 
 import argparse
@@ -26,10 +23,8 @@ Rates = tuple[float, float]
 
 # Fewer cannot give an interval of 95%.
 FEWEST_PAIRS = 6
-ROUTES = ["library", "server"]
 
 ONE_B = ["lfm2.5-4bit", "llama3.2-1b-4bit", "gemma3-1b-4bit"]
-SMALL_AND_LARGE_VOCABULARY = ["lfm2.5-4bit", "gemma3-1b-4bit"]
 OTHER_ARCHITECTURES = [
     "smollm3-3b-4bit",
     "granite4-350m-4bit",
@@ -53,8 +48,6 @@ SUITES = {
     "lengths": Suite(["lfm2.5-4bit", "qwen3-0.6b-4bit"], [(47, 32), (2048, 32)]),
     "gpu": Suite([*ONE_B, "qwen3-0.6b-4bit"], [(279, 256)], backend="cuda"),
     "architectures": Suite(OTHER_ARCHITECTURES, [(128, 16)]),
-    "routes": Suite(SMALL_AND_LARGE_VOCABULARY, [(279, 32)], backend="llama.cpp:cpu"),
-    "routes-gpu": Suite(SMALL_AND_LARGE_VOCABULARY, [(279, 128)], backend="llama.cpp:gpu"),
     "depth": Suite(["smollm2-135m-4bit"], [(32, 32)], backend="llama.cpp:cpu", depth=256),
 }
 
@@ -115,12 +108,6 @@ def rates_of(case: dict[str, Any]) -> Rates:
     return case["prefill_tps"]["p50"], case["decode_tps"]["p50"]
 
 
-def lowest_ratios(case: dict[str, Any]) -> Rates:
-    """How low the result itself says that its rates may be, over the engine's own."""
-    bias = case["backend"]["bias"]
-    return 1 / (1 + bias["ttft_high_by"]), 1 - bias["decode_low_by"]
-
-
 def warms_up(tokens_in: int) -> bool:
     """Beside a long prompt, what a first run pays for is lost in the noise."""
     return tokens_in < 1000
@@ -145,7 +132,7 @@ class Comparison:
         (decode,) = self.llama_bench("-p", 0, "-n", tokens_out - 1, "-d", depth + tokens_in)
         return prefill, decode
 
-    def our_case(self, tokens_in: int, tokens_out: int, route: str = "server") -> dict[str, Any]:
+    def our_case(self, tokens_in: int, tokens_out: int) -> dict[str, Any]:
         depth = self.suite.depth
         arguments = f"""run --backend {self.suite.backend} --prompt {tokens_in}:{tokens_out}
             --threads {self.options.threads} --warmup {int(warms_up(tokens_in))}
@@ -153,7 +140,7 @@ class Comparison:
         arguments += f" --depth {depth}" * bool(depth)
         engine: list[object] = ["--kernels", self.suite.kernels]
         if self.suite.backend.startswith("llama.cpp"):
-            engine = ["--llama-cpp", Path(self.options.llama_bench).parent, "--llama-route", route]
+            engine = ["--llama-cpp", Path(self.options.llama_bench).parent, "--llama-route=server"]
         report = output_of(self.options.bench, *arguments.split(), "--model", self.path, *engine)
         case: dict[str, Any] = json.loads(report)["results"][0]
         if case["prompt"].get("depth", 0) != depth:
@@ -173,26 +160,6 @@ class Comparison:
         memory = f"{cases[0]['model']['bytes'] / 1e6:.0f} | {peak_mb:.0f}"
         return f"{phases[0][0]} | {phases[1][0]} | {memory}", [ratio for _, ratio in phases]
 
-    def routes(self, tokens_in: int, tokens_out: int) -> list[str]:
-        """A row for each phase. llama-bench runs between the routes, which take turns to open."""
-        cases: dict[str, list[dict[str, Any]]] = {route: [] for route in ROUTES}
-        theirs = []
-        for turn in range(self.options.pairs):
-            first, second = ROUTES if turn % 2 == 0 else ROUTES[::-1]
-            cases[first].append(self.our_case(tokens_in, tokens_out, first))
-            theirs.append(self.their_rates(tokens_in, tokens_out))
-            cases[second].append(self.our_case(tokens_in, tokens_out, second))
-        rows = []
-        for phase, name in enumerate(["prefill", "decode"]):
-            own = [rates[phase] for rates in theirs]
-            row = [name, f"{statistics.median(own):.1f}"]
-            for route in ROUTES:
-                ours = [rates_of(case)[phase] for case in cases[route]]
-                row.append(ratio_with_interval(list(zip(ours, own, strict=True))))
-            bound = statistics.median(lowest_ratios(case)[phase] for case in cases["server"])
-            rows.append(" | ".join([*row, f"{bound:.3f}"]))
-        return rows
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -205,22 +172,13 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=1, help="timed runs of a side in each turn")
     options = parser.parse_args()
     suite = SUITES[options.suite]
-    compares_routes = options.suite.startswith("routes")
-    if compares_routes and options.pairs < FEWEST_PAIRS:
-        parser.error(f"an interval needs {FEWEST_PAIRS} pairs or more")
 
     heading = "model | in | prefill | llama.cpp | ratio | decode | llama.cpp | ratio"
     heading += " | file MB | peak MB"
-    if compares_routes:
-        heading = "model | phase | llama-bench | library | server | the server's stated bound"
     print(f"| {heading} |\n|{'---|' * (heading.count('|') + 1)}")
     ratios = []
     for model in options.models.split(",") if options.models else suite.models:
         comparison = Comparison(options, suite, file_of(options.bench, model))
-        if compares_routes:
-            for row in comparison.routes(*suite.prompts[0]):
-                print(f"| {model} | {row} |", flush=True)
-            continue
         for tokens_in, tokens_out in suite.prompts:
             row, phases = comparison.rates(tokens_in, tokens_out)
             ratios.append(phases)
