@@ -1,4 +1,4 @@
-//! Whether an engine computes what a reference does, when both are fed the same tokens.
+//! Checks that an engine computes what a reference engine does, when both are fed the same tokens.
 
 use super::Job;
 use crate::protocol::{Capability, CodePath, LoadRequest, Loaded, RunRequest};
@@ -13,25 +13,31 @@ const CHECK_FAILED: &str =
     "the check against the CPU failed (`bench verify` says more, and --no-verify skips it)";
 const EARLY_PROMPT_TOKENS: usize = 48;
 const EARLY_STEPS: usize = 4;
-/// Well above what rounding gives, and below the 1 or more of broken arithmetic.
+/// The largest relative error of the logits that passes. Rounding gives far less, and broken
+/// arithmetic gives 1 or more.
 const EARLY_TOLERANCE: f64 = 0.5;
-/// In nats. Rounding costs a pick far less, and a broken argmax several times as much.
+/// How much less likely than the reference's best token a picked token may be, in nats. Rounding
+/// gives a far smaller gap, and a broken argmax a gap several times as large.
 const EARLY_MARGIN: f64 = 3.0;
 
+/// How closely a candidate engine follows the reference engine over one reply.
 #[derive(Debug, Serialize)]
 pub struct Agreement {
     pub steps: usize,
-    /// The steps at which both find the same token likeliest.
+    /// The number of steps at which both engines find the same token likeliest.
     pub agreed: usize,
-    /// By how many nats the reference prefers its own choice, averaged over all steps.
+    /// By how many nats the reference prefers its own token to the candidate's, averaged over all
+    /// steps.
     pub mean_margin: f64,
-    /// The mean KL divergence in nats. This and the next are null for an engine that gives no logits.
+    /// The mean KL divergence in nats. Null for an engine that gives no logits.
     pub kl: Option<f64>,
-    /// The spread of the logits' differences, over that of the reference's logits.
+    /// The spread of the differences between the logits, divided by the spread of the reference's
+    /// logits. Null for an engine that gives no logits.
     pub relative_error: Option<f64>,
     pub first_divergence: Option<Divergence>,
 }
 
+/// A step at which the candidate picked another token than the reference would have.
 #[derive(Debug, Serialize)]
 pub struct Divergence {
     /// The token's place in the reply, counted from 1.
@@ -56,7 +62,8 @@ pub fn scores(
     Ok(logits.iter().map(|row| log_softmax(row)).collect())
 }
 
-/// The candidate makes a reply, and both then judge each of its tokens.
+/// Has the candidate generate a reply, then feeds that reply to both engines and compares them at
+/// each token.
 pub fn compare(
     reference: &mut Worker,
     candidate: &mut Worker,
@@ -114,12 +121,12 @@ pub fn compare(
 pub struct Checked {
     pub worker: Worker,
     pub loaded: Loaded,
-    /// Whether there was a reference to check it against.
+    /// Whether the worker was checked against the CPU.
     pub is_verified: bool,
 }
 
-/// Starts the job's worker and checks it. Fused kernels that nobody asked for by name give way to
-/// the portable ones if they fail the check, and a warning says why.
+/// Starts the job's worker and checks it against the CPU. If fused kernels fail the check and the
+/// user did not ask for them by name, the portable kernels run instead, with a warning.
 pub fn start_checked(job: &Job, patience: &Patience) -> Result<Checked> {
     let check = EarlyCheck::prepare(job, patience);
     let (mut worker, loaded) = job.start_worker(patience)?;
@@ -145,18 +152,20 @@ pub fn start_checked(job: &Job, patience: &Patience) -> Result<Checked> {
     Ok(Checked { worker, loaded, is_verified })
 }
 
-/// A few steps of the job's reference, against which a worker is checked before it is timed.
+/// A few decode steps computed on the CPU, against which a worker is checked before it is timed.
 ///
-/// The reference has ended before that worker loads, so the two copies of the model never share memory.
+/// The CPU worker ends before the checked worker loads, so the two copies of the model are never in
+/// memory together.
 #[derive(Default)]
 pub struct EarlyCheck {
-    /// `None` if there is no reference. Its failure counts only for a worker that can be checked.
+    /// `None` if the job has no such check. An error on the CPU is reported only if the worker to
+    /// be checked gives logits.
     expected: Option<Result<Expected>>,
 }
 
 struct Expected {
     task: Task,
-    /// The reference's pick at each step, and its log-probabilities there.
+    /// The token that the CPU picked at each step, with that step's log-probabilities.
     steps: Vec<(u32, Vec<f64>)>,
 }
 
@@ -183,7 +192,7 @@ impl EarlyCheck {
         Self { expected: job.reference.as_ref().map(expect) }
     }
 
-    /// Fails if `worker` plainly disagrees with the reference. Says whether it could check.
+    /// Fails if `worker` plainly disagrees with the CPU. Returns false if no check was possible.
     pub fn apply(&self, worker: &mut Worker) -> Result<bool> {
         self.judge(worker).context(CHECK_FAILED)
     }
@@ -212,7 +221,8 @@ impl EarlyCheck {
             100.0 * error
         );
 
-        // After the first pick that differs, the reference has seen other tokens.
+        // Only the first differing pick is judged: after it, the two engines have seen different
+        // tokens.
         if let Some((pick, (best, row))) =
             picks.iter().zip(steps).find(|(pick, (best, _))| *pick != best)
         {

@@ -8,10 +8,11 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-/// A device is cool again within this much of its temperature at launch.
+/// A device counts as cool within this many degrees of its temperature at launch.
 const MARGIN_C: f64 = 3.0;
 const POLL: Duration = Duration::from_secs(1);
 
+/// How long to pause.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Cooldown {
     Fixed(Duration),
@@ -19,6 +20,7 @@ pub enum Cooldown {
     Auto,
 }
 
+/// The rules for a study's pauses, and the conditions that count as cool.
 #[derive(Clone, Debug)]
 pub struct Cooling {
     pub cooldown: Cooldown,
@@ -38,7 +40,7 @@ impl Cooling {
         }
     }
 
-    /// The cooldown, as a result file records it.
+    /// A `Protocol` with only its cooldown fields filled in.
     pub fn protocol(&self) -> Protocol {
         Protocol {
             cooldown_ms: 1e3 * self.fixed_pause().as_secs_f64(),
@@ -58,7 +60,7 @@ impl Cooling {
         Ok(())
     }
 
-    /// Gives false if the limit came before the device was cool.
+    /// Returns false if the time limit passed before the device was cool.
     fn wait(
         &self,
         mut read: impl FnMut() -> Result<Conditions>,
@@ -77,7 +79,8 @@ impl Cooling {
     }
 
     fn is_cool(&self, now: &Conditions) -> bool {
-        // `fair` will do if the device started no cooler, since some never reach `nominal`.
+        // The state `fair` is cool enough if the device was no cooler at launch, since some devices
+        // never reach `nominal`.
         let level = self.at_launch.thermal_level().unwrap_or(0).min(1);
         let is_warmer = now
             .hottest_c()

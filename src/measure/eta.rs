@@ -7,26 +7,29 @@ use std::time::{Duration, Instant};
 /// About how many prompt tokens cost as much as one decoded token.
 const PREFILL_ADVANTAGE: f64 = 10.0;
 
+/// How much of one case has been measured, and how long that took.
 #[derive(Clone, Copy, Default)]
 pub struct CaseProgress {
     pub rounds_done: usize,
     pub last_turn: Option<Duration>,
     pub measured_since: Option<Instant>,
-    /// This invocation's runs of it, and the time that they took.
+    /// The number of runs measured in this invocation. `measured_time` is the time that they took.
     pub measured_runs: u32,
     pub measured_time: Duration,
 }
 
 impl CaseProgress {
-    /// The time since its first measured run began.
+    /// The time since the case's first measured run began.
     pub fn spent(&self) -> Option<Duration> {
         self.measured_since.map(|start| start.elapsed())
     }
 }
 
-/// The runs and the time that examples still need. `left` has each open job with its runs to come.
+/// The number of runs and the time still needed, in a study of examples. `left` yields the index of
+/// each unfinished job with its number of remaining runs.
 ///
-/// Examples differ too much to go by the latest run, so that serves only during the warm-up.
+/// Examples differ too much in length to estimate from the latest run, so the mean run is used. The
+/// latest run serves only during the warm-up, when there is no mean yet.
 pub fn remaining_examples(
     case_progress: &[CaseProgress],
     left: impl Iterator<Item = (usize, usize)>,
@@ -41,7 +44,8 @@ pub fn remaining_examples(
     })
 }
 
-/// The turns and the time that the `open` jobs still need, once the job `latest` has had its turn.
+/// The number of rounds and the time that the unfinished jobs in `open` still need, summed over
+/// those jobs. The job `latest` has just run.
 pub fn remaining(
     jobs: &[Job],
     schedule: &Schedule,
@@ -63,7 +67,7 @@ pub fn remaining(
         let progress = &case_progress[index];
         let turns =
             schedule.rounds().saturating_sub(progress.rounds_done + usize::from(index == latest));
-        // A case that has not run yet is taken to cost as much a token as the latest one.
+        // A case that has not run yet is assumed to cost as much per token as the latest case.
         let turn = progress.last_turn.unwrap_or(latest_turn.mul_f64(cost(index) / cost(latest)));
         let sustained = schedule
             .duration

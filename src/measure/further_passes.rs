@@ -1,5 +1,5 @@
-//! What is measured once every case has had its runs: turns with the reference workload, and more
-//! of either while a verdict is open.
+//! What is measured after every case has had its runs: runs that alternate with the reference
+//! workload, and more runs of either kind while a verdict is undecided.
 
 use super::{Job, Schedule, reference_turns, session};
 use crate::judge::MOST_FURTHER_PASSES;
@@ -27,7 +27,8 @@ impl FurtherPasses<'_> {
         !max_time.is_zero() && jobs.iter().all(is_suited)
     }
 
-    /// Goes on until `open_cases` names none, or the passes or `max_time` are spent.
+    /// Keeps measuring until `open_cases` finds no undecided case, or the limit on passes or
+    /// `max_time` is reached.
     pub fn while_open(
         &mut self,
         max_time: Duration,
@@ -50,9 +51,11 @@ impl FurtherPasses<'_> {
         }
     }
 
-    /// Gives every case its runs once more, so that they still take turns. Says whether all of them finished.
+    /// Repeats the runs of every case, decided or not, so that the cases stay interleaved. Returns
+    /// whether all cases finished.
     ///
-    /// The pass is made on a copy, so that one which is cut short leaves the finished cases as they were.
+    /// The pass works on a copy of the results, so an interrupted pass leaves the finished cases as
+    /// they were.
     fn add_runs(&mut self) -> bool {
         let mut longer = self.results.clone();
         longer.protocol.runs += self.schedule.runs;
@@ -81,7 +84,7 @@ impl FurtherPasses<'_> {
         false
     }
 
-    /// Gives each of the cases in `wanted` some more workers that take turns with the reference workload.
+    /// Measures each case in `wanted` against the reference workload, in new workers.
     pub fn add_reference_runs(&mut self, wanted: &[usize]) {
         let monitor = &self.patience.monitor;
         for (done, &index) in wanted.iter().enumerate() {

@@ -12,17 +12,18 @@ use crate::worker::{Host, Patience, Task};
 use anyhow::{Context, Result, anyhow};
 use std::time::{Duration, Instant};
 
-/// Examples are shared out over this many pairs, so that a worker's luck is part of the noise.
+/// Examples are divided among this many pairs of workers, so that chance differences between
+/// processes count as noise and not as a bias.
 const PAIRS_FOR_EXAMPLES: usize = 12;
 
-/// What holds for every case of a gate.
+/// The settings and resources that all cases of a gate share.
 pub struct Gate<'a> {
     pub criteria: &'a Criteria,
     pub cases_in_table: usize,
     pub fewest_pairs: usize,
-    /// Discarded runs of each new worker.
+    /// The number of warm-up runs for each new worker.
     pub warmup: usize,
-    /// Tokens that one side decodes before the other's turn; 0 is the whole reply.
+    /// How many tokens one side decodes before the other side does. 0 means the whole reply.
     pub turn_tokens: usize,
     /// The longest time to spend on one case.
     pub max_time: Duration,
@@ -33,7 +34,7 @@ pub struct Gate<'a> {
 }
 
 impl Gate<'_> {
-    /// Measures and judges one case. Both arrays have the baseline first.
+    /// Measures and judges one case. In `jobs` and in `cases`, the baseline comes first.
     pub fn judge(
         &mut self,
         jobs: [&Job; 2],
@@ -47,7 +48,8 @@ impl Gate<'_> {
         for number in 0.. {
             let before = cases.clone();
             match self.add_pair(jobs, cases, number, &mut samples) {
-                // Half a pair is no evidence, so the whole pair is measured again.
+                // One side's runs say nothing without the other's, so the whole pair is measured
+                // again.
                 Err(error) if self.host.has_recovered_from(&error) => {
                     *cases = before;
                     cases[1].warn(warnings::OUTAGE.to_owned());
@@ -55,7 +57,8 @@ impl Gate<'_> {
                 }
                 outcome => outcome?,
             }
-            // Only a worker that has loaded can say so.
+            // Emulation, a debug build and the applied settings are known only once a worker has
+            // loaded, so they are checked after the pair.
             let [base, new] = &*cases;
             let refusal = CaseVerdicts::refusing_emulation([base], new)
                 .or_else(|| {
@@ -107,12 +110,14 @@ impl Gate<'_> {
                 .cloned()
                 .chain(of_base_alone.map(|remark| format!("the baseline: {remark}"))),
         );
-        // Pairs are not misled by drift or outliers, so these are for the saved runs alone.
+        // Drift and outliers do not mislead a paired verdict, so these warnings go only into the
+        // saved case, and not into the verdict's notes.
         warnings::of_case(new).into_iter().for_each(|warning| new.warn(warning));
         Ok(verdicts)
     }
 
-    /// One whole run of each side, in a new worker. Who goes first alternates.
+    /// Measures one whole run of each side, each in a new worker. The side that goes first
+    /// alternates from pair to pair.
     fn run_each_side(
         &mut self,
         jobs: [&Job; 2],
@@ -130,7 +135,7 @@ impl Gate<'_> {
         Ok(samples)
     }
 
-    /// The pair's share of the examples. Its two workers take turns at each.
+    /// Runs this pair's share of the examples. Both workers run each example before the next one.
     fn run_examples(
         &mut self,
         jobs: [&Job; 2],
@@ -164,7 +169,7 @@ impl Gate<'_> {
         Ok([0, 1].map(|side| TrialSample { ttft_ms: ttft_ms[side], decode_tps: decode_tps[side] }))
     }
 
-    /// One run in `worker`, which is started if there is none.
+    /// Measures one run in `worker`, and starts that worker first if it is `None`.
     fn run_task(
         &mut self,
         job: &Job,

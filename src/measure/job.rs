@@ -14,19 +14,19 @@ use std::sync::Arc;
 pub struct Job {
     pub launch: Launch,
     pub setup: LoadRequest,
-    /// Those of the model, and of any other that is loaded with it.
+    /// The files of the model, and of any drafter or projector that is loaded with it.
     pub model_files: Vec<Arc<ModelFiles>>,
-    /// All that is known before running.
+    /// The case's entry in the results, with all that is known before running.
     pub record: results::Case,
     /// The prompts to run, each once in every round.
     pub tasks: Vec<Task>,
     pub tokenizer: Option<Arc<Tokenizer>>,
-    /// An estimate, for deciding what fits in memory together.
+    /// The estimated memory of the job's worker, for deciding which jobs fit in memory together.
     pub memory_bytes: u64,
     pub bytes_per_token: Option<BytesPerToken>,
-    /// The worker whose logits this one's must resemble before it is timed.
+    /// How to start the CPU worker whose logits this job's must resemble before it is timed.
     pub reference: Option<(Launch, LoadRequest)>,
-    /// What tuning its GPU's kernels found, if they were tuned.
+    /// The result of tuning the GPU's kernels for this job, if they were tuned.
     pub tuning: Option<Tuning>,
 }
 
@@ -34,7 +34,7 @@ pub struct Job {
 #[derive(Clone, Copy)]
 pub struct BytesPerToken {
     pub weight_bytes: u64,
-    /// The cached values that are read at the middle of the reply.
+    /// The number of values read from the KV cache in a step at the middle of the reply.
     pub cache_values: usize,
 }
 
@@ -42,7 +42,7 @@ impl Job {
     /// Starts a worker that has this job's model loaded.
     pub fn start_worker(&self, patience: &Patience) -> Result<(Worker, Loaded)> {
         let started = Worker::start(&self.launch, &self.setup, patience);
-        // A change of the file explains a failed load best.
+        // If a file has changed, that is the likeliest cause of a failed load, so its error wins.
         self.check_files_unchanged().and(started)
     }
 
@@ -51,7 +51,8 @@ impl Job {
     }
 }
 
-/// Asked before loading, since a machine that has begun to swap may not recover.
+/// Fails if a model needs more memory than `limit_bytes`. This is checked before loading, since a
+/// machine that has begun to swap may not recover.
 pub fn fits(needed_bytes: u64, limit_bytes: Option<u64>) -> Result<()> {
     let Some(free_bytes) = limit_bytes else { return Ok(()) };
     ensure!(

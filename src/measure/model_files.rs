@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
-/// A file's length and time of change. Reading them is cheap enough for every run.
+/// A file's length and modification time. Reading them is cheap enough to do for every run.
 type Stamp = (u64, SystemTime);
 
 struct WatchedFile {
@@ -25,7 +25,8 @@ fn stamp_of(path: &Path) -> Option<Stamp> {
 }
 
 impl ModelFiles {
-    /// `hashes` were taken at `hashed_from` or later. A file that is newer than that is hashed again at the first check.
+    /// Starts to watch `paths`, whose `hashes` were computed at `hashed_from` or later. A file that
+    /// was modified since then is hashed again at the first check.
     pub fn watch(paths: &[PathBuf], hashes: &[String], hashed_from: SystemTime) -> Self {
         let watched = |(path, sha256): (&PathBuf, &String)| WatchedFile {
             path: path.clone(),
@@ -35,7 +36,7 @@ impl ModelFiles {
         Self(paths.iter().zip(hashes).map(watched).collect())
     }
 
-    /// Fails if a file is gone or has other contents. One that was only touched is fine.
+    /// Fails if a file is gone or has other contents. A new modification time alone is accepted.
     pub fn check_unchanged(&self) -> Result<()> {
         for WatchedFile { path, sha256, stamp } in &self.0 {
             let mut known = stamp.lock().unwrap_or_else(PoisonError::into_inner);

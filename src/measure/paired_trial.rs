@@ -9,18 +9,21 @@ use crate::worker::{Patience, Task, Worker};
 use anyhow::{Context, Result};
 use std::time::{Duration, Instant};
 
+/// The names of a gate's two sides in messages.
 pub const SIDES: [&str; 2] = ["the baseline", "the new side"];
-/// Lets the threads of the worker that has just answered stop spinning.
+/// A pause that lets the threads of the worker that has just answered stop spinning.
 const PAUSE: Duration = Duration::from_millis(1);
 const WARM_UP_TOKENS: usize = 4;
-/// A short prompt is one brief sample, so it is repeated within this time and count.
+/// One prefill of a short prompt is a noisy sample, so it is repeated for this long, and at most
+/// `MOST_PREFILLS` times.
 const PREFILL_TIME: Duration = Duration::from_millis(250);
 const MOST_PREFILLS: usize = 8;
 
+/// What one pair measures, and how.
 #[derive(Clone, Copy)]
 pub struct TrialRules {
     pub warmup: usize,
-    /// Tokens in one turn of decoding; 0 is the whole reply.
+    /// How many tokens one side decodes before the other side does. 0 means the whole reply.
     pub turn_tokens: usize,
     pub repeats_prefill: bool,
     pub decodes: bool,
@@ -36,11 +39,11 @@ pub struct TrialSample {
 struct PairedTrial<'a> {
     tasks: [&'a Task; 2],
     workers: Vec<Worker>,
-    /// Flips after each exchange, which gives the order ABBA.
+    /// The side that goes first. It flips after each exchange, which gives the order ABBA.
     first: usize,
 }
 
-/// Measures one pair. Both arrays have the baseline first. Whole runs are also added to `cases`.
+/// Measures one pair, and adds its whole runs to `cases`. In every array, the baseline comes first.
 ///
 /// Workers last for one pair only: a process's luck with memory layout is then part of the
 /// noise, and not a bias that no number of pairs would remove.
@@ -51,7 +54,7 @@ pub fn measure_pair(
     rules: TrialRules,
     patience: &Patience,
 ) -> Result<[TrialSample; 2]> {
-    // Of a pool, each pair takes the next conversation.
+    // If the case pools several conversations, each pair takes the next conversation.
     let tasks = jobs.map(|job| &job.tasks[number % job.tasks.len()]);
     let mut trial = PairedTrial { tasks, workers: Vec::new(), first: number % 2 };
     let checks = jobs.map(|job| match number {
@@ -71,7 +74,8 @@ pub fn measure_pair(
     for _ in 0..rules.warmup {
         trial.run_up_to(WARM_UP_TOKENS)?;
     }
-    // The side that has just run has the warmer caches, so who opens must alternate on its own.
+    // The side that has just run has the warmer CPU caches. So the side that is timed first must
+    // alternate independently of the side that loaded first.
     trial.first = number / 2 % 2;
 
     let start = Instant::now();
@@ -111,7 +115,7 @@ pub fn measure_pair(
 }
 
 impl PairedTrial<'_> {
-    /// Gives each side one turn.
+    /// Calls `turn` once for each side, and returns the outcomes with the baseline's first.
     fn exchange<T>(&mut self, turn: impl Fn(&mut Worker, &Task) -> Result<T>) -> Result<[T; 2]> {
         let first = self.first;
         self.first = 1 - first;
@@ -132,7 +136,8 @@ impl PairedTrial<'_> {
         })
     }
 
-    /// The times of a reply that came in turns are joined as if there had been no pauses.
+    /// Generates a whole reply on each side, alternating every `turn_tokens` tokens. Each side's
+    /// times are joined as if it had never paused.
     fn whole_run(&mut self, turn_tokens: usize) -> Result<[Generated; 2]> {
         let wanted = self.tasks[0].request.count;
         if turn_tokens == 0 || !self.workers.iter().all(|worker| worker.can(&Capability::Step)) {

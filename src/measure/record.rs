@@ -21,7 +21,8 @@ const MAY_REMEMBER: &str = "its drafter may remember prompts that it got before 
 /// NVML's energy counter moves about ten times a second.
 const SHORTEST_GPU_ENERGY_S: f64 = 0.5;
 
-/// Fails if the case already has runs, and this worker runs otherwise than the one that made them.
+/// Records what a worker said when it loaded. Fails if the case already has runs from a worker with
+/// other settings, another version or another device.
 pub fn load(case: &mut Case, loaded: &Loaded) -> Result<()> {
     let backend = &mut case.backend;
     let description = &loaded.description;
@@ -56,11 +57,13 @@ fn caveat(case: &mut Case, words: &str) {
     }
 }
 
+/// Raises the case's memory peaks to those in `memory`.
 pub fn peaks(case: &mut Case, memory: Memory) {
     case.peak_memory_bytes = case.peak_memory_bytes.max(memory.peak_memory_bytes);
     case.peak_footprint_bytes = case.peak_footprint_bytes.max(memory.peak_footprint_bytes);
     case.gpu_memory_bytes = case.gpu_memory_bytes.max(memory.gpu_memory_bytes);
-    // Both come from one reading, so that they add up to no more than the peak.
+    // Private and mapped memory are taken from the same reading, so that their sum does not exceed
+    // the peak.
     let sum = |private: Option<u64>, mapped: Option<u64>| Some(private?.saturating_add(mapped?));
     if sum(memory.private_memory_bytes, memory.mapped_memory_bytes)
         > sum(case.private_memory_bytes, case.mapped_memory_bytes)
@@ -70,7 +73,8 @@ pub fn peaks(case: &mut Case, memory: Memory) {
     }
 }
 
-/// Empties the case's peaks, so that those of the next worker stand alone.
+/// Removes and returns the case's memory peaks, so that the next worker's peaks are recorded by
+/// themselves.
 pub fn take_peaks(case: &mut Case) -> Memory {
     Memory {
         peak_memory_bytes: case.peak_memory_bytes.take(),
@@ -81,7 +85,8 @@ pub fn take_peaks(case: &mut Case) -> Memory {
     }
 }
 
-/// A run's energy by the counter of the device that did the work, and what that covers.
+/// A run's energy in joules, from the counter of the device that did the work, and what that
+/// counter covers.
 pub fn joules(
     backend: &Backend,
     before: &Conditions,
@@ -97,9 +102,10 @@ pub fn joules(
     let is_first_gpu = matches!(backend.device.number(), "" | "0");
     let sees_the_work = match scope {
         _ if backend.runtime.emulated => false,
-        // A laptop's other GPU may have done it.
+        // The counter is that of the first NVIDIA GPU, and a laptop's other GPU may have done the
+        // work.
         EnergyScope::GpuBoard => is_on_nvidia && is_first_gpu && seconds >= SHORTEST_GPU_ENERGY_S,
-        // The Neural Engine may have.
+        // With Core ML, the Neural Engine may have done the work.
         EnergyScope::GpuCores => backend.device != DeviceName::CoreMl,
         _ => true,
     };
@@ -107,7 +113,7 @@ pub fn joules(
     (sees_the_work && after_j > before_j).then_some((after_j - before_j, scope))
 }
 
-/// Says that a run came in chunks, and how their tokens were counted.
+/// The caveats of a run whose tokens came in chunks: that they did, and how they were counted.
 fn chunk_caveats(run: &Run, generated: &Generated) -> Vec<&'static str> {
     if run.chunk_ms.is_empty() {
         return Vec::new();
@@ -121,7 +127,7 @@ fn chunk_caveats(run: &Run, generated: &Generated) -> Vec<&'static str> {
     [CHUNKS, counting].into_iter().chain(is_late.then_some(LATE_FIRST_TOKEN)).collect()
 }
 
-/// Names the case after the model that answered. A resumed case may have had two.
+/// Names the case after the model that answered. In a resumed case, two models may have answered.
 fn answering_model(case: &mut Case, other_model: Option<&str>) {
     const AND: &str = " and ";
     let model = &mut case.model;
@@ -148,6 +154,7 @@ fn is_one_token_repeated(ids: &[u32]) -> bool {
     ids.len() >= FEWEST_TOKENS && ids.iter().all(|id| *id == ids[0])
 }
 
+/// Adds a measured run to its case, with its output, caveats and warnings.
 pub fn run(case: &mut Case, job: &Job, task: &Task, mut run: Run, generated: Generated) {
     generated.caveats.iter().for_each(|words| caveat(case, words));
     generated.warnings.iter().for_each(|warning| case.warn(warning.clone()));
@@ -181,7 +188,7 @@ pub fn run(case: &mut Case, job: &Job, task: &Task, mut run: Run, generated: Gen
         _ => generated.pieces.concat(),
     };
     let has_reasoned = run.reply.as_ref().is_some_and(|reply| reply.reasoning.is_some());
-    // A server's worker says so itself, with the remedy there.
+    // For a server, the worker gives this warning itself, with a remedy that suits servers.
     if has_reasoned && !case.workload.thinking && !task.opens_reasoning && job.setup.url.is_none() {
         case.warn("the model reasoned although thinking is off; that is timed, and left out of the answer and of the first text".to_owned());
     }
@@ -216,7 +223,8 @@ pub fn run(case: &mut Case, job: &Job, task: &Task, mut run: Run, generated: Gen
     case.runs.push(run);
 }
 
-/// Whose limit the roofline of a case on the CPU needs.
+/// The threads and weights for which to measure memory bandwidth, for the roofline of a case on the
+/// CPU. `None` for other devices.
 pub fn memory_readers(case: &Case, job: &Job) -> Option<MemoryReaders> {
     let Backend { device, settings, .. } = &case.backend;
     let reads = job.bytes_per_token.filter(|_| *device == DeviceName::Cpu)?;
@@ -225,10 +233,12 @@ pub fn memory_readers(case: &Case, job: &Job) -> Option<MemoryReaders> {
     Some(MemoryReaders { threads, cores, weight_bytes: reads.weight_bytes })
 }
 
+/// The memory bandwidth that the case's decoding used, beside the most that was available.
 pub fn roofline(case: &Case, job: &Job) -> Option<Roofline> {
     let reads = job.bytes_per_token.filter(|_| !case.is_emulated())?;
     let runtime = &case.backend.runtime;
-    // An engine that names no type keeps f32, and one that names a type of its own most likely 16 bits.
+    // An engine that reports no type for its KV cache uses f32. A type that we do not know most
+    // likely has 16 bits.
     let bits =
         case.backend.settings.kv_type.as_ref().map_or(32.0, |kind| kind.bits().unwrap_or(16.0));
     let bytes_per_token = reads.weight_bytes + (reads.cache_values as f64 * bits / 8.0) as u64;
@@ -245,6 +255,7 @@ pub fn roofline(case: &Case, job: &Job) -> Option<Roofline> {
     })
 }
 
+/// Marks the case as failed, with `error` as the cause.
 pub fn failure(case: &mut Case, error: &anyhow::Error) {
     (case.status, case.error) = (Status::Failed, Some(results::redact(&format!("{error:#}"))));
     case.summarize();

@@ -1,6 +1,8 @@
-//! Runs in which a model takes turns with the reference workload.
+//! Measures a model's speed relative to the reference workload, by alternating short slices of
+//! each.
 //!
-//! The turns disturb the caches, so these runs are apart from those that give a case's figures.
+//! Alternating disturbs the CPU's caches, so these runs are separate from the runs that give a
+//! case's figures.
 
 use super::job::Job;
 use crate::device;
@@ -13,24 +15,28 @@ use crate::workload::Use;
 use anyhow::{Context, Result, ensure};
 use std::time::{Duration, Instant};
 
-/// Rises with the workload's own version, and with each change to the turns.
+/// The version of this measurement. It rises with the workload's own version, and with each change
+/// to how the slices alternate.
 const VERSION: u32 = ReferenceWorkload::VERSION + 1;
-/// One process's luck with memory layout does not average out within it.
+/// The number of new workers to measure in. A process's memory layout makes it faster or slower by
+/// chance, and more runs in the same process do not average that out.
 const WORKERS: usize = 6;
 const FEWEST_TOKENS_IN_A_TURN: usize = 2;
-/// A longer reply has longer turns.
+/// A reply is cut into at most this many slices, so a longer reply has longer slices.
 const MOST_TURNS_IN_A_REPLY: usize = 64;
-/// A reply's speed may change along it, so each of these parts has a median of its own.
+/// Speed may change along a reply, so its slices are grouped into at most this many parts, and each
+/// part has its own median.
 const MOST_PARTS_OF_A_REPLY: usize = 8;
 const FEWEST_TURNS_IN_A_PART: usize = 4;
 /// Each worker repeats its prefills, and then its whole reply, until it has had this much undisturbed time.
 const PHASE_TIME: Duration = Duration::from_millis(900);
-/// Beside other load, a phase may take this many times as long.
-const MOST_PATIENCE: u32 = 4;
-/// Lets the worker's threads stop spinning.
+/// While other programs disturb a phase, it may last up to this many times `PHASE_TIME`.
+const MOST_PHASE_STRETCH: u32 = 4;
+/// A pause that lets the worker's threads stop spinning.
 const PAUSE: Duration = Duration::from_millis(1);
 
-/// An error says why this case cannot have such runs.
+/// Measures the job's speed relative to the reference workload. An error says why this case cannot
+/// be measured so.
 pub fn measure_against_reference(job: &Job, patience: &Patience) -> Result<Reference> {
     job.record.workload.kind.check_suits(Use::ReferenceWorkload)?;
     ensure!(
@@ -77,23 +83,26 @@ fn measure_worker(job: &Job, patience: &Patience) -> Result<RelativeSpeed> {
         .then(|| time_over_reference(patience, turns, || workload.decode_turn(), token_ms))
         .transpose()?;
 
-    // Some pages are slower than others, and the last freed are the first reused. In this order the
-    // next workload gets this worker's pages and the next worker this workload's, so their luck cancels.
+    // Some memory pages are slower than others, and the pages freed last are reused first. With
+    // this order of drops, the next workload gets this worker's pages and the next worker gets this
+    // workload's, so the effect cancels.
     drop(workload);
     drop(worker);
     Ok(RelativeSpeed { ttft, decode: token.map(f64::recip) })
 }
 
-/// The ratios of the turns in one part of a reply.
+/// For each slice in one part of a reply, the model's time divided by the reference workload's.
 #[derive(Clone, Default)]
 struct Ratios {
     quiet: Vec<f64>,
     disturbed: Vec<f64>,
 }
 
-/// The model's time over that of the workload's turns on either side of it, over whole replies of `turns` turns.
+/// The model's time divided by the time of the reference slices just before and after it, averaged
+/// over whole replies of `slices` slices.
 ///
-/// Another program slows the two unequally, so the turns that it disturbed count only if all of their part were.
+/// Another program slows the model and the reference unequally. So disturbed slices count only in a
+/// part of the reply that has no undisturbed slice.
 fn time_over_reference(
     patience: &Patience,
     turns: usize,
@@ -107,7 +116,7 @@ fn time_over_reference(
     patience.monitor.pause(PAUSE)?;
     let mut before = reference_turn();
     for done in 0.. {
-        let has_enough = quiet_time >= PHASE_TIME || start.elapsed() >= MOST_PATIENCE * PHASE_TIME;
+        let has_enough = quiet_time >= PHASE_TIME || start.elapsed() >= MOST_PHASE_STRETCH * PHASE_TIME;
         let turn = done % turns;
         let turn_start = Instant::now();
         if has_enough && turn == 0 && done >= 2 {

@@ -16,10 +16,10 @@ pub struct Repetition {
     pub cooldown_limit: Option<Duration>,
     pub order: Order,
     pub require_quiet: bool,
-    /// Adds runs that take turns with the reference workload.
+    /// Whether to add runs that alternate with the reference workload.
     pub reference: bool,
     pub ignore_memory: bool,
-    /// Makes the defaults a short study.
+    /// Whether the defaults are those of a short study.
     pub quick: bool,
 }
 

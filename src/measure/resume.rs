@@ -7,7 +7,7 @@ use crate::support::lists::unique;
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 
-/// The newest file in the default folder that is not finished.
+/// The newest unfinished result file in the default folder.
 pub fn latest() -> Result<PathBuf> {
     let is_unfinished = |path: &PathBuf| {
         results::read(path)
@@ -22,10 +22,12 @@ pub fn latest() -> Result<PathBuf> {
         .context("there is no unfinished result file in `results`; name one with --out")
 }
 
-/// Keeps finished cases, and the runs of the others. Failed cases are tried again.
+/// Copies the finished cases of `earlier` into `results`, and the runs so far of its unfinished
+/// cases. Failed cases are tried again.
 pub fn adopt(earlier: ResultFile, jobs: &mut [Job], results: &mut ResultFile) -> Result<()> {
     let has_same_cases = requested(&earlier).eq(requested(results));
-    // The order follows the free memory, which may have changed.
+    // The order and the kind of cooldown are not compared, since they depend on the free memory,
+    // which may have changed.
     let protocol = |file: &ResultFile| Protocol {
         runs: file.protocol.runs.saturating_sub(file.protocol.added_runs.unwrap_or(0)),
         added_runs: None,
@@ -60,7 +62,8 @@ pub fn adopt(earlier: ResultFile, jobs: &mut [Job], results: &mut ResultFile) ->
             || (old.status == Status::Incomplete && results.protocol.duration_s.is_none())
         {
             old.summarize();
-            // A tuning may have been made anew since.
+            // The GPU may have been tuned again since, so the case keeps the kernel variants of its
+            // earlier runs.
             job.setup.tuned_variants =
                 old.backend.runtime.kernel_variants.clone().or(job.setup.tuned_variants.take());
             *new = old;

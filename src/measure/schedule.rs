@@ -1,4 +1,4 @@
-//! Which cases take turns, and in what order.
+//! Which cases are interleaved, and in what order they run.
 
 use super::{Cooldown, Cooling, Job, Repetition};
 use crate::protocol::SensorSnapshot;
@@ -7,9 +7,11 @@ use crate::support::lists::grouped;
 use crate::workload::Kind;
 use std::time::Duration;
 
-/// Enough runs of fresh prompts for an interval. Fewer prompts than this get several rounds.
+/// A case of fresh prompts needs this many runs for a confidence interval. With fewer prompts than
+/// this, it gets several rounds.
 const FEWEST_FRESH_RUNS: usize = 6;
-/// A worker that must make room for the next first runs this many fresh prompts.
+/// Where only one worker fits in memory, it runs this many fresh prompts before the next worker
+/// replaces it.
 const FRESH_PROMPTS_IN_A_TURN: usize = 5;
 
 #[derive(Clone, Debug)]
@@ -20,9 +22,10 @@ pub struct Schedule {
     pub duration: Option<Duration>,
     pub order: Order,
     pub cooling: Cooling,
-    /// A case that needs more fails without being loaded.
+    /// A case that needs more memory than this fails without being loaded.
     pub memory_limit_bytes: Option<u64>,
-    /// Indices of jobs. Those of one group take turns, and groups follow each other.
+    /// Groups of job indices. The jobs within a group are interleaved, and the groups run one after
+    /// another.
     pub groups: Vec<Vec<usize>>,
     /// If it is set, only one worker runs at a time, and it ends after this many tasks.
     pub tasks_per_worker: Option<usize>,
@@ -43,7 +46,8 @@ impl Schedule {
             if kind.duration().is_some() { Order::Sequential } else { repetition.order };
         let mut groups = turn_groups(jobs, order, free_memory_bytes.unwrap_or(0) / 2);
         let is_split = order == Order::Interleaved && groups.len() > 1;
-        // A speed-up is found prompt by prompt, so the turns are worth loading a model again for.
+        // A speed-up is judged prompt by prompt, so interleaving is worth the cost of loading each
+        // model again.
         let tasks_per_worker =
             (is_split && kind == Kind::FreshPrompts).then_some(FRESH_PROMPTS_IN_A_TURN);
         if let Some(tasks) = tasks_per_worker {
@@ -95,7 +99,7 @@ impl Schedule {
         self.warmup + self.runs
     }
 
-    /// How a result file describes it.
+    /// The schedule as a result file records it.
     pub fn protocol(&self) -> Protocol {
         Protocol {
             warmup: self.warmup,
@@ -107,7 +111,8 @@ impl Schedule {
     }
 }
 
-/// The rounds that give each case of fresh prompts enough runs. A server cannot be restarted for a second.
+/// The number of rounds that gives each case of fresh prompts enough runs. A server gets one round
+/// only, since we cannot restart it to make it forget the prompts.
 fn fewest_fresh_rounds(jobs: &[Job]) -> usize {
     let fresh = jobs.iter().filter(|job| job.record.workload.kind == Kind::FreshPrompts);
     let most_tasks = fresh.map(|job| job.tasks.len().max(1)).max();
@@ -115,7 +120,8 @@ fn fewest_fresh_rounds(jobs: &[Job]) -> usize {
     most_tasks.filter(|_| !has_server).map_or(1, |tasks| FEWEST_FRESH_RUNS.div_ceil(tasks))
 }
 
-/// The largest groups whose workers fit in `budget_bytes`: all jobs, those of one prompt, or each alone.
+/// Splits the jobs into the largest groups whose workers fit in `budget_bytes` together: all jobs,
+/// or else the jobs of each prompt, or else each job alone.
 fn turn_groups(jobs: &[Job], order: Order, budget_bytes: u64) -> Vec<Vec<usize>> {
     let all: Vec<usize> = (0..jobs.len()).collect();
     let fits =
@@ -135,7 +141,7 @@ fn turn_groups(jobs: &[Job], order: Order, budget_bytes: u64) -> Vec<Vec<usize>>
     groups
 }
 
-/// What a group's workers hold at once.
+/// The memory that a group's workers need when all are loaded.
 fn memory_bytes(jobs: &[Job], group: &[usize]) -> u64 {
     let seats = super::sharing::seats(jobs, group);
     group
@@ -145,7 +151,8 @@ fn memory_bytes(jobs: &[Job], group: &[usize]) -> u64 {
         .sum()
 }
 
-/// Each odd round mirrors the one before, which cancels steady drift; each even one starts elsewhere.
+/// The order of a group's jobs in one round. Each odd round reverses the round before, which
+/// cancels steady drift, and each even round starts with another job.
 pub fn round_order(group: &[usize], round: usize) -> Vec<usize> {
     let mut order = group.to_vec();
     order.rotate_left(round / 2 % group.len().max(1));

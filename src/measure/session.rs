@@ -1,4 +1,4 @@
-//! Runs a schedule, and keeps the result file true after every run.
+//! Runs a schedule, and keeps the result file up to date after every run.
 
 use super::eta::CaseProgress;
 use super::runners::{self, LoadedWorker, RunContext};
@@ -15,17 +15,19 @@ use anyhow::Result;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-/// Saving is a pause, which a sustained run must seldom have.
+/// How often a sustained run saves its results. Saving pauses the load, so it must be rare.
 const SUSTAINED_SAVE_INTERVAL: Duration = Duration::from_secs(10);
-/// So is reading the battery, or Android's heat. A sustained run does that this often, or 20 times if it is short.
+/// How often a sustained run reads the battery and Android's thermal state, which pauses the load
+/// too. A short run reads them 20 times.
 const SUSTAINED_READING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// A probe of the machine can take longer than a short example does.
+/// The machine's speed is probed after only one in this many examples, since a probe can take
+/// longer than a short example.
 const EXAMPLES_FOR_EACH_PROBE: usize = 8;
 
 struct Running {
     loaded: LoadedWorker,
-    /// The size rank of the largest case that it has run.
+    /// The size rank of the largest case that this worker has run.
     largest_size_rank: usize,
 }
 
@@ -33,7 +35,7 @@ struct Running {
 #[derive(Clone, Copy)]
 struct Turn {
     index: usize,
-    /// Which of the job's tasks.
+    /// The index into the job's tasks.
     task: usize,
     seat: Seat,
     /// False for a warm-up.
@@ -49,20 +51,21 @@ struct Session<'a> {
     patience: &'a Patience,
     /// Saves the case with this index. It is called only between runs.
     save: &'a mut dyn FnMut(&mut ResultFile, usize),
-    /// The workers that are running, by [`Seat::worker`].
+    /// The workers that are running, by [`WorkerAssignment::worker`].
     workers: HashMap<usize, Running>,
     case_progress: Vec<CaseProgress>,
-    /// The job that ran last.
+    /// The index of the job that ran last.
     latest: Option<usize>,
     start: Instant,
-    /// How long an earlier invocation had measured for.
+    /// The seconds for which an earlier invocation had measured, if this one resumes it.
     earlier_s: f64,
     last_save: Instant,
     /// When a sustained run last read the slow sensors, and for which job.
     last_slow_reading: Option<(usize, Instant)>,
 }
 
-/// Finishes the cases of `results`, which has one for each job. One that fails is recorded, and the rest go on.
+/// Measures the unfinished cases of `results`, which has one case for each job. If a case fails,
+/// the failure is recorded and the other cases go on.
 pub fn measure(
     jobs: &[Job],
     schedule: &Schedule,
@@ -74,7 +77,8 @@ pub fn measure(
     let starts = results.results.iter().flat_map(|case| case.samples(|run| run.started_s));
     let earlier_s = starts.fold(0.0, f64::max);
     let start = Instant::now();
-    // Cases that were finished earlier take no turns with these, so the groups get new numbers.
+    // Cases that an earlier invocation finished are not interleaved with the cases measured now, so
+    // the groups get new numbers.
     let finished = results.results.iter().filter(|case| case.status == Status::Ok);
     let first_group = finished.filter_map(|case| case.turn_group).max().map_or(0, |last| last + 1);
     for (number, group) in schedule.groups.iter().enumerate() {
@@ -113,7 +117,7 @@ impl Session<'_> {
         self.results.results[index].status == Status::Incomplete
     }
 
-    /// Fails only if interrupted.
+    /// Measures a group of jobs, interleaved, until none is unfinished. Fails only if interrupted.
     fn run_group(&mut self, group: &[usize]) -> Result<()> {
         self.workers.clear();
         let seats = sharing::seats(self.jobs, group);
@@ -123,7 +127,8 @@ impl Session<'_> {
             if !group.iter().any(|index| self.is_open(*index)) {
                 break;
             }
-            // Warm-ups all keep the first order, so that the measured rounds are balanced among themselves.
+            // All warm-up rounds keep the first order, so that the orders of the measured rounds
+            // balance each other.
             let measured_round = round.checked_sub(self.schedule.warmup);
             let mut opens_round = true;
             let tasks_in_turn = self.schedule.tasks_per_worker.unwrap_or(1);
@@ -159,13 +164,14 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Whether a job runs this task in this measured round, or in a round of warm-ups.
+    /// Whether the job `index` runs this task in this round. `measured_round` is `None` in a round
+    /// of warm-ups.
     fn is_wanted(&self, index: usize, task: usize, measured_round: Option<usize>) -> bool {
         let case = &self.results.results[index];
         match (measured_round, case.workload.kind) {
-            // An earlier invocation may have made it.
+            // An earlier invocation may already have made this run.
             (Some(round), _) => round * self.jobs[index].tasks.len() + task >= case.runs.len(),
-            // Each of its workers warms up as it starts.
+            // With fresh prompts, each worker warms up as it starts.
             (None, Kind::FreshPrompts) => false,
             (None, kind) => task == 0 || !kind.runs_each_once(),
         }
@@ -236,7 +242,8 @@ impl Session<'_> {
         let Turn { index, seat, is_measured, .. } = turn;
         let job = &self.jobs[index];
         let runner = runners::of(job.record.workload.kind);
-        // After a failure its state is unknown, so it is put back only once all has gone well.
+        // After a failure the worker's state is unknown, so it is put back only if the run
+        // succeeds.
         let running = self.workers.remove(&seat.worker);
         if running.is_none() {
             super::fits(job.memory_bytes, self.schedule.memory_limit_bytes)?;
@@ -313,7 +320,7 @@ impl Session<'_> {
             // The run's worker has ended by now, so its own work would count as another program's.
             after.conditions.other_load = None;
         }
-        // A server may be on another machine, of which ours says nothing.
+        // A server may be on another machine, about which our sensors say nothing.
         if job.setup.url.is_none() {
             (run.joules_per_reply, run.energy_scope) = joules.unzip();
             run.joules_per_token =
@@ -324,7 +331,7 @@ impl Session<'_> {
         }
 
         let progress = &mut self.case_progress[index];
-        // Loading happens once, so it says nothing of the turns to come.
+        // Loading happens only once, so it is left out of the estimate for later runs.
         let repeated_since = if had_worker { turn_start } else { run_start };
         progress.last_turn = Some(repeated_since.elapsed() * job.tasks.len() as u32);
         run.started_s = Some(self.earlier_s + (run_start - self.start).as_millis() as f64 / 1e3);
@@ -353,7 +360,8 @@ impl Session<'_> {
         warnings::of_case(case).into_iter().filter(is_new).for_each(|warning| case.warn(warning));
     }
 
-    /// `run` has just ended, and may be a warm-up. It is `None` if the case has failed.
+    /// Reports the progress after `run`, which may be a warm-up. `run` is `None` if the case has
+    /// failed.
     fn report_progress(&self, index: usize, run: Option<&Run>) {
         let case = &self.results.results[index];
         let monitor = &self.patience.monitor;

@@ -1,21 +1,23 @@
 //! Which cases share a worker.
 //!
-//! Sharing saves memory and loading, but an engine keeps what a long prompt made it allocate, on
-//! the host and on a GPU. So only prompts that grow from one to the next share, they run in that
-//! order at first, and a case's memory is read only until a larger case has run there.
+//! Sharing saves memory and loading time. But an engine keeps the memory that a long prompt made it
+//! allocate, on the host and on a GPU. So cases share a worker only if each needs at least the
+//! context of the one before, and at first they run smallest first. A case's memory is recorded
+//! only until a larger case has run in its worker.
 
 use super::job::Job;
 use std::collections::HashMap;
 
-/// A job's place in the worker that it runs in.
+/// The worker that a job runs in, and the job's rank by size among that worker's jobs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Seat {
+    /// Identifies the worker, by the index of its first job.
     pub worker: usize,
     /// 0 for that worker's smallest prompt.
     pub size_rank: usize,
 }
 
-/// The seat of each job of `group`, by the job's index.
+/// Assigns each job of `group` to a worker. The keys are job indices.
 pub fn seats(jobs: &[Job], group: &[usize]) -> HashMap<usize, Seat> {
     let size = |index: &usize| {
         let prompt = &jobs[*index].record.prompt;
@@ -23,17 +25,20 @@ pub fn seats(jobs: &[Job], group: &[usize]) -> HashMap<usize, Seat> {
     };
     let mut by_size = group.to_vec();
     by_size.sort_by_key(size);
-    // For each way to load: the latest seat, and the positions that its case fills.
+    // For each kind of worker: its latest assignment, and the context positions that this job
+    // fills.
     let mut latest = HashMap::<_, (Seat, usize)>::new();
     let mut seats = HashMap::new();
     for index in by_size {
         let job = &jobs[index];
         let (tokens, positions) = size(&index);
         let prompt = &job.record.prompt;
-        // A text that the engine counts by itself has no known size, nor has a pool one size.
+        // A job gets a worker to itself if it has no single known size: either the engine tokenizes
+        // its text, or it pools several conversations.
         let has_no_size = tokens == 0 || job.record.workload.prompt.sample().is_some();
         let alone = (has_no_size || job.tasks.iter().any(|task| task.is_fresh)).then_some(index);
-        // A deep cache is restored only if no other prompt has replaced it.
+        // A saved cache for `--depth` can be restored only if no other prompt has replaced it, so
+        // jobs share a worker only if they cache the same ids.
         let cache = prompt.requested_depth.map(|_| job.tasks.first().map(|task| &task.held_ids));
         let key = (&job.launch, &job.setup, job.record.workload.kind, alone, cache);
         let seat = match latest.get(&key) {
@@ -48,7 +53,8 @@ pub fn seats(jobs: &[Job], group: &[usize]) -> HashMap<usize, Seat> {
     seats
 }
 
-/// `group` with the jobs of each worker put in order of size, in the places that they had.
+/// Reorders `group` so that the jobs of each worker run smallest first. Each worker keeps the
+/// positions in the order that its jobs had.
 pub fn smallest_first(group: &[usize], seats: &HashMap<usize, Seat>) -> Vec<usize> {
     let by_seat: HashMap<_, _> =
         seats.iter().map(|(index, seat)| ((seat.worker, seat.size_rank), *index)).collect();

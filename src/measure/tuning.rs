@@ -12,12 +12,12 @@ use crate::worker::{Patience, Worker};
 use anyhow::Result;
 use std::collections::HashMap;
 
-/// Gives each job that leaves it open the variants that are fastest on its GPU.
+/// Tunes the GPU's kernels for each job whose settings do not choose them.
 ///
-/// It fails only if interrupted, since the plain kernels need no tuning.
+/// Fails only if interrupted, since a job whose tuning fails can run the plain kernels.
 pub fn tune_all(jobs: &mut [Job], patience: &Patience) -> Result<()> {
     let mut known = HashMap::new();
-    for job in jobs.iter_mut().filter(|job| is_open(job)) {
+    for job in jobs.iter_mut().filter(|job| needs_tuning(job)) {
         let key = (job.launch.clone(), job.setup.model.clone(), job.setup.device.clone());
         match known.entry(key).or_insert_with(|| tune(job, false, patience)) {
             Ok(Some(tuning)) => job.take_tuning(tuning.clone()),
@@ -34,7 +34,7 @@ pub fn tune_all(jobs: &mut [Job], patience: &Patience) -> Result<()> {
     Ok(())
 }
 
-fn is_open(job: &Job) -> bool {
+fn needs_tuning(job: &Job) -> bool {
     let settings = &job.setup.settings;
     job.setup.engine == EngineKind::BuiltIn
         && job.setup.device.is_accelerator()
@@ -42,7 +42,8 @@ fn is_open(job: &Job) -> bool {
         && settings.kernels != Some(CodePath::Portable)
 }
 
-/// `None` if the job's worker has nothing to tune. Unless `is_fresh`, its cache may answer.
+/// Tunes the kernels for one job. Returns `None` if its worker has nothing to tune. The result may
+/// come from the worker's cache unless `is_fresh` is set.
 pub fn tune(job: &Job, is_fresh: bool, patience: &Patience) -> Result<Option<Tuning>> {
     let mut worker = Worker::connect_briefly(&job.launch, patience)?;
     if !worker.can(&Capability::Tune) {
@@ -65,6 +66,7 @@ pub fn tune(job: &Job, is_fresh: bool, patience: &Patience) -> Result<Option<Tun
 }
 
 impl Job {
+    /// Makes the job run the variants that `tuning` chose, and warns of the variants that failed.
     pub fn take_tuning(&mut self, tuning: Tuning) {
         let failures =
             tuning.trials.iter().filter_map(|trial| Some((trial.failure.as_ref()?, trial)));
@@ -77,7 +79,8 @@ impl Job {
         self.tuning = Some(tuning);
     }
 
-    /// Runs a baseline's variants in place of its own tuning's, so that luck in tuning is never taken for a change.
+    /// Makes the job run a baseline's kernel variants instead of its own tuning's, so that a chance
+    /// difference between two tunings is never taken for a change.
     pub fn keep_variants(&mut self, variants: &str) {
         match &self.tuning {
             Some(tuning) if tuning.allows(variants) => {
@@ -92,7 +95,8 @@ impl Job {
         }
     }
 
-    /// As [`Self::keep_variants`], from the other side of a gate. A model of other shapes keeps its own.
+    /// Like [`Self::keep_variants`], with the variants of a gate's baseline. A model with other
+    /// tensor shapes keeps its own variants.
     pub fn share_tuning_of(&mut self, base: &Self) {
         if let (Some(own), Some(theirs)) = (&self.tuning, &base.tuning)
             && own.shapes_sha256 == theirs.shapes_sha256

@@ -1,4 +1,5 @@
-//! What does not fail a case, but makes its figures less trustworthy. Each names a remedy.
+//! Warnings about conditions that make a case's figures less trustworthy but do not fail it. Each
+//! warning names a remedy.
 
 use crate::protocol::{Conditions, Device, SensorSnapshot};
 use crate::results::{Case, Run};
@@ -7,13 +8,13 @@ use crate::workload::Kind;
 
 pub const OUTAGE: &str = "the connection dropped between its runs, and a new worker went on; check the cable or the network";
 const SCREEN_OFF: &str = "the phone's screen is off, which may slow it; wake it, and keep it on with `adb shell svc power stayon true`, or on battery with a longer screen timeout";
-/// Cores kept busy by other programs.
+/// Other programs earn a warning if they keep more than this many cores busy.
 const BUSY_CORES: f64 = 0.5;
 
-/// The other load that competes with a run, in cores.
+/// The load of other programs that competes with a run, in cores.
 ///
-/// A Mac's desktop is seldom idle, but an efficiency core can take its work. No more than one is
-/// allowed for, since heavier load would still take memory bandwidth.
+/// A Mac's desktop is seldom idle, but an efficiency core can take its work. At most one core is
+/// discounted for that, since a heavier load would still take memory bandwidth.
 fn competing_load(conditions: &Conditions) -> Option<f64> {
     Some(conditions.other_load? - conditions.spare_cores.unwrap_or(0).min(1) as f64)
 }
@@ -54,7 +55,7 @@ pub fn of_device(device: &Device) -> Option<String> {
     })
 }
 
-/// Warnings about a case whose runs are all in.
+/// Warnings about a case that has finished all its runs.
 pub fn of_case(case: &Case) -> Vec<String> {
     let mut warnings = Vec::new();
     if case.backend.debug_build {
@@ -71,7 +72,7 @@ pub fn of_case(case: &Case) -> Vec<String> {
         warnings.push(SCREEN_OFF.to_owned());
     }
     warnings.extend(missing_drain(case));
-    // A sustained run is meant to show these.
+    // A sustained run is meant to show heat and drift, so they earn no warning there.
     if case.workload.kind.duration().is_none() {
         warnings.extend(heat(case).or_else(|| moving_clock_cap(case)));
         warnings.extend(unsteadiness(case));
@@ -83,7 +84,7 @@ fn readings(case: &Case) -> impl Iterator<Item = &Conditions> {
     case.runs.iter().flat_map(|run| run.before.iter().chain(&run.after))
 }
 
-/// Why a run on battery has no rate of drain.
+/// A warning that says why a run on battery has no rate of drain.
 fn missing_drain(case: &Case) -> Option<String> {
     let mut batteries = readings(case).filter_map(|conditions| conditions.battery);
     let words = match case.drain {
@@ -98,7 +99,8 @@ fn missing_drain(case: &Case) -> Option<String> {
     Some(words.to_owned())
 }
 
-/// Many systems always keep a limit below the top clock, so only one that moves is a sign of trouble.
+/// Warns if the cap on the CPU's clock moved. Many systems always cap it below its top speed, so a
+/// steady cap is no sign of trouble.
 fn moving_clock_cap(case: &Case) -> Option<String> {
     let caps = || readings(case).filter_map(|conditions| conditions.clock_cap);
     (caps().reduce(f64::min)? < 0.9 * caps().reduce(f64::max)?).then(|| {
@@ -106,7 +108,7 @@ fn moving_clock_cap(case: &Case) -> Option<String> {
     })
 }
 
-/// Warns if most of each run was off the worker's clock, and that was more than a reset should take.
+/// Warns if the worker's times leave out most of each run, and more than a reset should take.
 fn untimed_share(case: &Case) -> Option<String> {
     const LONG_RESET_MS: f64 = 200.0;
     let claimed_ms =
@@ -133,7 +135,7 @@ fn unsteadiness(case: &Case) -> Vec<String> {
         [("decode rate", (|run| run.decode_tps) as fn(&Run) -> _), ("TTFT", |run| run.ttft_ms)]
     {
         if let Some(change) = trend::drift(&case.round_samples(metric)) {
-            // With no figure, it is the same warning for all the cases that it touches.
+            // The warning has no figure in it, so that all affected cases share one warning.
             let direction = if change > 0.0 { "rose" } else { "fell" };
             warnings.push(format!("{name} {direction} steadily over the runs, so heat or other load changed; try --cooldown, and close other programs"));
         }

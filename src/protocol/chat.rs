@@ -14,9 +14,10 @@ pub struct Message {
     pub images: Vec<ImagePart>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
-    /// In a tool's result: the id of the call that it answers, and the tool's name.
+    /// In a tool's result: the id of the call that it answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_call_id: Option<String>,
+    /// In a tool's result: the tool's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
 }
@@ -24,13 +25,13 @@ pub struct Message {
 /// A picture within a message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ImagePart {
-    /// How many bytes of the message's text come before it.
+    /// How many bytes of the message's text come before the picture.
     pub at: usize,
     /// For a worker, a data URL of a PNG or a JPEG. The harness holds the picture's hash here until it sends it.
     pub url: String,
 }
 
-/// A call within a conversation.
+/// A call of a tool within a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename = "function")]
 pub struct ToolCall {
@@ -50,13 +51,13 @@ impl Message {
         Self { role: role.to_owned(), content: content.to_owned(), ..Self::default() }
     }
 
-    /// Its content, followed by its calls.
+    /// The message's content, followed by its tool calls.
     pub fn text(&self) -> String {
         let calls = self.tool_calls.iter().map(|call| call.function.to_string());
         self.content.clone() + &calls.collect::<Vec<_>>().join(" ")
     }
 
-    /// As OpenAI's API takes it, with each call's arguments as a string.
+    /// The message as OpenAI's API takes it, with each call's arguments as a string.
     pub fn for_server(&self) -> Value {
         let mut message = json!(Self { images: Vec::new(), ..self.clone() });
         if !self.images.is_empty() {
@@ -69,7 +70,7 @@ impl Message {
         message
     }
 
-    /// Its pictures, each between the texts around it.
+    /// The message's content as a list of parts, in which texts and pictures alternate.
     fn parts(&self) -> Vec<Value> {
         let text_part =
             |text: &str| (!text.is_empty()).then(|| json!({"type": "text", "text": text}));

@@ -1,8 +1,9 @@
-//! Which program answers, and on which machine.
+//! The build of `bench` that answers, and the machine that it runs on.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// A build of `bench`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tool {
     pub version: String,
@@ -12,10 +13,11 @@ pub struct Tool {
     pub debug_build: bool,
 }
 
+/// The machine that was measured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Device {
-    /// What a phone or a tablet is sold as. Left out for other devices.
+    /// The product name of a phone or a tablet. Left out for other devices.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     /// An Android device's system on a chip, where `cpu` names only a kind of core.
@@ -24,7 +26,7 @@ pub struct Device {
     pub cpu: Option<String>,
     /// The vector instruction sets that matter to inference.
     pub cpu_features: Vec<String>,
-    /// Logical cores.
+    /// The number of logical cores.
     pub cores: Option<usize>,
     /// Physical performance cores that affinity and the cgroup quota allow: the default thread count.
     pub usable_cores: Option<usize>,
@@ -37,14 +39,14 @@ pub struct Device {
 }
 
 impl Tool {
-    /// Whether both were built from one source, perhaps for different systems.
+    /// Whether both builds come from the same source, perhaps for different systems.
     pub fn has_source_of(&self, other: &Self) -> bool {
         (&self.version, &self.revision) == (&other.version, &other.revision)
     }
 }
 
 impl Device {
-    /// What people call it: a phone by its model, and a computer by its processor.
+    /// The device's everyday name: a phone's model, or a computer's processor.
     pub fn name(&self) -> Option<String> {
         self.model.clone().or(self.cpu.clone())
     }

@@ -10,15 +10,16 @@ use std::path::PathBuf;
 /// The built-in engine's one key for `--engine-option`.
 pub const SCHEDULE_KEY: &str = "schedule";
 
-/// How an engine is tuned. `settings` has a row for each field.
+/// An engine's settings. The table `settings::SETTINGS` has a row for each field.
 ///
 /// A request holds what is asked for, and the worker's answer what it applied.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Settings {
-    /// The threads that compute. Null where the backend has no such setting.
+    /// The number of threads that compute. Null where the backend has no such setting.
     pub threads: Option<usize>,
-    /// Where they run: `performance`, `efficiency`, `all`, or a list such as `4-7`. Left out if the system chooses.
+    /// The cores that the threads run on: `performance`, `efficiency`, `all`, or a list such as
+    /// `4-7`. Left out if the system chooses.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cores: Option<String>,
     /// The code path: `portable`, `fused`, or an instruction set.
@@ -37,10 +38,10 @@ pub struct Settings {
     pub activation_type: Option<NumberType>,
     /// How many tokens the cache keeps.
     pub kv_window: Option<usize>,
-    /// How tokens are guessed ahead, as `--speculate` takes it. Left out if they are not.
+    /// The method of speculative decoding, as `--speculate` takes it. Left out if there is none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speculate: Option<String>,
-    /// The most tokens that are guessed in one step.
+    /// The most tokens that are drafted in one step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub draft_tokens: Option<usize>,
     /// Settings of the engine's own, for which bench has no flag. Left out if there are none.
@@ -48,10 +49,10 @@ pub struct Settings {
     pub engine_options: BTreeMap<String, String>,
 }
 
-/// All that decides what a worker loads.
+/// A request to load a model, with everything that decides how it is loaded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LoadRequest {
-    /// A file or a folder; for a server, the name that it knows.
+    /// The model's file or folder. For a server, the name by which the server knows the model.
     pub model: PathBuf,
     /// The file or folder of the model that `speculate` names.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,26 +67,27 @@ pub struct LoadRequest {
     pub settings: Settings,
     /// The same as `activation_type`. The protocol gives workers both names.
     pub activations: Option<NumberType>,
-    /// The ids that runs will mask, for an engine that can take them only now.
+    /// The ids that runs will mask, for an engine that can take them only while loading.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mask: Vec<u32>,
-    /// The kernel variants that a tuning chose, for use unless `tuning` names others.
+    /// The kernel variants that a tuning chose. They apply unless `settings.tuning` names others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tuned_variants: Option<String>,
     /// The `llama-server` to start, or an archive that holds it.
     pub program: Option<PathBuf>,
-    /// What runs llama.cpp in place of that.
+    /// The library through which to run llama.cpp, in place of `program`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub llama_library: Option<LlamaLibrary>,
     /// The address of a running server.
     pub url: Option<String>,
-    /// Its name, if it is one of several. Each then has a key of its own.
+    /// The server's name, if the study has several servers. Each server then has its own API key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server_name: Option<String>,
-    /// A folder for what an engine wants to keep between loads.
+    /// A folder for the files that an engine keeps between loads.
     pub cache: Option<PathBuf>,
 }
 
+/// The files that let a worker run llama.cpp in its own process.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LlamaLibrary {
     /// Our engine, as a shared library that is linked to the user's libllama.
@@ -96,14 +98,16 @@ pub struct LlamaLibrary {
 /// What an engine says of itself once loaded.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct EngineDescription {
-    /// The kind of device that holds the model. Any other than the one asked for fails the case.
+    /// The kind of device that holds the model. The case fails if it is not the device that was
+    /// asked for.
     pub device: DeviceName,
-    /// The settings that it applied.
+    /// The settings that the engine applied.
     #[serde(flatten, deserialize_with = "settings_with_named_error")]
     pub settings: Settings,
     #[serde(flatten)]
     pub runtime: Runtime,
-    /// The model's bits for each weight, for a format whose files the harness cannot read.
+    /// The model's mean bits per weight. Given only for a format whose files the harness cannot
+    /// read.
     pub bits_per_weight: Option<f64>,
     #[serde(default)]
     pub warnings: Vec<String>,
@@ -115,14 +119,15 @@ pub struct EngineDescription {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LoadParts {
-    /// Loading the runtime's own code, which counts as launching.
+    /// The time to load the runtime's own code, which a cold start counts as launching.
     pub import_ms: Option<f64>,
-    /// Compiling shaders or kernels.
+    /// The time to compile shaders or kernels.
     pub compile_ms: Option<f64>,
-    /// Finding out what to report, which no app does, and so is left out of a cold start.
+    /// The time to find out what to report. No app spends it, so a cold start leaves it out.
     pub probe_ms: Option<f64>,
 }
 
+/// The answer to `load`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Loaded {
     pub load_ms: Option<f64>,
@@ -139,7 +144,8 @@ pub fn is_virtual_gpu(name: &str) -> bool {
 }
 
 impl EngineDescription {
-    /// Marks a virtual GPU as emulated, since other engines than ours only give its name.
+    /// Marks a virtual GPU as emulated. Our own engine does that itself, but other engines give
+    /// only the GPU's name.
     pub fn mark_virtual_gpu(&mut self) {
         if self.device.is_accelerator()
             && self.runtime.device_name.as_deref().is_some_and(is_virtual_gpu)
@@ -162,16 +168,17 @@ pub struct Runtime {
     /// The engine ran on a thread of the harness, so its memory was sampled. Left out if false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_process: bool,
-    /// The logical cores that `cores` came to on this device. Left out without it.
+    /// The logical cores that the setting `cores` selected on this device. Left out without that
+    /// setting.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pinned_cpus: Option<String>,
     /// The share of the model that a GPU holds, from 0 to 1.
     pub offloaded_share: Option<f64>,
-    /// The GPU's own memory, or what the system lets it use.
+    /// The size of the GPU's own memory, or of the share of memory that the system lets it use.
     pub device_memory_bytes: Option<u64>,
-    /// The most that the GPU's memory can deliver, from its clock and bus width.
+    /// The peak bandwidth of the GPU's memory, from its clock and bus width.
     pub device_memory_gbps: Option<f64>,
-    /// Kernels that the built-in engine starts on a GPU for one decode step.
+    /// The number of kernels that the built-in engine launches on a GPU for one decode step.
     pub launches_per_token: Option<usize>,
     /// The variants of its GPU kernels that the built-in engine ran, as `--tuning` takes them. Left out for other paths.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -184,7 +191,8 @@ pub struct Runtime {
     pub caveats: Vec<String>,
 }
 
-/// serde's own error for a flattened field does not say which field it is.
+/// Reads the settings one at a time first, since serde's own error for a flattened field does not
+/// name the field.
 fn settings_with_named_error<'de, D: serde::Deserializer<'de>>(
     answer: D,
 ) -> Result<Settings, D::Error> {

@@ -10,7 +10,7 @@ use std::io::{BufRead, Read};
 pub const VERSION: u32 = 1;
 const MAX_LINE_BYTES: u64 = 64_000_000;
 
-/// A line over the limit comes in pieces, none of which is JSON.
+/// The lines of `pipe`. A line over the size limit comes in pieces, none of which is valid JSON.
 pub fn lines(mut pipe: impl BufRead) -> impl Iterator<Item = Vec<u8>> {
     std::iter::from_fn(move || {
         let mut line = Vec::new();
@@ -18,19 +18,22 @@ pub fn lines(mut pipe: impl BufRead) -> impl Iterator<Item = Vec<u8>> {
     })
 }
 
+/// A request from the harness to a worker.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 #[allow(clippy::large_enum_variant, reason = "only one exists at a time")]
 pub enum Request {
     Hello {
         protocol: u32,
-        /// The launch is being timed, so the answer leaves out `tool`, which takes time to find.
+        /// Set while the launch is timed. The answer then leaves out `tool`, which takes time to
+        /// find.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         brief: bool,
     },
     /// Finds the fastest variants of the built-in engine's kernels, in a worker that loads nothing.
     Tune(TuneRequest),
     Load(LoadRequest),
+    /// Fills the KV cache for the next run, off the clock.
     Hold(HoldRequest),
     Run(RunRequest),
     /// Continues the last run by `count` tokens.
@@ -38,14 +41,15 @@ pub enum Request {
         count: usize,
     },
     Score(ScoreRequest),
+    /// Reads the worker's memory peak.
     Sense {
-        /// Starts a new memory peak, after reading the old one.
+        /// Whether to start a new memory peak after reading the old one.
         #[serde(default)]
         reset_peak: bool,
     },
     /// Like `run`, but timing each operation.
     Profile(RunRequest),
-    /// The state of the worker's machine.
+    /// Reads the sensors of the worker's machine.
     Survey(SensorRequest),
     /// Asks for a file in the worker's cache, or sends a part of it.
     Store(StoreRequest),
@@ -55,6 +59,7 @@ pub enum Request {
     },
 }
 
+/// The answer to `evict`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Evicted {
     /// The share of the files that is still in memory, from 0 to 1. Null if that cannot be checked.
@@ -70,19 +75,21 @@ pub struct StoreRequest {
     pub sha256: String,
     #[serde(default)]
     pub offset: u64,
-    /// A part of the file, in Base64. Without it, this only asks whether the file is there.
+    /// A part of the file, in Base64. A request without `data` only asks whether the file is there.
     pub data: Option<String>,
 }
 
+/// The answer to `store`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stored {
-    /// Where the file is. Null until it is whole and its hash is right.
+    /// The file's path on the worker's machine. Null until the file is whole and its hash is right.
     pub path: Option<std::path::PathBuf>,
-    /// How much an earlier transfer left there, from which this one may go on.
+    /// How many bytes an earlier transfer left there. A new transfer may start from that offset.
     #[serde(default)]
     pub received_bytes: u64,
 }
 
+/// The answer to `hello`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {
     pub protocol: u32,
@@ -94,6 +101,7 @@ pub struct Hello {
     pub pid: Option<u32>,
 }
 
+/// The answer to any request that failed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub error: String,

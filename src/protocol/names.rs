@@ -20,7 +20,8 @@ open_enum! {
 }
 
 open_enum! {
-    /// The kind of device that holds a model. Those after `Npu` are ONNX Runtime's providers.
+    /// The kind of device that holds a model. The variants after `Npu` are ONNX Runtime's execution
+    /// providers.
     #[derive(Default)]
     pub enum DeviceName {
         #[default]
@@ -45,13 +46,14 @@ open_enum! {
 }
 
 impl DeviceName {
-    /// What tells it from others of its kind, as the `1` of `vulkan1` does. It may be empty.
+    /// The suffix that tells the device from others of its kind, such as the `1` of `vulkan1`. It
+    /// may be empty.
     pub fn number(&self) -> &str {
         let name = self.name();
         &name[name.trim_end_matches(|last: char| last.is_ascii_digit() || last == ':').len()..]
     }
 
-    /// The name without that number.
+    /// The name without its [`Self::number`].
     pub fn kind(&self) -> Self {
         self.name()[..self.name().len() - self.number().len()].into()
     }
@@ -120,7 +122,7 @@ open_enum! {
 }
 
 impl NumberType {
-    /// The bits that one value takes, with its share of the scales.
+    /// The bits that one value takes, including its share of its block's scales.
     pub fn bits(&self) -> Option<f64> {
         match self {
             Self::F32 => Some(32.0),
@@ -136,7 +138,8 @@ impl NumberType {
 }
 
 open_enum! {
-    /// How near the device is to throttling, in Apple's terms. Each is hotter than the one before.
+    /// How near the device is to throttling, in Apple's terms. Each state is hotter than the one
+    /// before.
     pub enum ThermalState {
         Nominal = "nominal",
         Fair = "fair",

@@ -13,6 +13,7 @@ pub struct Probes {
     pub arithmetic_gops: f64,
 }
 
+/// One reading of the machine's sensors.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Conditions {
@@ -25,21 +26,22 @@ pub struct Conditions {
     /// The lowest limit on any core's clock, as a share of that core's top clock. It is 1 where nothing caps them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clock_cap: Option<f64>,
-    /// Cores kept busy by other programs since the reading before.
+    /// The number of cores that other programs kept busy since the previous reading.
     pub other_load: Option<f64>,
-    /// macOS and iOS only: the efficiency cores, which the default thread count leaves to other programs.
+    /// macOS and iOS only: the number of efficiency cores, which the default thread count leaves to
+    /// other programs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spare_cores: Option<usize>,
-    /// A counter of the processor's energy, from any fixed moment.
+    /// A counter of the processor's energy. Only the difference between two readings has a meaning.
     pub energy_j: Option<f64>,
     /// What `energy_j` covers, if that is not `cpu_package`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub energy_scope: Option<EnergyScope>,
     pub gpu: Option<GpuConditions>,
-    /// Read now and then in a sustained run.
+    /// The battery's state, which is read now and then in a sustained run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub battery: Option<Battery>,
-    /// Android only.
+    /// Android only: whether the screen is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub screen_on: Option<bool>,
 }
@@ -56,7 +58,7 @@ open_enum! {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Battery {
-    /// How full it is, in the system's own steps.
+    /// The battery's charge, in steps as coarse as the system reports them.
     pub percent: f64,
     pub plugged_in: bool,
 }
@@ -73,7 +75,7 @@ impl Conditions {
         Some((gpu.energy_j?, gpu.energy_scope.clone().unwrap_or(EnergyScope::GpuBoard)))
     }
 
-    /// The hotter of the processor and the GPU.
+    /// The temperature of the processor or of the GPU, whichever is hotter.
     pub fn hottest_c(&self) -> Option<f64> {
         self.temperature_c
             .into_iter()
@@ -95,7 +97,7 @@ pub struct GpuConditions {
     pub temperature_c: Option<f64>,
     /// Why the driver is holding the clocks down.
     pub throttle_reasons: Option<Vec<String>>,
-    /// A counter of the GPU's energy, from any fixed moment.
+    /// A counter of the GPU's energy. Only the difference between two readings has a meaning.
     pub energy_j: Option<f64>,
     /// What `energy_j` covers, if that is not `gpu_board`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,11 +112,12 @@ pub struct Power {
     pub low_power_mode: Option<bool>,
 }
 
+/// Which of the slower sensors a reading should include.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SensorRequest {
     pub probes: bool,
-    /// Asks how fast these could read memory.
+    /// If set, also measures how fast these threads can read memory.
     pub memory_readers: Option<MemoryReaders>,
     /// Whether to read the power source and the free memory too, and to wait until load can be read.
     #[serde(rename = "arrival")]
@@ -122,16 +125,18 @@ pub struct SensorRequest {
     pub gpu: bool,
     pub battery: bool,
     pub screen: bool,
-    /// Whether to leave out Android's heat, which takes a program to read.
+    /// Whether to leave out Android's thermal state, which can be read only by starting a program.
     #[serde(rename = "brief")]
     pub is_brief: bool,
-    /// The process whose energy to read, with all that it has started, where the system counts by process.
+    /// The process whose energy to read, together with its descendants, where the system counts
+    /// energy by process.
     pub engine_pid: Option<u32>,
-    /// Processes that are ours, beyond those that this one started.
+    /// Processes whose load is not counted as other programs', besides the reader's own
+    /// descendants.
     pub own_pids: Vec<u32>,
 }
 
-/// The threads of a case on the CPU, and the size of what they read for each token.
+/// The threads of a case on the CPU, and the size of the weights that they read for each token.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MemoryReaders {
     pub threads: usize,
@@ -139,6 +144,7 @@ pub struct MemoryReaders {
     pub weight_bytes: u64,
 }
 
+/// The answer to a [`SensorRequest`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SensorSnapshot {
@@ -149,18 +155,20 @@ pub struct SensorSnapshot {
     pub available_memory_bytes: Option<u64>,
 }
 
+/// A worker's use of memory.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Memory {
     pub peak_memory_bytes: Option<u64>,
     pub peak_footprint_bytes: Option<u64>,
     pub gpu_memory_bytes: Option<u64>,
-    /// What is resident now and belongs to no file.
+    /// The memory that is resident now and belongs to no file.
     pub private_memory_bytes: Option<u64>,
-    /// What is resident now and mapped from files, the program's own included.
+    /// The memory that is resident now and mapped from files, the program's own file included.
     pub mapped_memory_bytes: Option<u64>,
 }
 
+/// The answer to `sense`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MemoryReading {
     pub device: Option<Device>,

@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 /// What `--tuning` and a result call the kernels that no variant has replaced.
 pub const PLAIN_KERNELS: &str = "plain";
 
-/// Starts a tuning, or takes the one under way a little further.
+/// A request to start a tuning, or to advance the tuning that is under way.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TuneRequest {
     pub load: LoadRequest,
-    /// Measures anew even if the cache has a tuning.
+    /// Whether to measure again even if the cache has a tuning.
     #[serde(default)]
     pub is_fresh: bool,
 }
@@ -18,20 +18,23 @@ pub struct TuneRequest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum TuningProgress {
-    /// The same request is to be sent again. The share is from 0 to 1.
+    /// The tuning is not finished, and the harness should send the same request again. `share_done`
+    /// is from 0 to 1.
     UnderWay {
         share_done: f64,
     },
     Done(Tuning),
-    /// The fused kernels cannot run this model here, for a cause that loading it will give.
+    /// The fused kernels cannot run this model here. Loading the model will give the cause.
     NothingToTune,
 }
 
+/// The result of a tuning.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tuning {
-    /// The winners, as `--tuning` takes them.
+    /// The fastest variants, as `--tuning` takes them.
     pub variants: String,
-    /// Of the types and sizes of the model's products. Models with the same can share a tuning.
+    /// A hash of the types and sizes of the model's matrix products. Models with the same hash can
+    /// share a tuning.
     pub shapes_sha256: String,
     pub trials: Vec<VariantTrial>,
 }
@@ -44,20 +47,21 @@ pub struct VariantTrial {
     pub phase: String,
     pub tensor_type: String,
     pub variant: String,
-    /// This and the next three are medians over the rounds, and null for a variant that was left out.
+    /// Like `share_of_plain_time`, `gbps` and `gflops`, this is a median over the rounds, and null
+    /// for a variant that was left out.
     pub ms: Option<f64>,
     pub share_of_plain_time: Option<f64>,
     pub gbps: Option<f64>,
     pub gflops: Option<f64>,
     pub is_chosen: bool,
-    /// Why it was left out.
+    /// Why the variant was left out.
     pub failure: Option<String>,
-    /// Whether that is because its results were wrong.
+    /// Whether the variant was left out because its results were wrong.
     pub is_wrong: bool,
 }
 
 impl VariantTrial {
-    /// As `--tuning` takes it.
+    /// The variant's name as `--tuning` takes it.
     pub fn name(&self) -> String {
         format!("{}:{}", self.tensor_type.to_lowercase(), self.variant)
     }

@@ -9,21 +9,21 @@ use serde::{Deserialize, Serialize};
 pub enum Grade {
     Right,
     Wrong,
-    /// The reply reached `output_tokens` before it ended. It does not pass.
+    /// The reply reached `output_tokens` before it ended, and so does not pass.
     CutOff,
 }
 
-/// How one run's reply stands to its example.
+/// How one run's reply was graded against its example.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Answer {
     pub outcome: Grade,
     /// The first check that a wrong answer failed: `text`, `json`, `call`, or an assertion's type.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_check: Option<String>,
-    /// Left out if the examples are private.
+    /// The question, the expected answer and the reply. Left out if the examples are private.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub texts: Option<AnswerTexts>,
-    /// Those of a private example, for the terminal of the invocation that ran it.
+    /// The texts of a private example, which are kept only to be shown in the terminal.
     #[serde(skip)]
     pub unsaved_texts: Option<AnswerTexts>,
 }
@@ -32,30 +32,30 @@ pub struct Answer {
 pub struct AnswerTexts {
     /// The user's last message.
     pub question: String,
-    /// What the failed check wanted, or else what all did.
+    /// What the failed check expected, or what all checks expected if none failed.
     pub expected: String,
-    /// The reply without its reasoning, followed by any calls that a server gave apart.
+    /// The reply without its reasoning, followed by any tool calls that a server sent separately.
     pub given: String,
 }
 
-/// The score on a set of examples. With more than one run of each, it is that of the first.
+/// The score on a set of examples. If each example ran more than once, only its first run counts.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Accuracy {
     pub passed: usize,
     pub total: usize,
-    /// How many of those that did not pass were cut off.
+    /// How many examples failed because their replies were cut off.
     pub cut_off: usize,
-    /// `passed` over `total`.
+    /// `passed` divided by `total`.
     pub rate: f64,
     /// Wilson's 95% interval, for the rate on other examples like these.
     pub interval: [f64; 2],
-    /// In the file's order.
+    /// The grade of each example, in the order of the examples' file.
     pub examples: Vec<GradedExample>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GradedExample {
-    /// Its line, its row in a spreadsheet, or its place in a list, counted from 1.
+    /// The example's line, its row in a spreadsheet, or its place in a list, counted from 1.
     pub line: usize,
     pub outcome: Grade,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -63,7 +63,8 @@ pub struct GradedExample {
 }
 
 impl Accuracy {
-    /// `answers` has each with its example's line. `None` if there are none.
+    /// Scores `answers`, each of which comes with its example's line. `None` if there are no
+    /// answers.
     pub fn of<'a>(answers: impl Iterator<Item = (usize, &'a Answer)>) -> Option<Self> {
         let graded = |(line, answer): (usize, &Answer)| GradedExample {
             line,

@@ -1,14 +1,16 @@
-//! How far the way to an engine may have moved its figures.
+//! How far the route to an engine, such as HTTP, may have moved its figures.
 
 use crate::protocol::Overhead;
 use crate::stats::median;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// With a tiny model the bound can exceed the time itself, of which some is surely the model's.
+/// The largest share of a measured time that is put down to overhead. With a tiny model the bound
+/// on the overhead can exceed the time itself, although the model surely took some of it.
 const LARGEST_SHARE_OF_TIME: f64 = 0.9;
 
-/// By how much the engine's own figures may be better than the measured ones, as shares of its own.
+/// How much worse the measured figures may be than the engine's true figures, as shares of the true
+/// figures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Bias {
@@ -19,7 +21,7 @@ pub struct Bias {
 }
 
 impl Bias {
-    /// From each run's overhead, TTFT in ms and decode rate. `None` if there is no such run.
+    /// The bias from each run's overhead, TTFT in ms and decode rate. `None` if `runs` is empty.
     pub fn of(runs: &[(Overhead, Option<f64>, Option<f64>)]) -> Option<Self> {
         let typical = |shares: Vec<f64>| Some(median(&shares)?.clamp(0.0, LARGEST_SHARE_OF_TIME));
         let of_ttft =
@@ -31,12 +33,12 @@ impl Bias {
         })
     }
 
-    /// How many times as fast the engine itself may decode.
+    /// How many times as fast as measured the engine itself may decode.
     pub fn decode_factor(self) -> f64 {
         1.0 / (1.0 - self.decode_low_by.unwrap_or(0.0).clamp(0.0, LARGEST_SHARE_OF_TIME))
     }
 
-    /// How many times as soon it may start.
+    /// How many times as long as the engine's true TTFT the measured TTFT may be.
     pub fn ttft_factor(self) -> f64 {
         1.0 + self.ttft_high_by.unwrap_or(0.0).max(0.0)
     }

@@ -20,17 +20,19 @@ pub enum Status {
     Incomplete,
 }
 
-/// Decides whether a folder gives a case as a baseline.
+/// Whether a case may serve as a baseline when its folder is given as one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Acceptance {
     Passed,
-    /// It did not pass, or `bench` was stopped before its verdict. It is no baseline.
+    /// The case did not pass, or `bench` was stopped before the verdict. It is never a baseline.
     Rejected,
-    /// It improved or did not pass, and `--accept` made it the baseline in place of all earlier results.
+    /// The case improved or did not pass, and `--accept` made it the baseline in place of all
+    /// earlier results.
     Accepted,
 }
 
+/// One model, backend, prompt and set of settings, with all that was measured of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Case {
     pub status: Status,
@@ -38,18 +40,18 @@ pub struct Case {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     pub model: Model,
-    /// The model that guessed tokens ahead for it.
+    /// The model that drafted tokens for speculative decoding.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drafter: Option<Model>,
-    /// The file that read its pictures.
+    /// The projector that encoded the prompt's pictures.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub projector: Option<Model>,
     pub backend: Backend,
-    /// The work that was asked for. `prompt` says what that came to with this model.
+    /// The work that was asked for. `prompt` says which tokens that work became for this model.
     #[serde(default)]
     pub workload: Workload,
     pub prompt: Prompt,
-    /// Cases of one file with the same number took turns, run by run.
+    /// Cases of one file that have the same number here were interleaved, run by run.
     pub turn_group: Option<usize>,
     pub load_ms: Option<f64>,
     /// Peak resident memory of the process that did the work, mapped weights included.
@@ -59,10 +61,11 @@ pub struct Case {
     /// Linux and Android only: the resident memory that belongs to no file, at the fullest reading after loading or a run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub private_memory_bytes: Option<u64>,
-    /// The rest of it then, which is mapped from files. The system can drop that, and read it again.
+    /// The rest of the resident memory at that reading, which is mapped from files. The system can
+    /// drop these pages and read them again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mapped_memory_bytes: Option<u64>,
-    /// Allocated on the GPU. Never added to the peaks.
+    /// The memory allocated on the GPU. It is never added to the peaks above.
     pub gpu_memory_bytes: Option<u64>,
     pub ttft_ms: Option<Summary>,
     pub prefill_tps: Option<Summary>,
@@ -73,13 +76,14 @@ pub struct Case {
     /// Where the system message is cached: the time to the first token of one request that found the cache empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_request_ms: Option<f64>,
-    /// Left out unless it ran examples.
+    /// The score on the examples. Left out unless the case ran examples.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<Accuracy>,
-    /// Left out unless the engine speculated, and counted its drafts.
+    /// The counts of speculative decoding. Left out unless the engine speculated and counted its
+    /// drafts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drafting: Option<Drafting>,
-    /// Left out unless its prompts had pictures.
+    /// What the pictures cost. Left out unless the prompts had pictures.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub images: Option<ImageCost>,
     /// Times between neighbouring tokens, over all runs.
@@ -90,10 +94,10 @@ pub struct Case {
     /// What the first measured run generated.
     pub output: Option<Output>,
     pub roofline: Option<Roofline>,
-    /// Left out where there is no counter.
+    /// The energy used. Left out where the device has no energy counter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub energy: Option<Energy>,
-    /// Left out unless it ran with `--duration`, and on battery throughout.
+    /// The battery used. Left out unless the case ran with `--duration`, and on battery throughout.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drain: Option<Drain>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -102,13 +106,14 @@ pub struct Case {
     pub visible: Option<Visible>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cold: Option<Cold>,
-    /// Where an import had no samples. Its one run is then their mean.
+    /// Present where an imported case had no samples. Its single run then holds their mean.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mean_only: Option<MeanOnly>,
     /// What `--reference-workload` measured, for `compare`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reference: Option<Reference>,
-    /// How it fared where it was judged as it was measured. Left out if it was not.
+    /// The outcome of judging the case against a baseline or limits while it was measured. Left out
+    /// if it was not judged then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub acceptance: Option<Acceptance>,
     /// Whether a GPU's logits were checked against the CPU's before timing. Null where there is no such check.
@@ -123,27 +128,29 @@ pub struct Case {
 /// The caveat of an engine that is known to compute a model wrongly. Such a case is timed, but not ranked.
 pub const WRONG_OUTPUT: &str = "known to give wrong output for this model";
 
-/// The caveat of an engine that guessed tokens ahead, though no setting of the case asked for it.
+/// The caveat of an engine that used speculative decoding although no setting of the case asked for
+/// it.
 pub const SPECULATES: &str = "speculates by a setting of its own";
 
 /// The engine of an imported case.
 pub const LLAMA_BENCH: &str = "llama-bench";
 
-/// What another tool said of samples that it did not give.
+/// What another tool reported about its samples, where it gave only their mean.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MeanOnly {
-    /// Their standard deviation, in tokens a second.
+    /// The samples' standard deviation, in tokens a second.
     pub sd_tps: Option<f64>,
 }
 
+/// Where a model's weights come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Weights {
-    /// Downloaded as they are.
+    /// Downloaded and used unchanged.
     Published,
     /// Converted here from a published checkpoint.
     Converted,
-    /// The user's own.
+    /// A file of the user's own.
     #[default]
     File,
     /// Random, in a real model's shapes and types.
@@ -164,7 +171,8 @@ impl Weights {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Model {
     pub name: String,
-    /// What was asked for, where a server answered with another model. `name` is then that one's.
+    /// The model that was asked for, if a server answered with another model. `name` is then the
+    /// model that answered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requested_name: Option<String>,
     pub weights: Weights,
@@ -174,7 +182,7 @@ pub struct Model {
     pub parameters: Option<u64>,
     pub tensors: Option<usize>,
     pub architecture: Option<String>,
-    /// `hf:owner/repo/file@revision`
+    /// Where the model was downloaded from, as `hf:owner/repo/file@revision`.
     pub origin: Option<String>,
 }
 
@@ -188,14 +196,16 @@ impl Model {
     }
 }
 
+/// The engine and device that ran a case, with their settings.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Backend {
     /// The name as `--backend` takes it.
     pub name: String,
     pub engine: EngineKind,
-    /// The device, such as `cpu`, `metal` or `vulkan1`. For `llama.cpp:gpu`, the one that it took.
+    /// The device, such as `cpu`, `metal` or `vulkan1`. For `llama.cpp:gpu`, the device that
+    /// llama.cpp chose.
     pub device: DeviceName,
-    /// Positions allocated for the cache.
+    /// The number of positions allocated for the KV cache.
     pub context: Option<usize>,
     /// Each setting as the engine reported it, or else as it was asked for.
     #[serde(flatten)]
@@ -205,16 +215,19 @@ pub struct Backend {
     pub requested: Settings,
     /// The settings that the engine says it applied. Null if it never loaded.
     pub reported: Option<Settings>,
-    /// Whether its worker was a debug build. `tool` says that of the harness. Left out if false.
+    /// Whether the case's worker was a debug build. Left out if false. The harness's own build is
+    /// in `tool`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub debug_build: bool,
-    /// How much the way to the engine may have cost it, as with llama-server. Left out where nothing is known to.
+    /// How much the route to the engine, such as llama-server's HTTP, may have worsened the
+    /// figures. Left out where no such cost is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bias: Option<Bias>,
     #[serde(flatten)]
     pub runtime: Runtime,
 }
 
+/// A case's prompt, as this model's tokenizer and template made it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Prompt {
     pub name: String,
@@ -223,7 +236,8 @@ pub struct Prompt {
     pub in_sweep: bool,
     pub tokens: usize,
     pub output_tokens: usize,
-    /// Where the engine tokenizes for itself, the length that was aimed for. `tokens` is then its own count.
+    /// The length that was aimed for, where the engine tokenizes for itself. `tokens` is then the
+    /// engine's own count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requested_tokens: Option<usize>,
     /// Whether the chat template was applied.
@@ -231,49 +245,52 @@ pub struct Prompt {
     /// Whether raw text was asked for, and the engine applied its template all the same. Left out if false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub requested_raw: bool,
-    /// Whether it has text of the user's that is kept out of this file, as are the replies. Left out if false.
+    /// Whether the prompt has the user's own text, which is then kept out of this file, as are the
+    /// replies. Left out if false.
     #[serde(default, rename = "private", skip_serializing_if = "std::ops::Not::not")]
     pub is_private: bool,
-    /// Empty if it is private.
+    /// The prompt's token ids. Empty if the prompt is private.
     #[serde(default)]
     pub ids: Vec<u32>,
-    /// The hash of its ids. Null where the engine tokenizes for itself.
+    /// The hash of the prompt's ids. Null where the engine tokenizes for itself.
     #[serde(default)]
     pub ids_sha256: Option<String>,
     /// The end-of-generation ids that could not be picked.
     #[serde(default)]
     pub masked_ids: Vec<u32>,
     /// How many of `tokens` were in the cache before the clock started, as the engine reported it.
-    /// In an imported `pp` case they come on top of `tokens`.
+    /// In an imported `pp` case, the cached tokens are not a part of `tokens`.
     #[serde(default)]
     pub depth: usize,
-    /// What `--depth` gave. That many of `tokens` are filler, which comes before the prompt itself.
+    /// The value of `--depth`. That many of `tokens` are filler, which comes before the prompt
+    /// itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requested_depth: Option<usize>,
-    /// Which of a conversation's user turns it is, counted from 1.
+    /// The number of the user's turn in its conversation, counted from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<usize>,
     /// Whether the earlier turns were timed too, as `--no-reuse` asks. Left out if false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub no_reuse: bool,
-    /// Where it pools the same turn of several conversations. The other fields describe the one of median length.
+    /// Present if the case pools the same turn of several conversations. The other fields then
+    /// describe the conversation of median length.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<Pool>,
-    /// The hash of its messages, where there is more than one.
+    /// The hash of the prompt's messages, if it has more than one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub messages_sha256: Option<String>,
-    /// The `--prompt` that it came from, where `name` says more than that.
+    /// The `--prompt` that this prompt came from, where `name` adds something to that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
 }
 
 impl Prompt {
-    /// Whether the harness tokenized it, and not the engine.
+    /// Whether the harness tokenized the prompt, and not the engine.
     pub fn has_ids(&self) -> bool {
         self.ids_sha256.is_some()
     }
 
-    /// How many runs make one round. Only a pool has several that differ in length.
+    /// How many runs make one round: one for each pooled conversation, or else one.
     pub fn runs_per_round(&self) -> usize {
         self.pool.as_ref().map_or(1, |pool| pool.conversations.len().max(1))
     }
@@ -284,13 +301,14 @@ impl Case {
         self.runs.iter().filter_map(metric).collect()
     }
 
-    /// A value for each round, which may be taken as repeats of one measurement. Of a pool it is the round's median.
+    /// One value for each round, so that the values are repeats of one measurement. Where a round
+    /// pools several conversations, its value is their median.
     pub fn round_samples(&self, metric: impl Fn(&Run) -> Option<f64>) -> Vec<f64> {
         let of_round = |runs: &[Run]| median(&runs.iter().filter_map(&metric).collect::<Vec<_>>());
         self.runs.chunks(self.prompt.runs_per_round()).filter_map(of_round).collect()
     }
 
-    /// Brings the statistics up to date with the runs. A failed case has none.
+    /// Brings the statistics up to date with the runs. A failed case has no statistics.
     pub fn summarize(&mut self) {
         let runs = if self.status == Status::Failed { &[] } else { &self.runs[..] };
         let summary = |metric: fn(&Run) -> Option<f64>| {
@@ -349,7 +367,8 @@ impl Case {
         }
     }
 
-    /// How `other` does other work than this case, in words. Every ranking and verdict asks this.
+    /// Describes how the work of `other` differs from this case's, if it does. Every ranking and
+    /// verdict relies on this.
     pub fn work_difference(&self, other: &Self) -> Option<String> {
         match self.prompt.has_ids() && self.prompt.ids_sha256 == other.prompt.ids_sha256 {
             true => self.workload.given_same_ids().difference(&other.workload.given_same_ids()),
@@ -361,7 +380,7 @@ impl Case {
         self.workload == other.workload || self.work_difference(other).is_none()
     }
 
-    /// Whether its figures may be held against another case's, or against a limit.
+    /// Whether the case's figures may be compared with another case's, or with a limit.
     pub fn is_rankable(&self) -> bool {
         self.status == Status::Ok
             && !self.runs.is_empty()

@@ -8,7 +8,7 @@ use crate::workload::Workload;
 const BUILT_IN: &str = "built-in ";
 const BUILT_IN_ENGINE: &str = "bench's built-in engine";
 const SPECULATING: &str = "speculating";
-/// How the name of a backend ends that takes whichever GPU its engine has.
+/// The suffix of a backend name that lets the engine choose its GPU.
 const ANY_GPU: &str = ":gpu";
 
 /// All that tells one case from another. Resuming, comparing, verifying and every label use it.
@@ -17,13 +17,13 @@ pub struct CaseKey<'a> {
     /// The model's name, marked if its weights are synthetic.
     pub model: String,
     model_name: &'a str,
-    /// Where a server answered with another model, the one that was asked for.
+    /// The model that was asked for, if a server answered with another model.
     requested_model: Option<&'a str>,
     is_synthetic: bool,
     weights_sha256: Option<&'a str>,
     drafter_sha256: Option<&'a str>,
     projector_sha256: Option<&'a str>,
-    /// Whether its cold starts found the model in the page cache.
+    /// Whether the case's cold starts found the model in the page cache.
     has_warm_file: bool,
     pub backend: BackendKey<'a>,
     pub prompt: PromptKey<'a>,
@@ -32,11 +32,12 @@ pub struct CaseKey<'a> {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BackendKey<'a> {
     pub name: &'a str,
-    /// Where the name leaves the choice of a GPU to the engine, the one that it took.
+    /// The GPU that the engine chose, if the backend's name leaves that choice to it.
     chosen_device: Option<&'a DeviceName>,
     context: Option<usize>,
     requested: &'a Settings,
-    /// The rest is known only once the engine has loaded.
+    /// The settings that the engine applied. Like the fields below, they are known only once it has
+    /// loaded.
     applied: &'a Settings,
     is_emulated: bool,
     speculates_unasked: bool,
@@ -48,7 +49,8 @@ pub struct BackendKey<'a> {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PromptKey<'a> {
     pub name: &'a str,
-    /// `None` for a text that the engine counts by itself.
+    /// The prompt's length. `None` for a text that the engine tokenizes and that was cut to no
+    /// length.
     tokens: Option<usize>,
     workload: &'a Workload,
     ids_sha256: Option<&'a str>,
@@ -92,7 +94,8 @@ impl Aspect {
         }
     }
 
-    /// Comparing across one aspect takes in those that must differ with it, such as another model's token ids.
+    /// Whether comparing across `self` also allows `aspect` to differ. For example, another model
+    /// has other weights and token ids.
     pub fn excuses(self, aspect: Self) -> bool {
         aspect == self
             || matches!(
@@ -152,8 +155,8 @@ impl Case {
         }
     }
 
-    /// Its kernel variants, if `other` ran the same weights on the same GPU and names its own.
-    /// Only then can a difference between them be luck in tuning.
+    /// The case's kernel variants, if `other` ran the same weights on the same GPU and names its
+    /// variants too. Only then can a difference in variants be due to chance in tuning.
     pub fn kernel_variants_against(&self, other: &Self) -> Option<&str> {
         let own = &self.backend.runtime;
         let theirs = &other.backend.runtime;
@@ -167,7 +170,7 @@ impl Case {
         format!("{} on {}, {}", self.model.label(), self.backend.label(), self.prompt.name)
     }
 
-    /// Names it for a program, with the backend as `--backend` takes it.
+    /// Names the case for a program, with the backend as `--backend` takes it.
     pub fn plain_label(&self) -> String {
         format!("{} on {}, {}", self.model.label(), self.backend.plain_label(), self.prompt.name)
     }
@@ -215,7 +218,7 @@ impl Backend {
         with_engine(self.plain_label())
     }
 
-    /// The same for a program, with the name as `--backend` takes it.
+    /// Like [`Self::label`], but for a program: the name is as `--backend` takes it.
     pub fn plain_label(&self) -> String {
         self.key().label()
     }
@@ -231,7 +234,8 @@ impl Backend {
     }
 }
 
-/// Puts the engine before a label that starts with only a device, as the built-in engine's names do.
+/// Puts "built-in" before a label that starts with a bare device, as the built-in engine's backend
+/// names do.
 pub fn with_engine(label: String) -> String {
     match label.split(' ').next().map(DeviceName::from) {
         Some(DeviceName::Cpu | DeviceName::Metal | DeviceName::Cuda) => {
@@ -257,7 +261,7 @@ pub fn marked_if_emulated(backend: &str, emulated: bool) -> String {
     if emulated { format!("{backend} (emulated)") } else { backend.to_owned() }
 }
 
-/// The labels of those of `settings` that are in `groups`.
+/// The labels of the settings that belong to one of `groups`.
 fn labels(settings: &Settings, groups: &[Across]) -> Vec<String> {
     let wanted = settings.values().filter(|(setting, _)| groups.contains(&setting.across));
     wanted.filter_map(|(setting, value)| (setting.label)(&value)).collect()
@@ -272,7 +276,8 @@ impl BackendKey<'_> {
         }
     }
 
-    /// What sets it apart beyond threads and kernels, a few words each: emulation, speculation, and what was asked for.
+    /// What sets the backend apart besides threads and kernels, in a few words each: emulation,
+    /// speculation, and the other settings that were asked for.
     pub fn details(&self) -> Vec<String> {
         let emulated = self.is_emulated.then(|| "emulated".to_owned());
         emulated
@@ -307,7 +312,8 @@ impl<'a> CaseKey<'a> {
         Self { has_warm_file: false, ..self }
     }
 
-    /// One aspect in words. Of a prompt they give only its tokens, and its workload says the rest.
+    /// Describes one aspect of the case in words. For the prompt it gives only the tokens, since
+    /// the workload describes the rest.
     pub fn describe(&self, aspect: Aspect) -> String {
         let backend = &self.backend;
         let prompt = &self.prompt;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-/// The file is written again once its journal is this share of it.
+/// The whole file is written again once its journal has grown to this share of the file's size.
 const JOURNAL_SHARE: f64 = 0.25;
 /// A file below this size costs little to write, so it is also kept current for other programs.
 const SMALL_FILE_BYTES: usize = 256_000;
@@ -19,6 +19,7 @@ struct LastSave {
     time: Instant,
 }
 
+/// Saves a study's results as it goes, to the file or to the file's journal.
 pub struct Checkpoints {
     destination: Destination,
     last: Option<LastSave>,
@@ -40,7 +41,8 @@ impl Checkpoints {
             let is_news = case.status != Status::Incomplete || time.elapsed() > SMALL_FILE_INTERVAL;
             let is_due = journal.bytes as f64 >= JOURNAL_SHARE * *file_bytes as f64
                 || (*file_bytes < SMALL_FILE_BYTES && is_news);
-            // Whatever keeps the journal from being written, the whole file is the remedy.
+            // If the journal cannot be written, for whatever reason, the whole file is saved
+            // instead.
             if !is_due && journal.append(index, case).is_ok() {
                 return Ok(());
             }

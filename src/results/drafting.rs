@@ -1,4 +1,4 @@
-//! How well an engine's guesses fared.
+//! How many of an engine's drafted tokens the model accepted.
 
 use super::Run;
 use schemars::JsonSchema;
@@ -9,14 +9,15 @@ use serde::{Deserialize, Serialize};
 pub struct Drafting {
     pub drafted_tokens: usize,
     pub accepted_tokens: usize,
-    /// The second over the first. Null if nothing was drafted.
+    /// `accepted_tokens` divided by `drafted_tokens`. Null if nothing was drafted.
     pub acceptance: Option<f64>,
-    /// The replies' tokens over the model's steps, of which those without a draft count too.
+    /// The replies' tokens divided by the model's steps, including the steps that had no draft.
     pub tokens_per_step: Option<f64>,
 }
 
 impl Drafting {
-    /// `None` unless the engine counted its drafts. A run without a visible reply has `fixed_tokens`.
+    /// `None` unless the engine counted its drafts. A run without a visible reply counts as
+    /// `fixed_tokens` tokens.
     pub fn of<'a>(
         runs: impl Iterator<Item = &'a Run> + Clone,
         fixed_tokens: usize,

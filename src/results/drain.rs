@@ -1,16 +1,17 @@
-//! What runs without pause took from the battery.
+//! How much of the battery a sustained run used.
 
 use super::{Drain, Run};
 use crate::protocol::Battery;
 
-/// A battery's gauge is too uneven for a rate over less.
+/// The smallest fall in charge that gives a rate. A battery's gauge is too uneven for less.
 const LEAST_DRAIN_PERCENT: f64 = 2.0;
 
 impl Drain {
-    /// Of runs without pause. `None` if a charger was seen, or no level.
+    /// The drain over `runs`, which followed each other without pause. `None` if a charger was
+    /// plugged in, or the level was never read.
     ///
-    /// A level moves in steps, and nothing says how far into one a run begins or ends. So the rates
-    /// are taken from the level's first fall to its last.
+    /// The level moves in steps, and it is not known how far into a step a run begins or ends. So
+    /// the rates are taken from the level's first fall to its last.
     pub fn of(runs: &[Run]) -> Option<Self> {
         let readings: Vec<(usize, Battery)> = (runs.iter().enumerate())
             .filter_map(|(place, run)| Some((place, run.after.as_ref()?.battery?)))

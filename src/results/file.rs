@@ -14,22 +14,23 @@ pub const SCHEMA_VERSION: u32 = 1;
 pub struct ResultFile {
     pub schema_version: u32,
     pub tool: Tool,
-    /// UTC, as in RFC 3339.
+    /// When the invocation started, in UTC, as in RFC 3339.
     pub started_at: Option<String>,
-    /// The user's own name for it, from `--label`.
+    /// The user's own name for this result, from `--label`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
-    /// The revision of the user's own project, from `--commit`. That of `bench` is in `tool`.
+    /// The revision of the user's own project, from `--commit`. The revision of `bench` is in
+    /// `tool`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
-    /// The arguments that repeat it, with paths cut to file names.
+    /// The arguments that repeat the study, with paths cut to file names.
     #[serde(default)]
     pub command: Vec<String>,
     pub device: Device,
     #[serde(default)]
     pub power: Power,
     pub protocol: Protocol,
-    /// Warnings about the whole invocation. Each case has its own, too.
+    /// Warnings about the whole invocation. Each case also has warnings of its own.
     #[serde(default)]
     pub warnings: Vec<String>,
     /// The cases, in the order asked for.
@@ -62,37 +63,40 @@ pub enum Between {
     Model,
 }
 
+/// How the cases were run: how often, in what order, and with what pauses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Protocol {
-    /// Discarded runs of each case.
+    /// The number of warm-up runs of each case, which are discarded.
     pub warmup: usize,
-    /// Measured runs of each case.
+    /// The number of measured runs of each case.
     pub runs: usize,
-    /// How many of those `--baseline` added while its verdict was open. Left out if none.
+    /// How many of the `runs` were added by `--baseline` while its verdict was undecided. Left out
+    /// if none were.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub added_runs: Option<usize>,
     /// The order that was used, which is sequential where cases did not fit in memory together.
     #[serde(default)]
     pub order: Order,
-    /// The fixed pause.
+    /// The length of the fixed pause.
     #[serde(default)]
     pub cooldown_ms: f64,
-    /// Whether it waited for the device to cool instead.
+    /// Whether `bench` waited for the device to cool, instead of making a fixed pause.
     #[serde(default)]
     pub cooldown_auto: bool,
     #[serde(default)]
     pub cooldown_between: Between,
-    /// How long each case ran without pause. `runs` is then the fewest.
+    /// How long each case ran without pause. `runs` is then only a minimum.
     pub duration_s: Option<f64>,
 }
 
-/// The JSON Schema of what is written.
+/// The JSON Schema of a result file.
 pub fn schema() -> schemars::Schema {
     schemars::schema_for!(ResultFile)
 }
 
 impl ResultFile {
-    /// The command that made it, as a shell reads it. A system message that an earlier release recorded unasked is left out.
+    /// The command that made the file, quoted for a shell. Earlier releases recorded a system
+    /// message without being asked to; such a message is left out.
     pub fn command_line(&self) -> String {
         let keeps_text = self.command.iter().any(|word| word == "--keep-text");
         let is_file_name = |word: &str| {
@@ -107,7 +111,8 @@ impl ResultFile {
         self.command.iter().enumerate().map(shown).collect::<Vec<_>>().join(" ")
     }
 
-    /// Finished cases were summarized as they ended.
+    /// Brings the statistics of unfinished cases up to date. Finished cases were summarized as they
+    /// ended.
     pub fn summarize_unfinished(&mut self) {
         self.results
             .iter_mut()

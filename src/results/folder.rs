@@ -13,9 +13,9 @@ pub fn json_files_under(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-/// Reads a file, or those of a folder from oldest to newest, each with its path.
+/// Reads one result file, or all those of a folder from oldest to newest, each with its path.
 ///
-/// A folder may hold other JSON too, so there a file that does not open only earns a warning.
+/// A folder may hold other JSON too, so a file in it that does not open gives only a warning.
 pub fn read_file_or_folder(
     path: &Path,
     warn: impl Fn(String),

@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 /// Statistics over the runs that had pictures.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ImageCost {
-    /// What they added to the prompt, with the marks around them.
+    /// The tokens that the pictures added to the prompt, including the marks around them.
     pub tokens: Summary,
-    /// This and the next add up to the time to the first token. Both are null where the engine does not tell.
+    /// The time to encode the pictures. With `prefill_ms` it adds up to the time to the first
+    /// token. Both are null where the engine does not report it.
     pub encode_ms: Option<Summary>,
-    /// Reading the prompt with the encoded pictures in it, and before that unpacking and scaling them.
+    /// The rest of the time to the first token: unpacking and scaling the pictures, and the prefill
+    /// of the whole prompt.
     pub prefill_ms: Option<Summary>,
 }
 

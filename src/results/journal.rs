@@ -1,8 +1,8 @@
 //! The runs that a result file does not hold yet.
 //!
-//! Writing the whole file after every run would cost the square of the runs. So runs are appended
-//! to a journal beside it, and the file is written again only once that has grown. Reading a
-//! result file takes in its journal.
+//! Writing the whole file after every run would take time quadratic in the number of runs. So runs
+//! are appended to a journal beside the file, and the file is written again only once the journal
+//! has grown. Reading a result file also reads its journal.
 
 use super::case::Case;
 use super::file::ResultFile;
@@ -15,16 +15,17 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 const MAX_HEADER_BYTES: u64 = 1000;
-/// Well above one run of the longest context, with its prompt.
+/// A limit well above the size of one run of the longest context, with its prompt.
 const MAX_ENTRY_BYTES: u64 = 128_000_000;
 
-/// The first line. A journal counts only beside the very file that it continues.
+/// A journal's first line. The journal applies only to the result file that has this hash.
 #[derive(Serialize, Deserialize)]
 struct Header {
     continues_sha256: String,
 }
 
-/// Each further line: one case as it now is, but with only its runs from `first_run` on.
+/// Each later line of a journal: the current state of one case, with only its runs from `first_run`
+/// on.
 #[derive(Serialize, Deserialize)]
 struct Entry {
     index: usize,
@@ -48,7 +49,8 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Call it once `results` have been written whole, as `json`. It removes the journal that is now spent.
+    /// Starts a new journal, and removes the old one. Call it once `results` have been saved whole,
+    /// as the text `json`.
     pub fn after_saving(result_file: &Path, results: &ResultFile, json: &str) -> Self {
         let path = journal_beside(result_file);
         if read_lines(&path).is_some() {
@@ -64,10 +66,11 @@ impl Journal {
         }
     }
 
-    /// `case` is borrowed mutably only so that its earlier runs need not be copied.
+    /// Appends the state of one case, with its new runs. `case` is borrowed mutably only so that
+    /// its earlier runs need not be copied.
     pub fn append(&mut self, index: usize, case: &mut Case) -> Result<()> {
         let first_run = *self.saved_runs.get(index).context("the file does not hold this case")?;
-        // The accuracy grows with the runs too, and follows from them.
+        // The accuracy is left out too: it grows with the runs, and can be computed from them.
         let runs = std::mem::take(&mut case.runs);
         let accuracy = case.accuracy.take();
         let entry = Entry {
@@ -105,7 +108,8 @@ fn read_lines(path: &Path) -> Option<(Header, impl Iterator<Item = String> + use
     Some((header, std::iter::from_fn(move || next_line(MAX_ENTRY_BYTES))))
 }
 
-/// Adds the journal of `result_file`, whose text is `json`. A last line that a kill cut short is left out.
+/// Applies the journal of `result_file`, whose text is `json`, to `results`. A last line that was
+/// cut short by a kill is ignored.
 pub fn replay(result_file: &Path, json: &str, results: &mut ResultFile) {
     let journal = read_lines(&journal_beside(result_file));
     let Some((_, lines)) =

@@ -1,4 +1,4 @@
-//! Absolute limits, and how a case stands to them.
+//! Absolute limits, and whether a case meets them.
 
 use super::{Accuracy, Case, MEMORY_RESOLUTION, Metric};
 use crate::protocol::EngineKind;
@@ -21,14 +21,14 @@ pub struct Limits {
     pub min_tps: Option<f64>,
     pub max_ttft_ms: Option<f64>,
     pub max_memory_bytes: Option<f64>,
-    /// As a share.
+    /// The lowest accuracy, from 0 to 1.
     pub min_accuracy: Option<f64>,
-    /// Of the p90, whatever `statistic` is.
+    /// The longest time to the whole reply. It applies to the p90, whatever `statistic` is.
     pub max_reply_ms: Option<f64>,
     pub statistic: Statistic,
 }
 
-/// How a case stands to one limit.
+/// How a case compares with one limit.
 #[derive(Clone, Debug, Serialize)]
 pub struct LimitCheck {
     pub metric: Metric,
@@ -39,7 +39,8 @@ pub struct LimitCheck {
     /// Whether the true value may be higher, since some of the memory was not counted.
     #[serde(rename = "lower_bound")]
     pub is_lower_bound: bool,
-    /// How far the value is on the right side, as a share of the limit. Below zero it is missed.
+    /// By how much the value meets the limit, as a share of the limit. Negative if the limit is
+    /// missed.
     pub headroom: Option<f64>,
     #[serde(rename = "kept")]
     pub is_kept: bool,
@@ -52,7 +53,7 @@ pub struct LimitCheck {
 struct Measured {
     name: String,
     value: f64,
-    /// The worst that it may truly be. It is `value`, unless that is a lower bound.
+    /// The worst that the true value may be. It equals `value`, unless `value` is a lower bound.
     worst: f64,
     interval: [f64; 2],
 }
@@ -67,7 +68,7 @@ fn flag(metric: Metric) -> &'static str {
     }
 }
 
-/// Why `case` has no figure for `metric`, or once it has run will have none.
+/// Why `case` has no figure for `metric`, or will have none once it has run.
 fn why_unmeasured(metric: Metric, case: &Case) -> Option<&'static str> {
     match metric {
         Metric::Decode if case.workload.output_tokens < 2 => {
@@ -115,12 +116,13 @@ impl Limits {
         Ok(())
     }
 
-    /// One for each limit that is set.
+    /// Checks `case` against each limit that is set.
     pub fn check(&self, case: &Case) -> Vec<LimitCheck> {
         let check = |(metric, limit): (Metric, f64)| {
             let measured = self.measured(metric, case);
             let measured = measured.as_ref();
-            // Rounded, so that 57 of 100 meets a limit of 57%, which no binary fraction is.
+            // Rounded, so that 57 of 100 meets a limit of 57%, which floating point cannot hold
+            // exactly.
             let headroom =
                 |value: f64| (1e12 * -metric.worsening(value / limit - 1.0)).round() / 1e12 + 0.0;
             LimitCheck {

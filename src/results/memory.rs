@@ -6,9 +6,9 @@ use crate::protocol::{DeviceName, EngineKind};
 /// All the memory that a case needs, the GPU's included.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TotalMemory {
-    /// What is known to be in use.
+    /// The memory that is known to be in use.
     pub bytes: u64,
-    /// The most that it may be. `None` if a GPU did not say what it holds.
+    /// An upper bound on the memory in use. `None` if a GPU did not report its memory.
     pub most_bytes: Option<u64>,
 }
 
@@ -18,7 +18,8 @@ impl Case {
         self.memory_bytes_among(&[])
     }
 
-    /// The larger of the footprint and the resident size, of those that `others` have too.
+    /// The larger of the footprint and the resident size, counting only the counters that `others`
+    /// have too.
     ///
     /// On macOS the resident size leaves out Metal's buffers and the footprint leaves out mapped
     /// weights, so either alone would make some engine look a fraction of its size.
@@ -29,14 +30,15 @@ impl Case {
         (0..2).filter(is_shared).filter_map(|counter| counters(self)[counter]).max()
     }
 
-    /// Whether so much is mapped from files that it must be weights, and not only code.
+    /// Whether so much memory is mapped from files that it must include the weights, and not only
+    /// code.
     pub fn maps_its_weights(&self) -> bool {
         const MOST_CODE_BYTES: u64 = 50_000_000;
         let least = MOST_CODE_BYTES.max(self.model.bytes.unwrap_or(0) / 2);
         self.mapped_memory_bytes.is_some_and(|mapped| mapped > least)
     }
 
-    /// What `--max-memory` and recommendations go by.
+    /// The total that `--max-memory` and recommendations use.
     pub fn total_memory(&self) -> Option<TotalMemory> {
         let host = self.memory_bytes()?;
         let gpu = self.gpu_memory_bytes;
@@ -45,7 +47,7 @@ impl Case {
             self.backend.engine,
             EngineKind::BuiltIn | EngineKind::CandleTransformers | EngineKind::Mlx
         );
-        // Only Apple's systems have a footprint, and it takes in the GPU's buffers.
+        // Only Apple's systems report a footprint, and it includes the GPU's buffers.
         match (self.peak_footprint_bytes, gpu) {
             _ if self.backend.device == DeviceName::Cpu => exactly(host),
             (Some(_), _) if copies_its_weights => exactly(host.max(gpu.unwrap_or(0))),

@@ -1,4 +1,4 @@
-//! What is judged.
+//! The metrics by which cases are judged and ranked.
 
 use super::{Case, Run};
 use crate::stats::Summary;
@@ -6,7 +6,7 @@ use crate::support::units;
 use crate::workload::Kind;
 use serde::Serialize;
 
-/// A peak is a single figure, which repeats to about this share.
+/// A memory peak is a single figure with no spread. It repeats to within about this share.
 pub const MEMORY_RESOLUTION: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -49,7 +49,7 @@ impl Metric {
         matches!(self, Self::Decode | Self::Prefill | Self::Accuracy)
     }
 
-    /// A change with its sign turned so that above zero is worse.
+    /// `change` with its sign set so that a positive value is worse.
     pub fn worsening(self, change: f64) -> f64 {
         if self.more_is_better() { -change } else { change }
     }
@@ -94,12 +94,13 @@ impl Metric {
         }
     }
 
-    /// The statistics of that figure over the runs of `case`. Memory and accuracy have none.
+    /// The statistics of this metric over the runs of `case`. `None` for memory and accuracy.
     pub fn summary(self, case: &Case) -> Option<Summary> {
         Summary::of(&case.samples(|run| self.of_run(case.workload.kind, run)))
     }
 
-    /// The one figure that a case is chosen by: its median, or the rate at which a sustained run settled.
+    /// The one figure by which cases are ranked: the median, or the rate at which a sustained run
+    /// settled.
     pub fn typical(self, case: &Case) -> Option<f64> {
         match (self, &case.sustained) {
             (Self::PeakMemory | Self::GpuMemory | Self::Accuracy, _) => {
@@ -110,7 +111,7 @@ impl Metric {
         }
     }
 
-    /// How many times as good the engine's own figure may be as the one that `case` shows.
+    /// How many times better than the figure in `case` the engine's true figure may be.
     pub fn bias_factor(self, case: &Case) -> f64 {
         let bias = case.backend.bias.unwrap_or_default();
         match self {
@@ -121,12 +122,12 @@ impl Metric {
         }
     }
 
-    /// A value for each round, or each example; for memory and accuracy, the one figure.
+    /// A value for each round, or for each example. Memory and accuracy have a single value.
     pub fn samples(self, case: &Case) -> Vec<f64> {
         self.samples_among(case, &[])
     }
 
-    /// As [`Self::samples`], but of memory only by the counters that `others` have too.
+    /// Like [`Self::samples`], but memory is read only from the counters that `others` have too.
     pub fn samples_among(self, case: &Case, others: &[&Case]) -> Vec<f64> {
         let mut samples = match self {
             Self::Accuracy => return case.accuracy.iter().map(|accuracy| accuracy.rate).collect(),

@@ -6,33 +6,35 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Output {
-    /// This and `text` are empty if the prompt is private.
+    /// The generated token ids. Like `text`, they are empty if the prompt is private.
     #[serde(default)]
     pub ids: Vec<u32>,
     pub text: String,
-    /// The hash of the text, as UTF-8. If the prompt is private, of the prompt and the text together.
+    /// The hash of the text, as UTF-8. If the prompt is private, the hash of the prompt and the
+    /// text together.
     pub sha256: String,
     /// If the prompt is private, the hash of the prompt and the ids together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ids_sha256: Option<String>,
-    /// The text of a reply to a private prompt, for the terminal of the invocation that made it.
+    /// The text of a reply to a private prompt, which is kept only to be shown in the terminal.
     #[serde(skip)]
     pub unsaved_text: Option<String>,
 }
 
-/// Token ids as they are hashed: four bytes each, with the lowest first.
+/// Token ids as they are hashed: four bytes each, little-endian.
 pub fn bytes_of_ids(ids: &[u32]) -> Vec<u8> {
     ids.iter().flat_map(|id| id.to_le_bytes()).collect()
 }
 
-/// `None` if there are no ids.
+/// The SHA-256 of token ids. `None` if there are no ids.
 pub fn hash_of_ids(ids: &[u32]) -> Option<String> {
     (!ids.is_empty()).then(|| hash::sha256(&bytes_of_ids(ids)))
 }
 
 /// A hash from which even a reply of one word cannot be guessed without the prompt.
 pub fn hash_with_prompt(prompt: &[u8], reply: &[u8]) -> String {
-    // With the length first, the prompt's own hash is no start on this one.
+    // The length comes first, so that this hash cannot be computed by extending the prompt's own
+    // hash.
     hash::sha256(&[&(prompt.len() as u64).to_le_bytes(), prompt, reply].concat())
 }
 
@@ -41,7 +43,8 @@ impl Output {
         Self { sha256: hash::sha256(text.as_bytes()), text, ids, ..Self::default() }
     }
 
-    /// As it is recorded for a private prompt, of which `prompt` is the content.
+    /// The output as it is recorded for a private prompt, with hashes in place of its text and ids.
+    /// `prompt` is the prompt's content.
     pub fn made_private(self, prompt: &[u8]) -> Self {
         let has_ids = !self.ids.is_empty();
         Self {
@@ -52,7 +55,8 @@ impl Output {
         }
     }
 
-    /// Compares ids where both have them, and else the text. Both must be private, or neither.
+    /// Compares the ids if both outputs have them, and otherwise the text. Both must be private, or
+    /// neither.
     pub fn is_same_as(&self, other: &Self) -> bool {
         match (&self.ids_sha256, &other.ids_sha256) {
             (Some(own), Some(theirs)) => own == theirs,

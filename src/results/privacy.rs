@@ -1,6 +1,6 @@
 //! Keeps paths, hosts and user names out of results, which are made to be shared.
 //!
-//! Our own words hold none, but an engine's, a server's or ssh's may.
+//! Our own messages contain none of these, but an engine's, a server's or ssh's may.
 
 use crate::protocol::EngineDescription;
 use crate::support::{env, files};
@@ -8,7 +8,8 @@ use regex::{Captures, Regex};
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-/// Names that many machines have, and that are also ordinary words.
+/// User and host names that are not redacted, since many machines have them and they are also
+/// ordinary words.
 const COMMON_NAMES: [&str; 12] = [
     "root",
     "user",
@@ -25,7 +26,7 @@ const COMMON_NAMES: [&str; 12] = [
 ];
 type Replace = fn(&Captures) -> String;
 
-/// Applied in order.
+/// The patterns to redact, with their replacements, in the order in which they are applied.
 static RULES: LazyLock<Vec<(Regex, Replace)>> = LazyLock::new(|| {
     let host: Replace = |_| "HOST".to_owned();
     let rules: [(&str, Replace); 10] = [
@@ -56,7 +57,7 @@ static RULES: LazyLock<Vec<(Regex, Replace)>> = LazyLock::new(|| {
     rules.map(|(pattern, replace)| (Regex::new(pattern).expect("a fixed pattern"), replace)).into()
 });
 
-/// This machine's own user and host, wherever they stand as words.
+/// A pattern that matches this machine's own user and host names as whole words.
 static OWN_NAMES: LazyLock<Option<Regex>> = LazyLock::new(|| {
     #[cfg(target_os = "ios")]
     let host = None;
@@ -71,7 +72,8 @@ static OWN_NAMES: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!(r"\b(?:{pattern})\b")).ok().filter(|_| !pattern.is_empty())
 });
 
-/// Keeps what came before the path, and the path's last name unless that is a user's home folder.
+/// Shortens a matched path to its last component, or to `~` if it is a home folder. The text before
+/// the path is kept.
 fn path_after_prefix(found: &Captures) -> String {
     let parts: Vec<&str> = found[2].split(['/', '\\']).filter(|part| !part.is_empty()).collect();
     let short = match parts[..] {
@@ -82,7 +84,8 @@ fn path_after_prefix(found: &Captures) -> String {
     format!("{}{short}", &found[1])
 }
 
-/// Cuts each absolute path down to its file name, and puts a word in place of each address, host and user.
+/// Cuts each absolute path down to its file name, and replaces each address, host and user with a
+/// placeholder.
 pub fn redact(text: &str) -> String {
     static IPV4: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(^|[^\w.])\d{1,3}(?:\.\d{1,3}){3}\b").expect("a fixed pattern")
@@ -107,9 +110,11 @@ fn redact_version(text: &str) -> String {
     OWN_NAMES.as_ref().map_or(text.clone(), |names| names.replace_all(&text, "NAME").into_owned())
 }
 
-/// Puts a word in place of each stretch of `said` that quotes one of `texts`, or that may be its token ids.
+/// Replaces with a placeholder each part of `said` that quotes one of `texts`, or that may be their
+/// token ids.
 pub fn redact_quotations(said: &str, texts: &[String]) -> String {
-    /// Shorter stretches are shared by chance, so a shorter line counts only whole.
+    /// The shortest match that counts as a quotation, since shorter matches happen by chance. A
+    /// shorter line counts only if it is quoted whole.
     const SHORTEST_BYTES: usize = 12;
     static ENCODED: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?:\\+(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}) ?)+|\d+(?:, ?\d+){3,}")
@@ -141,7 +146,7 @@ pub fn redact_quotations(said: &str, texts: &[String]) -> String {
     kept
 }
 
-/// Redacts all that a worker says in its own words.
+/// Redacts every free-form text in a worker's description of its engine.
 pub fn redact_description(description: &mut EngineDescription) {
     let EngineDescription { settings, runtime, warnings, .. } = description;
     runtime.engine_version = runtime.engine_version.as_deref().map(redact_version);

@@ -16,18 +16,18 @@ pub struct Estimate {
 pub struct Quality {
     pub model: Model,
     pub backend: String,
-    /// This model or its reference ran on an emulated device. Left out if false.
+    /// Whether this model or its reference ran on an emulated device. Left out if false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub emulated: bool,
     pub reference: Option<Model>,
-    /// The text's name.
+    /// The name of the text that was predicted.
     pub text: String,
-    /// How many were predicted.
+    /// How many tokens were predicted.
     pub tokens: usize,
     pub perplexity: Estimate,
     /// The KL divergence from the reference, in nats a token.
     pub kl: Option<Estimate>,
-    /// The share of tokens for which both find the same token likeliest.
+    /// The share of positions at which the model and its reference find the same token likeliest.
     pub top1_agreement: Option<Estimate>,
 }
 
@@ -37,7 +37,8 @@ impl Quality {
         marked_if_emulated(&with_engine(self.backend.clone()), self.emulated)
     }
 
-    /// Whether it is of this case's weights. Emulated and real figures never share a row.
+    /// Whether this quality was measured on the weights of `case`. Emulated and real figures never
+    /// share a row.
     pub fn describes(&self, case: &Case) -> bool {
         self.model.sha256.is_some()
             && self.model.sha256 == case.model.sha256

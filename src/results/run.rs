@@ -6,6 +6,7 @@ use crate::stats::median;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// One timed reply, and the figures that follow from its times.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     pub ttft_ms: Option<f64>,
@@ -15,53 +16,59 @@ pub struct Run {
     /// When each token reached the host, from just before the prompt went in.
     #[serde(default)]
     pub token_ms: Vec<f64>,
-    /// In place of `token_ms`, where tokens came in chunks: when each chunk did.
+    /// When each chunk reached the host. It replaces `token_ms` where tokens came in chunks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub chunk_ms: Vec<f64>,
-    /// How many tokens had come with each chunk, or null where that is not known. Without it, chunks count as even shares.
+    /// How many tokens had come by each chunk, or null where that is not known. If it is left out,
+    /// all chunks are assumed to be equally long.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tokens_so_far: Vec<Option<usize>>,
-    /// The conversation that it ran, as `prompt.pool` numbers them, or its example's line.
+    /// The number of the run's conversation, as in `prompt.pool`, or the line of its example.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conversation: Option<usize>,
-    /// The kind of task that its prompt is, in a case of fresh prompts.
+    /// The kind of task that the prompt is, in a case of fresh prompts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub category: Option<String>,
-    /// The engine's count of the prompt's tokens, in a pool or where it could reuse some.
+    /// The engine's count of the prompt's tokens. Given for pooled conversations, and where the
+    /// engine could reuse its cache.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prompt_tokens: Option<usize>,
-    /// The engine's count of those that it took from its cache. Left out if it gave none.
+    /// The engine's count of the prompt tokens that it took from its cache. Left out if it gave no
+    /// count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cached_tokens: Option<usize>,
     /// How many of the prompt's tokens its pictures added.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_tokens: Option<usize>,
-    /// The part of the time to the first token that went to encoding them. Left out if the engine does not tell.
+    /// The part of the time to the first token that went to encoding the pictures. Left out if the
+    /// engine does not report it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub encode_ms: Option<f64>,
-    /// What the engine guessed ahead, if it speculates and counts that.
+    /// The engine's counts of drafted tokens, if it speculates and counts them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drafts: Option<Drafts>,
-    /// The whole run by the harness's own clock, with the reset before it and the way to the worker.
+    /// The time of the whole run by the harness's own clock, including the reset before it and the
+    /// round trip to the worker.
     pub harness_ms: Option<f64>,
-    /// The most that the way to the engine added to its times.
+    /// An upper bound on what the route to the engine, such as HTTP, added to the run's times.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overhead: Option<Overhead>,
     /// When the run began, from the start of measuring.
     pub started_s: Option<f64>,
-    /// Taken just after the run.
+    /// The machine's own speed, probed just after the run.
     pub probes: Option<Probes>,
-    /// How fast the case's threads could read memory at about that time.
+    /// How fast the case's threads could read memory, measured around the time of the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_limit_gbps: Option<f64>,
     pub before: Option<Conditions>,
     pub after: Option<Conditions>,
-    /// The whole run's energy over its output tokens: the GPU's on a GPU, else the processor's.
+    /// The whole run's energy divided by its output tokens. It is the GPU's energy on a GPU, and
+    /// otherwise the processor's.
     pub joules_per_token: Option<f64>,
-    /// The whole run's energy, by the same counter.
+    /// The whole run's energy, from the same counter as `joules_per_token`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub joules_per_reply: Option<f64>,
-    /// What that counter covers.
+    /// What the energy counter covers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub energy_scope: Option<EnergyScope>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -72,7 +79,7 @@ pub struct Run {
     pub answer: Option<Answer>,
 }
 
-/// Tokens a second from one chunk to a later one, if the count is known at both.
+/// Tokens a second from the chunk `first` to the chunk `last`, if the token count is known at both.
 pub fn rate_between(
     chunk_ms: &[f64],
     tokens_so_far: &[Option<usize>],
@@ -100,7 +107,7 @@ impl Run {
         }
     }
 
-    /// The time to the whole reply, from where its TTFT counts.
+    /// The time to the whole reply, from the same start as the run's TTFT.
     pub fn reply_ms(&self) -> Option<f64> {
         if let Some(reply) = &self.reply {
             return Some(reply.completion_ms);
@@ -109,7 +116,8 @@ impl Run {
         Some(self.ttft_ms? + times_ms.last()? - times_ms.first()?)
     }
 
-    /// The first chunk's tokens came before the clock for decoding starts, so the rate is of the rest.
+    /// A run whose tokens came in chunks with known counts. The decode rate leaves out the first
+    /// chunk's tokens, since they came before the clock for decoding starts.
     pub fn from_counted_chunks(
         prompt_tokens: usize,
         chunk_ms: Vec<f64>,
@@ -121,7 +129,8 @@ impl Run {
         Self { decode_tps, chunk_ms: run.token_ms, token_ms: Vec::new(), tokens_so_far, ..run }
     }
 
-    /// For chunks that nothing can count: each is taken to hold an even share.
+    /// A run whose tokens came in chunks that cannot be counted. All chunks are assumed to be
+    /// equally long.
     pub fn from_chunks(prompt_tokens: usize, chunk_ms: Vec<f64>, tokens: usize) -> Self {
         let tokens_per_chunk = tokens as f64 / chunk_ms.len() as f64;
         let run = Self::from_times(prompt_tokens, chunk_ms);
@@ -132,7 +141,8 @@ impl Run {
 }
 
 impl Energy {
-    /// Nine runs in ten must have a figure. A coarse counter misses the short ones, and the rest would overstate a reply.
+    /// The median energy of `runs`, if nine in ten of them have a figure. A coarse counter misses
+    /// short runs, and the remaining runs alone would overstate a reply's energy.
     pub fn of(runs: &[Run]) -> Option<Self> {
         let scope = runs.iter().find_map(|run| run.energy_scope.clone())?;
         let (replies, tokens): (Vec<f64>, Vec<f64>) = (runs.iter())

@@ -5,7 +5,7 @@ use crate::support::lists::unique;
 use crate::support::text::excerpt;
 use anyhow::{Result, ensure};
 
-/// `name` is an engine or a backend, in lower case.
+/// Whether `name`, which is in lower case, names this backend or its engine.
 fn answers_to(backend: &Backend, name: &str) -> bool {
     let engine = backend.engine.name();
     let name = name.replace("built-in", "builtin");
@@ -13,7 +13,8 @@ fn answers_to(backend: &Backend, name: &str) -> bool {
     [engine, &backend.name, &with_device].iter().any(|own| own.eq_ignore_ascii_case(&name))
 }
 
-/// Leaves only the cases of these engines or backends, and drops the files that lose all theirs.
+/// Keeps only the cases of the engines or backends in `names`, and drops the files that are left
+/// empty.
 pub fn keep_backends(files: &mut Vec<ResultFile>, names: &[String]) -> Result<()> {
     if names.is_empty() {
         return Ok(());

@@ -9,7 +9,8 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-/// For a file that does not start as `bench` writes them. A thousand cases of the long prompt take about 60 MB.
+/// The size limit for a file that does not start as `bench`'s own files do. A thousand cases of the
+/// long prompt take about 60 MB.
 const MAX_FILE_BYTES: u64 = 256_000_000;
 const OWN_START: &[u8] = b"{\n  \"schema_version\": ";
 pub const DEFAULT_FOLDER: &str = "results";
@@ -33,7 +34,8 @@ pub fn to_json(document: &impl Serialize) -> Result<String> {
     Ok(json + "\n")
 }
 
-/// Whatever `bench` has written, it must be able to read.
+/// The most that may be read of `path`. A file that `bench` wrote has no limit, since `bench` must
+/// be able to read whatever it has written.
 fn size_limit_bytes(path: &Path) -> u64 {
     let is_own = |_: &u64| {
         let mut start = [0; OWN_START.len()];
@@ -44,6 +46,8 @@ fn size_limit_bytes(path: &Path) -> u64 {
     bytes.filter(|bytes| *bytes > MAX_FILE_BYTES).filter(is_own).unwrap_or(MAX_FILE_BYTES)
 }
 
+/// Reads a result file with its journal, and fills in the fields that earlier releases did not
+/// write.
 pub fn read(path: &Path) -> Result<ResultFile> {
     #[derive(Deserialize)]
     struct Version {
@@ -68,12 +72,12 @@ pub fn read(path: &Path) -> Result<ResultFile> {
     let mut results: ResultFile = serde_json::from_str(&text).with_context(not_results)?;
     super::journal::replay(path, &text, &mut results);
     super::upgrade::upgrade(&mut results);
-    // The runs are the evidence, and summaries only follow from them.
+    // The runs are the evidence, so the summaries are computed from them again.
     results.results.iter_mut().for_each(Case::summarize);
     Ok(results)
 }
 
-/// Where results go. Nothing there changes before the first save.
+/// Where results are saved. Nothing is written there before the first save.
 pub enum Destination {
     File(PathBuf),
     /// A file in the default folder, under a name that is not taken.
@@ -120,7 +124,7 @@ impl Destination {
         self.save_json(&to_json(results)?, results)
     }
 
-    /// `json` is the text of `results`.
+    /// Saves `json`, which is `results` already serialized.
     pub(super) fn save_json(&mut self, json: &str, results: &ResultFile) -> Result<()> {
         match self {
             Self::File(path) => {

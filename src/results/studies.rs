@@ -8,12 +8,15 @@ use serde::{Deserialize, Serialize};
 /// How near decoding comes to the limit that memory sets.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Roofline {
-    /// Weights, and the cache at the middle of the reply.
+    /// The bytes that one decode step reads: the weights, and the KV cache at the middle of the
+    /// reply.
     pub bytes_per_token: u64,
     /// The memory traffic at the median decode rate.
     pub gbps: f64,
-    /// The best that the case's threads reached in only reading memory; on a GPU, what its memory is rated for, if known.
+    /// The best bandwidth that the case's threads reached when they only read memory. On a GPU, the
+    /// rated bandwidth of its memory, if that is known.
     pub limit_gbps: Option<f64>,
+    /// `gbps` divided by `limit_gbps`.
     pub share: Option<f64>,
 }
 
@@ -32,22 +35,23 @@ pub struct Sustained {
 pub struct Reply {
     pub task: String,
     pub first_text_ms: Option<f64>,
-    /// The text's tokens less one, over the time from first to last visible text.
+    /// The text's tokens less one, divided by the time from the first visible text to the last.
     pub visible_tps: Option<f64>,
     pub completion_ms: f64,
-    /// The engine's count, with any reasoning.
+    /// The engine's count of the reply's tokens, including any reasoning.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tokens: Option<usize>,
     /// False if the reply was cut at the token limit.
     pub ended_by_itself: bool,
-    /// Without any reasoning. Empty if the prompt is private.
+    /// The reply's text without any reasoning. Empty if the prompt is private.
     pub text: String,
-    /// The hash of the text. If the prompt is private, of the prompt and the text together.
+    /// The hash of the text. If the prompt is private, the hash of the prompt and the text
+    /// together.
     pub sha256: String,
-    /// The text of a reply to a private prompt, for the terminal of the invocation that made it.
+    /// The text of a reply to a private prompt, which is kept only to be shown in the terminal.
     #[serde(skip)]
     pub unsaved_text: Option<String>,
-    /// Left out if the model did not reason.
+    /// The model's reasoning. Left out if the model did not reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reasoning: Option<Reasoning>,
 }
@@ -55,11 +59,11 @@ pub struct Reply {
 /// What a model thought before it answered.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Reasoning {
-    /// With the marks around it.
+    /// The number of reasoning tokens, including the marks around the reasoning.
     pub tokens: usize,
-    /// From its first token to its last.
+    /// The time from the reasoning's first token to its last.
     pub duration_ms: f64,
-    /// Empty if the prompt is private.
+    /// The reasoning's text. Empty if the prompt is private.
     pub text: String,
 }
 
@@ -69,20 +73,23 @@ pub struct Visible {
     pub first_text_ms: Option<Summary>,
     pub visible_tps: Option<Summary>,
     pub completion_ms: Option<Summary>,
-    /// This and the next are over all replies, with 0 for those without reasoning. Left out if none had any.
+    /// Like `reasoning_ms`, this is over all replies, with 0 for a reply without reasoning. Left
+    /// out if no reply had reasoning.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reasoning_tokens: Option<Summary>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reasoning_ms: Option<Summary>,
 }
 
-/// The way from starting a new process to its first token. The first four add up to the run's `ttft_ms`.
+/// The time from starting a new process to its first token, in parts. `launch_ms`, `load_ms`,
+/// `compile_ms` and `first_prefill_ms` add up to the run's `ttft_ms`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ColdStart {
-    /// Until the process answers, with its runtime's code loaded.
+    /// The time until the process answers, with its runtime's code loaded.
     pub launch_ms: f64,
     pub load_ms: f64,
-    /// Compiling shaders or kernels. Null where the engine has no such step, or does not say.
+    /// The time to compile shaders or kernels. Null where the engine has no such step, or does not
+    /// report it.
     pub compile_ms: Option<f64>,
     pub first_prefill_ms: f64,
     /// The TTFT of the same prompt, run once more in that process.
@@ -94,7 +101,7 @@ pub struct ColdStart {
 /// Statistics over a case's cold starts. In a case that has these, `ttft_ms` counts from the start of the process.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Cold {
-    /// Whether the model could not be shown to have left the page cache. Null before the first run.
+    /// True unless the model was shown to have left the page cache. Null before the first run.
     pub file_was_warm: Option<bool>,
     pub launch_ms: Option<Summary>,
     pub load_ms: Option<Summary>,
@@ -103,25 +110,28 @@ pub struct Cold {
     pub warm_ttft_ms: Option<Summary>,
 }
 
-/// A case's speed relative to a fixed workload that took turns with it, in runs of their own.
+/// A case's speed relative to the reference workload: fixed work that alternated with the model, in
+/// separate runs.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Reference {
-    /// The version of the workload and of the turns with it. Figures of different versions cannot be compared.
+    /// The version of the reference workload and of how it alternates. Figures of different
+    /// versions cannot be compared.
     pub version: u32,
-    /// One for each fresh worker.
+    /// The relative speed in each new worker.
     pub workers: Vec<RelativeSpeed>,
 }
 
-/// Medians over one worker's turns.
+/// A model's speed relative to the reference workload, as medians over one worker's slices of work.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RelativeSpeed {
-    /// TTFT, over the time of the workload's prefill turn.
+    /// The TTFT divided by the time of the reference workload's prefill slice.
     pub ttft: f64,
-    /// The tokens decoded in the time of the workload's decode turn. Null for a single token.
+    /// The tokens decoded in the time of the reference workload's decode slice. Null for a single
+    /// token.
     pub decode: Option<f64>,
 }
 
-/// Medians over the runs. A reply includes reading its prompt.
+/// The median energy of the runs. A reply's energy includes its prefill.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Energy {
     /// What the counter covers: `cpu_package`, `process_cpu`, `gpu_board` or `gpu_cores`. Figures of different scopes do not compare.

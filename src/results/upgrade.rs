@@ -31,7 +31,8 @@ fn complete_llama_route(case: &mut Case) {
     }
 }
 
-/// Earlier releases kept the counters, but gave joules only for a token, and named no scope.
+/// Adds the energy of a whole reply, and its scope. Earlier releases kept the counters, but gave
+/// only the joules per token.
 fn complete_energy(case: &mut Case) {
     let is_gpu = case.backend.device.is_accelerator();
     let counter = if is_gpu { Conditions::gpu_energy } else { Conditions::cpu_energy };
@@ -44,7 +45,8 @@ fn complete_energy(case: &mut Case) {
     }
 }
 
-/// A prompt's name without what options added to it, and whether one of those was a system message.
+/// A prompt's name without the suffixes that options added to it, and whether a suffix says that it
+/// had a system message.
 fn plain_name(name: &str) -> (&str, bool) {
     static ENDINGS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"( with system)?( at depth \d+)?( \(no reuse\))?( \(cold\))?( #\d+)?$")
@@ -64,7 +66,8 @@ fn workload_of(case: &Case, file: &ResultFile) -> Workload {
         None => Kind::Fixed,
     };
     let source = source_of(case, file);
-    // A text file's hash was not kept. The first ids that it gave stand for it, for all of this file's models.
+    // Earlier releases kept no hash of a text file. The hash of the ids in the first case with this
+    // prompt stands in for it, for all models in this result file.
     let first_ids = || {
         let mut same_prompt = file.results.iter().filter(|other| other.prompt.name == prompt.name);
         same_prompt.find_map(|other| other.prompt.ids_sha256.clone())
@@ -98,7 +101,8 @@ fn source_of(case: &Case, file: &ResultFile) -> Source {
         };
     }
     if let Some(number) = prompt.turn {
-        // Later turns pool only the conversations that get so far.
+        // A later turn pools only the conversations that have that many turns, so the sample's size
+        // is that of the largest pool.
         let same_file = file.results.iter().filter(|other| other.prompt.source == prompt.source);
         let conversations = same_file.map(|other| other.prompt.runs_per_round()).max().unwrap_or(1);
         return Source::Turn {
@@ -119,7 +123,8 @@ fn source_of(case: &Case, file: &ResultFile) -> Source {
     }
 }
 
-/// The first release kept neither a sweep's mark, nor an import's depth, nor what was asked for.
+/// Adds what the first release did not record: whether a prompt is in a sweep, an imported case's
+/// depth, and the settings that were asked for.
 fn complete_first_release(case: &mut Case) {
     case.prompt.in_sweep |=
         case.backend.reported.is_none() && case.prompt.name.starts_with("sweep ");
@@ -130,7 +135,8 @@ fn complete_first_release(case: &mut Case) {
     }
     let backend = &mut case.backend;
     if backend.reported.is_none() && backend.requested == Settings::default() {
-        // It kept one value for each setting, which for these engines was the one asked for.
+        // The first release kept one value for each setting. For these settings and engines, that
+        // was the value asked for.
         let settings = backend.settings.clone();
         backend.requested = Settings {
             threads: settings.threads,

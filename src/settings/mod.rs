@@ -14,11 +14,12 @@ use std::ops::RangeInclusive;
 
 /// The most positions that a context may have.
 pub const MAX_TOKENS: usize = 1 << 20;
-/// A window keeps the first four tokens, and needs room for one more.
+/// The smallest `--kv-window`. A window keeps the first four tokens, and needs room for one more.
 pub const SMALLEST_WINDOW: usize = 5;
 
 const CORE_KINDS: [&str; 3] = ["performance", "efficiency", "all"];
 
+/// One row of the table of settings.
 pub struct Setting {
     /// The name on the command line and in a suite.
     pub flag: &'static str,
@@ -28,12 +29,13 @@ pub struct Setting {
     pub values: Values,
     field: Field,
     pub is_taken_by: fn(&Candidate) -> bool,
-    /// The backends that take it, in words.
+    /// The backends that take this setting, in words for a message.
     pub takers: &'static str,
-    /// A few words for a value in a case's label, or none for the usual value.
+    /// Words a value for a case's label. It gives `None` for the usual value.
     pub label: fn(&str) -> Option<String>,
     pub across: Across,
-    /// Whether it changes the tokens on purpose, so that a reference engine must have it too.
+    /// Whether the setting changes the generated tokens on purpose, so that a reference engine must
+    /// have it too.
     pub changes_output: bool,
 }
 
@@ -46,23 +48,25 @@ pub enum Values {
     NameOrAuto,
     /// `KEY=VALUE`, with further values of that key or further pairs after it. Each key is swept by itself.
     Pairs,
-    /// Kinds of core, which are swept, and numbers of cores, which together are one value.
+    /// Kinds of core, each of which is a value to sweep, or numbers of cores, which together are
+    /// one value.
     Cores,
-    /// `off`, or a way to speculate.
+    /// `off`, or a method of speculative decoding.
     Speculations,
 }
 
-/// What `compare --across` must be given to judge cases that differ in a setting.
+/// The group that a setting belongs to. It decides what `compare --across` must be given to judge
+/// cases that differ in the setting.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Across {
     Threads,
     Kernels,
     Settings,
-    /// Nothing, since cases are compared by the setting's effect.
+    /// Needs no `--across`: cases are compared by the setting's effect, and not by its value.
     Nothing,
 }
 
-/// A backend that may or may not take a setting.
+/// A backend, as [`Setting::is_taken_by`] sees it.
 pub struct Candidate<'a> {
     pub engine: &'a EngineKind,
     pub device: &'a DeviceName,
@@ -76,7 +80,7 @@ pub struct Candidate<'a> {
 struct Field {
     get: fn(&Settings) -> Option<String>,
     set: fn(&mut Settings, &str),
-    /// Gives the second the value that the first has, after a change to its text.
+    /// Copies the field from the first `Settings` to the second, and changes its text on the way.
     copy: fn(&Settings, &mut Settings, TextChange),
 }
 
@@ -294,22 +298,24 @@ fn add_engine_option(settings: &mut Settings, pair: &str) {
     settings.engine_options.extend(option);
 }
 
-/// Keeps the other keys, so that the values of several sweeps add up.
+/// Adds the engine options of `from` to those that `to` already has, so that several sweeps
+/// combine.
 fn copy_engine_options(from: &Settings, to: &mut Settings, change: TextChange) {
     let options = from.engine_options.iter().map(|(key, value)| (change(key), change(value)));
     to.engine_options.extend(options);
 }
 
-/// The longest list, since a study may have no more cases than this.
+/// The most values in one list, since a study may have no more cases than this.
 const MAX_VALUES: usize = 10_000;
 
 impl Setting {
-    /// This setting's value in `settings`, as it is typed.
+    /// This setting's value in `settings`, as it is typed on the command line.
     pub fn value(&self, settings: &Settings) -> Option<String> {
         (self.field.get)(settings)
     }
 
-    /// Reads a list. Each item of the result holds one value of this setting, and nothing else.
+    /// Parses a list of values. Each `Settings` in the result holds one value of this setting, and
+    /// nothing else.
     pub fn parse(&self, list: &str) -> Result<Vec<Settings>, String> {
         let holding = |text: &str| {
             let mut settings = Settings::default();
@@ -317,11 +323,11 @@ impl Setting {
             settings
         };
         let items: Vec<String> = match self.values {
-            // An engine may tell capitals from small letters.
+            // Not made lower case, since an engine's options may be case-sensitive.
             Values::Pairs => {
                 pairs::parse(list)?.iter().map(|(key, value)| format!("{key}={value}")).collect()
             }
-            // A drafter may be a path.
+            // Not made lower case, since a drafter may be a path.
             Values::Speculations => list.split(',').map(|item| item.trim().to_owned()).collect(),
             _ => list.split(',').map(|item| item.trim().to_lowercase()).collect(),
         };
@@ -377,7 +383,8 @@ fn parse_range(
 }
 
 impl Settings {
-    /// Whether `tuning` asks for a variant of the fused kernels, which then must not give way to others.
+    /// Whether `tuning` asks for a variant of the fused kernels. There is then no fallback to the
+    /// portable kernels.
     pub fn names_variants(&self) -> bool {
         self.tuning.as_ref().is_some_and(|variants| variants != PLAIN_KERNELS)
     }
@@ -407,7 +414,7 @@ impl Settings {
         kept
     }
 
-    /// Each value after `change`, which sees it as it is typed.
+    /// These settings with `change` applied to the text of each value.
     pub fn map_values(&self, change: impl Fn(&str) -> String) -> Self {
         let mut changed = Self::default();
         self.values().for_each(|(setting, _)| (setting.field.copy)(self, &mut changed, &change));

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 const FORM: &str = "give KEY=VALUE, as in flash-attn=on or ubatch-size=128,512";
-const UNCLOSED: &str = "a bracket or a double quote is left open, so it is not clear which commas part values; close it, and keep the shell away with single quotes";
-const PROSE: &str = "its commas could part values to sweep, or belong to one text; write one text as 'KEY=\"a text, with commas\"', or repeat the option for each value";
+const UNCLOSED: &str = "a bracket or a double quote is left open, so it is not clear which commas separate values; close it, and keep the shell away with single quotes";
+const PROSE: &str = "its commas could separate values to sweep, or belong to one text; write one text as 'KEY=\"a text, with commas\"', or repeat the option for each value";
 
 /// Reads `KEY=VALUE`, followed by further values of that key or by further pairs.
 ///
@@ -45,7 +45,8 @@ pub fn text(pairs: &BTreeMap<String, String>) -> String {
     pairs.iter().map(typed).collect::<Vec<_>>().join(", ")
 }
 
-/// Cuts at each comma outside brackets and double quotes. `None` if one of those is left open.
+/// Splits at each comma outside brackets and double quotes. `None` if a bracket or a quote is left
+/// open.
 fn split(list: &str) -> Option<Vec<&str>> {
     let mut depth = 0usize;
     let mut is_quoted = false;
@@ -74,12 +75,12 @@ fn is_prose(value: &str) -> bool {
     !is_enclosed(value) && value.contains(char::is_whitespace)
 }
 
-/// Whether a value would not be read back as it is.
+/// Whether [`parse`] would change or split a value that is written without quotes.
 fn needs_quotes(value: &str) -> bool {
     split(value).is_none_or(|items| items.len() > 1) || unquoted(value).is_some()
 }
 
-/// The text of a JSON string whose quotes only hold it together.
+/// The text of a JSON string, if its quotes only keep it from being split.
 ///
 /// Other quotes stay, since they tell a server that `"7"` is no number.
 fn unquoted(value: &str) -> Option<String> {

@@ -5,26 +5,28 @@ use crate::support::text;
 
 pub const FLAG: &str = "speculate";
 pub const LENGTH_FLAG: &str = "draft-tokens";
-/// The value that leaves speculation out.
+/// The value that turns speculation off.
 pub const OFF: &str = "off";
 /// The method in which any smaller model with the same vocabulary drafts.
 pub const DRAFT_MODEL: &str = "draft";
-/// How the engine options start that tune llama.cpp's speculation.
+/// The prefix of the engine options that tune llama.cpp's speculation.
 pub const TUNING_PREFIX: &str = "spec-";
 
+/// Whether a method takes a second model that drafts.
 #[derive(Clone, Copy, PartialEq)]
 enum Drafter {
     None,
-    /// The model's own file may hold it.
+    /// The drafter may be in the model's own file.
     Optional,
     Needed,
 }
 
+/// A method of speculative decoding.
 pub struct Method {
     pub name: &'static str,
     drafter: Drafter,
     pub engines: &'static [EngineKind],
-    /// Whether `--draft-tokens` applies to it.
+    /// Whether `--draft-tokens` applies to this method.
     pub has_draft_length: bool,
 }
 
@@ -51,11 +53,11 @@ static METHODS: [Method; 8] = [
     },
 ];
 
-/// One value other than `off`.
+/// A value of `--speculate` other than `off`.
 #[derive(Clone, Copy)]
 pub struct Speculation<'a> {
     pub method: &'static Method,
-    /// As `--model` takes it.
+    /// The model that drafts, named as `--model` takes it.
     pub drafter: Option<&'a str>,
 }
 
@@ -79,7 +81,7 @@ impl<'a> Speculation<'a> {
         }
     }
 
-    /// As a setting holds it.
+    /// The value as `Settings::speculate` holds it.
     pub fn text(self) -> String {
         let name = self.method.name;
         self.drafter.map_or(name.to_owned(), |model| format!("{name}:{model}"))

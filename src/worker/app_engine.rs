@@ -1,4 +1,4 @@
-//! An engine that the program around the library has given to a study.
+//! An engine that an app which links this library has given to a study.
 
 use crate::backend::{Backend, BackendName};
 use crate::protocol::{DeviceName, EngineDescription, EngineKind, LoadRequest};
@@ -14,7 +14,7 @@ type Loader = dyn Fn(&LoadRequest) -> Result<Loaded> + Send + Sync;
 
 const MAX_NAME_BYTES: usize = 40;
 
-/// Within a study, its name alone tells it from the others.
+/// An app's engine. Within a study, its name alone identifies it.
 #[derive(Clone)]
 pub struct AppEngine {
     pub kind: EngineKind,
@@ -29,7 +29,8 @@ fn is_plain(name: &str) -> bool {
 }
 
 impl AppEngine {
-    /// It may have the name of a runtime that bench knows, such as llama.cpp, and then stands in for that.
+    /// `name` may be that of a runtime that bench knows, such as llama.cpp. The app's engine then
+    /// replaces that runtime.
     pub fn new(
         name: &str,
         loader: impl Fn(&LoadRequest) -> Result<Loaded> + Send + Sync + 'static,
@@ -51,7 +52,8 @@ impl AppEngine {
         Ok(Self { kind, loader: Arc::new(loader) })
     }
 
-    /// Reads `NAME` or `NAME:DEVICE`, if that is this engine's name. Only the engine knows its devices.
+    /// Parses `NAME` or `NAME:DEVICE`, or returns `None` if `NAME` is not this engine's. Any plain
+    /// device name is accepted, since only the engine knows its devices.
     pub fn backend(&self, typed: &str) -> Option<Result<BackendName>> {
         let typed = typed.trim().to_lowercase();
         let (name, device) = typed.split_once(':').unwrap_or((&typed, DeviceName::Cpu.name()));

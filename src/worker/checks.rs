@@ -1,4 +1,4 @@
-//! What fails a case.
+//! Checks of a worker's answers. A failed check fails the case.
 
 use crate::protocol::{
     DeviceName, EngineDescription, Generated, LoadRequest, RunRequest, Settings,
@@ -7,6 +7,7 @@ use crate::support::text;
 use anyhow::{Result, bail, ensure};
 use std::time::Duration;
 
+/// Fails if the model is not on the device that was asked for.
 pub fn placement(setup: &LoadRequest, description: &EngineDescription) -> Result<()> {
     let wanted = &setup.device;
     let used = &description.device;
@@ -27,7 +28,8 @@ pub fn placement(setup: &LoadRequest, description: &EngineDescription) -> Result
     Ok(())
 }
 
-/// Fails if the engine reports another value than was asked for. Gives a caveat if it reports none.
+/// Fails if the engine reports another value of a setting than was asked for. Returns a caveat that
+/// names the settings that it did not report.
 pub fn settings(requested: &Settings, reported: &Settings) -> Result<Option<String>> {
     ensure!(
         requested.speculate.is_none() || reported.speculate.is_some(),
@@ -49,7 +51,8 @@ pub fn settings(requested: &Settings, reported: &Settings) -> Result<Option<Stri
         .then(|| format!("the worker did not confirm {}", unconfirmed.join(", "))))
 }
 
-/// `held_tokens` of the prompt were put in the cache for it to reuse.
+/// Fails unless the engine did exactly the work in `request`. It may have reused `held_tokens` of
+/// the prompt, which were put in its cache beforehand.
 pub fn equal_work(request: &RunRequest, held_tokens: usize, generated: &Generated) -> Result<()> {
     whole_reply(request, generated)?;
     let sent = request.ids.len();
@@ -72,7 +75,7 @@ pub fn equal_work(request: &RunRequest, held_tokens: usize, generated: &Generate
     Ok(())
 }
 
-/// The time that an answer accounts for.
+/// The time that the worker claims for its reply.
 fn claimed_ms(generated: &Generated) -> f64 {
     generated.ended_ms.or(generated.token_ms.last().copied()).unwrap_or_default()
 }
@@ -86,8 +89,8 @@ pub fn within_our_time(generated: &Generated, waited: Duration) -> Result<()> {
     Ok(())
 }
 
-/// Whether the answer accounts for almost none of the wait, as when it is in seconds. A reset and
-/// the way to the worker are rightly off its clock, so the bound is wide.
+/// Whether the worker's times account for almost none of the wait, as when they are in seconds. The
+/// bound is wide, since the worker rightly does not time its reset or the round trip.
 pub fn is_far_below_our_time(generated: &Generated, waited: Duration, is_remote: bool) -> bool {
     let travel_ms = if is_remote { 1000.0 } else { 50.0 };
     1e3 * waited.as_secs_f64() > 100.0 * claimed_ms(generated) + travel_ms
@@ -101,6 +104,8 @@ pub fn clock_mismatch(generated: &Generated, waited: Duration) -> String {
     )
 }
 
+/// Fails unless the reply has the length that was asked for, and its times and counts are
+/// consistent.
 pub fn whole_reply(request: &RunRequest, generated: &Generated) -> Result<()> {
     /// Times from a nanosecond to decades, within which every rate is finite.
     const POSSIBLE_MS: std::ops::Range<f64> = 1e-6..1e12;

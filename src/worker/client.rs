@@ -20,8 +20,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 const NO_CACHE: &str = "cannot keep its cache, so the whole prompt was timed";
-const NO_WINDING_BACK: &str =
-    "reused less than a prompt shares with its cache, which it cannot wind back that far";
+const NO_REWIND: &str =
+    "cannot rewind its cache to the first token that differs, so it computed some cached tokens again";
 
 /// How long to wait for a worker's answers, and when to stop waiting.
 #[derive(Clone)]
@@ -39,17 +39,19 @@ struct Connection {
     last_wait: Duration,
 }
 
+/// A connection to one worker, which checks each of its answers.
 pub struct Worker {
     connection: Connection,
     pub hello: Hello,
-    /// What the shortest run takes by our clock. It is measured only once a run's times look too short.
+    /// The time that the shortest possible run takes by our clock. It is measured only if a run's
+    /// times look too short.
     overhead: Duration,
-    /// The fitted text of each task that has no ids, by the task's name.
+    /// For each task without ids, by the task's name: its text, cut to length.
     text_prompts: HashMap<String, TextPrompt>,
     written_prompts: WrittenPrompts,
-    /// Whether the cache has been filled for the next run.
+    /// Whether the KV cache has been filled for the next run.
     is_holding: bool,
-    /// Whether the engine is a server, which we cannot hold to an exact count.
+    /// Whether the engine is a server, which may give one token more or fewer than was asked for.
     is_server: bool,
     /// Whether it is a server that has yet to be probed for speculation.
     is_probe_due: bool,
@@ -61,7 +63,8 @@ pub struct Worker {
 #[derive(Default)]
 pub struct FittedTexts(HashMap<String, TextPrompt>);
 
-/// The worker's own error, or else its answer.
+/// Parses a worker's answer. The error is either the worker's own, or says how the answer breaks
+/// the protocol.
 pub fn read_answer<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
     if let Ok(Failure { error }) = serde_json::from_slice(line) {
         return Err(error.chars().take(4000).collect());
@@ -112,7 +115,8 @@ impl Worker {
         Self::greet(launch, patience, false)
     }
 
-    /// Connects, and asks the worker to do nothing for its greeting that an app would not.
+    /// Connects, and asks the worker to leave its build's details out of `hello`. Finding them
+    /// takes time that an app would not spend.
     pub fn connect_briefly(launch: &Launch, patience: &Patience) -> Result<Self> {
         Self::greet(launch, patience, true)
     }
@@ -150,7 +154,7 @@ impl Worker {
         Ok(worker)
     }
 
-    /// A worker with the model on the device that was asked for.
+    /// Starts a worker, and has it load the model on the device that was asked for.
     pub fn start(
         launch: &Launch,
         setup: &LoadRequest,
@@ -191,8 +195,9 @@ impl Worker {
         self.hello.capabilities.contains(capability)
     }
 
-    /// Fills the cache for the next run, which must be of `task`. A run does so itself if this was
-    /// left out. Gives the number of the prompt's ids that the engine may reuse.
+    /// Fills the KV cache for the next run, which must be a run of `task`. If this is not called,
+    /// the run fills the cache itself. Returns the number of the prompt's ids that the engine may
+    /// reuse.
     pub fn fill_cache(&mut self, task: &Task) -> Result<usize> {
         let Some(hold) = task.hold_request().filter(|_| self.can(&Capability::Reuse)) else {
             return Ok(0);
@@ -205,8 +210,8 @@ impl Worker {
         Ok(shared)
     }
 
-    /// One run from the state that the task gives, checked to be the work that was asked for, in the time that it took.
-    /// Its prompt count is never null.
+    /// Runs `task` once, and checks that the engine did the work that was asked for and reported
+    /// plausible times. The result's `prompt_tokens` is never `None`.
     pub fn run(&mut self, task: &Task) -> Result<Generated> {
         let mut generated = self.run_once(task)?;
         if self.is_far_below_our_time(&generated) {
@@ -223,8 +228,9 @@ impl Worker {
         Ok(generated)
     }
 
-    /// The worker's very first run, which unlike any other is never repeated to check its clock.
-    /// `fitted` is what [`Self::into_fitted_texts`] gave, so that no request need come before it.
+    /// The worker's very first run. Unlike [`Self::run`], it is never repeated to check the
+    /// worker's clock. `fitted` comes from another worker's [`Self::into_fitted_texts`], so that no
+    /// request is needed before this run.
     pub fn run_first(&mut self, task: &Task, fitted: FittedTexts) -> Result<Generated> {
         self.text_prompts = fitted.0;
         let generated = self.run_once(task)?;
@@ -282,7 +288,8 @@ impl Worker {
         Ok(generated)
     }
 
-    /// Fills the cache, and gives the request that goes on from there, with the number of ids held.
+    /// Fills the KV cache. Returns the request that continues from there, and the number of cached
+    /// ids that it may reuse.
     fn request_after_filling(&mut self, task: &Task) -> Result<(RunRequest, usize)> {
         let held_tokens = self.fill_cache(task)?;
         self.is_holding = false;
@@ -295,7 +302,7 @@ impl Worker {
         let mut generated = self.ask(&Request::Run(request))?;
         checks::equal_work(&task.request, held_tokens, &generated)?;
         if generated.cached_tokens.unwrap_or(0) < held_tokens {
-            generated.caveats.push(NO_WINDING_BACK.to_owned());
+            generated.caveats.push(NO_REWIND.to_owned());
         }
         Ok(Generated { prompt_tokens: Some(task.request.ids.len()), ..generated })
     }
@@ -335,7 +342,7 @@ impl Worker {
         generated
     }
 
-    /// Continues the last run.
+    /// Continues the last run by `count` tokens.
     pub fn step(&mut self, task: &Task, count: usize) -> Result<Generated> {
         let generated = self.ask(&Request::Step { count })?;
         let one_id = RunRequest {

@@ -1,4 +1,4 @@
-//! Keeps a reply to a JSON schema, by picking the likeliest token that the schema allows.
+//! Constrains a reply to a JSON schema, by picking the likeliest token that the schema allows.
 
 use crate::backend::{Backend, greedy};
 use crate::protocol::RunRequest;
@@ -11,10 +11,11 @@ use llguidance::{Matcher, ParserFactory};
 use serde_json::{Value, json};
 use std::sync::Arc;
 
-/// Enough to indent JSON. Without a limit, a small model can go on with white space for ever.
+/// The white space allowed between JSON tokens, which is enough to indent. Without a limit, a small
+/// model can emit white space for ever.
 const WHITE_SPACE: &str = r"[\x20\x0A\x0D\x09]{1,20}";
 
-/// A vocabulary, indexed for masking. An app does that once, so it is off the clock.
+/// A vocabulary, indexed for masking. An app builds the index once, so that is not timed.
 pub struct IndexedVocabulary(ParserFactory);
 
 impl IndexedVocabulary {
@@ -37,13 +38,13 @@ impl IndexedVocabulary {
     }
 }
 
-/// The state of one reply.
+/// The state of one constrained reply.
 pub struct Constraint<'a> {
     matcher: Matcher,
     tokenizer: &'a Tokenizer,
     vocabulary_size: usize,
     end_ids: &'a [u32],
-    /// While the model reasons: the text that will end that, and the reasoning so far.
+    /// While the model reasons: the text that will end the reasoning, and the reasoning so far.
     reasoning: Option<(&'a str, String)>,
 }
 
@@ -81,7 +82,8 @@ impl<'a> Constraint<'a> {
         self.matcher.is_stopped()
     }
 
-    /// The model's own pick is mostly allowed, and checking that is far cheaper than a whole mask.
+    /// Picks the next token. The model's own pick is tried first, since it is mostly allowed, and
+    /// checking one token is far cheaper than computing a whole mask.
     pub fn pick(&mut self, backend: &mut dyn Backend) -> Result<u32> {
         let mut id = backend.pick()?;
         if let Some((end, so_far)) = &mut self.reasoning {

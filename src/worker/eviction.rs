@@ -5,7 +5,7 @@ use crate::gguf::{Gguf, Keys};
 use crate::protocol::Evicted;
 use std::path::{Path, PathBuf};
 
-/// `model` is a file, any shard of a split one, or a folder.
+/// Drops `model` from the page cache. It is a file, any shard of a split file, or a folder.
 pub fn evict(model: &Path) -> Evicted {
     let paths = match std::fs::read_dir(model) {
         Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),

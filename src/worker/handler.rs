@@ -18,7 +18,7 @@ use serde_json::{Value, to_value};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-/// What this worker offers with any engine.
+/// The capabilities that this worker has with any engine.
 const ALWAYS: [Capability; 5] = [
     Capability::Sense,
     Capability::Survey,
@@ -26,7 +26,7 @@ const ALWAYS: [Capability; 5] = [
     Capability::Evict,
     Capability::Visible,
 ];
-/// What it also offers with an engine that has its own loop.
+/// The further capabilities that it has with an engine that runs its own decode loop.
 const WHEN_STREAMED: [Capability; 6] = [
     Capability::Images,
     Capability::Reuse,
@@ -48,10 +48,12 @@ pub enum Isolation {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Owner {
     Bench,
-    /// One that took the worker loop from the library. It is no `bench`, and must not pass for one.
+    /// Another program that uses this library's worker loop. It must not report itself as a build
+    /// of `bench`.
     OtherProgram,
 }
 
+/// The state of one worker. `C` is its clock, and `L` the function that loads its engine.
 pub struct RequestHandler<C, L> {
     owner: Owner,
     isolation: Isolation,
@@ -59,13 +61,13 @@ pub struct RequestHandler<C, L> {
     load: Option<L>,
     engine: Option<LoadedEngine>,
     model: PathBuf,
-    /// Read only for visible replies, so that it adds nothing to any other case's peak.
+    /// Loaded only for visible replies, so that it adds nothing to the memory peak of other cases.
     tokenizer: Option<Tokenizer>,
-    /// Made only for a schema, likewise.
+    /// Built only for a reply with a schema, for the same reason.
     indexed_vocabulary: Option<IndexedVocabulary>,
     /// The last token picked, which has not been fed yet.
     pending_id: Option<u32>,
-    /// What the last request left in the cache, if it was `hold`.
+    /// The ids that the last request left in the KV cache, if that request was `hold`.
     held_ids: Vec<u32>,
     device: OnceLock<Device>,
     sensors: Sensors,
@@ -192,7 +194,8 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
         Ok(())
     }
 
-    /// Gets the engine ready for a prompt, and gives the part of it that is not in the cache.
+    /// Prepares the engine for a prompt, and returns the part of the prompt that is not in the
+    /// cache.
     fn start<'a>(&mut self, request: &'a RunRequest) -> Result<&'a [u32]> {
         let held_ids = std::mem::take(&mut self.held_ids);
         let backend = self.backend()?;

@@ -1,6 +1,6 @@
-//! Finds out whether a server that counts no drafts speculates all the same.
+//! Finds out whether a server uses speculative decoding without reporting any drafts.
 //!
-//! Any kind of drafter guesses a reply that repeats itself far better than one that does not.
+//! Any kind of drafter guesses a repetitive reply far better than a varied reply.
 
 use super::text_prompt::Send;
 use crate::protocol::{Generated, RunRequest};
@@ -8,14 +8,17 @@ use crate::support::lists::unique;
 
 const WARNING: &str = "the server decodes a reply that repeats itself much faster than one that does not, so it seems to speculate, and its rate depends on the text; turn its speculation off, or measure that with --fresh-prompts";
 const REPLY_TOKENS: usize = 32;
-/// How many times as fast each repeating reply must be as each varied one.
+/// Speculation is suspected if every repetitive reply is this many times as fast as every varied
+/// reply.
 const SUSPICIOUS_RATIO: f64 = 1.3;
-/// One pair of replies can differ that much because the machine was busy.
+/// The number of pairs of replies to compare. A single pair can differ by that ratio just because
+/// the machine was busy.
 const PAIRS: usize = 3;
 const TOPICS: [&str; PAIRS] = ["a lighthouse keeper", "a lost umbrella", "a night train"];
 const PHRASES: [&str; PAIRS] = ["red blue green ", "one two three ", "sun moon star "];
 
-/// Sends untimed requests, as a message or as raw text like `like`. Gives a warning if it seems to speculate.
+/// Sends untimed requests in the same form as `like`: a message, or raw text. Returns a warning if
+/// the server seems to speculate.
 pub fn probe(like: &RunRequest, send: Send) -> Option<&'static str> {
     let mut rate_of = |prompt: String, should_repeat: bool| {
         let mut request = RunRequest { count: REPLY_TOKENS, visible: true, ..Default::default() };
@@ -45,7 +48,7 @@ fn decode_tps(reply: &Generated) -> Option<f64> {
     (2 * tokens >= REPLY_TOKENS && span_ms > 0.0).then(|| 1e3 * tokens as f64 / span_ms)
 }
 
-/// Whether under half of its words are new.
+/// Whether fewer than half of the reply's words are distinct.
 fn repeats_itself(reply: &Generated) -> bool {
     let text = reply.thoughts.concat() + &reply.pieces.concat();
     2 * unique(text.split_whitespace()).len() < text.split_whitespace().count()

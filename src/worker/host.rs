@@ -21,7 +21,7 @@ enum Place {
 }
 
 struct Remote {
-    /// It holds no model, so that no sensor is read in a timed process.
+    /// A worker that loads no model, so that no sensor is read in a timed process.
     worker: Worker,
     launch: Launch,
     patience: Patience,
@@ -29,7 +29,7 @@ struct Remote {
 }
 
 impl Remote {
-    /// True if the connection had dropped and is back.
+    /// Reconnects if the connection has dropped. Returns true if it had dropped and is back.
     fn reconnect_if_lost(&mut self) -> bool {
         let Remote { worker, launch, patience, has_given_up } = self;
         if *has_given_up || patience.monitor.is_cancelled() || worker.sense().is_ok() {
@@ -50,6 +50,7 @@ impl Remote {
     }
 }
 
+/// The machine that the workers run on.
 pub struct Host {
     place: Place,
     pub device: Device,
@@ -82,7 +83,8 @@ impl Host {
         remote.worker.hello.tool.as_ref()
     }
 
-    /// Whether `error` came of a dropped connection that is back, so that it is worth trying again.
+    /// Whether `error` was caused by a dropped connection that is now back, so that it is worth
+    /// trying again.
     pub fn has_recovered_from(&mut self, error: &anyhow::Error) -> bool {
         let Place::Remote(remote) = &mut self.place else { return false };
         // Each worker has a connection of its own, which may drop alone.
@@ -114,7 +116,8 @@ impl Host {
         }
     }
 
-    /// Puts a model's files where its worker can read them, and gives the path of the first there.
+    /// Puts a model's files where its worker can read them, and returns the first file's path
+    /// there.
     pub fn deliver(
         &mut self,
         files: &[PathBuf],

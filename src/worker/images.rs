@@ -5,14 +5,17 @@ use crate::protocol::{Generated, RunRequest};
 use crate::support::units;
 use anyhow::{Context, Result, ensure};
 
-/// With the rest of a request, it must fit in one line of the protocol.
+/// The limit on a prompt's pictures in Base64. With the rest of the request, they must fit in one
+/// line of the protocol.
 const MAX_ENCODED_BYTES: usize = 48_000_000;
 /// An engine that drops a picture may still leave a mark of a few tokens in its place.
 const MOST_MARK_TOKENS: usize = 8;
-/// Even the models that scale with a picture's size take more than that for one of this many pixels.
+/// A picture of this many pixels takes more than `MOST_MARK_TOKENS` tokens, even in the models
+/// whose token count grows with the picture's size.
 const SURELY_LARGER_PIXELS: usize = 128 * 128;
 
-/// Gives each picture's data in place of its hash. For an engine that may keep pictures, they `are_altered`.
+/// Replaces each picture's hash in `request` with its data. `are_altered` changes each picture
+/// slightly, for an engine that may cache pictures.
 pub fn attach(task: &Task, request: &mut RunRequest, are_altered: bool) -> Result<()> {
     let mut bytes = 0;
     for part in request.image_lists().flatten() {
@@ -28,7 +31,8 @@ pub fn attach(task: &Task, request: &mut RunRequest, are_altered: bool) -> Resul
     Ok(())
 }
 
-/// The tokens that the pictures added to a prompt of `text_tokens`. Fails if they were ignored, or came from a cache.
+/// The number of tokens that the pictures added to a prompt of `text_tokens` tokens. Fails if the
+/// engine ignored the pictures, or took them from a cache.
 pub fn tokens(task: &Task, text_tokens: usize, generated: &Generated) -> Result<usize> {
     let added = generated.prompt_tokens.unwrap_or(0).saturating_sub(text_tokens);
     let large = task

@@ -16,7 +16,8 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
-/// An engine stops between tokens, so this must cover a load or a long prompt.
+/// How long to wait for the thread to stop. An engine stops only between tokens, so this must cover
+/// a load or a long prompt.
 const LONGEST_WAIT_FOR_STOP: Duration = Duration::from_secs(60);
 
 pub struct InProcess {
@@ -25,7 +26,7 @@ pub struct InProcess {
     thread: Option<JoinHandle<()>>,
     is_stopped: Arc<AtomicBool>,
     memory: SampledMemory,
-    /// Set once an engine is loaded whose host memory the samples show in full.
+    /// Set once an engine is loaded, if the samples show all of that engine's host memory.
     is_memory_known: Arc<AtomicBool>,
 }
 
@@ -45,7 +46,7 @@ impl Clock for StoppableClock {
 }
 
 impl InProcess {
-    /// Without an engine of the app's, it loads bench's own.
+    /// Starts the worker's thread. Without an `app_engine`, it loads one of bench's own engines.
     pub fn start(app_engine: Option<AppEngine>) -> Result<Self> {
         let (requests, inbox) = mpsc::channel::<String>();
         let (outbox, replies) = mpsc::channel();
@@ -87,7 +88,7 @@ impl Transport for InProcess {
         self.requests.as_ref().and_then(|requests| requests.send(line).ok());
     }
 
-    /// The caller's thread has nothing else to do while it waits, so it takes the samples.
+    /// The caller's thread has nothing else to do while it waits, so it samples the memory.
     fn receive(&mut self, wait: Duration) -> Result<Option<Vec<u8>>> {
         let start = Instant::now();
         while start.elapsed() < wait {
@@ -117,8 +118,8 @@ impl Transport for InProcess {
 }
 
 impl Drop for InProcess {
-    /// Waits until the model is freed, so that the next one has its memory. A thread cannot be
-    /// killed, so one that has hung is left behind.
+    /// Waits until the model is freed, so that the next model has its memory. A thread cannot be
+    /// killed, so a thread that has hung is left behind.
     fn drop(&mut self) {
         self.is_stopped.store(true, Ordering::Relaxed);
         if self.close(LONGEST_WAIT_FOR_STOP) {

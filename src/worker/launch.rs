@@ -11,7 +11,7 @@ pub enum Launch {
     /// On a thread of this process.
     #[default]
     InProcess,
-    /// Likewise, with an engine of the program around the library.
+    /// On a thread of this process, with an engine from the app that links this library.
     InApp(AppEngine),
 }
 
@@ -25,11 +25,11 @@ pub struct WorkerCommand {
 /// Where the work of a worker's process is done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Computing {
-    /// In that process or its children, so it has hung if they all stand idle.
+    /// In the worker's process or its children, so the worker has hung if they are all idle.
     Itself,
-    /// On another device, to which it only passes requests.
+    /// On another device, to which the worker's process only passes requests.
     Remote,
-    /// Perhaps in a server, or in a process that it did not start.
+    /// Perhaps in a server, or in a process that the worker did not start.
     Unknown,
 }
 
@@ -52,7 +52,8 @@ impl Launch {
         split_command(command).map(Self::Process)
     }
 
-    /// `program` is the path of `bench` on the device that the command `via` reaches.
+    /// A worker on the device that the command `via` reaches. `program` is the path of `bench` on
+    /// that device.
     pub fn remote(via: &str, program: &str) -> Result<Self> {
         // ssh and adb hand their arguments to a shell and other commands do not, so no quoting suits both.
         let is_plain = |c: char| c.is_alphanumeric() || "/._-+~".contains(c);

@@ -16,12 +16,14 @@ const UNKNOWN_GPU_MEMORY: &str =
 const UNTOLD_GPU_MEMORY: &str =
     "the engine gives no `gpu_memory_bytes`, so GPU memory is not measured";
 
-/// Whether this process has memory that an engine has let go of, and the next can take without growing.
+/// Whether an earlier engine has freed memory in this process that the next engine can reuse. The
+/// process would then not grow by the next engine's true size.
 static HAS_REUSABLE_MEMORY: AtomicBool = AtomicBool::new(false);
 
 type Loaded = (LoadedEngine, EngineDescription);
 
-/// Pins this thread first, if that is asked for, so that the engine's threads and programs inherit it.
+/// Calls `load`, after pinning this thread to the cores that the request names, if any. The
+/// engine's threads and child processes inherit the pinning.
 pub fn on_chosen_cores(
     setup: &LoadRequest,
     load: impl FnOnce(&LoadRequest) -> Result<Loaded>,
@@ -39,13 +41,14 @@ pub fn on_chosen_cores(
     Ok((engine, description))
 }
 
-/// For a device that a shared process opens without loading a model. CUDA's libraries stay in memory after that.
+/// Notes that a shared process opened `device` without loading a model. CUDA's libraries stay in
+/// memory after that.
 pub fn note_use_of(device: &DeviceName) {
     HAS_REUSABLE_MEMORY.fetch_or(*device == DeviceName::Cuda, Ordering::Relaxed);
 }
 
-/// Loads into a process that other workers use too, and says whether what the process gains
-/// is all of the engine's host memory.
+/// Loads an engine into a process that other workers use too. Also returns whether the growth of
+/// the process shows all of the engine's host memory.
 pub fn in_shared_process(
     setup: &LoadRequest,
     app_engine: Option<&AppEngine>,

@@ -23,24 +23,25 @@ pub struct EngineSetup {
     pub threads: usize,
     /// The most tokens that one run holds, prompt and reply together.
     pub context: usize,
-    /// The other settings that were asked for, by their flags, then each `--engine-option`.
-    /// Refuse one that you do not know, and repeat the rest in [`Engine::describe`].
+    /// The other settings that were asked for, by their flags, then each `--engine-option`. Refuse
+    /// an option that you do not know, and repeat the others in [`Engine::describe`].
     pub options: Vec<(String, String)>,
 }
 
 /// A language model of your own, for [`serve_worker`] or [`Study::with_engine`](crate::Study::with_engine).
 pub trait Engine: Sized + 'static {
-    /// Loads the model. It must keep to the setup's device and threads or fail, since results record both.
+    /// Loads the model. It must use the setup's device and threads or fail, since results record
+    /// both.
     fn load(setup: &EngineSetup) -> Result<Self, EngineError>;
 
     /// Forgets every token. This is not timed.
     fn reset(&mut self) -> Result<(), EngineError>;
 
-    /// Appends tokens to those since the last reset, and returns the next token's logits.
+    /// Appends tokens to those fed since the last reset, and returns the next token's logits.
     fn forward(&mut self, ids: &[u32]) -> Result<Vec<f32>, EngineError>;
 
-    /// Keeps the first `kept` tokens, which are fewer than it holds, and returns that number.
-    /// Where it cannot, it forgets all and returns 0. This is not timed.
+    /// Keeps only the first `kept` tokens, which are fewer than the engine holds, and returns
+    /// `kept`. An engine that cannot rewind forgets every token and returns 0. This is not timed.
     fn rewind(&mut self, kept: usize) -> Result<usize, EngineError> {
         let _ = kept;
         self.reset().map(|()| 0)
@@ -55,9 +56,9 @@ pub trait Engine: Sized + 'static {
 
 /// Answers the worker protocol with the engine `E`, until standard input closes.
 ///
-/// It reads the clock, picks tokens greedily and reports memory. It takes the process over: what
-/// else is printed goes to standard error, and the process ends two seconds after its input does.
-/// `examples/candle_worker.rs` is a whole program.
+/// This function reads the clock, picks tokens greedily and reports memory. It takes the process
+/// over: anything else that is printed goes to standard error, and the process ends two seconds
+/// after its input does. `examples/candle_worker.rs` is a whole program.
 pub fn serve_worker<E: Engine>() -> Result<(), EngineError> {
     let load = |request: &LoadRequest| {
         load_own_engine::<E>(request)

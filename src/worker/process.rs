@@ -1,4 +1,4 @@
-//! A worker as a process: started, spoken to in lines, watched, and never left behind.
+//! A worker in a child process: how it is started, sent lines, watched for hangs, and always ended.
 
 use super::Computing;
 use super::launch::WorkerCommand;
@@ -15,6 +15,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+/// The exit status of `ssh` and `adb` when their connection drops.
 const DISCONNECTED_STATUS: i32 = 255;
 
 pub struct Process {
@@ -61,9 +62,9 @@ impl Process {
         Ok(Self { group, computing: launch.computing, activity, requests, replies, log })
     }
 
-    /// Says why the worker is gone.
+    /// An error that says how the worker ended, with the end of its log.
     fn exit_error(&mut self) -> anyhow::Error {
-        // Gives its exit status and the end of its log time to arrive.
+        // Leaves time for the worker's exit status and the end of its log to arrive.
         thread::sleep(Monitor::POLL);
         let status = self.group.child.try_wait().ok().flatten();
         self.group.end();
@@ -86,7 +87,7 @@ impl Transport for Process {
         match self.replies.recv_timeout(wait) {
             Ok(reply) => return Ok(Some(reply)),
             Err(RecvTimeoutError::Disconnected) => return Err(self.exit_error()),
-            // A child of its own may hold the pipe open after it has gone.
+            // A child of the worker may hold the pipe open after the worker has ended.
             Err(RecvTimeoutError::Timeout) if self.group.child.try_wait()?.is_some() => {
                 return Err(self.exit_error());
             }
@@ -104,7 +105,8 @@ impl Transport for Process {
         anyhow!(self.log.after(cause))
     }
 
-    /// Python has no call for its own footprint, and MLX's buffers show in nothing else.
+    /// Adds the counters that the worker could not read. Python has no call for its own footprint,
+    /// and MLX's buffers show in no other counter.
     fn complete_memory(&mut self, mut reported: Memory) -> Memory {
         if self.computing == Computing::Itself && reported.peak_memory_bytes.is_some() {
             let seen = crate::device::peak_memory(self.group.child.id());

@@ -1,6 +1,7 @@
 //! The memory of a worker that shares its process with the harness, other workers and perhaps an app.
 //!
-//! Workers take turns, so whatever the process gains or loses during a request is that worker's.
+//! Only one worker works at a time, so whatever memory the process gains or loses during a request
+//! is that worker's.
 
 use crate::protocol::Memory;
 
@@ -10,7 +11,7 @@ pub struct SampledMemory {
     footprint: Share,
 }
 
-/// A worker's share of one measure of the process.
+/// A worker's share of one memory counter of the process.
 #[derive(Default)]
 struct Share {
     process_bytes: Option<u64>,
@@ -19,7 +20,7 @@ struct Share {
 }
 
 impl SampledMemory {
-    /// Leaves out all change since the last sample, which was somebody else's.
+    /// Ignores all change since the last sample, since this worker did not cause it.
     pub fn skip_to(&mut self, now: Memory) {
         self.resident.process_bytes = now.peak_memory_bytes;
         self.footprint.process_bytes = now.peak_footprint_bytes;
@@ -30,7 +31,7 @@ impl SampledMemory {
         self.footprint.add_sample(now.peak_footprint_bytes);
     }
 
-    /// Gives the peak since the last call, and starts a new one.
+    /// Returns the peak since the last call, and starts a new peak.
     pub fn take_peak(&mut self) -> Memory {
         Memory {
             peak_memory_bytes: self.resident.take_peak(),

@@ -10,7 +10,7 @@ use std::io::Write;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-/// How long requests that are already in may still take, once stdin has closed.
+/// How long requests that have already arrived may still take, once stdin has closed.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 /// Answers requests from stdin until it closes, with `bench`'s own engines.
@@ -32,7 +32,8 @@ pub fn serve_with(
 ) -> Result<()> {
     let mut replies = system::take_stdout()?;
     let (sender, lines) = mpsc::channel();
-    // On its own thread, so that a worker in mid-run still notices that the harness is gone.
+    // Stdin is read on its own thread, so that a worker in mid-run still notices that the harness
+    // is gone.
     std::thread::spawn(move || {
         for line in protocol::lines(std::io::stdin().lock()) {
             sender.send(line).ok();

@@ -6,55 +6,58 @@ use crate::workload::{Example, Image, Schema};
 use regex::Regex;
 use std::sync::{Arc, LazyLock};
 
-/// One prompt. Without ids, the engine tokenizes it.
+/// One prompt to run. If its request has no ids, the engine tokenizes the text.
 #[derive(Clone, Default)]
 pub struct Task {
     pub name: String,
     pub request: RunRequest,
-    /// The length to cut the text to, where there are no ids.
+    /// For a prompt without ids: the length to cut the text to.
     pub fit: Option<TextFit>,
-    /// What is in the cache before the clock starts, where there are ids.
+    /// For a prompt with ids: the ids that are in the KV cache before the clock starts.
     pub held_ids: Vec<u32>,
-    /// Text to put before the prompt and into the cache, where there are no ids.
+    /// For a prompt without ids: text to put before the prompt, and into the cache.
     pub filler: Option<Filler>,
-    /// The place of its conversation in the file, counted from 1.
+    /// The number of the prompt's conversation in its file, counted from 1.
     pub conversation: Option<usize>,
-    /// The pictures that its request names by their hashes.
+    /// The pictures that the request names by their hashes.
     pub images: Vec<Arc<Image>>,
-    /// The kind of task that it is.
+    /// The kind of task that the prompt is, in a case of fresh prompts.
     pub category: Option<String>,
-    /// Whether a worker may get it only once, since a drafter would remember the reply.
+    /// Whether a worker may get this prompt only once, since a drafter would remember the reply.
     pub is_fresh: bool,
-    /// What warms a worker up in its place.
+    /// Another task to warm a worker up with, in place of this task.
     pub warm_up: Option<Arc<Task>>,
-    /// Its messages, if they and the replies to them are kept out of results.
+    /// The prompt's messages, if they and the replies to them are kept out of results.
     pub private_texts: Option<Vec<String>>,
-    /// What its answer is checked against.
+    /// The example that the answer is checked against.
     pub example: Option<Arc<Example>>,
-    /// The schema of its request, for checking that the engine has kept to it.
+    /// The request's JSON schema, for checking that the reply matches it.
     pub schema: Option<Arc<Schema>>,
-    /// Whether its prompt ends inside the model's reasoning.
+    /// Whether the prompt ends inside the model's reasoning.
     pub opens_reasoning: bool,
-    /// What its case must say of how the prompt was made.
+    /// A warning for the case about how the prompt was made.
     pub warning: Option<&'static str>,
 }
 
+/// Text that fills the cache to the length of `--depth`.
 #[derive(Clone)]
 pub struct Filler {
-    /// Repeated or cut to give `tokens`.
+    /// The text, which is repeated or cut to a length of `tokens`.
     pub prose: &'static str,
     pub tokens: usize,
 }
 
+/// The length to cut a text to, by the engine's own count.
 #[derive(Clone)]
 pub struct TextFit {
     pub tokens: usize,
-    /// What ends the text, however much of the rest is cut.
+    /// The text's ending, which stays however much of the rest is cut.
     pub closing: String,
 }
 
 impl Task {
-    /// What a reply is hashed with, if the task is private: its ids, or without them its text.
+    /// If the task is private, the bytes that a reply is hashed with: the prompt's ids, or its text
+    /// if it has no ids.
     pub fn private_prompt(&self) -> Option<Vec<u8>> {
         self.private_texts.as_ref().map(|texts| match &self.request.ids[..] {
             [] => texts.join("\0").into_bytes(),
@@ -62,9 +65,9 @@ impl Task {
         })
     }
 
-    /// An engine's words, without what they quote of a picture or a private prompt.
+    /// An engine's message, without any quotation of a picture or of a private prompt.
     pub fn redact(&self, said: &str) -> String {
-        /// A server may quote a request that it refuses.
+        /// Matches a picture's data, since a server may quote a request that it refuses.
         static BASE64: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"[A-Za-z0-9+/=]{48,}").expect("a fixed pattern"));
         let said = &*if self.images.is_empty() {
@@ -77,7 +80,8 @@ impl Task {
             .map_or(said.to_owned(), |texts| results::redact_quotations(said, texts))
     }
 
-    /// How many of the prompt's ids are among those held. The last is always computed, for its logits.
+    /// How many of the prompt's first ids are in `held_ids`. The last id never counts, since it
+    /// must be computed for its logits.
     pub fn shared_tokens(&self) -> usize {
         let reusable = self.request.ids.split_last().map_or(&[][..], |(_, rest)| rest);
         reusable.iter().zip(&self.held_ids).take_while(|(id, held)| id == held).count()
@@ -91,13 +95,14 @@ impl Task {
         (*reuse && shared > 0).then(|| HoldRequest { ids: self.held_ids.clone(), shared, mask })
     }
 
-    /// Whether its text goes without an opening of ours, which could change the reply.
+    /// Whether the text is sent unchanged. Other texts get a numbered opening that defeats prompt
+    /// caches, but that could change this task's reply.
     pub fn is_sent_as_written(&self) -> bool {
         self.example.is_some() || self.is_fresh || !self.images.is_empty()
     }
 
-    /// The work for a run that is not timed. An example that goes as text is sent as it is
-    /// written, so this keeps a server from having it in a cache when its turn comes.
+    /// The task for a warm-up run. An example's message gets a prefix here, so that a server does
+    /// not have the real message in its cache when it is timed.
     pub fn for_warming_up(&self) -> Self {
         if let Some(warm_up) = &self.warm_up {
             return Self { is_fresh: true, ..Self::clone(warm_up) };
@@ -109,7 +114,7 @@ impl Task {
         task
     }
 
-    /// The same prompt from an empty cache, as an app's first request has it.
+    /// The same prompt run from an empty cache, as in an app's first request.
     pub fn with_empty_cache(&self) -> Self {
         let mut task = Self { example: None, ..self.clone() };
         task.request.reuse = false;

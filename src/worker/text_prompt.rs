@@ -1,4 +1,8 @@
-//! A prompt for an engine that tokenizes it by itself, and whose counts are all that we have.
+//! A prompt for an engine that tokenizes it by itself, so that only the engine's counts tell its
+//! length.
+//!
+//! Each request starts with an "opening": a six-digit number that keeps the engine from reusing a
+//! cached prompt.
 
 use super::{Task, checks};
 use crate::protocol::{Generated, Message, RunRequest};
@@ -7,36 +11,41 @@ use anyhow::{Context, Result, ensure};
 
 const MOST_TRIES: usize = 8;
 const CHARACTERS_PER_TOKEN: f64 = 4.5;
-/// Added to a prompt, to see that the count still grows.
+/// Text that is added to a prompt, to check that the engine's count still grows.
 const PADDING: &str = " One, two, three, four, five.";
 const NO_COUNT: &str = "does not say how much of a prompt it reused";
 const NOT_REUSED: &str = "did not keep its cache, so the whole prompt was timed";
 const ERRATIC: &str = "the engine gave two different replies to one prompt, so its output cannot be compared with another result's; turn off any sampling in it";
-/// What follows the first digit of an untimed request's opening. Being fixed, it has every
-/// invocation cut a text to the same length.
+/// The last five digits of an untimed request's opening. They are fixed, so that every invocation
+/// cuts a text to the same length.
 const UNTIMED_NUMBER: u32 = 10_427;
-/// A run's opening as raw text: a token for each of its bytes, a first token and a leading space.
+/// The most tokens that an opening takes as raw text: one for each of its bytes, a
+/// beginning-of-text token and a leading space.
 const MOST_OPENING_TOKENS: usize = 10;
 
+/// A function that sends one `run` request to the worker.
 pub type Send<'a> = &'a mut dyn FnMut(RunRequest) -> Result<Generated>;
 
+/// A text prompt that has been cut to length, with what is known of how the engine counts it.
 pub struct TextPrompt {
     text: String,
     is_message: bool,
-    /// These two come before `text`: the filler opens the first message.
+    /// The filler of `--depth`. It opens the first message, which may be in `history`.
     filler: String,
     history: Vec<Message>,
-    /// What every request has that adds to its count: tools, what follows the message, and thinking.
+    /// The fields of every request that add to its token count: `tools`, `after` and `thinking`.
     additions: RunRequest,
-    /// The engine's count for the whole prompt, and for no text at all.
+    /// The engine's count for the whole prompt.
     tokens: usize,
+    /// The engine's count for an empty text.
     template_tokens: usize,
+    /// The number of openings made so far.
     sent: u32,
     /// The reply to the prompt with a fixed opening, and the number of tokens that was asked for.
     repeatable_reply: Option<(String, usize)>,
-    /// Whether that prompt got two different replies.
+    /// Whether the prompt with the fixed opening got two different replies.
     is_erratic: bool,
-    /// `other_model` of the first run, once there has been one.
+    /// The `other_model` of the first run. `None` before that run.
     answered_by: Option<Option<String>>,
 }
 
@@ -91,12 +100,13 @@ impl TextPrompt {
         Ok(text_prompt)
     }
 
-    /// The user's last message, or the raw text, at its length.
+    /// The user's last message, or the raw text, as it was cut to length.
     pub fn into_text(self) -> String {
         self.text
     }
 
-    /// Fails if the engine leaves out the tools, which then have no effect on the count.
+    /// Adds the request's tools to the prompt. Fails if the engine drops them, which shows in a
+    /// count that does not grow.
     fn add_tools(&mut self, request: &RunRequest, send: Send) -> Result<()> {
         /// The opening may take this many tokens more or less.
         const SLACK_TOKENS: usize = 3;
@@ -111,7 +121,8 @@ impl TextPrompt {
         Ok(())
     }
 
-    /// A timed run's prompt must be new to every cache, so its reply can be compared with no other.
+    /// Gets an untimed reply that other results can be compared with. A timed run's reply cannot
+    /// serve for that, since its prompt has a random opening.
     fn ask_for_repeatable_reply(&mut self, task: &Task, send: Send) -> Result<()> {
         let like = RunRequest { reuse: false, ..task.request.clone() };
         let request = self.request(&self.opening(0, UNTIMED_NUMBER), &self.text, &like);
@@ -123,17 +134,19 @@ impl TextPrompt {
         Ok(())
     }
 
-    /// Fails if the engine leaves out an earlier message, whose length then has no effect on the count.
+    /// Fails if the engine drops an earlier message, which shows in a count that does not grow with
+    /// that message.
     fn check_history_is_whole(&mut self, padding_tokens: usize, send: Send) -> Result<()> {
-        // To fit a context, servers drop the oldest messages or those in the middle. Most spare a
-        // system message, and some the first question too.
+        // To fit a context, servers drop the oldest messages or those in the middle. Most keep a
+        // system message, and some keep the first question too.
         let messages = self.history.len();
         let first_turn = self.history.iter().take_while(|message| message.role == "system").count();
         let places = unique([0, first_turn, first_turn + 1, messages / 2]);
         for place in places.into_iter().filter(|place| *place < messages) {
             let mut request = self.counting_request(&self.text.clone());
             request.history[place].content += PADDING;
-            // Half is enough, since the opening may take a token more or less.
+            // Half of the padding's tokens is enough, since the opening may take a token more or
+            // less.
             ensure!(
                 2 * count_of(request, send)?.saturating_sub(self.tokens) > padding_tokens,
                 "the engine silently drops earlier messages, and takes in only {} tokens; give it a larger context and a template that keeps every message, or use a shorter conversation",
@@ -143,6 +156,8 @@ impl TextPrompt {
         Ok(())
     }
 
+    /// Repeats or cuts `prose` until the engine counts about `wanted` tokens. Returns the text and
+    /// its count.
     fn fit(
         &mut self,
         prose: &str,
@@ -173,7 +188,8 @@ impl TextPrompt {
         best.context("the prompt was never sent")
     }
 
-    /// Its first digit differs from the last opening's, so the last prompt in a cache cannot help.
+    /// An opening whose first digit differs from the last opening's, so that the engine cannot
+    /// reuse the last prompt from its cache.
     fn next_opening(&mut self, number: u32) -> String {
         self.sent += 1;
         self.opening(1 + self.sent % 9, number)
@@ -202,17 +218,19 @@ impl TextPrompt {
     }
 
     pub fn run(&mut self, like: &RunRequest, is_server: bool, send: Send) -> Result<Generated> {
-        // At random, since a server may still hold the prompts of an earlier invocation.
+        // The number is random, since a server may still hold the prompts of an earlier invocation.
         let opening = self.next_opening(rand::random_range(UNTIMED_NUMBER + 1..100_000));
         let mut held_tokens = 0;
         if like.reuse {
-            // The engine's own reply would differ from the file's, so that goes in as a part of a prompt.
+            // Puts the earlier messages in the cache by sending them as a prompt. Generating them
+            // would not do, since the engine's own replies differ from those in the conversation's
+            // file.
             let one_token = RunRequest { count: 1, reuse: true, ..RunRequest::default() };
             held_tokens = send(self.request(&opening, "?", &one_token))?.prompt_tokens.unwrap_or(0);
         }
         let mut request = self.request(&opening, &self.text, like);
         let mut generated = send(request.clone())?;
-        // The worker has warned of it.
+        // A server may be off by one token. The worker has already warned of that.
         if is_server && generated.count().abs_diff(request.count) == 1 {
             request.count = generated.count();
         }
@@ -250,7 +268,7 @@ impl TextPrompt {
             generated.caveats.extend(caveat.map(str::to_owned));
             return Ok(generated);
         }
-        // A template's opening words come before anything that we can change.
+        // The template's first tokens come before our opening, so the engine may reuse those.
         ensure!(
             cached <= self.template_tokens.min(taken * 3 / 4),
             "the engine reused {cached} of {taken} prompt tokens from a cache; turn its prompt cache off, or use a longer prompt"

@@ -7,10 +7,11 @@ use anyhow::{Result, ensure};
 use std::time::{Duration, Instant};
 
 pub trait Clock {
-    /// Monotonic, from any fixed moment.
+    /// The time on a monotonic clock, from any fixed moment.
     fn now(&self) -> Duration;
 
-    /// Whether the run that it times has been called off. A process is killed instead.
+    /// Whether the run being timed has been cancelled. A worker in its own process is killed
+    /// instead.
     fn is_stopped(&self) -> bool {
         false
     }
@@ -53,8 +54,9 @@ pub fn generate(
     })
 }
 
-/// A reply as a person gets it: it may end by itself, and `show` makes its text inside the clock.
-/// `ids` are those of the request that are not in the cache. `constrain` compiles any schema, inside the clock too.
+/// Generates a reply as a person gets it: the reply may end by itself, and `show` turns each token
+/// into text while the clock runs. `ids` are the request's ids that are not in the cache.
+/// `constrain` compiles the schema, if there is one, which is timed too.
 pub fn reply<'a>(
     backend: &mut dyn Backend,
     clock: &impl Clock,

@@ -1,4 +1,4 @@
-//! What this build says of itself.
+//! The version, revision and hash of this build.
 
 use crate::protocol::Tool;
 use crate::support::hash;

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 const PART_BYTES: u64 = 4 << 20;
 
-/// Gives the first file's path on the other device.
+/// Sends the files that the other device lacks, and returns the first file's path there.
 pub fn send(
     worker: &mut Worker,
     paths: &[PathBuf],
@@ -33,7 +33,8 @@ pub fn send(
         };
         let mut stored: Stored = worker.ask(&Request::Store(asking.clone()))?;
         if stored.path.is_none() {
-            // At least one byte goes, since the last part has the device check the whole.
+            // At least one byte is sent, since the device checks the file's hash when the last part
+            // arrives.
             let start = stored.received_bytes.min(bytes.saturating_sub(1));
             monitor.note(match start {
                 0 => format!("Sending {name}, {} (once)", units::bytes(bytes)),

@@ -1,4 +1,5 @@
-//! A prompt that goes just as it is written to an engine that tokenizes by itself, since any change could change the reply.
+//! A prompt that is sent unchanged to an engine that tokenizes by itself, since any change could
+//! change the reply.
 
 use super::text_prompt::{Send, TextPrompt};
 use super::{Task, checks, images};
@@ -9,19 +10,21 @@ use std::collections::HashMap;
 const REMEMBERED: &str = "the engine had some prompts in its cache from earlier, so their times are too low; restart it, or turn off its cache of past prompts";
 const NOT_REUSED: &str = "does not show that it kept the system message in its cache";
 
-/// What one worker has been seen to take.
+/// What has been found out about the written prompts of one worker.
 #[derive(Default)]
 pub struct WrittenPrompts {
     /// The size of the longest prompt that the engine was shown not to cut.
     checked_bytes: usize,
     /// The text of each task that had to be cut to a length, by the task's name.
     fitted_texts: HashMap<String, String>,
-    /// The length of each prompt that has pictures, without them, by its task's name and its last message.
+    /// The token count of each prompt that has pictures, without its pictures. The key is the
+    /// task's name and its last message.
     text_tokens: HashMap<(String, Option<String>), usize>,
 }
 
 impl WrittenPrompts {
-    /// Cuts the request's text to its length if it has one, and fails if the engine would cut it further.
+    /// Cuts the request's text to the task's length, if the task has one. Fails if the engine would
+    /// cut it further.
     fn fit_and_check(&mut self, task: &Task, request: &mut RunRequest, send: Send) -> Result<()> {
         ensure!(
             task.filler.is_none(),
@@ -68,9 +71,11 @@ impl WrittenPrompts {
         self.fit_and_check(task, &mut request, send)?;
         let has_images = !task.images.is_empty();
         let text_tokens = has_images.then(|| self.text_tokens(task, &request, send)).transpose()?;
-        // We have turned off llama-server's caches, but cannot know those of a server.
+        // A server's pictures are altered for each run, since it may cache them. Our own
+        // llama-server has its caches turned off.
         images::attach(task, &mut request, is_server)?;
-        // With one token out, this leaves the system message in the cache, and the last prompt no longer.
+        // This one-token request replaces the last prompt in the cache, and leaves the system
+        // message there.
         let is_system = |role: &str| ["system", "developer"].contains(&role);
         let opening = RunRequest {
             message: Some("?".to_owned()),

@@ -10,9 +10,11 @@ use crate::worker::{FittedTexts, Host, Patience, Task, Worker};
 use anyhow::{Result, ensure};
 use std::time::{Duration, Instant};
 
-/// A few pages may be read ahead again at once, and are no help to a load.
+/// The share of the model that may stay cached in a cold start. The system may read a few pages
+/// again at once, and so few do not speed up a load.
 const MOST_CACHED_SHARE: f64 = 0.01;
-/// A process that has just ended may hold its pages a moment longer.
+/// Eviction is tried this many times, since a process that has just ended may hold its pages a
+/// moment longer.
 const EVICTION_TRIES: usize = 5;
 const EVICTION_PAUSE: Duration = Duration::from_millis(50);
 const WARM_FILE: &str = "the model could not be shown to leave the page cache, so the file was warm and these starts leave out reading it; keep it on a disk, in a file of your own that no other program has open";
@@ -24,7 +26,8 @@ impl Runner for ColdRunner {
         Run { prefill_tps: None, ..FixedRunner.figures(job, task, generated) }
     }
 
-    /// Its runs keep no worker, so the one to warm up is the program's file, which a first start reads from the disk.
+    /// A cold start keeps no worker, so the warm-up is one discarded start. It brings the program's
+    /// own file into the page cache.
     fn prepare(&self, context: &mut RunContext, task: &Task) -> Result<()> {
         if context.warmup > 0 && context.case.backend.reported.is_none() {
             self.run(context, task)?;
@@ -41,7 +44,7 @@ fn is_warm(cached_share: Option<f64>) -> bool {
     cached_share.is_none_or(|share| share > MOST_CACHED_SHARE)
 }
 
-/// Gives the share of the model that is still cached.
+/// Drops the model from the page cache, and returns the share of it that is still cached.
 fn evict(job: &Job, host: &mut Host, patience: &Patience) -> Result<Option<f64>> {
     for _ in 1..EVICTION_TRIES {
         match host.evict(&job.setup.model)?.cached_share {
@@ -52,7 +55,8 @@ fn evict(job: &Job, host: &mut Host, patience: &Patience) -> Result<Option<f64>>
     Ok(host.evict(&job.setup.model)?.cached_share)
 }
 
-/// Fitting a text takes requests, which would warm the process that is to be timed.
+/// Cuts a text prompt to its length in a separate worker, since the requests for that would warm
+/// the process that is to be timed.
 fn fit_texts(job: &Job, task: &Task, patience: &Patience) -> Result<FittedTexts> {
     if !task.request.ids.is_empty() {
         return Ok(FittedTexts::default());
@@ -62,7 +66,8 @@ fn fit_texts(job: &Job, task: &Task, patience: &Patience) -> Result<FittedTexts>
     Ok(worker.into_fitted_texts())
 }
 
-/// One cold start. All that its worker says of itself is written into `case`, but not the run.
+/// Measures one cold start. What the worker reports of itself is written into `case`; the run is
+/// only returned.
 fn start(
     job: &Job,
     task: &Task,
@@ -77,7 +82,8 @@ fn start(
     let fitted = fit_texts(job, task, patience)?;
     job.check_files_unchanged()?;
     if case.backend.reported.is_none() {
-        // A timed greeting leaves this out.
+        // The timed `hello` below leaves out the build's details, so another worker is asked for
+        // them.
         case.backend.debug_build = Worker::connect(&job.launch, patience)?.is_debug_build();
     }
     let cached_share = evict(job, host, patience)?;
@@ -86,7 +92,8 @@ fn start(
     let mut worker = Worker::connect_briefly(&job.launch, patience)?;
     let launched_ms = 1e3 * clock.elapsed().as_secs_f64();
     let loaded = worker.load(&job.setup)?;
-    // The waits alone, so that the harness's checks of each answer are left out.
+    // Only the waits for the worker are counted, which leaves out the harness's checks of each
+    // answer.
     let load_wait_ms = 1e3 * worker.last_wait().as_secs_f64();
     let mut generated = worker.run_first(task, fitted)?;
     let run_wait_ms = 1e3 * worker.last_wait().as_secs_f64();

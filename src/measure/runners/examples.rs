@@ -1,4 +1,5 @@
-//! A visible reply to one of a set of prompts. If that is an example, the reply is checked against what it expects.
+//! Visible replies to a set of prompts. Where a prompt is an example, its reply is checked against
+//! the expected answer.
 
 use super::reply_parts::ReplyParts;
 use super::runner::Runner;

@@ -30,7 +30,8 @@ impl Runner for FixedRunner {
     }
 }
 
-/// The count at each chunk: the engine's own, or else what our tokenizer makes of the first.
+/// How many tokens had come at each chunk, by the engine's own counts. Without those, our tokenizer
+/// counts the first chunk, and only the first and last counts are known.
 fn tokens_so_far(job: &Job, generated: &Generated) -> Option<Vec<Option<usize>>> {
     if !generated.tokens_so_far.is_empty() {
         return Some(generated.tokens_so_far.clone());

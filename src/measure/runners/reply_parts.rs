@@ -1,4 +1,4 @@
-//! A visible reply, parted into its reasoning and its answer.
+//! A visible reply, split into its reasoning and its answer.
 
 use crate::measure::Job;
 use crate::protocol::Generated;
@@ -6,13 +6,14 @@ use crate::worker::Task;
 use crate::workload::reasoning;
 
 pub struct ReplyParts {
-    /// The answer's text at each of the reply's times.
+    /// For each entry of the reply's `token_ms`, the text of the answer that came then.
     pub pieces: Vec<String>,
     /// The whole answer, with its control tokens written out.
     pub with_markers: String,
-    /// Empty if the model did not reason.
+    /// The text of the reasoning. Empty if the model did not reason.
     pub reasoning: String,
-    /// How many of the reply's times the reasoning took, with its marks.
+    /// How many entries of the reply's `token_ms` belong to the reasoning, its opening and closing
+    /// marks included.
     pub reasoning_pieces: usize,
 }
 

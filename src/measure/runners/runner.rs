@@ -1,4 +1,5 @@
-//! What a kind of workload must say about its runs, and what it is given for that.
+//! The trait that each kind of workload implements to make its runs, and the context that it is
+//! given.
 
 use crate::measure::agreement::{self, Checked};
 use crate::measure::{Job, record};
@@ -30,7 +31,7 @@ pub trait Runner {
         context.worker(task)?.fill_cache(task).map(drop)
     }
 
-    /// One run, which is not yet added to the case.
+    /// Makes one run. The caller adds it to the case.
     fn run(&self, context: &mut RunContext, task: &Task) -> Result<(Run, Generated)> {
         let job = context.job;
         let worker = context.worker(task)?;
@@ -52,7 +53,8 @@ pub trait Runner {
         false
     }
 
-    /// Adds what follows from all of a case's runs, which took `spent` together.
+    /// Adds the figures that follow from all of a case's runs, given the time that they took
+    /// together.
     fn finish(&self, _case: &mut Case, _spent: Duration) {}
 }
 
@@ -70,18 +72,20 @@ pub struct RunContext<'a> {
     pub case: &'a mut Case,
     pub host: &'a mut Host,
     pub patience: &'a Patience,
-    /// The worker of earlier runs. A runner that wants one starts it, and leaves it here.
+    /// The worker of earlier runs. If there is none, a runner that needs a worker starts one and
+    /// leaves it here.
     pub worker: Option<LoadedWorker>,
     /// Whether a new worker is checked against the CPU.
     pub verifies: bool,
     /// False for a warm-up.
     pub is_measured: bool,
-    /// Discarded runs of a new worker.
+    /// The number of warm-up runs for a new worker.
     pub warmup: usize,
 }
 
 impl RunContext<'_> {
-    /// The worker, started and warmed up on `task` if there is none. All that it says of itself is written into the case.
+    /// The worker, which is first started and warmed up on `task` if there is none. What it reports
+    /// of itself is written into the case.
     fn worker(&mut self, task: &Task) -> Result<&mut Worker> {
         let ready = match self.worker.take() {
             Some(ready) => ready,
@@ -111,7 +115,7 @@ impl RunContext<'_> {
     }
 }
 
-/// `run` with what the engine said of its prompt and its cache.
+/// Adds to `run` the engine's counts of its prompt, cached and picture tokens.
 pub fn with_prompt_counts(run: Run, job: &Job, task: &Task, generated: &Generated) -> Run {
     let conversation = task.conversation.filter(|_| job.record.workload.prompt.sample().is_some());
     let cached_tokens = generated.cached_tokens.filter(|cached| task.request.reuse || *cached > 0);

@@ -17,7 +17,8 @@ impl Runner for VisibleRunner {
     }
 }
 
-/// The rate from the first chunk that shows text to the last, by the engine's counts.
+/// Tokens a second from the first chunk with visible text to the last such chunk, by the engine's
+/// counts.
 fn counted_visible_tps(pieces: &[String], generated: &Generated) -> Option<f64> {
     let is_shown = |piece: &String| !piece.trim().is_empty();
     let first = pieces.iter().position(is_shown)?;
@@ -45,7 +46,8 @@ fn reply(job: &Job, task: &Task, generated: &Generated) -> Reply {
     let shown_ms: Vec<f64> = shown.map(|(_, ms)| *ms).collect();
     let tokens = match &job.tokenizer {
         Some(tokenizer) => tokenizer.encode(text.trim()).ok().map(|ids| ids.len()),
-        // The engine's count includes thinking, so it is shared out over the pieces.
+        // The engine's count includes the reasoning, so the answer gets a share of it in proportion
+        // to its pieces.
         None => {
             let with_text = pieces.iter().filter(|piece| !piece.is_empty()).count();
             generated.count().saturating_mul(with_text).checked_div(generated.pieces.len())
@@ -59,7 +61,7 @@ fn reply(job: &Job, task: &Task, generated: &Generated) -> Reply {
     Reply {
         task: task.name.clone(),
         first_text_ms: shown_ms.first().copied(),
-        // Our own tokenizer comes first, since it is the same for every engine.
+        // The count from our own tokenizer is preferred, since it is the same for every engine.
         visible_tps: counted_visible_tps(pieces, generated).filter(|_| job.tokenizer.is_none()).or(
             tokens
                 .filter(|tokens| *tokens > 1)
