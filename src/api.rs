@@ -1,4 +1,4 @@
-//! What other programs may use: a study goes in, and results come out.
+//! The library's public interface for measuring: a study goes in, and results come out.
 
 use crate::commands::run::{self, RunFiles};
 use crate::study::Suite;
@@ -20,7 +20,7 @@ pub struct Study {
 impl Study {
     /// Reads a study in the format of a suite: TOML, with the options of `bench run` as its keys.
     ///
-    /// Paths in it are taken from the current folder.
+    /// Relative paths in the suite start from the current folder.
     pub fn from_suite(toml: &str) -> Result<Self, Error> {
         Self::of(Suite::parse(toml, None).context("cannot use the suite"))
     }
@@ -36,8 +36,9 @@ impl Study {
 
     /// Loads each model in a worker process of this `bench` executable.
     ///
-    /// Without one, the built-in engine runs on a thread of this process. Memory is then
-    /// sampled, a crash of the engine is a crash of your program, and llama.cpp cannot be used.
+    /// Without a worker program, the built-in engine runs on a thread of this process. Memory is
+    /// then sampled, a crash of the engine is a crash of your program, and llama.cpp cannot be
+    /// used.
     pub fn with_worker_program(mut self, bench: impl Into<PathBuf>) -> Self {
         self.definition.programs.bench = Some(bench.into());
         self
@@ -45,8 +46,9 @@ impl Study {
 
     /// Adds an engine of your own, which runs on a thread of this process.
     ///
-    /// The study's `backend` names it as `NAME:DEVICE`, as in `["cpu", "mine:cpu"]` to have it take
-    /// turns with the built-in engine. A study with no `backend` runs each added engine on the CPU.
+    /// The study's `backend` names the engine as `NAME:DEVICE`. For example, `["cpu", "mine:cpu"]`
+    /// interleaves it with the built-in engine. A study with no `backend` runs each added engine on
+    /// the CPU.
     pub fn with_engine<E: Engine>(mut self, name: &str) -> Result<Self, Error> {
         let engine = AppEngine::new(name, load_own_engine::<E>);
         engine.and_then(|engine| self.add_engine(engine)).map_err(Error)?;
@@ -66,8 +68,8 @@ impl Study {
 
     /// Fetches the models and measures every case. `on_progress` gets a line of text after each run.
     ///
-    /// A case that fails is recorded in the results, and is no error here. Once `cancel` is set,
-    /// from any thread, the study ends early with its open cases marked `incomplete`.
+    /// A case that fails is recorded in the results, and is not an error here. Once `cancel` is
+    /// set, from any thread, the study ends early with its unfinished cases marked `incomplete`.
     pub fn run(
         &self,
         cancel: Arc<AtomicBool>,

@@ -52,7 +52,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
         .or(setup.tuned_variants.as_deref())
         .unwrap_or(PLAIN_KERNELS);
     let start = |kernels: Kernels| {
-        // Trying candle's libraries compiles them, so that is timed here and not left to the engine.
+        // Checking candle's Metal libraries compiles them, so the check counts as compile time.
         let trying = Instant::now();
         if kernels == Kernels::Portable {
             candle_metal::check_kernels(&device.candle)?;
@@ -146,13 +146,14 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
     Ok((Box::new(backend), description))
 }
 
-/// Times each kind of product on Metal, in this process. A brief run suits an emulator.
+/// Times each kind of matrix product on Metal, in this process. `is_brief` shortens the timing for
+/// an emulator.
 pub fn time_metal_products(is_brief: bool) -> Result<ProductRates> {
     let device = candle_device::open_kind(candle_device::check(&DeviceName::Metal)?)?;
     in_autorelease_pool(|| engine::time_metal_products(&device, is_brief))
 }
 
-/// Fails where the portable path can run no model on this device.
+/// Fails if the portable path cannot run any model on this device.
 pub fn check_portable_path(device: &DeviceName) -> Result<()> {
     if *device != DeviceName::Metal {
         return Ok(());
@@ -165,7 +166,7 @@ impl Backend for BuiltIn {
     fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
         in_autorelease_pool(|| {
             // An idle GPU lowers its clock, and macOS takes its memory away after about a second.
-            // A token that reads every weight undoes both before the clock starts.
+            // One decode step reads every weight, and so undoes both before the clock starts.
             if self.device.kind != DeviceKind::Cpu {
                 self.engine.reset(&[])?;
                 self.engine.take_idle_step()?;

@@ -1,4 +1,5 @@
-//! An engine that is a struct of C functions. cbindgen puts its two types in the header.
+//! An engine that is given as a struct of C functions. cbindgen copies the two structs here into
+//! the C header.
 
 use super::Backend;
 use super::foreign::{self, Abilities, ForeignModel};
@@ -8,39 +9,42 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::mem::{MaybeUninit, offset_of};
 use std::ptr;
 
-/// What an engine is asked to load. It and its texts are valid only during `load`.
+/// What an engine is asked to load. The struct and its strings are valid only during `load`.
 #[repr(C)]
 pub struct BenchEngineSetup {
     /// `sizeof(BenchEngineSetup)` as the library was compiled. Read no field past it.
     pub size: usize,
     /// The model's path.
     pub model: *const c_char,
-    /// Where to run it, as `--backend` names that: cpu, metal, cuda, vulkan1 and so on.
+    /// Where to run the model, as `--backend` names it: cpu, metal, cuda, vulkan1 and so on.
     pub device: *const c_char,
     /// How many threads may compute.
     pub threads: u32,
-    /// The most tokens that it will be asked to hold.
+    /// The most tokens that the engine will be asked to hold.
     pub context: u32,
-    /// Texts of the form key=value, ending in NULL: the other settings that were asked for, by their
-    /// flags (gpu-layers, kv-type and so on), then each `--engine-option`. Refuse one that you do not know.
+    /// A NULL-terminated array of key=value strings: the other settings that were asked for, by
+    /// their flags (gpu-layers, kv-type and so on), then each `--engine-option`. Refuse an option
+    /// that you do not know.
     pub options: *const *const c_char,
 }
 
-/// An engine of your own. One model's functions are all called on one thread.
+/// An engine of your own. All calls for one model are made on one thread.
 ///
-/// Each function but `free` and `describe` gives NULL, or a message that says why it failed and
-/// stays valid until the engine's next call on this thread. None may throw or jump out.
+/// Each function except `free` and `describe` returns NULL on success. On failure it returns a
+/// message that stays valid until the engine's next call on this thread. No function may throw or
+/// longjmp.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct BenchEngine {
     /// `sizeof(BenchEngine)` as you compiled it. Fields past it count as NULL.
     pub size: usize,
-    /// What results call it, such as "my-engine".
+    /// The engine's name in results, such as "my-engine".
     pub name: *const c_char,
     /// Handed to `load`.
     pub user_data: *mut c_void,
-    /// Sets `*model`, which the other functions get. It keeps to the setup's device and threads, or
-    /// fails. Several models may be loaded at once. After a failure, `free` is not called.
+    /// Loads a model and sets `*model`, which the other functions receive. It must use the setup's
+    /// device and threads, or fail. Several models may be loaded at once. After a failure, `free`
+    /// is not called.
     pub load: Option<
         unsafe extern "C" fn(
             user_data: *mut c_void,
@@ -50,8 +54,8 @@ pub struct BenchEngine {
     >,
     /// Forgets every token. This is not timed.
     pub reset: Option<unsafe extern "C" fn(model: *mut c_void) -> *const c_char>,
-    /// Appends tokens, and sets `*held` to the number of all that it now holds. A miscount fails the
-    /// case. A device may still be working when this returns.
+    /// Appends tokens, and sets `*held` to the total number of tokens that the model now holds. A
+    /// wrong count fails the case. A device may still be working when this returns.
     pub feed: Option<
         unsafe extern "C" fn(
             model: *mut c_void,
@@ -60,7 +64,8 @@ pub struct BenchEngine {
             held: *mut usize,
         ) -> *const c_char,
     >,
-    /// Lends the next token's logits, until the model's next call. This or `pick` is required.
+    /// Points `*logits` at the next token's logits, which must stay valid until the model's next
+    /// call. Either this function or `pick` is required.
     pub logits: Option<
         unsafe extern "C" fn(
             model: *mut c_void,
@@ -68,7 +73,8 @@ pub struct BenchEngine {
             count: *mut usize,
         ) -> *const c_char,
     >,
-    /// Sets `*id` to the likeliest next token that is not masked. Without it, bench picks from `logits`.
+    /// Sets `*id` to the likeliest next token that is not masked. If `pick` is NULL, bench picks
+    /// from `logits`.
     pub pick: Option<
         unsafe extern "C" fn(
             model: *mut c_void,
@@ -79,14 +85,14 @@ pub struct BenchEngine {
     >,
     /// Frees the model.
     pub free: Option<unsafe extern "C" fn(model: *mut c_void)>,
-    /// Optional. Keeps the first `kept` tokens, which are fewer than it holds, and sets `*held` to
-    /// that. Where it cannot, it forgets all and sets `*held` to 0.
+    /// Optional. Keeps only the first `kept` tokens, which are fewer than the model holds, and sets
+    /// `*held` to `kept`. If that is not possible, it forgets every token and sets `*held` to 0.
     pub rewind: Option<
         unsafe extern "C" fn(model: *mut c_void, kept: usize, held: *mut usize) -> *const c_char,
     >,
-    /// Optional. Gives NULL, or a JSON object with fields of a worker's answer to `load`, such as
-    /// engine_version, device, kv_type, engine_options, offloaded_share and caveats. It may add
-    /// gpu_memory_bytes and vocabulary_size. It is called once, off the clock.
+    /// Optional. Returns NULL, or a JSON object with fields of a worker's answer to `load`, such as
+    /// engine_version, device, kv_type, engine_options, offloaded_share and caveats. The object may
+    /// add gpu_memory_bytes and vocabulary_size. This function is called once, and is not timed.
     pub describe: Option<unsafe extern "C" fn(model: *mut c_void) -> *const c_char>,
 }
 
@@ -94,7 +100,8 @@ pub struct BenchEngine {
 #[derive(Clone, Copy)]
 pub struct CEngine(BenchEngine);
 
-// SAFETY: the caller of `copy_of` allows `load` on any thread. Each model stays on its own.
+// SAFETY: the caller of `copy_of` allows `load` on any thread. Each model stays on the thread that
+// loaded it.
 unsafe impl Send for CEngine {}
 // SAFETY: as for `Send`, and the copy never changes.
 unsafe impl Sync for CEngine {}
@@ -129,7 +136,7 @@ unsafe fn outcome(function: &str, message: *const c_char) -> Result<()> {
 }
 
 impl CEngine {
-    /// Gives the copy, and the engine's name.
+    /// Returns a copy of `engine`, and the engine's name.
     ///
     /// # Safety
     /// `engine` is null, or as many bytes as its `size` may be read. Its functions keep their
@@ -198,7 +205,7 @@ fn present<F>(function: Option<F>) -> Result<F> {
     function.context("the engine lacks a function that this needs")
 }
 
-/// A loaded model. Each call on it rests on the promise made to [`CEngine::copy_of`].
+/// A loaded model. The safety of each call rests on the promise made to [`CEngine::copy_of`].
 struct CModel {
     engine: BenchEngine,
     handle: *mut c_void,
@@ -247,7 +254,8 @@ impl ForeignModel for CModel {
     }
 
     fn rewind(&mut self, kept: usize) -> Result<usize> {
-        // An engine that leaves this as it is must not pass for one that forgot all.
+        // The count starts at an impossible value, so that an engine that never sets it is not
+        // taken to have forgotten every token.
         let rewind = present(self.engine.rewind)?;
         let mut held = usize::MAX;
         // SAFETY: as for `feed`.

@@ -1,4 +1,4 @@
-//! candle's devices: opening one, and proving which it is.
+//! Opens candle's devices, and reports which device was really opened.
 
 use crate::engine::candle_metal::in_autorelease_pool;
 use crate::engine::{Device, DeviceKind};
@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use candle_core::Device as CandleDevice;
 
 pub const DEVICES: &[DeviceName] = &[DeviceName::Cpu, DeviceName::Metal, DeviceName::Cuda];
-/// A test keeps this equal to the locked version.
+/// The version of candle. A test keeps it equal to the version in Cargo.lock.
 pub const CANDLE_VERSION: &str = "0.11.1";
 
 /// The built-in engine's device of this name.
@@ -48,7 +48,8 @@ pub fn emulator_is_on_cpu() -> bool {
     false
 }
 
-/// Whether the built-in engine can use the device, found without holding any of its memory.
+/// Fails unless the built-in engine can use the device. The check allocates none of the device's
+/// memory.
 pub fn check(device: &DeviceName) -> Result<DeviceKind> {
     let kind = kind_of(device)?;
     match kind {
@@ -58,7 +59,7 @@ pub fn check(device: &DeviceName) -> Result<DeviceKind> {
         #[cfg(not(feature = "metal-emulator"))]
         DeviceKind::Metal => {
             check_real_metal()?;
-            // candle makes a residency set without asking, and panics where the system has none.
+            // candle always creates a residency set, and panics on older systems, which have none.
             #[cfg(target_vendor = "apple")]
             ensure!(
                 objc2::available!(macos = 15.0, ios = 18.0),
@@ -94,7 +95,7 @@ fn thread_count(setup: &LoadRequest) -> usize {
     setup.settings.threads.unwrap_or_else(crate::device::usable_cores)
 }
 
-/// Sizes the pools of candle's own operations, which it reads from the environment at first use.
+/// Sets the size of candle's thread pools, which candle reads from the environment at first use.
 ///
 /// # Safety
 /// No other thread may read or write the environment meanwhile.
@@ -105,7 +106,7 @@ pub unsafe fn size_candle_pools(setup: &LoadRequest) {
     }
 }
 
-/// The threads that candle's own operations use, if they run on the CPU.
+/// The number of threads that candle's own operations use, if they run on the CPU.
 pub fn candle_threads(device: &Device) -> Option<usize> {
     (device.kind == DeviceKind::Cpu).then(candle_core::utils::get_num_threads)
 }
@@ -116,7 +117,7 @@ pub fn open(setup: &LoadRequest) -> Result<Device> {
     Ok(Device { threads: thread_count(setup), ..open_kind(kind)? })
 }
 
-/// `kind` has passed [`check`].
+/// Opens a device whose `kind` has passed [`check`].
 pub fn open_kind(kind: DeviceKind) -> Result<Device> {
     let candle = match kind {
         DeviceKind::Cpu => CandleDevice::Cpu,
@@ -127,7 +128,7 @@ pub fn open_kind(kind: DeviceKind) -> Result<Device> {
     Ok(Device { kind, candle, threads: 1, schedule: Default::default() })
 }
 
-/// Taken from the device itself, not from what was asked for.
+/// Describes the device as it reports itself, and not as it was asked for.
 pub fn describe(device: &Device) -> EngineDescription {
     #[cfg_attr(not(feature = "metal-emulator"), allow(unused_mut))]
     let mut runtime = Runtime {
@@ -151,8 +152,8 @@ pub struct GpuPeak {
 }
 
 impl GpuPeak {
-    /// Call it once `ids` have been fed. Metal keeps no peak of its own, and holds the most when
-    /// a prompt is queued but not yet waited for.
+    /// Samples the GPU's memory just after `ids` have been fed. Metal keeps no peak of its own, and
+    /// holds the most memory when a prompt is queued but not yet waited for.
     pub fn sample_after(&mut self, ids: &[u32], device: &CandleDevice) {
         if ids.len() > 1 && device.is_metal() {
             self.sampled_bytes = self.bytes(device);

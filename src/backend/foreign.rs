@@ -1,4 +1,4 @@
-//! Another program's engine as a backend, with a check on all that it answers.
+//! Adapts another program's engine to our trait, and checks all of its answers.
 
 use super::{Backend, greedy};
 use crate::device;
@@ -19,7 +19,7 @@ const UNCHECKED_LOGITS: &str = "gives no logits, so bench cannot check that they
 pub trait ForeignModel: 'static {
     fn reset(&mut self) -> Result<()>;
 
-    /// Appends tokens, and gives how many it now holds.
+    /// Appends tokens, and returns how many tokens the model now holds.
     fn feed(&mut self, ids: &[u32]) -> Result<usize>;
 
     fn logits(&mut self) -> Result<&[f32]>;
@@ -28,7 +28,7 @@ pub trait ForeignModel: 'static {
         bail!("this engine does not pick")
     }
 
-    /// Keeps at most the first `kept` tokens, and gives how many it now holds.
+    /// Keeps at most the first `kept` tokens, and returns how many tokens the model now holds.
     fn rewind(&mut self, kept: usize) -> Result<usize>;
 
     /// JSON with fields of a worker's answer to `load`.
@@ -47,7 +47,8 @@ pub fn threads(request: &LoadRequest) -> usize {
     request.settings.threads.unwrap_or_else(device::usable_cores)
 }
 
-/// The settings by their flags, then the engine's own options. The worker itself applies `cores`.
+/// The options to pass to the engine: the settings by their flags, then the engine's own options.
+/// `threads` has a field of its own, and the worker itself applies `cores`.
 pub fn options(request: &LoadRequest) -> Vec<(String, String)> {
     let flags = request.settings.values().filter(|(setting, _)| {
         setting.flag != "threads" && !matches!(setting.values, Values::Cores | Values::Pairs)
@@ -66,7 +67,8 @@ struct Described {
 }
 
 impl Described {
-    /// An engine that loaded has kept to its device and threads, unless it says otherwise.
+    /// Parses the JSON from `describe`. An engine that loaded is assumed to use the requested
+    /// device and threads, unless it says otherwise.
     fn read(json: Option<&str>, request: &LoadRequest) -> Result<Self> {
         let mut fields: Map<String, Value> = serde_json::from_str(json.unwrap_or("{}"))?;
         fields.entry("device").or_insert(json!(request.device));
@@ -80,7 +82,7 @@ fn embedding_rows(model: &Path) -> Option<usize> {
     file.tensor("token_embd.weight").ok()?.dims.get(1).copied()
 }
 
-/// Makes a backend of a model that was just loaded for `request`.
+/// Wraps a model that was just loaded for `request`, and reads its description.
 pub fn adopt(
     mut model: impl ForeignModel,
     abilities: Abilities,
@@ -120,7 +122,8 @@ struct Foreign<M> {
     gpu_memory_bytes: Option<u64>,
     masked_ids: Vec<u32>,
     held_tokens: usize,
-    /// The hold on top of which the state lies, and how many of its ids the engine could keep.
+    /// The last request that filled the cache, and how many of its ids the engine could keep. Any
+    /// tokens fed since then follow those ids.
     last_hold: Option<(HoldRequest, usize)>,
 }
 
@@ -134,7 +137,7 @@ impl<M: ForeignModel> Foreign<M> {
         Ok(logits)
     }
 
-    /// Takes the state back to its first `kept` tokens, or fewer. Gives how many stay.
+    /// Rewinds the state to its first `kept` tokens, or fewer. Returns how many tokens remain.
     fn rewind(&mut self, kept: usize) -> Result<usize> {
         if kept < self.held_tokens {
             let held = self.model.rewind(kept)?;
@@ -147,7 +150,7 @@ impl<M: ForeignModel> Foreign<M> {
         Ok(self.held_tokens)
     }
 
-    /// Leaves the state of a reset followed by `ids`, which may be none, and waits for the device.
+    /// Resets the model, feeds `ids` if there are any, and waits for the device.
     fn compute(&mut self, ids: &[u32], masked_ids: &[u32]) -> Result<()> {
         self.reset(masked_ids)?;
         if ids.is_empty() {
@@ -201,7 +204,8 @@ impl<M: ForeignModel> Backend for Foreign<M> {
         self.abilities.gives_logits
     }
 
-    /// We do not see the logits from which an engine picks, but a NaN in its state lasts to the end.
+    /// An engine that picks its own tokens shows us no logits during the run. A NaN in its state
+    /// lasts to the end, so the last logits are checked instead.
     fn check_after_run(&mut self) -> Result<()> {
         if self.abilities.picks && self.abilities.gives_logits {
             greedy::pick(Self::borrowed_logits(&mut self.model)?, &[])?;

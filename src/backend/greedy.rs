@@ -1,14 +1,17 @@
-//! The greedy pick among another engine's logits. It is on that engine's clock, so it must be cheap.
+//! The greedy pick among another engine's logits. It counts in that engine's time, so it must be
+//! cheap.
 
 use crate::engine::NotFinite;
 use anyhow::{Context, Result, ensure};
 
-/// Four vectors of NEON or SSE, which keeps their pipelines full.
+/// Four NEON or SSE vectors, which is enough to keep the pipelines full.
 const LANES: usize = 16;
-/// Only the best block, and those with a masked id, are looked at a second time.
+/// The logits are scanned in blocks of this size. Only the best block, and blocks with a masked id,
+/// are scanned a second time.
 const BLOCK_LOGITS: usize = 1024;
 
-/// The first of the likeliest ids that is not masked. Fails if any logit is not finite.
+/// The likeliest id that is not masked, or the first such id in a tie. Fails if any logit is not
+/// finite.
 pub fn pick(logits: &[f32], masked_ids: &[u32]) -> Result<u32> {
     let is_allowed = |id: &usize| !masked_ids.contains(&(*id as u32));
     let mut best = f32::NEG_INFINITY;
@@ -31,7 +34,7 @@ pub fn pick(logits: &[f32], masked_ids: &[u32]) -> Result<u32> {
     Ok(id.context("the engine gave logits only for masked tokens; give one for each token")? as u32)
 }
 
-/// One instruction on x86, which `f32::max` is not.
+/// The larger of two values. This is one instruction on x86, which `f32::max` is not.
 fn larger(a: f32, b: f32) -> f32 {
     if a > b { a } else { b }
 }
@@ -43,7 +46,8 @@ fn top_and_sum(logits: &[f32]) -> (f32, f32) {
     (top, sums.iter().chain(rest).sum())
 }
 
-/// Apart from its caller, whose sums across lanes would make the compiler shuffle in this loop.
+/// The maximum and the sum of each lane. It is not inlined, since its caller's sums across lanes
+/// would make the compiler add shuffles to this loop.
 #[inline(never)]
 fn tops_and_sums(rows: &[[f32; LANES]]) -> ([f32; LANES], [f32; LANES]) {
     let mut tops = [f32::NEG_INFINITY; LANES];

@@ -1,4 +1,5 @@
-//! The engines, behind one trait for those that we step and another for those that stream.
+//! The engines, behind two traits: one for engines that we drive token by token, and one for
+//! engines that stream a whole reply.
 
 mod built_in;
 pub mod c_engine;
@@ -52,7 +53,8 @@ pub fn load(setup: &LoadRequest) -> Result<(LoadedEngine, EngineDescription)> {
     }
 }
 
-/// What each reader of a server's output makes of these bytes, arriving a few at a time.
+/// For fuzzing: what each parser of a server's output makes of these bytes, arriving a few at a
+/// time.
 #[cfg(any(test, fuzzing))]
 pub fn read_as_every_stream(bytes: &[u8]) -> Vec<crate::protocol::Generated> {
     use crate::protocol::RunRequest;

@@ -1,4 +1,4 @@
-//! `[engine:]device`, and whether it can work here.
+//! A backend's name, `[engine:]device`, and whether that backend can work on this machine.
 
 use super::{candle_device, llama_cpp, python};
 use crate::catalog::PythonRuntime;
@@ -28,7 +28,8 @@ impl EngineKind {
         )
     }
 
-    /// The devices that it can run on, with the default first. llama.cpp takes any that its build lists.
+    /// The devices that the engine can run on, with the default first. llama.cpp also takes any
+    /// device that its build lists.
     pub fn devices(&self) -> &'static [DeviceName] {
         use crate::protocol::DeviceName::*;
         match self {
@@ -50,7 +51,7 @@ impl EngineKind {
         matches!(self, Self::BuiltIn | Self::CandleTransformers)
     }
 
-    /// The runtime that Python drives for it, if it is one of those engines.
+    /// The engine's Python runtime, if it is driven from Python.
     pub fn python_runtime(&self) -> Option<PythonRuntime> {
         match self {
             Self::Mlx => Some(PythonRuntime::Mlx),
@@ -79,7 +80,8 @@ impl BackendName {
         Self { engine: EngineKind::BuiltIn, device }
     }
 
-    /// The built-in engine, on Metal where there is a real one that it can use.
+    /// The default backend: the built-in engine on Metal if a real Metal device can be used, and
+    /// otherwise on the CPU.
     pub fn default_here() -> Self {
         let metal = Self::built_in(DeviceName::Metal);
         if !metal.is_emulated() && metal.check().is_ok() {
@@ -89,7 +91,7 @@ impl BackendName {
         }
     }
 
-    /// Whether the built-in engine would run it on an emulator or a virtual GPU.
+    /// Whether this is the built-in engine on an emulator or a virtual GPU.
     pub fn is_emulated(&self) -> bool {
         self.engine == EngineKind::BuiltIn
             && candle_device::kind_of(&self.device).is_ok_and(candle_device::is_emulated)
@@ -148,7 +150,8 @@ impl BackendName {
         Ok(())
     }
 
-    /// Fails if it is known not to work here. Whether another engine can use a GPU shows only once it has loaded.
+    /// Fails if the backend is known not to work here. Whether another engine can use a GPU shows
+    /// only once it has loaded.
     pub fn check(&self) -> Result<()> {
         let uses_candle_cpu_products =
             self.engine == EngineKind::CandleTransformers && self.device == DeviceName::Cpu;
@@ -171,7 +174,8 @@ impl BackendName {
         available.into_iter().flatten().map(|kernels| kernels.name().into()).collect()
     }
 
-    /// Fails, naming the others, unless the built-in engine has this code path here.
+    /// Fails unless the built-in engine has this code path here. The error lists the paths that it
+    /// has.
     pub fn check_code_path(&self, path: &CodePath) -> Result<()> {
         Kernels::choose(Some(path.name()), candle_device::kind_of(&self.device)?).map(drop)
     }

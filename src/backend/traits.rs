@@ -5,7 +5,8 @@ use crate::protocol::{Generated, HoldRequest, RunRequest};
 use anyhow::{Result, bail};
 use std::collections::BTreeMap;
 
-/// A loaded model that takes token ids and gives the next one.
+/// An engine that we drive token by token: a loaded model that takes token ids and gives the next
+/// id.
 pub trait Backend {
     /// Empties all state. Until the next reset, `masked_ids` are never picked.
     fn reset(&mut self, masked_ids: &[u32]) -> Result<()>;
@@ -24,64 +25,70 @@ pub trait Backend {
         true
     }
 
-    /// Makes the checks that would have slowed the run that has just ended.
+    /// Makes the checks that were put off because they would have slowed the run that has just
+    /// ended.
     fn check_after_run(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Whether it takes several tokens at once on top of earlier ones, which keeping a cache needs.
+    /// Whether the engine can append several tokens at once to earlier tokens. Reusing a cache
+    /// needs that.
     fn keeps_cache(&self) -> bool {
         true
     }
 
-    /// Whether the state after `fed` tokens can be taken back to that after the first `kept`.
+    /// Whether the state after `fed` tokens can be rewound to the state after the first `kept`.
     fn can_wind_back(&self, _fed: usize, _kept: usize) -> bool {
         false
     }
 
-    /// Leaves the state of a reset followed by `ids`, and waits for the device.
+    /// Resets the engine, feeds `ids`, and waits for the device.
     fn reset_to(&mut self, ids: &[u32], masked_ids: &[u32]) -> Result<()> {
         self.reset(masked_ids)?;
         self.feed(ids)?;
         self.pick().map(drop)
     }
 
-    /// Leaves the state after as many of the shared ids as it could truly keep, and gives their number.
+    /// Fills the cache with as many of the shared ids as would survive a rewind, and returns their
+    /// number.
     fn hold(&mut self, request: &HoldRequest) -> Result<usize> {
         let HoldRequest { ids, shared, mask } = request;
         if *shared < ids.len() && !self.can_wind_back(ids.len(), *shared) {
             return Ok(0);
         }
-        // Feeding only what stays gives the state that winding back would.
+        // Feeding only the shared ids gives the same state as feeding all ids and rewinding.
         self.reset_to(&ids[..*shared], mask).map(|()| *shared)
     }
 
-    /// Saves the state, which is that after `ids`, until the next reset.
+    /// Saves the current state, which must be the state after `ids`. It is kept until the next
+    /// reset.
     fn save_state(&mut self, _ids: &[u32]) -> Result<()> {
         bail!("this engine cannot save its state")
     }
 
-    /// Goes back to the saved state, in a cache that does not rotate. It has no logits until more is fed.
+    /// Goes back to the saved state, in a cache that does not rotate. There are no logits until
+    /// more tokens are fed.
     fn restore_state(&mut self) -> Result<()> {
         bail!("this engine cannot save its state")
     }
 
-    /// Wakes an idle device between [`Self::hold`] and the clock's start. The state stays.
+    /// Wakes an idle device between [`Self::hold`] and the clock's start. The model's state is
+    /// unchanged.
     fn wake(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// The most that the whole process has held on the engine's GPU.
+    /// The peak GPU memory of the whole process.
     fn gpu_memory_bytes(&self) -> Option<u64> {
         None
     }
 
-    /// The engine's own part of that, if it keeps a count.
+    /// The GPU memory of this engine alone, if the engine counts it.
     fn own_gpu_memory_bytes(&self) -> Option<u64> {
         None
     }
 
-    /// Whether it can use host memory that an earlier engine has brought into the process:
+    /// Whether the engine can reuse host memory that an earlier engine brought into the process:
     /// freed parts of the heap, or a runtime that is loaded only once.
     fn reuses_host_memory(&self) -> bool {
         true
@@ -92,7 +99,7 @@ pub trait Backend {
         false
     }
 
-    /// Starts timing each operation, which slows the whole.
+    /// Starts timing each operation, which slows the run.
     fn start_profile(&mut self) -> Result<()> {
         bail!("this engine cannot be profiled; use the built-in one")
     }
@@ -102,16 +109,17 @@ pub trait Backend {
     }
 }
 
-/// An engine that runs its own loop, and sends a whole reply as it goes.
+/// An engine that runs its own decode loop, and streams a whole reply.
 pub trait Service {
     fn generate(&mut self, request: &RunRequest) -> Result<Generated>;
 
-    /// Fills the cache for a run of ids that has `reuse`.
+    /// Fills the cache for a run that has ids and sets `reuse`.
     fn hold(&mut self, _request: &HoldRequest) -> Result<()> {
         bail!("this engine takes text, not ids")
     }
 
-    /// The time that loading took. Like the next two, it is `None` for a server that we did not start.
+    /// The time that loading took. Like `process_id` and `gpu_memory_bytes`, it is `None` for a
+    /// server that we did not start.
     fn load_ms(&self) -> Option<f64> {
         None
     }

@@ -98,7 +98,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
     Ok((Box::new(loaded), description))
 }
 
-/// What candle-transformers computes otherwise than the model is defined.
+/// The ways in which candle-transformers departs from this model's definition.
 fn causes_of_wrong_output(
     architecture: &str,
     blueprint: &Blueprint,
@@ -151,7 +151,7 @@ impl TransformersModel {
         self.logits.as_ref().context("no token has been fed")
     }
 
-    /// Runs tokens that mean nothing, waits for the device, and forgets them.
+    /// Runs two dummy tokens, waits for the device, and forgets them.
     fn take_idle_step(&mut self) -> Result<()> {
         self.clear();
         // LFM2 needs more than one token to start afresh.

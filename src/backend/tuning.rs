@@ -13,19 +13,20 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-/// Long enough for a slow link not to leave the GPU idle, and short enough for a progress bar.
+/// How long one `tune` request works: long enough that a slow link does not leave the GPU mostly
+/// idle, and short enough for a progress bar.
 const TIME_FOR_A_REQUEST: Duration = Duration::from_millis(250);
 
-/// A worker's tuning, between two requests.
+/// The state of a worker's tuning between two requests.
 #[derive(Default)]
 pub struct TuningState(Option<UnderWay>);
 
 struct UnderWay {
     tuner: Box<dyn Tuner>,
     shapes_sha256: String,
-    /// `None` on a machine that has no cache.
+    /// The file in which to cache the outcome. `None` on a machine that has no cache.
     cache_file: Option<PathBuf>,
-    /// Outlives the tuner, which runs on it.
+    /// Kept open for the tuner, which runs on this device.
     _device: Device,
 }
 
@@ -44,7 +45,8 @@ impl TuningState {
         let key = engine::tuning_key(&file, &blueprint, device.kind)?;
         let chip = candle_device::describe(&device).runtime.device_name;
         let system = device::describe();
-        // Apple's GPUs of one name differ in their number of cores, mostly as their CPUs do.
+        // Apple's GPUs of one name differ in their number of cores. The CPU's cores mostly differ
+        // with them, so that count stands in for the GPU's.
         let identity = (chip, system.cores, system.os, &key.kernels_sha256, &key.shapes_sha256);
         let name = format!("{:.24}.json", hash::sha256(format!("{identity:?}").as_bytes()));
         let cache_file = cache::folder().ok().map(|folder| folder.join("tunings").join(name));
@@ -71,7 +73,7 @@ impl TuningState {
                     shapes_sha256: under_way.shapes_sha256,
                     trials: outcome.trials.iter().map(describe).collect(),
                 };
-                // Without a cache that takes it, the next study only has to tune again.
+                // A failure to write is ignored: the next study then only has to tune again.
                 under_way.cache_file.and_then(|path| write(&path, &tuning).ok());
                 return Ok(TuningProgress::Done(tuning));
             }

@@ -1,4 +1,4 @@
-//! A child process and all that it starts, none of which can outlive us.
+//! Starts child processes so that neither they nor their own children can outlive this process.
 
 #[cfg(unix)]
 mod unix;
@@ -25,19 +25,20 @@ const ENVIRONMENT: [(&str, &str); 6] = [
     ("ORT_DISABLE_TELEMETRY", "1"),
     ("HF_HUB_DISABLE_TELEMETRY", "1"),
     ("OPENVINO_TELEMETRY_OPTOUT", "1"),
-    // NNCF sends nothing when it takes itself to be under test.
+    // NNCF sends no telemetry when it believes that it runs in CI.
     ("NNCF_CI", "1"),
     RELAXED_GPU_WATCHDOG,
 ];
 const LOG_TAIL_BYTES: usize = 1500;
 
-/// Held while pipes are made and processes started.
+/// A lock that is held while pipes are made and processes started.
 ///
 /// macOS makes a pipe and marks it close-on-exec in two steps. A child that another thread starts
-/// between them would keep the pipe open, and whoever waits for its end would hang.
+/// between the steps would keep the pipe open, and a reader that waits for the pipe to close would
+/// hang.
 static STARTING: Mutex<()> = Mutex::new(());
 
-/// A process group, which also keeps Ctrl-C from its members.
+/// A child process in a process group of its own, which also shields it from Ctrl-C.
 pub struct ProcessGroup {
     guard: os::Guard,
     pub child: Child,
@@ -54,7 +55,8 @@ impl ProcessGroup {
         Ok(Self { guard, child })
     }
 
-    /// For a program that prints only to a terminal. The file gives what it prints.
+    /// Starts a program that prints only to a terminal. Its output can be read from the returned
+    /// file.
     pub fn start_on_terminal(mut command: Command) -> std::io::Result<(Self, std::fs::File)> {
         let terminal = {
             let _alone = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
@@ -65,7 +67,7 @@ impl ProcessGroup {
 
     pub fn end(&mut self) {
         self.guard.end_group();
-        // In case it has left the group.
+        // The child is killed too, in case it has left the group.
         self.child.kill().ok();
     }
 }
@@ -96,7 +98,8 @@ impl LogTail {
     pub fn after(&self, cause: String) -> String {
         let tail: Vec<u8> =
             self.0.lock().map(|tail| tail.iter().copied().collect()).unwrap_or_default();
-        // A word that was cut could be the rest of a path, which would no longer be known for one.
+        // A first word that was cut is dropped: it could be the end of a path, which redaction
+        // would no longer recognize.
         let cut =
             tail.iter().position(u8::is_ascii_whitespace).filter(|_| tail.len() == LOG_TAIL_BYTES);
         match String::from_utf8_lossy(&tail[cut.unwrap_or(0)..]).trim() {
@@ -106,7 +109,7 @@ impl LogTail {
     }
 }
 
-/// A command that has failed. It is shown with only the end of its log.
+/// The error of a command that failed. It displays only the end of the command's log.
 #[derive(Debug)]
 struct FailedCommand {
     summary: String,
@@ -121,7 +124,7 @@ impl std::fmt::Display for FailedCommand {
 
 impl std::error::Error for FailedCommand {}
 
-/// A failure's words, with the whole log if it came from [`run_quietly`].
+/// A failure's message, with the whole log if it came from [`run_quietly`].
 pub fn with_whole_log(failure: &anyhow::Error) -> String {
     let log = failure.downcast_ref::<FailedCommand>().map_or("", |failed| &failed.log);
     format!("{failure:#}\n{log}")
@@ -136,7 +139,7 @@ pub fn run_quietly(mut command: Command, title: &str) -> Result<()> {
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let mut group =
         ProcessGroup::start(&mut command).with_context(|| format!("cannot start {title}"))?;
-    // It holds the pipe's writing ends.
+    // The command holds the pipe's writing ends, which must close for the read to end.
     drop(command);
     let mut log = Vec::new();
     pipe.read_to_end(&mut log)?;

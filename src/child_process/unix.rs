@@ -7,7 +7,8 @@ use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-/// Ends the group when our end of its pipe closes, which happens even if we are killed.
+/// A shell that kills the process group when our end of its pipe closes, which happens even if we
+/// are killed.
 pub struct Guard(Child);
 
 impl Guard {
@@ -39,13 +40,14 @@ pub fn attach_terminal(command: &mut Command) -> io::Result<File> {
     let mut modes = tcgetattr(&ends.slave)?;
     cfmakeraw(&mut modes);
     tcsetattr(&ends.slave, SetArg::TCSANOW, &modes)?;
-    // Unlike the originals, the copies are closed when any other program starts.
+    // Unlike the original descriptors, these copies are closed on exec, so other programs do not
+    // inherit them.
     let theirs = || ends.slave.try_clone();
     command.stdin(theirs()?).stdout(theirs()?).stderr(theirs()?).env("TERM", "dumb");
     Ok(ends.master.try_clone()?.into())
 }
 
-/// How a process that held a model has ended, as the rest of a sentence about it.
+/// How a process that held a model ended, worded to follow its name in a sentence.
 pub fn describe_exit(status: ExitStatus) -> String {
     match status.signal() {
         Some(libc::SIGKILL) => "was killed (SIGKILL), most likely because the model did not fit in memory; try a smaller model or --context".to_owned(),

@@ -12,7 +12,7 @@ use windows_sys::Win32::System::JobObjects::{
 };
 use windows_sys::Win32::System::Threading::CREATE_NEW_PROCESS_GROUP;
 
-/// The system closes the handle even if we are killed.
+/// The job object's handle, which the system closes even if we are killed.
 pub struct Guard(OwnedHandle);
 
 fn check(status: i32) -> io::Result<()> {
@@ -54,7 +54,7 @@ impl Guard {
     }
 }
 
-/// How a process has ended, as the rest of a sentence about it.
+/// How a process ended, worded to follow its name in a sentence.
 pub fn describe_exit(status: ExitStatus) -> String {
     match status.code().unwrap_or_default() {
         exception @ ..0 => format!("crashed with the exception {exception:#010X}"),
@@ -62,7 +62,7 @@ pub fn describe_exit(status: ExitStatus) -> String {
     }
 }
 
-/// Only Xcode's tools need one.
+/// Not supported on Windows. Only Xcode's tools need a terminal.
 pub fn attach_terminal(_command: &mut Command) -> std::io::Result<std::fs::File> {
     Err(std::io::ErrorKind::Unsupported.into())
 }

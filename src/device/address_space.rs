@@ -21,7 +21,8 @@ fn largest_that(fits: impl Fn(u64) -> bool, most_bytes: u64) -> u64 {
     fitting
 }
 
-/// Addresses that cannot be read or written take no memory.
+/// Whether `bytes` of addresses can be reserved. The test takes no memory, since the range can be
+/// neither read nor written.
 fn can_reserve(bytes: u64) -> bool {
     let Ok(bytes) = usize::try_from(bytes) else { return false };
     let flags = libc::MAP_PRIVATE | libc::MAP_ANON;

@@ -1,33 +1,35 @@
-//! What the readings of Apple's systems mean. It makes no system call, so it is tested everywhere.
+//! Interprets the readings of Apple's systems. It makes no system call, so it is tested on every
+//! system.
 
 /// The cores of one `hw.perflevel`.
 pub struct CoreTier {
-    /// Older systems give none.
+    /// The tier's name. Older systems give none.
     pub name: Option<String>,
     pub cores: usize,
 }
 
-/// All but the efficiency cores, of tiers that come fastest first.
+/// The number of cores that are not efficiency cores. `tiers` has the fastest tier first.
 ///
-/// The second tier is not always those: an M5 Pro has "Super" and "Performance" cores.
+/// The second tier is not always the efficiency cores: an M5 Pro has "Super" and "Performance"
+/// cores.
 pub fn performance_cores(tiers: &[CoreTier]) -> Option<usize> {
     let (fastest, rest) = tiers.split_first()?;
     let is_fast = |tier: &&CoreTier| tier.name.as_ref().is_some_and(|name| name != "Efficiency");
     Some(fastest.cores + rest.iter().filter(is_fast).map(|tier| tier.cores).sum::<usize>())
 }
 
-/// What new processes could take without swapping.
+/// The memory that new processes could take without swapping.
 ///
 /// `used_bytes` is Activity Monitor's figure: programs' own pages, wired pages and the compressor.
 /// `pageable_bytes` is the free, active and inactive pages, so programs' own pages are in both.
 #[cfg(any(target_os = "macos", test))]
 pub fn available_memory_bytes(total_bytes: u64, used_bytes: u64, pageable_bytes: u64) -> u64 {
     let unused_bytes = total_bytes.saturating_sub(used_bytes);
-    // The system compresses programs' pages before it swaps, which is taken to halve them.
+    // The system compresses programs' pages before it swaps. We assume that this halves their size.
     unused_bytes + pageable_bytes.saturating_sub(unused_bytes) / 2
 }
 
-/// A count of IOReport's, whose unit differs from channel to channel.
+/// Converts an IOReport count to joules. The unit differs from channel to channel.
 #[cfg(any(target_os = "macos", test))]
 pub fn joules(count: i64, unit: &str) -> Option<f64> {
     let per_joule = match unit.trim() {
@@ -39,13 +41,13 @@ pub fn joules(count: i64, unit: &str) -> Option<f64> {
     (count >= 0).then(|| count as f64 / per_joule)
 }
 
-/// `report` is that of `pmset -g ps`.
+/// Whether the output of `pmset -g ps` says that the Mac runs on battery.
 #[cfg(any(target_os = "macos", test))]
 pub fn is_on_battery(report: &str) -> bool {
     report.contains("'Battery Power'")
 }
 
-/// `report` is that of `pmset -g ps`.
+/// The battery's state, from the output of `pmset -g ps`.
 #[cfg(any(target_os = "macos", test))]
 pub fn battery(report: &str) -> Option<crate::protocol::Battery> {
     let line = report.lines().find(|line| line.contains("InternalBattery"))?;

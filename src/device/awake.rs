@@ -6,7 +6,8 @@ use std::process::{Child, Command, Stdio};
 pub struct KeepAwake(Option<Child>);
 
 impl KeepAwake {
-    /// The helper holds its lock while `cat` runs, which ends with our end of the pipe.
+    /// Starts the system's helper, which blocks sleep for as long as `cat` runs. `cat` ends when
+    /// our end of its pipe closes.
     pub fn start() -> Self {
         let (helper, arguments) = super::os::KEEP_AWAKE;
         let mut command = Command::new(helper);

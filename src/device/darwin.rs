@@ -6,7 +6,7 @@ use crate::protocol::{Conditions, EnergyScope, ThermalState};
 use objc2_foundation::NSProcessInfo;
 use std::ffi::{CStr, CString};
 
-/// A value of at most 64 bytes.
+/// Reads a sysctl value of at most 64 bytes.
 fn sysctl(name: &str) -> Option<Vec<u8>> {
     let name = CString::new(name).ok()?;
     let mut value = [0u8; 64];
@@ -44,7 +44,8 @@ pub fn usable_cores() -> usize {
     apple::performance_cores(&tiers).or_else(|| sysctl_count("hw.physicalcpu")).unwrap_or(1)
 }
 
-/// `energy_nj` is a process's count, which stays at 0 where the hardware has no counter.
+/// The conditions that both systems report. `energy_nj` is a process's energy count, which stays at
+/// 0 where the hardware has no counter.
 pub fn conditions(energy_nj: Option<u64>) -> Conditions {
     let energy_j = energy_nj.filter(|count| *count > 0).map(|count| count as f64 / 1e9);
     let state = ThermalState::KNOWN.get(NSProcessInfo::processInfo().thermalState().0 as usize);

@@ -1,4 +1,4 @@
-//! What the machine is.
+//! Describes the machine's hardware and system.
 
 use super::{os, overview};
 use crate::protocol::Device;

@@ -12,10 +12,10 @@ use std::sync::LazyLock;
 
 /// An object that the caller must release, or null.
 type Created<T> = Option<NonNull<T>>;
-/// Gives a text that the channel owns, or null.
+/// A function that returns a string owned by the channel, or null.
 type ChannelText = unsafe extern "C" fn(&CFDictionary) -> Option<&CFString>;
 
-/// Every bare pointer and number among the arguments may be null or 0.
+/// IOReport's functions. Every raw pointer and number among their arguments may be null or 0.
 struct Functions {
     copy_group:
         unsafe extern "C" fn(&CFString, *const c_void, u64, u64, u64) -> Created<CFDictionary>,
@@ -33,7 +33,7 @@ struct Functions {
     name: ChannelText,
     unit: ChannelText,
     count: unsafe extern "C" fn(&CFDictionary, i32) -> i64,
-    /// Keeps the functions valid.
+    /// Keeps the library loaded, so that the functions stay valid.
     _library: Library,
 }
 
@@ -78,7 +78,7 @@ impl Subscription {
         }
     }
 
-    /// Since it was opened.
+    /// The GPU's energy since the subscription was opened.
     fn gpu_joules(&self) -> Option<f64> {
         let functions = FUNCTIONS.as_ref()?;
         // SAFETY: as in `open`. A sample has texts for keys, and its channels are dictionaries.
@@ -109,7 +109,8 @@ impl Gpu {
         Self(Subscription::open())
     }
 
-    /// Only energy. The system gives the GPU's use at this instant, which between runs says nothing of them.
+    /// Reads only the energy. The system gives the GPU's utilization only for this instant, which
+    /// between runs says nothing about the runs.
     pub fn conditions(&self) -> Option<GpuConditions> {
         Some(GpuConditions {
             energy_j: Some(self.0.as_ref()?.gpu_joules()?),

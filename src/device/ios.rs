@@ -20,7 +20,8 @@ unsafe extern "C" {
     safe fn os_proc_available_memory() -> usize;
 }
 
-/// The screen is for the app to keep awake, since a library must not change that behind its back.
+/// Does nothing. Keeping the screen awake is left to the app, since a library must not change that
+/// unasked.
 pub struct KeepAwake;
 
 impl KeepAwake {
@@ -29,7 +30,7 @@ impl KeepAwake {
     }
 }
 
-/// The phone knows its model only by a code, such as `iPhone17,1`.
+/// Describes the device. A phone knows its model only by a code, such as `iPhone17,1`.
 pub fn hardware() -> Device {
     Device {
         model: darwin::sysctl_text("hw.machine"),
@@ -49,7 +50,7 @@ pub fn available_memory_bytes() -> u64 {
     }
 }
 
-/// What this process holds now.
+/// The memory that this process holds now.
 pub fn own_memory() -> Memory {
     let mut usage = task_vm_info::default();
     let mut words = (size_of_val(&usage) / size_of::<u32>()) as u32;
@@ -69,7 +70,7 @@ pub fn own_memory() -> Memory {
     }
 }
 
-/// A worker here shares its process, so its memory is sampled instead.
+/// Always empty: on iOS a worker shares its process, so its memory is sampled instead.
 pub fn peak_memory(_pid: u32) -> Memory {
     Memory::default()
 }
@@ -113,7 +114,7 @@ impl Gpu {
     }
 }
 
-/// Every engine is in the app's own process.
+/// The energy is that of the app's own process, in which every engine runs.
 pub fn conditions(request: &SensorRequest) -> Conditions {
     darwin::conditions(request.engine_pid.and_then(|_| own_energy_nj()))
 }
@@ -145,7 +146,8 @@ pub fn power() -> Power {
     }
 }
 
-/// UIKit answers only on the main thread. If an app keeps that busy, the answer is left out.
+/// The battery's state. UIKit answers only on the main thread, so this is `None` if the app keeps
+/// that thread busy.
 pub fn battery() -> Option<Battery> {
     let (sender, answer) = mpsc::channel();
     DispatchQueue::main().exec_async(move || {

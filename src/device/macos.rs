@@ -1,4 +1,4 @@
-//! macOS.
+//! Sensors and memory counters on macOS.
 
 pub use super::darwin::usable_cores;
 pub use super::io_report::Gpu;
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub const KEEP_AWAKE: (&str, &[&str]) = ("caffeinate", &["-i"]);
 
-/// Clocks need root.
+/// Leaves out the CPU's clocks, which only root can read.
 pub fn conditions(request: &SensorRequest) -> Conditions {
     // llama.cpp's work is done by a child of the worker.
     let family = request.engine_pid.map(|pid| overview::own_family(pid, &request.own_pids));
@@ -21,7 +21,7 @@ pub fn conditions(request: &SensorRequest) -> Conditions {
     Conditions { temperature_c: temperature_c(), ..darwin::conditions(energy_nj) }
 }
 
-/// What the cores have spent on a process.
+/// The energy that the cores have spent on a process.
 fn energy_nj(pid: u32) -> Option<u64> {
     const RUSAGE_INFO_V6: libc::c_int = 6;
     /// `rusage_info_v6`, which libc lacks.
@@ -111,7 +111,7 @@ fn usage(pid: u32) -> Option<libc::rusage_info_v4> {
 
 pub fn reset_peak_memory(_pid: u32) {}
 
-/// Of another process, macOS gives the footprint's peak but only the present resident size.
+/// For another process, macOS gives the peak of the footprint, but only the present resident size.
 pub fn peak_memory(pid: u32) -> Memory {
     let own_peak = || {
         let mut own = MaybeUninit::<libc::rusage>::zeroed();
@@ -133,7 +133,7 @@ pub fn peak_memory(pid: u32) -> Memory {
     }
 }
 
-/// What this process holds now.
+/// The memory that this process holds now.
 pub fn own_memory() -> Memory {
     let usage = usage(std::process::id());
     Memory {
@@ -143,10 +143,12 @@ pub fn own_memory() -> Memory {
     }
 }
 
-/// Only good for seeing whether it grows: Apple silicon counts in ticks, not nanoseconds.
+/// A process's CPU time, which is good only for seeing whether it grows: Apple silicon counts in
+/// ticks, not nanoseconds.
 pub fn cpu_time(pid: u32) -> Option<Duration> {
     usage(pid).map(|usage| Duration::from_nanos(usage.ri_user_time + usage.ri_system_time))
 }
 
-/// macOS has no such link. A worker there ends when its stdin closes.
+/// Does nothing, since macOS cannot tie a child to its parent. A worker there ends when its stdin
+/// closes.
 pub fn end_with_parent(_command: &mut std::process::Command) {}

@@ -1,6 +1,7 @@
-//! How fast some threads can read main memory, which is the limit of decoding on a CPU.
+//! Measures how fast a number of threads can read main memory, which limits decoding on a CPU.
 //!
-//! Unlike the probes, this may be tuned: it must read at least as well as any engine's kernels do.
+//! Unlike the probes, this code may be tuned: it must read at least as fast as any engine's kernels
+//! do.
 
 use super::{overview, pin_this_thread};
 use crate::protocol::MemoryReaders;
@@ -15,10 +16,10 @@ use std::time::{Duration, Instant};
 const LINE_WORDS: usize = 8;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 const LEAST_BUFFER_BYTES: u64 = 512 << 20;
-/// For systems that do not say.
+/// The size assumed for the last-level cache where the system does not report it.
 const USUAL_CACHE_BYTES: u64 = 32 << 20;
 const ROUNDS: usize = 3;
-/// A reading takes a few tenths of a second, so one serves this long.
+/// A reading takes a few tenths of a second, so it is reused for this long.
 const FRESH_FOR: Duration = Duration::from_secs(10);
 
 /// The latest reading for each number of threads and choice of cores.
@@ -26,7 +27,8 @@ const FRESH_FOR: Duration = Duration::from_secs(10);
 pub struct MemoryLimits(Vec<(MemoryReaders, Instant, Option<f64>)>);
 
 impl MemoryLimits {
-    /// `None` for a model that fits in the last cache, since memory does not limit it.
+    /// The bandwidth in GB/s for these readers. `None` for a model that fits in the last-level
+    /// cache, since memory does not limit it.
     pub fn for_model(&mut self, readers: &MemoryReaders) -> Option<f64> {
         if readers.weight_bytes <= last_cache_bytes(Path::new(CPU_FOLDER)) {
             return None;
@@ -46,7 +48,7 @@ impl MemoryLimits {
 
 const CPU_FOLDER: &str = "/sys/devices/system/cpu";
 
-/// The size of all the largest caches together, since threads on several dies have one on each.
+/// The total size of the last-level caches. A processor with several dies has such a cache on each.
 fn last_cache_bytes(cpu_folder: &Path) -> u64 {
     let inside =
         |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
@@ -61,7 +63,8 @@ fn last_cache_bytes(cpu_folder: &Path) -> u64 {
     caches.iter().filter(|(level, ..)| level == last_level).map(|(.., bytes)| bytes).sum()
 }
 
-/// The best of several passes over a buffer. `None` if free memory has no room for one that is well past the last cache.
+/// The bandwidth of the best of several passes over a buffer. `None` if free memory has no room for
+/// a buffer much larger than the last-level cache.
 pub fn memory_limit_gbps(threads: usize, cores: Option<&str>) -> Option<f64> {
     let cache_bytes = last_cache_bytes(Path::new(CPU_FOLDER));
     let bytes = LEAST_BUFFER_BYTES.max(8 * cache_bytes).min(overview::available_memory_bytes() / 8);
@@ -69,12 +72,13 @@ pub fn memory_limit_gbps(threads: usize, cores: Option<&str>) -> Option<f64> {
         return None;
     }
     let measure = || {
-        // The threads that this one starts inherit its cores.
+        // The threads that this thread starts inherit its pinning.
         cores.map(pin_this_thread).transpose().ok()?;
         let mut map = MmapMut::map_anon((bytes as usize).next_multiple_of(HUGE_PAGE_BYTES)).ok()?;
         #[cfg(linux_kernel)]
         map.advise(memmap2::Advice::HugePage).ok();
-        // A page that was never written is read from one shared page of zeros.
+        // Each page is written once, since pages that were never written all share one page of
+        // zeros.
         map.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
         let loops: [fn(&[u64]); 3] =
             [read_in_streams::<1>, read_in_streams::<2>, read_in_streams::<4>];
@@ -85,7 +89,8 @@ pub fn memory_limit_gbps(threads: usize, cores: Option<&str>) -> Option<f64> {
     Some((100.0 * gbps).round() / 100.0)
 }
 
-/// Threads take the next piece as they come free, so that slow cores hold up no fast one.
+/// The bandwidth of one pass. Each thread takes the next piece when it is free, so that slow cores
+/// do not hold up fast cores.
 fn pass_gbps(buffer: &[u64], threads: usize, read: fn(&[u64])) -> f64 {
     let pieces: Vec<_> = buffer.chunks(HUGE_PAGE_BYTES / 8).collect();
     let next = AtomicUsize::new(0);
@@ -105,7 +110,8 @@ fn pass_gbps(buffer: &[u64], threads: usize, read: fn(&[u64])) -> f64 {
     size_of_val(buffer) as f64 / start.elapsed().as_nanos() as f64
 }
 
-/// One word of each cache line brings in the whole line. Which number of streams reads best differs by processor.
+/// Reads one word of each cache line, which loads the whole line. The best number of streams
+/// differs by processor.
 fn read_in_streams<const STREAMS: usize>(piece: &[u64]) {
     const AHEAD_WORDS: usize = 256;
     let length = piece.len() / STREAMS;

@@ -26,7 +26,7 @@ pub fn hardware() -> Device {
     device
 }
 
-/// What new processes could take without swapping or passing a container's limit.
+/// The memory that new processes could take without swapping or passing a container's limit.
 pub fn available_memory_bytes() -> u64 {
     let system = System::new_with_specifics(with_memory());
     let bytes = system.available_memory();
@@ -57,7 +57,8 @@ impl Load {
     }
 }
 
-/// Reads every process, which takes milliseconds.
+/// Calls `read` with the processes in `roots` and their descendants. It scans every process, which
+/// takes milliseconds.
 fn with_tree<T>(roots: &[u32], read: impl FnOnce(Vec<&Process>) -> T) -> T {
     let mut system = System::new();
     system.refresh_processes_specifics(
@@ -82,7 +83,8 @@ pub fn tree_cpu_time(roots: &[u32]) -> Duration {
     })
 }
 
-/// The process that does the work, which is not `root` where that is a wrapper script.
+/// The process in `root`'s tree that uses the most memory, and so does the work. `root` itself may
+/// be only a wrapper script.
 pub fn largest_in_tree(root: u32) -> u32 {
     with_tree(&[root], |tree| {
         tree.iter()
@@ -91,8 +93,9 @@ pub fn largest_in_tree(root: u32) -> u32 {
     })
 }
 
-/// `root` and all that it has started. It is empty unless `root` is below this process or one of `own_pids`,
-/// since a worker in a container gives a number that means another process here.
+/// `root` and its descendants. The list is empty unless `root` descends from this process or from
+/// one of `own_pids`, since a worker in a container reports a process id that means another process
+/// here.
 #[cfg(any(target_os = "macos", all(test, unix)))]
 pub fn own_family(root: u32, own_pids: &[u32]) -> Vec<u32> {
     let pids = |tree: Vec<&Process>| tree.iter().map(|process| process.pid().as_u32()).collect();

@@ -3,14 +3,16 @@
 use std::io;
 use std::path::Path;
 
-/// Drops the file's pages. Gives the bytes of it that are still in memory, and its size.
+/// Drops the file's pages from the page cache. Returns the bytes that are still cached, and the
+/// file's size.
 ///
 /// Pages stay where another process has them mapped, or where the file has no disk behind it.
 /// Linux shows every page as cached to a user who may not write to the file.
 #[cfg(unix)]
 pub fn evict(path: &Path) -> io::Result<(u64, u64)> {
     let file = std::fs::File::open(path)?;
-    // Pages that have yet to be written cannot be dropped. A read-only disk has none.
+    // Dirty pages cannot be dropped, so they are written first. That may fail on a read-only disk,
+    // which has no dirty pages.
     file.sync_data().ok();
     // SAFETY: nothing reads through the map, so no change of the file can do harm.
     let map = unsafe { memmap2::Mmap::map(&file)? };

@@ -1,10 +1,10 @@
-//! The cores that a worker has been kept to.
+//! The cores that a worker has been pinned to.
 
 use crate::support::cpu_list::Cpus;
 
 pub struct Pinned {
     pub cpus: Cpus,
-    /// The number of threads that suits them.
+    /// The number of threads that suits these cores.
     pub threads: usize,
 }
 

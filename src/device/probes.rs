@@ -1,21 +1,21 @@
 //! Two short, fixed workloads that show how fast the machine itself is right now.
 //!
-//! Stored results are compared through these, so their code must never be tuned, and shares
-//! nothing with the engine's.
+//! Stored results are compared through these probes, so their code must never be tuned, and must
+//! share nothing with the engine's.
 
 use crate::protocol::Probes;
 use std::hint::black_box;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
-/// The size of the memory probe's buffer, well beyond the last cache of most machines.
+/// The size of the memory probe's buffer, well beyond the last-level cache of most machines.
 const BUFFER_BYTES: usize = 256 << 20;
 const WINDOW: Duration = Duration::from_millis(20);
-/// Between very short runs, the last reading is given again.
+/// A reading is reused for this long, so that very short runs do not each pay for a probe.
 const FRESH_FOR: Duration = Duration::from_millis(250);
 
 pub struct Prober {
-    /// One for each thread.
+    /// One buffer for each thread.
     buffers: Vec<Vec<u64>>,
     latest: Option<(Instant, Probes)>,
 }
@@ -67,7 +67,8 @@ impl Prober {
     }
 }
 
-/// Gives the bytes read. One word of each cache line brings in the whole line.
+/// Reads one word of each cache line, which loads the whole line. Returns the number of bytes
+/// loaded.
 fn read_all(buffer: &[u64]) -> usize {
     // Several streams at once keep more requests to memory in flight.
     const STREAMS: usize = 4;
@@ -82,7 +83,7 @@ fn read_all(buffer: &[u64]) -> usize {
     8 * STREAMS * length
 }
 
-/// Gives the multiply-adds done, on values that stay in the first cache.
+/// Does multiply-adds on values that stay in the L1 cache, and returns their number.
 fn multiply(_buffer: &[u64]) -> usize {
     const ROUNDS: usize = 64;
     let a = [3i16; 2048];

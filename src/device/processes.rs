@@ -1,9 +1,9 @@
-//! Whether a process, or any that it has started, is still working.
+//! Whether a process, or any process that it has started, is still working.
 
 use super::overview::tree_cpu_time;
 use std::time::{Duration, Instant};
 
-/// Tells a process that has hung from one that is slow.
+/// Tells a hung process from a slow process, by watching its CPU time.
 pub struct Activity {
     pid: u32,
     cpu_times: (Option<Duration>, Option<Duration>),
@@ -24,7 +24,9 @@ impl Activity {
         }
     }
 
-    /// Looks at the whole tree only while the process itself stands still, so a timed run is not disturbed.
+    /// Whether the process and its descendants have used no CPU for [`Self::STALL`]. The
+    /// descendants are scanned only while the process itself is idle, so a timed run is not
+    /// disturbed.
     pub fn has_stalled(&mut self) -> bool {
         if self.last_look.elapsed() >= Self::INTERVAL {
             self.last_look = Instant::now();

@@ -1,9 +1,10 @@
-//! A fixed workload that is shaped like a model's, to take turns with one.
+//! The reference workload: fixed work that resembles a model's, and runs in short slices between
+//! slices of the model's work.
 //!
 //! Whatever slows the machine slows both, so their ratio moves far less between invocations than
-//! either does. Stored results are compared through it, so it shares no code with the engine, and
-//! any change to its work must raise [`ReferenceWorkload::VERSION`]. Its vector instructions are
-//! spelled out, so that a new compiler does not change it either.
+//! either time does. Stored results are compared through this workload, so it shares no code with
+//! the engine, and any change to its work must raise [`ReferenceWorkload::VERSION`]. Its vector
+//! instructions are spelled out, so that a new compiler does not change the work either.
 
 use crate::support::system;
 use anyhow::{Context, Result};
@@ -13,33 +14,34 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Instant;
 
-/// Threads claim the weights a block at a time. Each byte holds two weights of 4 bits.
+/// Threads claim the weights in blocks of this size. Each byte holds two weights of 4 bits.
 const BLOCK_BYTES: usize = 256 << 10;
-/// The blocks that each thread takes in one turn, on average.
+/// The number of blocks that each thread takes in one slice, on average.
 const DECODE_BLOCKS: usize = 384;
 const PREFILL_BLOCKS: usize = 64;
-/// Prefill multiplies each block by so many tiles of so many tokens.
+/// Prefill multiplies each block by this many tiles of `TILE_TOKENS` tokens.
 const PREFILL_TILES: usize = 8;
 const TILE_TOKENS: usize = 4;
 /// The steps of scalar work that follow each block of a prefill.
 const SCALAR_STEPS: usize = 150_000;
-/// Larger models get this much, which is beyond any cache already.
+/// The most bytes of weights, whatever the model's size. This is already larger than any cache.
 const MOST_BYTES: u64 = 1 << 30;
-/// A turn whose threads had less of their cores than this was disturbed.
+/// A slice counts as disturbed if its threads ran for less than this share of the time.
 const QUIET_CORE_SHARE: f64 = 0.85;
 
 pub struct ReferenceWorkload {
     weights: MmapMut,
-    /// Each turn goes on where the last ended, so that it finds no more in the caches than a model does.
+    /// Each slice continues where the last slice ended, so that it finds no more in the CPU's
+    /// caches than a model does.
     next_block: usize,
     threads: usize,
 }
 
-/// One turn of the workload.
+/// The timing of one slice of the workload.
 #[derive(Clone, Copy)]
 pub struct ReferenceTurn {
     pub seconds: f64,
-    /// Whether another program took a core from it.
+    /// Whether another program took a core during the slice.
     pub was_disturbed: bool,
 }
 
@@ -50,7 +52,7 @@ impl ReferenceWorkload {
         let bytes = (model_bytes.clamp(1, MOST_BYTES) as usize).next_multiple_of(BLOCK_BYTES);
         let mut weights =
             MmapMut::map_anon(bytes).context("the reference workload does not fit in memory")?;
-        // Without huge pages all still works.
+        // A failure is ignored, since the workload also runs without huge pages.
         #[cfg(any(target_os = "linux", target_os = "android"))]
         weights.advise(memmap2::Advice::HugePage).ok();
         weights.fill(0x35);
@@ -64,8 +66,9 @@ impl ReferenceWorkload {
 
     /// Uses each weight for many tokens, as prefill does.
     ///
-    /// An engine also waits for results, and so feels a neighbour on its core only half as much as
-    /// pure products do. A chain of dependent steps stands in for that.
+    /// An engine also stalls on dependent results, so another thread on its core slows it only half
+    /// as much as it slows pure products. A chain of dependent scalar steps stands in for those
+    /// stalls.
     pub fn prefill_turn(&mut self) -> ReferenceTurn {
         self.turn(PREFILL_BLOCKS, |block| {
             (0..PREFILL_TILES).for_each(|_| multiply::<TILE_TOKENS>(block));

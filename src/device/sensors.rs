@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 /// CPU time comes in ticks, so load over a shorter span is mostly rounding.
 const SHORTEST_LOAD_SPAN: Duration = Duration::from_millis(250);
 
-/// Why this machine would have no counter of energy: for its processor, and for its GPU.
+/// The likely reasons why this machine has no energy counter: first for its processor, then for its
+/// GPU.
 pub fn why_no_energy() -> [&'static str; 2] {
     [os::why_no_cpu_energy(), os::Gpu::WHY_NO_ENERGY]
 }

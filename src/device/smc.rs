@@ -1,13 +1,15 @@
-//! What to ask a Mac's management controller, and what its answers mean. It makes no system call.
+//! Builds the queries to a Mac's System Management Controller, and interprets its answers. It makes
+//! no system call.
 
-/// The driver's method that takes a [`Message`] and gives one.
+/// The number of the driver's method that takes a [`Message`] and returns another.
 #[cfg(target_os = "macos")]
 pub const SELECTOR: u32 = 2;
 const READ_VALUE: u8 = 5;
 const DESCRIBE_KEY: u8 = 9;
-/// The average over the die on Apple silicon, and the sensor next to an Intel processor.
+/// The keys of the processor's temperature: the average over the die on Apple silicon, and the
+/// sensor next to an Intel processor.
 const PROCESSOR_KEYS: [&[u8; 4]; 2] = [b"TCMb", b"TC0P"];
-/// Cores that are powered down read as a few degrees.
+/// The temperatures that are believed. Cores that are powered down read as a few degrees.
 const PLAUSIBLE_C: std::ops::Range<f64> = 15.0..150.0;
 
 #[repr(C)]

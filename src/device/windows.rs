@@ -1,4 +1,4 @@
-//! Windows.
+//! Sensors and memory counters on Windows.
 
 pub use super::nvidia::Gpu;
 
@@ -36,8 +36,8 @@ impl Drop for KeepAwake {
     }
 }
 
-/// When the machine's CPU time was last read, and what it was. sysinfo takes the load from
-/// performance counters, and calls a machine idle where those are turned off.
+/// When the machine's CPU time was last read, and what it was. sysinfo is not used for this, since
+/// it reads performance counters, and reports an idle machine where they are turned off.
 #[derive(Default)]
 pub struct Load(Option<(Instant, Duration)>);
 
@@ -52,13 +52,14 @@ impl Load {
 }
 
 struct Core {
-    /// The fastest cores have the highest.
+    /// The fastest cores have the highest class.
     efficiency_class: u8,
     has_two_threads: bool,
 }
 
 fn physical_cores() -> Option<Vec<Core>> {
-    // Where `SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX` has them. Its records differ in size.
+    // The offsets of fields in `SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX`, whose records differ in
+    // size.
     const SIZE_AT: usize = 4;
     const FLAGS_AT: usize = 8;
     const CLASS_AT: usize = 9;
@@ -110,7 +111,7 @@ pub fn is_emulated_on_arm() -> bool {
     status != 0 && of_machine == IMAGE_FILE_MACHINE_ARM64 && !cfg!(target_arch = "aarch64")
 }
 
-/// Temperatures need a driver, or an administrator.
+/// Always empty, since temperatures on Windows need a driver or an administrator.
 pub fn conditions(_request: &SensorRequest) -> Conditions {
     Conditions::default()
 }
@@ -161,7 +162,7 @@ fn memory_counters(pid: u32) -> Option<PROCESS_MEMORY_COUNTERS> {
     (status != 0).then_some(counters)
 }
 
-/// The peak is that of the process's whole life, which is never too low.
+/// Does nothing. The peak covers the process's whole life, which is never too low.
 pub fn reset_peak_memory(_pid: u32) {}
 
 pub fn peak_memory(pid: u32) -> Memory {
@@ -169,7 +170,7 @@ pub fn peak_memory(pid: u32) -> Memory {
     Memory { peak_memory_bytes: bytes, ..Memory::default() }
 }
 
-/// What this process holds now.
+/// The memory that this process holds now.
 pub fn own_memory() -> Memory {
     let bytes = memory_counters(std::process::id()).map(|counters| counters.WorkingSetSize as u64);
     Memory { peak_memory_bytes: bytes, ..Memory::default() }
@@ -179,5 +180,5 @@ pub fn cpu_time(pid: u32) -> Option<Duration> {
     system::cpu_time_of(open(pid)?)
 }
 
-/// A worker's job object ends it, and all that it has started.
+/// Does nothing, since a worker's job object already ends it and its descendants.
 pub fn end_with_parent(_command: &mut std::process::Command) {}

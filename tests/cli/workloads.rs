@@ -80,7 +80,7 @@ fn only_what_can_be_wound_back_is_reused_when_a_template_rewrites_a_turn() {
     assert!((tokens[0] - 3.0..tokens[0]).contains(&depths[1]), "{depths:?} {tokens:?}");
     assert_eq!(depths[3..], [0.0; 3]);
     let caveats = column(&results, "/backend/caveats");
-    assert!(caveats[1] == json!([]) && caveats[4].to_string().contains("cannot wind back"));
+    assert!(caveats[1] == json!([]) && caveats[4].to_string().contains("cannot rewind"));
 }
 
 #[test]

@@ -1,10 +1,10 @@
-//! What a server says of the tokens that it guessed ahead.
+//! What a server reports of its speculative decoding.
 
 use super::count;
 use crate::protocol::Drafts;
 use serde_json::Value;
 
-/// `None` unless the event counts at least one such token.
+/// The counts of drafted tokens in an event. `None` unless at least one token was drafted.
 pub fn drafts_in(event: &Value) -> Option<Drafts> {
     let counted = |drafted: Option<usize>, accepted: &Value| {
         let drafted_tokens = drafted.filter(|tokens| *tokens > 0)?;
@@ -20,7 +20,7 @@ pub fn drafts_in(event: &Value) -> Option<Drafts> {
     let of_lm_studio = [&event["stats"], &event["usage"]].into_iter().find_map(|stats| {
         counted(count(&stats["total_draft_tokens_count"]), &stats["accepted_draft_tokens_count"])
     });
-    // OpenAI's, for a reply that was checked against a prediction.
+    // OpenAI's names, for a reply that was checked against a predicted output.
     let details = &event["usage"]["completion_tokens_details"];
     let accepted = &details["accepted_prediction_tokens"];
     let both = count(accepted).zip(count(&details["rejected_prediction_tokens"]));

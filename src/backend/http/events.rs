@@ -4,13 +4,13 @@
 #[derive(Default)]
 pub struct Recording {
     pub bytes: Vec<u8>,
-    /// Where each read ended, and when, in milliseconds.
+    /// For each read: its end offset in `bytes`, and its time in milliseconds.
     pub reads: Vec<(usize, f64)>,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Event {
-    /// When its last data arrived.
+    /// When the event's last data arrived.
     pub ms: f64,
     pub is_error: bool,
     pub data: String,
@@ -31,13 +31,15 @@ impl Recording {
         self.bytes.split(|byte| matches!(byte, b'\r' | b'\n')).any(is_done_marker)
     }
 
-    /// Whether the latest read ended with `[DONE]`. It looks at nothing before that, since the clock may be running.
+    /// Whether the latest read ended with `[DONE]`. Only the last few bytes are examined, since the
+    /// clock may be running.
     pub fn ends_with_done_marker(&self) -> bool {
         let tail = self.bytes[self.bytes.len().saturating_sub(32)..].trim_ascii_end();
         tail.rsplit(|byte| matches!(byte, b'\r' | b'\n')).next().is_some_and(is_done_marker)
     }
 
-    /// An event that the stream's end cuts short is given too, and is then found not to be whole JSON.
+    /// The events in the stream. An event that was cut short by the stream's end is returned too,
+    /// and later fails to parse as JSON.
     pub fn events(&self) -> Vec<Event> {
         let mut events = Vec::new();
         let mut open = None::<Event>;

@@ -12,10 +12,10 @@ use serde_json::Value;
 use std::io::Read;
 use std::time::{Duration, Instant};
 
-/// A token's event is under a kilobyte.
+/// The size limit of a stream. A token's event is under a kilobyte.
 const MAX_STREAM_BYTES: usize = 32_000_000;
 
-/// The server answered, and with this status.
+/// The error of a server that answered with a status of 300 or more.
 #[derive(Debug)]
 pub struct Refusal {
     pub status: u16,
@@ -37,18 +37,20 @@ pub struct Client {
 }
 
 impl Client {
-    /// It takes no proxy, which would be timed too, and follows no redirect, which could take the key elsewhere.
+    /// The client uses no proxy, which would be timed too, and follows no redirect, which could
+    /// take the key to another host.
     pub fn new(base: String, key: Option<String>) -> Self {
         let agent = ureq::AgentBuilder::new()
             .try_proxy_from_env(false)
             .redirects(0)
             .timeout_connect(Duration::from_secs(10));
-        // llama-server closes a connection after a stream without saying so. Only TLS is worth the risk of keeping one.
+        // llama-server closes a connection after a stream without saying so. So a connection is
+        // reused only with TLS, whose handshake is slow enough to justify the risk.
         let agent = agent.max_idle_connections(usize::from(base.starts_with("https")));
         Self { agent: agent.build(), base, key }
     }
 
-    /// Keeps the key out of a text that the server wrote.
+    /// Removes the API key from a text that the server wrote.
     pub fn redacted(&self, text: &str) -> String {
         self.key.as_ref().map_or(text.to_owned(), |key| text.replace(key, "(the key)"))
     }
@@ -75,7 +77,8 @@ impl Client {
                 }
                 .into())
             }
-            // Its own words would hold the address, which results must not.
+            // Only the kind of failure is given, since ureq's message holds the address, which
+            // results must not.
             Err(ureq::Error::Transport(failure)) => {
                 bail!("the server cannot be reached ({})", failure.kind())
             }
@@ -90,7 +93,8 @@ impl Client {
         .context("the server's answer is not JSON")
     }
 
-    /// The clock starts just before the request goes out.
+    /// Posts `body`, and records the answer as it arrives. The clock starts just before the request
+    /// goes out.
     pub fn stream(&self, path: &str, body: &Value) -> Result<Recording> {
         let body = body.to_string();
         let mut recording =
@@ -98,7 +102,8 @@ impl Client {
         let mut buffer = vec![0; 1 << 16];
         let start = Instant::now();
         let response = self.send(path, Some(&body))?;
-        // Otherwise only closing would end the body, and a server may keep the connection open.
+        // Without these headers the body ends only when the connection closes, and a server may
+        // keep it open.
         let has_stated_end = response.has("Transfer-Encoding") || response.has("Content-Length");
         let mut reader = response.into_reader();
         loop {
@@ -124,7 +129,7 @@ impl Client {
     }
 }
 
-/// Some proxies send the usage only after `[DONE]`.
+/// Whether the token counts have arrived. Some proxies send them only after `[DONE]`.
 fn has_usage(recording: &Recording) -> bool {
     const FIELD: &[u8] = b"\"completion_tokens\"";
     const TAIL_BYTES: usize = 1 << 14;
@@ -161,7 +166,7 @@ fn message_in(body: &str) -> String {
     excerpt(message.unwrap_or(body).trim())
 }
 
-/// Each event's time and JSON. An error among them is an error here.
+/// Each event's time and JSON. An event that reports an error becomes an `Err`.
 pub fn json_events(
     recording: &Recording,
     redact: impl Fn(&str) -> String,
@@ -171,7 +176,7 @@ pub fn json_events(
     let parsed = events.filter_map(move |event| {
         is_done |= event.data.trim() == "[DONE]";
         let json = serde_json::from_str::<Value>(&event.data).ok().filter(Value::is_object);
-        // After the end, only a late usage matters.
+        // After `[DONE]`, only an event with token counts matters.
         let has_usage = json.as_ref().is_some_and(|json| json["usage"].is_object());
         (!is_done || has_usage).then_some((event, json))
     });

@@ -19,7 +19,8 @@ pub fn is_archive(path: &Path) -> bool {
     path.is_file() && ending_of(path).is_some()
 }
 
-/// The folder that holds a build's programs, when `given` is that, its install, its build or its source.
+/// The folder that holds a build's programs. `given` is that folder, an install prefix, a build
+/// folder or a source folder.
 pub fn programs_folder(given: &Path) -> Result<PathBuf> {
     let has_server = |folder: &PathBuf| {
         let mut paths =
@@ -35,7 +36,8 @@ pub fn programs_folder(given: &Path) -> Result<PathBuf> {
     })
 }
 
-/// Packs a build's server and shared libraries, and nothing else that lies there. The same files give the same bytes.
+/// Packs a build's server and shared libraries, and no other file. The same files always give the
+/// same archive.
 pub fn pack(given: &Path, into: &Path) -> Result<()> {
     let programs = programs_folder(given)?.canonicalize()?;
     let beside = programs.ends_with("bin").then(|| programs.with_file_name("lib"));
@@ -50,7 +52,8 @@ pub fn pack(given: &Path, into: &Path) -> Result<()> {
         for path in paths {
             let file_name = files::name_of(&path);
             if is_server_name(&path) || file_name.contains(".so") || file_name.ends_with(".dylib") {
-                // A link to another folder would dangle there, so its file goes in its place.
+                // A link to another folder would dangle on the device, so the linked file is packed
+                // instead.
                 let leaves = path.read_link().is_ok_and(|target| target.components().count() > 1);
                 let path = if leaves { path.canonicalize()? } else { path };
                 archive.append_path_with_name(path, format!("{name}/{file_name}"))?;
@@ -60,20 +63,21 @@ pub fn pack(given: &Path, into: &Path) -> Result<()> {
     Ok(archive.finish()?)
 }
 
-/// Unpacks an archive into the cache, once, and gives its server.
+/// Unpacks an archive into the cache, unless it is there already, and returns the path of its
+/// server.
 pub fn unpack(archive: &Path) -> Result<PathBuf> {
     let name = format!("llama.cpp-{:.24}", hash::sha256_file(archive)?);
     let folder = cache::folder()?.join(UNPACKED_FOLDER).join(name);
     cache::make_folder_once(&folder, |folder| {
         extract(archive, folder)
             .context("cannot unpack the build of llama.cpp; download it again")?;
-        // An archive that was made on Windows has no modes.
+        // An archive that was made on Windows has no file permissions.
         Ok(system::make_executable(&server_below(folder)?)?)
     })?;
     find_llama_server(Some(files::folder_of(&server_below(&folder)?)))
 }
 
-/// Both crates keep every file inside `folder`.
+/// Extracts an archive. The `zip` and `tar` crates both refuse to write outside `folder`.
 fn extract(archive: &Path, folder: &Path) -> Result<()> {
     let file = BufReader::new(File::open(archive)?);
     match ending_of(archive) {

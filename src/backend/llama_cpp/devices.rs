@@ -6,22 +6,22 @@ use crate::support::text;
 use anyhow::{Context, Result, bail, ensure};
 use std::path::Path;
 
-/// The kinds that `--backend` is known to take. A build may list others.
+/// The kinds of device that `--backend` is known to take. A build may list others.
 const KINDS: [&str; 13] = [
     "cpu", "gpu", "metal", "cuda", "vulkan", "rocm", "sycl", "opencl", "hexagon", "openvino",
     "webgpu", "musa", "cann",
 ];
-/// The kinds that llama.cpp calls otherwise: its name in lower case, then ours.
+/// The kinds of device that llama.cpp names differently: its name in lower case, then our name.
 const RENAMED: [(&str, &str); 3] = [("mtl", "metal"), ("gpuopencl", "opencl"), ("htp", "hexagon")];
-/// These only help the CPU with its products, and hold no layers.
+/// These backends only help the CPU with matrix products, and hold no layers.
 const CPU_HELPERS: [&str; 3] = ["blas", "zendnn", "zdnn"];
 
-/// A device beside the CPU, as llama.cpp lists it.
+/// A device other than the CPU, as llama.cpp lists it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ListedDevice {
-    /// As in `Vulkan1`.
+    /// llama.cpp's name for the device, such as `Vulkan1`.
     pub name: String,
-    /// As in `AMD Radeon 780M`.
+    /// The product's name, such as `AMD Radeon 780M`.
     pub title: String,
 }
 
@@ -40,13 +40,13 @@ impl ListedDevice {
         kind != DeviceName::Cpu && !CPU_HELPERS.contains(&kind.name())
     }
 
-    /// The shortest name that `--backend` knows it by.
+    /// The device's shortest name in `--backend`.
     pub fn short_name(&self) -> DeviceName {
         let name = our_name(&self.name);
         if name.number() == "0" { name.kind() } else { name }
     }
 
-    /// What a result calls it, when `asked` led to it.
+    /// The device's name in a result, given the name that the user asked for.
     pub fn reported_name(&self, asked: &DeviceName) -> DeviceName {
         if *asked == DeviceName::Gpu { self.short_name() } else { asked.clone() }
     }
@@ -66,7 +66,7 @@ pub fn read_listing(listing: &str) -> Vec<ListedDevice> {
     let device = |line: &str| {
         let (name, description) = line.strip_prefix(' ')?.trim().split_once(": ")?;
         let (title, memory) = description.rsplit_once(" (")?;
-        // A back end's own messages come between, as CUDA's "Device 0: ..." does.
+        // A backend's own messages come between the devices, such as CUDA's "Device 0: ...".
         let is_device = !name.contains(' ') && memory.contains("MiB");
         is_device.then(|| ListedDevice { name: name.to_owned(), title: title.trim().to_owned() })
     };
@@ -92,7 +92,7 @@ pub fn find<'a>(listed: &'a [ListedDevice], asked: &DeviceName) -> Result<&'a Li
     })
 }
 
-/// Fails on what can be no device of any build, or is a slip for a known one.
+/// Fails if `device` cannot name a device of any build, or looks like a typo for a known kind.
 pub fn check_name(device: &DeviceName) -> Result<()> {
     let kind = our_name(device.name()).kind();
     let name = device.name();

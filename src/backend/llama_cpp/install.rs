@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 const ENGINE_SOURCE: &str = include_str!("engine.c");
 const OUR_HEADER: &str = include_str!("../../../include/ondevice_bench.h");
-/// Each macro that engine.c takes, and the name whose absence from llama.h it stands for.
+/// Macros for engine.c. Each is defined if llama.h lacks the name beside it.
 const LACKS: [(&str, &str); 3] = [
     ("-DNO_LOAD_MODE", "llama_load_mode_name"),
     ("-DNO_LLAMA_VERSION", "llama_version"),
@@ -26,10 +26,11 @@ const LACKS: [(&str, &str); 3] = [
 pub struct Install {
     /// `llama.h`, and the ggml headers that it includes.
     headers: [PathBuf; 3],
-    /// libllama, and ggml's two.
+    /// libllama, libggml and libggml-base.
     libraries: [PathBuf; 3],
     compiler: PathBuf,
-    /// The compiled engine, or why there is none. A study's cases hold clones, and so share it.
+    /// The path of the compiled engine, or why compiling failed. A study's cases hold clones of
+    /// this `Install`, so they compile only once.
     engine: Arc<OnceLock<Result<PathBuf, String>>>,
 }
 
@@ -40,7 +41,7 @@ fn library_in(root: &Path, name: &str) -> Option<PathBuf> {
     folders.iter().map(|folder| folder.join(&file)).find(|path| path.is_file())
 }
 
-/// The source that CMake built into this folder.
+/// The source folder that CMake built into the folder `build`.
 fn source_of(build: &Path) -> Option<PathBuf> {
     let settings = fs::read_to_string(build.join("CMakeCache.txt")).ok()?;
     settings
@@ -50,7 +51,8 @@ fn source_of(build: &Path) -> Option<PathBuf> {
 }
 
 impl Install {
-    /// `given` is a folder or a program of the build. Without it, this is the one on PATH.
+    /// Finds the installation that `given`, a folder or a program, belongs to. Without `given`, it
+    /// finds the llama.cpp on PATH.
     ///
     /// The error says what is lacking.
     pub fn find(given: Option<&Path>) -> Result<Self> {
@@ -99,12 +101,13 @@ impl Install {
         })
     }
 
-    /// Where ggml's back ends lie, in a build that has them as plug-ins.
+    /// The folder of ggml's backends, in a build that has them as plug-ins.
     pub fn plug_in_folder(&self) -> &Path {
         files::folder_of(&self.libraries[1])
     }
 
-    /// Gives the engine as a shared library in the cache. It is compiled again only if a header has changed or a library has moved.
+    /// Returns the path of the engine as a shared library in the cache. It is compiled again only
+    /// if a header has changed or a library has moved.
     pub fn compile_engine(&self) -> Result<PathBuf> {
         let first_try = || self.cached_engine().map_err(|error| format!("{error:#}"));
         self.engine.get_or_init(first_try).clone().map_err(anyhow::Error::msg)

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-/// The keys of `--engine-option` that engine.c takes. Any other is for llama-server.
+/// The keys of `--engine-option` that engine.c takes. Any other key needs llama-server.
 pub const OPTIONS: [&str; 14] = [
     "flash-attn",
     "batch-size",
@@ -31,7 +31,7 @@ pub const OPTIONS: [&str; 14] = [
     "mlock",
 ];
 
-/// The figures are from docs/performance.md.
+/// The caveat of a case on a GPU. Its figures are from docs/performance.md.
 const BELOW_LLAMA_BENCH: &str = "as in an app, each reply builds its graphs anew, which llama-bench does not; on an H100, prefill was up to 30% below llama-bench's, and decode up to 7%";
 
 /// What llama.cpp has logged, for as long as a model is loading.
@@ -39,7 +39,7 @@ static LOADING_LOG: Mutex<Option<String>> = Mutex::new(None);
 
 /// # Safety
 /// `text` ends in NUL.
-unsafe extern "C" fn hear_log(_level: c_int, text: *const c_char, _data: *mut c_void) {
+unsafe extern "C" fn log_callback(_level: c_int, text: *const c_char, _data: *mut c_void) {
     // SAFETY: the caller's promise.
     let text = unsafe { CStr::from_ptr(text) };
     std::io::stderr().write_all(text.to_bytes()).ok();
@@ -53,8 +53,8 @@ fn replace_log(log: Option<String>) -> String {
         .unwrap_or_default()
 }
 
-/// Our compiled engine, through which the functions of libllama and ggml are found too.
-/// Each call on it rests on the type that llama.h or ggml-backend.h gives that name.
+/// Our compiled engine, through which the functions of libllama and ggml are found too. The safety
+/// of each call rests on the type that llama.h or ggml-backend.h gives that function.
 struct Libllama(&'static Library);
 
 impl Libllama {
@@ -62,11 +62,11 @@ impl Libllama {
         // SAFETY: it is engine.c, linked to the llama.cpp that the user asked to run.
         let library = unsafe { Library::new(path) }
             .context("cannot load this llama.cpp's library; try --llama-route server")?;
-        // Its threads and its log's callback outlive any model.
+        // The library is never unloaded, since its threads and its log callback outlive any model.
         Ok(Self(Box::leak(library.into())))
     }
 
-    /// Does nothing in a build whose back ends are linked in.
+    /// Loads ggml's backends from `folder`. Does nothing in a build whose backends are linked in.
     fn load_plug_ins(&self, folder: &Path) -> Result<()> {
         let folder = CString::new(folder.as_os_str().as_encoded_bytes())?;
         // SAFETY: the types are the headers', and the text outlives the call.
@@ -77,7 +77,7 @@ impl Libllama {
                     folder.as_ptr(),
                 );
             }
-            // A package's build knows a folder of its own.
+            // A packaged build has its own plug-in folder compiled in.
             if count() == 0 {
                 self.0.get::<extern "C" fn()>(b"ggml_backend_load_all")?();
             }
@@ -102,7 +102,7 @@ impl Libllama {
         }
     }
 
-    /// The line that llama.cpp's programs log of the build's features.
+    /// The build's features, in the form of the line that llama.cpp's own programs log.
     fn system_info(&self) -> Result<String> {
         // SAFETY: the type is llama.h's, and the text lasts until the next call.
         let features = unsafe {
@@ -118,7 +118,7 @@ impl Libllama {
         // SAFETY: engine.c defines this struct from our own header, and takes a log's callback as its data.
         unsafe {
             let engine = **self.0.get::<*const BenchEngine>(b"bench_llama_cpp")?;
-            c_engine::load(&BenchEngine { user_data: hear_log as *mut c_void, ..engine }, request)
+            c_engine::load(&BenchEngine { user_data: log_callback as *mut c_void, ..engine }, request)
         }
     }
 }

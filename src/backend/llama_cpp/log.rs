@@ -1,6 +1,6 @@
 //! What llama-server's log says really ran.
 
-/// The instruction sets that speed llama.cpp up most: our name, then its own.
+/// The instruction sets that speed llama.cpp up most: our name, then llama.cpp's name.
 const FEATURES: [(&str, &str); 7] = [
     ("avx2", "avx2"),
     ("fma", "fma"),
@@ -12,17 +12,18 @@ const FEATURES: [(&str, &str); 7] = [
 ];
 /// Names in the log's list of features that are build options, and not instruction sets.
 const BUILD_OPTIONS: [&str; 5] = ["llamafile", "openmp", "repack", "accelerate", "kleidiai"];
-/// The buffers that hold weights in a layout of the CPU's own.
+/// The names of the buffers that hold weights repacked for the CPU.
 const REPACKED: [&str; 5] =
     ["CPU_REPACK", "CPU_AARCH64", "CPU_KLEIDIAI", "CPU_RISCV64_SPACEMIT", "AMX"];
 
+/// What llama.cpp's log says about a model that it has loaded.
 #[derive(Debug, Default, PartialEq)]
 pub struct Facts {
     pub cpu_features: Option<Vec<String>>,
-    /// Layers on the GPU, and in all.
+    /// The number of layers on the GPU, and the total number of layers.
     pub layers: Option<(usize, usize)>,
     pub gpu_bytes: Option<u64>,
-    /// The time that Metal's library of kernels took.
+    /// The time to load Metal's library of kernels.
     pub compile_ms: Option<f64>,
     pub has_read_config_file: bool,
     /// Every layer is known to keep each token, with no window and no recurrent state.
@@ -35,7 +36,7 @@ pub struct Facts {
 #[derive(Debug, PartialEq)]
 pub struct SecondCopy {
     pub bytes: u64,
-    /// The engine option with which this build reads the file, and does not map it.
+    /// The engine option that makes this build read the file instead of mapping it.
     pub remedy: &'static str,
 }
 
@@ -48,13 +49,13 @@ fn second_copy(log: &str) -> Option<SecondCopy> {
     (is_mapped && bytes > 0).then_some(SecondCopy { bytes, remedy })
 }
 
-/// Of a size such as `2.50 MiB`.
+/// Parses a size such as `2.50 MiB`.
 fn size_bytes(size: &str) -> Option<u64> {
     let mib: f64 = size.trim().strip_suffix("MiB")?.trim().parse().ok()?;
     Some((mib * f64::from(1 << 20)) as u64)
 }
 
-/// `gpu` is the device's name there, such as `CUDA0`.
+/// Reads the facts from a log. `gpu` is the device's name in that log, such as `CUDA0`.
 pub fn read(log: &str, gpu: Option<&str>) -> Facts {
     let mut facts = Facts {
         has_read_config_file: log.contains("using config file:"),
@@ -90,7 +91,7 @@ pub fn read(log: &str, gpu: Option<&str>) -> Facts {
             .split_once("offloaded ")
             .and_then(|(_, rest)| rest.split_once(" layers")?.0.split_once('/'));
         if let Some((there, all)) = layers {
-            // A drafter's come after the model's.
+            // The first count is kept, since a drafter's layers are logged after the model's.
             facts.layers = facts.layers.or(there.parse().ok().zip(all.parse().ok()));
         }
         if let Some((owner, size)) = line.split_once("buffer size =")
@@ -132,8 +133,8 @@ pub fn encodes_on_cpu(log: &str) -> bool {
 
 /// The time that a request's pictures took to encode. `None` unless the log shows all of it.
 ///
-/// Older releases give each slice's time. Newer ones say only when they start on a batch, and when
-/// they hand it to the model.
+/// Older releases log each slice's time. Newer releases log only when they start on a batch, and
+/// when they hand the batch to the model.
 pub fn encode_ms(log: &str) -> Option<f64> {
     let mut spans_ms = Vec::new();
     let mut lines = log.lines();
@@ -148,7 +149,8 @@ pub fn encode_ms(log: &str) -> Option<f64> {
     spans_ms.into_iter().reduce(|sum, ms| sum + ms).filter(|ms| ms.is_finite() && *ms >= 0.0)
 }
 
-/// Of a line that starts with minutes, seconds, milliseconds and microseconds, as in `1.04.717.775`.
+/// The timestamp of a log line, which starts with minutes, seconds, milliseconds and microseconds,
+/// as in `1.04.717.775`.
 fn time_ms(line: &str) -> Option<f64> {
     let parts = line.split(' ').next()?.split('.').map(|part| part.parse::<f64>().ok());
     let [minutes, seconds, ms, microseconds] = parts.collect::<Option<Vec<_>>>()?[..] else {
@@ -163,7 +165,7 @@ pub fn speculates_by(log: &str, kind: &str) -> bool {
         && speculation_fault(log).is_none()
 }
 
-/// The words with which the server gave up on speculation.
+/// The log line in which the server gave up on speculation.
 pub fn speculation_fault(log: &str) -> Option<&str> {
     let start = ["failed to initialize speculative", "speculative decoding not supported"]
         .iter()
@@ -171,7 +173,7 @@ pub fn speculation_fault(log: &str) -> Option<&str> {
     log[start..].lines().next()
 }
 
-/// The length to which a drafter lowered its drafts, because it was trained on no longer ones.
+/// The length to which a drafter shortened its drafts, because it was not trained on longer drafts.
 pub fn lowered_draft_tokens(log: &str) -> Option<usize> {
     word_after(log, "-- clamping to ")?.parse().ok()
 }
@@ -182,7 +184,7 @@ fn word_after<'a>(log: &'a str, label: &str) -> Option<&'a str> {
     rest.split([' ', ',', ')', '\n']).next().filter(|word| !word.is_empty())
 }
 
-/// The value that a long flag took effect with, for those that the log shows.
+/// The value that llama.cpp really used for a long flag, if the log shows that flag.
 pub fn value_of_flag<'a>(log: &'a str, flag: &str) -> Option<&'a str> {
     let label = match flag {
         "batch-size" => ": n_batch ",

@@ -40,7 +40,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-/// Through the environment, so that a release that has no such setting still starts.
+/// Our fixed settings for llama-server. They are passed as environment variables, so that a release
+/// that lacks one of them still starts.
 const SETTINGS: [(&str, &str); 4] = [
     ("LLAMA_ARG_CACHE_RAM", "0"),
     ("LLAMA_ARG_CTX_CHECKPOINTS", "0"),
@@ -124,7 +125,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)
     let route = Route {
         vocabulary: facts.vocabulary,
         computes_on_cpu: !is_all_on_gpu,
-        // Drafts are checked on the host.
+        // With speculation, tokens are picked on the host, where the drafts are checked.
         picks_on_gpu: asked_to_pick
             .unwrap_or(is_all_on_gpu && help.contains(PICK_ON_GPU) && speculating.is_none()),
         is_cuda: gpu_name.is_some_and(|name| name.starts_with("CUDA")),
@@ -157,7 +158,8 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)
     Ok((Box::new(server), description))
 }
 
-/// The devices beside the CPU of the llama.cpp that is on PATH. Fails if there is no such llama.cpp.
+/// The devices other than the CPU that the llama.cpp on PATH lists. Fails if there is no such
+/// llama.cpp.
 pub fn installed_devices() -> Result<Vec<ListedDevice>> {
     let program = find_llama_server(None)?;
     program::help_of(&program)?;
@@ -213,10 +215,11 @@ fn server_command(
     }
     if let Some(projector) = &setup.projector {
         command.arg("--mmproj").arg(projector);
-        // Older releases would put it on a GPU whatever --device says.
+        // Older releases would put the projector on a GPU whatever --device says.
         command.args(gpu_name.is_none().then_some("--no-mmproj-offload"));
     }
-    // Newer releases say what they loaded only at this level. In older ones it would log each token.
+    // Newer releases log what they loaded only at this level. In older releases, this level would
+    // log each token.
     if help.contains("4: trace") {
         command.args(["-lv", "4"]);
     }

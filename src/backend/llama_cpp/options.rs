@@ -1,11 +1,13 @@
-//! `--engine-option` as llama-server's long flags, by what its own `--help` lists.
+//! Turns `--engine-option` into llama-server's long flags, going by what the server's own `--help`
+//! lists.
 
 use super::log;
 use crate::support::text;
 use anyhow::{Result, bail, ensure};
 use std::collections::BTreeMap;
 
-/// Why a flag is refused, and how the names of such flags start. The first that fits is given.
+/// The flags that are refused: each reason, with the prefixes of the flags that it applies to. The
+/// first matching reason is given.
 const REFUSED: [(&str, &[&str]); 10] = [
     (
         "bench sets up speculation; use --speculate and --draft-tokens",
@@ -30,9 +32,11 @@ const REFUSED: [(&str, &[&str]); 10] = [
         &["help", "version", "license", "cache-list", "completion-bash", "list-devices"],
     ),
 ];
-/// The heading in `--help` of the flags for the engine itself. The others are for sampling and serving.
+/// The heading in `--help` above the flags for the engine itself. The other sections are for
+/// sampling and serving.
 const ENGINE_SECTION: &str = "common params";
-/// Flags that bear on speed alone, or on how finely a picture is read, whichever section they are in and however their names start.
+/// Flags that affect only speed, or how finely a picture is read. They are allowed whatever their
+/// section or prefix.
 const ALWAYS_ALLOWED: [&str; 10] = [
     "image-min-tokens",
     "image-max-tokens",
@@ -46,7 +50,7 @@ const ALWAYS_ALLOWED: [&str; 10] = [
     "warmup",
 ];
 
-/// Flags that tune speculation, in a case that has it.
+/// Flags that tune speculation. They are allowed only in a case that speculates.
 const SPECULATION_TUNING: [&str; 9] = [
     "spec-draft-p-min",
     "spec-draft-n-min",
@@ -61,7 +65,7 @@ const SPECULATION_TUNING: [&str; 9] = [
 
 /// One entry of `--help`.
 struct Flag<'a> {
-    /// Its long names without their dashes, those that turn it off included.
+    /// The flag's long names without their dashes, including the names that turn it off.
     names: Vec<&'a str>,
     takes_value: bool,
     is_for_engine: bool,
@@ -88,7 +92,7 @@ impl Flag<'_> {
             bail!("llama-server's {key} is a switch; give --engine-option {key}=on or {key}=off");
         };
         let name = if is_on { key.to_owned() } else { opposite(key) };
-        // A switch that has only one form is in the other state by default.
+        // If `--help` does not list this form of the switch, the wanted state is the default.
         Ok(self.names.contains(&name.as_str()).then(|| format!("--{name}")).into_iter().collect())
     }
 }
@@ -106,7 +110,8 @@ pub fn as_switch(value: &str) -> Option<bool> {
 }
 
 fn flags_in(help: &str) -> Vec<Flag<'_>> {
-    /// Where a flag's description starts, unless its names reach that far and have the line to themselves.
+    /// The column where a flag's description starts. If its names reach that far, they have the
+    /// line to themselves.
     const DESCRIPTION_COLUMN: usize = 40;
     let mut flags = Vec::new();
     let mut is_for_engine = false;
@@ -124,7 +129,8 @@ fn flags_in(help: &str) -> Vec<Flag<'_>> {
     flags
 }
 
-/// The arguments that apply `options` to the llama-server whose `--help` this is.
+/// The arguments that apply the engine options in `settings` to the llama-server that printed
+/// `help`.
 pub fn arguments(
     options: &BTreeMap<String, String>,
     speculates: bool,
@@ -161,7 +167,7 @@ pub fn arguments(
     Ok(arguments)
 }
 
-/// Fails on a batch size that llama-server would lower, which not every release's log shows.
+/// Fails on a batch size that llama-server would silently lower, since not every release logs that.
 pub fn check_batch_sizes(options: &BTreeMap<String, String>, context: usize) -> Result<()> {
     let mut limit_name = "--context";
     let mut limit = context;

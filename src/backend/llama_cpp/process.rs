@@ -9,7 +9,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 const POLL: Duration = Duration::from_millis(10);
-/// The log comes from a thread of its own, and may trail by this much.
+/// The log is read on another thread, and may lag by this much.
 const LOG_DELAY: Duration = Duration::from_millis(100);
 const MOST_LOG_LINES: usize = 100_000;
 
@@ -19,7 +19,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Returns once the model is loaded and `client` is answered.
+    /// Starts the server, and returns once it has loaded the model and answers `client`.
     pub fn start(mut command: Command, client: &Client) -> Result<Self> {
         let (reader, writer) = std::io::pipe()?;
         let child = command
@@ -49,15 +49,16 @@ impl Process {
         Ok(process)
     }
 
-    /// What it printed while loading.
+    /// What the server printed while loading.
     pub fn take_loading_log(&mut self) -> String {
-        // Waiting for silence would give the system time to read more of the model ahead.
+        // Reading stops at the last line of loading. Waiting for silence instead would give the
+        // system time to read more of the model ahead.
         let loading = std::iter::from_fn(|| self.log_lines.recv_timeout(LOG_DELAY).ok())
             .take_while(|line| !line.trim_end().ends_with("model loaded"));
         loading.take(MOST_LOG_LINES).collect::<Vec<_>>().join("\n")
     }
 
-    /// What it has printed since the last call.
+    /// What the server has printed since the last call.
     pub fn take_log(&mut self) -> String {
         self.log_lines.try_iter().collect::<Vec<_>>().join("\n")
     }
@@ -66,7 +67,7 @@ impl Process {
         self.child.id()
     }
 
-    /// The cause of a failed request: the server's end if it has ended, or else `error`.
+    /// The cause of a failed request: the server's exit if it has exited, or else `error`.
     pub fn explain(&mut self, error: anyhow::Error) -> anyhow::Error {
         std::thread::sleep(LOG_DELAY);
         self.check_alive().err().unwrap_or(error)

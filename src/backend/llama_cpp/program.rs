@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-/// llama.cpp's one program for everything, which serves with `llama serve`.
+/// llama.cpp's all-in-one program, which serves with `llama serve`.
 const ALL_IN_ONE: &str = "llama";
 const PROGRAMS: [&str; 2] = ["llama-server", ALL_IN_ONE];
 
-/// Where in the cache archives are unpacked.
+/// The folder in the cache into which archives are unpacked.
 pub const UNPACKED_FOLDER: &str = "llama.cpp-builds";
 
 /// How to get llama.cpp on this system.
@@ -22,7 +22,8 @@ pub const HOW_TO_INSTALL: &str = if cfg!(windows) {
     "install llama.cpp from https://github.com/ggml-org/llama.cpp/releases or with `brew install llama.cpp`"
 };
 
-/// `given` may be the program, or its folder.
+/// Finds the server program. `given` may be the program or its folder; without it, PATH is
+/// searched.
 pub fn find_llama_server(given: Option<&Path>) -> Result<PathBuf> {
     let find_in =
         |folder: &Path| PROGRAMS.iter().find_map(|name| files::find_program(&folder.join(name)));
@@ -30,7 +31,7 @@ pub fn find_llama_server(given: Option<&Path>) -> Result<PathBuf> {
     let found = match given {
         Some(folder) if folder.is_dir() => find_in(folder),
         Some(program) => files::find_program(program),
-        // Never the current folder, since `doctor` runs what it finds.
+        // Relative folders on PATH are skipped, since `doctor` runs whatever it finds.
         None => PROGRAMS.iter().find_map(|name| {
             let mut folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
             folders.find_map(|folder| files::find_program(&folder.join(name)))
@@ -47,7 +48,7 @@ pub fn find_llama_server(given: Option<&Path>) -> Result<PathBuf> {
     })
 }
 
-/// Whether a file is called as either program that serves.
+/// Whether a file has the name of `llama-server` or of the all-in-one program.
 pub fn is_server_name(path: &Path) -> bool {
     let name = files::name_of(path);
     PROGRAMS.contains(&name.strip_suffix(".exe").unwrap_or(&name))
@@ -67,13 +68,15 @@ pub fn help_of(program: &Path) -> Result<String> {
     Ok(help)
 }
 
-/// The variables through which a user's own settings would reach llama.cpp.
+/// The names of the environment variables through which a user's own settings would reach
+/// llama.cpp.
 pub fn users_variables() -> impl Iterator<Item = std::ffi::OsString> {
     let names = std::env::vars_os().map(|(name, _)| name);
     names.filter(|name| name.to_string_lossy().starts_with("LLAMA_"))
 }
 
-/// Leaves out the user's `LLAMA_` variables and `config.ini`, which could add a draft model or a key without our knowing.
+/// A command that starts the server without the user's `LLAMA_` variables and `config.ini`, which
+/// could add a draft model or a key without our knowing.
 pub fn command(program: &Path) -> Command {
     let mut command = Command::new(program);
     command.args(is_all_in_one(program).then_some("serve"));
@@ -87,7 +90,8 @@ pub fn command(program: &Path) -> Command {
     command
 }
 
-/// On Windows it must be real and lasting, since the CUDA driver keeps what it has compiled there too.
+/// A place with no `config.ini`, to stand in for the user's settings folder. On Windows it must be
+/// a real, lasting folder, since the CUDA driver keeps its compiled kernels there too.
 fn folder_without_settings() -> PathBuf {
     let lasting = cache::folder().ok().filter(|_| cfg!(windows)).map(|cache| cache.join("appdata"));
     lasting
@@ -103,7 +107,8 @@ pub fn answer_to(program: &Path, flag: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
 }
 
-/// For a program that we unpacked, the variables that lead to its libraries. Hexagon's are found by the second.
+/// For a program that we unpacked, the environment variables that lead to its libraries.
+/// `ADSP_LIBRARY_PATH` is for Hexagon's libraries.
 fn library_paths(program: &Path) -> Vec<(&'static str, String)> {
     if !program.iter().any(|part| part == UNPACKED_FOLDER) {
         return Vec::new();

@@ -1,4 +1,4 @@
-//! Runs, as requests to llama-server.
+//! Makes runs by sending requests to llama-server.
 
 use super::cost::{Route, Times};
 use super::log;
@@ -25,15 +25,17 @@ pub struct LlamaServer {
     pub has_fallen_back: bool,
     pub load_ms: f64,
     pub gpu_bytes: Option<u64>,
-    /// What the last request left in the slot, if it was `hold`.
+    /// The ids that the last request left in the slot, if that request was `hold`.
     pub held_ids: Vec<u32>,
-    /// The whole reply to each request whose stream left ids out, by that request and the count of ids held for it.
+    /// All the ids of each reply whose stream left some out. The key is the request's body and the
+    /// number of ids that were cached for it.
     pub known_ids: HashMap<(String, usize), Vec<u32>>,
 }
 
 impl LlamaServer {
-    /// Ids as they came, or else by the server's own template and tokenizer, before the clock starts.
-    /// A prompt that has pictures stays a text, with their data beside it.
+    /// The prompt for `/completion`: the request's ids, or else ids from the server's own template
+    /// and tokenizer, which are fetched before the clock starts. A prompt with pictures stays a
+    /// text, with their data beside it.
     fn prompt(&self, request: &RunRequest) -> Result<Value> {
         let text = match (request.messages(), &request.text) {
             _ if !request.ids.is_empty() => return Ok(json!(request.ids)),
@@ -57,7 +59,7 @@ impl LlamaServer {
         Ok(self.client.json("/tokenize", Some(&json!({"content": text, "add_special": true})))?["tokens"].take())
     }
 
-    /// What the route added to the reply that has just come.
+    /// The time that going through the server added to the reply that has just come.
     fn overhead(
         &mut self,
         recording: &Recording,
@@ -76,13 +78,15 @@ impl LlamaServer {
     fn complete(&mut self, request: &RunRequest) -> Result<Generated> {
         let held_ids = std::mem::take(&mut self.held_ids);
         let is_held = request.reuse && !held_ids.is_empty();
-        // A text gets no `hold`, and goes on from the run before it.
+        // A text prompt gets no `hold` request, and reuses what the run before it left in the
+        // cache.
         let may_reuse = is_held || (request.reuse && request.ids.is_empty());
         let banned: Vec<_> =
             request.mask.iter().filter(|_| !request.visible).map(|id| json!([id, false])).collect();
         // A grammar is applied on the host.
         let picks_on_gpu = self.route.picks_on_gpu && request.schema.is_none();
-        // Both give the largest logit. A GPU finds it without sorting only by temperature, and a host only by top_k.
+        // Both samplers give the largest logit. To find it without sorting, a GPU needs
+        // `temperature`, and the host needs `top_k`.
         let sampler = if picks_on_gpu { "temperature" } else { "top_k" };
         let mut body = json!({
             "prompt": self.prompt(request)?, "n_predict": request.count, "cache_prompt": may_reuse,
@@ -119,7 +123,8 @@ impl LlamaServer {
             (body["stream"], body["cache_prompt"]) = (json!(false), json!(is_held));
             let key = (body.to_string(), held_ids.len());
             if !self.known_ids.contains_key(&key) {
-                // From the same state, so that it rounds as the timed run did.
+                // The request is repeated from the same state, so that it rounds as the timed run
+                // did.
                 if is_held {
                     self.slot.set(&self.client, &held_ids)?;
                 }

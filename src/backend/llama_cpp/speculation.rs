@@ -8,13 +8,15 @@ use anyhow::{Context, Result, bail, ensure};
 use std::ffi::OsString;
 
 const DEFAULT_DRAFT_TOKENS: usize = 4;
-/// `ngram-mod`'s own longest and shortest draft.
+/// The longest and the shortest draft that `ngram-mod` makes by default.
 const NGRAM_MOD_TOKENS: [usize; 2] = [64, 48];
-/// How many tokens `ngram` looks up in the text so far. It drafts nothing if this is more than the draft's length.
+/// How many tokens `ngram` looks up in the text so far. `ngram` drafts nothing if this is more than
+/// the draft's length.
 const LOOKUP_TOKENS: usize = 3;
 
+/// The speculative decoding that llama-server is asked for.
 pub struct Speculating {
-    /// As `--spec-type` takes it.
+    /// The method, as `--spec-type` takes it.
     kind: String,
     draft_tokens: usize,
 }
@@ -35,7 +37,8 @@ impl Speculating {
         Ok(Some(Self { kind, draft_tokens: settings.draft_tokens.unwrap_or(default_tokens) }))
     }
 
-    /// A drafter goes on the model's `device`. An engine option takes the place of the flag that it names.
+    /// The server's flags for this speculation. A drafter goes on the model's `device`. An engine
+    /// option replaces the flag of the same name.
     pub fn arguments(
         &self,
         setup: &LoadRequest,
@@ -87,7 +90,8 @@ impl Speculating {
         }
     }
 
-    /// The draft length that took effect. Fails if the server goes on without speculation, as it does after a fault there.
+    /// The draft length that took effect. Fails if the server went on without speculation, as it
+    /// does when speculation cannot start.
     pub fn applied_draft_tokens(&self, loading_log: &str) -> Result<usize> {
         if !log::speculates_by(loading_log, &self.kind) {
             let cause = log::speculation_fault(loading_log)

@@ -33,7 +33,8 @@ pub fn read_stream(recording: &Recording, is_visible: bool) -> Result<Generated>
                 generated.token_ms.push(ms);
                 generated.pieces.push(String::new());
             }
-            // Older servers give no running count, and with a chunk for each token none is needed.
+            // Older servers give no running count. It is also not needed if each token had its own
+            // chunk.
             if counts.len() < generated.count() && counts.iter().all(Option::is_some) {
                 generated.tokens_so_far = counts;
             }

@@ -22,16 +22,18 @@ const SCRIPTS: [(&str, &str); 10] = [
     ("convert.py", CONVERTER),
 ];
 const CONVERTER: &str = include_str!("convert.py");
-/// Written last, so that an environment whose making was cut short is never used.
+/// A marker file that is written last, so that a half-made environment is never used.
 const READY_FILE: &str = "bench-ready";
 
-/// What our own scripts need beside a runtime. It moves no figure, so it is no part of an environment's name.
+/// The package that our own scripts need besides a runtime. It affects no figure, so it is not
+/// hashed into an environment's name.
 const FOR_OUR_SCRIPTS: &str = "llguidance==1.9.1";
 const MLX: &[&str] =
     &[if cfg!(target_os = "macos") { "mlx==0.32.5" } else { "mlx[cpu]==0.32.5" }, "mlx-lm==0.32.2"];
 const ONNX: &[&str] = &["onnxruntime-genai==0.18.0", "onnxruntime==1.32.0"];
 const LITERT: &[&str] = &["litert-lm==0.18.1"];
-/// Its kernels for attention are linked to PyTorch, so the runtime brings all that converting needs.
+/// ExecuTorch's attention kernels are linked to PyTorch, so its runtime already includes all that
+/// converting needs.
 const EXECUTORCH: &[&str] = &[
     "executorch==1.6.0",
     "torch==2.15.0",
@@ -57,7 +59,7 @@ const LITERT_CONVERTER: &[&str] = &[
     },
 ];
 
-/// The folder in the cache for our scripts. Its name follows their contents.
+/// The folder in the cache for our scripts. Its name is a hash of their contents.
 pub fn scripts_folder() -> Result<PathBuf> {
     let key = hash::sha256(SCRIPTS.map(|(_, source)| source).concat().as_bytes());
     Ok(cache::folder()?.join("scripts").join(&key[..12]))
@@ -74,7 +76,7 @@ pub fn write_scripts() -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// `--python`: an interpreter, or the folder of an environment.
+/// Resolves the value of `--python`: an interpreter, or the folder of an environment.
 pub fn find_interpreter(given: &Path) -> Result<PathBuf> {
     files::find_program(&if given.is_dir() {
         given.join(system::PYTHON_IN_ENVIRONMENT)
@@ -94,7 +96,7 @@ fn version_of(python: &Path) -> Option<(u32, u32)> {
     major.parse().ok().zip(minor.parse().ok())
 }
 
-/// A set of pinned packages.
+/// A Python environment with a set of pinned packages.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Environment {
     runtime: PythonRuntime,
@@ -113,7 +115,8 @@ impl Environment {
         Self { runtime, packages }
     }
 
-    /// The environment that converts models. It is separate where it takes gigabytes.
+    /// The environment that converts models. It is separate from the runtime's environment where
+    /// the converter takes gigabytes.
     pub fn converter(runtime: PythonRuntime) -> Self {
         let packages = match runtime {
             PythonRuntime::Mlx => MLX,
@@ -154,7 +157,8 @@ impl Environment {
         Ok(python)
     }
 
-    /// Fails if it has yet to be made, and the interpreter `base` is too old for its packages.
+    /// Fails if the environment has yet to be made, and the interpreter `base` is too old for its
+    /// packages.
     pub fn check_base(self, base: &Path) -> Result<()> {
         if self.python().is_ok() {
             return Ok(());
@@ -176,7 +180,7 @@ impl Environment {
         Ok(())
     }
 
-    /// `base` is the interpreter to make it from.
+    /// Makes the environment from the interpreter `base`, unless it is up to date.
     pub fn install(self, base: &Path, monitor: &Monitor) -> Result<()> {
         let folder = self.folder()?;
         let _lock = cache::lock(&folder)?;
@@ -187,7 +191,7 @@ impl Environment {
         if self.python().is_ok() && installed == wanted.join(" ") {
             return Ok(());
         }
-        // One that was finished and has broken or aged since may have been added to.
+        // An environment that was once finished may hold files that the user has added since.
         if folder.join(READY_FILE).exists() {
             cache::check_all_is_ours(&folder, &cache::unproven_files(&folder))?;
         }
@@ -198,7 +202,8 @@ impl Environment {
         create.args(["-m", "venv"]).arg(&folder);
         let mut install = Command::new(&python);
         install.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]);
-        // A runtime is compiled now, or a cold start could include that. A converter's gigabytes need not be.
+        // A runtime's bytecode is compiled now, or a cold start could include that work. A
+        // converter's gigabytes need no such care.
         install.args((!is_runtime).then_some("--no-compile"));
         install.args(&wanted);
         let made = run_quietly(create, "Python's venv").and_then(|()| run_quietly(install, "pip"));

@@ -1,21 +1,23 @@
-//! What a server is asked.
+//! The JSON body of a request to a server.
 
 use crate::protocol::{Message, RunRequest};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
-/// Which optional fields a request has. Most servers ignore those that they do not know.
+/// Which optional fields a request has. Most servers ignore the fields that they do not know.
 #[derive(Clone, Copy)]
 pub struct Dialect {
-    /// Those that keep a local server from stopping, caching and thinking.
+    /// Whether to send the fields that keep a local server from stopping early, caching and
+    /// thinking.
     has_controls: bool,
     asks_running_count: bool,
-    /// Ollama and LM Studio turn thinking off for this alone, but others refuse its value.
+    /// Whether to send `reasoning_effort`. Only that field turns thinking off in Ollama and LM
+    /// Studio, but other servers refuse its value.
     has_reasoning_effort: bool,
 }
 
-/// In the order in which they are tried.
+/// The dialects, in the order in which they are tried.
 pub const DIALECTS: [Dialect; 5] = [
     Dialect { has_controls: true, asks_running_count: true, has_reasoning_effort: true },
     Dialect { has_controls: true, asks_running_count: true, has_reasoning_effort: false },
@@ -24,7 +26,7 @@ pub const DIALECTS: [Dialect; 5] = [
     Dialect { has_controls: false, asks_running_count: false, has_reasoning_effort: false },
 ];
 
-/// The fields that decide the work or the form of its answer.
+/// The fields that decide the work or the form of its answer, which the user may not set.
 const RESERVED_KEYS: [&str; 19] = [
     "model",
     "messages",
@@ -99,20 +101,20 @@ impl Body {
         Ok(missing_fields(&whole, &sent))
     }
 
-    /// The path to post to, and the JSON.
+    /// The path to post `request` to, and its JSON body.
     pub fn of(&self, request: &RunRequest, dialect: Dialect) -> Result<(&'static str, Value)> {
         let mut body = json!({
             "model": self.model, "max_tokens": request.count, "temperature": 0,
             "stream": true, "stream_options": {"include_usage": true},
         });
         if dialect.has_controls {
-            // The last is MLC-LLM's, and the others are llama.cpp's and vLLM's.
+            // `debug_config` is for MLC-LLM, and the other two are for llama.cpp and vLLM.
             body["cache_prompt"] = json!(request.reuse);
             body["ignore_eos"] = json!(!request.visible);
             body["debug_config"] = json!({"ignore_eos": !request.visible});
         }
         if dialect.asks_running_count {
-            // The first is vLLM's and SGLang's, and the second llama.cpp's.
+            // The first field is for vLLM and SGLang, and the second for llama.cpp.
             body["stream_options"]["continuous_usage_stats"] = json!(true);
             body["timings_per_token"] = json!(true);
         }

@@ -1,19 +1,21 @@
-//! Which of the user's keys a server is sent.
+//! Which of the user's API keys is sent to a server.
 
 use anyhow::{Result, ensure};
 
 pub const ANY_SERVER_VARIABLE: &str = "BENCH_API_KEY";
-/// Many shells have this set for other programs, so it says nothing about the server in `--url`.
+/// Many shells have this variable set for other programs, so its key is sent only to OpenAI's own
+/// host.
 const OPENAI_VARIABLE: &str = "OPENAI_API_KEY";
 const OPENAI_HOST: &str = "api.openai.com";
 
 pub struct Key {
     pub secret: String,
-    /// The environment variable that held it.
+    /// The environment variable that held the key.
     pub variable: String,
 }
 
-/// The variable for a server's key. One of several has its own, so that no key goes to another's host.
+/// The environment variable for a server's key. Where there are several servers, each has its own
+/// variable, so that no key goes to another server's host.
 pub fn variable_of(server_name: Option<&str>) -> String {
     let ending = server_name.map(|name| format!("_{}", name.to_uppercase().replace('-', "_")));
     ANY_SERVER_VARIABLE.to_owned() + &ending.unwrap_or_default()
@@ -41,7 +43,8 @@ pub fn for_server(
 
 /// Whether `base` is OpenAI's API, or a regional form of it such as `eu.`, over HTTPS.
 fn is_openai(base: &str) -> bool {
-    // The parser that sends the request, so that the two cannot disagree about the host.
+    // The URL is parsed by the library that sends the request, so that the two cannot disagree
+    // about the host.
     ureq::get(base).request_url().is_ok_and(|parsed| {
         let before_host = parsed.host().strip_suffix(OPENAI_HOST);
         let has_usual_port = parsed.as_url().port().is_none();

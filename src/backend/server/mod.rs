@@ -21,10 +21,10 @@ struct OpenAiServer {
     client: Client,
     /// The environment variable whose key is sent, if any is.
     key_variable: Option<String>,
-    /// The one that is meant for this server's key.
+    /// The environment variable that is meant for this server's key.
     own_variable: String,
     body: Body,
-    /// The place in [`DIALECTS`] of the first that the server has not refused.
+    /// The index in [`DIALECTS`] of the first dialect that the server has not refused.
     dialect: usize,
 }
 
@@ -125,10 +125,12 @@ impl OpenAiServer {
         Reply::read(&self.stream(request)?, |text| self.client.redacted(text))
     }
 
-    /// How many tokens each text has. Few servers tokenize on request, but all count a prompt.
+    /// How many tokens each text has. Few servers tokenize on request, but all report a prompt's
+    /// length, so each text is sent as a prompt.
     fn tokens_in(&mut self, texts: [&str; 2], like: &RunRequest) -> Option<[usize; 2]> {
         let mut count = |text: &str| {
-            // A digit joins no word, and keeps a template from trimming the text's first space.
+            // The leading digit merges with no word, and keeps a template from trimming the text's
+            // first space.
             let prompt = Some(format!("1{text}"));
             let (message, text) =
                 if like.message.is_some() { (prompt, None) } else { (None, prompt) };
@@ -164,7 +166,7 @@ impl Service for OpenAiServer {
     }
 }
 
-/// What a recorded stream gives, with a word taken for a token.
+/// For fuzzing: parses a recorded stream, counting each word as a token.
 #[cfg(any(test, fuzzing))]
 pub fn read_stream(recording: &Recording, request: &RunRequest) -> Result<Generated> {
     let words = |texts: [&str; 2]| Some(texts.map(|text| text.split_whitespace().count()));

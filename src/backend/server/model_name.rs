@@ -1,4 +1,4 @@
-//! Whether the model that answered is the one that was asked for.
+//! Whether the model that answered is the model that was asked for.
 
 /// The name that answered, unless it is only another spelling of `asked`.
 pub fn if_other(answered: &str, asked: &str) -> Option<String> {

@@ -1,4 +1,4 @@
-//! What a stream says, in any of the shapes that servers and proxies give it.
+//! Parses a streamed reply, in any of the shapes that servers and proxies give it.
 
 use crate::backend::http;
 use crate::backend::http::{Recording, count};
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use std::collections::BTreeMap;
 
-/// The names under which a delta holds reasoning. Some send the same text under two.
+/// The fields in which a delta may hold reasoning. Some servers send the same text in two of them.
 const THOUGHT_FIELDS: [&str; 5] =
     ["reasoning_content", "reasoning", "reasoning_text", "thinking", "reasoning_details"];
 
@@ -18,7 +18,7 @@ pub struct Chunk {
     pub ms: f64,
     pub shown: String,
     pub thought: String,
-    /// Text of a tool call, which no person sees either.
+    /// The text of a tool call, which, like `thought`, no person sees.
     pub call: String,
     /// The server's count of the tokens so far, where it gave one.
     pub tokens_so_far: Option<usize>,
@@ -33,9 +33,9 @@ impl Chunk {
 #[derive(Default)]
 pub struct Reply {
     pub chunks: Vec<Chunk>,
-    /// When the finish came, or else the last event.
+    /// The time of the event with the finish reason, or else of the last event.
     pub end_ms: f64,
-    /// Whether it ended at `max_tokens`. `None` if no reason was given.
+    /// Whether the reply ended at `max_tokens`. `None` if no finish reason was given.
     pub reached_limit: Option<bool>,
     /// Whether the stream was ended on purpose, and did not merely stop.
     pub is_whole: bool,
@@ -102,7 +102,8 @@ impl Reply {
             reply.add(Chunk { tokens_so_far: so_far, ..chunk_of(choice, ms) }, is_running);
 
             reply.add_call_parts(&choice["delta"]["tool_calls"]);
-            // A proxy may fill the usage of other events with zeros, even after the true one.
+            // The largest count is kept, since a proxy may send zeros as the usage of other events,
+            // even after the true usage.
             tokens = tokens.max(count(&usage["completion_tokens"]));
             prompt_tokens = prompt_tokens.max(count(&usage["prompt_tokens"]));
             let cached = [
@@ -115,7 +116,8 @@ impl Reply {
                 cached.into_iter().filter_map(count).chain(reply.cached_tokens).max();
             reply.own_decode_ms = timings["predicted_ms"].as_f64().or(reply.own_decode_ms);
             reply.drafts = http::drafts_in(&event).or(reply.drafts);
-            // The first name is the truest: a proxy may put the one asked for on events of its own.
+            // The first model name is kept, since a proxy may put the requested name on events that
+            // it adds.
             if reply.model.is_none() {
                 let name = event["model"].as_str().filter(|name| !name.trim().is_empty());
                 reply.model = name.map(|name| excerpt(&redact(name)));
@@ -149,10 +151,12 @@ impl Reply {
         Ok(())
     }
 
-    /// `is_running` is false for the finish and what follows it, whose count is only the total.
+    /// Adds a chunk if it brought a token. `is_running` is false for the finish and the events
+    /// after it, whose count is only the total.
     fn add(&mut self, chunk: Chunk, is_running: bool) {
         let last = self.chunks.last();
-        // A count that grows without text is a token that a parser holds back. A role alone is none.
+        // A count that grows without text means a token that the server's parser holds back. An
+        // event with only a role is no token.
         let counted = last.map_or(Some(0), |last| last.tokens_so_far);
         let has_grown = counted.zip(chunk.tokens_so_far).is_some_and(|(old, new)| new > old);
         if !chunk.text().is_empty() || (is_running && has_grown) {
@@ -167,7 +171,8 @@ impl Reply {
                     whole @ Value::Object(_) => whole.to_string(),
                     part => text_of(part),
                 });
-            // Some servers give no index, and others 0 for every call, so a second name starts a new one.
+            // Some servers give no index, and others give 0 for every call, so a second name starts
+            // a new call.
             let last = self.call_parts.last_key_value().map_or(0, |(index, _)| *index);
             let index = count(&call["index"]).unwrap_or(last);
             let is_new = !name.is_empty()

@@ -9,14 +9,15 @@ const HELD_BACK: &str = "the server counts tokens that it sent no text for, and 
 const UNCOUNTED: &str = "the server sends chunks of several tokens, and they could not be counted, so the decode rate may be off; have it send each token by itself";
 const BUFFERED: &str = "the reply came far faster than the prompt was read, so it may have been buffered, which makes TTFT and the decode rate too high; turn off any buffering on the way";
 
-/// `tokenize` gives the number of tokens in each of two texts. It is called only if nothing else tells.
+/// The times and counts of a reply. `tokenize` returns the number of tokens in each of two texts,
+/// and is called only if the stream does not give the counts.
 pub fn of(
     reply: &Reply,
     request: &RunRequest,
     tokenize: impl FnOnce([&str; 2]) -> Option<[usize; 2]>,
 ) -> Result<Generated> {
-    // One token is asked for to have a prompt counted, which works even if the server has no limit.
-    // A timed run fails on this count all the same.
+    // A request for one token only counts a prompt, and that works even if the server ignores the
+    // limit. A timed run still fails on the wrong number of tokens.
     if request.count == 1 && reply.tokens > 2 {
         let tokens = Some(reply.tokens);
         let prompt_tokens = Some(reply.prompt_tokens);
@@ -100,7 +101,7 @@ fn checked_count(reply: &Reply, request: &RunRequest, warnings: &mut Vec<String>
         counted == wanted || !reached_limit || request.visible,
         "the server stopped at its own limit, after {counted} of {wanted} tokens; give it a larger context, or lower --output-tokens"
     );
-    // Where one token is asked for, it may be the one that ends a reply, which not all servers count.
+    // Where one token is asked for, it may be the end-of-reply token, which not all servers count.
     ensure!(
         counted == wanted || request.visible || wanted == 1,
         "the server gave {counted} tokens where {wanted} were asked for, so it cannot be kept from stopping; lower --output-tokens, or use --visible"
@@ -125,11 +126,13 @@ fn running_counts(chunks: &[Chunk], tokens: usize) -> Option<Vec<Option<usize>>>
     (is_running && counts[0] > Some(0) && given.last() <= Some(&tokens)).then_some(counts)
 }
 
-/// How many chunks came together with the first. They were made before the clock for decoding starts.
+/// How many chunks arrived together at the start, the first included. They were generated before
+/// the clock for decoding starts.
 fn opening_burst(chunks: &[Chunk]) -> usize {
-    /// Of the mean gap. No engine makes one token so much faster than the others.
+    /// Chunks are one burst if their gaps are below this share of the mean gap. No engine makes one
+    /// token so much faster than the others.
     const TOGETHER_SHARE: f64 = 0.05;
-    /// A long stall raises the mean, but cannot make tokens this far apart one burst.
+    /// The largest gap within a burst, however much a long stall raises the mean gap.
     const TOGETHER_MS: f64 = 1.0;
     let [first, .., last] = chunks else { return chunks.len() };
     let mean_gap_ms = (last.ms - first.ms) / (chunks.len() - 1) as f64;
@@ -137,7 +140,8 @@ fn opening_burst(chunks: &[Chunk]) -> usize {
     1 + chunks.windows(2).take_while(|pair| pair[1].ms - pair[0].ms <= together_ms).count()
 }
 
-/// Fails if the reply was surely made before it began to come, and warns if it may have been.
+/// Fails if the reply was surely generated before it began to arrive, and warns if it may have
+/// been.
 fn check_not_buffered(
     reply: &Reply,
     chunks: &[Chunk],
@@ -146,7 +150,8 @@ fn check_not_buffered(
 ) -> Result<()> {
     const IMPOSSIBLE_TPS: f64 = 10_000.0;
     const UNLIKELY_TPS: f64 = 1000.0;
-    /// Reading a prompt is faster than decoding, unless a queue or a network adds to it.
+    /// A decode rate this many times the prefill rate is suspicious. Prefill is the faster of the
+    /// two, unless a queue or a network delays the first token.
     const UNLIKELY_LEAD_OVER_PREFILL: f64 = 4.0;
     /// What a busy machine may add to the time of one read.
     const SLACK_MS: f64 = 50.0;
@@ -171,7 +176,8 @@ fn check_not_buffered(
     Ok(())
 }
 
-/// The counts at the first chunk and the last, which are all that the rate needs.
+/// Finds the token counts at the first and last chunks by tokenizing their text. The rate needs
+/// only those two.
 fn counts_from_text(
     chunks: &[Chunk],
     tokens: usize,
@@ -183,7 +189,8 @@ fn counts_from_text(
         warnings.push(UNCOUNTED.to_owned());
         return None;
     };
-    // A text may be split otherwise than it was made, but only by a little.
+    // Tokenizing a text may give other tokens than were generated, but their number differs only a
+    // little.
     let with_text = in_whole.max(chunks.len());
     let has_held_tokens = tokens.saturating_sub(with_text) > (tokens / 25).max(1);
     warnings.extend(has_held_tokens.then(|| HELD_BACK.to_owned()));

@@ -1,5 +1,5 @@
-//! What only Android's own programs can tell. A static build for Linux runs there too, so
-//! Android is known by a variable that it gives to every process.
+//! The readings that only Android's own programs give. A static Linux build runs on Android too, so
+//! Android is detected at run time, by a variable that it sets for every process.
 
 use super::dumpsys;
 use crate::child_process::output_of;
@@ -18,7 +18,7 @@ fn ask(program: &str, arguments: &[&str]) -> Option<String> {
 pub fn with_android_names(device: Device) -> Device {
     let property = |name| ask("getprop", &[name]);
     let Some(version) = property("ro.build.version.release") else { return device };
-    // Few phones have the name on the box, and only Android 12 and later names the chip.
+    // Few phones report their marketing name, and only Android 12 and later names the chip.
     let model = property("ro.product.marketname").or_else(|| property("ro.product.model"));
     let chip = property("ro.soc.model").or_else(|| property("ro.board.platform"));
     Device {
@@ -38,14 +38,16 @@ pub fn is_battery_saver_on() -> Option<bool> {
     ask("settings", &["get", "global", "low_power"]).map(|value| value == "1")
 }
 
-/// Many phones shut their thermal zones to a shell, and throttle long before those zones' trip points.
+/// Adds Android's own thermal status and the screen's state. Many phones hide their thermal zones
+/// from a shell, and throttle long before those zones' trip points.
 pub fn with_android_conditions(of_sysfs: Conditions, request: &SensorRequest) -> Conditions {
     if system_folder().is_none() {
         return of_sysfs;
     }
     let power = request.screen.then(|| ask("dumpsys", &["power"])).flatten();
     let screen_on = power.and_then(|report| dumpsys::is_screen_on(&report));
-    // A series of readings must not jump between two sources.
+    // A brief reading has no thermal values, so that a series of readings does not jump between
+    // Android's values and those of sysfs.
     if request.is_brief {
         return Conditions { thermal_state: None, temperature_c: None, screen_on, ..of_sysfs };
     }

@@ -9,7 +9,8 @@ fn value<'a>(report: &'a str, name: &str) -> Option<&'a str> {
 
 /// The thermal state and the temperature, from the report of `thermalservice`.
 pub fn heat(report: &str) -> Conditions {
-    // With no HAL the status stays at 0, and an overridden one is a developer's pretence.
+    // With no HAL the status stays at 0, and an overridden status is a value that a developer has
+    // faked.
     let is_real = value(report, "HAL Ready:") == Some("true")
         && value(report, "IsStatusOverride:") != Some("true");
     let status = value(report, "Thermal Status:").and_then(|status| status.parse::<u8>().ok());
@@ -37,7 +38,7 @@ fn processor_celsius(sensor: &str) -> Option<f64> {
     (field("mType=")? == PROCESSOR && (1.0..150.0).contains(&degrees)).then_some(degrees)
 }
 
-/// From the report of `power`.
+/// Whether the screen is on, from the report of `power`.
 pub fn is_screen_on(report: &str) -> Option<bool> {
     match value(report, "mWakefulness=")? {
         "Awake" | "Dreaming" => Some(true),
@@ -46,7 +47,7 @@ pub fn is_screen_on(report: &str) -> Option<bool> {
     }
 }
 
-/// From the report of `battery`.
+/// The battery's state, from the report of `battery`.
 pub fn battery(report: &str) -> Option<Battery> {
     // `dumpsys battery unplug` freezes the report, and pretends that there is no charger.
     if report.contains("UPDATES STOPPED") || value(report, "present:") == Some("false") {

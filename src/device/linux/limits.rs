@@ -5,7 +5,8 @@ use crate::support::cpu_list::{self, Cpus};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-/// A core with less of the fastest one's capacity only slows the others at each barrier.
+/// The least capacity of a performance core, as a share of the fastest core's. A slower core only
+/// holds up the others at each barrier.
 const PERFORMANCE_SHARE: f64 = 0.6;
 
 /// The logical cores that this process may run on.
@@ -66,7 +67,8 @@ fn cgroups(root: &Path, controller: &str) -> Vec<PathBuf> {
     folders
 }
 
-/// Rounded down, since one throttled thread stalls them all.
+/// The cgroup's CPU quota in cores. It is rounded down, since one throttled thread stalls all the
+/// others.
 fn quota_cores(root: &Path) -> Option<usize> {
     let quota = |folder: &PathBuf| {
         let version_1 = || {
@@ -83,7 +85,8 @@ fn quota_cores(root: &Path) -> Option<usize> {
     cgroups(root, "cpu").iter().filter_map(quota).min()
 }
 
-/// The limit less what cannot be reclaimed. Cached files, a model among them, can be.
+/// The cgroup's memory limit, less the memory that cannot be reclaimed. Cached files, such as a
+/// model, can be reclaimed.
 pub fn memory_allowance_bytes(root: &Path) -> Option<u64> {
     let allowance = |folder: &PathBuf| {
         let limit = number(folder.join("memory.max"))

@@ -49,7 +49,7 @@ pub fn power() -> Power {
 }
 
 pub fn reset_peak_memory(pid: u32) {
-    // Where this is refused, the peak stays that of the whole process, which is never too low.
+    // If this is refused, the peak covers the process's whole life, which is never too low.
     std::fs::write(format!("/proc/{pid}/clear_refs"), "5").ok();
 }
 
@@ -69,7 +69,7 @@ pub fn peak_memory(pid: u32) -> Memory {
     }
 }
 
-/// What this process holds now.
+/// The memory that this process holds now.
 pub fn own_memory() -> Memory {
     Memory { peak_memory_bytes: status_bytes(std::process::id(), "VmRSS:"), ..Memory::default() }
 }
@@ -77,7 +77,8 @@ pub fn own_memory() -> Memory {
 pub fn cpu_time(pid: u32) -> Option<Duration> {
     const TICK_MS: u64 = 10;
     let stat = read(format!("/proc/{pid}/stat"))?;
-    // The name in brackets may hold anything. User and system time are the 12th and 13th after it.
+    // The process's name, in brackets, may hold any character. User and system time are the 12th
+    // and 13th fields after it.
     let ticks = stat
         .rsplit_once(')')?
         .1
@@ -88,7 +89,7 @@ pub fn cpu_time(pid: u32) -> Option<Duration> {
     Some(Duration::from_millis(TICK_MS * ticks.sum::<Option<u64>>()?))
 }
 
-/// Has the kernel end the child with the thread that starts it, even if the child has hung.
+/// Has the kernel kill the child when the thread that starts it ends, even if the child has hung.
 pub fn end_with_parent(command: &mut Command) {
     // SAFETY: the closure makes one system call, which is allowed between fork and exec.
     unsafe {

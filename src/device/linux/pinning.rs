@@ -1,4 +1,5 @@
-//! `--cores`: keeps a thread, and all that it starts from then on, to some cores.
+//! `--cores`: pins a thread, and all threads and processes that it starts afterwards, to some
+//! cores.
 
 use super::limits::{self, Cores};
 use crate::device::Pinned;

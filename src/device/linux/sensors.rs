@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 /// Words in the names of the zones and chips that measure the processor, not a disk or the battery.
 const PROCESSOR_NAMES: [&str; 10] =
     ["cpu", "soc", "pkg", "coretemp", "k10temp", "zenpower", "tsens", "big", "mid", "little"];
-/// Qualcomm's zones that give a fixed threshold for a reading, or that guard against cold.
+/// Words in the names of Qualcomm's zones that report a fixed threshold instead of a temperature,
+/// or that guard against cold.
 const NOT_READINGS: [&str; 2] = ["trip", "lowf"];
-/// Qualcomm's zones that give how full the battery is, and how empty.
+/// The names of Qualcomm's zones that report the battery's charge instead of a temperature.
 const BATTERY_LEVELS: [&str; 2] = ["soc", "socd"];
-/// Throttling is near within this much of where it starts.
+/// The thermal state is `fair` within this many degrees of where throttling starts.
 const FAIR_MARGIN_C: f64 = 10.0;
 
 fn entries(folder: &Path, start: &str) -> Vec<PathBuf> {
@@ -22,7 +23,8 @@ fn entries(folder: &Path, start: &str) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Most sensors give thousandths of a degree, some phones degrees, and absent ones nonsense.
+/// Reads a temperature. Most sensors give thousandths of a degree, some phones give degrees, and
+/// absent sensors give nonsense.
 fn celsius(path: impl AsRef<Path>) -> Option<f64> {
     number(path)
         .map(|raw| if raw >= 1000.0 { raw / 1000.0 } else { raw })
@@ -67,7 +69,8 @@ pub fn conditions(root: &Path) -> Conditions {
     }
 }
 
-/// Shows a cap of any cause: heat, a power mode, or the maker's own rules.
+/// The cap on a policy's clock, as a share of its top clock. The cause may be heat, a power mode,
+/// or the maker's own rules.
 fn clock_cap(policy: &Path) -> Option<f64> {
     let khz = |name| number(policy.join(name)).filter(|khz| *khz > 0.0);
     Some((khz("scaling_max_freq")? / khz("cpuinfo_max_freq")?).min(1.0))
@@ -89,7 +92,7 @@ pub fn why_no_energy(root: &Path) -> &'static str {
     }
 }
 
-/// How hot a zone is by its own trip points. It throttles from a `passive` one on.
+/// A zone's thermal level, by its own trip points. Throttling starts at a `passive` trip point.
 fn thermal_level(zone: &Path) -> Option<usize> {
     let now = celsius(zone.join("temp"))?;
     let level = |trip: usize| {
@@ -112,7 +115,7 @@ fn is(supply: &Path, field: &str, value: &str) -> bool {
 /// The machine's own batteries and chargers.
 fn supplies(root: &Path) -> Vec<PathBuf> {
     let mut supplies = entries(&root.join("sys/class/power_supply"), "");
-    // A mouse's battery has the scope of a device.
+    // The battery of a peripheral, such as a mouse, has the scope `Device`.
     supplies.retain(|supply| !is(supply, "scope", "Device"));
     supplies
 }
@@ -124,14 +127,15 @@ pub fn battery(root: &Path) -> Option<Battery> {
     let total = |field: &str| {
         batteries.iter().map(|battery| number(battery.join(field))).sum::<Option<f64>>()
     };
-    // These are finer than `capacity`, and weigh two batteries by their sizes.
+    // The `energy` and `charge` files are finer than `capacity`, and weigh two batteries by their
+    // sizes.
     let share = |of: &str| {
         Some(100.0 * total(&format!("{of}_now"))? / total(&format!("{of}_full"))?)
             .filter(|percent| (0.0..=100.0).contains(percent))
     };
     let percent = (share("energy").or_else(|| share("charge")))
         .or_else(|| total("capacity").filter(|_| batteries.len() == 1))?;
-    // A weak charger lets the battery discharge too.
+    // The chargers are asked too, since a weak charger lets the battery discharge.
     let plugged_in = chargers.iter().any(|charger| number(charger.join("online")) > Some(0.0))
         || !batteries.iter().any(|battery| is(battery, "status", "Discharging"));
     Some(Battery { percent, plugged_in })
@@ -146,7 +150,7 @@ pub fn power(root: &Path) -> Power {
         .map(|profile| ["low-power", "quiet"].contains(&profile.as_str()));
     let policy =
         |field: &str| read(root.join("sys/devices/system/cpu/cpufreq/policy0").join(field));
-    // With a preference, the governor is called `powersave` even at full speed.
+    // Where an energy preference exists, the governor is called `powersave` even at full speed.
     let saving = policy("energy_performance_preference").map(|preference| preference == "power");
     let saving = saving.or_else(|| {
         Some(
