@@ -10,19 +10,20 @@ use anyhow::{Context, anyhow, bail, ensure};
 use std::path::Path;
 use std::sync::Arc;
 
-/// That of `bench run`, for a prompt that fits it.
+/// The context that `bench run` uses for a prompt that fits in it.
 const DEFAULT_CONTEXT: usize = 2048;
 const MAX_THREADS: usize = 1024;
 
-/// How to load a [`Model`]. What is `None` takes the default of `bench run`.
+/// How to load a [`Model`]. A field that is `None` takes the default of `bench run`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ModelOptions {
-    /// `cpu`, `metal` or `cuda`. The default is Metal where there is one, and otherwise the CPU.
+    /// `cpu`, `metal` or `cuda`. The default is Metal where it is available, and otherwise the CPU.
     pub device: Option<String>,
     /// How many threads compute on a CPU. The default is the usable performance cores.
     pub threads: Option<usize>,
-    /// The most tokens that it can hold. The default is 2048, or all that the model allows if that is less.
+    /// The most tokens that the model can hold. The default is 2048, or the model's own limit if
+    /// that is less.
     pub context: Option<usize>,
 }
 
@@ -32,17 +33,18 @@ pub struct ModelOptions {
 pub struct Model {
     backend: Box<dyn Backend>,
     tokenizer: Arc<Tokenizer>,
-    /// A template that cannot be used only matters to a chat.
+    /// The chat template. An unusable template is reported only when a chat needs it.
     template: anyhow::Result<Option<ChatTemplate>>,
     description: String,
     context: usize,
     held_ids: Vec<u32>,
     saved: Option<SavedState>,
-    /// Whether nothing was fed since a save or a restore. After a restore the engine's logits are stale.
+    /// Whether nothing was fed since a save or a restore. The saved logits are then used, since the
+    /// engine's logits are stale after a restore.
     is_at_saved: bool,
 }
 
-/// What the engine's own copy of a state lacks.
+/// The parts of a saved state that the engine does not keep itself.
 struct SavedState {
     tokens: usize,
     logits: Vec<f32>,
@@ -55,7 +57,8 @@ pub struct TextStream {
 }
 
 impl TextStream {
-    /// The text that this token adds. It is empty for a control token, and until a character is whole.
+    /// The text that this token adds. It is empty for a control token, and for a token that ends
+    /// inside a character.
     pub fn next_text(&mut self, id: u32) -> String {
         self.stream.next_text(&self.tokenizer, id)
     }
@@ -133,12 +136,14 @@ impl Model {
         })
     }
 
-    /// What runs it, as a JSON object: `device`, `threads`, `kernels`, `warnings` and more.
+    /// A JSON object that says what runs the model: `device`, `threads`, `kernels`, `warnings` and
+    /// more.
     pub fn describe(&self) -> &str {
         &self.description
     }
 
-    /// The ids of a whole conversation of roles and texts, then of the reply's start, with thinking off.
+    /// The token ids of a whole conversation followed by the start of the reply, with thinking off.
+    /// Each message is a role and a text.
     pub fn chat_ids(
         &self,
         messages: &[(impl AsRef<str>, impl AsRef<str>)],
@@ -160,7 +165,8 @@ impl Model {
         self.tokenizer.encode_start(text).map_err(Error)
     }
 
-    /// Appends tokens. If one is unknown, or they do not fit the context, none is appended.
+    /// Appends tokens. If an id is unknown, or the tokens do not fit the context, nothing is
+    /// appended.
     pub fn feed(&mut self, ids: &[u32]) -> Result<(), Error> {
         let tokens = self.held_ids.len() + ids.len();
         let context = self.context;
@@ -175,7 +181,8 @@ impl Model {
         Ok(())
     }
 
-    /// Every token that it holds. A prompt that starts with these needs only its rest fed.
+    /// Every token that the model holds. If a prompt starts with these ids, only the rest of it
+    /// needs to be fed.
     pub fn held_ids(&self) -> &[u32] {
         &self.held_ids
     }
@@ -192,7 +199,8 @@ impl Model {
         }
     }
 
-    /// The likeliest next token. It is not fed. On a GPU this is quicker than [`Self::logits`].
+    /// The likeliest next token, which is not fed to the model. On a GPU this is quicker than
+    /// [`Self::logits`].
     pub fn pick(&mut self) -> Result<u32, Error> {
         match self.saved_logits() {
             Some(logits) => greedy::pick(logits, &[]).map_err(Error),
@@ -200,17 +208,17 @@ impl Model {
         }
     }
 
-    /// Whether the model says with this token that its reply is over.
+    /// Whether this token ends a reply.
     pub fn ends_reply(&self, id: u32) -> bool {
         self.tokenizer.end_ids().contains(&id)
     }
 
-    /// Starts the text of a reply.
+    /// A new [`TextStream`], for turning one reply's tokens into text.
     pub fn text_stream(&self) -> TextStream {
         TextStream { tokenizer: Arc::clone(&self.tokenizer), stream: ReplyStream::default() }
     }
 
-    /// Keeps the present state in memory, in place of any saved before, until the next reset.
+    /// Saves the present state in memory until the next reset. It replaces any state saved before.
     pub fn save_state(&mut self) -> Result<(), Error> {
         let logits = self.logits()?;
         (self.saved, self.is_at_saved) = (None, false);

@@ -1,6 +1,7 @@
-//! Every parser of ours, with what runs on its output, as a target for a fuzzer.
+//! Fuzzing targets: each of our parsers, together with the code that consumes its output.
 //!
-//! `.ci/fuzz` runs them under libFuzzer. The test here gives each some damaged copies of its seeds.
+//! `.ci/fuzz` runs the targets under libFuzzer. The test here gives each target some damaged copies
+//! of its seeds.
 
 use crate::catalog::{Catalog, Family, Variant, synthetic};
 use crate::engine::arch;
@@ -22,7 +23,7 @@ use std::time::Instant;
 pub struct Target {
     pub name: &'static str,
     pub seeds: fn() -> Vec<Vec<u8>>,
-    /// It must never panic. It says whether the input was accepted.
+    /// Runs the target, which must never panic. Returns whether the input was accepted.
     pub run: fn(&[u8]) -> bool,
 }
 
@@ -70,7 +71,8 @@ fn gguf_header(input: &[u8]) -> bool {
     true
 }
 
-/// Takes a reply as far as a saved result.
+/// Checks a reply and records it, all the way to a serialized case. Returns false if the checks
+/// refuse it.
 fn record_if_whole(generated: Generated, visible: bool) -> bool {
     let task = Task {
         request: RunRequest { ids: vec![1, 2], count: 3, visible, ..RunRequest::default() },

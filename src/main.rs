@@ -9,7 +9,8 @@ static ALLOCATOR: ondevice_bench::MeteredAllocator = ondevice_bench::MeteredAllo
 
 fn main() -> ExitCode {
     if cfg!(target_os = "macos") {
-        // For the engines that run in this process.
+        // Workers get this variable when they are started. This sets it for engines that run in
+        // process.
         let (name, value) = ondevice_bench::RELAXED_GPU_WATCHDOG;
         // SAFETY: no other thread has been started yet.
         unsafe { std::env::set_var(name, value) };

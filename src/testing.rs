@@ -12,7 +12,7 @@ pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
-/// A file of llama.cpp's `models` folder, read where it lies.
+/// The path of a file in the `models` folder of llama.cpp's source.
 pub fn llama_cpp_data(name: &str) -> PathBuf {
     let source = std::env::var_os("LLAMA_CPP_SOURCE")
         .expect("LLAMA_CPP_SOURCE names llama.cpp's source folder");

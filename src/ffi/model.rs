@@ -10,9 +10,10 @@ use std::thread::{self, ThreadId};
 
 /// A GGUF model on bench's built-in engine, with one sequence of tokens.
 ///
-/// Use it and free it on the thread that loaded it. A function that can fail gives NULL, or a message
-/// that stays valid until the model's next call. What a function lends stays valid until that
-/// function is called again, or the model is freed.
+/// Use and free the model on the thread that loaded it. A function that can fail returns NULL on
+/// success, or else a message that stays valid until the model's next call. An array or string that
+/// a function lends belongs to the model, and stays valid until that function is called again or
+/// the model is freed.
 pub struct BenchModel {
     thread: ThreadId,
     has_crashed: bool,
@@ -21,7 +22,7 @@ pub struct BenchModel {
     inner: Inner,
 }
 
-/// The model, and what it has lent.
+/// The model, and the arrays and strings that it has lent to the caller.
 struct Inner {
     model: Model,
     stream: TextStream,
@@ -100,11 +101,12 @@ unsafe fn call(
     model.failure.as_ptr()
 }
 
-/// Loads a GGUF file on `device`: cpu, metal or cuda. `context` is the most tokens that it can hold.
-/// NULL for the device, and 0 for the threads or the context, take the default of `bench run`.
-/// The first load of a model on a GPU tunes its kernels, and keeps the outcome in bench's cache.
+/// Loads a GGUF file on `device`: cpu, metal or cuda. `context` is the most tokens that the model
+/// can hold. NULL for the device, and 0 for the threads or the context, take the default of
+/// `bench run`. The first load of a model on a GPU tunes its kernels, and keeps the outcome in
+/// bench's cache.
 ///
-/// Gives NULL if it cannot, and then sets `*error` to a text for `bench_text_free`.
+/// On failure it returns NULL and sets `*error` to a message. Free that with `bench_text_free`.
 ///
 /// # Safety
 /// `path` and `device` are NULL or end in NUL. `error` is NULL or may be written.
@@ -161,7 +163,8 @@ pub unsafe extern "C" fn bench_model_describe(model: *const BenchModel) -> *cons
     unsafe { model.as_ref() }.map_or(ptr::null(), |model| model.description.as_ptr())
 }
 
-/// Lends the ids of a whole conversation, then of the reply's start, with thinking off.
+/// Lends the token ids of a whole conversation followed by the start of the reply, with thinking
+/// off.
 ///
 /// # Safety
 /// `model` is NULL or from `bench_model_load`. There are `message_count` messages, whose texts end
@@ -210,7 +213,7 @@ pub unsafe extern "C" fn bench_model_text_ids(
     }
 }
 
-/// Appends tokens. If one is unknown, or they do not fit the context, none is appended.
+/// Appends tokens. If an id is unknown, or the tokens do not fit the context, nothing is appended.
 ///
 /// # Safety
 /// `model` is NULL or from `bench_model_load`. There are `count` ids.
@@ -243,7 +246,8 @@ pub unsafe extern "C" fn bench_model_logits(
     }
 }
 
-/// Sets `*id` to the likeliest next token. It is not fed. On a GPU this is quicker than the logits.
+/// Sets `*id` to the likeliest next token, which is not fed to the model. On a GPU this is quicker
+/// than `bench_model_logits`.
 ///
 /// # Safety
 /// `model` is NULL or from `bench_model_load`. `id` may be written.
@@ -253,7 +257,7 @@ pub unsafe extern "C" fn bench_model_pick(model: *mut BenchModel, id: *mut u32) 
     unsafe { call(model, |inner| give(id, inner.model.pick()?)) }
 }
 
-/// Whether the model says with this token that its reply is over.
+/// Whether this token ends a reply.
 ///
 /// # Safety
 /// `model` is NULL, which gives true, or from `bench_model_load`.
@@ -263,8 +267,8 @@ pub unsafe extern "C" fn bench_model_ends_reply(model: *const BenchModel, id: u3
     unsafe { model.as_ref() }.is_none_or(|model| model.inner.model.ends_reply(id))
 }
 
-/// Lends the text that a reply's next token adds. It is empty for a control token, and until a
-/// character is whole. Set `starts_reply` for the first token of each reply.
+/// Lends the text that a reply's next token adds. It is empty for a control token, and for a token
+/// that ends inside a character. Set `starts_reply` for the first token of each reply.
 ///
 /// # Safety
 /// `model` is NULL or from `bench_model_load`. `text` may be written.
@@ -287,7 +291,7 @@ pub unsafe extern "C" fn bench_model_next_text(
     }
 }
 
-/// Keeps the present state in memory, in place of any saved before, until the next reset.
+/// Saves the present state in memory until the next reset. It replaces any state saved before.
 ///
 /// # Safety
 /// `model` is NULL or from `bench_model_load`.

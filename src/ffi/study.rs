@@ -20,7 +20,8 @@ pub struct BenchStudy {
 
 /// Receives a line of progress, which is valid only during the call.
 ///
-/// It is called between runs, on a thread of the library, which waits for it. It may cancel the study.
+/// The callback is called between runs, on a thread of the library, which waits for it to return.
+/// It may cancel the study.
 pub type BenchProgress = Option<unsafe extern "C" fn(line: *const c_char, context: *mut c_void)>;
 
 struct Listener {
@@ -44,7 +45,8 @@ impl Listener {
 
 /// Reads a study: a JSON object with the keys of a suite, such as {"model": "my.gguf", "runs": 5}.
 ///
-/// Gives NULL if it is not valid, and then sets `*error` to a text for `bench_text_free`.
+/// If the study is not valid, it returns NULL and sets `*error` to a message. Free that with
+/// `bench_text_free`.
 ///
 /// # Safety
 /// `json` is NULL or ends in NUL. `error` is NULL or may be written.
@@ -64,9 +66,10 @@ pub unsafe extern "C" fn bench_study_new(
 
 /// Adds an engine of your own, which runs on threads of the library. The struct and its name are copied.
 ///
-/// The study's `backend` names it as NAME:DEVICE, as in ["cpu", "mine:cpu"] to have it take turns
-/// with the built-in engine. A study with no `backend` runs each added engine on the CPU.
-/// Gives false if the engine is not valid, and then sets `*error` to a text for `bench_text_free`.
+/// The study's `backend` names the engine as NAME:DEVICE. For example, ["cpu", "mine:cpu"]
+/// interleaves it with the built-in engine. A study with no `backend` runs each added engine on the
+/// CPU. If the engine is not valid, this returns false and sets `*error` to a message. Free that
+/// with `bench_text_free`.
 ///
 /// # Safety
 /// `study` is NULL, or from `bench_study_new` and in no other use meanwhile. `engine` is NULL or has
@@ -89,10 +92,11 @@ pub unsafe extern "C" fn bench_study_add_engine(
     unsafe { guarded(error, add) }.is_some()
 }
 
-/// Measures every case, and gives the result file as a text for `bench_text_free`.
+/// Measures every case, and returns the result file's JSON. Free that with `bench_text_free`.
 ///
-/// It blocks for as long as that takes. A case that fails is recorded in the result file.
-/// Gives NULL if the study cannot start, and then sets `*error` to a text for `bench_text_free`.
+/// The call blocks until the study ends. A case that fails is recorded in the result file. If the
+/// study cannot start, the call returns NULL and sets `*error` to a message, which is freed in the
+/// same way.
 ///
 /// # Safety
 /// `study` is NULL or from `bench_study_new`. `progress` is NULL, or may be called with `context`
@@ -116,7 +120,8 @@ pub unsafe extern "C" fn bench_study_run(
     unsafe { guarded(error, run) }.map_or(ptr::null_mut(), CString::into_raw)
 }
 
-/// Asks a study to stop, from any thread. Its run soon returns, with the open cases marked `incomplete`.
+/// Asks a study to stop, from any thread. `bench_study_run` soon returns, with the unfinished cases
+/// marked `incomplete`.
 ///
 /// # Safety
 /// `study` is NULL or from `bench_study_new`.

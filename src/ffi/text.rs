@@ -8,7 +8,8 @@ pub fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }
 
-/// Runs `work` where it has enough stack and no panic can leave. A failure goes to `error`.
+/// Runs `work` on a thread with enough stack, so that no panic unwinds into C. A failure's message
+/// goes to `error`.
 ///
 /// # Safety
 /// `error` is null, or may be written.
@@ -20,7 +21,7 @@ pub unsafe fn guarded<T: Send>(
     unsafe { reported(error, threads::run_apart(work)) }
 }
 
-/// Gives the value, or puts the failure in `error`.
+/// Returns the value, or puts the failure's message in `error`.
 ///
 /// # Safety
 /// `error` is null, or may be written.

@@ -1,4 +1,4 @@
-//! An open model: its header, and the way to its tensors.
+//! An open model: its header, and access to its tensors.
 
 use super::{Keys, Metadata, TensorInfo, Value, header, shards};
 use crate::support::{files, system};
@@ -33,7 +33,7 @@ impl TensorReader {
 }
 
 impl Gguf {
-    /// A split model opens from any of its shards.
+    /// Opens a model. For a split model, `path` may be any of its shards.
     pub fn open(path: &Path) -> Result<Self> {
         Self::open_with(path, Keys::All)
     }
@@ -60,7 +60,7 @@ impl Gguf {
             .with_context(|| format!("the file has no tensor {name}; download or convert it again"))
     }
 
-    /// `tensor` must be one of this model's.
+    /// A reader for `tensor`, which must belong to this model.
     pub fn reader(&self, tensor: &TensorInfo) -> TensorReader {
         TensorReader { file: Arc::clone(&self.holders[&tensor.name]), offset: tensor.offset }
     }
@@ -80,7 +80,7 @@ impl Gguf {
     }
 }
 
-/// The whole model that `opened` is a shard of, which may be itself.
+/// The whole model that `opened` is a shard of. A model that is not split is returned as it is.
 fn with_other_shards(opened: Gguf, keys: Keys) -> Result<Gguf> {
     let count_of = |shard: &Gguf, key| shard.metadata.optional(key, Value::as_count);
     let Some(count @ 2..) = count_of(&opened, "split.count")? else { return Ok(opened) };

@@ -10,7 +10,7 @@ use std::io::{BufReader, Read};
 pub const MAGIC: &[u8; 4] = b"GGUF";
 pub const DEFAULT_ALIGNMENT: u64 = 32;
 
-// The largest real headers take 16 MB, for about 1.3 million values.
+// Limits on a header. The largest real headers take 16 MB, for about 1.3 million values.
 const MAX_HEADER_BYTES: u64 = 48_000_000;
 const MAX_VALUES: u64 = 2_500_000;
 const MAX_KEYS: u64 = 16_384;
@@ -22,11 +22,12 @@ const AGAIN: &str = "download or convert it again";
 const TEXT_TYPE_ID: u32 = 8;
 const LIST_TYPE_ID: u32 = 9;
 
-/// Which of the header's keys to keep. The others are still checked.
+/// Which of the header's keys to keep. The other keys are still checked.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Keys {
     All,
-    /// A vocabulary is nearly all of a header, and running a model needs none of it.
+    /// Drops the tokenizer's keys. They are nearly all of a header, and running a model needs none
+    /// of them.
     WithoutTokenizer,
 }
 
@@ -76,7 +77,8 @@ pub fn read(
     Ok((metadata, tensors))
 }
 
-/// Says what a file is instead, for the usual mistakes.
+/// Fails unless the file starts as GGUF does. For the usual mistakes, the error says what the file
+/// is instead.
 fn check_magic(start: &[u8]) -> Result<()> {
     if start.starts_with(MAGIC) {
         return Ok(());
@@ -131,7 +133,8 @@ fn place(
     Ok(placed)
 }
 
-/// PrismML's fork of llama.cpp gave Q2_0's number to blocks of 128, which take less room.
+/// Fails on files from PrismML's fork of llama.cpp, which uses Q2_0's type id for blocks of 128
+/// values. Such tensors take less room than real Q2_0 tensors.
 fn check_q2_0_blocks(by_offset: &[TensorInfo]) -> Result<()> {
     let is_the_forks = |pair: &[TensorInfo]| {
         let bytes = pair[0].elements() as u64 / 128 * 34;
@@ -153,7 +156,7 @@ struct Parser<R> {
 }
 
 impl<R: Read> Parser<R> {
-    /// Moves past `bytes`, if the file and the limit leave room for them.
+    /// Counts `bytes` more as read. Fails if they pass the file's end or the header's size limit.
     fn claim(&mut self, bytes: u64) -> Result<()> {
         self.position = self.position.saturating_add(bytes);
         ensure!(

@@ -1,8 +1,9 @@
 //! IQ4_NL and IQ4_XS, which candle lacks. Each weight is a 4-bit code for one of 16 uneven levels.
 //!
-//! A *run* of 32 weights takes 16 bytes, with the first 16 in the low nibbles. An IQ4_NL block is
-//! an f16 scale and one run. An IQ4_XS block is an f16 scale, a 6-bit factor for each of eight runs,
-//! and those runs. The factors' top two bits come first, then their low four, and they are stored plus 32.
+//! A *run* of 32 weights takes 16 bytes, with the first 16 weights in the low nibbles. An IQ4_NL
+//! block is an f16 scale and one run. An IQ4_XS block is an f16 scale, a 6-bit factor for each of
+//! eight runs, and those runs. The factors' top two bits come first, then their low four bits, and
+//! each factor is stored with 32 added.
 
 use super::TensorType;
 use super::tensor::{RUN_VALUES, Run};
@@ -33,7 +34,8 @@ pub(super) fn runs(kind: TensorType, data: &[u8]) -> impl Iterator<Item = Run> {
     })
 }
 
-/// Rounds to the nearest level, with no search for better scales. That serves synthetic weights.
+/// Quantizes by rounding to the nearest level, with no search for better scales. That is good
+/// enough for synthetic weights.
 pub(super) fn quantize(kind: TensorType, values: &[f32]) -> Vec<u8> {
     let extreme = |a: f32, b: f32| if b.abs() > a.abs() { b } else { a };
     let best_scale = |run: &[f32]| run.iter().copied().fold(0.0, extreme) / f32::from(LEVELS[0]);

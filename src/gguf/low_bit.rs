@@ -24,8 +24,8 @@ pub(super) fn runs(kind: TensorType, data: &[u8]) -> impl Iterator<Item = Run> {
     })
 }
 
-/// Takes the mean magnitude for the scale, and leaves the level 2 unused, as ternary models do.
-/// That serves synthetic weights.
+/// Quantizes with the mean magnitude as the scale, and leaves the level 2 unused, as ternary models
+/// do. That is good enough for synthetic weights.
 pub(super) fn quantize(kind: TensorType, values: &[f32]) -> Vec<u8> {
     let (bits, step) = bits_and_step(kind);
     let mut data = Vec::with_capacity(kind.bytes_for(values.len()));

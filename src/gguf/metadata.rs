@@ -73,7 +73,7 @@ impl Metadata {
         self.0.insert(key.into(), value.into());
     }
 
-    /// A key that is absent gives `None`; one that `read` rejects is an error.
+    /// The value of `key`, or `None` if the key is absent. Fails if `read` rejects the value.
     pub fn optional<'a, T>(
         &'a self,
         key: &str,

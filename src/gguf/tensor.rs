@@ -19,16 +19,17 @@ pub(super) enum Codec {
     Candle(GgmlDType),
     Iq4,
     LowBit,
-    /// Only other engines read it.
+    /// bench cannot decode the type; only other engines can.
     None,
 }
 
 pub(super) const RUN_VALUES: usize = 32;
 
-/// Neighbouring weights of a type that candle lacks, as a scale and the levels that it multiplies.
+/// 32 neighbouring weights of a type that candle lacks: a scale, and the levels that it multiplies.
 pub(super) type Run = (f32, [i8; RUN_VALUES]);
 
-/// Declares a constant for each type that the built-in engine runs, and the two lists.
+/// Declares a constant for each type that the built-in engine runs, and the lists `LOADABLE` and
+/// `ALL`.
 macro_rules! tensor_types {
     (
         loadable { $($name:ident = $id:literal, $values:literal in $bytes:literal, $codec:expr;)* }
@@ -47,7 +48,7 @@ macro_rules! tensor_types {
     };
 }
 
-// ggml's number for each type, and how many values lie in how many bytes.
+// Each row gives ggml's id for the type, then how many values a block holds in how many bytes.
 tensor_types! {
     loadable {
         F32 = 0, 1 in 4, Codec::Candle(GgmlDType::F32);
@@ -106,7 +107,7 @@ impl TensorType {
         self.codec != Codec::None
     }
 
-    /// Whether candle lacks it, so that the portable path holds it as Q8_0.
+    /// Whether candle lacks this type, so that the portable path holds it as Q8_0.
     pub fn is_widened_for_candle(self) -> bool {
         matches!(self.codec, Codec::Iq4 | Codec::LowBit)
     }
@@ -125,10 +126,10 @@ impl fmt::Display for TensorType {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TensorInfo {
     pub name: String,
-    /// Row length first, as the format stores it.
+    /// The dimensions with the row length first, as the format stores them.
     pub dims: Vec<usize>,
     pub kind: TensorType,
-    /// Where its data begins, from the start of the file. The writer chooses its own.
+    /// Where the tensor's data begins, from the start of the file. The writer ignores this field.
     pub offset: u64,
 }
 

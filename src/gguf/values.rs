@@ -13,7 +13,7 @@ impl TensorType {
         Ok(dtype)
     }
 
-    /// `None` for a type that has no codec of ours.
+    /// Decodes `data` into runs of weights. `None` for a type that has no codec of ours.
     fn runs(self, data: &[u8]) -> Option<Box<dyn Iterator<Item = Run> + '_>> {
         match self.codec {
             Codec::Iq4 => Some(Box::new(iq4::runs(self, data))),
@@ -42,7 +42,8 @@ impl TensorType {
         Ok(self.load(data, vec![count], &Device::Cpu)?.dequantize(&Device::Cpu)?.to_vec1()?)
     }
 
-    /// A type that candle lacks is widened to Q8_0. That rounds only the scales of IQ4_XS, to f16.
+    /// Loads `data` as a candle tensor. A type that candle lacks is widened to Q8_0, which is exact
+    /// except that the scales of IQ4_XS are rounded to f16.
     pub fn load(self, data: &[u8], shape: Vec<usize>, device: &Device) -> Result<QTensor> {
         if let Some(runs) = self.runs(data) {
             let mut blocks = Vec::with_capacity(Self::Q8_0.bytes_for(shape.iter().product()));

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use std::path::Path;
 use std::process::Command;
 
-/// In a folder of our own, so that no file of the user's is replaced.
+/// The worker's path on the phone. It is in a folder of our own, so that no file of the user's is
+/// replaced.
 pub fn worker_path() -> String {
     format!("{ANDROID_SCRATCH}/ondevice-bench/bench")
 }
@@ -27,7 +28,7 @@ fn adb(serial: Option<&str>, arguments: &[&str]) -> Option<String> {
     output_of("adb", &[&selector(serial), arguments].concat())
 }
 
-/// Fails, with the remedy, unless adb has just one such phone and may use it.
+/// Fails, with the remedy, unless adb finds exactly one matching phone and may use it.
 pub fn check_connected(serial: Option<&str>) -> Result<()> {
     ensure!(
         files::find_program(Path::new("adb")).is_some(),
@@ -63,7 +64,7 @@ fn check_listing(listing: &str, serial: Option<&str>) -> Result<()> {
     }
 }
 
-/// Without the `\\?\` that starts a canonical path on Windows, which adb may not take.
+/// `path` without the `\\?\` that starts a canonical path on Windows, which adb may not accept.
 fn plain_path(path: &str) -> String {
     match path.strip_prefix(r"\\?\UNC\") {
         Some(shared) => format!(r"\\{shared}"),
@@ -71,7 +72,7 @@ fn plain_path(path: &str) -> String {
     }
 }
 
-/// Pushes the worker, unless the phone has this very file.
+/// Pushes the worker to the phone, unless the phone has an identical file.
 pub fn update_worker(serial: Option<&str>, monitor: &Monitor) -> Result<()> {
     let abi = adb(serial, &["shell", "getprop", "ro.product.cpu.abi"]).unwrap_or_default();
     ensure!(
@@ -99,7 +100,7 @@ pub fn update_worker(serial: Option<&str>, monitor: &Monitor) -> Result<()> {
             "the worker did not arrive whole; check the cable, and that the phone has room"
         );
     }
-    // Windows has no mode to push, nor has every archive.
+    // A file that was pushed from Windows, or came from some archives, is not executable.
     adb(serial, &["shell", "chmod", "755", &path]);
     Ok(())
 }

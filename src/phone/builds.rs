@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Cargo keeps the source of what it installs, so this is usually still there.
+/// The folder that this program was built from. Cargo keeps the source of what it installs, so the
+/// folder usually still exists.
 const SOURCE_FOLDER: &str = env!("CARGO_MANIFEST_DIR");
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,7 +26,8 @@ impl System {
         }
     }
 
-    /// Rust's targets that run there. The first needs no other linker than Rust's or Xcode's.
+    /// The Rust targets that run on this system. The first needs no linker besides Rust's or
+    /// Xcode's.
     fn targets(self) -> &'static [&'static str] {
         match self {
             Self::Android => &["aarch64-unknown-linux-musl", "aarch64-linux-android"],
@@ -33,13 +35,14 @@ impl System {
         }
     }
 
-    /// Each build of `bench` has a folder of its own, so none finds another's.
+    /// The cache folder for the phone's build. Each build of `bench` has its own, so that it never
+    /// uses a phone build of another version.
     fn cached_folder(self) -> Result<PathBuf> {
         let key = format!("{} {:?}", self.name(), worker::this_tool());
         Ok(cache::folder()?.join("binaries").join(hash::sha256(key.as_bytes())))
     }
 
-    /// The newest build that is here already.
+    /// The newest build for this system that is already on this machine.
     pub fn find_build(self) -> Option<PathBuf> {
         let program = std::env::current_exe().ok()?.canonicalize().ok()?;
         let beside = files::folder_of(&program);
@@ -54,7 +57,7 @@ impl System {
         dated.max().map(|(_, path)| path)
     }
 
-    /// A build that is here already, or else one from this program's own source.
+    /// An existing build for this system, or else a new build from this program's own source.
     pub fn find_or_build(self, monitor: &Monitor) -> Result<PathBuf> {
         if let Some(found) = self.find_build() {
             return Ok(found);

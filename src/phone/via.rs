@@ -21,7 +21,7 @@ impl<'a> Via<'a> {
         }
     }
 
-    /// As a result may record it, with nothing that names a phone, a host or a user.
+    /// The value as a result may record it, with nothing that names a phone, a host or a user.
     pub fn shareable(self) -> &'static str {
         match self {
             Self::Android(_) => "adb",

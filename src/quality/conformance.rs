@@ -1,4 +1,4 @@
-//! Checks that a worker keeps the protocol in docs/worker-protocol.md.
+//! Checks that a worker follows the protocol in docs/worker-protocol.md.
 
 use crate::measure::Job;
 use crate::protocol::{Capability, Generated, Request, RunRequest};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 type Check = fn(&mut Worker, &Task) -> Result<()>;
 
-/// What is checked, and the capability that it needs.
+/// Each rule, the capability that it needs, and the function that checks it.
 const CHECKS: [(&str, Option<Capability>, Check); 10] = [
     ("a run has the count asked for, and times that our own clock bears out", None, keeps_time),
     ("no state outlives a run", None, starts_afresh),
@@ -24,7 +24,8 @@ const CHECKS: [(&str, Option<Capability>, Check); 10] = [
     ("`sense` gives a memory peak", Some(Capability::Sense), senses),
 ];
 
-/// Each rule with its outcome, or `None` where the worker does not offer what it needs.
+/// Each rule with its outcome. The outcome is `None` if the worker lacks the capability that the
+/// rule needs.
 pub fn check(job: &Job, patience: &Patience) -> Vec<(&'static str, Option<Result<()>>)> {
     const LOADS: &str = "it answers `hello`, and loads the model on the device asked for";
     let started = Worker::connect_with_short_timeout(&job.launch, patience)
@@ -116,7 +117,7 @@ fn reuses(worker: &mut Worker, task: &Task) -> Result<()> {
         let cached = cached_tokens.unwrap_or(0);
         let held = reusing.held_ids.len();
         ensure!(held == 0 || cached == held, "it reused {cached} tokens of the {held} held");
-        // Rounding may rightly part the later tokens.
+        // Only the first token is compared, since rounding may rightly change later tokens.
         ensure!(ids.first() == picked.first(), "its reply starts otherwise than from empty state");
     }
     Ok(())
@@ -136,7 +137,7 @@ fn ends_by_itself(worker: &mut Worker, task: &Task) -> Result<()> {
         request.visible = true;
         request.mask.extend(picked.get(1));
     }))?;
-    // An engine with its own loop has its own end ids, too.
+    // An engine with its own decode loop also has its own end ids, so it need not stop at ours.
     ensure!(
         !worker.can(&Capability::Step)
             || picked.len() < 2

@@ -1,4 +1,5 @@
-//! How well models predict a text, by llama-perplexity's method: in chunks, of which the second half counts.
+//! How well models predict a text, by llama-perplexity's method: the text is cut into chunks, and
+//! only the second half of each chunk is scored.
 
 use crate::measure::Job;
 use crate::measure::agreement::scores;
@@ -101,7 +102,8 @@ pub struct ScoredText {
 }
 
 impl ScoredText {
-    /// Scores the text with each job. With `has_reference`, the first is the reference of the others.
+    /// Scores the text with each job. With `has_reference`, the other jobs are compared with the
+    /// first.
     pub fn score(
         &self,
         jobs: &[&Job],

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 /// The largest KL divergence or mean margin that passes, in nats a token.
 const TOLERANCE: f64 = 0.1;
-/// The same, where each engine has quantized the model in its own way.
+/// The tolerance where each engine has quantized the model in its own way.
 const TOLERANCE_ACROSS_WEIGHTS: f64 = 1.5;
 
 #[derive(Serialize)]
@@ -20,7 +20,7 @@ pub struct Verification {
     pub reference: String,
     pub passed: bool,
     pub tolerance: f64,
-    /// Whether both ran the same weights.
+    /// Whether the backend and the reference ran the same weights.
     #[serde(skip)]
     pub has_same_weights: bool,
     #[serde(flatten)]
@@ -28,14 +28,16 @@ pub struct Verification {
     pub error: Option<String>,
 }
 
-/// `reference` is the same model and prompt on the built-in engine, on this machine's CPU.
+/// Compares `job` with `reference`, which is the same model and prompt on the built-in engine, on
+/// this machine's CPU.
 pub fn verify(job: &Job, reference: &Job, patience: &Patience) -> Verification {
     let mut case = job.record.clone();
     let mut reference_case = reference.record.clone();
     let mut setup = reference.setup.clone();
     setup.settings =
         job.setup.settings.filtered(|setting| setting.changes_output).or(&setup.settings);
-    // Against itself a code path would prove nothing.
+    // Comparing a code path with itself would prove nothing, so the reference then takes the
+    // portable path.
     let is_the_reference = (&job.launch, &job.setup.engine, &job.setup.device)
         == (&reference.launch, &setup.engine, &setup.device)
         && job.setup.settings.kernels.is_none();

@@ -10,7 +10,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Difference {
     pub estimate: f64,
-    /// `None` where there are too few runs.
+    /// The confidence interval. `None` where there are too few runs.
     pub interval: Option<[f64; 2]>,
 }
 
@@ -28,7 +28,8 @@ impl Difference {
     }
 }
 
-/// The median of pairs whose number was fixed beforehand: the sign test's interval.
+/// The median of paired log ratios, with the sign test's interval. The number of pairs must have
+/// been fixed beforehand.
 pub fn paired(log_ratios: &[f64], risk: f64) -> Option<Difference> {
     Some(Difference {
         estimate: median(log_ratios)?,
@@ -36,7 +37,8 @@ pub fn paired(log_ratios: &[f64], risk: f64) -> Option<Difference> {
     })
 }
 
-/// The mean of pairs, with Student's interval. Unlike the median, it counts a large gain on a few of them.
+/// The mean of paired log ratios, with Student's interval. Unlike the median, the mean counts a
+/// large gain on a few pairs.
 pub fn mean_of_pairs(log_ratios: &[f64], risk: f64) -> Option<Difference> {
     let (mean, sd) = mean_and_sd(log_ratios);
     let count = log_ratios.len() as f64;
@@ -66,13 +68,16 @@ pub fn sequential(log_ratios: &[f64], risk: f64) -> Option<Difference> {
     })
 }
 
-/// [`sequential`], with an interval from the third pair on, where the sign test needs about twelve.
+/// Like [`sequential`], but with an interval from the third pair on, where the sign test needs
+/// about twelve pairs.
 ///
-/// Until then it is Student's interval, which takes the ratios to be about normal. A quarter of
-/// `risk` is shared among those early looks, so only a large and consistent change is decided there.
+/// Until the sign test gives an interval, Student's interval is used, which assumes that the log
+/// ratios are about normal. A quarter of `risk` is shared among those early looks, so only a large
+/// and consistent change is decided there.
 pub fn sequential_with_early_looks(log_ratios: &[f64], risk: f64) -> Option<Difference> {
     const EARLY_LOOKS: std::ops::RangeInclusive<usize> = 3..=14;
-    /// A few pairs can agree better than this by luck.
+    /// A floor on the standard deviation, since a few pairs can agree more closely than this by
+    /// chance.
     const SMALLEST_SD: f64 = 0.01;
     let by_signs = sequential(log_ratios, 0.75 * risk)?;
     let count = log_ratios.len();
@@ -108,7 +113,8 @@ struct Trimmed {
     variance: f64,
 }
 
-/// Leaves out a fifth at each end, so that a few disturbed runs do not decide.
+/// The trimmed statistics of the values' logarithms. A fifth is left out at each end, so that a few
+/// disturbed runs do not decide.
 fn trimmed(values: &[f64]) -> Option<Trimmed> {
     let sorted = sorted(&values.iter().map(|value| value.ln()).collect::<Vec<_>>());
     let cut = values.len() / 5;
@@ -123,14 +129,15 @@ fn trimmed(values: &[f64]) -> Option<Trimmed> {
     Some(Trimmed { mean: mean_and_sd(kept).0, squared_error, degrees_of_freedom, variance })
 }
 
-/// The trimmed mean of positive values' logarithms, and its standard error if there are several.
+/// The trimmed mean of positive values' logarithms, and its standard error if there are several
+/// values.
 pub fn trimmed_log_mean(values: &[f64]) -> Option<(f64, Option<f64>)> {
     let Trimmed { mean, squared_error, .. } = trimmed(values)?;
     Some((mean, Some(squared_error.sqrt()).filter(|error| error.is_finite())))
 }
 
-/// `new` over `base` for independent runs. See Yuen, "The two-sample trimmed t for unequal
-/// population variances" (1974).
+/// The ratio of `new` to `base` for independent runs. See Yuen, "The two-sample trimmed t for
+/// unequal population variances" (1974).
 fn independent(base: &Trimmed, new: &Trimmed, risk: f64) -> Difference {
     let estimate = new.mean - base.mean;
     let squared_error = base.squared_error + new.squared_error;
@@ -145,10 +152,11 @@ fn independent(base: &Trimmed, new: &Trimmed, risk: f64) -> Difference {
     Difference { estimate, interval: margin.map(|margin| [estimate - margin, estimate + margin]) }
 }
 
-/// `new` over `base`, for positive values from runs that did not take turns.
+/// The ratio of `new` to `base`, for positive values from runs that were not interleaved.
 ///
-/// Runs of one invocation meet the machine at one speed, so more of them do not average that out.
-/// The interval therefore also allows each side's level to be off by the spread of its runs.
+/// All runs of one invocation find the machine at about the same speed, so more runs do not average
+/// that speed out. The interval therefore also allows each side's level to be off by the spread of
+/// its runs.
 pub fn unpaired(base: &[f64], new: &[f64], risk: f64) -> Option<Difference> {
     let base = trimmed(base)?;
     let new = trimmed(new)?;
@@ -156,8 +164,9 @@ pub fn unpaired(base: &[f64], new: &[f64], risk: f64) -> Option<Difference> {
     Some(independent(&base, &new, risk).widened(between_run_sd, between_run_sd))
 }
 
-/// As [`unpaired`], for runs of one study. A side's level is taken to drift as much as its runs
-/// scatter, but by no more than `most_drift_sd`, and that doubt is independent of the runs' own.
+/// Like [`unpaired`], for runs of one study. A side's level is assumed to drift as much as its runs
+/// scatter, but by no more than `most_drift_sd`. That uncertainty is independent of the uncertainty
+/// of the runs themselves.
 pub fn with_drift(base: &[f64], new: &[f64], most_drift_sd: f64, risk: f64) -> Option<Difference> {
     let drifting = |values: &[f64]| {
         let side = trimmed(values)?;
@@ -171,13 +180,14 @@ pub fn with_drift(base: &[f64], new: &[f64], most_drift_sd: f64, risk: f64) -> O
 #[derive(Clone, Copy)]
 pub struct KnownSpread {
     pub sd: f64,
-    /// How many invocations it is worth.
+    /// The weight of this prior knowledge, as a number of invocations.
     pub degrees_of_freedom: f64,
 }
 
-/// One invocation's logarithm less the mean of earlier ones, with a prediction interval.
+/// One invocation's logarithm minus the mean of earlier invocations' logarithms, with a prediction
+/// interval.
 ///
-/// The spread is that of the earlier ones, pooled with `known`.
+/// The spread is that of the earlier invocations, pooled with `known`.
 pub fn between_invocations(earlier: &[f64], new: f64, known: KnownSpread, risk: f64) -> Difference {
     let (mean, sd) = mean_and_sd(earlier);
     let count = earlier.len() as f64;

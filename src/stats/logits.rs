@@ -1,6 +1,6 @@
 //! Comparisons of two engines' logits for the same token.
 
-/// Natural logarithms of probabilities.
+/// The natural logarithms of the probabilities that `logits` stand for.
 pub fn log_softmax(logits: &[f32]) -> Vec<f64> {
     let top = f64::from(logits.iter().copied().fold(f32::MIN, f32::max));
     let log_sum =
@@ -13,7 +13,7 @@ pub fn kl_divergence(reference: &[f64], other: &[f64]) -> f64 {
     reference.iter().zip(other).map(|(p, q)| p.exp() * (p - q)).sum::<f64>().max(0.0)
 }
 
-/// The first of the likeliest ids that is not masked.
+/// The likeliest id that is not masked, or the first such id in a tie.
 pub fn argmax<T: PartialOrd>(scores: &[T], mask: &[u32]) -> usize {
     let better = |best: Option<usize>, id: usize| {
         if best.is_none_or(|best| scores[id] > scores[best]) && !mask.contains(&(id as u32)) {

@@ -4,7 +4,7 @@ use statrs::distribution::{Binomial, DiscreteCDF};
 
 const Z_95: f64 = 1.959_964;
 
-/// Wilson's 95% interval for the share behind `hits` of `total`, which must be above 0.
+/// Wilson's 95% interval for the true share, given `hits` out of `total`. `total` must be above 0.
 pub fn interval(hits: usize, total: usize) -> [f64; 2] {
     let hits = hits as f64;
     let total = total as f64;
@@ -15,13 +15,15 @@ pub fn interval(hits: usize, total: usize) -> [f64; 2] {
     [if hits == 0.0 { 0.0 } else { low }, if hits == total { 1.0 } else { high }]
 }
 
-/// McNemar's exact test: the chance that two equal sides, which differ in so many pairs, have `ahead` or more of them go one way.
+/// McNemar's exact test. Of `ahead + behind` pairs in which two equally good sides differ, this is
+/// the chance that one given side wins `ahead` or more.
 pub fn chance_of_lead(ahead: usize, behind: usize) -> f64 {
     Binomial::new(0.5, (ahead + behind) as u64)
         .map_or(1.0, |either_way| either_way.cdf(behind as u64))
 }
 
-/// How many times as many pairs would make this lead's chance `risk` or less, if they went as these did.
+/// By what factor the number of pairs must grow for [`chance_of_lead`] to fall to `risk`, if the
+/// new pairs split in the same proportion.
 pub fn growth_to_show_lead(ahead: usize, behind: usize, risk: f64) -> Option<f64> {
     let shows = |growth: &f64| {
         let [ahead, behind] = [ahead, behind].map(|count| (growth * count as f64).round() as usize);

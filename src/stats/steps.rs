@@ -1,25 +1,26 @@
-//! Lasting changes in a series of logarithms, told from its noise.
+//! Finds lasting changes in a series of logarithms, and tells them from its noise.
 
 use super::difference::Difference;
 use super::trend::SD_PER_MEDIAN_DEVIATION;
 use super::{mean_and_sd, median};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-/// Smaller changes are not reported, however clear. It is a logarithm, of about 4%.
+/// The smallest change that is reported, however clear a smaller change is. As a logarithm, it
+/// stands for about 4%.
 pub const SMALLEST_CHANGE: f64 = 0.04;
 /// A step compares the means of up to this many values on each side.
 const WINDOW: usize = 10;
-/// It takes this many values to show a level.
+/// The fewest values that establish a level.
 const FEWEST_AT_A_LEVEL: usize = 2;
-/// With fewer values, their own scatter says too little of the noise.
+/// The fewest values from whose scatter the noise is estimated.
 const FEWEST_FOR_NOISE: usize = 5;
-/// How many values a noise that is known beforehand is worth.
+/// The weight of a noise level that is known beforehand, as a number of values.
 const KNOWN_DEGREES_OF_FREEDOM: f64 = 19.0;
 
 /// A sudden change of level that lasts.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
-    /// The place of the first value at the new level.
+    /// The index of the first value at the new level.
     pub at: usize,
     pub size: f64,
 }
@@ -28,13 +29,15 @@ pub struct Step {
 #[derive(Debug, Default)]
 pub struct Search {
     pub steps: Vec<Step>,
-    /// A step of this size in the middle would be found 95 times in 100. `None` for too few values.
+    /// The size of a step in the middle of the series that would be found 95 times in 100. `None`
+    /// for too few values.
     pub sure_size: Option<f64>,
-    /// How far the last value lies from the one before, if far. It is not yet known whether that lasts.
+    /// The jump from the second-last value to the last, if it is large. It is not yet known whether
+    /// that change lasts.
     pub last_jump: Option<f64>,
 }
 
-/// The standard deviation of the noise, and how many values that figure is worth.
+/// The standard deviation of the noise, and the degrees of freedom of that estimate.
 #[derive(Clone, Copy)]
 struct Noise {
     sd: f64,
@@ -42,7 +45,7 @@ struct Noise {
 }
 
 impl Noise {
-    /// The larger of what a series shows and what is known beforehand.
+    /// The larger of the noise that a series shows and the noise that is known beforehand.
     fn of(own: Option<Self>, known_sd: Option<f64>) -> Option<Self> {
         let known = known_sd.map(|sd| Self { sd, degrees_of_freedom: KNOWN_DEGREES_OF_FREEDOM });
         own.into_iter().chain(known).reduce(|own, known| Self {
@@ -51,14 +54,15 @@ impl Noise {
         })
     }
 
-    /// What noise alone exceeds, in either direction, with a chance of `risk`.
+    /// The deviation that noise alone exceeds, in either direction, with a chance of `risk`.
     fn bound(self, risk: f64) -> Option<f64> {
         let student = StudentsT::new(0.0, 1.0, self.degrees_of_freedom).ok()?;
         Some(self.sd * student.inverse_cdf(1.0 - risk / 2.0))
     }
 }
 
-/// The noise by the changes between neighbours, which a few steps, strays or a slope leave alone.
+/// Estimates the noise from the changes between neighbours. A few steps, outliers or a slope hardly
+/// affect that estimate.
 fn scatter(values: &[f64]) -> Option<Noise> {
     let changes: Vec<f64> = values.windows(2).map(|pair| pair[1] - pair[0]).collect();
     let usual = median(&changes).filter(|_| values.len() >= FEWEST_FOR_NOISE)?;
@@ -83,7 +87,7 @@ pub fn drift(values: &[f64], known_sd: Option<f64>) -> Option<Difference> {
     })
 }
 
-/// The values on each side of a place that may be a step.
+/// The values just before and just after a possible step.
 #[derive(Clone, Copy)]
 struct Sides<'a> {
     before: &'a [f64],
@@ -99,7 +103,8 @@ fn squared_deviations(values: &[f64]) -> f64 {
 }
 
 impl<'a> Sides<'a> {
-    /// At `at`, and no further than the steps at `start` and `end`.
+    /// The values around index `at`, reaching no further than the neighbouring steps at `start` and
+    /// `end`.
     fn of(values: &'a [f64], [start, at, end]: [usize; 3]) -> Self {
         Self {
             before: &values[start.max(at.saturating_sub(WINDOW))..at],
@@ -111,12 +116,12 @@ impl<'a> Sides<'a> {
         mean(self.after) - mean(self.before)
     }
 
-    /// The size, scaled so that noise alone gives it the noise's own standard deviation.
+    /// The step's size, scaled so that for pure noise its standard deviation equals the noise's.
     fn strength(self) -> f64 {
         self.size().abs() / (1.0 / self.before.len() as f64 + 1.0 / self.after.len() as f64).sqrt()
     }
 
-    /// Only the fewest values that show each level.
+    /// Only the `FEWEST_AT_A_LEVEL` values nearest to the step on each side.
     fn nearest(self) -> Self {
         Self {
             before: &self.before[self.before.len() - FEWEST_AT_A_LEVEL..],
@@ -138,9 +143,9 @@ impl<'a> Sides<'a> {
     }
 }
 
-/// The places that may be steps, in order, between 0 and the number of values.
+/// The indices of possible steps in order, with 0 before them and the number of values after them.
 ///
-/// It splits the series at its strongest place, and then each part in the same way.
+/// The series is split at its strongest possible step, and then each part in the same way.
 fn candidates(values: &[f64], least_strength: f64) -> Vec<usize> {
     let mut borders = vec![0, values.len()];
     let mut parts = vec![[0, values.len()]];
@@ -160,7 +165,8 @@ fn candidates(values: &[f64], least_strength: f64) -> Vec<usize> {
     borders
 }
 
-/// The noise about the levels between `borders`. A long level is taken in pieces, so that a slow drift is no noise.
+/// The noise around the levels between `borders`. A long level is taken in pieces, so that a slow
+/// drift does not count as noise.
 fn noise_about_levels(values: &[f64], borders: &[usize]) -> Option<Noise> {
     let pieces = || borders.windows(2).flat_map(|ends| values[ends[0]..ends[1]].chunks(2 * WINDOW));
     let degrees_of_freedom = pieces().map(|piece| piece.len() - 1).sum::<usize>() as f64;
@@ -168,13 +174,15 @@ fn noise_about_levels(values: &[f64], borders: &[usize]) -> Option<Noise> {
     (values.len() >= FEWEST_FOR_NOISE).then_some(Noise { sd, degrees_of_freedom })
 }
 
-/// The chance of a false step that each place is allowed. A short series needs more, to find anything.
+/// The allowed chance of a false step at each index. A short series is allowed more, or nothing
+/// could be found in it.
 fn risk_at_each_place(count: usize) -> f64 {
     let places = (count + 1).saturating_sub(2 * FEWEST_AT_A_LEVEL).max(1) as f64;
     (0.3 / places).clamp(0.01, 0.05) / places
 }
 
-/// Whether the value at `place` lies over `margin` above all its neighbours, or below them.
+/// Whether the value at `place` is an outlier: more than `margin` above all its neighbours, or
+/// below them.
 fn is_stray(values: &[f64], place: usize, margin: f64) -> bool {
     let neighbours = [place.checked_sub(1), Some(place + 1)];
     let gaps =
@@ -182,10 +190,10 @@ fn is_stray(values: &[f64], place: usize, margin: f64) -> bool {
     gaps().all(|gap| gap > margin) || gaps().all(|gap| gap < -margin)
 }
 
-/// `known_sd` is the least that the noise is known to be.
+/// Finds the steps in `values`. `known_sd` is a known lower bound on the noise.
 ///
-/// Single stray values are left out. Of the candidates, the weakest is dropped until all the rest
-/// pass Student's test, with the risk shared among all places at which a step could be.
+/// Single outliers are left out. The weakest candidate is dropped until all the rest pass Student's
+/// test, with the risk shared among all indices at which a step could be.
 pub fn search(values: &[f64], known_sd: Option<f64>) -> Search {
     let Some(rough) = Noise::of(scatter(values), known_sd) else { return Search::default() };
     let margin = (4.0 * rough.sd).max(2.0 * SMALLEST_CHANGE);

@@ -17,12 +17,14 @@ pub struct Summary {
     pub mean: f64,
     /// Sample standard deviation; null for one run.
     pub sd: Option<f64>,
-    /// Holds the true median with at least 95% confidence; null for fewer than six runs.
+    /// An interval that holds the true median with at least 95% confidence; null for fewer than six
+    /// runs.
     pub median_interval: Option<[f64; 2]>,
 }
 
 impl Summary {
-    /// The median's interval, or the extremes where there are too few runs for one. A single run has neither.
+    /// The median's interval, or the extremes where there are too few runs for an interval. A
+    /// single run has neither.
     pub fn interval_or_extremes(&self) -> Option<[f64; 2]> {
         self.median_interval.or(self.sd.map(|_| [self.min, self.max]))
     }
@@ -59,7 +61,7 @@ pub fn mean_and_sd(values: &[f64]) -> (f64, Option<f64>) {
     (mean, (values.len() > 1).then(|| (squares / (count - 1.0)).sqrt()))
 }
 
-/// `sorted` must not be empty.
+/// The quantile at `share`, from 0 to 1, of values that are sorted and not empty.
 pub fn quantile(sorted: &[f64], share: f64) -> f64 {
     let rank = share * (sorted.len() - 1) as f64;
     let below = sorted[rank.floor() as usize];
@@ -80,7 +82,8 @@ pub fn median_interval(sorted: &[f64], risk: f64) -> Option<[f64; 2]> {
     Some([sorted[rank], sorted[sorted.len() - 1 - rank]])
 }
 
-/// Order statistics that hold the true p90 with about 95% confidence. Of few values, the upper one is just the largest.
+/// Order statistics that hold the true p90 with about 95% confidence. With few values, the upper
+/// end is just the largest value.
 pub fn p90_interval(sorted: &[f64]) -> Option<[f64; 2]> {
     let below_p90 = Binomial::new(0.9, sorted.len() as u64).ok()?;
     let [low, high] = [0.025, 0.975].map(|chance| {

@@ -2,13 +2,14 @@
 
 use super::median;
 
-/// Makes the median deviation of normal noise equal its standard deviation.
+/// The factor that turns the median absolute deviation of normal noise into its standard deviation.
 pub(super) const SD_PER_MEDIAN_DEVIATION: f64 = 1.4826;
 
 /// The change from first run to last, as a share of the median, if it is steady and over 5%.
 pub fn drift(values: &[f64]) -> Option<f64> {
     let count = values.len();
-    // The slopes are quadratic in number, and a long series shows its drift at any spacing.
+    // A long series is thinned out: the number of slopes is quadratic in its length, and its drift
+    // shows at any spacing.
     let spacing = count.div_ceil(200).max(1);
     let spaced: Vec<f64> = values.iter().copied().step_by(spacing).collect();
     let points = spaced.len();
@@ -23,7 +24,8 @@ pub fn drift(values: &[f64]) -> Option<f64> {
     (rises.abs() > 2.58 * spread && change.abs() > 0.05).then_some(change)
 }
 
-/// The places of values that lie far above the rest: by a fifth, and by five times the typical deviation.
+/// The indices of values that lie far above the median: by a fifth, and by five times the typical
+/// deviation.
 pub fn high_outliers(values: &[f64]) -> Vec<usize> {
     let Some(middle) = median(values).filter(|_| values.len() >= 5) else { return Vec::new() };
     let deviations: Vec<f64> = values.iter().map(|value| (value - middle).abs()).collect();
@@ -36,14 +38,15 @@ pub fn high_outliers(values: &[f64]) -> Vec<usize> {
 #[derive(Debug, PartialEq)]
 pub struct Endurance {
     pub peak: f64,
-    /// The median of the last quarter.
+    /// The median rate in the last quarter of the series.
     pub settled: f64,
-    /// From this place on, the rate stays over a tenth below its peak.
+    /// The index from which the rate stays more than a tenth below its peak.
     pub fell_at: Option<usize>,
 }
 
 pub fn endurance(rates: &[f64]) -> Option<Endurance> {
-    // Medians of neighbours, so that one lucky or disturbed run is neither the peak nor the fall.
+    // The rates are smoothed by a moving median, so that one lucky or disturbed run is neither the
+    // peak nor the fall.
     let width = ((rates.len() / 20).clamp(3, 31) | 1).min(rates.len()).max(1);
     let smooth: Vec<f64> = rates.windows(width).filter_map(median).collect();
     let peak = smooth.iter().copied().reduce(f64::max)?;

@@ -5,7 +5,7 @@ use anyhow::{Result, anyhow};
 use std::collections::{BTreeSet, HashMap};
 use tokenizers::{DecoderWrapper, step_decode_stream};
 
-/// The ids that have a role.
+/// The ids of the tokens that begin and end a sequence.
 pub struct SpecialIds {
     pub bos: Option<u32>,
     pub eos: Option<u32>,
@@ -21,7 +21,7 @@ pub struct Tokenizer {
     end_ids: Vec<u32>,
 }
 
-/// What must be remembered of a reply's tokens to give the text of the next.
+/// The state needed to turn a reply's next token into text.
 #[derive(Default)]
 pub struct ReplyStream {
     ids: Vec<u32>,
@@ -30,12 +30,13 @@ pub struct ReplyStream {
 }
 
 impl ReplyStream {
-    /// One call of [`Tokenizer::reply_decoder`]'s function.
+    /// The text that the token `id` adds, as in [`Tokenizer::reply_decoder`].
     pub fn next_text(&mut self, tokenizer: &Tokenizer, id: u32) -> String {
         let Self { ids, prefix, prefix_index } = self;
         match step_decode_stream(&tokenizer.inner, vec![id], true, ids, prefix, prefix_index) {
             Ok(text) => text.unwrap_or_default(),
-            // A stray byte has spoilt a character that was already shown.
+            // A stray byte has invalidated a character that was already shown, so the stream starts
+            // again.
             Err(_) => {
                 *self = Self::default();
                 tokenizer.decode(&[id])
@@ -53,7 +54,7 @@ impl Tokenizer {
         Self { inner, special, end_ids: end_ids.into_iter().collect() }
     }
 
-    /// The ids of `text` and nothing more. Special tokens written in it are recognized.
+    /// The ids of `text`, with no BOS added. Special tokens written in the text are recognized.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         let encoding = self.inner.encode_fast(text, false);
         let encoding = encoding.map_err(|_| {
@@ -74,19 +75,20 @@ impl Tokenizer {
         Ok(ids)
     }
 
-    /// Bytes that form no character become U+FFFD, and unknown ids nothing.
+    /// The text of `ids`. Bytes that form no character become U+FFFD, and unknown ids are skipped.
     pub fn decode(&self, ids: &[u32]) -> String {
         self.inner.decode(ids, false).unwrap_or_default()
     }
 
-    /// A function from each token of a reply to the text that it shows. The start of a character
-    /// shows nothing until that is whole, and nor does a control token.
+    /// A function from each token of a reply to the text that it shows. A control token shows
+    /// nothing, and a character shows only once its last byte has come.
     pub fn reply_decoder(&self) -> impl FnMut(u32) -> String {
         let mut stream = ReplyStream::default();
         move |id| stream.next_text(self, id)
     }
 
-    /// The text of a control token that ends no reply, such as one that opens a tool's call.
+    /// The text of a control token that does not end a reply, such as the token that opens a tool
+    /// call.
     pub fn marker(&self, id: u32) -> Option<&str> {
         let token = self.inner.get_added_vocabulary().get_added_tokens_decoder().get(&id)?;
         (token.special && !self.end_ids.contains(&id)).then_some(&token.content)

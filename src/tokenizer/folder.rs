@@ -38,7 +38,7 @@ impl TokenizerFiles {
         "chat_template.json",
     ];
 
-    /// `find` gives the path of each of [`Self::NAMES`] that is there.
+    /// Reads the files. `find` returns the path of each of [`Self::NAMES`] that exists.
     pub fn read(find: impl Fn(&str) -> Option<PathBuf>) -> Result<Self> {
         let json = |name| read_json(name, &find);
         let settings = json("tokenizer_config.json")?;
@@ -57,8 +57,8 @@ impl TokenizerFiles {
         })
     }
 
-    /// The chat template, from the first file that has one. A damaged one is an error, since a
-    /// model without its template is given another prompt.
+    /// The chat template, from the first file that has a template. A damaged template is an error,
+    /// since without it the model would get a different prompt.
     pub fn read_template(find: impl Fn(&str) -> Option<PathBuf>) -> Result<Option<String>> {
         if let Some(source) = read_text("chat_template.jinja", &find)? {
             ensure!(
@@ -68,7 +68,7 @@ impl TokenizerFiles {
             return Ok(Some(source));
         }
         match template_in("tokenizer_config.json", &find)? {
-            // A model with vision may keep it with its processor.
+            // A vision model may keep its template with its processor's files.
             None => template_in("chat_template.json", &find),
             found => Ok(found),
         }
@@ -120,7 +120,7 @@ impl TokenizerFiles {
     }
 }
 
-/// Fails for a link that leads nowhere, as those in a copy of the hub's cache do.
+/// Fails for a dangling symbolic link, such as those in a copy of the hub's cache.
 pub fn check_not_dangling(path: &Path) -> Result<()> {
     ensure!(
         path.exists() || !path.is_symlink(),
@@ -136,7 +136,7 @@ fn read_text(name: &str, find: impl Fn(&str) -> Option<PathBuf>) -> Result<Optio
     text::read(&path, MAX_FILE_BYTES).map(Some)
 }
 
-/// Null if there is no such file.
+/// Reads the JSON object in a file. Returns null if there is no such file.
 fn read_json(name: &str, find: impl Fn(&str) -> Option<PathBuf>) -> Result<Value> {
     let Some(source) = read_text(name, find)? else { return Ok(Value::Null) };
     let keys: serde_json::Map<_, _> = serde_json::from_str(&text::without_python_floats(&source))
@@ -146,7 +146,7 @@ fn read_json(name: &str, find: impl Fn(&str) -> Option<PathBuf>) -> Result<Value
     Ok(keys.into())
 }
 
-/// The `chat_template` of a JSON file, or the default one of a list.
+/// The `chat_template` of a JSON file. If that is a list, the template named "default".
 fn template_in(name: &str, find: impl Fn(&str) -> Option<PathBuf>) -> Result<Option<String>> {
     let settings = read_json(name, find)?;
     let source = match &settings["chat_template"] {

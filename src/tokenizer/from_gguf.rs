@@ -16,13 +16,15 @@ use tokenizers::{AddedToken, decoders, normalizers};
 
 /// How SentencePiece writes a space.
 pub(super) const SPACE: &str = "\u{2581}";
-/// Whether letters and their accents are composed before anything else.
+/// The key that says whether letters and their accents are composed (NFC) before tokenizing.
 pub(super) const NFC_KEY: &str = "tokenizer.ggml.normalizer.nfc";
-/// Ollama's list of the ids that end a reply, which may be of any length.
+/// The key of Ollama's list of the ids that end a reply, which may be of any length.
 pub(super) const END_IDS_KEY: &str = "tokenizer.ggml.eos_token_ids";
-/// Our own lists of the ids whose tokens swallow the white space before them, and after them.
+/// The keys of our own two lists: the ids whose tokens swallow the white space before them, and
+/// those that swallow the white space after them.
 pub(super) const SWALLOWING_KEYS: [&str; 2] = ["bench.lstrip_token_ids", "bench.rstrip_token_ids"];
-/// Real pieces are far shorter. Finding a token's merges takes the square of its length.
+/// The longest token for which merges are derived, since that takes time quadratic in its length.
+/// Real tokens are far shorter.
 const LONGEST_PIECE_BYTES: usize = 256;
 
 /// The kinds of vocabulary that `tokenizer.ggml.model` names.
@@ -65,7 +67,8 @@ impl Scheme {
 }
 
 impl Tokenizer {
-    /// Tokens that have no row in the embedding are left out, so no text can give their ids.
+    /// The tokenizer of a GGUF file. Tokens that have no row in the embedding are left out, so no
+    /// text can give their ids.
     pub fn of_file(file: &Gguf) -> Result<Self> {
         let rows = file.tensors.get("token_embd.weight").and_then(|table| table.dims.get(1));
         Self::with_at_most(rows.copied().unwrap_or(usize::MAX), &file.metadata)
@@ -99,8 +102,8 @@ impl Tokenizer {
     }
 }
 
-/// Makes control tokens of the markers that some files type as normal, as llama.cpp does. Gives the
-/// markers for filling in that end a reply.
+/// Makes control tokens of the markers that some files type as normal, as llama.cpp does. Returns
+/// the ids of the fill-in-the-middle markers that end a reply.
 fn mark_known_texts(
     metadata: &Metadata,
     vocabulary: &mut Vocabulary,
@@ -131,7 +134,8 @@ fn stored_merges(metadata: &Metadata, ids: &Vocab) -> Result<Merges> {
     let pairs = metadata
         .list("tokenizer.ggml.merges", |merge| merge.as_text()?.split_once(' '))?
         .unwrap_or_default();
-    // llama.cpp loads files with merges that name no token, and the crate refuses them.
+    // Merges that name an unknown token are dropped: llama.cpp loads such files, but the crate
+    // refuses them.
     let is_known = |(left, right): &(&str, &str)| {
         [*left, *right, &format!("{left}{right}")].iter().all(|text| ids.contains_key(*text))
     };
@@ -142,7 +146,8 @@ fn stored_merges(metadata: &Metadata, ids: &Vocab) -> Result<Merges> {
         .collect())
 }
 
-/// SentencePiece stores no merges. It joins the two neighbours that make the token of the highest score.
+/// Derives merges from scores. SentencePiece stores no merges; it joins the two neighbours that
+/// make the token with the highest score.
 fn merges_from_scores(metadata: &Metadata, vocabulary: &Vocabulary, ids: &Vocab) -> Result<Merges> {
     let scores = metadata.list("tokenizer.ggml.scores", Value::as_float)?.unwrap_or_default();
     let mut merges = Vec::new();
@@ -177,7 +182,8 @@ fn assemble(
         inner.with_normalizer(composes_accents.then_some(NFC))?;
         inner.with_pre_tokenizer(Some(splitting.pre_tokenizer()?)).with_decoder(Some(byte_level()));
     } else {
-        // An unknown token that is in no vocabulary makes text that cannot be spelt an error, and not a gap.
+        // The unknown token is set to a text that is in no vocabulary, so that text that cannot be
+        // spelt is an error instead of being dropped.
         inner =
             tokenizers::Tokenizer::new(model.byte_fallback(true).unk_token(String::new()).build()?);
         let prefix = matches!(scheme, Scheme::SentencePiece { adds_space: true })
@@ -192,7 +198,7 @@ fn assemble(
             ByteFallback::new().into(),
         ])));
     }
-    // The crate calls those tokens special that a reply does not show.
+    // In the crate's terms, a token is "special" if a reply does not show it.
     let tokens = vocabulary.texts.iter().zip(&vocabulary.kinds).enumerate();
     inner.add_tokens(tokens.filter(|(_, (_, kind))| kind.is_matched_whole()).map(
         |(id, (text, kind))| {
@@ -215,7 +221,7 @@ fn special_ids(metadata: &Metadata, scheme: &Scheme, vocabulary_size: usize) -> 
     let adds_bos = match scheme {
         Scheme::ByteLevel { splitting, .. } => stated.unwrap_or(splitting.adds_bos),
         Scheme::SentencePiece { .. } => stated.unwrap_or(true),
-        // Some of its files wrongly say that they want none.
+        // Some Gemma 4 files wrongly say that they want no BOS.
         Scheme::Gemma4 => true,
     };
     let listed = metadata.0.get(END_IDS_KEY).and_then(Value::as_list).unwrap_or_default();

@@ -9,10 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-/// The thread's stack. Deeply nested values need much, and only the pages that are used cost memory.
+/// The size of the thread's stack. Deeply nested values need a large stack, and only the pages that
+/// are used cost memory.
 const STACK_BYTES: usize = 256 << 20;
 
-/// What the current thread may still allocate, and the flag to set once it would pass that.
+/// How many bytes the current thread may still allocate, and the flag to set when it asks for more.
 #[derive(Clone, Copy)]
 struct Allowance {
     bytes: usize,
@@ -25,7 +26,8 @@ thread_local!(static ALLOWANCE: Cell<Option<Allowance>> = const { Cell::new(None
 /// installs it, so in another program a template is bounded by its steps and time alone.
 pub struct MeteredAllocator;
 
-/// An allocator can neither fail gently nor unwind, so a thread over its limit sleeps for good.
+/// Takes `bytes` from the thread's allowance. An allocator can neither fail gently nor unwind, so a
+/// thread over its limit sleeps for ever.
 #[inline]
 fn charge(bytes: usize) {
     let Some(allowance) = ALLOWANCE.get() else { return };
@@ -65,9 +67,9 @@ unsafe impl GlobalAlloc for MeteredAllocator {
     }
 }
 
-/// Runs `work` on a thread of its own, and says why if it gives no value.
+/// Runs `work` on a thread of its own. Fails if it panics or passes a limit.
 ///
-/// `bytes` bounds all that it allocates. `time` is processor time, so a stalled machine is no
+/// `bytes` bounds the sum of its allocations. `time` is processor time, so a stalled machine is no
 /// reason to give up. A thread over a limit is left behind.
 pub fn within<T: Send + 'static>(
     bytes: usize,
@@ -100,7 +102,8 @@ pub fn within<T: Send + 'static>(
             "it is over the limit of {}",
             units::bytes(bytes as u64)
         );
-        // Other threads' work counts as processor time too, so that alone is not enough.
+        // Both clocks must pass the limit, since the process's CPU time includes other threads'
+        // work.
         ensure!(
             start.elapsed().min(system::process_cpu_time() - cpu_start) <= time,
             "it is over the limit of {time:?}"

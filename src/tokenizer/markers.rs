@@ -1,6 +1,6 @@
 //! Tokens that llama.cpp knows by their text, whatever type and role a file gives them.
 
-/// Each ends a reply in some family, whichever id the file names as its EOS.
+/// The tokens that end a reply in some model family, whichever id the file names as its EOS.
 const END_TEXTS: [&str; 24] = [
     "</s>",
     "<EOT>",
@@ -28,9 +28,10 @@ const END_TEXTS: [&str; 24] = [
     "_<EOT>",
 ];
 
-/// A marker for filling in the middle of a file.
+/// A marker for fill-in-the-middle prompts.
 pub struct FillMarker {
-    /// As in the key `tokenizer.ggml.ROLE_token_id`, which wins over the texts.
+    /// The ROLE in the key `tokenizer.ggml.ROLE_token_id`. An id under that key takes precedence
+    /// over `texts`.
     pub role: &'static str,
     pub texts: &'static [&'static str],
     pub ends_reply: bool,
@@ -57,8 +58,8 @@ pub const FILL_MARKERS: [FillMarker; 6] = [
         texts: &["<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"],
         ends_reply: true,
     },
-    // llama.cpp also takes `<reponame>`. SmolLM2 has that, and masking it would part new results
-    // from released ones, and from transformers.
+    // llama.cpp also takes `<reponame>`. SmolLM2 has that token, and masking it would make new
+    // results differ from released results, and from transformers.
     FillMarker {
         role: "fim_rep",
         texts: &["<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>"],
@@ -71,9 +72,9 @@ pub const FILL_MARKERS: [FillMarker; 6] = [
 pub fn end_ids(id_of: impl Fn(&str) -> Option<u32>) -> Vec<u32> {
     let has = |text| id_of(text).is_some();
     let ends = |text: &&&str| match **text {
-        // In Gemma 4 it closes HTML's strike-through.
+        // In Gemma 4, this token is only HTML's closing tag for strike-through.
         "</s>" => !has("<|tool_response>"),
-        // Where replies have channels, it ends only one of those.
+        // Where replies have channels, this token ends only one channel.
         "<|end|>" => {
             !((has("<|call|>") || has("<|calls|>")) && (has("<|return|>") || has("<|flush|>")))
         }

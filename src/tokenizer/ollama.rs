@@ -2,7 +2,8 @@
 
 use crate::gguf::{Metadata, Value};
 
-/// Gemma has no system role, so such a message opens the user's first turn.
+/// A chat template for Gemma 3. Gemma has no system role, so a system message opens the user's
+/// first turn.
 const GEMMA3_TEMPLATE: &str = "\
 {{ bos_token }}\
 {% set has_system = messages[0].role == 'system' %}\
@@ -17,7 +18,8 @@ fn text<'a>(metadata: &'a Metadata, key: &str) -> Option<&'a str> {
     metadata.0.get(key).and_then(Value::as_text)
 }
 
-/// Its Gemma 4 files call their vocabulary SentencePiece.
+/// Whether this is one of Ollama's Gemma 4 files, which wrongly call their vocabulary
+/// SentencePiece.
 pub fn is_mislabelled_gemma4(metadata: &Metadata) -> bool {
     text(metadata, "tokenizer.ggml.pre") == Some("gemma4")
 }
@@ -39,7 +41,8 @@ pub fn missing_pre_tokenizer(metadata: &Metadata) -> Option<&'static str> {
     }
 }
 
-/// Its Gemma 3 files hold no template. Those of llama.cpp that hold none are base models.
+/// The template for Ollama's Gemma 3 files, which hold none. A file from llama.cpp's converter that
+/// holds none is a base model, and gets no template.
 pub fn missing_template(metadata: &Metadata) -> Option<&'static str> {
     const ITS_OWN_KEYS: [&str; 5] = [
         "gemma3.mm.tokens_per_image",

@@ -16,7 +16,7 @@ pub fn imitate(environment: &mut Environment) {
         });
     }
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
-    // Whatever has a length and can be indexed.
+    // To Jinja, a sequence is anything that has a length and can be indexed.
     environment.add_test("sequence", |value: &Value| value.is_undefined() || value.len().is_some());
     environment.add_test("number", |value: &Value| {
         matches!(value.kind(), ValueKind::Number | ValueKind::Bool)
@@ -27,7 +27,7 @@ fn invalid(message: &'static str) -> Error {
     Error::new(ErrorKind::InvalidOperation, message)
 }
 
-/// How a value that may hold others is written.
+/// How lists and maps are written: as JSON, or as Python prints them.
 struct Notation {
     is_json: bool,
     only_ascii: bool,
@@ -50,7 +50,7 @@ impl Notation {
     }
 
     fn write(&self, out: &mut String, value: &Value, depth: usize) -> Result<(), Error> {
-        /// A namespace can hold itself.
+        /// A limit on nesting, since a namespace can contain itself.
         const MAX_DEPTH: usize = 100;
         match value.kind() {
             _ if depth > MAX_DEPTH => return Err(invalid("a value is nested too deeply")),

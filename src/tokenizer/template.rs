@@ -1,4 +1,4 @@
-//! Renders a model's Jinja chat template, as transformers does, the same on every day.
+//! Renders a model's Jinja chat template as transformers does, but with a fixed date.
 
 use super::{Tokenizer, limits, ollama, python};
 use crate::gguf::{Metadata, Value};
@@ -8,7 +8,7 @@ use minijinja::{Environment, Error, ErrorKind, context};
 use std::time::Duration;
 
 const MAX_SOURCE_BYTES: usize = 256_000;
-/// Real templates take a few hundred steps for one message.
+/// The limit on a template's steps. Real templates take a few hundred steps for one message.
 const MAX_STEPS: u64 = 100_000;
 const STEPS_PER_FURTHER_MESSAGE: u64 = 10_000;
 const MAX_ALLOCATED_BYTES: usize = 100_000_000;
@@ -57,12 +57,13 @@ impl ChatTemplate {
         &self.source
     }
 
-    /// The messages, then the start of the reply.
+    /// The prompt for `messages`, which ends with the start of the reply.
     pub fn render(&self, messages: &[Message]) -> Result<String> {
         let remedy = remedy(messages);
         let template = self.clone();
         let messages = messages.to_vec();
-        // An error can hold the template's values, which must be dropped where the stack is deep.
+        // The error becomes a string inside the thread: it can hold the template's nested values,
+        // and dropping those needs the thread's large stack.
         let render =
             move || template.render_unguarded(&messages).map_err(|error| error.to_string());
         let text = limits::within(MAX_ALLOCATED_BYTES, MAX_TIME, render).map_err(|cause| {
@@ -78,7 +79,7 @@ impl ChatTemplate {
 
     /// Like [`Self::render`], but fails if the template leaves out a message, a call or a tool, or cuts a message short.
     ///
-    /// It may still trim a text, or take the reasoning out of an earlier reply.
+    /// The template may still trim a text, or take the reasoning out of an earlier reply.
     pub fn render_whole(&self, messages: &[Message]) -> Result<String> {
         let mut template = self.clone();
         let mut marked = messages.to_vec();
@@ -146,7 +147,8 @@ fn remedy(messages: &[Message]) -> &'static str {
     }
 }
 
-/// `{% generation %}` only marks text for training, and is no part of Jinja.
+/// Neutralizes `{% generation %}` tags, which only mark text for training and are not a part of
+/// Jinja.
 fn without_generation_tags(source: &str) -> String {
     let tags = source.split("{%").enumerate().map(|(index, part)| {
         let word = part.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+', ' ']));

@@ -15,7 +15,8 @@ use std::collections::{BTreeMap, HashMap};
 use tokenizers::{AddedToken, NormalizedString, Normalizer, OffsetReferential, OffsetType};
 use tokenizers::{PreTokenizedString, PreTokenizer};
 
-/// Each known way of splitting cuts this differently, and each usual normalizer changes it.
+/// A test text. Each known way of splitting cuts it differently, and each usual normalizer changes
+/// it.
 pub(super) const PROBE: &str = "The camelCase HTMLParser's owner said WE'LL pay $1234567.89 (or x2,   3), didn't he?\n\n  if (a/b) {\r\n\treturn;\n/ }   Cafe\u{301} naïve ﬁn Привет हिन्दी 你好，世界 🙂 end ";
 const REMEDY: &str =
     "convert the model with llama.cpp's convert_hf_to_gguf.py, and give --model that file";
@@ -30,7 +31,7 @@ struct Definition {
 struct BytePairModel {
     vocab: HashMap<String, usize>,
     merges: Vec<Merge>,
-    /// Marks a vocabulary that came from SentencePiece.
+    /// Set in a vocabulary that came from SentencePiece.
     #[serde(default)]
     byte_fallback: bool,
     #[serde(default)]
@@ -55,8 +56,8 @@ impl Merge {
 }
 
 impl TokenizerFiles {
-    /// `size` is the number of rows in the model's embedding. Without a `pre_tokenizer`, it takes
-    /// the one that splits text as these files do.
+    /// Stores the tokenizer in `metadata`. `size` is the number of rows in the model's embedding.
+    /// Without a `pre_tokenizer`, it chooses the pre-tokenizer that splits text as these files do.
     pub fn store(
         &self,
         metadata: &mut Metadata,
@@ -71,7 +72,7 @@ impl TokenizerFiles {
         Ok(())
     }
 
-    /// Gives the original's ids for [`PROBE`].
+    /// Stores the tokenizer, and returns the ids that the original tokenizer gives for [`PROBE`].
     fn store_unchecked(
         &self,
         metadata: &mut Metadata,
@@ -161,7 +162,8 @@ impl Definition {
 }
 
 impl BytePairModel {
-    /// SentencePiece first joins the pair whose token scores highest, so an earlier merge scores more.
+    /// Turns merge ranks into scores. SentencePiece first joins the pair whose token scores
+    /// highest, so an earlier merge gets a higher score.
     fn scores(&self, size: usize) -> Value {
         let mut scores = vec![-1e9; size];
         for (rank, merge) in self.merges.iter().enumerate().rev() {
@@ -182,7 +184,8 @@ pub(super) fn words_of_probe(steps: &impl PreTokenizer) -> Option<Vec<String>> {
     Some(words.into_iter().map(|(word, ..)| word.to_owned()).collect())
 }
 
-/// Goes by what the patterns do, since one pattern has many spellings.
+/// The name of the known splitting that matches the tokenizer's. Patterns are compared by their
+/// effect, since one pattern has many spellings.
 fn name_of_splitting(
     whole: &tokenizers::Tokenizer,
     takes_whole_words: bool,
@@ -218,7 +221,7 @@ fn store_swallowing_ids(metadata: &mut Metadata, whole: &tokenizers::Tokenizer) 
 fn store_special_ids(metadata: &mut Metadata, special: &SpecialIds, size: usize) {
     let in_range = |id: &u32| Some(*id as usize).filter(|id| *id < size);
     let ends = unique(special.eos.iter().chain(&special.other_ends).filter_map(in_range));
-    // llama.cpp reads three ends, each under a key of its own.
+    // llama.cpp reads up to three end ids, each under a key of its own.
     let roles = ["eos", "eot", "eom"].into_iter().zip(ends.iter().copied());
     for (role, id) in roles.chain(special.bos.as_ref().and_then(in_range).map(|id| ("bos", id))) {
         metadata.set(format!("tokenizer.ggml.{role}_token_id"), id);

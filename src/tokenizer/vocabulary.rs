@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 const TEXTS_KEY: &str = "tokenizer.ggml.tokens";
 const KINDS_KEY: &str = "tokenizer.ggml.token_type";
 
-/// The numbers are the format's.
+/// A token's type. The numbers are those of the GGUF format.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TokenKind {
     Normal = 1,
@@ -24,7 +24,7 @@ impl TokenKind {
         Some(kinds.into_iter().find(|kind| *kind as usize == number).unwrap_or(Self::Normal))
     }
 
-    /// Whether it is stored as it is written, and found in a text before any merging.
+    /// Whether such a token is stored as it is written, and is found in a text before any merging.
     pub fn is_matched_whole(self) -> bool {
         matches!(self, Self::Unknown | Self::Control | Self::UserDefined)
     }

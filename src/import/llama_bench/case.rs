@@ -1,4 +1,4 @@
-//! Tests as the cases of a result.
+//! Turns llama-bench's tests into the cases of a result.
 
 use super::row::Row;
 use super::test::{Test, Work};
@@ -19,7 +19,8 @@ const NO_INTERVAL: &str = "llama-bench's tables have only a mean, which is kept 
 pub fn of_each(tests: &[&Test]) -> Vec<Case> {
     let mut cases: Vec<Case> =
         tests.iter().zip(settings::of_each(tests)).map(|(test, both)| case(test, both)).collect();
-    // A table names only a model's kind, and files in two folders may have one name.
+    // Different models may share a name: a table names only a model's kind, and files in two
+    // folders may have the same name. Such models get their sizes added to their names.
     let namesakes = grouped(&cases, |case| case.model.name.clone()).into_iter();
     let differ = |same: &[&Case]| same.iter().any(|case| case.model.bytes != same[0].model.bytes);
     let shared: HashSet<String> =
@@ -47,9 +48,9 @@ fn model(test: &Test) -> Model {
     }
 }
 
-/// A warning for each figure that the row has in a form that cannot be read, and that a case can do without.
+/// A warning for each optional figure that the row has in an unreadable form.
 fn unread_figures(row: &Row) -> impl Iterator<Item = String> {
-    // A Markdown cell that could be read has given the field.
+    // A Markdown cell is unreadable if it is present and the field that is parsed from it is not.
     let of_cell = |column, field, wanted| {
         let is_unread = row.text(column).is_some() && row.text(field).is_none();
         is_unread.then(|| row.wrong(column, wanted))
@@ -87,7 +88,7 @@ fn prompt(Work { prompt_tokens, output_tokens, depth }: Work) -> Prompt {
 fn case(test: &Test, [mut reported, mut requested]: [Settings; 2]) -> Case {
     let placement = device::of(test);
     if placement.gpu.is_none() {
-        // They were only asked for, but still tell the rows of a sweep apart.
+        // No layer ran on a GPU, but the requested count still tells the rows of a sweep apart.
         let asked = requested.gpu_layers.take().map(|layers| layers.to_string());
         requested.engine_options.extend(asked.map(|layers| ("gpu-layers".to_owned(), layers)));
         reported.gpu_layers = None;
@@ -111,7 +112,7 @@ fn case(test: &Test, [mut reported, mut requested]: [Settings; 2]) -> Case {
             reported: Some(reported),
             runtime: Runtime {
                 engine_version: test.row.text("build_commit").map(excerpt),
-                // An RPC device is named by its address.
+                // Redacted, since an RPC device is named by its address.
                 device_name: gpu_name.map(results::redact),
                 emulated: gpu_name.is_some_and(crate::protocol::is_virtual_gpu),
                 caveats: test.mean_only.iter().map(|_| NO_SAMPLES.to_owned()).collect(),

@@ -1,9 +1,11 @@
-//! Where a test really ran. Its `backends` lists what the build has, not what was used.
+//! Finds the device that a test really ran on. A test's `backends` lists what the build has, not
+//! what was used.
 
 use super::row::Row;
 use super::test::Test;
 
-/// Older versions and ik_llama.cpp have a switch for each, in place of `backends`.
+/// Older versions and ik_llama.cpp have one of these boolean fields for each backend, in place of
+/// `backends`.
 pub const BACKEND_SWITCHES: [&str; 8] =
     ["cuda", "vulkan", "metal", "sycl", "opencl", "kompute", "gpu_blas", "rpc"];
 const CPU_BACKENDS: [&str; 7] = ["", "cpu", "blas", "openblas", "blis", "zendnn", "amx"];
@@ -66,7 +68,8 @@ pub fn of(test: &Test) -> Placement {
             ..on_cpu
         },
         Some(_) => Placement { gpu: Some(kind), warning: None },
-        // A build with BLAS too, as on a Mac, never prints that column.
+        // llama-bench never prints the column of GPU layers for a build that also has BLAS, as on a
+        // Mac.
         None => Placement {
             gpu: Some(kind),
             warning: Some(

@@ -1,4 +1,4 @@
-//! Finds tests as JSON objects, whatever stands around them.
+//! Finds the tests that are JSON objects, whatever text surrounds them.
 
 use super::row::{Found, Row};
 use anyhow::{Context, Result, anyhow};
@@ -6,14 +6,16 @@ use regex::Regex;
 use serde_json::{Map, Value};
 use std::sync::LazyLock;
 
-/// A test has none, but a script may have added some. The bound keeps the work linear.
+/// The most objects that may be nested in a test. llama-bench nests none, but a script may have
+/// added some. The bound keeps parsing linear.
 const MOST_INNER_OBJECTS: usize = 8;
 const TEST_FIELDS: [&str; 5] =
     ["build_commit", "model_filename", "n_prompt", "n_gen", "samples_ns"];
 
 type Object = Map<String, Value>;
 
-/// Gives what is left of `source`, with every line still at its number.
+/// Adds the JSON tests in `source` to `found`. Returns the remaining text, in which every line
+/// keeps its line number.
 pub fn take_tests(source: &str, found: &mut Found) -> Result<String> {
     let starts = object_starts(source);
     let start_of = |place: usize| starts.get(place).copied().unwrap_or(source.len());
@@ -43,7 +45,7 @@ pub fn take_tests(source: &str, found: &mut Found) -> Result<String> {
 
 /// Where a test may begin: at a brace that opens its line, or at one with a test's field after it on its line.
 ///
-/// Any other brace is a log's, and may stand in the middle of a test.
+/// Any other brace belongs to a log, and may be in the middle of a test.
 fn object_starts(source: &str) -> Vec<usize> {
     static START: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(?m)^[ \t,\[\]}]*(\{)|\{[ \t]*"[^{\n]*"#).expect("a fixed pattern")
@@ -73,7 +75,7 @@ fn first_object(text: &str) -> Result<(Object, usize)> {
 
 /// Reads an object that has a field on each line, and other output between them.
 ///
-/// Of one that cannot be read, only the lines up to the first of those others are taken.
+/// If the object cannot be read, only the lines before the first line of other output are consumed.
 fn without_log_lines(text: &str) -> (Result<Row>, usize) {
     let is_own = |line: &&str| line.trim_start().starts_with(['{', '"', '}']);
     let lines = || text.split_inclusive('\n');

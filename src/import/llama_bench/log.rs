@@ -6,23 +6,23 @@ use regex::Regex;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-/// More would be the same ones again, from a later run.
+/// The most GPUs that are kept. Further lines would list the same GPUs again, from a later run.
 const MOST_GPUS: usize = 16;
 
 #[derive(Default)]
 pub struct Log {
     skipped_lines: usize,
-    /// JSON lists that have begun and not ended.
+    /// The number of JSON lists that have begun and not ended.
     open_lists: usize,
     first_error_line: Option<usize>,
     is_slow_build: bool,
-    /// These two are of the run whose table comes next, or is being read.
+    /// Like `idle_backends`, this describes the run whose table comes next, or is being read.
     gpus: Vec<String>,
     idle_backends: BTreeSet<&'static str>,
 }
 
 impl Log {
-    /// Takes in a line that is no part of a test.
+    /// Reads a line that is not a part of any test.
     pub fn read(&mut self, number: usize, line: &str) {
         static GPU: LazyLock<Regex> = LazyLock::new(|| {
             let cuda = r"^Device (\d+): (.{1,100}?), (?:compute capability|gfx)";
@@ -52,7 +52,8 @@ impl Log {
         }
     }
 
-    /// Gives a row of a Markdown table what its own columns do not say of the device.
+    /// Adds to a row of a Markdown table what the log says about the device, which its own columns
+    /// do not.
     pub fn complete(&self, row: &mut Row) {
         if let Some(backends) = row.fields.get_mut("backends") {
             let is_used = |name: &&str| !self.idle_backends.contains(name.to_lowercase().as_str());

@@ -21,7 +21,7 @@ use test::Test;
 
 const REMEDY: &str =
     "give it what llama-bench printed, with the header of any table; `-o json` keeps the most";
-/// More would bury the other warnings.
+/// The most unreadable tests that get a warning each. More would bury the other warnings.
 const MOST_FAULTS_NAMED: usize = 5;
 
 pub fn read(source: &str, tool: Tool) -> Result<ResultFile> {
@@ -72,7 +72,7 @@ pub fn read(source: &str, tool: Tool) -> Result<ResultFile> {
     })
 }
 
-/// The tests in the file's order, and the line and the fault of each that is not whole.
+/// The complete tests in the file's order, and the line and the fault of each incomplete test.
 fn whole_tests(found: Found) -> (Vec<Test>, Vec<(usize, String)>) {
     let mut tests = Vec::new();
     let mut faults = found.faults;

@@ -8,12 +8,13 @@ const MAX_TESTS: usize = 50_000;
 
 #[derive(Default)]
 pub struct Row {
-    /// Where it starts, counted from 1.
+    /// The line where the test starts, counted from 1.
     pub line: usize,
-    /// Under the names that llama-bench's JSON has.
+    /// The test's values, under the names that llama-bench's JSON gives them.
     pub fields: BTreeMap<String, String>,
     pub samples_ns: Option<Vec<f64>>,
-    /// A Markdown table has a column only for a setting that was given.
+    /// Whether the row is from a Markdown table, which has a column only for a setting that was
+    /// given.
     pub is_markdown: bool,
 }
 
@@ -39,7 +40,7 @@ impl Found {
     }
 }
 
-/// A switch as JSON, CSV or a spreadsheet writes it.
+/// Parses a boolean as JSON, CSV or a spreadsheet writes it.
 pub fn switch(text: &str) -> Option<bool> {
     match text.to_lowercase().as_str() {
         "1" | "1.0" | "true" | "on" => Some(true),
@@ -48,7 +49,7 @@ pub fn switch(text: &str) -> Option<bool> {
     }
 }
 
-/// A number with a decimal point or comma. `1,234` could be either, and is none.
+/// Parses a number with a decimal point or a decimal comma. `1,234` is ambiguous, and gives `None`.
 pub fn decimal(text: &str) -> Option<f64> {
     let text = match text.split_once(',') {
         Some((_, decimals)) if decimals.len() == 3 => return None,
@@ -58,7 +59,7 @@ pub fn decimal(text: &str) -> Option<f64> {
     text.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
-/// A whole number with a mark between its thousands, as in `763,097,088` or `1.024`.
+/// Parses a whole number with a thousands separator, as in `763,097,088` or `1.024`.
 pub fn grouped_number(text: &str) -> Option<f64> {
     const MARKS: [char; 7] = [',', '.', ' ', '\'', '\u{2019}', '\u{a0}', '\u{202f}'];
     let mark = text.chars().find(|mark| MARKS.contains(mark))?;
@@ -83,7 +84,8 @@ impl Row {
         self.text(name).map(read).transpose()
     }
 
-    /// A count of bytes or parameters. It has no decimals, so any mark in it parts its thousands.
+    /// A count of bytes or parameters. It has no decimals, so any punctuation in it is a thousands
+    /// separator.
     pub fn amount(&self, name: &str) -> Result<Option<f64>> {
         let read = |text| {
             let amount = grouped_number(text).or(decimal(text));

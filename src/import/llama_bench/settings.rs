@@ -15,17 +15,19 @@ const ALL_LAYERS: usize = 99;
 enum Form {
     Text,
     Switch,
-    /// A switch whose field says "no".
+    /// A switch whose field means the opposite, such as `no_kv_offload`.
     Negated,
 }
 
+/// A setting of llama-bench's that we know, with its names in each format.
 struct Known {
     field: &'static str,
-    /// Its heading in Markdown.
+    /// The setting's column heading in Markdown.
     column: &'static str,
     flag: &'static str,
     form: Form,
-    /// What a test has if the setting is not given. Some changed between versions.
+    /// The values that a test has if the setting is not given. Some defaults changed between
+    /// versions.
     defaults: &'static [&'static str],
 }
 
@@ -93,7 +95,7 @@ const NOT_OPTIONS: [&str; 22] = [
     "test_time",
     "t/s",
 ];
-/// A fork's field with one of these words is a measurement, and no setting.
+/// A fork's field with one of these words in its name is a measurement, and not a setting.
 const MEASURING_WORDS: [&str; 14] = [
     "avg",
     "stddev",
@@ -117,7 +119,7 @@ pub fn field_of_column(column: &str) -> &str {
 
 struct Value {
     text: String,
-    /// `None` for a fork's setting, whose default we do not know.
+    /// Whether the value is the default. `None` for a fork's setting, whose default we do not know.
     is_default: Option<bool>,
 }
 
@@ -127,10 +129,11 @@ fn kv_type(row: &Row) -> Option<&str> {
     row.text("type_k").or(of_oldest)
 }
 
-/// Writes a number in one way, as a spreadsheet may not have.
+/// A value in its plain form: a whole number without the decimals that a spreadsheet may have
+/// added, or a text without paths and addresses.
 fn plain(text: &str) -> String {
     let whole = decimal(text).filter(|number| number.fract() == 0.0 && number.abs() < 1e15);
-    // Only what has such a mark can be a path or an address, and the search for those is slow.
+    // Only a text with one of these characters can be a path or an address, and redacting is slow.
     let may_be_private = text.contains(['/', '\\', '.', ':', '@']);
     match whole {
         Some(number) => number.to_string(),
@@ -148,9 +151,10 @@ fn known_value(known: &Known, text: &str, row: &Row) -> Value {
         _ => plain(text),
     };
     let is_default = match known.field {
-        // `--kv-type` stands for both.
+        // `--kv-type` sets the type of both keys and values.
         "type_v" => value == kv_type(row).unwrap_or("f16"),
-        // It was off by default for as long as it had no `auto`. A table has it only if it was given.
+        // Flash attention was off by default until it gained `auto`. A table has its column only if
+        // it was given.
         "flash_attn" => value == "auto" || (value == "off" && !row.is_markdown),
         _ => known.defaults.contains(&value.as_str()),
     };
@@ -187,12 +191,13 @@ fn varying<'a>(pairs: impl Iterator<Item = (&'a String, &'a String)>) -> HashSet
     differing.map(|(key, _)| key).collect()
 }
 
-/// For each test, all that it reports, and the part of that which was swept or is no default.
+/// For each test, the settings that it reports, and the subset that counts as requested: those that
+/// were swept or differ from the default.
 pub fn of_each(tests: &[&Test]) -> Vec<[Settings; 2]> {
     let all: Vec<_> = tests.iter().map(|test| options(test)).collect();
     let pairs = || all.iter().flatten();
     let swept = varying(pairs().map(|(key, value)| (key, &value.text)));
-    // A value that only follows the type of the keys is not swept by itself.
+    // The type of cached values does not count as swept if it only follows the type of cached keys.
     let follows_keys =
         pairs().all(|(key, value)| key != "cache-type-v" || value.is_default == Some(true));
     let sweeps_layers = tests.iter().any(|test| test.gpu_layers != tests[0].gpu_layers);
@@ -211,7 +216,7 @@ pub fn of_each(tests: &[&Test]) -> Vec<[Settings; 2]> {
             ..Settings::default()
         };
         let requested = Settings {
-            // With none on the GPU, the backend's name says so.
+            // Zero layers on the GPU is left out, since the backend's name already says `cpu`.
             gpu_layers: layers
                 .filter(|layers| *layers > 0 && (sweeps_layers || *layers < ALL_LAYERS)),
             engine_options: options.iter().filter(is_asked).map(as_text).collect(),

@@ -20,7 +20,7 @@ struct Header {
     is_markdown: bool,
 }
 
-/// Gives what the other lines say.
+/// Adds the table rows in `source` to `found`, and returns what the other lines say.
 pub fn read_rows(source: &str, found: &mut Found) -> Result<Log> {
     static BUILD: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\bbuild: (\w{1,40}) \(\d+\)$").expect("a fixed pattern"));
@@ -49,7 +49,7 @@ pub fn read_rows(source: &str, found: &mut Found) -> Result<Log> {
     Ok(log)
 }
 
-/// Whether it is the line under a header.
+/// Whether `line` is the rule of dashes under a header.
 fn is_rule(line: &str) -> bool {
     let cells = inside_frame(line).unwrap_or(line);
     cells.contains("--") && cells.chars().all(|mark| "|-: \t".contains(mark))
@@ -60,7 +60,8 @@ fn plain(cell: &str) -> &str {
     cell.trim().trim_matches(['*', '`']).trim()
 }
 
-/// What lies between the first bar and the last. A quote mark or a time may stand before.
+/// The text between a line's first bar and its last. A quote mark or a timestamp may come before
+/// it.
 fn inside_frame(line: &str) -> Option<&str> {
     line.trim_end().split_once('|')?.1.strip_suffix('|')
 }
@@ -93,7 +94,7 @@ impl Header {
         })
     }
 
-    /// `None` if the line is not meant as a row.
+    /// Parses a line as a row of this table. `None` if the line is not meant as a row.
     fn row(&self, line: &str) -> Option<Result<Row>> {
         let delimiters = line.matches(self.delimiter).count();
         let has_own_mark = line.trim_start().starts_with(if self.is_framed { '|' } else { '"' });
@@ -145,7 +146,8 @@ impl Header {
 
 /// Turns the cells that are written for people into the numbers that the other formats have.
 fn with_figures(mut row: Row) -> Result<Row> {
-    /// The sign between the two is `±`, or whatever another code page has made of it.
+    /// A mean and its standard deviation. The sign between them is `±`, or whatever another code
+    /// page has made of it.
     static RATE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"^([\d.,]+)(?:[^\d.,]*[^\d.,\s][^\d.,]*([\d.,]+))?$").expect("a fixed pattern")
     });

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use regex::Regex;
 use std::sync::LazyLock;
 
-/// Rates within which every statistic is finite.
+/// The range of rates within which every statistic is finite.
 const POSSIBLE_TPS: std::ops::Range<f64> = 1e-9..1e19;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -20,9 +20,9 @@ pub struct Test {
     pub row: Row,
     pub work: Work,
     pub threads: Option<usize>,
-    /// Below zero for all.
+    /// The layers on the GPU. A negative number means all layers.
     pub gpu_layers: Option<i64>,
-    /// Tokens a second: one for each sample, or else the mean alone.
+    /// The rates in tokens a second: one for each sample, or else the mean alone.
     pub rates: Vec<f64>,
     pub mean_only: Option<MeanOnly>,
 }
@@ -41,7 +41,7 @@ impl Work {
     }
 
     fn of(row: &Row) -> Result<Self> {
-        // The label comes first, since that fork gives a depth as `n_prompt`.
+        // The label is preferred to the fields, since ik_llama.cpp gives a depth as `n_prompt`.
         match row.text("test").and_then(Self::of_label) {
             Some(work) => Ok(work),
             None if row.is_markdown => Err(row.wrong("test", "one such as pp512 or tg128")),
@@ -55,7 +55,7 @@ impl Work {
 }
 
 impl Test {
-    /// An error is worded to follow "the test".
+    /// Checks and parses a row. An error is worded to follow "the test".
     pub fn of(row: Row) -> Result<Self> {
         let work = Work::of(&row)?;
         let tokens = (work.prompt_tokens + work.output_tokens) as f64;
@@ -66,7 +66,7 @@ impl Test {
                     samples_ns.iter().all(|ns| *ns >= 1.0),
                     "has samples_ns that are not times"
                 );
-                // Every one of its generated tokens is a whole step, so N tokens span N gaps.
+                // In llama-bench every generated token takes a whole step, so N tokens span N gaps.
                 (samples_ns.iter().map(|time_ns| 1e9 * tokens / time_ns).collect(), None)
             }
             None => {
@@ -76,7 +76,7 @@ impl Test {
         };
         ensure!(rates.iter().all(|tps: &f64| POSSIBLE_TPS.contains(tps)), "has no possible rate");
         let gpu_layers = row.number("n_gpu_layers")?.map(|layers| layers as i64);
-        // ik_llama.cpp's table has a pair here, which then counts as a setting of its own.
+        // ik_llama.cpp's table has two numbers here, which are then kept as an engine option.
         let threads = row.count("n_threads").ok().flatten();
         Ok(Self { row, work, threads, gpu_layers, rates, mean_only })
     }
@@ -85,12 +85,14 @@ impl Test {
         self.work.prompt_tokens > 0 && self.work.output_tokens > 0
     }
 
-    /// What two formats both say of the same measurement.
+    /// The work and the rounded mean rate, by which the same measurement is recognized in two
+    /// formats.
     pub fn fingerprint(&self) -> Option<(Work, String)> {
         Some((self.work, format!("{:.2}", self.row.number("avg_ts").ok()??)))
     }
 
-    /// `None` if a spreadsheet has rewritten it, which loses the time zone.
+    /// When the test began. `None` if a spreadsheet has rewritten the time, which loses the time
+    /// zone.
     pub fn started_at(&self) -> Option<String> {
         let time = self.row.text("test_time")?;
         humantime::parse_rfc3339(time).is_ok().then(|| time.to_owned())
@@ -98,7 +100,8 @@ impl Test {
 }
 
 fn mean_tps(row: &Row, tokens: f64) -> Result<f64> {
-    /// The mean of the rates is near the rate of the mean time, and a lost decimal mark is far from it.
+    /// The plausible ratios of `avg_ts` to the rate that `avg_ns` gives. A lost decimal mark falls
+    /// far outside this range.
     const AGREEING: std::ops::Range<f64> = 0.5..20.0;
     let mean_tps = row.number("avg_ts")?.context("lacks samples_ns and avg_ts")?;
     let mean_ns = row.number("avg_ns").ok().flatten();

@@ -21,7 +21,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 const LONGEST_BRIEF_STEP: Duration = Duration::from_secs(120);
-/// While the console says nothing, the transcript is fetched at growing intervals, since that is work for the phone.
+/// While the console is silent, the transcript is fetched instead. The intervals grow, since each
+/// fetch is work for the phone.
 const SHORTEST_FETCH_INTERVAL: Duration = Duration::from_secs(5);
 const LONGEST_FETCH_INTERVAL: Duration = Duration::from_secs(30);
 const ENDED_EARLY: &str = "the app ended early, as iOS makes one do that takes too much memory; try a smaller model or --context, and check the cable";
@@ -59,14 +60,15 @@ impl App {
         Ok(app)
     }
 
-    /// Sends a model's file, unless the app has it. `name` must follow from its contents.
+    /// Sends a model's file, unless the app has it. `name` must be derived from the file's
+    /// contents.
     pub fn send_once(&mut self, path: &Path, name: &str, monitor: &Monitor) -> Result<()> {
         let bytes = path.metadata()?.len();
         if self.file_bytes.insert(name.to_owned(), bytes) == Some(bytes) {
             return Ok(());
         }
         monitor.note(format!("Sending {}, {} (once)", files::name_of(path), units::bytes(bytes)));
-        // A file in the hub's cache is a link, and it is the contents that must go.
+        // A file in the hub's cache is a symbolic link, so the file behind it is sent.
         self.copy("to", &path.canonicalize()?, &Path::new(APP_FOLDER).join(name))
     }
 
@@ -78,7 +80,7 @@ impl App {
         self.copy("to", &path, &Path::new(APP_FOLDER).join(STUDY_FILE))?;
         let outcome = self.launch("run", patience);
         if outcome.is_err() {
-            // Each launch ends the one before, which spares us finding its process.
+            // Launching the app ends its earlier process, which spares us finding that process.
             let brief = Patience { timeout: LONGEST_BRIEF_STEP, monitor: Monitor::default() };
             self.launch("stop", &brief).ok();
         }
@@ -126,7 +128,7 @@ impl App {
         .map(drop)
     }
 
-    /// What the app has said in this launch, if its transcript can be had.
+    /// The app's messages in this launch, if its transcript can be fetched.
     fn fetch_transcript(&self, launch_id: &str) -> Option<Vec<AppMessage>> {
         let folder = tempfile::tempdir().ok()?;
         let here = folder.path().join(TRANSCRIPT_FILE);
@@ -144,7 +146,7 @@ impl App {
             .arg("--environment-variables")
             .arg(serde_json::json!({LAUNCH_VARIABLE: launch_id}).to_string())
             .args(["--device", &self.phone.identifier, &self.bundle_id, "app", step]);
-        // Through a pipe, some versions pass nothing on.
+        // A terminal is used, since some versions of devicectl print nothing to a pipe.
         let (devicectl, console) =
             ProcessGroup::start_on_terminal(command).context("cannot start xcrun")?;
         let (sender, lines) = mpsc::channel();
@@ -164,7 +166,8 @@ impl App {
         let mut greeting = None;
         let mut last_word = started;
         let mut next_fetch = started + SHORTEST_FETCH_INTERVAL;
-        // Console and transcript have the same messages, and each is taken from the first to bring it.
+        // The console and the transcript have the same messages. Each message is taken from
+        // whichever brings it first.
         let mut from_console = 0;
         let mut taken = 0;
         loop {

@@ -14,7 +14,8 @@ const NO_XCODE: &str =
 const LOCKED: &str = "the phone is locked; unlock it, and try again";
 const EXPIRED: &str = "the app's signature has expired, as a free team's does after a week; run `bench setup ios` again";
 
-/// Words of Apple's messages, in small letters, with the cause and the remedy. The first that is found counts.
+/// Phrases from Apple's messages, in lower case, each with our cause and remedy. The first phrase
+/// found is used.
 const REMEDIES: [(&str, &str); 12] = [
     ("unable to find utility", NO_XCODE),
     ("could not be, unlocked", LOCKED),
@@ -49,7 +50,7 @@ const REMEDIES: [(&str, &str); 12] = [
     ),
 ];
 
-/// Puts the remedy in place of a failure that is known.
+/// Replaces a known failure with its cause and remedy.
 pub fn explain(failure: anyhow::Error) -> anyhow::Error {
     let said = with_whole_log(&failure).to_lowercase();
     let known = REMEDIES.iter().find(|(words, _)| said.contains(words));
@@ -63,7 +64,8 @@ pub fn xcrun(tool: &str) -> Result<Command> {
     Ok(command)
 }
 
-/// Gives the `result` of its JSON, which is the only output that Apple keeps stable.
+/// Runs a devicectl subcommand and returns the `result` of its JSON, which is the only output that
+/// Apple keeps stable.
 pub fn ask(subcommand: &str, arguments: &[&dyn AsRef<OsStr>]) -> Result<Value> {
     let folder = tempfile::tempdir()?;
     let mut command = xcrun("devicectl")?;

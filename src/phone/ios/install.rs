@@ -17,7 +17,8 @@ const PROJECT_FILES: [(&str, &str); 4] = [
     ("Free.entitlements", include_str!("project/Free.entitlements")),
 ];
 
-/// Files of entitlements with fewer and fewer of them, each with the warning for a team that needs it.
+/// The entitlement files to try when Xcode refuses the full set, each with a warning about what the
+/// app then loses.
 const FEWER_ENTITLEMENTS: [(&str, &str); 2] = [
     (
         "Free.entitlements",
@@ -29,7 +30,7 @@ const FEWER_ENTITLEMENTS: [(&str, &str); 2] = [
     ),
 ];
 
-/// Without `team`, it renews the app with the team that signed it before.
+/// Signs and installs the app. Without `team`, it uses the team that signed the installed app.
 pub fn install(wanted: Option<&str>, team: Option<&str>, monitor: &Monitor) -> Result<()> {
     let phone = Phone::find(wanted)?;
     let team = match team {

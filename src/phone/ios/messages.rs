@@ -1,22 +1,25 @@
-//! What crosses between the Mac and the app: files one way, and lines on its console the other.
-//! Both ends are built from one source, so none of it is promised to stay.
+//! What the Mac and the app exchange: files go to the app, and lines come back on its console. Both
+//! ends are built from the same source, so this format may change in any release.
 
 use crate::protocol::{Device, Tool};
 use crate::results::ResultFile;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// In the app's container. iOS backs none of it up, and may empty it while the app is not running.
+/// Our folder in the app's container. iOS does not back it up, and may empty it while the app is
+/// not running.
 pub const APP_FOLDER: &str = "Library/Caches/bench";
-/// These three are paths from there. The folder is emptied for each study.
+/// The folder of the current study, which is emptied for each study. This path and the two below
+/// are relative to [`APP_FOLDER`].
 pub const STUDY_FOLDER: &str = "study";
 pub const STUDY_FILE: &str = "study/study.json";
 pub const RESULT_FILE: &str = "study/results.json";
 
-/// In the app's folder, a copy of what one launch has put on the console, which devicectl does not
-/// always pass on. Its first line is the value of [`LAUNCH_VARIABLE`].
+/// A file in the app's folder with a copy of what one launch has printed to the console, since
+/// devicectl does not always pass that on. Its first line is the value of [`LAUNCH_VARIABLE`].
 pub const TRANSCRIPT_FILE: &str = "transcript.txt";
-/// Holds a word that differs for each launch, so that no earlier transcript passes for the present one.
+/// The environment variable that holds an id of each launch, so that an earlier transcript is never
+/// taken for the present launch's.
 pub const LAUNCH_VARIABLE: &str = "BENCH_LAUNCH";
 
 const LINE_START: &str = "bench-app ";
@@ -27,7 +30,7 @@ pub struct SentStudy<Study> {
     pub study: Study,
     /// The contents of each file of prompts, by the path that the study gives it.
     pub texts: BTreeMap<String, String>,
-    /// The unfinished results to go on with.
+    /// The unfinished results to resume.
     pub earlier: Option<ResultFile>,
 }
 
@@ -50,7 +53,7 @@ pub enum AppMessage {
         total: usize,
         message: String,
     },
-    /// The last line. devicectl's own exit status does not tell how the app has ended.
+    /// The last message. devicectl's own exit status does not tell how the app ended.
     Ended {
         error: Option<String>,
     },
@@ -61,7 +64,8 @@ impl AppMessage {
         format!("{LINE_START}{}", serde_json::json!(self))
     }
 
-    /// The system writes to the same console, perhaps without ending its line.
+    /// Finds a message anywhere in a line, since the system writes to the same console, perhaps
+    /// without ending its line.
     pub fn from_line(line: &str) -> Option<Self> {
         serde_json::from_str(line.split_once(LINE_START)?.1).ok()
     }

@@ -4,12 +4,14 @@ use super::devicectl;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-/// The first with all that candle asks of Metal.
+/// The first version of iOS with all the Metal features that candle needs.
 const OLDEST_IOS: u32 = 18;
-/// The team follows, since no two teams may sign one identifier.
+/// The start of the app's bundle identifier. The team's id follows, since no two teams may sign the
+/// same identifier.
 pub const BUNDLE_ID_START: &str = "dev.ondevice-bench.";
 
-/// Where a device's entry has a value: up to Xcode 26, and in the `properties` that replace those fields.
+/// The two JSON pointers to a value in a device's entry: the pointer up to Xcode 26, and the
+/// pointer into the `properties` that replace those fields.
 type Field = [&'static str; 2];
 
 const PLATFORM: Field = ["/hardwareProperties/platform", "/properties/hardware/platform"];
@@ -28,7 +30,7 @@ const IDENTIFIER: Field = ["/identifier"; 2];
 
 fn field(device: &Value, places: Field) -> Option<String> {
     places.iter().find_map(|place| match device.pointer(place)? {
-        // One of several states, as the only key.
+        // A state is written as an object whose only key names it.
         Value::Object(state) => state.keys().next().cloned(),
         other => other.as_str().map(str::to_owned),
     })
@@ -37,12 +39,12 @@ fn field(device: &Value, places: Field) -> Option<String> {
 pub struct Phone {
     pub identifier: String,
     pub udid: String,
-    /// What it is sold as.
+    /// The phone's product name.
     pub model: Option<String>,
 }
 
 impl Phone {
-    /// The one phone that is connected, or the one of this name or id.
+    /// The only phone that is connected, or else the phone with the name or id in `wanted`.
     pub fn find(wanted: Option<&str>) -> Result<Self> {
         let listing = devicectl::ask("list devices", &[])?;
         Self::choose(listing["devices"].as_array().map_or(&[], Vec::as_slice), wanted)
