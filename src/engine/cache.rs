@@ -1,20 +1,22 @@
-//! Where in a cache each position lies, and which of them a token sees.
+//! Which slot of the KV cache holds each position, and which slots a token sees.
 
 use std::ops::Range;
 
-/// A prompt goes in this many tokens at a time, which bounds the scratch memory.
+/// A prompt is processed in chunks of this many tokens, which bounds the scratch memory.
 pub const CHUNK_TOKENS: usize = 512;
 
-/// The first tokens, which a rotating cache never drops: models lean on them whatever they say.
+/// The number of attention sinks: the first tokens, which a rotating cache never drops, since
+/// models attend to them whatever they say.
 pub const SINKS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct CacheLayout {
     /// The most positions that a run can have.
     pub context: usize,
-    /// A token sees at most this many: the sinks and the latest.
+    /// The most positions that a token sees: the sinks and the latest positions.
     pub kept: usize,
-    /// Beyond those kept, there is room for a chunk, whose first token still needs the oldest.
+    /// The number of slots. Besides the `kept` positions there is room for a chunk, since its first
+    /// token still needs the oldest of them.
     pub slots: usize,
 }
 
@@ -36,12 +38,13 @@ impl CacheLayout {
         }
     }
 
-    /// How many tokens from `position` on lie in neighbouring slots.
+    /// How many tokens from `position` on fit in consecutive slots, before the cache wraps around.
     pub fn room(self, position: usize) -> usize {
         self.slots - self.slot(position)
     }
 
-    /// Whether all that the token at `position` sees is still there, once `fed` tokens have gone in.
+    /// Whether every position that the token at `position` sees is still cached, once `fed` tokens
+    /// have been fed.
     pub fn is_intact(self, position: usize, fed: usize) -> bool {
         fed <= self.slots || fed - position <= self.slots - self.kept
     }
@@ -63,7 +66,7 @@ impl CacheLayout {
         }
     }
 
-    /// The smallest range of slots with all that the tokens at `positions` see.
+    /// The smallest range of slots that covers everything that the tokens at `positions` see.
     pub fn hull(self, positions: Range<usize>, window: Option<usize>) -> Range<usize> {
         let ranges = positions.flat_map(|position| self.visible(position, window));
         let hull = ranges

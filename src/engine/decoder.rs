@@ -27,7 +27,7 @@ impl Chunk<'_> {
 /// The tokens of a chunk that are still being computed.
 #[derive(Clone, Copy)]
 pub struct Tokens {
-    /// The position of the first.
+    /// The position of the first of these tokens.
     pub position: usize,
     pub count: usize,
 }
@@ -47,7 +47,8 @@ pub trait Path: Sized {
     type Norm;
     type Operation;
     type LayerInputs;
-    /// A copy of what a recurrent operation carries from token to token. For any other it is empty.
+    /// A copy of the state that a recurrent operation carries from token to token. It is empty for
+    /// other operations.
     type State;
 
     /// Fails, with the cause and the remedy, if the path has no kernel for this matrix.
@@ -60,7 +61,8 @@ pub trait Path: Sized {
         Ok(())
     }
 
-    /// Runs `steps` for a chunk. A GPU first sends it the ids, and may replay a recording instead.
+    /// Runs `steps` for a chunk. A GPU path first uploads the ids, and may replay a recorded graph
+    /// instead.
     fn submit(
         &mut self,
         _chunk: Chunk,
@@ -94,10 +96,11 @@ pub trait Path: Sized {
         profiler: &mut Profiler,
     ) -> Result<()>;
 
-    /// Drops all of `tokens` but the last from the residual stream and the layer inputs.
+    /// Drops all tokens but the last from the residual stream and the layer inputs.
     fn keep_last_token(&mut self, tokens: Tokens) -> Result<()>;
 
-    /// Computes the logits of the one token that is left, as `cap * tanh(logit / cap)` with a cap.
+    /// Computes the logits of the one token that is left. With a `cap`, each becomes
+    /// `cap * tanh(logit / cap)`.
     fn compute_logits(
         &mut self,
         norm: &Self::Norm,
@@ -118,18 +121,19 @@ pub trait Path: Sized {
 
     fn logits(&mut self) -> Result<Vec<f32>>;
 
-    /// Switches to these variants of its kernels, if it has any, and gives their names in full.
+    /// Switches to these kernel variants, and returns their full names. `None` for a path that has
+    /// no variants.
     fn use_variants(&mut self, _variants: &str) -> Result<Option<String>> {
         Ok(None)
     }
 
-    /// The size of all its buffers on a GPU, if it allocates them itself.
+    /// The size of all the path's buffers on a GPU, if it allocates them itself.
     fn gpu_memory_bytes(&self) -> Option<u64> {
         None
     }
 }
 
-/// Turns the parts of a blueprint into a path's forms of them.
+/// Loads the parts of a blueprint into one path's own types.
 pub trait Load<P: Path> {
     fn load_table(&mut self, weight: &Weight) -> Result<P::Table>;
     fn load_norm(&mut self, norm: &blueprint::Norm) -> Result<P::Norm>;
@@ -164,7 +168,7 @@ pub fn check_support<P: Path>(file: &Gguf, blueprint: &Blueprint) -> Result<()> 
 pub struct Decoder<P: Path> {
     layers: Layers<P>,
     path: P,
-    /// One for each block, once they have been saved.
+    /// The saved state of each block. Empty until a state has been saved.
     saved_states: Vec<P::State>,
 }
 
@@ -181,7 +185,7 @@ struct Layers<P: Path> {
 }
 
 impl<P: Path> Decoder<P> {
-    /// `open_loader` is called only if the path supports the whole model.
+    /// Loads the model. `open_loader` is called only if the path supports the whole model.
     pub fn load<L: Load<P>>(
         file: &Gguf,
         blueprint: &Blueprint,
@@ -239,7 +243,8 @@ impl<P: Path> Layers<P> {
             return Ok(());
         }
 
-        // The remaining blocks leave nothing for later tokens, so only the last needs them.
+        // The remaining blocks keep no state for later tokens, so only the last token goes through
+        // them.
         path.keep_last_token(all)?;
         let last = Tokens { position: all.position + all.count - 1, count: 1 };
         for block in stateless {

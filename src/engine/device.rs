@@ -21,7 +21,7 @@ pub struct Device {
     pub kind: DeviceKind,
     /// Where candle's own operations run. For emulated Metal, that is the CPU.
     pub candle: candle_core::Device,
-    /// For the tuned CPU path. candle sizes its own pools, once for the whole process.
+    /// The threads of the tuned CPU path. candle sizes its own pools, once for the whole process.
     pub threads: usize,
     pub schedule: Schedule,
 }
@@ -29,10 +29,10 @@ pub struct Device {
 /// How the tuned CPU path runs matrices that share an input, such as those of queries, keys and values.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Schedule {
-    /// In one parallel step.
+    /// All the matrices in one parallel step.
     #[default]
     Together,
-    /// Each in a step of its own.
+    /// Each matrix in a step of its own.
     Serial,
 }
 
@@ -50,7 +50,8 @@ impl Device {
     }
 }
 
-/// On ARM, candle's quantized CPU products use `sdot` without asking whether the core has it.
+/// Whether candle's quantized CPU products can run here. On ARM they use `sdot` without checking
+/// that the core has it.
 pub fn candle_runs_here() -> bool {
     #[cfg(target_arch = "aarch64")]
     return std::arch::is_aarch64_feature_detected!("dotprod");

@@ -13,7 +13,7 @@ pub struct Form {
     pub norms_heads: bool,
     pub norms_values: bool,
     pub is_gated: bool,
-    /// The earlier layer whose keys and values it reads.
+    /// The earlier layer whose keys and values this layer reads, if it has none of its own.
     pub borrowed_cache: Option<usize>,
 }
 

@@ -15,7 +15,7 @@ pub fn describe(parts: &Parts) -> Result<Blueprint> {
             attention.window = window;
             attention.rope = rope::of_sliding_layers(&parts.keys, attention.heads)?;
         }
-        // No key records this one model's different scale.
+        // The 27B model scales attention differently, and no key records that.
         if parts.layers == LAYERS_OF_27B {
             attention.scale = ((parts.width / attention.heads.query) as f32).powf(-0.5);
         }

@@ -1,5 +1,5 @@
-//! Gemma 4's E models. Beyond Gemma 3, each layer has an input of its own, sliding layers have
-//! smaller heads, and the last layers read the caches of earlier ones.
+//! Gemma 4's E models. They differ from Gemma 3 in three ways: each layer has an input of its own,
+//! sliding layers have smaller heads, and the last layers read the caches of earlier layers.
 
 use super::attention::Form;
 use super::unsupported::Unsupported;

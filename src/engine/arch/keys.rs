@@ -1,4 +1,5 @@
-//! An architecture's keys in the header, and a check that none that matters goes unread.
+//! Reads an architecture's keys from the header, and checks that no key which affects the output
+//! goes unread.
 
 use super::unsupported::support_only_if;
 use crate::gguf::{Metadata, Value};
@@ -8,8 +9,8 @@ use std::collections::BTreeSet;
 
 pub const MAX_COUNT: usize = 1 << 22;
 
-/// GGUF's keys that change the output, each with the values at which it does not.
-/// A flag counts as 0 or 1. Any other value must be read by the architecture, or is refused.
+/// GGUF's keys that affect the output, each with its neutral values. A flag counts as 0 or 1. A
+/// file with any other value is refused, unless its architecture reads that key.
 const CHANGE_THE_OUTPUT: &[(&str, &[f32])] = &[
     ("attention.causal", &[1.0]),
     ("attention.clamp_kqv", &[0.0]),
@@ -45,7 +46,8 @@ const CHANGE_THE_OUTPUT: &[(&str, &[f32])] = &[
     ("use_parallel_residual", &[0.0]),
 ];
 
-/// Keys are named here without the architecture's prefix.
+/// The keys of one architecture, named without the architecture's prefix. It remembers which keys
+/// were read.
 pub struct Keys<'a> {
     metadata: &'a Metadata,
     architecture: &'a str,
@@ -82,7 +84,7 @@ impl<'a> Keys<'a> {
         self.metadata.required(&self.in_full(name), read)
     }
 
-    /// A setting of zero means that the feature is off.
+    /// An optional count. Zero means that the feature is off, and gives `None`.
     pub fn count(&self, name: &str) -> Result<Option<usize>> {
         Ok(self.optional(name, bounded)?.filter(|count| *count > 0))
     }
@@ -95,7 +97,7 @@ impl<'a> Keys<'a> {
         self.optional(name, as_flag)
     }
 
-    /// A count that must be there, and above zero.
+    /// A required count, which must be above zero.
     pub fn size(&self, name: &str) -> Result<usize> {
         self.required(name, |value| bounded(value).filter(|size| *size > 0))
     }
@@ -107,8 +109,9 @@ impl<'a> Keys<'a> {
         })
     }
 
-    /// A flag from a list with one for each layer. A `period` instead, in the file or by default,
-    /// sets it for all layers but the last of each period.
+    /// One layer's flag, from a list with a flag for each layer. The file may give a period
+    /// instead, and `period` is the default: the flag is then set for all layers but the last of
+    /// each period.
     pub fn layer_flag(&self, name: &str, layer: usize, period: usize) -> Result<bool> {
         let by_period = |period: usize| period == 0 || !(layer + 1).is_multiple_of(period);
         let flag = self.optional(name, |value| match value {
@@ -118,7 +121,7 @@ impl<'a> Keys<'a> {
         Ok(flag.unwrap_or(by_period(period)))
     }
 
-    /// Fails if the architecture has passed over a key that would change the output.
+    /// Fails if the architecture has not read a key that would change the output.
     pub fn check_none_is_ignored(&self) -> Result<()> {
         let was_read = self.read.take();
         for (name, neutral) in CHANGE_THE_OUTPUT.iter().filter(|key| !was_read.contains(key.0)) {

@@ -27,7 +27,8 @@ pub fn describe(parts: &Parts) -> Result<Blueprint> {
 fn attention(parts: &Parts, layer: usize) -> Result<Attention> {
     let heads = parts.heads(layer, "attention.key_length")?;
     let window = parts.keys.size("attention.sliding_window")?;
-    // Its files list the layers that slide. A period of 1 makes none slide otherwise.
+    // LFM3's files list the layers that slide. Without that list, a period of 1 means that no layer
+    // slides.
     let (rope, window) = match parts.slides(layer, 1)? {
         true => (rope::of_sliding_layers(&parts.keys, heads)?, Some(window)),
         false => (rope::of_model(parts, Pairing::Halves, heads)?, None),

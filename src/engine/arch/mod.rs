@@ -56,7 +56,8 @@ pub fn names() -> Vec<&'static str> {
     ARCHITECTURES.iter().map(|(name, _)| *name).collect()
 }
 
-/// The blueprint, and every tensor that it uses. `has_tensor` is asked about optional ones.
+/// The model's blueprint, and every tensor that it uses. `has_tensor` says whether an optional
+/// tensor exists.
 pub fn describe(
     metadata: &Metadata,
     vocabulary: usize,
@@ -72,7 +73,8 @@ pub fn describe(
     Ok((blueprint, parts.into_weights()))
 }
 
-/// The blueprint of a file whose tensors are exactly the ones it needs, in types that load.
+/// The blueprint of a file. Fails unless the file has exactly the tensors that the blueprint needs,
+/// in types that load.
 pub fn check(file: &Gguf) -> Result<Blueprint> {
     let vocabulary = file.tensors.get(parts::EMBEDDING).and_then(|table| table.dims.get(1));
     let (blueprint, weights) =

@@ -3,10 +3,10 @@
 use crate::gguf::{Gguf, Metadata, Value};
 use anyhow::Result;
 
-/// How the names of tensors start that serve images, sound or drafting.
+/// The name prefixes of the tensors that serve images, sound or drafting.
 pub const NOT_FOR_TEXT: [&str; 5] = ["v.", "a.", "mm.", "mtp.", "model.vision_tower."];
 
-/// Ollama's name for a key, and llama.cpp's.
+/// Pairs of Ollama's name for a key and llama.cpp's name.
 const RENAMED_KEYS: [(&str, &str); 6] = [
     ("rope.global.freq_base", "rope.freq_base"),
     ("rope.local.freq_base", "rope.freq_base_swa"),
@@ -46,7 +46,8 @@ pub fn standard_keys(file: &Gguf) -> Result<Metadata> {
             fill("rope.scaling.factor", Value::Float(8.0));
         }
     }
-    // Its LFM2 files give the length from before the model's own rounding.
+    // Ollama's LFM2 files give the feed-forward length from before the model's own rounding, so the
+    // tensor's shape is used.
     if architecture == "lfm2"
         && file.tensors.contains_key("output_norm.weight")
         && let Some(down) = file.tensors.get("blk.0.ffn_down.weight")

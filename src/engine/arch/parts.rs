@@ -13,6 +13,8 @@ pub const EMBEDDING: &str = "token_embd.weight";
 
 const MAX_LAYERS: usize = 512;
 
+/// A model's sizes and keys, with builders for the layers that architectures share. It records
+/// every tensor that is asked for.
 pub struct Parts<'a> {
     pub keys: Keys<'a>,
     has_tensor: &'a dyn Fn(&str) -> bool,
@@ -56,7 +58,7 @@ impl<'a> Parts<'a> {
         self.weights.into_inner()
     }
 
-    /// Whether a layer uses the sliding window, where by default every `period`th does not.
+    /// Whether a layer uses the sliding window. By default, all layers do but every `period`th.
     pub fn slides(&self, layer: usize, period: usize) -> Result<bool> {
         self.keys.layer_flag("attention.sliding_window_pattern", layer, period)
     }
@@ -94,7 +96,8 @@ impl<'a> Parts<'a> {
         }
     }
 
-    /// Projections of the stream that a file may hold apart, or as the one tensor `merged`.
+    /// Projections of the residual stream, which a file may hold as separate tensors or as the
+    /// single tensor `merged`.
     pub fn linears<const N: usize>(
         &self,
         layer: usize,
@@ -108,7 +111,7 @@ impl<'a> Parts<'a> {
         apart.map(|(name, outputs)| self.linear(layer, name, self.width, outputs))
     }
 
-    /// The first block of a layer, in which tokens see each other.
+    /// The first block of a layer, which mixes information between tokens.
     pub fn mixer(&self, layer: usize, operation: Operation) -> Block {
         self.block("attn_norm", layer, operation)
     }

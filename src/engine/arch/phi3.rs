@@ -5,7 +5,7 @@ use crate::engine::blueprint::{Activation, Attention, Blueprint, FeedForward, Op
 use anyhow::Result;
 
 pub fn describe(parts: &Parts) -> Result<Blueprint> {
-    // llama.cpp leaves this window out, and transformers does not.
+    // transformers applies this window, although llama.cpp does not.
     let window = parts.keys.count("attention.sliding_window")?;
     parts.decoder("output_norm", |layer| {
         let attention = Attention { window, ..parts.attention(layer, Pairing::Halves)? };

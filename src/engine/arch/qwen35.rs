@@ -42,7 +42,7 @@ fn delta_net(parts: &Parts, layer: usize) -> Result<DeltaNet> {
         parts.linears(layer, "attn_qkv_gate", [("attn_qkv", signals), ("attn_gate", values)]);
     let apart = [("ssm_beta", value_heads), ("ssm_alpha", value_heads)];
     let [beta, alpha] = parts.linears(layer, "ssm_beta_alpha", apart);
-    // Ollama leaves out the ending.
+    // Ollama leaves `.bias` out of this tensor's name.
     let is_bare = parts.has(&format!("blk.{layer}.ssm_dt"));
     Ok(DeltaNet {
         signals,

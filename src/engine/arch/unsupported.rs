@@ -1,8 +1,8 @@
-//! The refusal of a file that is whole, but needs something that this engine lacks.
+//! The error for a valid file that needs something that this engine lacks.
 
 use std::fmt;
 
-/// Holds what is missing, as in "the architecture mamba".
+/// The error, which holds what is missing, as in "the architecture mamba".
 #[derive(Debug)]
 pub struct Unsupported(pub String);
 

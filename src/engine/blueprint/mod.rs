@@ -17,7 +17,7 @@ pub struct Block {
     pub before: Option<Norm>,
     pub operation: Operation,
     pub after: Option<Norm>,
-    /// A single value.
+    /// The factor `scale`, as a tensor with a single value.
     pub scale: Option<Weight>,
 }
 
@@ -29,11 +29,11 @@ pub struct Blueprint {
     pub layer_inputs: Option<LayerInputs>,
     pub blocks: Vec<Block>,
     pub output_norm: Norm,
-    /// The embedding again, where the two are tied.
+    /// The output layer. It is the embedding again, where the two are tied.
     pub output: Weight,
     /// Logits become `cap * tanh(logit / cap)`.
     pub logit_cap: Option<f32>,
-    /// How the names of tensors start that a file may hold, and that no token needs.
+    /// The name prefixes of tensors that a file may hold but that no token needs.
     pub spare_tensors: Vec<String>,
 }
 
@@ -46,7 +46,7 @@ impl Blueprint {
         self.embedding.dims[1]
     }
 
-    /// Every projection but the output layer, with those that share an input together.
+    /// Every projection except the output layer. Projections that share an input are grouped.
     pub fn projections(&self) -> impl Iterator<Item = Vec<(&Linear, Step)>> {
         let for_layers =
             self.layer_inputs.iter().map(|inputs| vec![(&inputs.projection, Step::LayerInput)]);
@@ -59,7 +59,8 @@ impl Blueprint {
         projections.chain([&self.embedding, &self.output])
     }
 
-    /// From this block on nothing keeps state, so only a prompt's last token needs computing.
+    /// The index of the first block from which no block keeps state. From there on, only a prompt's
+    /// last token needs computing.
     pub fn stateless_from(&self) -> usize {
         let stateful = |block: &Block| match &block.operation {
             Operation::Attention(attention) => attention.keys_values.is_some(),
@@ -86,7 +87,7 @@ impl Blueprint {
         })
     }
 
-    /// Keys and values stored for `positions`.
+    /// The number of values that the KV cache stores for `positions` tokens.
     pub fn cache_values(&self, positions: usize) -> usize {
         let owners = self.attentions().filter(|attention| attention.keys_values.is_some());
         owners
@@ -94,7 +95,7 @@ impl Blueprint {
             .sum()
     }
 
-    /// Keys and values that a token reads after `positions` others.
+    /// The number of cached values that a token reads after `positions` earlier tokens.
     pub fn cache_values_read(&self, positions: usize) -> usize {
         let read = |Attention { heads, window, .. }: &Attention| {
             2 * heads.key_value * heads.size * positions.min(window.unwrap_or(usize::MAX))
@@ -102,8 +103,9 @@ impl Blueprint {
         self.attentions().map(read).sum()
     }
 
-    /// The size of the weights that each token reads. Of experts, only those that run count.
-    /// One row of a table counts as nothing.
+    /// The size of the weights that each token reads. In a mixture of experts, only the experts
+    /// that run are counted. An embedding table is not counted, since a token reads only one of its
+    /// rows.
     pub fn bytes_read(&self, file: &Gguf) -> u64 {
         let is_table = |name: &str| {
             (name == self.embedding.name && self.embedding != self.output)

@@ -39,13 +39,15 @@ pub struct Attention {
     pub query: Linear,
     /// Applied to each query head, before rope.
     pub query_norm: Option<Norm>,
-    /// Each query head is followed by as many values, whose sigmoid scales the head's result.
+    /// Whether each query head is followed by a gate of the same size, whose sigmoid scales the
+    /// head's result.
     pub is_gated: bool,
-    /// One output for each query head, whose sigmoid scales that head's whole result.
+    /// A projection with one output for each query head, whose sigmoid scales that head's whole
+    /// result.
     pub head_gates: Option<Linear>,
-    /// `None` only reads the cache that an earlier layer fills.
+    /// `None` in a layer that only reads the cache that an earlier layer fills.
     pub keys_values: Option<KeysValues>,
-    /// The layer that fills the cache.
+    /// The index of the layer that fills the cache that this layer reads.
     pub cache: usize,
     pub output: Linear,
     pub heads: Heads,
@@ -53,7 +55,7 @@ pub struct Attention {
     pub rope: Rope,
     pub scale: f32,
     pub temperature: Temperature,
-    /// A token sees this many positions, its own included.
+    /// The sliding window: a token sees this many positions, its own included.
     pub window: Option<usize>,
 }
 
@@ -80,7 +82,7 @@ pub struct KeysValues {
     pub value: Linear,
     /// Applied to each key head, before rope.
     pub key_norm: Option<Norm>,
-    /// Each value head is normalized with this epsilon, and no weights.
+    /// If set, each value head is normalized with this epsilon, and without weights.
     pub value_epsilon: Option<f32>,
 }
 
@@ -113,20 +115,21 @@ pub struct SquaredRelu {
     pub down: Linear,
 }
 
-/// A mixture of experts. Each has the score `sigmoid(router(x))`, and the `used` with the highest
-/// score plus bias run. The result is their mean, weighted by the scores alone.
+/// A mixture of experts. Each expert's score is `sigmoid(router(x))`, and the `used` experts with
+/// the highest score plus bias run. The result is their mean, weighted by the scores without the
+/// biases.
 #[derive(Clone, Debug)]
 pub struct Experts {
     pub router: Linear,
     pub choice_biases: Weight,
     pub used: usize,
-    /// Each of their matrices follows the previous expert's in the file.
+    /// The experts. In the file, each expert's matrices follow the previous expert's.
     pub each: Vec<FeedForward>,
 }
 
 impl Experts {
     pub const MOST: usize = 256;
-    /// The floor under the sum of the chosen scores.
+    /// The lower bound on the sum of the chosen scores, which keeps the division by it safe.
     pub const LEAST_TOTAL: f32 = 1.0 / 16384.0;
 
     /// Fills `chosen` with one token's experts and their shares, from the router's outputs.
@@ -209,7 +212,7 @@ pub struct StateSpace {
     pub step_biases: Weight,
     pub rates: Weight,
     pub skips: Weight,
-    /// Over the heads of each group together, with weights of its own for each group.
+    /// A norm over all heads of a group together. Each group has its own weights.
     pub norm: Norm,
     pub output: Linear,
     pub heads: usize,
@@ -241,7 +244,7 @@ pub struct LayerInputs {
     /// `[layers * size, vocabulary]`
     pub table: Weight,
     pub projection: Linear,
-    /// Its epsilon takes in the division by `sqrt(width)`, which then need not be done.
+    /// The norm. Its epsilon is scaled so that the division by `sqrt(width)` can be left out.
     pub norm: Norm,
 }
 
@@ -264,7 +267,8 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// Its projections in the order of their use, with those that share an input together.
+    /// The operation's projections in the order of their use. Projections that share an input are
+    /// grouped.
     pub fn projections(&self) -> Vec<Vec<(&Linear, Step)>> {
         match self {
             Self::DeltaNet(plan) => {
@@ -293,7 +297,8 @@ impl Operation {
         }
     }
 
-    /// Whether it folds all tokens into one state, from which none can be taken out again.
+    /// Whether the operation folds all tokens into one state, from which no token can be removed
+    /// again.
     pub fn is_recurrent(&self) -> bool {
         match self {
             Self::ShortConv(_) | Self::DeltaNet(_) | Self::StateSpace(_) => true,

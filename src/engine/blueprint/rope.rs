@@ -21,11 +21,11 @@ pub struct Rope {
     pub linear_scale: f32,
     /// YaRN: pairs before this range are not scaled, those after it are, and those in it partly.
     pub ramp: Option<Range<f32>>,
-    /// Multiplies the values that turn.
+    /// A factor on the rotated values.
     pub magnitude: f32,
-    /// Divides each pair's frequency.
+    /// A divisor for each pair's frequency.
     pub divisors: Option<Weight>,
-    /// The divisors for a context of more than so many tokens.
+    /// A length, and the divisors that apply to a context longer than that.
     pub long_divisors: Option<(usize, Weight)>,
 }
 
@@ -43,7 +43,8 @@ impl Rope {
         }
     }
 
-    /// For a layer without positions. One pair turns by nothing, so no path needs a case for it.
+    /// The rope of a layer without position embeddings. It rotates one pair by an angle of zero, so
+    /// no code path needs a special case.
     pub fn none() -> Self {
         Self { linear_scale: f32::INFINITY, ..Self::unscaled(Pairing::Interleaved, 2, 1.0) }
     }

@@ -1,12 +1,12 @@
 //! The tensors of a blueprint.
 
-/// A tensor that the file must hold, or some neighbouring rows of one.
+/// A tensor that the file must hold, or a range of that tensor's rows.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Weight {
     pub name: String,
-    /// Row length first.
+    /// The dimensions, with the row length first.
     pub dims: Vec<usize>,
-    /// How many of the tensor's values come before these.
+    /// How many of the tensor's values come before this range.
     pub skipped_values: usize,
 }
 
@@ -15,7 +15,8 @@ impl Weight {
         Self { name: name.to_owned(), dims: dims.to_vec(), skipped_values: 0 }
     }
 
-    /// `count` rows of a matrix or a stack of matrices, or as many values of a vector.
+    /// `count` rows of a matrix or of a stack of matrices, or `count` values of a vector, from
+    /// `first` on.
     pub fn rows(&self, first: usize, count: usize) -> Self {
         let (dims, row_length) = match self.dims[..] {
             [columns, _, ..] => (vec![columns, count], columns),
@@ -31,7 +32,7 @@ impl Weight {
 pub struct Norm {
     pub weight: Weight,
     pub epsilon: f32,
-    /// Multiplies every weight.
+    /// A factor on every weight.
     pub gain: f32,
 }
 

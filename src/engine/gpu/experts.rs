@@ -1,5 +1,6 @@
-//! A mixture of experts. For one token the GPU finds the chosen weights by itself. For a chunk the
-//! host reads the choices and sorts them, so that each expert takes all its tokens in one product.
+//! A mixture of experts. For one token, the GPU finds the chosen experts' weights by itself. For a
+//! chunk, the host reads the choices and sorts them, so that each expert takes all its tokens in
+//! one product.
 
 use super::interface::{Address, Epilogue, Gpu, Grid, Input, Pass, Projection, arguments};
 use super::loader::Loader;
@@ -45,7 +46,7 @@ impl<G: Gpu> Experts<G> {
         })
     }
 
-    /// The epilogue is to store or to add.
+    /// Runs the mixture. `epilogue` must be `Store` or `Add`.
     pub fn forward(
         &self,
         input: Input,
@@ -111,7 +112,8 @@ impl<G: Gpu> Experts<G> {
         )?;
         pass.lap(Step::Route, 0)?;
 
-        // With scores that are not finite the choices are stale, and an expert may have too many.
+        // If the scores are not finite, the choices are stale, and an expert may have more rows
+        // than fit in one product.
         let groups = sorted.chunk_by(|a, b| experts[*a] == experts[*b]);
         let most = pass.tokens;
         for choices in groups.flat_map(|group| group.chunks(most)) {

@@ -11,13 +11,13 @@ use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 use std::time::{Duration, Instant};
 
-/// A place in a GPU's memory, which only that GPU can interpret. The default is null.
+/// An address in a GPU's memory, which only that GPU can interpret. The default is null.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Address(pub u64);
 
 impl Address {
-    /// The place `count` values further on.
+    /// The address `count` values of type `T` further on.
     pub fn after<T>(self, count: usize) -> Self {
         Self(self.0 + (count * size_of::<T>()) as u64)
     }
@@ -46,11 +46,13 @@ impl Grid {
     }
 }
 
-/// The last parameter of a kernel, which holds all but its buffers. Its type names the kernel.
+/// A kernel's last parameter: a struct of all its arguments other than buffers. Each such type
+/// belongs to one kernel.
 ///
 /// # Safety
-/// The kernel's last parameter has this very layout, in the sources for both GPUs. A kernel takes
-/// its bounds from there, and on Metal it writes to memory that the host shares.
+/// The kernel's last parameter must have exactly this layout, in the sources for both GPUs. A
+/// kernel takes its bounds from that parameter, and on Metal it writes to memory that the host
+/// shares.
 pub unsafe trait Arguments: Pod {
     const KERNEL: &'static str;
 }
@@ -62,7 +64,7 @@ macro_rules! arguments {
         #[repr(C)]
         struct $name { $($(#[$doc])* $field: $type),* }
 
-        // SAFETY: the test below holds the fields to the sources.
+        // SAFETY: the test below checks the fields against the kernels' sources.
         unsafe impl $crate::engine::gpu::Arguments for $name {
             const KERNEL: &'static str = $kernel;
         }
@@ -85,13 +87,14 @@ pub struct Norm {
 }
 
 impl Norm {
-    /// 1 unless the address is null, for a kernel's flag.
+    /// 1 if the norm has weights and otherwise 0, for a kernel's flag.
     pub fn is_present(self) -> u32 {
         u32::from(!self.weights.is_null())
     }
 }
 
-/// A row of f32 for each token, and the norm that a product applies to it first.
+/// The input of a matrix product: a row of f32 for each token, and the norm to apply to each row
+/// first.
 #[derive(Clone, Copy)]
 pub struct Input {
     pub values: Address,
@@ -108,11 +111,11 @@ impl Input {
 #[derive(Clone, Copy)]
 pub enum Epilogue {
     Store,
-    /// Adds them to the output, which is the residual stream.
+    /// Adds the results to the output, which is the residual stream.
     Add,
     /// The activation of the first matrix's results, times the second's.
     Gate(Activation),
-    /// GELU, times each token's values from this place in the layer inputs.
+    /// GELU of the results, times each token's values at this address in the layer inputs.
     TimesLayerInput(Address),
     /// `cap * tanh(result / cap)`
     Cap(f32),
@@ -120,7 +123,7 @@ pub enum Epilogue {
 }
 
 impl Epilogue {
-    /// Its number in the kernels' sources.
+    /// The epilogue's number in the kernels' sources.
     pub fn number(self) -> u32 {
         match self {
             Self::Store => 0,
@@ -151,12 +154,12 @@ impl Epilogue {
 pub struct Part {
     pub step: Step,
     pub bytes: usize,
-    /// Where its results start among the projection's.
+    /// Where this matrix's results start among the projection's results.
     pub first_row: usize,
     pub rows: usize,
 }
 
-/// Up to four matrices that share an input, one below the other.
+/// Up to four matrices that share an input, stacked as if they were one matrix.
 pub struct Projection<G: Gpu> {
     pub matrices: G::Matrices,
     pub parts: Vec<Part>,
@@ -179,16 +182,18 @@ pub struct HeadShape {
     pub queries: u32,
     pub keys: u32,
     pub size: u32,
-    /// From one query head to the next in a token's products. A gate follows its head.
+    /// The distance in values from one query head to the next in a token's products. In gated
+    /// attention, each head is followed by its gate.
     pub query_stride: u32,
     /// Where in a token's products the gates of whole heads start. 0 if there are none.
     pub head_gates: u32,
     /// The distance in values from one token's products to the next token's.
     pub token_stride: u32,
     pub slots: u32,
-    /// The slots as allocated.
+    /// The number of slots that are allocated, which is rounded up to whole tiles.
     pub padded_slots: u32,
-    /// What a rotating cache keeps, and what the layer sees. Each is the context if unlimited.
+    /// The positions that a rotating cache keeps. Like `window`, it equals the context where there
+    /// is no limit.
     pub kept: u32,
     pub window: u32,
 }
@@ -204,24 +209,26 @@ pub struct AttentionLayer {
     pub norms_values: bool,
     /// A model has one epsilon for all its norms.
     pub epsilon: f32,
-    /// Each `[context, pairs]`.
+    /// The rope's cosines and sines, each `[context, pairs]`.
     pub cos_sin: [Address; 2],
     /// Keys and values in f16, each `[key heads, padded slots, size]`.
     pub cache: [Address; 2],
 }
 
-/// Memory for a mixture of experts. Each has an entry for each *choice*: a token and one of its experts.
+/// Buffers for a mixture of experts. Each buffer has an entry for each *choice*: a token and one of
+/// its experts.
 pub struct Routing {
-    /// The expert's number, and its score.
+    /// The number of the chosen expert. `scores` holds its score.
     pub experts: Address,
     pub scores: Address,
-    /// For a chunk, the choice's place when all are sorted by expert.
+    /// For a chunk, the choice's index when all choices are sorted by expert.
     pub places: Address,
-    /// A row as wide as the stream: the expert's input, and then its result.
+    /// A row as wide as the residual stream, which holds the expert's input and later its result.
     pub rows: Address,
 }
 
-/// Memory that all operations share. Each has a row of f32 for each token, unless it says otherwise.
+/// Buffers that all operations share. Each has a row of f32 for each token, unless its comment says
+/// otherwise.
 pub struct Scratch {
     /// The chunk's position, and then its ids.
     pub chunk: Address,
@@ -230,14 +237,14 @@ pub struct Scratch {
     pub layer_input_length: usize,
     /// The results of an operation's first projection.
     pub products: Address,
-    /// What an operation works out between its projections.
+    /// An operation's intermediate values between its two projections.
     pub partials: Address,
     /// The input of an operation's last projection.
     pub hidden: Address,
     pub routing: Routing,
-    /// One row.
+    /// The last token's logits, in a single row.
     pub logits: Address,
-    /// A byte for each id.
+    /// One byte for each token id.
     pub is_masked: Address,
     pub vocabulary: usize,
 }
@@ -248,7 +255,7 @@ pub struct Pass<'a, G> {
     pub scratch: &'a Scratch,
     /// The position of the first token that is still being computed.
     pub position: usize,
-    /// How many of the chunk's tokens come before that one.
+    /// How many of the chunk's tokens come before `position`.
     pub skipped: usize,
     pub tokens: usize,
     pub profiler: &'a mut Profiler,
@@ -264,27 +271,28 @@ impl<G: Gpu> Pass<'_, G> {
     }
 }
 
-/// A GPU with our kernels compiled for one model. Memory lasts as long as it does.
+/// A GPU with our kernels compiled for one model. Its allocations last until it is dropped.
 pub trait Gpu: Sized + 'static {
     const NAME: &'static str;
     /// The most threads that the host may put in a group.
     const MOST_THREADS: usize;
     /// A projection's weights and biases.
     type Matrices;
-    /// How one variant of its products differs from another.
+    /// What distinguishes one variant of this GPU's matrix products from another.
     type Method: Copy + std::fmt::Debug;
-    /// Every variant that it has kernels for. The plain kernels are none.
+    /// Every variant that this GPU has kernels for. The plain kernels are not listed.
     const VARIANTS: &'static [Variant<Self::Method>];
 
-    /// The kernels' source, and whatever else on this side of the system decides their speed.
+    /// The kernels' source, and whatever else in this build decides their speed.
     fn kernels_identity() -> String;
-    /// Those of [`Self::VARIANTS`] that this very GPU has the features for.
+    /// The entries of [`Self::VARIANTS`] that this particular GPU has the features for.
     fn variants(&self) -> Vec<Variant<Self::Method>> {
         Self::VARIANTS.to_vec()
     }
-    /// From now on products run as `choice` says. It compiles what that needs.
+    /// Makes later products run the variants in `choice`, and compiles them if needed.
     fn use_variants(&mut self, choice: Choice<Self::Method>) -> Result<()>;
-    /// How long the GPU takes for the kernels that `queue` queues, sent off as in that phase.
+    /// How long the GPU takes for the kernels that `queue` queues, when they are submitted as they
+    /// would be in that phase.
     fn time(&self, _phase: Phase, queue: impl FnOnce() -> Result<()>) -> Result<Duration> {
         self.wait()?;
         let start = Instant::now();
@@ -296,18 +304,19 @@ pub trait Gpu: Sized + 'static {
     fn upload<T: Pod>(&self, values: &[T]) -> Result<Address>;
     /// The size of all that has been allocated.
     fn allocated_bytes(&self) -> usize;
-    /// Takes effect after the work that is queued.
+    /// Copies `values` to the GPU. The copy takes effect after the work that is already queued.
     fn write<T: Pod>(&self, to: Address, values: &[T]) -> Result<()>;
-    /// Waits for the work that is queued.
+    /// Waits for the queued work, and then copies from the GPU into `values`.
     fn read<T: Pod>(&self, from: Address, values: &mut [T]) -> Result<()>;
     fn wait(&self) -> Result<()>;
     fn load_matrices(&mut self, file: &Gguf, linears: &[&Linear]) -> Result<Self::Matrices>;
     /// The same projection of each expert, laid out for [`Self::multiply_chosen`].
     fn load_experts(&mut self, file: &Gguf, each: &[Vec<&Linear>]) -> Result<Vec<Self::Matrices>>;
 
-    /// Starts a chunk. Gives `true` if it has replayed a recording, and no kernel need be queued.
+    /// Starts a chunk. Returns true if it replayed a recorded graph, so that no kernel needs to be
+    /// queued.
     fn begin_chunk(&mut self, is_decode_step: bool) -> Result<bool>;
-    /// Sends off the kernels queued since `begin_chunk`.
+    /// Submits the kernels queued since `begin_chunk`.
     fn end_chunk(&mut self) -> Result<()>;
     /// Ends a chunk whose kernels could not all be queued. No recording of it is kept.
     fn abandon_chunk(&mut self);
@@ -321,7 +330,7 @@ pub trait Gpu: Sized + 'static {
         arguments: &A,
     ) -> Result<()>;
 
-    /// Fills the stream from the ids in the scratch memory.
+    /// Fills the residual stream from the ids in the scratch memory.
     fn embed(table: &Projection<Self>, scale: f32, pass: &Pass<Self>) -> Result<()>;
 
     /// Multiplies each token's input by the projection.
@@ -334,7 +343,8 @@ pub trait Gpu: Sized + 'static {
     ) -> Result<()>;
 
     /// For one token, multiplies by each of the `count` experts that the scratch's routing names.
-    /// `first` is expert 0's projection. With a gate all take the same input, and otherwise a row each.
+    /// `first` is expert 0's projection. With a gate epilogue all experts take the same input;
+    /// otherwise each takes its own row.
     fn multiply_chosen(
         first: &Projection<Self>,
         count: usize,
@@ -347,8 +357,8 @@ pub trait Gpu: Sized + 'static {
     /// Takes queries, keys and values from the scratch's `products`, and fills its `hidden`.
     fn attend(layer: &AttentionLayer, pass: &Pass<Self>) -> Result<()>;
 
-    /// Queues the choice among the logits that are not masked.
+    /// Queues the argmax over the logits that are not masked.
     fn argmax(pass: &Pass<Self>) -> Result<()>;
-    /// Waits for that choice. `None` if any logit is not finite.
+    /// Waits for the argmax, and returns it. `None` if any logit is not finite.
     fn read_argmax(&self) -> Result<Option<u32>>;
 }

@@ -23,7 +23,8 @@ impl<G: Gpu> LayerInputs<G> {
         })
     }
 
-    /// The table's rows are already in place.
+    /// Computes the layer inputs. The rows from the table must already be in the scratch's
+    /// `layer_inputs`.
     pub fn prepare(&self, pass: &mut Pass<G>) -> Result<()> {
         let scratch = pass.scratch;
         let layers = self.projection.rows() / self.size;

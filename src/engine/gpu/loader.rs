@@ -18,7 +18,7 @@ pub struct Loader<'a, G> {
     pub gpu: G,
     pub needs: Needs,
     pub ropes: RopeTables<[Address; 2]>,
-    /// Keys and values, by the layer that fills them.
+    /// The caches of keys and values, by the index of the layer that fills them.
     pub caches: BTreeMap<usize, [Address; 2]>,
 }
 

@@ -22,7 +22,7 @@ pub struct Needs {
     pub heads: Vec<Heads>,
     /// The rows and columns of each projection but the output layer.
     pub shapes: Vec<(usize, usize)>,
-    /// The most experts that a token takes in one layer.
+    /// The most experts that a token uses in one layer.
     pub experts_used: usize,
 }
 
@@ -47,7 +47,7 @@ impl Needs {
         })
     }
 
-    /// Each head size once.
+    /// The distinct head sizes.
     pub fn head_sizes(&self) -> std::collections::BTreeSet<usize> {
         self.heads.iter().map(|heads| heads.size).collect()
     }

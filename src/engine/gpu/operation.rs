@@ -1,4 +1,4 @@
-//! An operation on a GPU. Most are a projection, what follows it, and a second projection.
+//! An operation on a GPU. Most operations are a projection, an inner step, and a second projection.
 
 use super::experts::Experts;
 use super::interface::{Address, AttentionLayer, Epilogue, Gpu, Input, Norm, Pass, Projection};
@@ -13,9 +13,9 @@ pub enum Operation<G: Gpu> {
     Experts(Experts<G>),
 }
 
-/// What lies between the two projections.
+/// The step between an operation's two projections.
 pub enum Middle {
-    /// Only the first projection's epilogue.
+    /// Nothing but the first projection's epilogue.
     Activation(Epilogue),
     LayerInput {
         layer: usize,
@@ -48,7 +48,8 @@ impl<G: Gpu> Operation<G> {
         Ok(Self::Projected { first, middle, last: loader.projection(&projections[1])? })
     }
 
-    /// Where a recurrent operation keeps its state, and how many f32 each place holds.
+    /// The buffers in which a recurrent operation keeps its state, each with its length in f32
+    /// values.
     pub fn state_buffers(&self) -> Vec<(Address, usize)> {
         let Self::Projected { middle, .. } = self else { return Vec::new() };
         match middle {
@@ -59,7 +60,7 @@ impl<G: Gpu> Operation<G> {
         }
     }
 
-    /// The epilogue is to store or to add.
+    /// Runs the operation. `epilogue` must be `Store` or `Add`.
     pub fn forward(
         &self,
         input: Input,
@@ -84,7 +85,8 @@ impl Middle {
         if let Self::StateSpace(layer) = self { layer.last_norm() } else { Norm::default() }
     }
 
-    /// Does all but the last projection, whose input it leaves in the scratch's `hidden`.
+    /// Runs everything before the last projection, and leaves that projection's input in the
+    /// scratch's `hidden`.
     fn fill_hidden<G: Gpu>(
         &self,
         first: &Projection<G>,

@@ -27,7 +27,7 @@ pub struct GpuPath<G> {
     layer_table: Option<LayerTable>,
     width: usize,
     tensor_types: Vec<TensorType>,
-    /// How many of the chunk's tokens are skipped from here on.
+    /// How many of the chunk's tokens the remaining blocks skip.
     skipped: usize,
 }
 
@@ -68,7 +68,7 @@ impl<G> GpuPath<G> {
         Pass { gpu, scratch, position, skipped: *skipped, tokens: count, profiler }
     }
 
-    /// The row of the first token that is still being computed.
+    /// The residual stream's row for the first token that is still being computed.
     fn stream(&self) -> Address {
         self.scratch.stream.after::<f32>(self.skipped * self.width)
     }
@@ -79,7 +79,7 @@ impl<G: Gpu> Path for GpuPath<G> {
     type Norm = Norm;
     type Operation = Operation<G>;
     type LayerInputs = LayerInputs<G>;
-    /// On the host, so that it adds nothing to the GPU's memory.
+    /// A saved state is kept on the host, so that it adds nothing to the GPU's memory.
     type State = Vec<(Address, Vec<f32>)>;
 
     fn check_matrix(tensor: &TensorInfo) -> Result<()> {
@@ -158,7 +158,7 @@ impl<G: Gpu> Path for GpuPath<G> {
             return operation.forward(input, Epilogue::Add, stream, pass);
         }
 
-        // A norm after the product needs its whole output, so it cannot be fused into it.
+        // A norm after the product needs the product's whole output, so the two cannot be fused.
         let update = self.scratch.products;
         let after = after.unwrap_or_default();
         operation.forward(input, Epilogue::Store, update, pass)?;

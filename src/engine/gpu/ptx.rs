@@ -17,7 +17,8 @@ impl Signatures {
         ptx.split(".entry ").skip(1).map(read).collect::<Result<_>>().map(Self)
     }
 
-    /// Fails unless there is one value for each of the kernel's parameters, of just its size.
+    /// Fails unless `values` has one value of exactly the right size for each of the kernel's
+    /// parameters.
     pub fn check(&self, kernel: &str, values: &[&[u8]]) -> Result<()> {
         let wanted = self.0.get(kernel).with_context(|| format!("{kernel} was not compiled"))?;
         let given = values.iter().map(|value| value.len());
@@ -30,7 +31,7 @@ impl Signatures {
     }
 }
 
-/// `entry` starts with a kernel's name.
+/// Parses a kernel's name and parameter sizes from `entry`, which starts with the name.
 fn signature(entry: &str) -> Option<(String, Vec<usize>)> {
     let (name, rest) = entry.split_once('(')?;
     let (parameters, _) = rest.split_once(')')?;

@@ -44,12 +44,13 @@ arguments!(NormGroups for "norm_groups" { size: u32, groups: u32, epsilon: f32 }
 /// A causal convolution over the start of each token's products.
 pub struct Convolution {
     weights: Address,
-    /// Null, or added to the sums.
+    /// The biases to add to the sums, or null.
     biases: Address,
     history: Address,
     taps: usize,
     width: usize,
-    /// Products are `[b, c, v]` and the output `c * convolve(b * v)`, not `silu(convolve(products))`.
+    /// If set, the products are `[b, c, v]` and the output is `c * convolve(b * v)`. Otherwise the
+    /// output is `silu(convolve(products))`.
     is_gated: bool,
 }
 
@@ -206,7 +207,8 @@ impl StateSpace {
         [self.convolution.state_buffer(), (self.states, self.state_values())]
     }
 
-    /// The norm that is left to the next projection, which can apply one only over all its inputs.
+    /// The norm that is left for the next projection to apply. A projection can only normalize over
+    /// all its inputs, so that works only with a single group.
     pub fn last_norm(&self) -> Norm {
         if self.groups == 1 { self.norm } else { Norm::default() }
     }

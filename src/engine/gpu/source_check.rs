@@ -1,4 +1,4 @@
-//! Holds each struct of arguments to the kernels' sources, which takes no GPU.
+//! Checks each struct of kernel arguments against the kernels' sources. This needs no GPU.
 
 const CUDA: &str = concat!(
     include_str!("../cuda/kernels/experts.cu"),
@@ -32,7 +32,8 @@ fn declared_fields<'a>(source: &'a str, kernel: &str, name: &str) -> Option<Vec<
     lines.filter(|line| !line.is_empty() && !line.starts_with("//")).map(field).collect()
 }
 
-/// Equal fields of 32 bits in an equal order have an equal layout in all three languages.
+/// Whether both sources declare the struct with these fields. The same 32-bit fields in the same
+/// order have the same layout in Rust, CUDA and Metal.
 pub fn is_declared(kernel: &str, name: &str, fields: &[Field]) -> bool {
     [CUDA, METAL]
         .iter()

@@ -1,4 +1,4 @@
-//! Other ways to run a GPU's products, and a choice among them.
+//! Variants of a GPU's matrix products, and a choice among them.
 
 use crate::gguf::TensorType;
 use crate::protocol::PLAIN_KERNELS;
@@ -20,16 +20,17 @@ impl Phase {
     }
 }
 
-/// One way to run the products of a phase. `M` is what a GPU's host code needs to know of it.
+/// One way to run the products of a phase. `M` is what a GPU's host code needs to know about the
+/// variant.
 #[derive(Clone, Copy, Debug)]
 pub struct Variant<M> {
-    /// No two of a GPU have the same, even in different phases.
+    /// The name, which is unique among a GPU's variants, even across phases.
     pub name: &'static str,
     pub phase: Phase,
     pub method: M,
 }
 
-/// At most one variant for each tensor type and phase. The rest run the plain kernels.
+/// At most one variant for each tensor type and phase. All other products run the plain kernels.
 #[derive(Clone, Debug)]
 pub struct Choice<M>(Vec<(TensorType, Variant<M>)>);
 
@@ -38,7 +39,8 @@ impl<M: Copy> Choice<M> {
         Self(Vec::new())
     }
 
-    /// Takes the place of what that type had in the variant's phase.
+    /// Chooses `variant` for the tensor type `kind`, in place of any earlier choice for that type
+    /// and phase.
     pub fn with(mut self, kind: TensorType, variant: Variant<M>) -> Self {
         self.0.retain(|(other, known)| (*other, known.phase) != (kind, variant.phase));
         self.0.push((kind, variant));
@@ -46,7 +48,8 @@ impl<M: Copy> Choice<M> {
         self
     }
 
-    /// Reads what [`fmt::Display`] writes, for a model with matrices of `types`. A variant with no type is for them all.
+    /// Parses what [`fmt::Display`] writes, for a model with matrices of `types`. A variant that
+    /// names no type applies to all of them.
     pub fn parse(text: &str, variants: &[Variant<M>], types: &[TensorType]) -> Result<Self> {
         let mut choice = Self::plain();
         for item in text.split('+').map(str::trim).filter(|item| *item != PLAIN_KERNELS) {
@@ -86,7 +89,7 @@ fn type_named(name: &str) -> Result<TensorType> {
     })
 }
 
-/// As in `q4_0:rows8+q6_k:rows2`.
+/// Writes the choice as in `q4_0:rows8+q6_k:rows2`.
 impl<M> fmt::Display for Choice<M> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let item = |(kind, variant): &(TensorType, Variant<M>)| {

@@ -1,7 +1,7 @@
 //! The driver on Apple's GPUs: candle's Metal device, with a command queue of our own.
 //!
-//! candle's own queue commits after a fixed count of requests, and its wait empties its pool of
-//! buffers. With ours, a decoded token is two command buffers and one wait.
+//! candle's own queue commits after a fixed count of requests, and waiting on it empties its pool
+//! of buffers. With our queue, a decoded token takes two command buffers and one wait.
 
 use super::driver::{Binding, Dispatch, Driver, Fill, Pipeline};
 use crate::engine::candle_metal;
@@ -15,7 +15,8 @@ use objc2_metal::{
     MTLMathFloatingPointFunctions, MTLMathMode, MTLResidencySet, MTLSize,
 };
 
-/// The kernels take a simdgroup to have this many threads, as on all of Apple's own GPUs.
+/// The threads in a simdgroup. The kernels assume this number, which holds on all of Apple's own
+/// GPUs.
 const LANES: usize = 32;
 const WATCHDOG: &str = "the system stopped the GPU's work because it held up the display; let the display sleep while you measure, or use a smaller model";
 
@@ -28,7 +29,8 @@ struct Apple {
     is_busy: bool,
     pipelines: Vec<ComputePipeline>,
     buffers: Vec<Buffer>,
-    /// Bound where a dispatch has no use for a buffer, since Metal wants every one bound.
+    /// A dummy buffer, bound where a dispatch has no use for a parameter, since Metal wants every
+    /// parameter bound.
     blank: Buffer,
 }
 
@@ -58,12 +60,12 @@ impl Apple {
     }
 }
 
-/// A residency set can keep its buffers in memory after the last handle is gone, which in an app
-/// would count against the next model.
+/// Releases the buffers explicitly. A residency set can keep them in memory after the last handle
+/// is gone, which in an app would count against the next model.
 impl Drop for Apple {
     fn drop(&mut self) {
         candle_metal::in_autorelease_pool(|| {
-            // Nobody is left to hear of a failure, after which the GPU is idle too.
+            // A failure cannot be reported from here, and the GPU is idle after a failure too.
             self.wait().ok();
             if let Some(set) = self.residency.raw() {
                 set.endResidency();
@@ -82,7 +84,8 @@ impl Driver for Apple {
     }
 
     fn compile(&mut self, source: &str, kernels: &[&str]) -> Result<Vec<Pipeline>> {
-        // The defaults follow the SDK that the program was linked with, which in the library is the app's choice.
+        // The options are set explicitly: their defaults follow the SDK that the program was linked
+        // with, which for the library is the app's choice.
         let options = MTLCompileOptions::new();
         options.setLanguageVersion(match source.contains("<metal_tensor>") {
             true => MTLLanguageVersion::Version4_0,
@@ -130,7 +133,7 @@ impl Driver for Apple {
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Result<()> {
         let Dispatch { pipeline, grid, inputs, outputs, arguments } = dispatch;
-        // Asking once and keeping the encoder leaves the time of each commit to us.
+        // The encoder is requested once and kept, so that we decide when to commit, and not candle.
         let encoder = match &mut self.encoder {
             Some(encoder) => encoder,
             none => none.insert(self.commands.command_encoder()?.as_ref().clone()),
@@ -151,7 +154,7 @@ impl Driver for Apple {
         }
         let index = inputs.len() + outputs.len();
         encoder.set_bytes_directly(index, arguments.len(), arguments.as_ptr().cast());
-        // A length outlasts its dispatch, so it is set even where it is zero.
+        // The length stays set for later dispatches, so it is set even where it is zero.
         encoder.set_threadgroup_memory_length(0, grid.shared_bytes);
         encoder.dispatch_thread_groups(
             MTLSize { width: grid.groups[0], height: grid.groups[1], depth: 1 },
@@ -167,7 +170,8 @@ impl Driver for Apple {
 
     fn wait(&mut self) -> Result<()> {
         self.encoder = None;
-        // This reports an error in any command buffer since the last wait, not only the last one's.
+        // This reports an error in any command buffer since the last wait, not only in the last
+        // buffer.
         let outcome = self.commands.flush_and_wait();
         self.is_busy = false;
         outcome.map_err(|error| match error.to_string().contains("Interactivity") {

@@ -7,13 +7,13 @@ use crate::engine::gpu::{Address, AttentionLayer, Grid, HeadShape, Needs, Pass};
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 
-/// The shapes of attention.metal.
+/// The tile sizes of attention.metal.
 const DECODE_KEYS: usize = 32;
 const MOST_SPLITS: usize = 32;
 const TILE_QUERIES: usize = 8;
 const TILE_KEYS: usize = 64;
 
-/// The structs of these names in attention.metal.
+/// `Layer` and `Decode` mirror the structs of the same names in attention.metal.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Layer {
@@ -79,7 +79,8 @@ pub fn decode<G>(
     let scratch = pass.scratch;
     let mut cached = layer.layout.visible(pass.position, layer.plan.window);
     if layer.plan.keys_values.is_some() {
-        // The token's own slot ends the range that it is in.
+        // The token's own slot is not in the cache yet. It is the last of its range, so that range
+        // is shortened.
         let own_slot = layer.layout.slot(pass.position);
         cached
             .iter_mut()

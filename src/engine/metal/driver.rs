@@ -1,7 +1,7 @@
 //! The thin layer that makes Metal's buffers, pipelines and encoders.
 //!
-//! All above it is the same on a Mac and in the emulator. It has no blit: buffers are shared
-//! with the host, which reads and writes them while the GPU is idle.
+//! All code above this layer is the same on a Mac and in the emulator. There are no blit commands:
+//! buffers are shared with the host, which reads and writes them while the GPU is idle.
 
 use crate::engine::gpu::Grid;
 use anyhow::Result;
@@ -21,12 +21,13 @@ pub struct Pipeline {
     pub most_threads: usize,
 }
 
-/// One run of a kernel, whose buffers are numbered in the order of the last three fields.
+/// One run of a kernel. Its buffers are numbered in the order `inputs`, `outputs`, `arguments`.
 pub struct Dispatch<'a> {
     pub pipeline: Pipeline,
     pub grid: Grid,
-    /// The GPU orders dispatches by what they read and write, so a kernel must never write these.
-    /// `None` stands for a buffer that this dispatch will not touch.
+    /// The buffers that the kernel only reads. The GPU orders dispatches by what they read and
+    /// write, so a kernel must never write these. `None` stands for a buffer that this dispatch
+    /// will not touch.
     pub inputs: &'a [Option<Binding>],
     pub outputs: &'a [Option<Binding>],
     pub arguments: &'a [u8],
@@ -42,19 +43,19 @@ pub trait Driver {
     /// Compiles a library, and gives a pipeline for each of `kernels`.
     fn compile(&mut self, source: &str, kernels: &[&str]) -> Result<Vec<Pipeline>>;
 
-    /// Gives the buffer's number. It lasts as long as the driver.
+    /// Allocates a buffer and returns its number. The buffer lasts as long as the driver.
     fn new_buffer(&mut self, bytes: usize, fill: Fill) -> Result<usize>;
 
     /// Copies to a buffer. Like `read`, it fails while any dispatch has not been waited for.
     fn write(&mut self, to: Binding, bytes: &[u8]) -> Result<()>;
     fn read(&mut self, from: Binding, bytes: &mut [u8]) -> Result<()>;
 
-    /// Adds to the open encoder, or to a new one.
+    /// Adds a dispatch to the open encoder, or to a new encoder.
     fn dispatch(&mut self, dispatch: &Dispatch) -> Result<()>;
 
     /// Ends the open encoder, if there is one, and sends it to the GPU.
     fn commit(&mut self) -> Result<()>;
 
-    /// Commits, and waits until the GPU has finished all.
+    /// Commits, and waits until the GPU has finished all its work.
     fn wait(&mut self) -> Result<()>;
 }

@@ -1,7 +1,7 @@
 //! Finds the fastest variants of a GPU's products for one model.
 //!
-//! Each variant is first checked against the plain kernels. Those that pass then take turns with
-//! the plain ones, round after round, so that all meet the same clock speed and heat.
+//! Each variant is first checked against the plain kernels. The variants that pass are then timed
+//! in rounds, interleaved with the plain kernels, so that all meet the same clock speed and heat.
 
 mod sample;
 
@@ -21,15 +21,16 @@ use anyhow::Result;
 use sample::{CHECKED_TOKENS, Product, Sample};
 use std::time::{Duration, Instant};
 
-/// Of the largest result. Another order of summing gives far less, and a fault far more.
+/// How far a variant's results may be from the plain kernels', as a share of the largest result.
+/// Another order of summing gives a far smaller error, and a fault a far larger error.
 const TOLERANCE: f32 = 0.01;
 /// A variant replaces the plain kernels only if it takes at most this share of their time.
 const CLEAR_WIN: f64 = 0.975;
-/// With fewer, no win is clear.
+/// With fewer rounds than this, no variant counts as a clear winner.
 const FEWEST_ROUNDS_TO_WIN: usize = 5;
-/// A type with less of a phase's weights is not worth the time.
+/// A tensor type with less than this share of a phase's weights is not worth tuning.
 const LEAST_SHARE_OF_BYTES: f64 = 0.02;
-/// The part of the progress that is shown for compiling and checking.
+/// The share of the progress bar that stands for compiling and checking.
 const CHECKS_SHARE: f64 = 0.4;
 
 /// A variant, or the plain kernels, on the products of one type and phase.
@@ -37,7 +38,7 @@ struct Entrant<M> {
     /// `None` for the plain kernels, which come first.
     variant: Option<Variant<M>>,
     failure: Option<Failure>,
-    /// Its time in each round.
+    /// The entrant's time in each round.
     seconds: Vec<f64>,
 }
 
@@ -46,7 +47,8 @@ struct Contest<M> {
     kind: TensorType,
     phase: Phase,
     entrants: Vec<Entrant<M>>,
-    /// What the plain kernels give for each shape, until all entrants have been checked.
+    /// The plain kernels' results for each shape, which are kept until all entrants have been
+    /// checked.
     expected: Vec<Vec<f32>>,
 }
 
@@ -99,7 +101,8 @@ impl<G: Gpu> GpuTuner<G> {
         Ok(Self { sample, effort, contests, unchecked, rounds: 0, time_in_rounds: Duration::ZERO })
     }
 
-    /// Fails only if the plain kernels do.
+    /// Checks one entrant's results, and records any failure in it. This fails only if the plain
+    /// kernels fail.
     fn check(&mut self, contest: usize, entrant: usize) -> Result<()> {
         let sample = &mut self.sample;
         let contest = &mut self.contests[contest];
@@ -111,7 +114,8 @@ impl<G: Gpu> GpuTuner<G> {
         contest.entrants[entrant].failure = match results {
             Ok(results) => disagreement(&results, &contest.expected),
             Err(error) => {
-                // Whatever it has queued must not be taken for the next one's fault.
+                // Waits for whatever the failed entrant has queued, so that the next entrant is not
+                // blamed for it.
                 sample.gpu.wait().ok();
                 Some(Failure { cause: format!("{error:#}"), is_wrong: false })
             }
@@ -122,8 +126,9 @@ impl<G: Gpu> GpuTuner<G> {
         Ok(())
     }
 
-    /// The entrants start at another place in each round. Between two turns of one contest the
-    /// others have theirs, which pushes its weights out of the cache as a real token does.
+    /// Times each entrant once. Each round starts with another entrant. The other contests run
+    /// between two entrants of one contest, which pushes its weights out of the cache as a real
+    /// token does.
     fn time_round(&mut self) -> Result<()> {
         let start = Instant::now();
         let most_entrants = self.contests.iter().map(|contest| contest.entrants.len()).max();
@@ -194,7 +199,8 @@ impl<G: Gpu> Tuner for GpuTuner<G> {
 }
 
 impl<M: Copy> Contest<M> {
-    /// `None` if there is nothing to choose from, or too little to gain.
+    /// The contest for one tensor type and phase. `None` if there is nothing to choose from, or too
+    /// little to gain.
     fn on<G: Gpu<Method = M>>(sample: &Sample<G>, kind: TensorType, phase: Phase) -> Option<Self> {
         let variants = sample.gpu.variants().into_iter().filter(|variant| variant.phase == phase);
         let entrant = |variant| Entrant { variant, failure: None, seconds: Vec::new() };
@@ -252,7 +258,8 @@ impl Effort {
     }
 }
 
-/// Both have an entry for each product and set of inputs.
+/// The failure, if `results` differ from `expected`. Both have an entry for each product and set of
+/// inputs.
 fn disagreement(results: &[Vec<f32>], expected: &[Vec<f32>]) -> Option<Failure> {
     let agrees = |(results, expected): (&Vec<f32>, &Vec<f32>)| {
         let allowed = TOLERANCE * expected.iter().map(|value| value.abs()).fold(0.0, f32::max);
@@ -262,13 +269,14 @@ fn disagreement(results: &[Vec<f32>], expected: &[Vec<f32>]) -> Option<Failure> 
     (!results.iter().zip(expected).all(agrees)).then_some(Failure { cause, is_wrong: true })
 }
 
-/// Only times of one round met the GPU in the same state, so the ratio is taken before any median.
+/// Each round's time divided by the plain kernels' time. Only times from the same round met the GPU
+/// in the same state, so the ratio is taken before any median.
 fn ratios(seconds: &[f64], plain_seconds: &[f64]) -> Vec<f64> {
     seconds.iter().zip(plain_seconds).map(|(own, plain)| own / plain).collect()
 }
 
-/// The place in `times` of the fastest that clearly beats the first, or else 0.
-/// To win clearly is to save [`CLEAR_WIN`]'s margin at the median, and to be ahead in three rounds of four.
+/// The index in `times` of the fastest entrant that clearly beats the first entrant, or else 0. A
+/// clear win has a median ratio of at most [`CLEAR_WIN`], and is ahead in three rounds of four.
 fn winner(times: &[&[f64]]) -> usize {
     let clear_median = |seconds: &[f64]| {
         let ratios = sorted(&ratios(seconds, times[0]));

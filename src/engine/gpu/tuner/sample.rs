@@ -13,9 +13,10 @@ use anyhow::Result;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-/// Whole tiles of every variant, and a part of one.
+/// The number of tokens in a prefill check. It fills whole tiles of every variant, and a part of
+/// one more tile.
 pub const CHECKED_TOKENS: usize = 70;
-/// Beyond the range of f16, which some models' activations pass too.
+/// A factor that takes inputs beyond the range of f16, as some models' activations go too.
 const LARGE_INPUT: f32 = 1e5;
 const FEWEST_OUTPUT_ROWS: usize = 256;
 
@@ -35,14 +36,14 @@ enum Role {
     Layer,
     /// In decoding, experts have a kernel of their own, which has no variants.
     Expert,
-    /// It takes only a prompt's last token.
+    /// The output layer, which takes only a prompt's last token.
     Output,
 }
 
 /// A product of the model, before it is loaded.
 pub struct Planned {
     linears: Vec<(Linear, Step)>,
-    /// That of its first matrix.
+    /// The type of the product's first matrix.
     kind: TensorType,
     bytes: usize,
     pub shape: Shape,
@@ -92,7 +93,8 @@ pub struct Product<G: Gpu> {
     projection: Projection<G>,
     pub kind: TensorType,
     shape: Shape,
-    /// Of those with one shape, only the first is checked, and only it is timed in prefill.
+    /// Whether this is the first product of its shape. Only the first is checked, and only the
+    /// first is timed in prefill.
     pub is_first_of_shape: bool,
 }
 
@@ -117,20 +119,20 @@ impl<G: Gpu> Product<G> {
     }
 }
 
-/// A GPU that holds the sample, with inputs for it.
+/// A GPU that holds a sample of the model's products, with inputs for them.
 pub struct Sample<G: Gpu> {
     pub gpu: G,
     pub products: Vec<Product<G>>,
     scratch: Scratch,
     input: Address,
-    /// The same values, each times [`LARGE_INPUT`].
+    /// The values of `input`, each times [`LARGE_INPUT`].
     large_input: Address,
     norm: Norm,
     output: Address,
 }
 
 impl<G: Gpu> Sample<G> {
-    /// Takes the same share of each shape's products, about `most_bytes` in all.
+    /// Loads the same share of the products of each shape, about `most_bytes` in all.
     pub fn load(
         mut loader: Loader<G>,
         blueprint: &Blueprint,

@@ -16,14 +16,14 @@ const FLAGS: &[&str] = &[
     "-x c++ -std=c++14 -O2 -fno-exceptions -fno-strict-aliasing",
     "-ffinite-math-only -fassociative-math -fno-signed-zeros -freciprocal-math -fno-math-errno",
     "-Werror -Wno-unknown-attributes -Wno-ignored-attributes -Wno-pass-failed",
-    // A call before every access, and nothing else of the sanitizer.
+    // These flags insert a call before every memory access, and use nothing else of the sanitizer.
     "-fsanitize=kernel-address,alignment",
     "-mllvm -asan-instrumentation-with-call-threshold=0 -mllvm -asan-kernel-mem-intrinsic-prefix",
     "-mllvm -asan-stack=0 -mllvm -asan-globals=0 -mllvm -asan-opt-same-temp=0",
     "-shared -fPIC -fvisibility=hidden -nostdlib -Wl,--no-undefined,-Bsymbolic - -lm -lc -lgcc",
 ];
 
-/// A library's kernels, which last as long as it does.
+/// A library's kernels, which are valid for as long as the library stays loaded.
 pub struct Compiled {
     pub entries: Vec<Entry>,
     _library: libloading::Library,

@@ -1,14 +1,15 @@
 //! Checks each access that a kernel makes: its bounds, its rights, and that no other thread races it.
 //!
-//! Every two bytes of memory that a kernel may write remember who last wrote and read them, and
-//! when. An access is safe if a barrier lies between it and each earlier one that conflicts with
+//! For every two bytes that a kernel may write, a history records who last wrote and read them, and
+//! when. An access is safe if a barrier lies between it and each earlier access that conflicts with
 //! it. So a race is found whatever order the threads happen to run in.
 
 use std::ops::Range;
 
 pub const LANES: usize = 32;
 pub const MOST_THREADS: usize = 1024;
-/// The smallest value that our kernels write is a half.
+/// The size of a cell, the unit that has a history. The smallest value that our kernels write is a
+/// half.
 pub const CELL_BYTES: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,7 +19,7 @@ pub enum Space {
 }
 
 impl Space {
-    /// Its bit in `mem_flags`.
+    /// The space's bit in `mem_flags`.
     fn flag(self) -> u32 {
         match self {
             Self::Device => 1,
@@ -53,7 +54,7 @@ impl Actor {
     }
 }
 
-/// A time above an actor. Zero is no access.
+/// A time in the high bits, and an actor in the low 16. Zero means no access.
 #[derive(Clone, Copy, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
 struct Stamp(u64);
@@ -84,7 +85,7 @@ pub struct History {
 pub struct Region {
     pub addresses: Range<usize>,
     pub space: Space,
-    /// One for each cell. Empty for an input, which nothing may write.
+    /// A history for each cell. Empty for an input, which nothing may write.
     pub histories: *mut [History],
 }
 
@@ -113,7 +114,7 @@ impl Clock {
         self.threadgroup_start = self.tick();
     }
 
-    /// `simdgroup` is `None` for a barrier of the whole threadgroup.
+    /// Records a barrier. `simdgroup` is `None` for a barrier of the whole threadgroup.
     pub fn pass_barrier(&mut self, simdgroup: Option<usize>, memory_flags: u32) {
         let now = self.tick();
         for space in [Space::Device, Space::Threadgroup] {
@@ -125,7 +126,7 @@ impl Clock {
         }
     }
 
-    /// Whether the earlier access is sure to be over when `actor` makes one now.
+    /// Whether the `earlier` access is sure to be over when `actor` makes an access now.
     fn is_before(&self, earlier: Stamp, actor: Actor, space: Space) -> bool {
         let time = earlier.time();
         let other = earlier.actor();
@@ -138,7 +139,7 @@ impl Clock {
                 && time < self.simdgroup_barrier[space as usize][actor.simdgroup()])
     }
 
-    /// The cell's history after one more access, or the fault that the access is.
+    /// The cell's history after one more access, or an error if that access is a fault.
     fn record(
         &self,
         history: History,
@@ -163,7 +164,7 @@ impl Clock {
         }
         let readers = match history.read {
             _ if is_read_over => actor,
-            // No barrier can order another threadgroup's read, so that one is kept.
+            // No barrier can order another threadgroup's read, so that read stays in the history.
             read if read.time() < self.threadgroup_start => return Ok(history),
             read if read.actor().simdgroup() == actor.simdgroup() => actor.whole_simdgroup(),
             _ => Actor::SEVERAL_SIMDGROUPS,
@@ -192,7 +193,7 @@ pub unsafe fn check_access(
     let histories = unsafe { &mut *region.histories };
     let [start, end] = [addresses.start, addresses.end].map(|at| at - region.addresses.start);
     let cells = &mut histories[start / CELL_BYTES..end.div_ceil(CELL_BYTES)];
-    // Neighbouring cells mostly have one history.
+    // Neighbouring cells mostly have the same history, so they are checked together.
     for alike in cells.chunk_by_mut(|a, b| a == b) {
         let history = clock.record(alike[0], actor, region.space, is_write)?;
         alike.fill(history);

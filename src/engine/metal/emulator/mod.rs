@@ -1,7 +1,7 @@
 //! Runs the Metal kernels where there is no Metal. Only the driver differs from a Mac's.
 //!
-//! It shows that the kernels compute the right thing, and that they have no race or bad access.
-//! It cannot show that Apple's compiler takes them, or anything of their speed.
+//! The emulator shows that the kernels compute the right thing, and that they have no race or bad
+//! access. It cannot show that Apple's compiler accepts them, or how fast they are.
 
 pub mod clang;
 mod memory;
@@ -24,7 +24,7 @@ use anyhow::{Result, bail};
 #[cfg(not(target_os = "linux"))]
 compile_error!("the feature `metal-emulator` is for Linux; a Mac has Metal itself");
 
-/// What the kernels run on.
+/// The processor that runs the emulated kernels.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Host {
     Cpu,
@@ -63,7 +63,7 @@ pub fn check() -> Result<()> {
     }
 }
 
-/// candle has no part in an emulated device.
+/// Opens the emulator's driver, which makes no use of candle's device.
 pub fn open_driver(_device: &candle_core::Device) -> Result<Box<dyn Driver>> {
     Ok(match Host::chosen()? {
         Host::Cpu => Box::new(OnCpu::new()?),

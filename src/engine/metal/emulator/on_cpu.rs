@@ -15,12 +15,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 const MOST_THREADGROUP_BYTES: usize = 32 << 10;
-/// What `setBytes` takes.
+/// The most bytes that Metal's `setBytes` takes.
 const MOST_ARGUMENT_BYTES: usize = 4096;
-/// Lies unused on both sides of a buffer, so that an access beyond one does not land in another.
+/// Unused memory on both sides of a buffer, so that an access beyond one buffer does not land in
+/// another.
 const GUARD_BYTES: usize = 1 << 20;
 
-/// What a Mac would have been asked to do.
+/// Counts of what a Mac would have been asked to do.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Counts {
     pub dispatches: usize,
@@ -70,7 +71,8 @@ struct Kernel {
 }
 
 pub struct OnCpu {
-    /// What every pipeline allows. On a Mac it falls as a kernel's registers rise.
+    /// The most threads that every pipeline allows. On a Mac the limit falls as a kernel uses more
+    /// registers.
     pub most_threads: usize,
     pub counts: Rc<RefCell<Counts>>,
     kernels: Vec<Kernel>,
@@ -80,7 +82,8 @@ pub struct OnCpu {
     arguments: Buffer,
     threads: Threads,
     has_encoder: bool,
-    /// Kernels run at once here, but on a Mac the host could not yet see what they wrote.
+    /// Whether a dispatch has not been waited for. Kernels run at once here, but on a Mac the host
+    /// could not yet see what they wrote.
     is_busy: bool,
 }
 

@@ -13,7 +13,8 @@ const MOST_THREADS: usize = 1024;
 
 pub struct OnCuda {
     device: candle_core::Device,
-    /// All use the device's one stream, and the first holds the memory.
+    /// The compiled libraries. All use the device's one stream, and the first library holds the
+    /// memory.
     libraries: Vec<CudaDriver>,
     /// Each pipeline's library, and its name there.
     entries: Vec<(usize, String)>,
@@ -44,7 +45,7 @@ impl OnCuda {
     }
 }
 
-/// A CUDA kernel that calls the Metal one.
+/// The source of a CUDA kernel that calls the Metal kernel.
 fn entry_point(source: &str, kernel: &str) -> Result<String> {
     let mut declarations = Vec::new();
     let mut arguments = Vec::new();

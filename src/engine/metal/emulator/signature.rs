@@ -2,12 +2,13 @@
 
 use anyhow::{Context, Result, bail};
 
-/// The line that each stand-in for Metal's library takes the place of.
+/// The line that is replaced by a stand-in for Metal's standard library.
 pub const INCLUDE: &str = "#include <metal_stdlib>";
 const TENSOR_INCLUDES: &str =
     "#include <metal_tensor>\n#include <MetalPerformancePrimitives/MetalPerformancePrimitives.h>";
 
-/// `source` with stand-ins for Metal's libraries. `standard_library` is the one that differs by host.
+/// `source` with stand-ins for Metal's libraries. `standard_library` is the stand-in that differs
+/// between the CPU and CUDA.
 pub fn with_stand_ins(source: &str, standard_library: &str) -> String {
     let source = source.replacen(INCLUDE, standard_library, 1);
     source.replacen(TENSOR_INCLUDES, include_str!("tensor_ops.h"), 1)
@@ -33,7 +34,7 @@ pub struct Parameter {
     pub role: Role,
 }
 
-/// `kernel` may have template arguments.
+/// The parameters of `kernel`, whose name may include template arguments.
 pub fn parameters(source: &str, kernel: &str) -> Result<Vec<Parameter>> {
     let name = kernel.split('<').next().unwrap_or(kernel);
     let list = source
@@ -52,7 +53,8 @@ pub fn parameters(source: &str, kernel: &str) -> Result<Vec<Parameter>> {
             "thread_index_in_threadgroup" => Role::ThreadIndex,
             "simdgroup_index_in_threadgroup" => Role::SimdgroupIndex,
             "thread_index_in_simdgroup" => Role::Lane,
-            // Metal numbers a buffer by its place unless told otherwise, and the host always does.
+            // Metal numbers buffers in order unless told otherwise, and the host always binds them
+            // in order.
             other if other.is_empty() || other == format!("buffer({buffers})") => {
                 buffers += 1;
                 Role::Buffer(buffers - 1)
