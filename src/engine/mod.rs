@@ -40,7 +40,7 @@ use profile::{ProductRates, Profiler, Step};
 use std::time::Duration;
 use tuning::{Effort, Tuner, TuningKey};
 
-/// Which form of the operations runs.
+/// Which implementation of the operations runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kernels {
     Portable,
@@ -61,7 +61,7 @@ impl Kernels {
         }
     }
 
-    /// The kernels of this name, or with none the best.
+    /// The kernels called `name`, or the best kernels if there is no name.
     pub fn choose(name: Option<&str>, device: DeviceKind) -> Result<Self> {
         let available = Self::available(device);
         match available.iter().find(|kernels| name.is_none_or(|name| kernels.name() == name)) {
@@ -86,8 +86,8 @@ impl Kernels {
         }
     }
 
-    /// Whether the model's weights, cache and scratch lie in mappings or buffers of their own.
-    /// What candle holds lies on the heap, or in a pool that serves the whole process.
+    /// Whether the model's weights, cache and scratch are in mappings or buffers of their own. With
+    /// candle they are on the heap, or in a pool that serves the whole process.
     pub fn allocate_all(self) -> bool {
         self != Self::Portable
     }
@@ -167,6 +167,7 @@ fn load_fused<G: gpu::Gpu>(
     })?))
 }
 
+/// A loaded model with one sequence of tokens, on any code path.
 pub struct Engine {
     model: Box<dyn Model>,
     vocabulary: usize,
@@ -174,7 +175,7 @@ pub struct Engine {
     position: usize,
     chunk_tokens: usize,
     is_recurrent: bool,
-    /// The tokens after which the model's state was last saved. A reset empties it.
+    /// The tokens after which the model's state was last saved. A reset empties the list.
     saved_ids: Vec<u32>,
     /// How long the fused kernels took to compile.
     pub compile_time: Option<Duration>,
@@ -231,17 +232,19 @@ impl Engine {
         }
     }
 
-    /// Switches the fused path to these variants of its kernels, and gives their names in full. Other paths have none.
+    /// Switches the fused path to these kernel variants, and returns their full names. `None` on
+    /// other paths, which have no variants.
     pub fn use_variants(&mut self, variants: &str) -> Result<Option<String>> {
         self.model.use_variants(variants)
     }
 
-    /// The size of the fused path's buffers. The portable path's come from candle, which keeps no count.
+    /// The size of the fused path's buffers. `None` on the portable path, since candle keeps no
+    /// count of its buffers.
     pub fn gpu_memory_bytes(&self) -> Option<u64> {
         self.model.gpu_memory_bytes()
     }
 
-    /// Counts the kernels of one decode step, by taking one. The state is empty afterwards.
+    /// Counts the kernels of one decode step, by taking such a step. The state is empty afterwards.
     pub fn launches_per_token(&mut self) -> Result<usize> {
         self.reset(&[])?;
         self.feed(&[0])?;
@@ -250,7 +253,7 @@ impl Engine {
         outcome.map(|()| launches)
     }
 
-    /// Feeds a token that means nothing, and waits for the device.
+    /// Feeds a dummy token, and waits for the device.
     pub fn take_idle_step(&mut self) -> Result<()> {
         self.feed(&[0])?;
         NotFinite::ignore(self.pick())
@@ -263,8 +266,9 @@ impl Engine {
         self.model.set_mask(masked_ids)
     }
 
-    /// Like a reset followed by feeding `ids`, except that there are no logits until more are fed.
-    /// If the last such call had the same ids, their state is restored and not computed again.
+    /// Like a reset followed by feeding `ids`, except that there are no logits until more tokens
+    /// are fed. If the last such call had the same ids, their state is restored and not computed
+    /// again.
     pub fn reset_to(&mut self, ids: &[u32], masked_ids: &[u32]) -> Result<()> {
         if self.saved_ids == ids && self.layout.is_intact(ids.len(), self.position) {
             self.model.set_mask(masked_ids)?;
@@ -276,20 +280,23 @@ impl Engine {
         self.save_state(ids)
     }
 
-    /// Saves the state for [`Self::return_to_saved`]. `ids` are all those since the reset.
+    /// Saves the state for [`Self::return_to_saved`]. `ids` must be all the tokens fed since the
+    /// reset.
     pub fn save_state(&mut self, ids: &[u32]) -> Result<()> {
         self.model.save_state()?;
         self.saved_ids = ids.to_vec();
         Ok(())
     }
 
-    /// Forgets the tokens that were fed since the state was saved. A cache that rotates allows only a few.
+    /// Forgets the tokens that were fed since the state was saved. With a rotating cache, that
+    /// works only for a few tokens.
     pub fn return_to_saved(&mut self) -> Result<()> {
         self.position = self.saved_ids.len();
         self.model.restore_state()
     }
 
-    /// Whether the state after `fed` tokens still holds that after the first `kept`, with none saved there.
+    /// Whether the state after `fed` tokens can be rewound to the state after the first `kept`,
+    /// without a saved copy.
     pub fn can_wind_back(&self, fed: usize, kept: usize) -> bool {
         !self.is_recurrent && self.layout.is_intact(kept, fed)
     }
@@ -320,7 +327,7 @@ impl Engine {
         Ok(())
     }
 
-    /// The best token to follow those fed, once the device is done.
+    /// Waits for the device, and returns the likeliest next token that is not masked.
     pub fn pick(&mut self) -> Result<u32> {
         ensure!(self.position > 0, "no token has been fed");
         let id = self.model.pick()?;

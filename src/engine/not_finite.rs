@@ -7,7 +7,8 @@ use anyhow::Result;
 pub struct NotFinite;
 
 impl NotFinite {
-    /// For a pick after tokens that mean nothing: this error counts only if a real prompt meets it.
+    /// Ignores this error in a pick after dummy tokens, since it matters only if a real prompt
+    /// causes it.
     pub fn ignore(pick: Result<u32>) -> Result<()> {
         match pick {
             Err(error) if !error.is::<Self>() => Err(error),

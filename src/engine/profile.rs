@@ -66,14 +66,14 @@ impl Step {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Spent {
     pub time: Duration,
-    /// Weights and cache read.
+    /// The bytes of weights and cache that were read.
     pub bytes: u64,
 }
 
 /// How fast a GPU does each kind of product alone.
 #[derive(Debug, Serialize)]
 pub struct ProductRates {
-    /// The rate of a kernel that only reads, which is the limit for decode.
+    /// The bandwidth of a kernel that only reads, which is the limit for decoding.
     pub memory_gbps: f64,
     pub prefill_tokens: usize,
     pub products: Vec<ProductRate>,
@@ -106,7 +106,7 @@ impl Profiler {
         }))
     }
 
-    /// Fused steps run one by one while this is true.
+    /// Whether profiling is on. Fused steps then run one by one.
     pub fn is_on(&self) -> bool {
         self.0.is_some()
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 #[derive(Clone, Copy)]
 #[cfg_attr(not(any(metal, feature = "cuda")), allow(dead_code, reason = "no GPU reads it here"))]
 pub struct Effort {
-    /// About how much of the model's weights it holds.
+    /// About how many bytes of the model's weights the tuner loads.
     pub sample_bytes: usize,
     pub prefill_tokens: usize,
     pub fewest_rounds: usize,
@@ -17,7 +17,8 @@ pub struct Effort {
 }
 
 impl Effort {
-    /// Far more weights than any GPU's cache holds. With compiling, it takes about five seconds.
+    /// A full tuning, over far more weights than any GPU's cache holds. With compiling, it takes
+    /// about five seconds.
     pub const FULL: Self = Self {
         sample_bytes: 512 << 20,
         prefill_tokens: 256,
@@ -35,10 +36,10 @@ impl Effort {
     };
 }
 
-/// A tuning holds for as long as these and the device stay the same.
+/// A tuning stays valid for as long as this key and the device stay the same.
 pub struct TuningKey {
     pub kernels_sha256: String,
-    /// Of the types and sizes of the model's products.
+    /// A hash of the types and sizes of the model's matrix products.
     pub shapes_sha256: String,
 }
 
@@ -46,7 +47,7 @@ pub struct TuningKey {
 pub trait Tuner {
     /// Makes one check or one round of timings. The last step gives the outcome.
     fn step(&mut self) -> Result<Option<Tuning>>;
-    /// From 0 to 1.
+    /// The share of the tuning that is done, from 0 to 1.
     fn share_done(&self) -> f64;
 }
 
@@ -64,7 +65,7 @@ pub struct Trial {
     /// The size of the weights that were timed, and the arithmetic on them.
     pub bytes: usize,
     pub operations: usize,
-    /// This and the next are medians over the rounds, and `None` after a failure.
+    /// Like the next field, a median over the rounds, and `None` after a failure.
     pub seconds: Option<f64>,
     pub share_of_plain_time: Option<f64>,
     pub is_chosen: bool,
@@ -74,6 +75,7 @@ pub struct Trial {
 #[derive(Clone)]
 pub struct Failure {
     pub cause: String,
-    /// Whether it ran and gave wrong results, which unlike a failure to run is always our fault.
+    /// Whether the variant ran and gave wrong results. Unlike a failure to run, that is always our
+    /// fault.
     pub is_wrong: bool,
 }

@@ -26,7 +26,8 @@ pub fn scale(file: &Gguf, weight: Option<&Weight>) -> Result<f32> {
     weight.map_or(Ok(1.0), |weight| Ok(floats(file, weight)?[0]))
 }
 
-/// The table of per-layer inputs. It is half of its model, and a token needs one row, so it stays on disk.
+/// The table of per-layer inputs. It is half of the model's size and a token needs only one row, so
+/// it stays on disk.
 pub struct LayerTable {
     reader: TensorReader,
     tensor: TensorInfo,

@@ -11,7 +11,8 @@ pub enum Library {
     Products {
         tensor_type_id: u32,
     },
-    /// One other kernel, by itself, so that a failure to compile costs only its own variants.
+    /// One variant's kernel in a library of its own, so that a failure to compile costs only that
+    /// kernel's variants.
     Variant {
         tensor_type_id: u32,
         kernel: ProductKernel,

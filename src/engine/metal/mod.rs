@@ -33,7 +33,7 @@ use projection::{Matrices, Variants};
 use queue::Queue;
 use variants::{Method, ProductKernel};
 
-/// The logits that one simdgroup finds the best of.
+/// The number of logits among which one simdgroup finds the largest.
 const ARGMAX_SPAN: usize = 512;
 /// The rank of a logit that is not finite, as stream.metal describes it.
 const NOT_FINITE_RANK: u32 = u32::MAX;
@@ -45,7 +45,8 @@ pub struct Metal {
     largest_input: (usize, usize),
     /// A single token's partial results of attention.
     attention_partials: Address,
-    /// A rank and an id for each span of logits, and for the best of all.
+    /// A rank and an id for each span of logits. `best` holds the same for the largest logit of
+    /// all.
     candidates: Address,
     best: Address,
 }
@@ -73,7 +74,7 @@ impl Gpu for Metal {
     const VARIANTS: &'static [Variant<Method>] = variants::VARIANTS;
 
     fn kernels_identity() -> String {
-        // Each format's source is the same but for one number.
+        // One tensor type is enough, since the sources of all types differ only in one number.
         let of_variant = |variant: &Variant<Method>| {
             Library::with_product(TensorType::F32, variant.method.kernel)
         };

@@ -1,4 +1,5 @@
-//! Matrices that share an input. Neighbours of one type lie in one buffer, and run as one.
+//! Matrices that share an input. Neighbouring matrices of the same type share a buffer, and run as
+//! one product.
 
 use super::library::Library;
 use super::queue::Queue;
@@ -15,7 +16,8 @@ const NORM_THREADS: usize = 256;
 /// A simdgroup of `embed` unpacks this many columns.
 const EMBED_COLUMNS: usize = 512;
 
-/// The structs of these names in products.metal and stream.metal.
+/// `Product`, `Embed` and `ApplyNorm` mirror the structs of the same names in products.metal and
+/// stream.metal.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Product {
@@ -51,7 +53,7 @@ struct ApplyNorm {
 /// The variants in use, with the memory that they need.
 pub struct Variants {
     choice: Choice<Method>,
-    /// For inputs whose norm is applied apart, with its length in values.
+    /// A buffer for inputs that a separate kernel has normalized, and its length in values.
     normed_inputs: (Address, usize),
 }
 
@@ -60,7 +62,8 @@ impl Variants {
         Self { choice: Choice::plain(), normed_inputs: Default::default() }
     }
 
-    /// No product will have more than `most_tokens` and `most_columns`.
+    /// Compiles the variants in `choice` and allocates what they need, for products of up to
+    /// `most_tokens` and `most_columns`.
     pub fn switch_to(
         &mut self,
         choice: Choice<Method>,
@@ -86,10 +89,10 @@ impl Variants {
 #[derive(Clone, Copy)]
 pub struct Matrix {
     pub weights: Address,
-    /// One for each row of the buffer, or null.
+    /// One bias for each row of the buffer, or null.
     pub biases: Address,
     pub kind: TensorType,
-    /// Among the buffer's rows.
+    /// The index of the matrix's first row in the buffer.
     pub first_row: usize,
     pub rows: usize,
     pub columns: usize,
@@ -161,9 +164,9 @@ impl Matrix {
 }
 
 pub struct Matrices {
-    /// Each of the projection's parts.
+    /// One matrix for each of the projection's parts.
     apart: Vec<Matrix>,
-    /// Each buffer as a whole.
+    /// One matrix for each buffer, which covers all the parts in it.
     joined: Vec<Matrix>,
 }
 
@@ -202,7 +205,7 @@ impl Matrices {
         Ok(matrices)
     }
 
-    /// All experts share one buffer, in which each one's matrices lie together.
+    /// Loads all experts into one buffer, in which each expert's matrices lie together.
     pub fn load_experts(queue: &Queue, file: &Gguf, each: &[Vec<&Linear>]) -> Result<Vec<Self>> {
         let kinds = each[0].iter().map(|linear| Ok(file.tensor(&linear.weight.name)?.kind));
         let kinds = kinds.collect::<Result<Vec<_>>>()?;
@@ -218,7 +221,8 @@ impl Matrices {
         Ok(all.apart.chunks(kinds.len()).map(of_expert).collect())
     }
 
-    /// `self` is the first expert's, and `experts` holds the numbers of the `count` that run.
+    /// Multiplies by the `count` experts whose numbers are at `experts`. `self` must be the first
+    /// expert's matrices.
     pub fn multiply_chosen(
         &self,
         queue: &Queue,
@@ -276,7 +280,7 @@ impl Matrices {
         for (matrix, part) in matrices.iter().zip(parts) {
             matrix.multiply(queue, variants, input, output)?;
             output.address = output.address.after::<f32>(matrix.rows);
-            // Only in a profile is each matrix a part, and only there does a lap count.
+            // Matrices and parts correspond only while profiling, and only then does a lap count.
             pass.lap(part.step, part.bytes)?;
         }
         if gates_afterwards {

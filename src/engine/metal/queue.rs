@@ -9,20 +9,22 @@ use bytemuck::Pod;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-/// An address is a buffer's number, from 1, above an offset of this many bits.
+/// The bits of an address that hold the offset. The bits above them hold the buffer's number,
+/// counted from 1.
 const OFFSET_BITS: u32 = 40;
-/// This many go off as soon as they are encoded, so that the GPU works while the rest are.
+/// This many dispatches are committed as soon as they are encoded, so that the GPU works while the
+/// rest are encoded.
 const DISPATCHES_PER_COMMIT: usize = 16;
 const MOST_BUFFERS: usize = 8;
 
 pub struct Queue {
     driver: RefCell<Box<dyn Driver>>,
     pipelines: HashMap<(Library, &'static str), Pipeline>,
-    /// Dispatches since the last wait.
+    /// The number of dispatches since the last wait.
     pending: Cell<usize>,
     allocated_bytes: Cell<usize>,
-    /// Whether it commits all along, and not only once early on. macOS ends a command buffer that
-    /// keeps the GPU from the display for long, as a whole prompt's would.
+    /// Whether to commit after every batch of dispatches, and not only after the first. macOS ends
+    /// a command buffer that keeps the GPU from the display for long, as a whole prompt's would.
     pub commits_often: bool,
 }
 
@@ -49,7 +51,7 @@ impl Queue {
         Ok(queue)
     }
 
-    /// Does nothing if it has been compiled before.
+    /// Compiles a library, unless it has been compiled before.
     pub fn compile(&mut self, library: Library) -> Result<()> {
         let names = library.kernels();
         if !self.pipelines.contains_key(&(library, names[0])) {
@@ -63,7 +65,7 @@ impl Queue {
         self.driver.borrow().has_tensor_operations()
     }
 
-    /// An empty buffer is null.
+    /// Allocates a buffer. An empty buffer has the null address.
     pub fn new_buffer(&self, bytes: usize, fill: Fill) -> Result<Address> {
         if bytes == 0 {
             return Ok(Address::default());
@@ -88,7 +90,8 @@ impl Queue {
         })
     }
 
-    /// Waits first, since queued work may still need the old contents. A decode step finds none.
+    /// Waits before writing, since queued work may still need the old contents. In a decode step no
+    /// work is queued yet.
     pub fn write<T: Pod>(&self, to: Address, values: &[T]) -> Result<()> {
         self.wait()?;
         let to = binding(to).context("a write to a null address")?;
@@ -112,7 +115,7 @@ impl Queue {
         let name = kernel.1;
         let pipeline =
             *self.pipelines.get(&kernel).with_context(|| format!("{name} was not compiled"))?;
-        // Metal would drop such a dispatch without a word.
+        // Metal would silently drop such a dispatch.
         ensure!(
             grid.threads <= pipeline.most_threads,
             "the fused Metal kernel {name} needs {} threads in a group, and this GPU allows it {}",

@@ -1,7 +1,8 @@
 //! Times each kind of product alone, beside the rate at which the GPU can read memory.
 //!
 //! A profile waits after every kernel, and on a Mac that wait is longer than most products.
-//! Here many are queued at once, each over rows of its own, so that none finds them in a cache.
+//! Here many products are queued at once, each over rows of its own, so that none finds its rows in
+//! a cache.
 
 use super::driver::Driver;
 use super::library::Library;
@@ -28,7 +29,7 @@ const READ_THREADS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct Workload {
-    /// Rows and columns.
+    /// The rows and columns of each matrix to time.
     shapes: [(usize, usize); 3],
     memory_bytes: usize,
     prefill_tokens: usize,
@@ -56,7 +57,8 @@ pub fn time_products(driver: Box<dyn Driver>, workload: Workload) -> Result<Prod
     let products = TENSOR_TYPES.map(|kind| Library::Products { tensor_type_id: kind.id });
     let queue = &Queue::open(driver, &[&[Library::General], &products[..]].concat())?;
     let Workload { shapes, memory_bytes, prefill_tokens, prefill_products } = workload;
-    // Any bytes take the same time. These make every scale a small, ordinary number.
+    // The weights' values do not affect the time. These bytes make every scale a small, ordinary
+    // number.
     let weights = queue.new_buffer(memory_bytes, &mut |contents| {
         contents.fill(0x11);
         Ok(())
@@ -118,7 +120,7 @@ fn memory_gbps(queue: &Queue, memory: Address, bytes: usize) -> Result<f64> {
     Ok((PASSES * bytes) as f64 / best_seconds(queue, || (0..PASSES).try_for_each(read))? / 1e9)
 }
 
-/// The first try also wakes the GPU, so the best is taken.
+/// The shortest time of several tries, since the first try also wakes the GPU.
 fn best_seconds(queue: &Queue, work: impl Fn() -> Result<()>) -> Result<f64> {
     let mut best = f64::INFINITY;
     for _ in 0..TRIES {

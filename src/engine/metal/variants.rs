@@ -5,7 +5,7 @@ use crate::gguf::TensorType;
 
 /// With more tokens than this, a tile of simdgroup matrices beats a row at a time.
 pub const MOST_GEMV_TOKENS: usize = 8;
-/// The shapes of the kernels' sources.
+/// The tile sizes in the kernels' sources.
 const GEMV_SIMDGROUPS: usize = 2;
 const TILE_ROWS: usize = 64;
 const TILE_DEPTH: usize = 32;
@@ -15,12 +15,12 @@ pub const TENSOR_GEMM_TOKENS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ProductKernel {
-    /// With this many rows for each simdgroup.
+    /// A matrix-vector product, with `rows` rows for each simdgroup.
     Gemv {
         rows: usize,
     },
     Gemm,
-    /// With this many tokens in a tile.
+    /// A matrix product with `tokens` tokens in a tile.
     DirectGemm {
         tokens: usize,
     },
@@ -30,7 +30,8 @@ pub enum ProductKernel {
 #[derive(Clone, Copy, Debug)]
 pub struct Method {
     pub kernel: ProductKernel,
-    /// Whether a kernel of its own applies the norm first. That costs a dispatch, and spares each simdgroup the norm's weights.
+    /// Whether a separate kernel applies the norm first. That costs a dispatch, and spares each
+    /// simdgroup from reading the norm's weights.
     pub has_norm_apart: bool,
 }
 
@@ -92,7 +93,8 @@ impl ProductKernel {
             }
             Self::Gemm => (GEMM_TOKENS, inputs_and_weights(GEMM_TOKENS)),
             Self::DirectGemm { tokens } => (tokens, inputs_and_weights(tokens)),
-            // No format's weights take more room than the results do.
+            // The tile needs no extra room for operands, since no format's weights take more than
+            // the results do.
             Self::TensorGemm => (TENSOR_GEMM_TOKENS, 0),
         };
         let result_bytes = tile_tokens * TILE_ROWS * size_of::<f32>();

@@ -19,7 +19,8 @@ pub struct Attention {
     query_norm: Option<Norm>,
     is_gated: bool,
     head_gates: Option<Linear>,
-    /// Key and value, each with its norm. `None` where the cache is another layer's.
+    /// The key and value projections, each with its norm. `None` in a layer that reads another
+    /// layer's cache.
     own: Option<[(Linear, Option<Norm>); 2]>,
     output: Linear,
     heads: Heads,
@@ -27,7 +28,7 @@ pub struct Attention {
     temperature: Temperature,
     window: Option<usize>,
     pairing: Pairing,
-    /// Each `[context, pairs]`.
+    /// The rope's cosines and sines, each `[context, pairs]`.
     cos_sin: (Tensor, Tensor),
     /// Keys and values, each `[key heads, slots, size]`.
     cache: [Tensor; 2],
@@ -42,7 +43,8 @@ impl Attention {
         let heads = plan.heads;
         let mut own = None;
         if let Some(plan_own) = &plan.keys_values {
-            // Ones are really written, unlike zeros, so no run pays for the cache's page faults.
+            // The cache starts as ones, which unlike zeros are really written, so no run pays for
+            // its page faults.
             let cache =
                 || Tensor::ones((heads.key_value, layout.slots, heads.size), DType::F32, device);
             loader.caches.insert(plan.cache, [cache()?, cache()?]);

@@ -14,8 +14,8 @@ pub fn in_autorelease_pool<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// A value that is dropped in an autorelease pool, or its buffers could outlive it in a process
-/// that goes on to another model.
+/// A value that is dropped inside an autorelease pool. Otherwise its buffers could outlive it, in a
+/// process that goes on to another model.
 pub struct DroppedInPool<T>(ManuallyDrop<T>);
 
 impl<T> From<T> for DroppedInPool<T> {
@@ -85,7 +85,7 @@ pub fn check_kernels(_device: &Device) -> Result<()> {
 #[cfg(target_vendor = "apple")]
 pub fn attention_fault(device: &Device) -> Option<&'static str> {
     use candle_metal_kernels::source::Source;
-    // candle remembers only a success, and every layer asks.
+    // The outcome is cached here, since candle remembers only a success, and every layer asks.
     static FAULT: std::sync::OnceLock<Option<String>> = std::sync::OnceLock::new();
     let Device::Metal(metal) = device else { return None };
     FAULT.get_or_init(|| library_fault(metal, Source::Sdpa)).as_deref()
@@ -107,7 +107,8 @@ fn library_fault(
     Some(text::first_error_line(&said).unwrap_or_else(|| text::excerpt(&said)))
 }
 
-/// A phone's largest buffer may be smaller than a model's table of embeddings.
+/// Fails if a buffer is too large for the GPU. A phone's largest buffer may be smaller than a
+/// model's embedding table.
 #[cfg(target_vendor = "apple")]
 pub fn check_buffer_size(device: &candle_metal_kernels::metal::Device, bytes: usize) -> Result<()> {
     use crate::support::units;
@@ -131,7 +132,8 @@ pub fn read(vector: &Tensor) -> Result<Vec<f32>> {
     let device = vector.device();
     keeping_scratch(device, || {
         let values = vector.to_vec1()?;
-        // The copy checks only the last command buffer for errors. This checks the rest.
+        // The copy checks only the last command buffer for errors, so this checks the earlier
+        // buffers.
         if device.is_metal() {
             device.synchronize()?;
         }

@@ -19,7 +19,8 @@ pub struct DeltaNet {
     convolution: Convolution,
     step_biases: Tensor,
     rates: Tensor,
-    /// This and the next scale a query to `1 / sqrt(size)`, and a key to unit length.
+    /// Like the next field, a norm that only scales: a query to a length of `1 / sqrt(size)`, and a
+    /// key to unit length.
     query_norm: Norm,
     key_norm: Norm,
     norm: Norm,

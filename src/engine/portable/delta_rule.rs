@@ -1,8 +1,8 @@
-//! The state of a gated delta net, moved on by a span of tokens at once.
+//! The state of a gated delta net, advanced by a span of tokens at once.
 //!
-//! Each token adds `key ⊗ change` to the state, and its change depends on the earlier ones. Within a
-//! span those dependencies are one triangular system, which a few matrix products solve.
-//! Mamba-2 is the simpler case in which a change is the value itself.
+//! Each token adds `key ⊗ change` to the state, and its change depends on the earlier tokens'
+//! changes. Within a span those dependencies are one triangular system, which a few matrix products
+//! solve. Mamba-2 is the simpler case in which a change is the value itself.
 
 use super::ops::{
     Unary, {self},
@@ -10,7 +10,8 @@ use super::ops::{
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
 
-/// Longer spans save launches, and cost arithmetic by their cube.
+/// The tokens in a span. Longer spans save launches, but their arithmetic grows with the cube of
+/// their length.
 const SPAN_TOKENS: usize = 64;
 
 /// Each is `[tokens, heads, size]`, but for the last two, which have one value a head.
@@ -23,7 +24,7 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Some of the tokens, with the heads first.
+    /// The signals of some of the tokens, with the heads as the first dimension.
     fn span(&self, first: usize, tokens: usize) -> Result<Self> {
         let part = |all: &Tensor| ops::contiguous(&all.narrow(0, first, tokens)?.transpose(0, 1)?);
         Ok(Self {
@@ -39,7 +40,7 @@ impl Signals {
 /// Square patterns of ones and zeros. The top left corner of each serves a shorter span.
 struct Masks {
     identity: Tensor,
-    /// Where the column's token is the row's or an earlier one.
+    /// Ones where the column's token is the row's token or an earlier token.
     causal: Tensor,
     later: Tensor,
     /// For halves of 1, 2, 4 and more tokens: what a block's second half takes from its first.
@@ -85,7 +86,8 @@ impl Masks {
         let running_product = |logarithms: &Tensor| {
             ops::unary(Unary::Exp, &ops::matmul(&logarithms.reshape(((), tokens))?, &causal.t()?)?)
         };
-        // Summed for each start on its own, since the difference of two long sums is imprecise.
+        // The sum is taken separately for each start, since the difference of two long sums is
+        // imprecise.
         let after_each = ops::multiply(&log_decays.t()?, &corner(&self.later, tokens)?)?;
         let of_changes = running_product(&after_each)?.reshape((heads, tokens, tokens))?;
         Ok((
@@ -102,7 +104,8 @@ fn corner(mask: &Tensor, tokens: usize) -> Result<Tensor> {
 pub struct DeltaRule {
     /// `[heads, key size, value size]`
     pub state: Tensor,
-    /// Whether a change is only what the state does not yet recall of the value.
+    /// Whether a change is the value minus what the state already recalls for the key, as in a
+    /// delta net.
     corrects: bool,
     empty_state: Tensor,
     masks: Masks,

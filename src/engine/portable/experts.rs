@@ -1,4 +1,4 @@
-//! A mixture of experts. The host chooses them, so each layer waits for the device once.
+//! A mixture of experts. The host chooses the experts, so each layer waits for the device once.
 
 use super::feed_forward::FeedForward;
 use super::layers::{Linear, Loader};
@@ -27,7 +27,7 @@ impl Experts {
         })
     }
 
-    /// Each expert's tokens, and its share of each.
+    /// For each expert, its tokens and its share of each token's result.
     fn route(&self, input: &Tensor, pass: &mut Pass) -> Result<Vec<Vec<(usize, f32)>>> {
         let logits = candle_metal::read(&self.router.forward(input, pass)?.flatten_all()?)?;
         let count = self.each.len();

@@ -1,4 +1,5 @@
-//! Inputs for each layer: made once from the embedding, and then gated in by each.
+//! Inputs for each layer, which are made once from the embedding. Each layer then gates its own
+//! input in.
 
 use super::layers::{Linear, Loader, Norm};
 use super::ops::{

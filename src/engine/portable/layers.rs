@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 pub struct Loader<'a> {
     pub file: &'a Gguf,
     pub device: &'a Device,
-    /// Takes Metal's forms of the operations, which tests can ask for on a CPU.
+    /// Whether to use Metal's forms of the operations, which tests can ask for on a CPU.
     pub as_metal: bool,
     pub layout: CacheLayout,
     /// Keys and values, each `[key heads, slots, size]`, by the layer that fills them.

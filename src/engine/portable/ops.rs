@@ -1,8 +1,8 @@
 //! Every candle operation that the portable path starts, with what Metal demands of it.
 //!
-//! The demands come from reading candle 0.11's Metal backend, and are checked on every device.
-//! So the tests on a CPU find a call for which Metal has no kernel, which the type checker cannot.
-//! Each also counts its launches. Changing a shape or taking a view starts nothing.
+//! The demands come from reading candle 0.11's Metal backend, and are checked on every device. So
+//! the tests on a CPU find a call for which Metal has no kernel, which the type checker cannot.
+//! Each function also counts its launches. Changing a shape or taking a view launches nothing.
 
 use crate::engine::blueprint::Pairing;
 use crate::engine::launches;
@@ -11,9 +11,9 @@ use candle_core::quantized::{GgmlDType, QMatMul};
 use candle_core::{DType, Module, Tensor};
 use candle_nn::rotary_emb;
 
-/// Those for which the single-token f32 `sdpa` has a kernel that every Apple GPU runs.
+/// The head sizes for which the single-token f32 `sdpa` has a kernel that every Apple GPU runs.
 ///
-/// candle's own check also lets 72 and 80 by. It always asks for 1024 threads a group, which the
+/// candle's own check also allows 72 and 80. candle always asks for 1024 threads a group, which the
 /// kernels for 256 and 512 may not get on an M1 or M2, and Metal then drops the dispatch silently.
 pub const FUSED_HEAD_SIZES: [usize; 4] = [32, 64, 96, 128];
 /// Metal's single-token K-type products read and write up to this many rows at once, with no bounds check.
@@ -121,7 +121,7 @@ pub fn contiguous(input: &Tensor) -> Result<Tensor> {
     Ok(input.contiguous()?)
 }
 
-/// One copy for each piece.
+/// Joins tensors, which takes one copy for each piece.
 pub fn join(pieces: &[Tensor], dimension: usize) -> Result<Tensor> {
     if pieces.len() > 1 {
         pieces.iter().try_for_each(|piece| launch(&[piece]))?;
@@ -168,11 +168,11 @@ pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 pub fn quantized_product(matrix: &QMatMul, input: &Tensor) -> Result<Tensor> {
     launch_contiguous(&[input])?;
     demand(input.rank() == 2, "an input with two dimensions")?;
-    // Its product for several tokens ignores where the input starts in its buffer.
+    // candle's Metal product for several tokens ignores where the input starts in its buffer.
     let is_offset = input.dim(0)? > 1 && input.layout().start_offset() > 0;
     demand(!is_offset, "several tokens to start their buffer")?;
     if let QMatMul::QTensor(weights) = matrix {
-        // It names single-token kernels for these, and has none.
+        // For these types, candle names single-token kernels that do not exist.
         let is_missing =
             matches!(weights.dtype(), GgmlDType::BF16 | GgmlDType::Q8_1 | GgmlDType::Q8K);
         demand(!is_missing, "another weight type")?;

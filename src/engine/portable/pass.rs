@@ -18,8 +18,8 @@ pub trait Operation {
     /// `[tokens, width]` in and out. Position 0 starts from empty state.
     fn forward(&mut self, input: &Tensor, pass: &mut Pass) -> Result<Tensor>;
 
-    /// What a recurrent operation carries from token to token. It replaces these tensors and never
-    /// writes to them, so they need no copy.
+    /// The tensors that a recurrent operation carries from token to token. The operation replaces
+    /// them and never writes to them, so saving them needs no copy.
     fn save_state(&self) -> Vec<Tensor> {
         Vec::new()
     }

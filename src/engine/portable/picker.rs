@@ -25,7 +25,8 @@ impl Picker {
         self.penalties.elem_count()
     }
 
-    /// Waits for the device once. The sum is finite only if every logit is, and an id is exact in f32.
+    /// Picks the next token, and waits for the device only once: the id and the sum of the logits
+    /// are read together. The sum is finite only if every logit is, and an id is exact in f32.
     pub fn pick(&self, logits: &Tensor) -> Result<u32> {
         let best = ops::cast(&ops::argmax(&ops::add(logits, &self.penalties)?)?, DType::F32)?;
         match candle_metal::read(&ops::join(&[best, ops::sum(logits)?], 0)?)?[..] {

@@ -54,9 +54,10 @@ struct Machine {
     thread: usize,
     stack: Range<usize>,
     yielder: *const Yielder<(), Stop>,
-    /// What each lane has put into an exchange.
+    /// The value that each lane has offered to an exchange.
     offered: [u32; LANES],
-    /// The same once all have, and then the lane that is running.
+    /// All lanes' values once every lane has offered one, followed by the index of the running
+    /// lane.
     exchanged: [u32; LANES + 1],
     /// A hash of each lane's matrix operations.
     matrix_marks: [u64; LANES],
@@ -201,7 +202,7 @@ fn run_threadgroup(threads: &mut [Thread]) -> Result<()> {
     }
 }
 
-/// Runs it to its end, or to a barrier of the whole threadgroup.
+/// Runs a simdgroup to its end, or to a barrier of the whole threadgroup.
 fn run_simdgroup(simdgroup: usize, lanes: &mut [Thread]) -> Result<Stop> {
     loop {
         MACHINE.with_borrow_mut(|machine| machine.matrix_marks.fill(0));
