@@ -116,7 +116,8 @@ fn time_over_reference(
     patience.monitor.pause(PAUSE)?;
     let mut before = reference_turn();
     for done in 0.. {
-        let has_enough = quiet_time >= PHASE_TIME || start.elapsed() >= MOST_PHASE_STRETCH * PHASE_TIME;
+        let has_enough =
+            quiet_time >= PHASE_TIME || start.elapsed() >= MOST_PHASE_STRETCH * PHASE_TIME;
         let turn = done % turns;
         let turn_start = Instant::now();
         if has_enough && turn == 0 && done >= 2 {

@@ -90,11 +90,7 @@ pub fn redact(text: &str) -> String {
     static IPV4: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(^|[^\w.])\d{1,3}(?:\.\d{1,3}){3}\b").expect("a fixed pattern")
     });
-    // llama.cpp starts each line of its log with a time, which would be taken for an address.
-    static LOG_TIME: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?m)^\d+\.\d{2}\.\d{3}\.\d{3} ([DIWE] )").expect("a fixed pattern")
-    });
-    IPV4.replace_all(&redact_version(&LOG_TIME.replace_all(text, "$1")), "${1}HOST").into_owned()
+    IPV4.replace_all(&redact_version(text), "${1}HOST").into_owned()
 }
 
 /// Like [`redact`], but four numbers with dots are taken for a version, and stay.
@@ -184,7 +180,6 @@ mod tests {
             ("Permanently added 'ada-pi' (ED25519)", "Permanently added HOST (ED25519)"),
             ("no /Volumes/Ada L/models/x.gguf at gpubox:8080", "no x.gguf at HOST"),
             ("ada@pi: denied at 10.0.0.7 and fe80::1", "USER@HOST: denied at HOST and HOST"),
-            ("0.00.399.480 I srv: up\n0.01.020.003 E no 10.20.100.200", "I srv: up\nE no HOST"),
             ("gpu1.example.co.uk. See https://ada:key@example.org/v1", "HOST. See URL"),
         ] {
             assert_eq!(redact(said), kept);

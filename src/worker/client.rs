@@ -20,8 +20,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 const NO_CACHE: &str = "cannot keep its cache, so the whole prompt was timed";
-const NO_REWIND: &str =
-    "cannot rewind its cache to the first token that differs, so it computed some cached tokens again";
+const NO_REWIND: &str = "cannot rewind its cache to the first token that differs, so it computed some cached tokens again";
 
 /// How long to wait for a worker's answers, and when to stop waiting.
 #[derive(Clone)]

@@ -118,7 +118,10 @@ impl Libllama {
         // SAFETY: engine.c defines this struct from our own header, and takes a log's callback as its data.
         unsafe {
             let engine = **self.0.get::<*const BenchEngine>(b"bench_llama_cpp")?;
-            c_engine::load(&BenchEngine { user_data: log_callback as *mut c_void, ..engine }, request)
+            c_engine::load(
+                &BenchEngine { user_data: log_callback as *mut c_void, ..engine },
+                request,
+            )
         }
     }
 }

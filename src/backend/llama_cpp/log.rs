@@ -149,14 +149,24 @@ pub fn encode_ms(log: &str) -> Option<f64> {
     spans_ms.into_iter().reduce(|sum, ms| sum + ms).filter(|ms| ms.is_finite() && *ms >= 0.0)
 }
 
-/// The timestamp of a log line, which starts with minutes, seconds, milliseconds and microseconds,
-/// as in `1.04.717.775`.
-fn time_ms(line: &str) -> Option<f64> {
-    let parts = line.split(' ').next()?.split('.').map(|part| part.parse::<f64>().ok());
+/// Splits a log line into its timestamp in milliseconds and the rest. A timestamp gives minutes,
+/// seconds, milliseconds and microseconds, as in `1.04.717.775`.
+fn split_timestamp(line: &str) -> Option<(f64, &str)> {
+    let (timestamp, rest) = line.split_once(' ')?;
+    let parts = timestamp.split('.').map(|part| part.parse::<u32>().ok().map(f64::from));
     let [minutes, seconds, ms, microseconds] = parts.collect::<Option<Vec<_>>>()?[..] else {
         return None;
     };
-    Some(6e4 * minutes + 1e3 * seconds + ms + microseconds / 1e3)
+    Some((6e4 * minutes + 1e3 * seconds + ms + microseconds / 1e3, rest))
+}
+
+fn time_ms(line: &str) -> Option<f64> {
+    split_timestamp(line).map(|(ms, _)| ms)
+}
+
+/// A log line without its timestamp, which looks like an IP address and would be redacted as one.
+pub fn without_timestamp(line: &str) -> &str {
+    split_timestamp(line).map_or(line, |(_, rest)| rest)
 }
 
 /// Whether the server has started to speculate with this `--spec-type`.
@@ -276,6 +286,14 @@ mod tests {
             None
         );
         assert_eq!(encode_ms("image decoded (batch 1/1) in 307 ms"), None);
+    }
+
+    #[test]
+    fn only_a_leading_timestamp_is_taken_off_a_line() {
+        assert_eq!(without_timestamp("0.01.020.003 E no 10.20.100.200"), "E no 10.20.100.200");
+        for line in ["", "version 1.2.3.4", "1.5 GiB free", "a.b.c.d is down"] {
+            assert_eq!(without_timestamp(line), line);
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! A running llama-server, and its log.
 
+use super::log;
 use crate::backend::http::Client;
 use crate::device::Activity;
 use anyhow::{Context, Result, bail, ensure};
@@ -31,8 +32,11 @@ impl Process {
         let (sender, log_lines) = mpsc::channel();
         std::thread::spawn(move || {
             for line in BufReader::new(reader).split(b'\n').map_while(Result::ok) {
-                std::io::stderr().write_all(&[&line[..], b"\n"].concat()).ok();
-                sender.send(String::from_utf8_lossy(&line).into_owned()).ok();
+                let line = String::from_utf8_lossy(&line).into_owned();
+                // The harness quotes the end of our stderr in the error of a failed case.
+                let passed_on = format!("{}\n", log::without_timestamp(&line));
+                std::io::stderr().write_all(passed_on.as_bytes()).ok();
+                sender.send(line).ok();
             }
         });
         let mut process = Self { child, log_lines };
