@@ -134,7 +134,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)
         process,
         client,
         route,
-        speculates: speculating.is_some(),
+        speculating,
         has_fallen_back: false,
         slot: Slot::new(facts.keeps_every_token, slot_folder),
         load_ms,
@@ -223,7 +223,7 @@ fn server_command(
     if help.contains("4: trace") {
         command.args(["-lv", "4"]);
     }
-    command.args(options::arguments(&settings.engine_options, settings.speculate.is_some(), help)?);
+    command.args(options::arguments(settings, help)?);
     Ok(command)
 }
 

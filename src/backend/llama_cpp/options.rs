@@ -2,6 +2,7 @@
 //! lists.
 
 use super::log;
+use crate::protocol::Settings;
 use crate::support::text;
 use anyhow::{Result, bail, ensure};
 use std::collections::BTreeMap;
@@ -131,15 +132,11 @@ fn flags_in(help: &str) -> Vec<Flag<'_>> {
 
 /// The arguments that apply the engine options in `settings` to the llama-server that printed
 /// `help`.
-pub fn arguments(
-    options: &BTreeMap<String, String>,
-    speculates: bool,
-    help: &str,
-) -> Result<Vec<String>> {
+pub fn arguments(settings: &Settings, help: &str) -> Result<Vec<String>> {
     let flags = flags_in(help);
     let mut arguments = Vec::new();
     let mut keys_by_flag = BTreeMap::new();
-    for (key, value) in options {
+    for (key, value) in &settings.engine_options {
         let has_key = |flag: &&Flag| {
             flag.names.contains(&key.as_str())
                 || (!flag.takes_value && flag.names.contains(&opposite(key).as_str()))
@@ -155,7 +152,8 @@ pub fn arguments(
                 known.join(", ")
             );
         };
-        let tunes_speculation = speculates && SPECULATION_TUNING.contains(&key.as_str());
+        let tunes_speculation =
+            settings.speculate.is_some() && SPECULATION_TUNING.contains(&key.as_str());
         if let Some(reason) = flag.refusal().filter(|_| !tunes_speculation) {
             bail!("--engine-option {key} cannot be given to llama.cpp: {reason}");
         }
@@ -225,6 +223,10 @@ mod tests {
         pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 
+    fn settings(pairs: &str) -> Settings {
+        Settings { engine_options: options(pairs), ..Settings::default() }
+    }
+
     #[test]
     fn values_and_switches_become_the_flags_that_this_release_has() {
         for (pairs, flags) in [
@@ -232,7 +234,7 @@ mod tests {
             ("kv-offload=off mlock=ON mmap=off", "--no-kv-offload --mlock --no-mmap"),
             ("no-kv-offload=off mlock=off mmap=on warmup=0", "--kv-offload --no-warmup"),
         ] {
-            assert_eq!(arguments(&options(pairs), false, HELP).unwrap().join(" "), flags);
+            assert_eq!(arguments(&settings(pairs), HELP).unwrap().join(" "), flags);
         }
     }
 
@@ -248,7 +250,7 @@ mod tests {
             ("kv-offload=on no-kv-offload=on", "only one"),
             ("ubach-size=1", "mean ubatch-size? --engine-option takes threads-batch, ubatch-size,"),
         ] {
-            let error = arguments(&options(pairs), false, HELP).unwrap_err().to_string();
+            let error = arguments(&settings(pairs), HELP).unwrap_err().to_string();
             assert!(error.contains(words), "{error}");
         }
     }

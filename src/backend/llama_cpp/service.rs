@@ -4,6 +4,7 @@ use super::cost::{Route, Times};
 use super::log;
 use super::process::Process;
 use super::slot::Slot;
+use super::speculation::Speculating;
 use super::stream::{ids_in, read_stream, servers_times};
 use crate::backend::http::{Client, Recording};
 use crate::backend::traits::Service;
@@ -19,8 +20,8 @@ pub struct LlamaServer {
     pub client: Client,
     pub slot: Slot,
     pub route: Route,
-    /// Whether it was asked to guess tokens ahead.
-    pub speculates: bool,
+    /// The speculation that the server was started with, if any.
+    pub speculating: Option<Speculating>,
     /// Whether the server was asked to pick tokens on the GPU, and could not.
     pub has_fallen_back: bool,
     pub load_ms: f64,
@@ -104,10 +105,13 @@ impl LlamaServer {
         let recording = self.client.stream("/completion", &body)?;
         let mut generated = read_stream(&recording, request.visible)?;
         ensure!(
-            self.speculates || generated.drafts.is_none(),
+            self.speculating.is_some() || generated.drafts.is_none(),
             "llama-server guessed tokens ahead unasked; take speculation out of /etc/llama.cpp/config.ini, and use --speculate"
         );
-        generated.drafts = generated.drafts.or(self.speculates.then(Default::default));
+        if self.speculating.is_some() {
+            // The server gives no counts for a reply in which it drafted nothing.
+            generated.drafts.get_or_insert_default();
+        }
         let log = self.process.take_log();
         generated.overhead = self.overhead(&recording, &generated, &log);
         let has_images = body["prompt"].is_object();
