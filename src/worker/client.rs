@@ -1,11 +1,12 @@
 //! The harness's side of the protocol.
 
+use super::hidden_speculation::SpeculationProbe;
 use super::in_process::InProcess;
 use super::process::Process;
 use super::text_prompt::TextPrompt;
 use super::transport::Transport;
 use super::written_prompt::WrittenPrompts;
-use super::{Launch, Task, checks, hidden_speculation};
+use super::{Launch, Task, checks};
 use crate::protocol::{
     Capability, Failure, Generated, Hello, LoadRequest, Loaded, MemoryReading, Profile, Request,
     RunRequest, ScoreRequest, Scored,
@@ -52,10 +53,7 @@ pub struct Worker {
     is_holding: bool,
     /// Whether the engine is a server, which may give one token more or fewer than was asked for.
     is_server: bool,
-    /// Whether it is a server that has yet to be probed for speculation.
-    is_probe_due: bool,
-    /// What that probe found.
-    speculation_warning: Option<&'static str>,
+    speculation_probe: SpeculationProbe,
 }
 
 /// The texts that a worker has cut to length by the engine's own counts.
@@ -137,8 +135,7 @@ impl Worker {
             written_prompts: WrittenPrompts::default(),
             is_holding: false,
             is_server: false,
-            is_probe_due: false,
-            speculation_warning: None,
+            speculation_probe: SpeculationProbe::NotNeeded,
         })
     }
 
@@ -169,7 +166,9 @@ impl Worker {
         results::redact_description(&mut loaded.description);
         loaded.description.mark_virtual_gpu();
         self.is_server = setup.url.is_some();
-        self.is_probe_due = self.is_server;
+        if self.is_server {
+            self.speculation_probe = SpeculationProbe::Due;
+        }
         checks::placement(setup, &loaded.description)?;
         let unconfirmed = checks::settings(
             &setup.settings.map_values(results::redact),
@@ -280,7 +279,7 @@ impl Worker {
         for words in caveats.iter_mut().chain(warnings).chain(other_model) {
             *words = results::redact(&task.redact(words));
         }
-        generated.warnings.extend(self.speculation_warning.map(str::to_owned));
+        generated.warnings.extend(self.speculation_probe.warning().map(str::to_owned));
         if request.reuse && !self.can(&Capability::Reuse) {
             generated.caveats.push(NO_CACHE.to_owned());
         }
@@ -328,8 +327,8 @@ impl Worker {
         let connection = &mut self.connection;
         let mut send = |request| connection.ask(&Request::Run(request));
         let request = RunRequest { reuse, ..task.request.clone() };
-        if request.count > 1 && !task.is_fresh && std::mem::take(&mut self.is_probe_due) {
-            self.speculation_warning = hidden_speculation::probe(&request, &mut send);
+        if request.count > 1 && !task.is_fresh {
+            self.speculation_probe.run_if_due(&request, &mut send);
         }
         if task.is_sent_as_written() {
             return self.written_prompts.run(task, request, self.is_server, &mut send);

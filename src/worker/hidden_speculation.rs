@@ -17,9 +17,36 @@ const PAIRS: usize = 3;
 const TOPICS: [&str; PAIRS] = ["a lighthouse keeper", "a lost umbrella", "a night train"];
 const PHRASES: [&str; PAIRS] = ["red blue green ", "one two three ", "sun moon star "];
 
+/// Whether a worker's engine has been probed, and what the probe found.
+#[derive(Clone, Copy)]
+pub enum SpeculationProbe {
+    /// The engine is not a server, so its settings say whether it speculates.
+    NotNeeded,
+    Due,
+    Done {
+        warning: Option<&'static str>,
+    },
+}
+
+impl SpeculationProbe {
+    /// Probes the server with requests in the form of `like`, unless that was done before.
+    pub fn run_if_due(&mut self, like: &RunRequest, send: Send) {
+        if matches!(self, Self::Due) {
+            *self = Self::Done { warning: probe(like, send) };
+        }
+    }
+
+    pub fn warning(self) -> Option<&'static str> {
+        match self {
+            Self::Done { warning } => warning,
+            Self::NotNeeded | Self::Due => None,
+        }
+    }
+}
+
 /// Sends untimed requests in the same form as `like`: a message, or raw text. Returns a warning if
 /// the server seems to speculate.
-pub fn probe(like: &RunRequest, send: Send) -> Option<&'static str> {
+fn probe(like: &RunRequest, send: Send) -> Option<&'static str> {
     let mut rate_of = |prompt: String, should_repeat: bool| {
         let mut request = RunRequest { count: REPLY_TOKENS, visible: true, ..Default::default() };
         let form = if like.message.is_some() { &mut request.message } else { &mut request.text };
