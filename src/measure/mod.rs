@@ -2,18 +2,19 @@
 
 pub mod agreement;
 mod cooling;
-mod eta;
 mod further_passes;
 mod gate;
 mod job;
 mod model_files;
 pub mod paired_trial;
+mod progress;
 pub mod record;
 mod reference_turns;
 mod repetition;
 pub mod resume;
 pub mod runners;
 mod schedule;
+mod sensor_plan;
 mod session;
 mod sharing;
 pub mod tuning;

@@ -1,14 +1,14 @@
 //! Runs a schedule, and keeps the result file up to date after every run.
 
-use super::eta::CaseProgress;
+use super::progress::{CaseProgress, StudyProgress};
 use super::runners::{self, LoadedWorker, RunContext};
 use super::schedule::{Schedule, round_order};
+use super::sensor_plan::SensorPlan;
 use super::sharing::Seat;
-use super::{Job, eta, record, sharing, warnings};
+use super::{Job, record, sharing, warnings};
 use crate::protocol::SensorRequest;
-use crate::results::{Between, Metric, ResultFile, Run, Status};
+use crate::results::{Between, ResultFile, Run, Status};
 use crate::support::monitor::Event;
-use crate::support::units::figure;
 use crate::worker::{Host, Patience, Task};
 use crate::workload::Kind;
 use anyhow::Result;
@@ -17,14 +17,8 @@ use std::time::{Duration, Instant};
 
 /// How often a sustained run saves its results. Saving pauses the load, so it must be rare.
 const SUSTAINED_SAVE_INTERVAL: Duration = Duration::from_secs(10);
-/// How often a sustained run reads the battery and Android's thermal state, which pauses the load
-/// too. A short run reads them 20 times.
-const SUSTAINED_READING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// The machine's speed is probed after only one in this many examples, since a probe can take
-/// longer than a short example.
-const EXAMPLES_FOR_EACH_PROBE: usize = 8;
-
+/// A worker that is kept between runs.
 struct Running {
     loaded: LoadedWorker,
     /// The size rank of the largest case that this worker has run.
@@ -60,8 +54,7 @@ struct Session<'a> {
     /// The seconds for which an earlier invocation had measured, if this one resumes it.
     earlier_s: f64,
     last_save: Instant,
-    /// When a sustained run last read the slow sensors, and for which job.
-    last_slow_reading: Option<(usize, Instant)>,
+    sensor_plan: SensorPlan,
 }
 
 /// Measures the unfinished cases of `results`, which has one case for each job. If a case fails,
@@ -105,7 +98,7 @@ pub fn measure(
         start,
         earlier_s,
         last_save: start,
-        last_slow_reading: None,
+        sensor_plan: SensorPlan::default(),
     };
     schedule.groups.iter().try_for_each(|group| session.run_group(group)).ok();
     results.summarize_unfinished();
@@ -285,24 +278,8 @@ impl Session<'_> {
         job.check_files_unchanged()?;
         let closing = match self.schedule.duration {
             _ if !is_measured => sensors,
-            None if job.record.workload.kind.runs_each_once()
-                && !turn.task.is_multiple_of(EXAMPLES_FOR_EACH_PROBE) =>
-            {
-                sensors
-            }
-            None => {
-                let memory_readers = record::memory_readers(context.case, job);
-                SensorRequest { probes: true, memory_readers, screen: true, ..sensors }
-            }
-            Some(duration) => {
-                let interval = SUSTAINED_READING_INTERVAL.min(duration / 20);
-                let is_due = (self.last_slow_reading)
-                    .is_none_or(|(job, time)| job != index || time.elapsed() >= interval);
-                if is_due {
-                    self.last_slow_reading = Some((index, Instant::now()));
-                }
-                SensorRequest { is_brief: !is_due, battery: is_due, screen: is_due, ..sensors }
-            }
+            Some(duration) => self.sensor_plan.after_sustained_run(sensors, index, duration),
+            None => SensorPlan::after_run(sensors, job, turn.task, context.case),
         };
         let mut after = context.host.read_sensors(closing)?;
 
@@ -333,7 +310,7 @@ impl Session<'_> {
         let progress = &mut self.case_progress[index];
         // Loading happens only once, so it is left out of the estimate for later runs.
         let repeated_since = if had_worker { turn_start } else { run_start };
-        progress.last_turn = Some(repeated_since.elapsed() * job.tasks.len() as u32);
+        progress.last_round_time = Some(repeated_since.elapsed() * job.tasks.len() as u32);
         run.started_s = Some(self.earlier_s + (run_start - self.start).as_millis() as f64 / 1e3);
         if is_measured {
             progress.measured_since.get_or_insert(run_start);
@@ -369,39 +346,13 @@ impl Session<'_> {
             let cause = case.error.as_deref().unwrap_or_default();
             return monitor.report(Event::Failure(&format!("{} failed: {cause}", case.label())));
         };
-        let open = (0..self.jobs.len()).filter(|other| self.is_open(*other));
-        let (total, (runs_left, time_left)) = match case.workload.kind {
-            kind if kind.runs_each_once() => {
-                let wanted = |index: usize| self.schedule.runs * self.jobs[index].tasks.len();
-                let last_turn = self.case_progress[index].last_turn.unwrap_or_default();
-                let latest_run = last_turn / self.jobs[index].tasks.len() as u32;
-                let left = open.map(|index| {
-                    (index, wanted(index).saturating_sub(self.results.results[index].runs.len()))
-                });
-                (
-                    (0..self.jobs.len()).map(wanted).sum(),
-                    eta::remaining_examples(&self.case_progress, left, (index, latest_run)),
-                )
-            }
-            _ => (
-                self.schedule.rounds() * self.jobs.len(),
-                eta::remaining(self.jobs, self.schedule, &self.case_progress, open, index),
-            ),
+        let progress = StudyProgress {
+            schedule: self.schedule,
+            jobs: self.jobs,
+            cases: &self.results.results,
+            case_progress: &self.case_progress,
         };
-        let done = total - runs_left;
-        let left = humantime::format_duration(Duration::from_secs(time_left.as_secs()));
-        let [rate, ttft_ms] =
-            [Metric::Decode, Metric::Ttft].map(|metric| metric.of_run(case.workload.kind, run));
-        let figures = [
-            rate.map(|rate| format!("{} tok/s", figure(rate))),
-            ttft_ms.map(|time| format!("TTFT {} ms", figure(time))),
-        ];
-        let figures = figures.into_iter().flatten().collect::<Vec<_>>().join(", ");
-        monitor.step(
-            done,
-            total,
-            &format!("{done}/{total}, {left} left: {figures} ({})", case.label()),
-        );
+        progress.report(index, run, monitor);
     }
 }
 
