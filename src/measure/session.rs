@@ -13,6 +13,7 @@ use crate::worker::{Host, Patience, Task};
 use crate::workload::Kind;
 use anyhow::Result;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 /// How often a sustained run saves its results. Saving pauses the load, so it must be rare.
@@ -25,9 +26,20 @@ struct Running {
     largest_size_rank: usize,
 }
 
+/// One pass over all the tasks of a group's jobs.
+struct Round {
+    /// Counts all rounds from 0, the warm-up rounds included.
+    number: usize,
+    /// Counts only the measured rounds. `None` in a warm-up round.
+    measured_number: Option<usize>,
+    /// Whether any run of this round has been made.
+    has_started: bool,
+}
+
 /// One run of one case.
 #[derive(Clone, Copy)]
 struct Turn {
+    /// The index of the job.
     index: usize,
     /// The index into the job's tasks.
     task: usize,
@@ -115,44 +127,68 @@ impl Session<'_> {
         self.workers.clear();
         let seats = sharing::seats(self.jobs, group);
         let group = &sharing::smallest_first(group, &seats);
-        let most_tasks = group.iter().map(|index| self.jobs[*index].tasks.len()).max().unwrap_or(0);
-        for round in 0usize.. {
+        for number in 0usize.. {
             if !group.iter().any(|index| self.is_open(*index)) {
                 break;
             }
+            let measured_number = number.checked_sub(self.schedule.warmup);
+            let round = Round { number, measured_number, has_started: false };
+            self.run_round(group, &seats, round)?;
+        }
+        Ok(())
+    }
+
+    /// Runs each task of each job once. The jobs alternate after every batch of tasks, and a batch
+    /// is a single task unless the workers must make room for each other.
+    fn run_round(
+        &mut self,
+        group: &[usize],
+        seats: &HashMap<usize, Seat>,
+        mut round: Round,
+    ) -> Result<()> {
+        let most_tasks = group.iter().map(|index| self.jobs[*index].tasks.len()).max().unwrap_or(0);
+        let batch_size = self.schedule.tasks_per_worker.unwrap_or(1);
+        for (batch, first_task) in (0..most_tasks).step_by(batch_size).enumerate() {
             // All warm-up rounds keep the first order, so that the orders of the measured rounds
             // balance each other.
-            let measured_round = round.checked_sub(self.schedule.warmup);
-            let mut opens_round = true;
-            let tasks_in_turn = self.schedule.tasks_per_worker.unwrap_or(1);
-            for (number, first) in (0..most_tasks).step_by(tasks_in_turn).enumerate() {
-                for index in round_order(group, measured_round.map_or(0, |round| round + number)) {
-                    let tasks = self.jobs[index].tasks.len();
-                    for task in first..tasks.min(first + tasks_in_turn) {
-                        let is_wanted = self.is_wanted(index, task, measured_round);
-                        if self.is_open(index) && is_wanted {
-                            self.take_turn(Turn {
-                                index,
-                                task,
-                                seat: seats[&index],
-                                is_measured: measured_round.is_some(),
-                                opens_round: std::mem::take(&mut opens_round),
-                            })?;
-                        }
-                        if task + 1 == tasks {
-                            if measured_round.is_some() && self.is_open(index) && !is_wanted {
-                                self.finish_if_done(index);
-                            }
-                            self.case_progress[index].rounds_done = round + 1;
-                        }
-                    }
-                    let has_seen_all = first + tasks_in_turn >= tasks
-                        && self.jobs[index].record.workload.kind == Kind::FreshPrompts;
-                    if has_seen_all || self.schedule.tasks_per_worker.is_some() {
-                        self.workers.remove(&seats[&index].worker);
-                    }
-                }
+            let order_number = round.measured_number.map_or(0, |number| number + batch);
+            for index in round_order(group, order_number) {
+                let tasks = first_task..first_task + batch_size;
+                self.run_batch(index, seats[&index], tasks, &mut round)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Runs those of `tasks` that the job `index` has, and that it still needs in this round.
+    fn run_batch(
+        &mut self,
+        index: usize,
+        seat: Seat,
+        tasks: Range<usize>,
+        round: &mut Round,
+    ) -> Result<()> {
+        let job = &self.jobs[index];
+        let is_measured = round.measured_number.is_some();
+        for task in tasks.start..tasks.end.min(job.tasks.len()) {
+            let is_wanted = self.is_wanted(index, task, round.measured_number);
+            if is_wanted && self.is_open(index) {
+                let opens_round = !std::mem::replace(&mut round.has_started, true);
+                self.take_turn(Turn { index, task, seat, is_measured, opens_round })?;
+            }
+            if task + 1 == job.tasks.len() {
+                // A resumed case may have all its runs already.
+                if is_measured && !is_wanted && self.is_open(index) {
+                    self.finish_if_done(index);
+                }
+                self.case_progress[index].rounds_done = round.number + 1;
+            }
+        }
+        // A worker may get each fresh prompt only once, so the next round needs a new worker.
+        let has_seen_all_fresh_prompts =
+            job.record.workload.kind == Kind::FreshPrompts && tasks.end >= job.tasks.len();
+        if has_seen_all_fresh_prompts || self.schedule.tasks_per_worker.is_some() {
+            self.workers.remove(&seat.worker);
         }
         Ok(())
     }
@@ -170,6 +206,8 @@ impl Session<'_> {
         }
     }
 
+    /// Makes one run, records its outcome, and saves. A run whose connection dropped is tried once
+    /// more. Fails only if interrupted.
     fn take_turn(&mut self, turn: Turn) -> Result<()> {
         let Turn { index, task, is_measured, .. } = turn;
         let mut outcome = self.cool_and_run(turn);
