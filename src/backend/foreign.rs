@@ -253,7 +253,7 @@ mod tests {
         computed_tokens: usize,
     }
 
-    /// It can wind back at most `reach` tokens.
+    /// An engine that can rewind by at most `reach` tokens.
     struct Counting {
         tally: Rc<RefCell<Tally>>,
         reach: usize,

@@ -1,4 +1,4 @@
-"""Keeps a reply to a JSON schema, by picking the likeliest token that the schema allows."""
+"""Constrains a reply to a JSON schema, by picking the likeliest token that the schema allows."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,7 +17,7 @@ def unusable(cause: str) -> ValueError:
 
 
 class Constrainer:
-    """A vocabulary, indexed for masking. An app does that once, so it is off the clock."""
+    """A vocabulary, indexed for masking. An app builds the index once, so that is not timed."""
 
     def __init__(self, folder: Path, end_ids: list[int]) -> None:
         source = (folder / "tokenizer.json").read_text(encoding="utf-8")
@@ -27,7 +27,7 @@ class Constrainer:
     def picks(
         self, logits_after: Callable[[list[int]], bytes], ids: list[int], request: dict[str, Any]
     ) -> Iterator[int]:
-        """Appends the ids, and gives the reply's. The last is one that ends a reply."""
+        """Appends the ids, and yields the reply's ids. The last of them is an end id."""
 
         def next_logits() -> Any:
             logits = numpy.frombuffer(logits_after(ids), dtype="<f4")[: self.tokenizer.vocab_size]
@@ -59,7 +59,11 @@ class Constrainer:
         yield self.end_ids[0]
 
     def best_allowed(self, matcher: Any, logits: Any) -> int:
-        """The model's own pick is mostly allowed, and checking that is cheaper than a mask."""
+        """The likeliest token that the schema allows.
+
+        The model's own pick is tried first, since it is mostly allowed, and checking one token is
+        cheaper than computing a mask.
+        """
         best, may_end = int(logits.argmax()), matcher.is_accepting()
         if may_end if best in self.end_ids else matcher.validate_tokens([best]):
             return best

@@ -24,7 +24,10 @@ KEEPS_STATE = (
 
 
 def import_runtime() -> Any:
-    """The bindings with a language model's kernels. Importing torch itself would add far more."""
+    """Imports the bindings and a language model's kernels.
+
+    It avoids importing torch itself, which would add far more.
+    """
     os.environ["EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT"] = "executorch"
     from executorch.extension.pybindings import portable_lib
 
@@ -41,7 +44,7 @@ def import_runtime() -> Any:
 
 
 def delegates_in(program: str, known: list[str]) -> list[str]:
-    """Those of the known backends that the file names. The bindings do not say."""
+    """The known backends that the file names. The bindings do not report them."""
     with open(program, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         # With this header, the weights come after the flatbuffer, whose size it gives.
         end = int.from_bytes(data[16:24], "little") if data[8:12] == b"eh00" else len(data)
@@ -102,10 +105,10 @@ class ExecuTorch(CacheKeepingEngine):
                 "this program is not a language model that takes ids and their position; "
                 "give --model one from export_llm with use_kv_cache, or from optimum-executorch"
             )
-        # The most that the cache holds, and that one call takes.
+        # The most tokens that the cache holds, and that one call takes.
         self.context = constants.get("get_max_context_len") or constants["get_max_seq_len"]
         self.chunk = forward.input_tensor_meta(0).sizes()[-1]
-        # export_llm's programs take the first id's position, and optimum's that of each.
+        # export_llm's programs take the first id's position, and optimum's take each id's.
         self.takes_each_position = forward.input_tensor_meta(1).sizes()[-1] > 1
         self.vocabulary = forward.output_tensor_meta(0).sizes()[-1]
 

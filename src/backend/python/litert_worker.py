@@ -15,7 +15,7 @@ OPTIONS = {
     "weight-cache": switch,
     "dispatch-lib-dir": folder,
 }
-# The prompt has been through its template already.
+# A template that changes nothing, for a prompt that has already been through its template.
 PASS_THROUGH = "{% for m in messages %}{% for p in m.content %}{{ p.text }}{% endfor %}{% endfor %}"
 NO_WEIGHT_CACHE = ":nocache"
 # LiteRT-LM does not give its vocabulary's size, and ignores an id beyond it.
@@ -131,7 +131,7 @@ class LiteRt(Engine):
         return backends.CPU(thread_count=setup.get("threads"))
 
     def conversation(self, template: str | None, history: list[Message] | None = None) -> Any:
-        """A new one. With no template, it has the bundle's own."""
+        """A new conversation. Without a `template`, it uses the bundle's own."""
         return self.engine.create_conversation(
             messages=history,
             sampler_config=self.api.SamplerConfig(top_k=1, top_p=1.0, temperature=0.0),
@@ -140,7 +140,7 @@ class LiteRt(Engine):
         )
 
     def without_start(self, ids: list[int]) -> list[int]:
-        """A bundle that has a start token adds it by itself."""
+        """The ids without their start token, which the bundle adds by itself."""
         return ids[1:] if ids[:1] == [self.engine.bos_token_id] else ids
 
     def text_of(self, ids: list[int]) -> str | None:
@@ -164,7 +164,7 @@ class LiteRt(Engine):
         self.held = None
 
     def hold(self, request: Message) -> Message:
-        """A conversation cannot be wound back or copied, so each `hold` is a prefill."""
+        """A conversation cannot be rewound or copied, so each `hold` is a prefill."""
         self.release()
         ids = request["ids"]
         if not 1 <= request["shared"] <= len(ids):
@@ -197,7 +197,10 @@ class LiteRt(Engine):
         return str(text)
 
     def rendered(self, conversation: Any, request: Message) -> str:
-        """The prompt by the bundle's template. One made for an older release may lose messages."""
+        """The prompt as the bundle's template renders it.
+
+        A template that was made for an older release may lose messages.
+        """
         text = str(conversation.render_message_to_string(request["message"]))
         earlier = [message["content"] for message in request.get("history", [])]
         # A template may take the thinking out of a reply.

@@ -15,7 +15,7 @@ OPTIONS = {
     "kv-bits": one_of({str(bits): bits for bits in (2, 3, 4, 5, 6, 8)}),
     "kv-group-size": one_of({str(size): size for size in (32, 64, 128)}),
 }
-# These four are mlx-lm's own.
+# These four values are mlx-lm's own defaults.
 PREFILL_STEP_TOKENS = 2048
 KV_GROUP_SIZE = 64
 SINKS = 4
@@ -41,7 +41,7 @@ class Mlx(CacheKeepingEngine):
         gpu = mx.device_info() if self.is_gpu else {}
         gpu_bytes = gpu.get("max_recommended_working_set_size")
         if gpu_bytes:
-            # Or macOS may page the weights out between steps.
+            # Without this, macOS may page the weights out between steps.
             mx.set_wired_limit(gpu_bytes)
         start = time.perf_counter_ns()
         self.model, self.tokenizer, config = utils.load(setup["model"], return_config=True)
@@ -129,7 +129,7 @@ class Mlx(CacheKeepingEngine):
             self.mx.clear_cache()
 
     def queue_pick(self, ids: Any) -> Any:
-        """Sets the device to work on the next id, and gives that as an array."""
+        """Queues the work for the next id, and returns that id as a lazy array."""
         self.logits = logits = self.forward(ids)
         masked = logits if self.penalties is None else logits + self.penalties
         picked = self.mx.argmax(masked, keepdims=True)
@@ -139,7 +139,8 @@ class Mlx(CacheKeepingEngine):
     def picks_after(self, ids: list[int], count: int) -> Iterator[int]:
         self.fill(ids[:-1])
         picked = self.queue_pick(self.mx.array(ids[-1:]))
-        # Queueing can wait for the device, which would put the second step in the first's time.
+        # The first id is read before the next step is queued. Queueing can wait for the device,
+        # which would put the second step in the first step's time.
         yield picked.item()
         if count == 1:
             return

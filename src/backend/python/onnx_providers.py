@@ -13,7 +13,10 @@ CPU = "CPUExecutionProvider"
 
 
 def nodes_by_provider(worker_script: str, setup: Message) -> Counter[str]:
-    """From one profiled step, in a process of its own so that it adds nothing to the peak."""
+    """Counts the nodes of each provider in one profiled step.
+
+    The step runs in a process of its own, so that it adds nothing to the worker's memory peak.
+    """
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, worker_script, json.dumps(setup), f"{folder}/profile"]
         subprocess.run(command, stdin=subprocess.DEVNULL, check=True)

@@ -12,7 +12,7 @@ from options import count, one_of, read_options, switch
 
 from worker import NOT_FINITE, CacheKeepingEngine, Message, SteppedEngine, serve, since_ms
 
-# Where GenAI spells a provider otherwise than in lower case.
+# GenAI's names for the providers that it does not spell in lower case.
 PROVIDERS = {
     "coreml": "CoreML",
     "webgpu": "WebGPU",
@@ -26,7 +26,7 @@ PLUG_INS = {
     "webgpu": ("onnxruntime-ep-webgpu", "WebGpuExecutionProvider"),
     "qnn": ("onnxruntime-qnn", "QNNExecutionProvider"),
 }
-# GenAI takes no second prompt into a cache that is on these.
+# On these devices, GenAI cannot add a second prompt to a cache.
 SINGLE_PROMPT_DEVICES = ("dml", "qnn", "vitisai")
 GRAPH_CAPTURE_KEYS = {
     "cuda": "enable_cuda_graph",
@@ -58,7 +58,7 @@ def without_nulls(values: Message) -> Message:
 
 
 def register_plug_in(genai: Any, device: str) -> str | None:
-    """Gives the package that the device's provider is in, if that is not installed."""
+    """Registers the device's plug-in. Returns its package's name if that is not installed."""
     if device not in PLUG_INS:
         return None
     package, provider = PLUG_INS[device]
@@ -96,7 +96,7 @@ class Onnx(CacheKeepingEngine):
             self.capabilities = SteppedEngine.capabilities
 
         start = time.perf_counter_ns()
-        # Without the package it is still tried, since some builds have the provider in them.
+        # Without its package the provider is still tried, since some builds include it.
         missing_package = register_plug_in(genai, device)
         try:
             self.model = genai.Model(self.config(profile))
@@ -187,7 +187,7 @@ class Onnx(CacheKeepingEngine):
         return super().reply(picks, ceiling, ends | set(self.end_ids))
 
     def reset(self, mask: list[int]) -> None:
-        # Lets the last run's cache go before the next is allocated.
+        # Frees the last run's cache before the next cache is allocated.
         self.generator: Any = None
         parameters = self.genai.GeneratorParams(self.model)
         parameters.set_search_options(
@@ -231,7 +231,7 @@ class Onnx(CacheKeepingEngine):
             raise ArithmeticError(NOT_FINITE)
 
     def wind_back(self, kept: int) -> bool:
-        # Some releases leave a recurrent state as it is, without a word.
+        # Some releases silently leave a recurrent state as it is.
         return not self.is_recurrent and self.rewind(kept)
 
     def save(self) -> None:
@@ -247,7 +247,7 @@ class Onnx(CacheKeepingEngine):
         try:
             self.generator.rewind_to(kept)
         except RuntimeError:
-            # A window has moved on, or the model's kind of state cannot be.
+            # A sliding window has moved on, or this kind of state cannot be rewound.
             return False
         return True
 
@@ -262,7 +262,7 @@ if __name__ == "__main__":
         profiled = Onnx(json.loads(sys.argv[1]), profile=sys.argv[2])
         profiled.reset([])
         profiled.pick_after([0])
-        # The profile is written when the model goes.
+        # The profile is written when the model is freed.
         del profiled
     else:
         serve(Onnx)

@@ -36,7 +36,7 @@ def vocabulary_of(folder: Path) -> int:
 class OpenVino(Engine):
     def __init__(self, setup: Message) -> None:
         options = read_options(setup, "openvino", OPTIONS)
-        # Importing it would report that to Intel.
+        # Without this, importing OpenVINO would send telemetry to Intel.
         os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
         start = time.perf_counter_ns()
         import numpy
@@ -121,7 +121,7 @@ class OpenVino(Engine):
         take: Callable[[int], Any],
         schema: Message | None = None,
     ) -> tuple[int, Any]:
-        """Gives when it started, and the result. `take` gets each id, and may give a status."""
+        """Returns the start time and the result. `take` gets each id, and may return a status."""
         genai, running = self.genai, self.genai.StreamingStatus.RUNNING
 
         def write(_: object, picked: int | list[int]) -> Any:
@@ -131,7 +131,7 @@ class OpenVino(Engine):
         streamer = type(
             "Streamer", (genai.StreamerBase,), {"write": write, "end": lambda _: None}
         )()
-        # A new one is greedy, whatever the model's own generation_config.json asks for.
+        # A new configuration is greedy, whatever the model's generation_config.json asks for.
         config = genai.GenerationConfig()
         config.max_new_tokens = count
         config.min_new_tokens = count if is_masked else 0
@@ -151,7 +151,10 @@ class OpenVino(Engine):
         self.is_holding = False
 
     def hold(self, request: Message) -> Message:
-        """A cancelled turn leaves its ids in the cache. The next keeps those that it shares."""
+        """Fills the cache by a turn that is cancelled.
+
+        Such a turn leaves its ids in the cache, and the next turn keeps the ids that it shares.
+        """
         self.release()
         ids, shared = check_ids(request["ids"], self.vocabulary), request["shared"]
         if not 1 <= shared <= len(ids):
@@ -213,7 +216,7 @@ class OpenVino(Engine):
         }
 
     def score(self, request: Message) -> Message:
-        """The pipeline gives no logits, so these are from the same model, compiled by itself."""
+        """Gets logits from a separate copy of the model, since the pipeline gives none."""
         numpy, ids = self.numpy, check_ids(request["ids"], self.vocabulary)
         if self.scorer is None:
             model = self.folder / "openvino_model.xml"

@@ -35,7 +35,7 @@ switch = one_of({"on": True, "off": False, "true": True, "false": False, "1": Tr
 
 
 def read_options(setup: Message, engine: str, readers: dict[str, Reader]) -> dict[str, Any]:
-    """The value of each option that was given. One with no reader is refused."""
+    """The value of each option that was given. An option with no reader is refused."""
     values = {}
     for key, text in (setup.get("engine_options") or {}).items():
         if key not in readers:

@@ -24,7 +24,7 @@ def since_ms(start_ns: int) -> float:
 
 
 def check_ids(ids: list[int], vocabulary: int) -> list[int]:
-    # These runtimes would read beyond their embeddings without a word.
+    # These runtimes would silently read beyond their embeddings.
     if not ids or not all(0 <= id < vocabulary for id in ids):
         raise ValueError(f"the prompt needs ids, each below the model's {vocabulary}")
     return ids
@@ -38,7 +38,7 @@ class Engine(ABC):
 
     capabilities: tuple[str, ...] = ()
     description: Message
-    # The model's folder, or the one that holds its file.
+    # The model's folder, or the folder that holds its file.
     folder: Path
 
     @abstractmethod
@@ -48,12 +48,12 @@ class Engine(ABC):
         return None
 
     def check_after_cold_start(self) -> None:
-        """Makes any check of `load` that would have warmed a timed start, once that is over."""
+        """Makes the checks that `load` put off because they would have warmed a cold start."""
         return None
 
 
 class SteppedEngine(Engine):
-    """One that takes ids and gives the next, so that the timed loop can be ours."""
+    """An engine that takes ids and gives the next id, so that the timed loop can be ours."""
 
     capabilities: tuple[str, ...] = ("step", "score", "visible", "schema")
     vocabulary: int
@@ -65,7 +65,7 @@ class SteppedEngine(Engine):
 
     @abstractmethod
     def pick_after(self, ids: list[int]) -> int:
-        """Appends the ids, and gives the greedy next one once the device is done."""
+        """Appends the ids, and returns the greedy next id once the device is done."""
 
     @abstractmethod
     def logits_after(self, ids: list[int]) -> bytes:
@@ -80,13 +80,13 @@ class SteppedEngine(Engine):
         """A new function from each id of a reply to the text that it shows."""
 
     def picks_after(self, ids: list[int], count: int) -> Iterator[int]:
-        """Appends the ids, and gives `count` greedy ones. It appends each of those but the last."""
+        """Appends the ids, and yields `count` greedy picks. All but the last are appended too."""
         for _ in range(count):
             ids = [self.pick_after(ids)]
             yield ids[0]
 
     def prepare(self, request: Message, mask: list[int]) -> int:
-        """Sets the state for a run, and gives how many of the prompt's ids are in it."""
+        """Sets the state for a run, and returns how many of the prompt's ids are cached."""
         self.reset(mask)
         return 0
 
@@ -146,13 +146,13 @@ class SteppedEngine(Engine):
 
 
 class CacheKeepingEngine(SteppedEngine):
-    """One that can also go on from ids that were put in its cache off the clock."""
+    """An engine that can also continue from ids that were put in its cache off the clock."""
 
     capabilities: tuple[str, ...] = (*SteppedEngine.capabilities, "reuse")
-    # The `hold` that the state grew from, and how many of its ids outlasted winding back.
+    # The last `hold` request. `kept` is how many of its ids survived the rewind.
     last_hold: Message | None = None
     kept = 0
-    # Whether nothing has been appended since.
+    # Whether nothing has been appended since that request.
     is_holding = False
 
     @abstractmethod
@@ -161,7 +161,7 @@ class CacheKeepingEngine(SteppedEngine):
 
     @abstractmethod
     def wind_back(self, kept: int) -> bool:
-        """Takes the state back to that after `kept` ids. False if the runtime cannot."""
+        """Rewinds the state to its first `kept` ids. Returns False if the runtime cannot."""
 
     @abstractmethod
     def save(self) -> None:
@@ -189,7 +189,7 @@ class CacheKeepingEngine(SteppedEngine):
     def prepare(self, request: Message, mask: list[int]) -> int:
         hold, was_holding, self.is_holding = self.last_hold, self.is_holding, False
         if hold and not self.kept:
-            # That it cannot be wound back stays true, and spares the next `hold` a prefill.
+            # `last_hold` is kept: knowing that the rewind fails spares the next `hold` a prefill.
             return super().prepare(request, mask)
         if hold and was_holding and request.get("reuse") and hold["mask"] == mask:
             ids = request["ids"]
@@ -250,7 +250,7 @@ def serve(load: Callable[[Message], Engine]) -> None:
             raise ValueError("no model is loaded; send `load` first")
         if op != "run" and CAPABILITY_OF.get(op) not in engine.capabilities:
             raise ValueError(f"this worker does not know `{op}`")
-        # A collection would land in some token's time.
+        # A garbage collection would count in some token's time.
         gc.disable()
         try:
             return dict(getattr(engine, op)(request))
