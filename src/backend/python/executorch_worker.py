@@ -172,7 +172,7 @@ class ExecuTorch(CacheKeepingEngine):
         # again at the same position, going back there has lost nothing.
         self.held_ids, self.held_logits = ids, self.logits_after(ids[-1:])
 
-    def wind_back(self, kept: int) -> bool:
+    def rewind(self, kept: int) -> bool:
         ids, self.position = self.held_ids, 0
         self.fill(ids[:kept])
         self.feed(ids[kept:])

@@ -165,7 +165,7 @@ class Mlx(CacheKeepingEngine):
         if not self.mx.isfinite(self.logits).all().item():
             raise ArithmeticError(NOT_FINITE)
 
-    def wind_back(self, kept: int) -> bool:
+    def rewind(self, kept: int) -> bool:
         if not all(layer.is_trimmable() and hasattr(layer, "offset") for layer in self.cache):
             return False
         for layer in self.cache:

@@ -230,9 +230,9 @@ class Onnx(CacheKeepingEngine):
         if not self.numpy.isfinite(unmasked).all():
             raise ArithmeticError(NOT_FINITE)
 
-    def wind_back(self, kept: int) -> bool:
+    def rewind(self, kept: int) -> bool:
         # Some releases silently leave a recurrent state as it is.
-        return not self.is_recurrent and self.rewind(kept)
+        return not self.is_recurrent and self.rewind_generator(kept)
 
     def save(self) -> None:
         self.has_snapshot = self.is_recurrent and hasattr(self.generator, "snapshot_state")
@@ -240,9 +240,9 @@ class Onnx(CacheKeepingEngine):
             self.generator.snapshot_state()
 
     def restore(self, kept: int) -> bool:
-        return (self.has_snapshot or not self.is_recurrent) and self.rewind(kept)
+        return (self.has_snapshot or not self.is_recurrent) and self.rewind_generator(kept)
 
-    def rewind(self, kept: int) -> bool:
+    def rewind_generator(self, kept: int) -> bool:
         self.picked = []
         try:
             self.generator.rewind_to(kept)

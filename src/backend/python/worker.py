@@ -160,7 +160,7 @@ class CacheKeepingEngine(SteppedEngine):
         """Appends the ids, and waits for the device."""
 
     @abstractmethod
-    def wind_back(self, kept: int) -> bool:
+    def rewind(self, kept: int) -> bool:
         """Rewinds the state to its first `kept` ids. Returns False if the runtime cannot."""
 
     @abstractmethod
@@ -180,7 +180,7 @@ class CacheKeepingEngine(SteppedEngine):
         if not is_same or (self.kept and not self.restore(self.kept)):
             self.reset(hold["mask"])
             self.fill(ids)
-            self.kept = shared if shared == len(ids) or self.wind_back(shared) else 0
+            self.kept = shared if shared == len(ids) or self.rewind(shared) else 0
             if self.kept:
                 self.save()
         self.last_hold, self.is_holding = hold, True
