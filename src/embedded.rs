@@ -221,10 +221,11 @@ impl Model {
     /// Saves the present state in memory until the next reset. It replaces any state saved before.
     pub fn save_state(&mut self) -> Result<(), Error> {
         let logits = self.logits()?;
-        (self.saved, self.is_at_saved) = (None, false);
+        self.saved = None;
+        self.is_at_saved = false;
         self.backend.save_state(&self.held_ids).map_err(Error)?;
-        (self.saved, self.is_at_saved) =
-            (Some(SavedState { tokens: self.held_ids.len(), logits }), true);
+        self.saved = Some(SavedState { tokens: self.held_ids.len(), logits });
+        self.is_at_saved = true;
         Ok(())
     }
 

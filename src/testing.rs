@@ -92,9 +92,12 @@ pub fn measured_case(model: &str, backend: &str, decode_tps: &[f64]) -> Case {
         runs: decode_tps.iter().map(run).collect(),
         ..Case::default()
     };
-    (case.model.name, case.backend.name, case.backend.device) =
-        (model.to_owned(), backend.to_owned(), backend.into());
-    (case.prompt.name, case.prompt.tokens, case.prompt.output_tokens) = ("short".to_owned(), 50, 5);
+    case.model.name = model.to_owned();
+    case.backend.name = backend.to_owned();
+    case.backend.device = backend.into();
+    case.prompt.name = "short".to_owned();
+    case.prompt.tokens = 50;
+    case.prompt.output_tokens = 5;
     case.workload.prompt = Source::Named { name: "short".to_owned() };
     case.workload.output_tokens = 5;
     case.summarize();

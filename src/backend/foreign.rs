@@ -163,7 +163,9 @@ impl<M: ForeignModel> Foreign<M> {
 
 impl<M: ForeignModel> Backend for Foreign<M> {
     fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
-        (self.masked_ids, self.held_tokens, self.last_hold) = (masked_ids.to_vec(), 0, None);
+        self.masked_ids = masked_ids.to_vec();
+        self.held_tokens = 0;
+        self.last_hold = None;
         self.model.reset()
     }
 

@@ -27,7 +27,8 @@ pub fn pick(logits: &[f32], masked_ids: &[u32]) -> Result<u32> {
             top = allowed.fold(f32::NEG_INFINITY, larger);
         }
         if top > best {
-            (best, best_ids) = (top, ids);
+            best = top;
+            best_ids = ids;
         }
     }
     let id = best_ids.find(|id| logits[*id] == best && is_allowed(id));

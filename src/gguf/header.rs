@@ -334,7 +334,8 @@ mod tests {
     #[test]
     fn a_forks_blocks_under_the_number_of_q2_0_are_named() {
         let mut forks = TensorType::Q2_0;
-        (forks.block_values, forks.block_bytes) = (128, 34);
+        forks.block_values = 128;
+        forks.block_bytes = 34;
         let file_of = |kind| {
             let tensor =
                 |name: &str| TensorInfo { name: name.into(), dims: vec![256, 64], kind, offset: 0 };

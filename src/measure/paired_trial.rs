@@ -106,8 +106,9 @@ pub fn measure_pair(
     let base_ms = median(&prefills.iter().map(|[base, _]| *base).collect::<Vec<_>>());
     let log_ratio =
         median(&prefills.iter().map(|[base, new]| (new / base).ln()).collect::<Vec<_>>());
-    (samples[0].ttft_ms, samples[1].ttft_ms) =
-        (base_ms, base_ms.zip(log_ratio).map(|(base_ms, log_ratio)| base_ms * log_ratio.exp()));
+    samples[0].ttft_ms = base_ms;
+    samples[1].ttft_ms =
+        base_ms.zip(log_ratio).map(|(base_ms, log_ratio)| base_ms * log_ratio.exp());
     for (side, reading) in trial.exchange(|worker, _| worker.sense())?.into_iter().enumerate() {
         record::peaks(&mut cases[side], reading.memory);
     }

@@ -170,7 +170,8 @@ pub fn run(case: &mut Case, job: &Job, task: &Task, mut run: Run, generated: Gen
     }
     answering_model(case, generated.other_model.as_deref());
     if generated.added_template && case.prompt.templated == Some(false) {
-        (case.prompt.templated, case.prompt.requested_raw) = (Some(true), true);
+        case.prompt.templated = Some(true);
+        case.prompt.requested_raw = true;
         caveat(case, ADDED_TEMPLATE);
         case.warn("the engine puts its template around raw text, as Ollama does, so the prompt was not raw; leave out --raw, or give the model an empty template".to_owned());
     }
@@ -257,7 +258,8 @@ pub fn roofline(case: &Case, job: &Job) -> Option<Roofline> {
 
 /// Marks the case as failed, with `error` as the cause.
 pub fn failure(case: &mut Case, error: &anyhow::Error) {
-    (case.status, case.error) = (Status::Failed, Some(results::redact(&format!("{error:#}"))));
+    case.status = Status::Failed;
+    case.error = Some(results::redact(&format!("{error:#}")));
     case.summarize();
 }
 

@@ -58,7 +58,8 @@ impl Schedule {
         } else if is_split {
             let mut fallback = "only those with the same prompt took turns";
             if groups.iter().any(|group| group.len() == 1) {
-                (order, fallback) = (Order::Sequential, "they ran one after another");
+                order = Order::Sequential;
+                fallback = "they ran one after another";
             }
             warnings.push(format!(
                 "the cases do not fit in half the free memory together, so {fallback}"

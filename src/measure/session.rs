@@ -340,8 +340,9 @@ impl Session<'_> {
             (run.joules_per_reply, run.energy_scope) = joules.unzip();
             run.joules_per_token =
                 run.joules_per_reply.map(|joules| joules / generated.count().max(1) as f64);
-            (run.before, run.after, run.probes) =
-                (Some(before), Some(after.conditions), after.probes);
+            run.before = Some(before);
+            run.after = Some(after.conditions);
+            run.probes = after.probes;
             run.memory_limit_gbps = after.memory_limit_gbps;
         }
 
@@ -367,7 +368,8 @@ impl Session<'_> {
         {
             return;
         }
-        (case.status, case.error) = (Status::Ok, None);
+        case.status = Status::Ok;
+        case.error = None;
         case.summarize();
         case.roofline = record::roofline(case, job);
         runners::of(case.workload.kind).finish(case, spent.unwrap_or_default());
@@ -415,7 +417,8 @@ mod tests {
             ..job.setup
         };
         job.record.model.name = model.to_owned();
-        (job.record.prompt.ids, job.record.prompt.output_tokens) = (vec![1, 2], 2);
+        job.record.prompt.ids = vec![1, 2];
+        job.record.prompt.output_tokens = 2;
         job
     }
 

@@ -74,7 +74,8 @@ mod tests {
     fn only_prompts_that_grow_in_both_ways_share_and_the_smallest_runs_first() {
         let job = |(tokens, output_tokens)| {
             let mut job = Job::default();
-            (job.record.prompt.tokens, job.record.prompt.output_tokens) = (tokens, output_tokens);
+            job.record.prompt.tokens = tokens;
+            job.record.prompt.output_tokens = output_tokens;
             job
         };
         let jobs = [(279, 256), (300, 1), (47, 128)].map(job);

@@ -198,7 +198,8 @@ mod tests {
         let capped = |share| Some(Conditions { clock_cap: Some(share), ..Conditions::default() });
         for (after, warnings) in [(0.75, 0), (0.5, 1)] {
             let mut case = measured_case("m", "cpu", &[50.0]);
-            (case.runs[0].before, case.runs[0].after) = (capped(0.75), capped(after));
+            case.runs[0].before = capped(0.75);
+            case.runs[0].after = capped(after);
             assert_eq!(of_case(&case).len(), warnings);
         }
     }

@@ -300,11 +300,15 @@ impl<'a> CaseKey<'a> {
     /// The key as it was before the engine loaded: only what was asked for.
     pub fn as_requested(mut self) -> Self {
         let backend = &mut self.backend;
-        (backend.applied, backend.chosen_device) = (backend.requested, None);
-        (backend.is_emulated, backend.offloaded_percent, backend.gpu) = (false, None, None);
+        backend.applied = backend.requested;
+        backend.chosen_device = None;
+        backend.is_emulated = false;
+        backend.offloaded_percent = None;
+        backend.gpu = None;
         backend.speculates_unasked = false;
         if let Some(name) = self.requested_model.take() {
-            (self.model, self.model_name) = (name.to_owned(), name);
+            self.model = name.to_owned();
+            self.model_name = name;
         }
         if std::mem::take(&mut self.prompt.is_templated_unasked) {
             self.prompt.templated = Some(false);

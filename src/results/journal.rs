@@ -78,7 +78,8 @@ impl Journal {
             first_run,
             case: Case { runs: runs[first_run..].to_vec(), ..case.clone() },
         };
-        (case.runs, case.accuracy) = (runs, accuracy);
+        case.runs = runs;
+        case.accuracy = accuracy;
 
         let mut lines = serde_json::to_string(&entry)? + "\n";
         let file = match &mut self.file {

@@ -152,7 +152,8 @@ fn save_new(json: &str, results: &ResultFile) -> Result<PathBuf> {
     for number in 2.. {
         let Err(refusal) = temporary.persist_noclobber(&path) else { break };
         ensure!(refusal.error.kind() == ErrorKind::AlreadyExists, refusal.error);
-        (temporary, path) = (refusal.file, format!("{}-{number}.json", stem.display()).into());
+        temporary = refusal.file;
+        path = format!("{}-{number}.json", stem.display()).into();
     }
     Ok(path)
 }

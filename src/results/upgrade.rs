@@ -40,7 +40,8 @@ fn complete_energy(case: &mut Case) {
     for run in unnamed.filter(|run| run.joules_per_token.is_some()) {
         let [before, after] = [&run.before, &run.after].map(|state| counter(state.as_ref()?));
         if let Some(((before_j, scope), (after_j, _))) = before.zip(after) {
-            (run.joules_per_reply, run.energy_scope) = (Some(after_j - before_j), Some(scope));
+            run.joules_per_reply = Some(after_j - before_j);
+            run.energy_scope = Some(scope);
         }
     }
 }
@@ -131,7 +132,8 @@ fn complete_first_release(case: &mut Case) {
     let is_imported = case.is_imported();
     let named_depth = case.prompt.name.split_once(" @ d").and_then(|(_, depth)| depth.parse().ok());
     if let Some(depth) = named_depth.filter(|_| is_imported) {
-        (case.prompt.depth, case.prompt.requested_depth) = (depth, Some(depth));
+        case.prompt.depth = depth;
+        case.prompt.requested_depth = Some(depth);
     }
     let backend = &mut case.backend;
     if backend.reported.is_none() && backend.requested == Settings::default() {

@@ -135,7 +135,8 @@ impl Definition {
             ensure!(*id < size, too_many(text));
             let is_byte = self.model.byte_fallback && text.len() == 6 && text.starts_with("<0x");
             let kind = if is_byte { TokenKind::Byte } else { TokenKind::Normal };
-            (vocabulary.texts[*id], vocabulary.kinds[*id]) = (text.clone(), kind);
+            vocabulary.texts[*id] = text.clone();
+            vocabulary.kinds[*id] = kind;
         }
         for (id, token) in &whole.get_added_tokens_decoder() {
             let id = *id as usize;
@@ -155,7 +156,8 @@ impl Definition {
                 false if from_sentence_piece && content.starts_with(SPACE) => TokenKind::Normal,
                 false => TokenKind::UserDefined,
             };
-            (vocabulary.texts[id], vocabulary.kinds[id]) = (content.clone(), kind);
+            vocabulary.texts[id] = content.clone();
+            vocabulary.kinds[id] = kind;
         }
         Ok(vocabulary)
     }

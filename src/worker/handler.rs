@@ -178,14 +178,16 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
             }
             LoadedEngine::Streamed(service) => service.load_ms(),
         };
-        (self.engine, self.model) = (Some(engine), setup.model.clone());
+        self.engine = Some(engine);
+        self.model = setup.model.clone();
         Ok(Loaded { load_ms, capabilities: Some(self.capabilities()), description })
     }
 
     fn hold(&mut self, request: &HoldRequest) -> Result<()> {
         let HoldRequest { ids, shared, .. } = request;
         ensure!((1..=ids.len()).contains(shared), "`shared` must be from 1 to the number of ids");
-        (self.pending_id, self.held_ids) = (None, Vec::new());
+        self.pending_id = None;
+        self.held_ids = Vec::new();
         if let Some(LoadedEngine::Streamed(service)) = &mut self.engine {
             return service.hold(request);
         }
@@ -272,7 +274,8 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
             (1..=request.ids.len()).contains(&request.rows),
             "`rows` must be from 1 to the number of ids"
         );
-        (self.pending_id, self.held_ids) = (None, Vec::new());
+        self.pending_id = None;
+        self.held_ids = Vec::new();
         let backend = self.backend()?;
         if !request.append {
             backend.reset(&[])?;

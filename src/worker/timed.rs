@@ -128,7 +128,8 @@ pub mod tests {
     impl Backend for FakeGpu {
         fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
             self.clock.pass_ms(700);
-            (self.fed, self.masked_ids) = (Vec::new(), masked_ids.to_vec());
+            self.fed = Vec::new();
+            self.masked_ids = masked_ids.to_vec();
             Ok(())
         }
 

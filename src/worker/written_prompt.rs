@@ -34,7 +34,8 @@ impl WrittenPrompts {
         let is_to_be_fitted = task.fit.is_some() && !self.fitted_texts.contains_key(&task.name);
         if is_to_be_fitted || bytes > self.checked_bytes {
             let mut probe = task.shortest().without_images();
-            (probe.conversation, probe.request.schema) = (Some(0), None);
+            probe.conversation = Some(0);
+            probe.request.schema = None;
             let found = TextPrompt::find(&probe, send)?;
             self.checked_bytes = bytes.max(self.checked_bytes);
             self.fitted_texts

@@ -57,7 +57,8 @@ impl Recording {
                 _ if line.is_empty() => {
                     let event = open.take().filter(|_| !is_ping);
                     events.extend(event.map(|event| Event { is_error, ..event }));
-                    (is_error, is_ping) = (false, false);
+                    is_error = false;
+                    is_ping = false;
                 }
                 "event" => (is_error, is_ping) = (value == "error", value == "ping"),
                 // Older llama.cpp servers report an error in a field of that name.

@@ -175,7 +175,8 @@ pub fn check_batch_sizes(options: &BTreeMap<String, String>, context: usize) -> 
             size <= limit,
             "llama.cpp would lower {key} from {size} to the {limit} of {limit_name}; raise that, or lower {key}"
         );
-        (limit_name, limit) = (key, size);
+        limit_name = key;
+        limit = size;
     }
     Ok(())
 }

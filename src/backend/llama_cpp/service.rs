@@ -68,7 +68,8 @@ impl LlamaServer {
         log: &str,
     ) -> Option<Overhead> {
         if self.route.picks_on_gpu && log::cannot_pick_on_gpu(log) {
-            (self.route.picks_on_gpu, self.has_fallen_back) = (false, true);
+            self.route.picks_on_gpu = false;
+            self.has_fallen_back = true;
         }
         let (first, last) = generated.token_ms.first().zip(generated.token_ms.last())?;
         let ours = Times { first_token_ms: *first, decode_ms: last - first };
@@ -124,7 +125,8 @@ impl LlamaServer {
         // A token that ends inside a character is sent with the next, and its id is lost.
         if !request.visible && !has_images && generated.ids.len() != generated.count() {
             let start = std::time::Instant::now();
-            (body["stream"], body["cache_prompt"]) = (json!(false), json!(is_held));
+            body["stream"] = json!(false);
+            body["cache_prompt"] = json!(is_held);
             let key = (body.to_string(), held_ids.len());
             if !self.known_ids.contains_key(&key) {
                 // The request is repeated from the same state, so that it rounds as the timed run

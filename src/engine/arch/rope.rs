@@ -68,7 +68,8 @@ fn apply_yarn(keys: &Keys, rope: &mut Rope) -> Result<()> {
     let mut start = pair_that_turns(keys.float("rope.scaling.yarn_beta_fast")?.unwrap_or(32.0));
     let mut end = pair_that_turns(keys.float("rope.scaling.yarn_beta_slow")?.unwrap_or(1.0));
     if keys.flag("rope.scaling.yarn_truncate")?.unwrap_or(true) {
-        (start, end) = (start.floor(), end.ceil());
+        start = start.floor();
+        end = end.ceil();
     }
     rope.ramp = Some(start.max(0.0)..end.min(size - 1.0));
 

@@ -272,7 +272,8 @@ impl Matrices {
         let mut output = Output { address, epilogue, tokens, stride: rows, factor_stride };
         let gates_afterwards = epilogue.is_gate() && matrices.len() > 1;
         if gates_afterwards {
-            (output.address, output.epilogue) = (pass.scratch.partials, Epilogue::Store);
+            output.address = pass.scratch.partials;
+            output.epilogue = Epilogue::Store;
         } else if epilogue.is_gate() {
             output.stride = rows / 2;
         }

@@ -100,6 +100,7 @@ impl Operation for StateSpace {
     }
 
     fn restore_state(&mut self, state: &[Tensor]) {
-        (self.convolution.history, self.rule.state) = (state[0].clone(), state[1].clone());
+        self.convolution.history = state[0].clone();
+        self.rule.state = state[1].clone();
     }
 }

@@ -38,7 +38,8 @@ pub fn take_tests(source: &str, found: &mut Found) -> Result<String> {
         found.add(line + lines_before, row)?;
         rest.push_str(before);
         rest.push_str(&"\n".repeat(lines_taken));
-        (done, line) = (start + length, line + lines_before + lines_taken);
+        done = start + length;
+        line = line + lines_before + lines_taken;
     }
     Ok(rest + &source[done..])
 }

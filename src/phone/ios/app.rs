@@ -204,7 +204,8 @@ impl App {
                 );
             }
             for message in messages {
-                (last_word, taken) = (Instant::now(), taken + 1);
+                last_word = Instant::now();
+                taken = taken + 1;
                 match message {
                     AppMessage::Ready(said) => greeting = Some(*said),
                     AppMessage::Note(message) => monitor.note(message),

@@ -61,7 +61,8 @@ pub fn install(wanted: Option<&str>, team: Option<&str>, monitor: &Monitor) -> R
             .as_ref()
             .is_err_and(|failure| with_whole_log(failure).contains("Personal development teams"))
         {
-            (signed, warning) = (sign(folder.path(), &phone, &team, entitlements), Some(loss));
+            signed = sign(folder.path(), &phone, &team, entitlements);
+            warning = Some(loss);
         }
     }
     signed.map_err(devicectl::explain)?;

@@ -213,7 +213,8 @@ impl Driver for OnCpu {
     fn dispatch(&mut self, dispatch: &Dispatch) -> Result<()> {
         self.counts.borrow_mut().dispatches += 1;
         self.counts.borrow_mut().encoders += usize::from(!self.has_encoder);
-        (self.has_encoder, self.is_busy) = (true, true);
+        self.has_encoder = true;
+        self.is_busy = true;
         self.run(dispatch).with_context(|| {
             format!(
                 "the emulator stopped the kernel {}",
@@ -229,7 +230,8 @@ impl Driver for OnCpu {
 
     fn wait(&mut self) -> Result<()> {
         self.counts.borrow_mut().waits += 1;
-        (self.has_encoder, self.is_busy) = (false, false);
+        self.has_encoder = false;
+        self.is_busy = false;
         Ok(())
     }
 }
