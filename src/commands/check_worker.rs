@@ -21,7 +21,7 @@ pub fn check_worker(study: &Study, monitor: &Monitor) -> Result<Vec<CheckedWorke
     let jobs = start::plan(study, &host, Some(DEFAULT_PROMPT))?.prepare(&mut host, monitor)?;
     let check = |job: &Job| CheckedWorker {
         label: job.record.label(),
-        rules: conformance::check(job, &study.patience(monitor)),
+        rules: conformance::check(job, &study.wait_policy(monitor)),
     };
     Ok(jobs.iter().map(check).collect())
 }

@@ -14,7 +14,7 @@ use crate::settings::{SETTINGS, Setting, Values};
 use crate::study::{Given, Plan, PlannedCase, Programs, Study};
 use crate::support::files;
 use crate::support::monitor::{Event, Monitor};
-use crate::worker::{Computing, Host, Launch, Patience, Worker};
+use crate::worker::{Computing, Host, Launch, WaitPolicy, Worker};
 use crate::workload::Use;
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
@@ -172,11 +172,11 @@ pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<C
     let Planned { study, plans: [base_plan, new_plan], program, stored } =
         &mut plan(study, &options.baseline, &host)?;
     let repetition = &study.repetition;
-    let patience = study.patience(monitor);
+    let wait_policy = study.wait_policy(monitor);
     let across = [options.criteria.across.clone(), options.baseline.changes()].concat();
     let criteria = &Criteria { across, ..options.criteria.clone() };
     if let Some(program) = program {
-        base_plan.launch_all_with(&baseline_launch(program, &patience)?);
+        base_plan.launch_all_with(&baseline_launch(program, &wait_policy)?);
     }
     let mut inputs = [new_plan.input_paths(), base_plan.input_paths()].concat();
     inputs.extend(program.iter().chain(&stored.paths).map(PathBuf::as_path));
@@ -215,7 +215,7 @@ pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<C
             reads_gpu: new_plan.uses_accelerator(),
         },
         host: &mut host,
-        patience: &patience,
+        wait_policy: &wait_policy,
     };
     let mut results = ResultFile {
         protocol: Protocol { warmup: gate.warmup, ..gate.cooling.protocol() },
@@ -256,12 +256,12 @@ pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<C
 }
 
 /// Fails unless `program` answers as a worker.
-fn baseline_launch(program: &Path, patience: &Patience) -> Result<Launch> {
+fn baseline_launch(program: &Path, wait_policy: &WaitPolicy) -> Result<Launch> {
     // A bare name would be looked for on PATH, even with the file right here.
     let program =
         if program.is_file() { std::path::absolute(program)? } else { program.to_owned() };
     let launch = Launch::local(&program, "worker", Computing::Unknown);
-    let worker = Worker::connect_with_short_timeout(&launch, patience).with_context(|| {
+    let worker = Worker::connect_with_short_timeout(&launch, wait_policy).with_context(|| {
         format!(
             "the baseline {} does not act as a bench; give --baseline a bench executable",
             files::name_of(&program)

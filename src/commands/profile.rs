@@ -5,7 +5,7 @@ use crate::measure::{Job, record};
 use crate::results::{Case, Destination, ResultFile, Status};
 use crate::study::Study;
 use crate::support::monitor::{Event, Monitor};
-use crate::worker::Patience;
+use crate::worker::WaitPolicy;
 use anyhow::Result;
 use std::path::Path;
 
@@ -23,7 +23,7 @@ pub fn profile(
     let mut results = start::begin(study, &plan, &mut host, monitor)?.results;
     for job in plan.prepare(&mut host, monitor)? {
         let mut case = Case { status: Status::Ok, ..job.record.clone() };
-        if let Err(error) = profile_case(&job, &mut case, &study.patience(monitor)) {
+        if let Err(error) = profile_case(&job, &mut case, &study.wait_policy(monitor)) {
             monitor.report(Event::Failure(&format!("{} failed: {error:#}", case.label())));
             record::failure(&mut case, &error);
         }
@@ -33,8 +33,8 @@ pub fn profile(
     Ok((results, saved))
 }
 
-fn profile_case(job: &Job, case: &mut Case, patience: &Patience) -> Result<()> {
-    let (mut worker, loaded) = job.start_worker(patience)?;
+fn profile_case(job: &Job, case: &mut Case, wait_policy: &WaitPolicy) -> Result<()> {
+    let (mut worker, loaded) = job.start_worker(wait_policy)?;
     record::load(case, &loaded)?;
     // The first pass pays for whatever an engine does only once.
     worker.profile(&job.tasks[0])?;

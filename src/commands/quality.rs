@@ -69,7 +69,7 @@ pub fn quality(
         results.quality.extend(text.score(
             together,
             reference.is_some(),
-            &study.patience(monitor),
+            &study.wait_policy(monitor),
         )?);
     }
     let saved = destination.save(&results);

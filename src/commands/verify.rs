@@ -41,7 +41,7 @@ pub(super) fn verify_with(
     let jobs = plan.prepare(&mut host, monitor)?;
     let references = reference_plan.prepare(&mut here, monitor)?;
 
-    let patience = study.patience(monitor);
+    let wait_policy = study.wait_policy(monitor);
     let check = |job: &Job| {
         // By name, since an engine's own format may have other weights than the GGUF file.
         let has_same_work = |other: &&Job| {
@@ -53,7 +53,7 @@ pub(super) fn verify_with(
             .iter()
             .find(has_same_work)
             .with_context(|| format!("{} has no reference", job.record.label()))?;
-        Ok(crate::quality::verify::verify(job, reference, &patience))
+        Ok(crate::quality::verify::verify(job, reference, &wait_policy))
     };
     thread::scope(|scope| {
         let shares = jobs.chunks(jobs.len().div_ceil(at_once));

@@ -5,7 +5,7 @@ use crate::protocol::{Capability, CodePath, LoadRequest, Loaded, RunRequest};
 use crate::stats::logits::{argmax, kl_divergence, log_softmax, relative_error};
 use crate::stats::mean_and_sd;
 use crate::tokenizer::Tokenizer;
-use crate::worker::{Launch, Patience, Task, Worker};
+use crate::worker::{Launch, Task, WaitPolicy, Worker};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 
@@ -127,22 +127,22 @@ pub struct Checked {
 
 /// Starts the job's worker and checks it against the CPU. If fused kernels fail the check and the
 /// user did not ask for them by name, the portable kernels run instead, with a warning.
-pub fn start_checked(job: &Job, patience: &Patience) -> Result<Checked> {
-    let check = EarlyCheck::prepare(job, patience);
-    let (mut worker, loaded) = job.start_worker(patience)?;
+pub fn start_checked(job: &Job, wait_policy: &WaitPolicy) -> Result<Checked> {
+    let check = EarlyCheck::prepare(job, wait_policy);
+    let (mut worker, loaded) = job.start_worker(wait_policy)?;
     let may_fall_back = job.setup.settings.kernels.is_none()
         && !job.setup.settings.names_variants()
         && loaded.description.settings.kernels == Some(CodePath::Fused);
     let fault = match check.judge(&mut worker) {
         Ok(is_verified) => return Ok(Checked { worker, loaded, is_verified }),
-        Err(fault) if may_fall_back && !patience.monitor.is_cancelled() => fault,
+        Err(fault) if may_fall_back && !wait_policy.monitor.is_cancelled() => fault,
         Err(fault) => return Err(fault.context(CHECK_FAILED)),
     };
     drop(worker);
 
     let mut portable = job.setup.clone();
     portable.settings.kernels = Some(CodePath::Portable);
-    let (mut worker, mut loaded) = Worker::start(&job.launch, &portable, patience).with_context(|| {
+    let (mut worker, mut loaded) = Worker::start(&job.launch, &portable, wait_policy).with_context(|| {
         format!("the fused kernels failed the check against the CPU ({fault:#}), and the portable path failed too")
     })?;
     let is_verified = check.apply(&mut worker)?;
@@ -170,7 +170,7 @@ struct Expected {
 }
 
 impl EarlyCheck {
-    pub fn prepare(job: &Job, patience: &Patience) -> Self {
+    pub fn prepare(job: &Job, wait_policy: &WaitPolicy) -> Self {
         let expect = |(launch, setup): &(Launch, LoadRequest)| {
             let whole = &job.tasks[0].request;
             let request = RunRequest {
@@ -179,7 +179,7 @@ impl EarlyCheck {
                 mask: whole.mask.clone(),
                 ..RunRequest::default()
             };
-            let (mut reference, _) = Worker::start(launch, setup, patience)?;
+            let (mut reference, _) = Worker::start(launch, setup, wait_policy)?;
             let mut steps = Vec::new();
             let mut fed = request.ids.clone();
             for step in 0..request.count {

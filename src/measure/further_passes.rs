@@ -5,7 +5,7 @@ use super::{Job, Schedule, reference_turns, session};
 use crate::judge::MOST_FURTHER_PASSES;
 use crate::results::{self, ResultFile, Status};
 use crate::support::monitor::Event;
-use crate::worker::{Host, Patience};
+use crate::worker::{Host, WaitPolicy};
 use crate::workload::Use;
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ pub struct FurtherPasses<'a> {
     pub schedule: &'a Schedule,
     pub host: &'a mut Host,
     pub results: &'a mut ResultFile,
-    pub patience: &'a Patience,
+    pub wait_policy: &'a WaitPolicy,
     /// Saves the case with this index, or with `None` the whole file.
     pub save: &'a mut dyn FnMut(&mut ResultFile, Option<usize>),
 }
@@ -35,7 +35,7 @@ impl FurtherPasses<'_> {
         open_cases: impl Fn(&ResultFile) -> Vec<usize>,
     ) {
         let start = Instant::now();
-        let monitor = &self.patience.monitor;
+        let monitor = &self.wait_policy.monitor;
         let made_earlier = self.results.protocol.added_runs.unwrap_or(0) / self.schedule.runs;
         for _ in made_earlier..MOST_FURTHER_PASSES {
             let open = open_cases(self.results);
@@ -67,7 +67,7 @@ impl FurtherPasses<'_> {
             &schedule,
             self.host,
             &mut longer,
-            self.patience,
+            self.wait_policy,
             &mut |_, _| {},
         );
 
@@ -86,7 +86,7 @@ impl FurtherPasses<'_> {
 
     /// Measures each case in `wanted` against the reference workload, in new workers.
     pub fn add_reference_runs(&mut self, wanted: &[usize]) {
-        let monitor = &self.patience.monitor;
+        let monitor = &self.wait_policy.monitor;
         for (done, &index) in wanted.iter().enumerate() {
             let job = &self.jobs[index];
             let case = &mut self.results.results[index];
@@ -95,7 +95,7 @@ impl FurtherPasses<'_> {
             }
             let message = format!("taking turns with the reference workload ({})", case.label());
             monitor.step(done, wanted.len(), &message);
-            match reference_turns::measure_against_reference(job, self.patience) {
+            match reference_turns::measure_against_reference(job, self.wait_policy) {
                 Ok(mut reference) => {
                     let earlier = case.reference.take().into_iter();
                     reference.workers.splice(..0, earlier.flat_map(|earlier| earlier.workers));

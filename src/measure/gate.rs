@@ -8,7 +8,7 @@ use crate::judge::{CaseVerdicts, Criteria};
 use crate::results::{Case, Metric, Status};
 use crate::stats::median;
 use crate::support::units;
-use crate::worker::{Host, Patience, Task};
+use crate::worker::{Host, Task, WaitPolicy};
 use anyhow::{Context, Result, anyhow};
 use std::time::{Duration, Instant};
 
@@ -30,7 +30,7 @@ pub struct Gate<'a> {
     pub memory_limit_bytes: Option<u64>,
     pub cooling: Cooling,
     pub host: &'a mut Host,
-    pub patience: &'a Patience,
+    pub wait_policy: &'a WaitPolicy,
 }
 
 impl Gate<'_> {
@@ -81,7 +81,7 @@ impl Gate<'_> {
                 number + 1,
                 changes.collect::<Vec<_>>().join(", ")
             );
-            self.patience.monitor.step(case_number, self.cases_in_table, &message);
+            self.wait_policy.monitor.step(case_number, self.cases_in_table, &message);
             let is_over = start.elapsed() >= self.max_time
                 || !Metric::JUDGED.into_iter().any(|metric| samples.is_open(metric));
             // A verdict on accuracy needs every example.
@@ -183,7 +183,7 @@ impl Gate<'_> {
             job,
             case,
             host: self.host,
-            patience: self.patience,
+            wait_policy: self.wait_policy,
             worker: worker.take(),
             verifies: number == 0,
             is_measured: true,
@@ -209,7 +209,7 @@ impl Gate<'_> {
         samples: &mut PairedSamples,
     ) -> Result<()> {
         if number > 0 {
-            self.cooling.pause_before(&mut cases[1], self.host, &self.patience.monitor)?;
+            self.cooling.pause_before(&mut cases[1], self.host, &self.wait_policy.monitor)?;
         }
         let rules = TrialRules {
             warmup: self.warmup,
@@ -222,7 +222,7 @@ impl Gate<'_> {
         let [base, new] = match runners::of(kind).can_pause() {
             false if kind.runs_each_once() => self.run_examples(jobs, cases, number)?,
             false => self.run_each_side(jobs, cases, number)?,
-            true => paired_trial::measure_pair(jobs, cases, number, rules, self.patience)?,
+            true => paired_trial::measure_pair(jobs, cases, number, rules, self.wait_policy)?,
         };
         samples.add(Metric::Ttft, base.ttft_ms, new.ttft_ms);
         samples.add(Metric::Decode, base.decode_tps, new.decode_tps);

@@ -5,7 +5,7 @@ use crate::protocol::{LoadRequest, Loaded, Tuning};
 use crate::results;
 use crate::support::units;
 use crate::tokenizer::Tokenizer;
-use crate::worker::{Launch, Patience, Task, Worker};
+use crate::worker::{Launch, Task, WaitPolicy, Worker};
 use anyhow::{Result, ensure};
 use std::sync::Arc;
 
@@ -40,8 +40,8 @@ pub struct BytesPerToken {
 
 impl Job {
     /// Starts a worker that has this job's model loaded.
-    pub fn start_worker(&self, patience: &Patience) -> Result<(Worker, Loaded)> {
-        let started = Worker::start(&self.launch, &self.setup, patience);
+    pub fn start_worker(&self, wait_policy: &WaitPolicy) -> Result<(Worker, Loaded)> {
+        let started = Worker::start(&self.launch, &self.setup, wait_policy);
         // If a file has changed, that is the likeliest cause of a failed load, so its error wins.
         self.check_files_unchanged().and(started)
     }

@@ -5,7 +5,7 @@ use super::{Job, record, runners};
 use crate::protocol::{Capability, Generated};
 use crate::results::Case;
 use crate::stats::median;
-use crate::worker::{Patience, Task, Worker};
+use crate::worker::{Task, WaitPolicy, Worker};
 use anyhow::{Context, Result};
 use std::time::{Duration, Instant};
 
@@ -52,18 +52,18 @@ pub fn measure_pair(
     cases: &mut [Case; 2],
     number: usize,
     rules: TrialRules,
-    patience: &Patience,
+    wait_policy: &WaitPolicy,
 ) -> Result<[TrialSample; 2]> {
     // If the case pools several conversations, each pair takes the next conversation.
     let tasks = jobs.map(|job| &job.tasks[number % job.tasks.len()]);
     let mut trial = PairedTrial { tasks, workers: Vec::new(), first: number % 2 };
     let checks = jobs.map(|job| match number {
-        0 => EarlyCheck::prepare(job, patience),
+        0 => EarlyCheck::prepare(job, wait_policy),
         _ => EarlyCheck::default(),
     });
     for side in [trial.first, 1 - trial.first] {
         let job = jobs[side];
-        let (mut worker, loaded) = job.start_worker(patience).context(SIDES[side])?;
+        let (mut worker, loaded) = job.start_worker(wait_policy).context(SIDES[side])?;
         if checks[side].apply(&mut worker).context(SIDES[side])? {
             cases[side].verified = Some(true);
         }

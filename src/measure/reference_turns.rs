@@ -10,7 +10,7 @@ use crate::device::{ReferenceTurn, ReferenceWorkload};
 use crate::protocol::{Capability, DeviceName};
 use crate::results::{Reference, RelativeSpeed};
 use crate::stats::median;
-use crate::worker::Patience;
+use crate::worker::WaitPolicy;
 use crate::workload::Use;
 use anyhow::{Context, Result, ensure};
 use std::time::{Duration, Instant};
@@ -37,7 +37,7 @@ const PAUSE: Duration = Duration::from_millis(1);
 
 /// Measures the job's speed relative to the reference workload. An error says why this case cannot
 /// be measured so.
-pub fn measure_against_reference(job: &Job, patience: &Patience) -> Result<Reference> {
+pub fn measure_against_reference(job: &Job, wait_policy: &WaitPolicy) -> Result<Reference> {
     job.record.workload.kind.check_suits(Use::ReferenceWorkload)?;
     ensure!(
         job.setup.device == DeviceName::Cpu && !job.launch.is_remote(),
@@ -48,14 +48,14 @@ pub fn measure_against_reference(job: &Job, patience: &Patience) -> Result<Refer
         !cfg!(windows),
         "Windows counts a thread's time too coarsely for the reference workload"
     );
-    let workers = (0..WORKERS).map(|_| measure_worker(job, patience));
+    let workers = (0..WORKERS).map(|_| measure_worker(job, wait_policy));
     Ok(Reference { version: VERSION, workers: workers.collect::<Result<_>>()? })
 }
 
-fn measure_worker(job: &Job, patience: &Patience) -> Result<RelativeSpeed> {
+fn measure_worker(job: &Job, wait_policy: &WaitPolicy) -> Result<RelativeSpeed> {
     let threads = job.setup.settings.threads.unwrap_or_else(device::usable_cores);
     let mut workload = ReferenceWorkload::new(job.record.model.bytes.unwrap_or(0), threads)?;
-    let (mut worker, _) = job.start_worker(patience)?;
+    let (mut worker, _) = job.start_worker(wait_policy)?;
     ensure!(
         worker.can(&Capability::Step),
         "this engine cannot pause between tokens for the reference workload"
@@ -64,7 +64,7 @@ fn measure_worker(job: &Job, patience: &Patience) -> Result<RelativeSpeed> {
     let prefill = job.tasks[0].shortest();
     worker.run(&prefill)?;
     let ttft = time_over_reference(
-        patience,
+        wait_policy,
         1,
         || workload.prefill_turn(),
         |_| Ok(worker.run(&prefill)?.token_ms[0]),
@@ -80,7 +80,7 @@ fn measure_worker(job: &Job, patience: &Patience) -> Result<RelativeSpeed> {
         Ok(worker.step(task, tokens)?.token_ms.last().copied().unwrap_or_default() / tokens as f64)
     };
     let token = (decoded > 0)
-        .then(|| time_over_reference(patience, turns, || workload.decode_turn(), token_ms))
+        .then(|| time_over_reference(wait_policy, turns, || workload.decode_turn(), token_ms))
         .transpose()?;
 
     // Some memory pages are slower than others, and the pages freed last are reused first. With
@@ -104,7 +104,7 @@ struct Ratios {
 /// Another program slows the model and the reference unequally. So disturbed slices count only in a
 /// part of the reply that has no undisturbed slice.
 fn time_over_reference(
-    patience: &Patience,
+    wait_policy: &WaitPolicy,
     turns: usize,
     mut reference_turn: impl FnMut() -> ReferenceTurn,
     mut model_turn_ms: impl FnMut(usize) -> Result<f64>,
@@ -113,7 +113,7 @@ fn time_over_reference(
     let mut parts = vec![Ratios::default(); part_count];
     let start = Instant::now();
     let mut quiet_time = Duration::ZERO;
-    patience.monitor.pause(PAUSE)?;
+    wait_policy.monitor.pause(PAUSE)?;
     let mut before = reference_turn();
     for done in 0.. {
         let has_enough =
@@ -124,7 +124,7 @@ fn time_over_reference(
             break;
         }
         let model_ms = model_turn_ms(turn)?;
-        patience.monitor.pause(PAUSE)?;
+        wait_policy.monitor.pause(PAUSE)?;
         let after = reference_turn();
         let ratio = model_ms / (1e3 * (before.seconds * after.seconds).sqrt());
         let part = &mut parts[turn * part_count / turns];
@@ -149,8 +149,10 @@ mod tests {
 
     /// On a machine that slows steadily. `model` gives the time of a turn by its place in the reply.
     fn ratio(turns: usize, model: fn(usize) -> f64, is_disturbed: fn(usize) -> bool) -> String {
-        let patience =
-            Patience { timeout: Duration::MAX, monitor: Monitor::new(Default::default(), |_| {}) };
+        let wait_policy = WaitPolicy {
+            timeout: Duration::MAX,
+            monitor: Monitor::new(Default::default(), |_| {}),
+        };
         let done = Cell::new(0);
         let machine_seconds = |turn: f64| 1.001f64.powf(turn);
         let reference = || ReferenceTurn {
@@ -162,7 +164,7 @@ mod tests {
             let other_load = if is_disturbed(number) { 4.0 } else { 0.0 };
             Ok(1e3 * machine_seconds(number as f64 + 0.5) * (model(place) + other_load))
         };
-        format!("{:.6}", time_over_reference(&patience, turns, reference, model).unwrap())
+        format!("{:.6}", time_over_reference(&wait_policy, turns, reference, model).unwrap())
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::{Job, record, sharing, warnings};
 use crate::protocol::SensorRequest;
 use crate::results::{Between, ResultFile, Run, Status};
 use crate::support::monitor::Event;
-use crate::worker::{Host, Patience, Task};
+use crate::worker::{Host, Task, WaitPolicy};
 use crate::workload::Kind;
 use anyhow::Result;
 use std::collections::HashMap;
@@ -54,7 +54,7 @@ struct Session<'a> {
     schedule: &'a Schedule,
     host: &'a mut Host,
     results: &'a mut ResultFile,
-    patience: &'a Patience,
+    wait_policy: &'a WaitPolicy,
     /// Saves the case with this index. It is called only between runs.
     save: &'a mut dyn FnMut(&mut ResultFile, usize),
     /// The workers that are running, by [`WorkerAssignment::worker`].
@@ -76,7 +76,7 @@ pub fn measure(
     schedule: &Schedule,
     host: &mut Host,
     results: &mut ResultFile,
-    patience: &Patience,
+    wait_policy: &WaitPolicy,
     save: &mut dyn FnMut(&mut ResultFile, usize),
 ) {
     let starts = results.results.iter().flat_map(|case| case.samples(|run| run.started_s));
@@ -102,7 +102,7 @@ pub fn measure(
         schedule,
         host,
         results,
-        patience,
+        wait_policy,
         save,
         workers: HashMap::new(),
         case_progress,
@@ -114,7 +114,7 @@ pub fn measure(
     };
     schedule.groups.iter().try_for_each(|group| session.run_group(group)).ok();
     results.summarize_unfinished();
-    patience.monitor.report(Event::Finished);
+    wait_policy.monitor.report(Event::Finished);
 }
 
 impl Session<'_> {
@@ -222,9 +222,9 @@ impl Session<'_> {
             }
             Ok(_) => {}
             Err(error) => {
-                let abort = self.patience.monitor.check_not_aborted().err();
+                let abort = self.wait_policy.monitor.check_not_aborted().err();
                 if abort.is_none() {
-                    self.patience.monitor.check()?;
+                    self.wait_policy.monitor.check()?;
                 }
                 record::failure(&mut self.results.results[index], abort.as_ref().unwrap_or(error));
             }
@@ -236,7 +236,7 @@ impl Session<'_> {
             self.last_save = Instant::now();
         }
         self.report_progress(index, outcome.as_ref().ok());
-        if outcome.is_err() { self.patience.monitor.check() } else { Ok(()) }
+        if outcome.is_err() { self.wait_policy.monitor.check() } else { Ok(()) }
     }
 
     fn cool_and_run(&mut self, turn: Turn) -> Result<Run> {
@@ -262,10 +262,10 @@ impl Session<'_> {
             cooling.pause_before(
                 &mut self.results.results[index],
                 self.host,
-                &self.patience.monitor,
+                &self.wait_policy.monitor,
             )?;
         }
-        self.patience.monitor.check()
+        self.wait_policy.monitor.check()
     }
 
     /// One run, between two readings of the sensors. It is added to its case unless it was a warm-up.
@@ -284,7 +284,7 @@ impl Session<'_> {
             job,
             case: &mut self.results.results[index],
             host: self.host,
-            patience: self.patience,
+            wait_policy: self.wait_policy,
             worker: running.map(|running| running.loaded),
             verifies: true,
             is_measured,
@@ -312,7 +312,7 @@ impl Session<'_> {
         let run_start = Instant::now();
         let (mut run, generated) = runner.run(&mut context, task)?;
         let took = run_start.elapsed();
-        self.patience.monitor.check_not_aborted()?;
+        self.wait_policy.monitor.check_not_aborted()?;
         job.check_files_unchanged()?;
         let closing = match self.schedule.duration {
             _ if !is_measured => sensors,
@@ -381,7 +381,7 @@ impl Session<'_> {
     /// failed.
     fn report_progress(&self, index: usize, run: Option<&Run>) {
         let case = &self.results.results[index];
-        let monitor = &self.patience.monitor;
+        let monitor = &self.wait_policy.monitor;
         let Some(run) = run else {
             let cause = case.error.as_deref().unwrap_or_default();
             return monitor.report(Event::Failure(&format!("{} failed: {cause}", case.label())));
@@ -447,16 +447,23 @@ mod tests {
         };
         let cancelled = Arc::new(AtomicBool::new(false));
         let mut saves = Vec::new();
-        let patience = Patience {
+        let wait_policy = WaitPolicy {
             timeout: Duration::from_secs(60),
             monitor: Monitor::new(Arc::clone(&cancelled), |_| {}),
         };
         let mut results =
             crate::testing::result_file(jobs.iter().map(|job| job.record.clone()).collect());
-        measure(jobs, &schedule, &mut Host::local(), &mut results, &patience, &mut |_, index| {
-            saves.push(index);
-            after_save(saves.len(), &cancelled, &patience.monitor);
-        });
+        measure(
+            jobs,
+            &schedule,
+            &mut Host::local(),
+            &mut results,
+            &wait_policy,
+            &mut |_, index| {
+                saves.push(index);
+                after_save(saves.len(), &cancelled, &wait_policy.monitor);
+            },
+        );
         (results, saves)
     }
 

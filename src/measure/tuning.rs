@@ -8,22 +8,22 @@ use crate::results;
 use crate::support::lists::grouped;
 use crate::support::monitor::Event;
 use crate::support::text;
-use crate::worker::{Patience, Worker};
+use crate::worker::{WaitPolicy, Worker};
 use anyhow::Result;
 use std::collections::HashMap;
 
 /// Tunes the GPU's kernels for each job whose settings do not choose them.
 ///
 /// Fails only if interrupted, since a job whose tuning fails can run the plain kernels.
-pub fn tune_all(jobs: &mut [Job], patience: &Patience) -> Result<()> {
+pub fn tune_all(jobs: &mut [Job], wait_policy: &WaitPolicy) -> Result<()> {
     let mut known = HashMap::new();
     for job in jobs.iter_mut().filter(|job| needs_tuning(job)) {
         let key = (job.launch.clone(), job.setup.model.clone(), job.setup.device.clone());
-        match known.entry(key).or_insert_with(|| tune(job, false, patience)) {
+        match known.entry(key).or_insert_with(|| tune(job, false, wait_policy)) {
             Ok(Some(tuning)) => job.take_tuning(tuning.clone()),
             Ok(None) => {}
             Err(error) => {
-                patience.monitor.check()?;
+                wait_policy.monitor.check()?;
                 let cause = text::excerpt(&results::redact(&format!("{error:#}")));
                 job.record.warn(format!(
                     "the GPU's kernels could not be tuned ({cause}), so the plain ones run; please report what `bench doctor --self-test` prints"
@@ -44,8 +44,8 @@ fn needs_tuning(job: &Job) -> bool {
 
 /// Tunes the kernels for one job. Returns `None` if its worker has nothing to tune. The result may
 /// come from the worker's cache unless `is_fresh` is set.
-pub fn tune(job: &Job, is_fresh: bool, patience: &Patience) -> Result<Option<Tuning>> {
-    let mut worker = Worker::connect_briefly(&job.launch, patience)?;
+pub fn tune(job: &Job, is_fresh: bool, wait_policy: &WaitPolicy) -> Result<Option<Tuning>> {
+    let mut worker = Worker::connect_briefly(&job.launch, wait_policy)?;
     if !worker.can(&Capability::Tune) {
         return Ok(None);
     }
@@ -54,14 +54,14 @@ pub fn tune(job: &Job, is_fresh: bool, patience: &Patience) -> Result<Option<Tun
     let outcome = loop {
         match worker.ask(&request) {
             Ok(TuningProgress::UnderWay { share_done }) => {
-                patience.monitor.step((100.0 * share_done) as usize, 100, &message)
+                wait_policy.monitor.step((100.0 * share_done) as usize, 100, &message)
             }
             Ok(TuningProgress::Done(tuning)) => break Ok(Some(tuning)),
             Ok(TuningProgress::NothingToTune) => break Ok(None),
             Err(error) => break Err(error),
         }
     };
-    patience.monitor.report(Event::Finished);
+    wait_policy.monitor.report(Event::Finished);
     outcome
 }
 

@@ -3,7 +3,7 @@
 use crate::measure::Job;
 use crate::protocol::{Capability, Generated, Request, RunRequest};
 use crate::stats::logits::{argmax, log_softmax};
-use crate::worker::{Patience, Task, Worker};
+use crate::worker::{Task, WaitPolicy, Worker};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::time::{Duration, Instant};
@@ -26,9 +26,9 @@ const CHECKS: [(&str, Option<Capability>, Check); 10] = [
 
 /// Each rule with its outcome. The outcome is `None` if the worker lacks the capability that the
 /// rule needs.
-pub fn check(job: &Job, patience: &Patience) -> Vec<(&'static str, Option<Result<()>>)> {
+pub fn check(job: &Job, wait_policy: &WaitPolicy) -> Vec<(&'static str, Option<Result<()>>)> {
     const LOADS: &str = "it answers `hello`, and loads the model on the device asked for";
-    let started = Worker::connect_with_short_timeout(&job.launch, patience)
+    let started = Worker::connect_with_short_timeout(&job.launch, wait_policy)
         .and_then(|mut worker| worker.load(&job.setup).map(|_| worker));
     let mut worker = match started {
         Ok(worker) => worker,

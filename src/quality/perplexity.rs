@@ -6,7 +6,7 @@ use crate::measure::agreement::scores;
 use crate::results::{Estimate, Quality};
 use crate::stats::logits::{argmax, kl_divergence};
 use crate::support::monitor::Event;
-use crate::worker::{Patience, Worker};
+use crate::worker::{WaitPolicy, Worker};
 use anyhow::{Context, Result, ensure};
 
 /// Logits are fetched and dropped this many rows at a time, which bounds the memory.
@@ -108,7 +108,7 @@ impl ScoredText {
         &self,
         jobs: &[&Job],
         has_reference: bool,
-        patience: &Patience,
+        wait_policy: &WaitPolicy,
     ) -> Result<Vec<Quality>> {
         let tokenize = |job: &Job| {
             let tokenizer = job
@@ -138,7 +138,7 @@ impl ScoredText {
         let mut workers = Vec::new();
         let mut emulated = Vec::new();
         for job in jobs {
-            let (worker, loaded) = job.start_worker(patience)?;
+            let (worker, loaded) = job.start_worker(wait_policy)?;
             workers.push(worker);
             emulated.push(loaded.description.runtime.emulated);
         }
@@ -146,7 +146,11 @@ impl ScoredText {
         let mut all_sums = vec![QualitySums::default(); jobs.len()];
         let count = chunks.len();
         for (number, chunk) in chunks.enumerate() {
-            patience.monitor.step(number, count, &format!("chunk {} of {count}{mark}", number + 1));
+            wait_policy.monitor.step(
+                number,
+                count,
+                &format!("chunk {} of {count}{mark}", number + 1),
+            );
             add_chunk(
                 &mut workers,
                 &mut all_sums,
@@ -154,7 +158,7 @@ impl ScoredText {
                 &[&bos, &chunk[bos.len()..]].concat(),
             )?;
         }
-        patience.monitor.report(Event::Finished);
+        wait_policy.monitor.report(Event::Finished);
         let found = |((job, sums), is_emulated): ((&&Job, QualitySums), &bool)| {
             Some(Quality {
                 model: job.record.model.clone(),

@@ -4,7 +4,7 @@ use crate::measure::agreement::Agreement;
 use crate::measure::{Job, agreement, record};
 use crate::protocol::CodePath;
 use crate::results;
-use crate::worker::{Patience, Worker};
+use crate::worker::{WaitPolicy, Worker};
 use serde::Serialize;
 
 /// The largest KL divergence or mean margin that passes, in nats a token.
@@ -30,7 +30,7 @@ pub struct Verification {
 
 /// Compares `job` with `reference`, which is the same model and prompt on the built-in engine, on
 /// this machine's CPU.
-pub fn verify(job: &Job, reference: &Job, patience: &Patience) -> Verification {
+pub fn verify(job: &Job, reference: &Job, wait_policy: &WaitPolicy) -> Verification {
     let mut case = job.record.clone();
     let mut reference_case = reference.record.clone();
     let mut setup = reference.setup.clone();
@@ -46,9 +46,9 @@ pub fn verify(job: &Job, reference: &Job, patience: &Patience) -> Verification {
     }
     reference_case.backend.requested = setup.settings.clone();
     let mut compare = || {
-        let (mut candidate, loaded) = job.start_worker(patience)?;
+        let (mut candidate, loaded) = job.start_worker(wait_policy)?;
         record::load(&mut case, &loaded)?;
-        let (mut reference_worker, loaded) = Worker::start(&reference.launch, &setup, patience)?;
+        let (mut reference_worker, loaded) = Worker::start(&reference.launch, &setup, wait_policy)?;
         record::load(&mut reference_case, &loaded)?;
         agreement::compare(
             &mut reference_worker,

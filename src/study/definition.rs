@@ -8,7 +8,7 @@ use crate::protocol::{EngineKind, Settings};
 use crate::results;
 use crate::settings::speculation::{self, Speculation};
 use crate::support::monitor::Monitor;
-use crate::worker::{AppEngine, Computing, Launch, Patience};
+use crate::worker::{AppEngine, Computing, Launch, WaitPolicy};
 use crate::workload::{Workload, WorkloadOptions};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -110,8 +110,8 @@ impl Study {
         if is_one_enough { "short" } else { "short,medium,long" }
     }
 
-    pub fn patience(&self, monitor: &Monitor) -> Patience {
-        Patience { timeout: self.request_timeout(), monitor: monitor.clone() }
+    pub fn wait_policy(&self, monitor: &Monitor) -> WaitPolicy {
+        WaitPolicy { timeout: self.request_timeout(), monitor: monitor.clone() }
     }
 
     pub(super) fn request_timeout(&self) -> Duration {

@@ -9,7 +9,7 @@ use crate::protocol::LoadRequest;
 use crate::results::{self, Case, Prompt, Weights};
 use crate::settings::MAX_TOKENS;
 use crate::support::monitor::Monitor;
-use crate::worker::{Host, Patience, Task};
+use crate::worker::{Host, Task, WaitPolicy};
 use crate::workload::{PromptSpec, Use};
 use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
@@ -69,8 +69,8 @@ impl Plan {
                 }
             }
         }
-        let patience = Patience { timeout: self.timeout, monitor: monitor.clone() };
-        tuning::tune_all(&mut jobs, &patience)?;
+        let wait_policy = WaitPolicy { timeout: self.timeout, monitor: monitor.clone() };
+        tuning::tune_all(&mut jobs, &wait_policy)?;
         Ok(jobs)
     }
 

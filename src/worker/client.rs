@@ -25,7 +25,7 @@ const NO_REWIND: &str = "cannot rewind its cache to the first token that differs
 
 /// How long to wait for a worker's answers, and when to stop waiting.
 #[derive(Clone)]
-pub struct Patience {
+pub struct WaitPolicy {
     /// The longest that one request may take.
     pub timeout: Duration,
     pub monitor: Monitor,
@@ -33,7 +33,7 @@ pub struct Patience {
 
 struct Connection {
     transport: Box<dyn Transport>,
-    patience: Patience,
+    wait_policy: WaitPolicy,
     is_remote: bool,
     /// How long the latest answer took, by our own clock.
     last_wait: Duration,
@@ -77,13 +77,18 @@ pub fn read_answer<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
 }
 
 impl Connection {
-    fn open(launch: &Launch, patience: Patience) -> Result<Self> {
+    fn open(launch: &Launch, wait_policy: WaitPolicy) -> Result<Self> {
         let transport: Box<dyn Transport> = match launch {
             Launch::Process(command) => Box::new(Process::start(command)?),
             Launch::InProcess => Box::new(InProcess::start(None)?),
             Launch::InApp(engine) => Box::new(InProcess::start(Some(engine.clone()))?),
         };
-        Ok(Self { transport, patience, is_remote: launch.is_remote(), last_wait: Duration::ZERO })
+        Ok(Self {
+            transport,
+            wait_policy,
+            is_remote: launch.is_remote(),
+            last_wait: Duration::ZERO,
+        })
     }
 
     fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
@@ -95,9 +100,9 @@ impl Connection {
                 self.last_wait = start.elapsed();
                 return read_answer(&line).map_err(|cause| self.transport.failure(cause));
             }
-            self.patience.monitor.check()?;
-            if start.elapsed() > self.patience.timeout {
-                let limit = humantime::format_duration(self.patience.timeout);
+            self.wait_policy.monitor.check()?;
+            if start.elapsed() > self.wait_policy.timeout {
+                let limit = humantime::format_duration(self.wait_policy.timeout);
                 let cause = format!(
                     "the worker timed out: no answer within {limit}; if it is only slow, raise --timeout"
                 );
@@ -108,18 +113,18 @@ impl Connection {
 }
 
 impl Worker {
-    pub fn connect(launch: &Launch, patience: &Patience) -> Result<Self> {
-        Self::greet(launch, patience, false)
+    pub fn connect(launch: &Launch, wait_policy: &WaitPolicy) -> Result<Self> {
+        Self::greet(launch, wait_policy, false)
     }
 
     /// Connects, and asks the worker to leave its build's details out of `hello`. Finding them
     /// takes time that an app would not spend.
-    pub fn connect_briefly(launch: &Launch, patience: &Patience) -> Result<Self> {
-        Self::greet(launch, patience, true)
+    pub fn connect_briefly(launch: &Launch, wait_policy: &WaitPolicy) -> Result<Self> {
+        Self::greet(launch, wait_policy, true)
     }
 
-    fn greet(launch: &Launch, patience: &Patience, brief: bool) -> Result<Self> {
-        let mut connection = Connection::open(launch, patience.clone())?;
+    fn greet(launch: &Launch, wait_policy: &WaitPolicy, brief: bool) -> Result<Self> {
+        let mut connection = Connection::open(launch, wait_policy.clone())?;
         let hello: Hello =
             connection.ask(&Request::Hello { protocol: protocol::VERSION, brief })?;
         ensure!(
@@ -140,13 +145,13 @@ impl Worker {
     }
 
     /// Connects to a program that may be no worker at all, and so may never answer.
-    pub fn connect_with_short_timeout(launch: &Launch, patience: &Patience) -> Result<Self> {
+    pub fn connect_with_short_timeout(launch: &Launch, wait_policy: &WaitPolicy) -> Result<Self> {
         const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
         let mut worker = Self::connect(
             launch,
-            &Patience { timeout: patience.timeout.min(HELLO_TIMEOUT), ..patience.clone() },
+            &WaitPolicy { timeout: wait_policy.timeout.min(HELLO_TIMEOUT), ..wait_policy.clone() },
         )?;
-        worker.connection.patience.timeout = patience.timeout;
+        worker.connection.wait_policy.timeout = wait_policy.timeout;
         Ok(worker)
     }
 
@@ -154,9 +159,9 @@ impl Worker {
     pub fn start(
         launch: &Launch,
         setup: &LoadRequest,
-        patience: &Patience,
+        wait_policy: &WaitPolicy,
     ) -> Result<(Self, Loaded)> {
-        let mut worker = Self::connect(launch, patience)?;
+        let mut worker = Self::connect(launch, wait_policy)?;
         let loaded = worker.load(setup)?;
         Ok((worker, loaded))
     }

@@ -1,6 +1,6 @@
 //! The machine that the workers run on: this one, or another behind `--via`.
 
-use super::client::{Patience, Worker};
+use super::client::{WaitPolicy, Worker};
 use super::transport::Disconnected;
 use super::{Launch, eviction, upload};
 use crate::device;
@@ -24,23 +24,23 @@ struct Remote {
     /// A worker that loads no model, so that no sensor is read in a timed process.
     worker: Worker,
     launch: Launch,
-    patience: Patience,
+    wait_policy: WaitPolicy,
     has_given_up: bool,
 }
 
 impl Remote {
     /// Reconnects if the connection has dropped. Returns true if it had dropped and is back.
     fn reconnect_if_lost(&mut self) -> bool {
-        let Remote { worker, launch, patience, has_given_up } = self;
-        if *has_given_up || patience.monitor.is_cancelled() || worker.sense().is_ok() {
+        let Remote { worker, launch, wait_policy, has_given_up } = self;
+        if *has_given_up || wait_policy.monitor.is_cancelled() || worker.sense().is_ok() {
             return false;
         }
-        patience.monitor.note("The connection to the device has dropped; waiting for it");
+        wait_policy.monitor.note("The connection to the device has dropped; waiting for it");
         let start = Instant::now();
-        while start.elapsed() < LONGEST_OUTAGE.min(patience.timeout)
-            && patience.monitor.pause(RETRY_PAUSE).is_ok()
+        while start.elapsed() < LONGEST_OUTAGE.min(wait_policy.timeout)
+            && wait_policy.monitor.pause(RETRY_PAUSE).is_ok()
         {
-            if let Ok(new) = Worker::connect_with_short_timeout(launch, patience) {
+            if let Ok(new) = Worker::connect_with_short_timeout(launch, wait_policy) {
                 *worker = new;
                 return true;
             }
@@ -61,12 +61,12 @@ impl Host {
         Self { place: Place::Local(Box::default()), device: device::describe() }
     }
 
-    pub fn remote(launch: &Launch, patience: &Patience) -> Result<Self> {
-        let worker = Worker::connect_with_short_timeout(launch, patience)
+    pub fn remote(launch: &Launch, wait_policy: &WaitPolicy) -> Result<Self> {
+        let worker = Worker::connect_with_short_timeout(launch, wait_policy)
             .context("--via reaches no bench; check that the command logs in without a password, and give --via-program the path of bench there")?;
         let launch = launch.clone();
-        let patience = patience.clone();
-        let mut remote = Remote { worker, launch, patience, has_given_up: false };
+        let wait_policy = wait_policy.clone();
+        let mut remote = Remote { worker, launch, wait_policy, has_given_up: false };
         let reading = match remote.worker.sense() {
             Err(_) if remote.reconnect_if_lost() => remote.worker.sense(),
             reading => reading,
@@ -91,7 +91,7 @@ impl Host {
         remote.reconnect_if_lost()
             || (error.is::<Disconnected>()
                 && !remote.has_given_up
-                && remote.patience.monitor.pause(RETRY_PAUSE).is_ok())
+                && remote.wait_policy.monitor.pause(RETRY_PAUSE).is_ok())
     }
 
     pub fn read_sensors(&mut self, request: SensorRequest) -> Result<SensorSnapshot> {

@@ -30,7 +30,7 @@ pub use app_engine::AppEngine;
 pub use checks::equal_work;
 #[cfg(any(test, fuzzing))]
 pub use client::read_answer;
-pub use client::{FittedTexts, Patience, Worker};
+pub use client::{FittedTexts, WaitPolicy, Worker};
 #[cfg(any(test, fuzzing))]
 pub use handler::Isolation;
 #[cfg(any(test, fuzzing))]

@@ -110,9 +110,9 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
             monitor.warn(format!("{error:#}; make room, and it is saved after the next run"));
         }
     };
-    let patience = &study.patience(monitor);
+    let wait_policy = &study.wait_policy(monitor);
     let save_case = &mut |results: &mut ResultFile, index| save(results, Some(index));
-    measure::measure(&jobs, &schedule, &mut host, &mut results, patience, save_case);
+    measure::measure(&jobs, &schedule, &mut host, &mut results, wait_policy, save_case);
     // An interrupt before the first run has nothing to put in place of an earlier file.
     if results.results.iter().all(|case| case.status == Status::Incomplete && case.runs.is_empty())
     {
@@ -126,7 +126,7 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
         schedule: &schedule,
         host: &mut host,
         results: &mut results,
-        patience,
+        wait_policy,
         save: &mut save,
     };
     if study.repetition.reference {

@@ -6,7 +6,7 @@ use crate::phone::ios::App;
 use crate::results::{Acceptance, Destination, ResultFile};
 use crate::study::{Plan, Study};
 use crate::support::monitor::{Event, Monitor};
-use crate::worker::Patience;
+use crate::worker::WaitPolicy;
 use anyhow::{Result, ensure};
 use std::path::Path;
 
@@ -42,9 +42,9 @@ pub fn run(
     sent.earlier = earlier.map(|(_, results)| results);
 
     monitor.report(Event::Cancellable);
-    let patience = study.patience(monitor);
-    let timeout = patience.timeout + study.repetition.longest_pause();
-    let outcome = app.run(&sent, &Patience { timeout, ..patience });
+    let wait_policy = study.wait_policy(monitor);
+    let timeout = wait_policy.timeout + study.repetition.longest_pause();
+    let outcome = app.run(&sent, &WaitPolicy { timeout, ..wait_policy });
     monitor.report(Event::Finished);
     let mut results = match (outcome, app.fetch_results()) {
         (Ok(()), fetched) => fetched?,

@@ -9,7 +9,7 @@ use crate::protocol::{CodePath, DeviceName, EngineKind, PLAIN_KERNELS, Tuning};
 use crate::results;
 use crate::stats::median;
 use crate::study::{Plan, Study};
-use crate::worker::{Host, Patience};
+use crate::worker::{Host, WaitPolicy};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
@@ -84,7 +84,7 @@ impl Tester<'_> {
             no_verify: true,
             ..self.study(vec![model.to_owned()], prompt, &CodePath::Fused)
         };
-        let patience = &study.patience(self.monitor);
+        let wait_policy = &study.wait_policy(self.monitor);
         let job_of = |study: &Study| {
             let host = &mut Host::local();
             let plan = Plan::new(study, &catalog, &host.device, Some(prompt))?;
@@ -92,25 +92,25 @@ impl Tester<'_> {
         };
         let plain = job_of(&study)?;
         (timing.model, timing.prompt) = (plain.record.model.label(), prompt.to_owned());
-        let runtime = plain.start_worker(patience)?.1.description.runtime;
+        let runtime = plain.start_worker(wait_policy)?.1.description.runtime;
         (timing.device_name, timing.emulated) = (runtime.device_name, runtime.emulated);
 
         let mut tuned = plain.clone();
-        timing.tuning = tuning::tune(&plain, true, patience)?;
+        timing.tuning = tuning::tune(&plain, true, wait_policy)?;
         tuned.setup.settings.tuning = timing.tuning.as_ref().map(|found| found.variants.clone());
-        timing.rivals.push(Rival::time(PLAIN_KERNELS, &plain, &tuned, patience)?);
+        timing.rivals.push(Rival::time(PLAIN_KERNELS, &plain, &tuned, wait_policy)?);
         if self.has_portable_path {
             let mut portable = plain.clone();
             portable.setup.settings.kernels = Some(CodePath::Portable);
             portable.setup.settings.tuning = None;
-            timing.rivals.push(Rival::time("portable", &portable, &tuned, patience)?);
+            timing.rivals.push(Rival::time("portable", &portable, &tuned, wait_policy)?);
         }
 
         // The user's llama.cpp may be missing, too old or built for another device, and none of that fails our test.
         let llama_cpp = BackendName { engine: EngineKind::LlamaCpp, ..self.backend.clone() };
         let study =
             Study { backends: vec![llama_cpp.to_string()], sweeps: Default::default(), ..study };
-        match job_of(&study).and_then(|job| Rival::time("llama.cpp", &job, &tuned, patience)) {
+        match job_of(&study).and_then(|job| Rival::time("llama.cpp", &job, &tuned, wait_policy)) {
             Ok(rival) => timing.rivals.push(rival),
             Err(error) => timing.without_llama_cpp = Some(results::redact(&format!("{error:#}"))),
         }
@@ -119,12 +119,12 @@ impl Tester<'_> {
 }
 
 impl Rival {
-    fn time(name: &str, own: &Job, tuned: &Job, patience: &Patience) -> Result<Self> {
+    fn time(name: &str, own: &Job, tuned: &Job, wait_policy: &WaitPolicy) -> Result<Self> {
         let mut cases = [own.record.clone(), tuned.record.clone()];
         let rules = TrialRules { warmup: 1, turn_tokens: 0, repeats_prefill: true, decodes: true };
         let pairs = (0..TIMED_PAIRS)
             .map(|number| {
-                paired_trial::measure_pair([own, tuned], &mut cases, number, rules, patience)
+                paired_trial::measure_pair([own, tuned], &mut cases, number, rules, wait_policy)
             })
             .collect::<Result<Vec<_>>>()?;
         let [own, tuned] = [0, 1].map(|side| {

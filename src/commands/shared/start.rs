@@ -34,7 +34,7 @@ pub fn open_host(study: &Study, monitor: &Monitor) -> Result<Host> {
         Some(Via::Command(_)) | None => {}
     }
     if let Some(launch) = programs.remote_worker()? {
-        return Host::remote(&launch, &study.patience(monitor));
+        return Host::remote(&launch, &study.wait_policy(monitor));
     }
     let mut host = Host::local();
     host.device.model = study.device_model.clone().or(host.device.model);

@@ -6,7 +6,7 @@ use crate::measure::agreement::EarlyCheck;
 use crate::measure::{Job, record};
 use crate::protocol::{Generated, LoadParts};
 use crate::results::{Case, ColdStart, Run};
-use crate::worker::{FittedTexts, Host, Patience, Task, Worker};
+use crate::worker::{FittedTexts, Host, Task, WaitPolicy, Worker};
 use anyhow::{Result, ensure};
 use std::time::{Duration, Instant};
 
@@ -36,7 +36,7 @@ impl Runner for ColdRunner {
     }
 
     fn run(&self, context: &mut RunContext, task: &Task) -> Result<(Run, Generated)> {
-        start(context.job, task, context.case, context.host, context.patience)
+        start(context.job, task, context.case, context.host, context.wait_policy)
     }
 }
 
@@ -45,10 +45,10 @@ fn is_warm(cached_share: Option<f64>) -> bool {
 }
 
 /// Drops the model from the page cache, and returns the share of it that is still cached.
-fn evict(job: &Job, host: &mut Host, patience: &Patience) -> Result<Option<f64>> {
+fn evict(job: &Job, host: &mut Host, wait_policy: &WaitPolicy) -> Result<Option<f64>> {
     for _ in 1..EVICTION_TRIES {
         match host.evict(&job.setup.model)?.cached_share {
-            share @ Some(_) if is_warm(share) => patience.monitor.pause(EVICTION_PAUSE)?,
+            share @ Some(_) if is_warm(share) => wait_policy.monitor.pause(EVICTION_PAUSE)?,
             share => return Ok(share),
         }
     }
@@ -57,11 +57,11 @@ fn evict(job: &Job, host: &mut Host, patience: &Patience) -> Result<Option<f64>>
 
 /// Cuts a text prompt to its length in a separate worker, since the requests for that would warm
 /// the process that is to be timed.
-fn fit_texts(job: &Job, task: &Task, patience: &Patience) -> Result<FittedTexts> {
+fn fit_texts(job: &Job, task: &Task, wait_policy: &WaitPolicy) -> Result<FittedTexts> {
     if !task.request.ids.is_empty() {
         return Ok(FittedTexts::default());
     }
-    let (mut worker, _) = job.start_worker(patience)?;
+    let (mut worker, _) = job.start_worker(wait_policy)?;
     worker.run(&task.shortest())?;
     Ok(worker.into_fitted_texts())
 }
@@ -73,23 +73,23 @@ fn start(
     task: &Task,
     case: &mut Case,
     host: &mut Host,
-    patience: &Patience,
+    wait_policy: &WaitPolicy,
 ) -> Result<(Run, Generated)> {
     let check = match case.verified {
-        None => EarlyCheck::prepare(job, patience),
+        None => EarlyCheck::prepare(job, wait_policy),
         Some(_) => EarlyCheck::default(),
     };
-    let fitted = fit_texts(job, task, patience)?;
+    let fitted = fit_texts(job, task, wait_policy)?;
     job.check_files_unchanged()?;
     if case.backend.reported.is_none() {
         // The timed `hello` below leaves out the build's details, so another worker is asked for
         // them.
-        case.backend.debug_build = Worker::connect(&job.launch, patience)?.is_debug_build();
+        case.backend.debug_build = Worker::connect(&job.launch, wait_policy)?.is_debug_build();
     }
-    let cached_share = evict(job, host, patience)?;
+    let cached_share = evict(job, host, wait_policy)?;
 
     let clock = Instant::now();
-    let mut worker = Worker::connect_briefly(&job.launch, patience)?;
+    let mut worker = Worker::connect_briefly(&job.launch, wait_policy)?;
     let launched_ms = 1e3 * clock.elapsed().as_secs_f64();
     let loaded = worker.load(&job.setup)?;
     // Only the waits for the worker are counted, which leaves out the harness's checks of each

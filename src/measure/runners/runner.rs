@@ -6,7 +6,7 @@ use crate::measure::{Job, record};
 use crate::protocol::Capability;
 use crate::protocol::{Generated, Loaded, Memory};
 use crate::results::{Case, Run};
-use crate::worker::{Host, Patience, Task, Worker};
+use crate::worker::{Host, Task, WaitPolicy, Worker};
 use anyhow::{Result, ensure};
 use std::time::Duration;
 
@@ -71,7 +71,7 @@ pub struct RunContext<'a> {
     pub job: &'a Job,
     pub case: &'a mut Case,
     pub host: &'a mut Host,
-    pub patience: &'a Patience,
+    pub wait_policy: &'a WaitPolicy,
     /// The worker of earlier runs. If there is none, a runner that needs a worker starts one and
     /// leaves it here.
     pub worker: Option<LoadedWorker>,
@@ -102,9 +102,9 @@ impl RunContext<'_> {
 
     fn start_worker(&self, task: &Task) -> Result<LoadedWorker> {
         let Checked { mut worker, loaded, is_verified } = if self.verifies {
-            agreement::start_checked(self.job, self.patience)?
+            agreement::start_checked(self.job, self.wait_policy)?
         } else {
-            let (worker, loaded) = self.job.start_worker(self.patience)?;
+            let (worker, loaded) = self.job.start_worker(self.wait_policy)?;
             Checked { worker, loaded, is_verified: false }
         };
         let load_memory = worker.sense()?.memory;

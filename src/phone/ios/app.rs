@@ -11,7 +11,7 @@ use crate::protocol::{self, Device};
 use crate::results::{self, ResultFile};
 use crate::support::monitor::{Event, Monitor};
 use crate::support::{files, units};
-use crate::worker::{self, Patience};
+use crate::worker::{self, WaitPolicy};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -49,8 +49,8 @@ impl App {
             file_bytes: BTreeMap::new(),
             has_measured: Cell::default(),
         };
-        let patience = Patience { timeout: LONGEST_BRIEF_STEP, monitor: monitor.clone() };
-        let greeting = app.launch("prepare", &patience)?;
+        let wait_policy = WaitPolicy { timeout: LONGEST_BRIEF_STEP, monitor: monitor.clone() };
+        let greeting = app.launch("prepare", &wait_policy)?;
         let Greeting { device, file_bytes, .. } =
             greeting.filter(|greeting| greeting.tool.has_source_of(&worker::this_tool())).context(
                 "the app on the phone is from another build of bench; run `bench setup ios`",
@@ -73,15 +73,19 @@ impl App {
     }
 
     /// Runs the study to its end. Whatever the outcome, the app has stopped, and may have results.
-    pub fn run(&self, study: &SentStudy<impl serde::Serialize>, patience: &Patience) -> Result<()> {
+    pub fn run(
+        &self,
+        study: &SentStudy<impl serde::Serialize>,
+        wait_policy: &WaitPolicy,
+    ) -> Result<()> {
         let folder = tempfile::tempdir()?;
         let path = folder.path().join("study.json");
         std::fs::write(&path, serde_json::to_vec(study)?)?;
         self.copy("to", &path, &Path::new(APP_FOLDER).join(STUDY_FILE))?;
-        let outcome = self.launch("run", patience);
+        let outcome = self.launch("run", wait_policy);
         if outcome.is_err() {
             // Launching the app ends its earlier process, which spares us finding that process.
-            let brief = Patience { timeout: LONGEST_BRIEF_STEP, monitor: Monitor::default() };
+            let brief = WaitPolicy { timeout: LONGEST_BRIEF_STEP, monitor: Monitor::default() };
             self.launch("stop", &brief).ok();
         }
         outcome.map(drop)
@@ -157,10 +161,10 @@ impl App {
     }
 
     /// Runs `bench app STEP` on the phone, and passes on what it reports.
-    fn launch(&self, step: &str, patience: &Patience) -> Result<Option<Greeting>> {
+    fn launch(&self, step: &str, wait_policy: &WaitPolicy) -> Result<Option<Greeting>> {
         let launch_id = format!("{:016x}", rand::random::<u64>());
         let (_devicectl, lines) = self.start(step, &launch_id)?;
-        let monitor = &patience.monitor;
+        let monitor = &wait_policy.monitor;
         let log = LogTail::default();
         let started = Instant::now();
         let mut greeting = None;
@@ -184,7 +188,7 @@ impl App {
                 },
                 Err(cause) => is_closed = cause == RecvTimeoutError::Disconnected,
             }
-            let is_overdue = last_word.elapsed() >= patience.timeout;
+            let is_overdue = last_word.elapsed() >= wait_policy.timeout;
             let is_fetch_due = from_console == 0 && Instant::now() >= next_fetch;
             if messages.is_empty() && (is_closed || is_overdue || is_fetch_due) {
                 messages
