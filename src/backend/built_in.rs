@@ -37,19 +37,19 @@ fn schedule_named(name: Option<&str>) -> Result<Schedule> {
     })
 }
 
-pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)> {
-    let schedule_option = setup.settings.engine_options.get_key_value(SCHEDULE_KEY);
+pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)> {
+    let schedule_option = load_request.settings.engine_options.get_key_value(SCHEDULE_KEY);
     let schedule = schedule_named(schedule_option.map(|(_, name)| name.as_str()))?;
-    let device = Device { schedule, ..candle_device::open(setup)? };
+    let device = Device { schedule, ..candle_device::open(load_request)? };
     let mut description = candle_device::describe(&device);
-    let file = Gguf::open_with(&setup.model, Keys::WithoutTokenizer)?;
+    let file = Gguf::open_with(&load_request.model, Keys::WithoutTokenizer)?;
     let blueprint = arch::check(&file)?;
-    let layout = CacheLayout::new(setup.context, setup.settings.kv_window);
-    let wanted_variants = setup
+    let layout = CacheLayout::new(load_request.context, load_request.settings.kv_window);
+    let wanted_variants = load_request
         .settings
         .tuning
         .as_deref()
-        .or(setup.tuned_variants.as_deref())
+        .or(load_request.tuned_variants.as_deref())
         .unwrap_or(PLAIN_KERNELS);
     let start = |kernels: Kernels| {
         // Checking candle's Metal libraries compiles them, so the check counts as compile time.
@@ -74,7 +74,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
         anyhow::Ok((engine, kernels, variants, launches, compile_time))
     };
 
-    let named = setup.settings.kernels.as_ref().map(CodePath::name);
+    let named = load_request.settings.kernels.as_ref().map(CodePath::name);
     let wanted = Kernels::choose(named, device.kind)?;
     anyhow::ensure!(
         schedule_option.is_none() || matches!(wanted, Kernels::Cpu(_)),
@@ -82,7 +82,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
     );
     let (engine, kernels, variants, launches, compile_time) =
         match in_autorelease_pool(|| start(wanted)) {
-            outcome if setup.settings.names_variants() => outcome?,
+            outcome if load_request.settings.names_variants() => outcome?,
             Err(error) if wanted == Kernels::Fused && named.is_none() => {
                 let said = format!("{error:#}");
                 let cause = match text::first_error_line(&said) {
@@ -124,10 +124,10 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
             Kernels::Portable | Kernels::Fused => candle_device::candle_threads(&device),
         },
         kernels: Some(kernels.name().into()),
-        tuning: setup.settings.tuning.clone().filter(|_| variants.is_some()),
+        tuning: load_request.settings.tuning.clone().filter(|_| variants.is_some()),
         kv_type: Some(kv_type.into()),
         activation_type: Some(activation_type.into()),
-        kv_window: setup.settings.kv_window,
+        kv_window: load_request.settings.kv_window,
         engine_options: schedule_option
             .map(|(key, name)| (key.clone(), name.clone()))
             .into_iter()

@@ -91,18 +91,18 @@ pub fn check_real_metal() -> Result<()> {
     Ok(())
 }
 
-fn thread_count(setup: &LoadRequest) -> usize {
-    setup.settings.threads.unwrap_or_else(crate::device::usable_cores)
+fn thread_count(load_request: &LoadRequest) -> usize {
+    load_request.settings.threads.unwrap_or_else(crate::device::usable_cores)
 }
 
 /// Sets the size of candle's thread pools, which candle reads from the environment at first use.
 ///
 /// # Safety
 /// No other thread may read or write the environment meanwhile.
-pub unsafe fn size_candle_pools(setup: &LoadRequest) {
+pub unsafe fn size_candle_pools(load_request: &LoadRequest) {
     for name in ["CANDLE_NUM_THREADS", "RAYON_NUM_THREADS"] {
         // SAFETY: the caller's promise.
-        unsafe { std::env::set_var(name, thread_count(setup).to_string()) };
+        unsafe { std::env::set_var(name, thread_count(load_request).to_string()) };
     }
 }
 
@@ -111,10 +111,10 @@ pub fn candle_threads(device: &Device) -> Option<usize> {
     (device.kind == DeviceKind::Cpu).then(candle_core::utils::get_num_threads)
 }
 
-pub fn open(setup: &LoadRequest) -> Result<Device> {
-    let kind = check(&setup.device)?;
+pub fn open(load_request: &LoadRequest) -> Result<Device> {
+    let kind = check(&load_request.device)?;
     crate::engine::ask_for_performance_cores();
-    Ok(Device { threads: thread_count(setup), ..open_kind(kind)? })
+    Ok(Device { threads: thread_count(load_request), ..open_kind(kind)? })
 }
 
 /// Opens a device whose `kind` has passed [`check`].

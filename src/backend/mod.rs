@@ -28,23 +28,23 @@ use crate::protocol::{EngineDescription, EngineKind, LoadRequest};
 use crate::support::text;
 use anyhow::{Result, bail};
 
-pub fn load(setup: &LoadRequest) -> Result<(LoadedEngine, EngineDescription)> {
+pub fn load(load_request: &LoadRequest) -> Result<(LoadedEngine, EngineDescription)> {
     let stepped = |(backend, description)| (LoadedEngine::Stepped(backend), description);
     let streamed = |(service, description)| (LoadedEngine::Streamed(service), description);
-    match &setup.engine {
-        EngineKind::BuiltIn => built_in::load(setup).map(stepped),
-        EngineKind::CandleTransformers => transformers::load(setup).map(stepped),
-        EngineKind::LlamaCpp => match &setup.llama_library {
-            Some(library) => llama_cpp::library::load(library, setup).map(stepped),
-            None => llama_cpp::load(setup).map(streamed),
+    match &load_request.engine {
+        EngineKind::BuiltIn => built_in::load(load_request).map(stepped),
+        EngineKind::CandleTransformers => transformers::load(load_request).map(stepped),
+        EngineKind::LlamaCpp => match &load_request.llama_library {
+            Some(library) => llama_cpp::library::load(library, load_request).map(stepped),
+            None => llama_cpp::load(load_request).map(streamed),
         },
-        EngineKind::Server => server::load(setup).map(streamed),
+        EngineKind::Server => server::load(load_request).map(streamed),
         EngineKind::Mlx
         | EngineKind::Onnx
         | EngineKind::Litert
         | EngineKind::Executorch
         | EngineKind::Openvino => {
-            bail!("{} has a worker of its own", setup.engine)
+            bail!("{} has a worker of its own", load_request.engine)
         }
         EngineKind::Other(name) if name == idle::NAME => Ok(stepped(idle::load())),
         EngineKind::Other(name) => {

@@ -33,9 +33,9 @@ struct TransformersModel {
     gpu_peak: GpuPeak,
 }
 
-pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)> {
+pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)> {
     // candle-transformers' loaders trust the header, so ours checks it first.
-    let checked = Gguf::open(&setup.model)?;
+    let checked = Gguf::open(&load_request.model)?;
     anyhow::ensure!(
         checked.paths.len() == 1,
         "candle-transformers cannot load a split model; use the built-in engine"
@@ -44,7 +44,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
     let architecture = checked.metadata.architecture()?.to_owned();
     drop(checked);
 
-    let opened = candle_device::open(setup)?;
+    let opened = candle_device::open(load_request)?;
     ensure!(!opened.is_emulated(), "candle-transformers cannot run on emulated Metal");
     let mut description = candle_device::describe(&opened);
     description.settings.threads = candle_device::candle_threads(&opened);
@@ -57,7 +57,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
             "candle-transformers' Llama needs candle's fused attention, which does not compile on this system ({fault}); use --backend metal"
         );
     }
-    let file = &mut std::io::BufReader::new(std::fs::File::open(&setup.model)?);
+    let file = &mut std::io::BufReader::new(std::fs::File::open(&load_request.model)?);
     let content = Content::read(file)?;
     let model = match architecture.as_str() {
         "gemma3" => {
@@ -80,11 +80,11 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)
         }
     };
 
-    for cause in causes_of_wrong_output(&architecture, &blueprint, setup.context) {
+    for cause in causes_of_wrong_output(&architecture, &blueprint, load_request.context) {
         description.warnings.push(format!("candle-transformers {cause}, so its output is wrong"));
         description.runtime.caveats = vec![WRONG_OUTPUT.to_owned()];
     }
-    for fault in lesser_faults(&architecture, setup.context) {
+    for fault in lesser_faults(&architecture, load_request.context) {
         description.warnings.push(format!("candle-transformers {fault}"));
     }
     let picker = Picker::new(&[], blueprint.vocabulary(), &device)?;
@@ -241,13 +241,13 @@ mod tests {
             [("gemma3", true), ("llama", true), ("qwen2", false), ("qwen3", false), ("lfm2", false)]
         {
             let (file, _) = tiny_model(architecture, Variant::Q4_0, |_| {});
-            let setup = LoadRequest {
+            let load_request = LoadRequest {
                 model: file.path().to_owned(),
                 device: DeviceName::Cpu,
                 context: 16,
                 ..LoadRequest::default()
             };
-            let (_, EngineDescription { runtime, warnings, .. }) = load(&setup).unwrap();
+            let (_, EngineDescription { runtime, warnings, .. }) = load(&load_request).unwrap();
             assert_eq!(runtime.caveats == [WRONG_OUTPUT], is_wrong, "{architecture}");
             let says_why = warnings.iter().any(|warning| warning.ends_with("output is wrong"));
             assert_eq!(says_why, is_wrong, "{architecture}");

@@ -130,8 +130,8 @@ pub struct Checked {
 pub fn start_checked(job: &Job, wait_policy: &WaitPolicy) -> Result<Checked> {
     let check = EarlyCheck::prepare(job, wait_policy);
     let (mut worker, loaded) = job.start_worker(wait_policy)?;
-    let may_fall_back = job.setup.settings.kernels.is_none()
-        && !job.setup.settings.names_variants()
+    let may_fall_back = job.load_request.settings.kernels.is_none()
+        && !job.load_request.settings.names_variants()
         && loaded.description.settings.kernels == Some(CodePath::Fused);
     let fault = match check.judge(&mut worker) {
         Ok(is_verified) => return Ok(Checked { worker, loaded, is_verified }),
@@ -140,7 +140,7 @@ pub fn start_checked(job: &Job, wait_policy: &WaitPolicy) -> Result<Checked> {
     };
     drop(worker);
 
-    let mut portable = job.setup.clone();
+    let mut portable = job.load_request.clone();
     portable.settings.kernels = Some(CodePath::Portable);
     let (mut worker, mut loaded) = Worker::start(&job.launch, &portable, wait_policy).with_context(|| {
         format!("the fused kernels failed the check against the CPU ({fault:#}), and the portable path failed too")
@@ -171,7 +171,7 @@ struct Expected {
 
 impl EarlyCheck {
     pub fn prepare(job: &Job, wait_policy: &WaitPolicy) -> Self {
-        let expect = |(launch, setup): &(Launch, LoadRequest)| {
+        let expect = |(launch, load_request): &(Launch, LoadRequest)| {
             let whole = &job.tasks[0].request;
             let request = RunRequest {
                 ids: whole.ids[..whole.ids.len().min(EARLY_PROMPT_TOKENS)].to_vec(),
@@ -179,7 +179,7 @@ impl EarlyCheck {
                 mask: whole.mask.clone(),
                 ..RunRequest::default()
             };
-            let (mut reference, _) = Worker::start(launch, setup, wait_policy)?;
+            let (mut reference, _) = Worker::start(launch, load_request, wait_policy)?;
             let mut steps = Vec::new();
             let mut fed = request.ids.clone();
             for step in 0..request.count {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 #[derive(Clone, Default)]
 pub struct Job {
     pub launch: Launch,
-    pub setup: LoadRequest,
+    pub load_request: LoadRequest,
     /// The files of the model, and of any drafter or projector that is loaded with it.
     pub model_files: Vec<Arc<ModelFiles>>,
     /// The case's entry in the results, with all that is known before running.
@@ -41,7 +41,7 @@ pub struct BytesPerToken {
 impl Job {
     /// Starts a worker that has this job's model loaded.
     pub fn start_worker(&self, wait_policy: &WaitPolicy) -> Result<(Worker, Loaded)> {
-        let started = Worker::start(&self.launch, &self.setup, wait_policy);
+        let started = Worker::start(&self.launch, &self.load_request, wait_policy);
         // If a file has changed, that is the likeliest cause of a failed load, so its error wins.
         self.check_files_unchanged().and(started)
     }

@@ -161,7 +161,7 @@ pub fn run(case: &mut Case, job: &Job, task: &Task, mut run: Run, generated: Gen
     chunk_caveats(&run, &generated).into_iter().for_each(|words| caveat(case, words));
     run.overhead = generated.overhead;
     run.drafts = generated.drafts;
-    if generated.drafts.is_some() && job.setup.settings.speculate.is_none() {
+    if generated.drafts.is_some() && job.load_request.settings.speculate.is_none() {
         caveat(case, results::SPECULATES);
         match task.is_fresh {
             true => caveat(case, MAY_REMEMBER),
@@ -190,7 +190,11 @@ pub fn run(case: &mut Case, job: &Job, task: &Task, mut run: Run, generated: Gen
     };
     let has_reasoned = run.reply.as_ref().is_some_and(|reply| reply.reasoning.is_some());
     // For a server, the worker gives this warning itself, with a remedy that suits servers.
-    if has_reasoned && !case.workload.thinking && !task.opens_reasoning && job.setup.url.is_none() {
+    if has_reasoned
+        && !case.workload.thinking
+        && !task.opens_reasoning
+        && job.load_request.url.is_none()
+    {
         case.warn("the model reasoned although thinking is off; that is timed, and left out of the answer and of the first text".to_owned());
     }
     if case.output.is_none() && is_one_token_repeated(&generated.ids) {

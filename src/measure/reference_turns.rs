@@ -40,10 +40,13 @@ const PAUSE: Duration = Duration::from_millis(1);
 pub fn measure_against_reference(job: &Job, wait_policy: &WaitPolicy) -> Result<Reference> {
     job.record.workload.kind.check_suits(Use::ReferenceWorkload)?;
     ensure!(
-        job.setup.device == DeviceName::Cpu && !job.launch.is_remote(),
+        job.load_request.device == DeviceName::Cpu && !job.launch.is_remote(),
         "the reference workload suits only this machine's CPU"
     );
-    ensure!(job.setup.settings.cores.is_none(), "the reference workload cannot follow --cores");
+    ensure!(
+        job.load_request.settings.cores.is_none(),
+        "the reference workload cannot follow --cores"
+    );
     ensure!(
         !cfg!(windows),
         "Windows counts a thread's time too coarsely for the reference workload"
@@ -53,7 +56,7 @@ pub fn measure_against_reference(job: &Job, wait_policy: &WaitPolicy) -> Result<
 }
 
 fn measure_worker(job: &Job, wait_policy: &WaitPolicy) -> Result<RelativeSpeed> {
-    let threads = job.setup.settings.threads.unwrap_or_else(device::usable_cores);
+    let threads = job.load_request.settings.threads.unwrap_or_else(device::usable_cores);
     let mut workload = ReferenceWorkload::new(job.record.model.bytes.unwrap_or(0), threads)?;
     let (mut worker, _) = job.start_worker(wait_policy)?;
     ensure!(

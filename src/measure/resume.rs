@@ -64,8 +64,12 @@ pub fn adopt(earlier: ResultFile, jobs: &mut [Job], results: &mut ResultFile) ->
             old.summarize();
             // The GPU may have been tuned again since, so the case keeps the kernel variants of its
             // earlier runs.
-            job.setup.tuned_variants =
-                old.backend.runtime.kernel_variants.clone().or(job.setup.tuned_variants.take());
+            job.load_request.tuned_variants = old
+                .backend
+                .runtime
+                .kernel_variants
+                .clone()
+                .or(job.load_request.tuned_variants.take());
             *new = old;
         }
     }

@@ -117,7 +117,7 @@ impl Schedule {
 fn fewest_fresh_rounds(jobs: &[Job]) -> usize {
     let fresh = jobs.iter().filter(|job| job.record.workload.kind == Kind::FreshPrompts);
     let most_tasks = fresh.map(|job| job.tasks.len().max(1)).max();
-    let has_server = jobs.iter().any(|job| job.setup.url.is_some());
+    let has_server = jobs.iter().any(|job| job.load_request.url.is_some());
     most_tasks.filter(|_| !has_server).map_or(1, |tasks| FEWEST_FRESH_RUNS.div_ceil(tasks))
 }
 
@@ -194,7 +194,7 @@ mod tests {
     fn groups_shrink_until_they_fit() {
         let job = |(device, prompt, context): (&str, &str, usize)| Job {
             launch: Launch::command("x").unwrap(),
-            setup: LoadRequest { device: device.into(), context, ..LoadRequest::default() },
+            load_request: LoadRequest { device: device.into(), context, ..LoadRequest::default() },
             record: Case {
                 prompt: Prompt { name: prompt.into(), ..Prompt::default() },
                 ..Case::default()

@@ -298,7 +298,7 @@ impl Session<'_> {
         let turn_start = Instant::now();
         runner.prepare(&mut context, task)?;
 
-        let is_gpu = job.setup.device.is_accelerator();
+        let is_gpu = job.load_request.device.is_accelerator();
         let workers = self.workers.values().map(|running| &running.loaded).chain(&context.worker);
         let own_pids = workers.filter_map(|loaded| loaded.worker.hello.pid).collect();
         let sensors = SensorRequest {
@@ -336,7 +336,7 @@ impl Session<'_> {
             after.conditions.other_load = None;
         }
         // A server may be on another machine, about which our sensors say nothing.
-        if job.setup.url.is_none() {
+        if job.load_request.url.is_none() {
             (run.joules_per_reply, run.energy_scope) = joules.unzip();
             run.joules_per_token =
                 run.joules_per_reply.map(|joules| joules / generated.count().max(1) as f64);
@@ -410,11 +410,11 @@ mod tests {
     fn job(model: &str, engine: &str) -> Job {
         let request = RunRequest { ids: vec![1, 2], count: 2, ..RunRequest::default() };
         let mut job = Job { tasks: vec![Task { request, ..Task::default() }], ..Job::default() };
-        job.setup = LoadRequest {
+        job.load_request = LoadRequest {
             model: model.into(),
             engine: engine.into(),
             device: "none".into(),
-            ..job.setup
+            ..job.load_request
         };
         job.record.model.name = model.to_owned();
         job.record.prompt.ids = vec![1, 2];

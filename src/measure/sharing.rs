@@ -40,7 +40,7 @@ pub fn seats(jobs: &[Job], group: &[usize]) -> HashMap<usize, Seat> {
         // A saved cache for `--depth` can be restored only if no other prompt has replaced it, so
         // jobs share a worker only if they cache the same ids.
         let cache = prompt.requested_depth.map(|_| job.tasks.first().map(|task| &task.held_ids));
-        let key = (&job.launch, &job.setup, job.record.workload.kind, alone, cache);
+        let key = (&job.launch, &job.load_request, job.record.workload.kind, alone, cache);
         let seat = match latest.get(&key) {
             Some((seat, filled)) if *filled <= positions => {
                 Seat { size_rank: seat.size_rank + 1, ..*seat }

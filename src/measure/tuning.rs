@@ -18,7 +18,8 @@ use std::collections::HashMap;
 pub fn tune_all(jobs: &mut [Job], wait_policy: &WaitPolicy) -> Result<()> {
     let mut known = HashMap::new();
     for job in jobs.iter_mut().filter(|job| needs_tuning(job)) {
-        let key = (job.launch.clone(), job.setup.model.clone(), job.setup.device.clone());
+        let key =
+            (job.launch.clone(), job.load_request.model.clone(), job.load_request.device.clone());
         match known.entry(key).or_insert_with(|| tune(job, false, wait_policy)) {
             Ok(Some(tuning)) => job.take_tuning(tuning.clone()),
             Ok(None) => {}
@@ -35,9 +36,9 @@ pub fn tune_all(jobs: &mut [Job], wait_policy: &WaitPolicy) -> Result<()> {
 }
 
 fn needs_tuning(job: &Job) -> bool {
-    let settings = &job.setup.settings;
-    job.setup.engine == EngineKind::BuiltIn
-        && job.setup.device.is_accelerator()
+    let settings = &job.load_request.settings;
+    job.load_request.engine == EngineKind::BuiltIn
+        && job.load_request.device.is_accelerator()
         && settings.tuning.is_none()
         && settings.kernels != Some(CodePath::Portable)
 }
@@ -49,8 +50,9 @@ pub fn tune(job: &Job, is_fresh: bool, wait_policy: &WaitPolicy) -> Result<Optio
     if !worker.can(&Capability::Tune) {
         return Ok(None);
     }
-    let request = Request::Tune(TuneRequest { load: job.setup.clone(), is_fresh });
-    let message = format!("tuning {} for {}, once", job.setup.device, job.record.model.label());
+    let request = Request::Tune(TuneRequest { load: job.load_request.clone(), is_fresh });
+    let message =
+        format!("tuning {} for {}, once", job.load_request.device, job.record.model.label());
     let outcome = loop {
         match worker.ask(&request) {
             Ok(TuningProgress::UnderWay { share_done }) => {
@@ -75,7 +77,7 @@ impl Job {
             let cause = results::redact(cause);
             self.record.warn(format!("tuning left out {}: {cause}", names.join(", ")));
         }
-        self.setup.tuned_variants = Some(tuning.variants.clone());
+        self.load_request.tuned_variants = Some(tuning.variants.clone());
         self.tuning = Some(tuning);
     }
 
@@ -84,7 +86,7 @@ impl Job {
     pub fn keep_variants(&mut self, variants: &str) {
         match &self.tuning {
             Some(tuning) if tuning.allows(variants) => {
-                self.setup.tuned_variants = Some(variants.to_owned())
+                self.load_request.tuned_variants = Some(variants.to_owned())
             }
             Some(tuning) => self.record.warn(format!(
                 "the baseline ran the kernel variants {}, which this model and build cannot, so this case runs {}",
@@ -134,7 +136,7 @@ mod tests {
         ] {
             let mut new = tuned("q4_0:a", "same");
             new.share_tuning_of(&tuned(base, shapes));
-            assert_eq!(new.setup.tuned_variants.unwrap(), expected);
+            assert_eq!(new.load_request.tuned_variants.unwrap(), expected);
             assert_eq!(new.record.warnings[0], "tuning left out q4_0:c: wrong");
             assert_eq!(new.record.warnings.len(), warnings);
         }

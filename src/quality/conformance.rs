@@ -29,7 +29,7 @@ const CHECKS: [(&str, Option<Capability>, Check); 10] = [
 pub fn check(job: &Job, wait_policy: &WaitPolicy) -> Vec<(&'static str, Option<Result<()>>)> {
     const LOADS: &str = "it answers `hello`, and loads the model on the device asked for";
     let started = Worker::connect_with_short_timeout(&job.launch, wait_policy)
-        .and_then(|mut worker| worker.load(&job.setup).map(|_| worker));
+        .and_then(|mut worker| worker.load(&job.load_request).map(|_| worker));
     let mut worker = match started {
         Ok(worker) => worker,
         Err(error) => return vec![(LOADS, Some(Err(error)))],

@@ -33,22 +33,26 @@ pub struct Verification {
 pub fn verify(job: &Job, reference: &Job, wait_policy: &WaitPolicy) -> Verification {
     let mut case = job.record.clone();
     let mut reference_case = reference.record.clone();
-    let mut setup = reference.setup.clone();
-    setup.settings =
-        job.setup.settings.filtered(|setting| setting.changes_output).or(&setup.settings);
+    let mut load_request = reference.load_request.clone();
+    load_request.settings = job
+        .load_request
+        .settings
+        .filtered(|setting| setting.changes_output)
+        .or(&load_request.settings);
     // Comparing a code path with itself would prove nothing, so the reference then takes the
     // portable path.
-    let is_the_reference = (&job.launch, &job.setup.engine, &job.setup.device)
-        == (&reference.launch, &setup.engine, &setup.device)
-        && job.setup.settings.kernels.is_none();
+    let is_the_reference = (&job.launch, &job.load_request.engine, &job.load_request.device)
+        == (&reference.launch, &load_request.engine, &load_request.device)
+        && job.load_request.settings.kernels.is_none();
     if is_the_reference && crate::engine::candle_runs_here() {
-        setup.settings.kernels = Some(CodePath::Portable);
+        load_request.settings.kernels = Some(CodePath::Portable);
     }
-    reference_case.backend.requested = setup.settings.clone();
+    reference_case.backend.requested = load_request.settings.clone();
     let mut compare = || {
         let (mut candidate, loaded) = job.start_worker(wait_policy)?;
         record::load(&mut case, &loaded)?;
-        let (mut reference_worker, loaded) = Worker::start(&reference.launch, &setup, wait_policy)?;
+        let (mut reference_worker, loaded) =
+            Worker::start(&reference.launch, &load_request, wait_policy)?;
         record::load(&mut reference_case, &loaded)?;
         agreement::compare(
             &mut reference_worker,

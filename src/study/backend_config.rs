@@ -30,7 +30,7 @@ pub enum ModelFormat {
 pub struct BackendConfig {
     name: String,
     /// All but the model and the context.
-    pub setup: LoadRequest,
+    pub load_request: LoadRequest,
     pub launch: Launch,
     /// Whether the engine is the user's own: from `--worker`, or an app's.
     is_custom: bool,
@@ -55,8 +55,8 @@ impl BackendConfig {
         let of_server = |Server { name, url }: &Server| {
             let mut config = config.clone();
             config.name.extend(name.iter().map(|name| format!(":{name}")));
-            config.setup.url = Some(url.clone());
-            config.setup.server_name = name.clone().filter(|_| servers.len() > 1);
+            config.load_request.url = Some(url.clone());
+            config.load_request.server_name = name.clone().filter(|_| servers.len() > 1);
             config
         };
         Ok(servers.iter().map(of_server).collect())
@@ -64,7 +64,7 @@ impl BackendConfig {
 
     fn new(backend: &BackendName, study: &Study) -> Result<Self> {
         let programs = &study.programs;
-        let mut setup = LoadRequest {
+        let mut load_request = LoadRequest {
             engine: backend.engine.clone(),
             device: backend.device.clone(),
             ..LoadRequest::default()
@@ -83,7 +83,7 @@ impl BackendConfig {
             remote.clone().unwrap_or(Launch::InProcess)
         } else {
             backend.check_available()?;
-            local_launch(programs, &mut setup)?
+            local_launch(programs, &mut load_request)?
         };
         let is_custom = programs.worker.is_some() || matches!(launch, Launch::InApp(_));
         Ok(Self {
@@ -95,7 +95,7 @@ impl BackendConfig {
             llama_cpp: (backend.engine == EngineKind::LlamaCpp && !is_custom)
                 .then(|| LlamaCpp::of(study))
                 .transpose()?,
-            setup,
+            load_request,
             launch,
             is_custom,
             is_emulated: backend.is_emulated() && !is_custom && programs.via.is_none(),
@@ -112,9 +112,10 @@ impl BackendConfig {
         config.warnings.extend(unpinned_threads.filter(|threads| *threads > usable_cores).map(|threads| {
             format!("{threads} threads are more than the {usable_cores} usable performance cores, which usually slows a model; lower --threads")
         }));
-        config.setup.activations.clone_from(&settings.activation_type);
+        config.load_request.activations.clone_from(&settings.activation_type);
         let llama_route = self.llama_cpp.as_ref().map(|found| found.default_route.clone());
-        config.setup.settings = settings.or(&Settings { llama_route, ..Settings::default() });
+        config.load_request.settings =
+            settings.or(&Settings { llama_route, ..Settings::default() });
         config
     }
 
@@ -122,7 +123,7 @@ impl BackendConfig {
     pub fn delivered(&self, host: &mut Host, monitor: &Monitor) -> Result<Self> {
         let mut config = self.clone();
         if let Some(llama_cpp) = &self.llama_cpp {
-            config.setup.program = llama_cpp.deliver(host, monitor)?;
+            config.load_request.program = llama_cpp.deliver(host, monitor)?;
         }
         Ok(config)
     }
@@ -131,28 +132,28 @@ impl BackendConfig {
     pub fn ready_for_model(&self, has_tokenizer: bool) -> Result<Self> {
         let mut config = self.clone();
         if let Some(llama_cpp) = &self.llama_cpp {
-            config.warnings.extend(llama_cpp.make_ready(&mut config.setup, has_tokenizer)?);
+            config.warnings.extend(llama_cpp.make_ready(&mut config.load_request, has_tokenizer)?);
         }
         Ok(config)
     }
 
     pub fn runs_on_candle(&self) -> bool {
-        self.setup.engine.runs_on_candle() && !self.is_custom
+        self.load_request.engine.runs_on_candle() && !self.is_custom
     }
 
     /// Whether its worker is one of our Python scripts.
     pub fn runs_our_script(&self) -> bool {
-        self.setup.engine.python_runtime().is_some() && !self.is_custom
+        self.load_request.engine.python_runtime().is_some() && !self.is_custom
     }
 
     pub fn format(&self) -> ModelFormat {
-        match self.setup.engine.python_runtime() {
+        match self.load_request.engine.python_runtime() {
             Some(runtime) => {
-                let mut devices = self.setup.engine.devices().iter();
-                let device = devices.find(|device| **device == self.setup.device);
+                let mut devices = self.load_request.engine.devices().iter();
+                let device = devices.find(|device| **device == self.load_request.device);
                 ModelFormat::NonGguf(runtime, device.map_or("", DeviceName::name))
             }
-            None if self.setup.engine == EngineKind::Server => ModelFormat::Name,
+            None if self.load_request.engine == EngineKind::Server => ModelFormat::Name,
             None => ModelFormat::Gguf,
         }
     }
@@ -161,43 +162,43 @@ impl BackendConfig {
     pub fn takes_text(&self) -> bool {
         !matches!(self.launch, Launch::InApp(_))
             && matches!(
-                self.setup.engine,
+                self.load_request.engine,
                 EngineKind::LlamaCpp | EngineKind::Server | EngineKind::Litert
             )
     }
 
-    pub fn setup(&self, model: &Path, context: usize) -> LoadRequest {
-        LoadRequest { model: model.to_owned(), context, ..self.setup.clone() }
+    pub fn load_request(&self, model: &Path, context: usize) -> LoadRequest {
+        LoadRequest { model: model.to_owned(), context, ..self.load_request.clone() }
     }
 
     /// Whether its logits could be checked against the built-in engine's on the CPU.
     fn is_checkable(&self) -> bool {
-        self.setup.engine == EngineKind::BuiltIn && self.setup.device.is_accelerator()
+        self.load_request.engine == EngineKind::BuiltIn && self.load_request.device.is_accelerator()
     }
 
     /// The CPU worker to check against before timing.
     pub fn reference(&self, model: &Path, context: usize) -> Option<(Launch, LoadRequest)> {
         let launch = self.reference_launch.clone().filter(|_| self.is_checkable())?;
-        let settings = self.setup.settings.filtered(|setting| setting.changes_output);
+        let settings = self.load_request.settings.filtered(|setting| setting.changes_output);
         Some((
             launch,
-            LoadRequest { device: DeviceName::Cpu, settings, ..self.setup(model, context) },
+            LoadRequest { device: DeviceName::Cpu, settings, ..self.load_request(model, context) },
         ))
     }
 
     /// What a result says of the backend before its worker has loaded.
     pub fn record(&self, context: usize) -> Case {
-        let setup = &self.setup;
+        let load_request = &self.load_request;
         // An engine's option may be a path.
-        let requested = setup.settings.map_values(results::redact);
+        let requested = load_request.settings.map_values(results::redact);
         let backend = results::Backend {
             name: self.name.clone(),
             engine: if self.is_custom && !self.launch.is_in_process() {
                 "worker".into()
             } else {
-                setup.engine.clone()
+                load_request.engine.clone()
             },
-            device: setup.device.clone(),
+            device: load_request.device.clone(),
             context: (self.format() != ModelFormat::Name).then_some(context),
             settings: requested.clone(),
             requested,
@@ -222,32 +223,32 @@ impl BackendConfig {
         context: usize,
         kind: Kind,
     ) -> Forecast {
-        let forecast = Forecast::of(&self.setup, file_bytes, blueprint, context, kind);
+        let forecast = Forecast::of(&self.load_request, file_bytes, blueprint, context, kind);
         // Nothing is known of the engine behind a worker of the user's.
         Forecast { expected_bytes: forecast.expected_bytes.filter(|_| !self.is_custom), ..forecast }
     }
 }
 
 /// Finds the engine on this machine, and puts in `setup` what its worker needs to know of that.
-fn local_launch(programs: &Programs, setup: &mut LoadRequest) -> Result<Launch> {
-    let is_other_program =
-        setup.engine == EngineKind::LlamaCpp || setup.engine.python_runtime().is_some();
+fn local_launch(programs: &Programs, load_request: &mut LoadRequest) -> Result<Launch> {
+    let is_other_program = load_request.engine == EngineKind::LlamaCpp
+        || load_request.engine.python_runtime().is_some();
     ensure!(
         !(programs.in_process && is_other_program),
         "{} is a program of its own, so it cannot run in process; use cpu, metal or cuda, or leave out --in-process",
-        setup.engine
+        load_request.engine
     );
-    if let Some(runtime) = setup.engine.python_runtime() {
+    if let Some(runtime) = load_request.engine.python_runtime() {
         let installed = || python::Environment::runtime(runtime).python();
         let python = programs.python.as_deref().map_or_else(installed, python::find_interpreter)?;
-        setup.cache = Some(cache::folder()?.join(runtime.name()));
+        load_request.cache = Some(cache::folder()?.join(runtime.name()));
         let script = python::scripts_folder()?.join(format!("{}_worker.py", runtime.name()));
         return Ok(Launch::local(python, script, Computing::Itself));
     }
-    if setup.engine == EngineKind::Server {
+    if load_request.engine == EngineKind::Server {
         return Ok(programs.own_worker(Computing::Unknown));
     }
-    if setup.engine == EngineKind::LlamaCpp {
+    if load_request.engine == EngineKind::LlamaCpp {
         ensure!(
             programs.bench.is_some(),
             "llama.cpp runs only behind a worker process; give the study the path of bench"

@@ -27,7 +27,7 @@ pub fn add_projectors(
     );
     for config in configs.iter().filter(|_| programs.sends_images && programs.worker.is_none()) {
         ensure!(
-            config.llama_cpp.is_some() || config.setup.engine == EngineKind::Server,
+            config.llama_cpp.is_some() || config.load_request.engine == EngineKind::Server,
             "{} takes no pictures; use --backend llama.cpp, or a server with --url",
             config.record(0).backend.engine_in_words()
         );

@@ -106,8 +106,12 @@ impl LlamaCpp {
 
     /// Compiles the engine for a case that goes through the library, which takes only ids.
     /// Gives a warning if the case has to go through the server after all.
-    pub fn make_ready(&self, setup: &mut LoadRequest, has_ids: bool) -> Result<Option<String>> {
-        let is_by_library = setup.settings.llama_route == Some(LlamaRoute::Library);
+    pub fn make_ready(
+        &self,
+        load_request: &mut LoadRequest,
+        has_ids: bool,
+    ) -> Result<Option<String>> {
+        let is_by_library = load_request.settings.llama_route == Some(LlamaRoute::Library);
         let Some(install) = self.install.as_ref().filter(|_| is_by_library) else {
             return Ok(None);
         };
@@ -117,9 +121,9 @@ impl LlamaCpp {
             Ok(LlamaLibrary { engine: install.compile_engine()?, plug_in_folder })
         };
         match compile() {
-            Ok(library) => setup.llama_library = Some(library),
+            Ok(library) => load_request.llama_library = Some(library),
             Err(cause) if self.may_fall_back && self.server.is_some() => {
-                setup.settings.llama_route = Some(LlamaRoute::Server);
+                load_request.settings.llama_route = Some(LlamaRoute::Server);
                 return Ok(Some(format!("{cause:#}, so llama.cpp is reached through its server")));
             }
             Err(cause) => bail!("{cause:#}; give --{ROUTE_FLAG} server"),

@@ -46,13 +46,13 @@ impl Forecast {
     }
 
     pub fn of(
-        setup: &LoadRequest,
+        load_request: &LoadRequest,
         file_bytes: u64,
         blueprint: Option<&Blueprint>,
         context: usize,
         kind: Kind,
     ) -> Self {
-        let slots = CacheLayout::new(context, setup.settings.kv_window).slots;
+        let slots = CacheLayout::new(context, load_request.settings.kv_window).slots;
         let sizes = Sizes {
             file_bytes: file_bytes as f64,
             cache_values: blueprint.map_or(0, |blueprint| blueprint.cache_values(slots)) as f64,
@@ -60,18 +60,18 @@ impl Forecast {
             vocabulary: blueprint.map_or(0, Blueprint::vocabulary) as f64,
         };
         let Sizes { file_bytes, cache_values, .. } = sizes;
-        let (expected, needed) = match setup.engine {
+        let (expected, needed) = match load_request.engine {
             EngineKind::Server => (None, 0.0),
             EngineKind::BuiltIn => {
-                let bytes = on_candle(setup, &sizes, kind);
+                let bytes = on_candle(load_request, &sizes, kind);
                 (Some(bytes), bytes)
             }
-            EngineKind::CandleTransformers => (None, on_candle(setup, &sizes, kind)),
+            EngineKind::CandleTransformers => (None, on_candle(load_request, &sizes, kind)),
             EngineKind::LlamaCpp => {
-                let (rest, second_copy) = on_llama_cpp(setup, &sizes);
+                let (rest, second_copy) = on_llama_cpp(load_request, &sizes);
                 (Some(rest + second_copy), rest + second_copy / 2.0)
             }
-            _ if setup.device == DeviceName::Cuda => (None, RUNTIME_BYTES + file_bytes),
+            _ if load_request.device == DeviceName::Cuda => (None, RUNTIME_BYTES + file_bytes),
             EngineKind::Other(_) => (None, 1.5 * file_bytes + 2.0 * cache_values),
             _ => (None, RUNTIME_BYTES + 1.5 * file_bytes + 4.0 * cache_values),
         };
@@ -82,15 +82,15 @@ impl Forecast {
     }
 }
 
-fn on_candle(setup: &LoadRequest, sizes: &Sizes, kind: Kind) -> f64 {
+fn on_candle(load_request: &LoadRequest, sizes: &Sizes, kind: Kind) -> f64 {
     let Sizes { file_bytes, cache_values, width, vocabulary } = *sizes;
     // candle's CPU products keep the original weights beside their repacked copy.
-    let copies = if setup.device == DeviceName::Cpu { 2.0 } else { 1.1 };
+    let copies = if load_request.device == DeviceName::Cpu { 2.0 } else { 1.1 };
     // The kernels are told by their name, since a remote device has others than this one.
-    let is_tuned = setup.settings.kernels != Some(CodePath::Portable);
+    let is_tuned = load_request.settings.kernels != Some(CodePath::Portable);
     let tokenizer = if kind.is_visible() { OUR_TOKENIZER_BYTES * vocabulary } else { 0.0 };
-    let model = match setup.engine {
-        _ if setup.device == DeviceName::Cuda => RUNTIME_BYTES + file_bytes,
+    let model = match load_request.engine {
+        _ if load_request.device == DeviceName::Cuda => RUNTIME_BYTES + file_bytes,
         EngineKind::BuiltIn if is_tuned => 1.02 * file_bytes + 2.0 * cache_values,
         EngineKind::BuiltIn => copies * file_bytes + 4.0 * cache_values,
         _ => copies * file_bytes + 4.0 * cache_values + 4.0 * width * vocabulary,
@@ -101,22 +101,23 @@ fn on_candle(setup: &LoadRequest, sizes: &Sizes, kind: Kind) -> f64 {
 /// The memory with the weights held once, and what holding them twice adds.
 ///
 /// Which types a build repacks depends on it and on the CPU, so all are taken to be.
-fn on_llama_cpp(setup: &LoadRequest, sizes: &Sizes) -> (f64, f64) {
+fn on_llama_cpp(load_request: &LoadRequest, sizes: &Sizes) -> (f64, f64) {
     let Sizes { file_bytes, cache_values, width, vocabulary } = *sizes;
     let option =
-        |key: &str| setup.settings.engine_options.get(key).map(|value| value.to_lowercase());
+        |key: &str| load_request.settings.engine_options.get(key).map(|value| value.to_lowercase());
     let is_off =
         |key: &str| matches!(option(key).as_deref(), Some("off" | "false" | "disabled" | "0"));
     let own_types = ["cache-type-k", "cache-type-v"].map(|key| option(key).map(NumberType::from));
-    let bits = own_types.map(|own| own.or(setup.settings.kv_type.clone())?.bits());
+    let bits = own_types.map(|own| own.or(load_request.settings.kv_type.clone())?.bits());
     let cache = cache_values * bits.map(|bits| bits.unwrap_or(16.0)).iter().sum::<f64>() / 16.0;
     let batch = option("ubatch-size").and_then(|tokens| tokens.parse().ok());
     let work = LLAMA_CPP_WORK_BYTES * width * batch.unwrap_or(LLAMA_CPP_BATCH_TOKENS);
     let once = file_bytes + LLAMA_CPP_TOKENIZER_BYTES * vocabulary + work;
-    let is_on_cpu = setup.device == DeviceName::Cpu || setup.settings.gpu_layers.is_some();
+    let is_on_cpu =
+        load_request.device == DeviceName::Cpu || load_request.settings.gpu_layers.is_some();
     if !is_on_cpu {
         // Only a CUDA GPU is sure to keep the cache in memory of its own.
-        let cache = if setup.device.kind() == DeviceName::Cuda { 0.0 } else { cache };
+        let cache = if load_request.device.kind() == DeviceName::Cuda { 0.0 } else { cache };
         return (once + RUNTIME_BYTES + cache, 0.0);
     }
     let is_mapped = !is_off("mmap")
@@ -153,8 +154,8 @@ mod tests {
         let (engine, device) = backend.split_once(':').unwrap_or((backend, "cpu"));
         let engine = engine.into();
         let device = device.into();
-        let setup = LoadRequest { engine, device, settings, ..LoadRequest::default() };
-        Forecast::of(&setup, file_mb * 1_000_000, Some(&blueprint), context, kind)
+        let load_request = LoadRequest { engine, device, settings, ..LoadRequest::default() };
+        Forecast::of(&load_request, file_mb * 1_000_000, Some(&blueprint), context, kind)
     }
 
     /// The peaks are from Linux on x86-64, with llama.cpp 0.9.0.

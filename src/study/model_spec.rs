@@ -133,7 +133,7 @@ impl ModelSpec {
             anyhow::ensure!(
                 !converts,
                 "{} takes {typed} as it is, and not converted to GGUF; measure that backend in a command of its own, without --quant",
-                other.setup.engine.name()
+                other.load_request.engine.name()
             );
         }
         if let Some(path) = spec.own_path() {

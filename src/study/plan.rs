@@ -35,7 +35,8 @@ pub struct Plan {
 impl Plan {
     /// Whether any case reaches llama.cpp through its server.
     pub fn uses_llama_server(&self) -> bool {
-        let mut routes = self.configs.iter().map(|config| &config.setup.settings.llama_route);
+        let mut routes =
+            self.configs.iter().map(|config| &config.load_request.settings.llama_route);
         routes.any(|route| *route == Some(LlamaRoute::Server))
     }
 
@@ -147,7 +148,8 @@ impl Plan {
     }
 
     fn check_speculation(&self) -> Result<()> {
-        for config in self.configs.iter().filter(|config| config.setup.settings.speculate.is_some())
+        for config in
+            self.configs.iter().filter(|config| config.load_request.settings.speculate.is_some())
         {
             ensure!(
                 self.each_prompt().all(|prompt| prompt
@@ -194,11 +196,11 @@ impl Plan {
     }
 
     pub fn engines(&self) -> impl Iterator<Item = &EngineKind> {
-        self.configs.iter().map(|config| &config.setup.engine)
+        self.configs.iter().map(|config| &config.load_request.engine)
     }
 
     pub fn uses_accelerator(&self) -> bool {
-        self.configs.iter().any(|config| config.setup.device.is_accelerator())
+        self.configs.iter().any(|config| config.load_request.device.is_accelerator())
     }
 
     pub fn has_synthetic_model(&self) -> bool {

@@ -56,13 +56,13 @@ impl Plan {
                     let work = with_ids.or_else(|| Some(prompt?.as_text()));
                     let mut job = self.job(&model, config, prompt, work.unwrap_or_default())?;
                     if let Some(drafter) = drafter {
-                        (job.setup.drafter, job.record.drafter) =
+                        (job.load_request.drafter, job.record.drafter) =
                             Some(add_model(&mut job, config, drafter)?).unzip();
                     }
                     if let Some(projector) =
                         spec.projector_for(config, prompt).and(projector.as_ref())
                     {
-                        (job.setup.projector, job.record.projector) =
+                        (job.load_request.projector, job.record.projector) =
                             Some(add_model(&mut job, config, projector)?).unzip();
                     }
                     jobs.push(job);
@@ -123,14 +123,14 @@ impl Plan {
             record.warn("synthetic weights reply with noise, which seldom ends by itself; use the real model for what a person sees".to_owned());
         }
         let mean_depth = (prompt.tokens + prompt.output_tokens / 2)
-            .min(config.setup.settings.kv_window.unwrap_or(usize::MAX));
+            .min(config.load_request.settings.kv_window.unwrap_or(usize::MAX));
         let file_bytes = local.record.bytes.unwrap_or(0);
         let kind = record.workload.kind;
         let needed_bytes = config.memory(file_bytes, blueprint, context, kind).needed_bytes;
         let mask = tasks.first().map(|task| task.request.mask.clone()).unwrap_or_default();
         Ok(Job {
             launch: config.launch.clone(),
-            setup: LoadRequest { mask, ..config.setup(&local.path, context) },
+            load_request: LoadRequest { mask, ..config.load_request(&local.path, context) },
             model_files: vec![Arc::clone(&local.files)],
             record: Case { prompt, ..record },
             tasks,
@@ -162,7 +162,8 @@ fn add_model(
     }
     let bytes = local.record.bytes.unwrap_or(0);
     let blueprint = added.shape.blueprint.as_ref();
-    job.memory_bytes += config.memory(bytes, blueprint, job.setup.context, kind).needed_bytes;
+    job.memory_bytes +=
+        config.memory(bytes, blueprint, job.load_request.context, kind).needed_bytes;
     job.model_files.push(Arc::clone(&local.files));
     Ok((local.path.clone(), local.record.clone()))
 }

@@ -58,8 +58,9 @@ pub fn resolve_drafters(
     catalog: &Catalog,
     study: &Study,
 ) -> Result<Vec<ModelSpec>> {
-    let typed_in =
-        |config: &BackendConfig| config.setup.settings.speculation()?.drafter.map(str::to_owned);
+    let typed_in = |config: &BackendConfig| {
+        config.load_request.settings.speculation()?.drafter.map(str::to_owned)
+    };
     let all_typed = unique(configs.iter().filter_map(typed_in));
     let resolve = |typed: &String| {
         let users = configs.iter().filter(|config| typed_in(config).as_ref() == Some(typed));
@@ -71,7 +72,7 @@ pub fn resolve_drafters(
     for config in configs {
         let typed = typed_in(config);
         config.drafter = all_typed.iter().position(|known| Some(known) == typed.as_ref());
-        let settings = &mut config.setup.settings;
+        let settings = &mut config.load_request.settings;
         if let Some((place, speculation)) = config.drafter.zip(settings.speculation()) {
             let named = Speculation { drafter: Some(&drafters[place].name), ..speculation };
             settings.speculate = Some(named.text());
@@ -82,7 +83,7 @@ pub fn resolve_drafters(
 
 /// Whether its drafter is a whole model. A trained head may have a vocabulary of its own.
 fn has_draft_model(config: &BackendConfig) -> bool {
-    config.setup.settings.speculation().is_some_and(|own| own.method.name == DRAFT_MODEL)
+    config.load_request.settings.speculation().is_some_and(|own| own.method.name == DRAFT_MODEL)
 }
 
 /// Compares the vocabularies' sizes, where those are known before any download.

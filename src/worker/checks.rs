@@ -8,8 +8,8 @@ use anyhow::{Result, bail, ensure};
 use std::time::Duration;
 
 /// Fails if the model is not on the device that was asked for.
-pub fn placement(setup: &LoadRequest, description: &EngineDescription) -> Result<()> {
-    let wanted = &setup.device;
+pub fn placement(load_request: &LoadRequest, description: &EngineDescription) -> Result<()> {
+    let wanted = &load_request.device;
     let used = &description.device;
     ensure!(
         wanted == used || (*wanted == DeviceName::Gpu && used.is_accelerator()),

@@ -158,25 +158,25 @@ impl Worker {
     /// Starts a worker, and has it load the model on the device that was asked for.
     pub fn start(
         launch: &Launch,
-        setup: &LoadRequest,
+        load_request: &LoadRequest,
         wait_policy: &WaitPolicy,
     ) -> Result<(Self, Loaded)> {
         let mut worker = Self::connect(launch, wait_policy)?;
-        let loaded = worker.load(setup)?;
+        let loaded = worker.load(load_request)?;
         Ok((worker, loaded))
     }
 
-    pub fn load(&mut self, setup: &LoadRequest) -> Result<Loaded> {
-        let mut loaded: Loaded = self.ask(&Request::Load(setup.clone()))?;
+    pub fn load(&mut self, load_request: &LoadRequest) -> Result<Loaded> {
+        let mut loaded: Loaded = self.ask(&Request::Load(load_request.clone()))?;
         results::redact_description(&mut loaded.description);
         loaded.description.mark_virtual_gpu();
-        self.is_server = setup.url.is_some();
+        self.is_server = load_request.url.is_some();
         if self.is_server {
             self.speculation_probe = SpeculationProbe::Due;
         }
-        checks::placement(setup, &loaded.description)?;
+        checks::placement(load_request, &loaded.description)?;
         let unconfirmed = checks::settings(
-            &setup.settings.map_values(results::redact),
+            &load_request.settings.map_values(results::redact),
             &loaded.description.settings,
         )?;
         loaded.description.runtime.caveats.extend(unconfirmed);

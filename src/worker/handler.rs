@@ -122,7 +122,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
                 }
                 to_value(self.tuning.advance(&request)?)
             }
-            Request::Load(setup) => to_value(self.load(&setup)?),
+            Request::Load(load_request) => to_value(self.load(&load_request)?),
             Request::Hold(request) => self.hold(&request).map(|()| Ok(serde_json::json!({})))?,
             Request::Run(request) => to_value(self.run(&request)?),
             Request::Step { count } => to_value(self.step(count)?),
@@ -166,11 +166,11 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
         stepped(&mut self.engine)
     }
 
-    fn load(&mut self, setup: &LoadRequest) -> Result<Loaded> {
-        ensure!(setup.context <= MAX_COUNT, "the context is over the limit of {MAX_COUNT}");
+    fn load(&mut self, load_request: &LoadRequest) -> Result<Loaded> {
+        ensure!(load_request.context <= MAX_COUNT, "the context is over the limit of {MAX_COUNT}");
         let load = self.load.take().context("a worker loads only once; start another")?;
         let start = self.clock.now();
-        let (engine, description) = loading::on_chosen_cores(setup, load)?;
+        let (engine, description) = loading::on_chosen_cores(load_request, load)?;
         let load_ms = match &engine {
             LoadedEngine::Stepped(_) => {
                 let probe_ms = description.load_parts.probe_ms.unwrap_or_default();
@@ -179,7 +179,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
             LoadedEngine::Streamed(service) => service.load_ms(),
         };
         self.engine = Some(engine);
-        self.model = setup.model.clone();
+        self.model = load_request.model.clone();
         Ok(Loaded { load_ms, capabilities: Some(self.capabilities()), description })
     }
 

@@ -55,8 +55,9 @@ impl InProcess {
         let is_memory_known = Arc::new(AtomicBool::new(false));
         let load = {
             let is_memory_known = Arc::clone(&is_memory_known);
-            move |setup: &LoadRequest| {
-                let (loaded, is_known) = loading::in_shared_process(setup, app_engine.as_ref())?;
+            move |load_request: &LoadRequest| {
+                let (loaded, is_known) =
+                    loading::in_shared_process(load_request, app_engine.as_ref())?;
                 is_memory_known.store(is_known, Ordering::Relaxed);
                 Ok(loaded)
             }

@@ -25,14 +25,14 @@ type Loaded = (LoadedEngine, EngineDescription);
 /// Calls `load`, after pinning this thread to the cores that the request names, if any. The
 /// engine's threads and child processes inherit the pinning.
 pub fn on_chosen_cores(
-    setup: &LoadRequest,
+    load_request: &LoadRequest,
     load: impl FnOnce(&LoadRequest) -> Result<Loaded>,
 ) -> Result<Loaded> {
-    let Some(choice) = &setup.settings.cores else { return load(setup) };
+    let Some(choice) = &load_request.settings.cores else { return load(load_request) };
     let Pinned { cpus, threads: suited } = device::pin_this_thread(choice)?;
-    let mut setup = setup.clone();
-    let threads = *setup.settings.threads.get_or_insert(suited);
-    let (engine, mut description) = load(&setup)?;
+    let mut load_request = load_request.clone();
+    let threads = *load_request.settings.threads.get_or_insert(suited);
+    let (engine, mut description) = load(&load_request)?;
     description.settings.cores = Some(choice.clone());
     description.runtime.pinned_cpus = Some(cpu_list::text(&cpus));
     description.warnings.extend((threads > cpus.len()).then(|| {
@@ -50,25 +50,25 @@ pub fn note_use_of(device: &DeviceName) {
 /// Loads an engine into a process that other workers use too. Also returns whether the growth of
 /// the process shows all of the engine's host memory.
 pub fn in_shared_process(
-    setup: &LoadRequest,
+    load_request: &LoadRequest,
     app_engine: Option<&AppEngine>,
 ) -> Result<(Loaded, bool)> {
-    let is_portable = setup.settings.kernels == Some(CodePath::Portable);
-    if setup.device == DeviceName::Cpu
-        && (is_portable || setup.engine == EngineKind::CandleTransformers)
+    let is_portable = load_request.settings.kernels == Some(CodePath::Portable);
+    if load_request.device == DeviceName::Cpu
+        && (is_portable || load_request.engine == EngineKind::CandleTransformers)
     {
         let threads = candle_core::utils::get_num_threads();
         ensure!(
-            setup.settings.cores.is_none()
-                && setup.settings.threads.is_none_or(|wanted| wanted == threads),
+            load_request.settings.cores.is_none()
+                && load_request.settings.threads.is_none_or(|wanted| wanted == threads),
             "candle's own operations have {threads} threads for this whole process; give --threads {threads} and no --cores, or use the built-in engine's default kernels"
         );
     }
     let (engine, mut description) = match app_engine {
-        Some(engine) => {
-            engine.load(setup).map(|(backend, about)| (LoadedEngine::Stepped(backend), about))?
-        }
-        None => crate::backend::load(setup)?,
+        Some(engine) => engine
+            .load(load_request)
+            .map(|(backend, about)| (LoadedEngine::Stepped(backend), about))?,
+        None => crate::backend::load(load_request)?,
     };
     description.runtime.in_process = true;
     let LoadedEngine::Stepped(backend) = &engine else {
@@ -79,7 +79,7 @@ pub fn in_shared_process(
         !backend.reuses_host_memory() || !HAS_REUSABLE_MEMORY.swap(true, Ordering::Relaxed);
     let caveats = &mut description.runtime.caveats;
     caveats.push(if is_memory_known { SAMPLED_MEMORY } else { UNKNOWN_MEMORY }.to_owned());
-    if setup.device != DeviceName::Cpu && backend.own_gpu_memory_bytes().is_none() {
+    if load_request.device != DeviceName::Cpu && backend.own_gpu_memory_bytes().is_none() {
         let caveat = if app_engine.is_some() { UNTOLD_GPU_MEMORY } else { UNKNOWN_GPU_MEMORY };
         caveats.push(caveat.to_owned());
     }

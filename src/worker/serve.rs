@@ -15,13 +15,13 @@ const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 /// Answers requests from stdin until it closes, with `bench`'s own engines.
 pub fn serve() -> Result<()> {
-    let load = |setup: &LoadRequest| {
+    let load = |load_request: &LoadRequest| {
         // SAFETY: the only other thread is reading stdin, and never the environment.
         unsafe {
-            backend::size_candle_pools(setup);
+            backend::size_candle_pools(load_request);
             backend::llama_cpp::users_variables().for_each(|name| std::env::remove_var(name));
         }
-        backend::load(setup)
+        backend::load(load_request)
     };
     serve_with(load, Owner::Bench)
 }

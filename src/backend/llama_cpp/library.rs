@@ -128,20 +128,21 @@ impl Libllama {
 
 pub fn load(
     library: &LlamaLibrary,
-    setup: &LoadRequest,
+    load_request: &LoadRequest,
 ) -> Result<(Box<dyn Backend>, EngineDescription)> {
-    let mut settings = applied_settings(&setup.settings, setup.device != DeviceName::Cpu)?;
-    options::check_batch_sizes(&settings.engine_options, setup.context)?;
+    let mut settings =
+        applied_settings(&load_request.settings, load_request.device != DeviceName::Cpu)?;
+    options::check_batch_sizes(&settings.engine_options, load_request.context)?;
     let importing = Instant::now();
     let libllama = Libllama::open(&library.engine)?;
     libllama.load_plug_ins(&library.plug_in_folder)?;
-    let gpu = match &setup.device {
+    let gpu = match &load_request.device {
         DeviceName::Cpu => None,
         asked => Some(devices::find(&libllama.gpus()?, asked)?.clone()),
     };
     let import_ms = 1e3 * importing.elapsed().as_secs_f64();
 
-    let mut request = setup.clone();
+    let mut request = load_request.clone();
     request.settings.llama_route = None;
     request.device = gpu.as_ref().map_or(DeviceName::Cpu, |gpu| gpu.name.as_str().into());
     replace_log(Some(String::new()));
@@ -161,7 +162,7 @@ pub fn load(
     description.runtime.caveats.extend(gpu.is_some().then(|| BELOW_LLAMA_BENCH.to_owned()));
     description.runtime.cpu_features = facts.cpu_features;
     description.runtime.device_name = gpu.as_ref().map(|gpu| gpu.title.clone());
-    description.device = gpu.map_or(DeviceName::Cpu, |gpu| gpu.reported_name(&setup.device));
+    description.device = gpu.map_or(DeviceName::Cpu, |gpu| gpu.reported_name(&load_request.device));
     Ok((backend, description))
 }
 

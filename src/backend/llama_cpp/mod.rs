@@ -54,28 +54,28 @@ const SMALLEST_NOTABLE_COPY_BYTES: u64 = 10_000_000;
 const ALL_LAYERS: usize = 999;
 const CONFIG_FILE: &str = "llama-server read /etc/llama.cpp/config.ini, whose settings were timed but are not recorded; empty it, and give them with --engine-option";
 
-pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)> {
+pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)> {
     let asked = Instant::now();
-    let program = match setup.program.as_deref() {
+    let program = match load_request.program.as_deref() {
         Some(build) if archive::is_archive(build) => archive::unpack(build)?,
         given => find_llama_server(given)?,
     };
     let help = program::help_of(&program)?;
-    let gpu = match &setup.device {
+    let gpu = match &load_request.device {
         DeviceName::Cpu => None,
         asked => Some(devices::find(&devices::list(&program)?, asked)?.clone()),
     };
     let gpu_name = gpu.as_ref().map(|gpu| gpu.name.as_str());
     let version = answer_to(&program, "--version")?;
     let version = version.lines().find_map(|line| line.strip_prefix("version: "));
-    let applied = applied_settings(&setup.settings, gpu.is_some())?;
+    let applied = applied_settings(&load_request.settings, gpu.is_some())?;
     let mut settings = Settings { llama_route: Some(LlamaRoute::Server), ..applied };
-    options::check_batch_sizes(&settings.engine_options, setup.context)?;
+    options::check_batch_sizes(&settings.engine_options, load_request.context)?;
     let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-    let mut command = server_command(&program, &help, setup, gpu_name, port)?;
-    let speculating = Speculating::of(&setup.settings)?;
+    let mut command = server_command(&program, &help, load_request, gpu_name, port)?;
+    let speculating = Speculating::of(&load_request.settings)?;
     if let Some(speculating) = &speculating {
-        command.args(speculating.arguments(setup, gpu_name.unwrap_or("none"), &help)?);
+        command.args(speculating.arguments(load_request, gpu_name.unwrap_or("none"), &help)?);
     }
     let slot_folder = slot::make_folder();
     if let Some(folder) = &slot_folder {
@@ -94,7 +94,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)
     options::check_applied(&settings.engine_options, &printed)?;
     if let Some(speculating) = &speculating {
         settings.draft_tokens = Some(speculating.applied_draft_tokens(&printed)?);
-        settings.speculate.clone_from(&setup.settings.speculate);
+        settings.speculate.clone_from(&load_request.settings.speculate);
     }
     let facts = log::read(&printed, gpu_name);
     let offloaded_share = facts.layers.map(|(there, all)| there as f64 / all.max(1) as f64);
@@ -148,7 +148,7 @@ pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)
         probe_ms: Some((1e3 * asked.elapsed().as_secs_f64() - load_ms).max(0.0)),
     };
     let description = EngineDescription {
-        device: gpu.map_or(DeviceName::Cpu, |gpu| gpu.reported_name(&setup.device)),
+        device: gpu.map_or(DeviceName::Cpu, |gpu| gpu.reported_name(&load_request.device)),
         settings,
         runtime,
         warnings,
@@ -187,21 +187,21 @@ fn applied_settings(asked: &Settings, has_gpu: bool) -> Result<Settings> {
 fn server_command(
     program: &Path,
     help: &str,
-    setup: &LoadRequest,
+    load_request: &LoadRequest,
     gpu_name: Option<&str>,
     port: u16,
 ) -> Result<Command> {
-    let settings = &setup.settings;
+    let settings = &load_request.settings;
     let layers = gpu_name.map_or(0, |_| settings.gpu_layers.unwrap_or(ALL_LAYERS));
     let threads = settings.threads.unwrap_or_else(device::usable_cores).to_string();
     let kv_type = settings.kv_type.as_ref().unwrap_or(&NumberType::F16).name();
     let mut command = program::command(program);
-    command.envs(SETTINGS).arg("-m").arg(&setup.model);
+    command.envs(SETTINGS).arg("-m").arg(&load_request.model);
     for (name, value) in [
         ("host", "127.0.0.1"),
         ("port", &port.to_string()),
         ("parallel", "1"),
-        ("ctx-size", &setup.context.to_string()),
+        ("ctx-size", &load_request.context.to_string()),
         ("device", gpu_name.unwrap_or("none")),
         ("n-gpu-layers", &layers.to_string()),
         ("threads", &threads),
@@ -213,7 +213,7 @@ fn server_command(
             command.args([&format!("--{name}"), value]);
         }
     }
-    if let Some(projector) = &setup.projector {
+    if let Some(projector) = &load_request.projector {
         command.arg("--mmproj").arg(projector);
         // Older releases would put the projector on a GPU whatever --device says.
         command.args(gpu_name.is_none().then_some("--no-mmproj-offload"));

@@ -41,7 +41,7 @@ impl Speculating {
     /// option replaces the flag of the same name.
     pub fn arguments(
         &self,
-        setup: &LoadRequest,
+        load_request: &LoadRequest,
         device: &str,
         help: &str,
     ) -> Result<Vec<OsString>> {
@@ -63,13 +63,13 @@ impl Speculating {
         };
         let mut flags: Vec<(&str, OsString)> = vec![("spec-type", kind.into())];
         flags.extend(lengths.into_iter().map(|(name, tokens)| (name, tokens.to_string().into())));
-        if let Some(drafter) = &setup.drafter {
+        if let Some(drafter) = &load_request.drafter {
             flags.extend([
                 ("spec-draft-model", drafter.into()),
                 ("spec-draft-device", device.into()),
             ]);
         }
-        flags.retain(|(name, _)| !setup.settings.engine_options.contains_key(*name));
+        flags.retain(|(name, _)| !load_request.settings.engine_options.contains_key(*name));
         Ok(flags
             .into_iter()
             .flat_map(|(name, value)| [format!("--{name}").into(), value])
@@ -115,9 +115,13 @@ mod tests {
         let settings =
             Settings { speculate: Some(speculate.into()), draft_tokens, ..Settings::default() };
         let drafter = speculate.split_once(':').map(|(_, model)| model.into());
-        let setup = LoadRequest { settings, drafter, ..LoadRequest::default() };
+        let load_request = LoadRequest { settings, drafter, ..LoadRequest::default() };
         let help = "--spec-type draft-simple,draft-mtp,ngram-simple,ngram-mod";
-        match Speculating::of(&setup.settings).unwrap().unwrap().arguments(&setup, "none", help) {
+        match Speculating::of(&load_request.settings).unwrap().unwrap().arguments(
+            &load_request,
+            "none",
+            help,
+        ) {
             Ok(words) => words.join(" ".as_ref()).to_string_lossy().replace("--spec-", ""),
             Err(error) => error.to_string(),
         }

@@ -51,20 +51,21 @@ pub fn check_url(typed: &str) -> Result<String> {
     Ok(if parsed.path() == "/" { url + "/v1" } else { url })
 }
 
-pub fn load(setup: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)> {
-    let base = check_url(setup.url.as_deref().context("the server has no address; give --url")?)?;
-    let own_variable = key::variable_of(setup.server_name.as_deref());
+pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)> {
+    let base =
+        check_url(load_request.url.as_deref().context("the server has no address; give --url")?)?;
+    let own_variable = key::variable_of(load_request.server_name.as_deref());
     let key = key::for_server(&base, &own_variable, variable)?;
     let key_variable = key.as_ref().map(|key| key.variable.clone());
     let client = Client::new(base, key.map(|key| key.secret));
-    let options = &setup.settings.engine_options;
-    let body = Body::new(&setup.model.to_string_lossy(), options)?;
+    let options = &load_request.settings.engine_options;
+    let body = Body::new(&load_request.model.to_string_lossy(), options)?;
     let caveats = ["timed over HTTP", "text only", "its own chat template and stop tokens"]
         .map(str::to_owned)
         .into();
     // No setting is reported, since we cannot know that one was applied.
     let description = EngineDescription {
-        device: setup.device.clone(),
+        device: load_request.device.clone(),
         runtime: Runtime { caveats, ..Runtime::default() },
         warnings: (!options.is_empty())
             .then(|| UNCONFIRMED_OPTIONS.to_owned())

@@ -97,12 +97,13 @@ impl Tester<'_> {
 
         let mut tuned = plain.clone();
         timing.tuning = tuning::tune(&plain, true, wait_policy)?;
-        tuned.setup.settings.tuning = timing.tuning.as_ref().map(|found| found.variants.clone());
+        tuned.load_request.settings.tuning =
+            timing.tuning.as_ref().map(|found| found.variants.clone());
         timing.rivals.push(Rival::time(PLAIN_KERNELS, &plain, &tuned, wait_policy)?);
         if self.has_portable_path {
             let mut portable = plain.clone();
-            portable.setup.settings.kernels = Some(CodePath::Portable);
-            portable.setup.settings.tuning = None;
+            portable.load_request.settings.kernels = Some(CodePath::Portable);
+            portable.load_request.settings.tuning = None;
             timing.rivals.push(Rival::time("portable", &portable, &tuned, wait_policy)?);
         }
 

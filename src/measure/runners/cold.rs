@@ -47,12 +47,12 @@ fn is_warm(cached_share: Option<f64>) -> bool {
 /// Drops the model from the page cache, and returns the share of it that is still cached.
 fn evict(job: &Job, host: &mut Host, wait_policy: &WaitPolicy) -> Result<Option<f64>> {
     for _ in 1..EVICTION_TRIES {
-        match host.evict(&job.setup.model)?.cached_share {
+        match host.evict(&job.load_request.model)?.cached_share {
             share @ Some(_) if is_warm(share) => wait_policy.monitor.pause(EVICTION_PAUSE)?,
             share => return Ok(share),
         }
     }
-    Ok(host.evict(&job.setup.model)?.cached_share)
+    Ok(host.evict(&job.load_request.model)?.cached_share)
 }
 
 /// Cuts a text prompt to its length in a separate worker, since the requests for that would warm
@@ -91,7 +91,7 @@ fn start(
     let clock = Instant::now();
     let mut worker = Worker::connect_briefly(&job.launch, wait_policy)?;
     let launched_ms = 1e3 * clock.elapsed().as_secs_f64();
-    let loaded = worker.load(&job.setup)?;
+    let loaded = worker.load(&job.load_request)?;
     // Only the waits for the worker are counted, which leaves out the harness's checks of each
     // answer.
     let load_wait_ms = 1e3 * worker.last_wait().as_secs_f64();

@@ -120,7 +120,8 @@ pub fn with_prompt_counts(run: Run, job: &Job, task: &Task, generated: &Generate
     let conversation = task.conversation.filter(|_| job.record.workload.prompt.sample().is_some());
     let cached_tokens = generated.cached_tokens.filter(|cached| task.request.reuse || *cached > 0);
     // A server that does not say what it reused has done an unknown amount of work.
-    let is_work_known = !task.request.reuse || cached_tokens.is_some() || job.setup.url.is_none();
+    let is_work_known =
+        !task.request.reuse || cached_tokens.is_some() || job.load_request.url.is_none();
     Run {
         // With a picture, most of the time may go to encoding it, which is no prefill.
         prefill_tps: run.prefill_tps.filter(|_| is_work_known && task.images.is_empty()),
