@@ -14,7 +14,7 @@ use crate::settings::{SETTINGS, Setting, Values};
 use crate::study::{Given, Plan, PlannedCase, Programs, Study};
 use crate::support::files;
 use crate::support::monitor::{Event, Monitor};
-use crate::worker::{Computing, Host, Launch, WaitPolicy, Worker};
+use crate::worker::{Host, Launch, WaitPolicy, WorkLocation, Worker};
 use crate::workload::Use;
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
@@ -260,7 +260,7 @@ fn baseline_launch(program: &Path, wait_policy: &WaitPolicy) -> Result<Launch> {
     // A bare name would be looked for on PATH, even with the file right here.
     let program =
         if program.is_file() { std::path::absolute(program)? } else { program.to_owned() };
-    let launch = Launch::local(&program, "worker", Computing::Unknown);
+    let launch = Launch::local(&program, "worker", WorkLocation::Unknown);
     let worker = Worker::connect_with_short_timeout(&launch, wait_policy).with_context(|| {
         format!(
             "the baseline {} does not act as a bench; give --baseline a bench executable",

@@ -6,7 +6,7 @@ use crate::measure::Job;
 pub use crate::measure::agreement::Agreement;
 use crate::protocol::DeviceName;
 pub use crate::quality::verify::Verification;
-use crate::settings::{Across, SETTINGS};
+use crate::settings::{SETTINGS, SettingGroup};
 use crate::study::{Plan, Programs, Study};
 use crate::support::monitor::Monitor;
 use crate::worker::Host;
@@ -73,7 +73,9 @@ pub(super) fn verify_with(
 fn reference_study(study: &Study) -> Study {
     let mut sweeps = study.sweeps.clone();
     sweeps.retain(|flag, _| {
-        SETTINGS.iter().any(|setting| setting.flag == *flag && setting.across == Across::Threads)
+        SETTINGS
+            .iter()
+            .any(|setting| setting.flag == *flag && setting.group == SettingGroup::Threads)
     });
     Study {
         backends: vec![DeviceName::Cpu.to_string()],

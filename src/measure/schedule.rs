@@ -144,10 +144,10 @@ fn turn_groups(jobs: &[Job], order: Order, budget_bytes: u64) -> Vec<Vec<usize>>
 
 /// The memory that a group's workers need when all are loaded.
 fn memory_bytes(jobs: &[Job], group: &[usize]) -> u64 {
-    let seats = super::sharing::seats(jobs, group);
+    let assignments = super::sharing::assign_workers(jobs, group);
     group
         .iter()
-        .filter(|index| seats[index].size_rank == 0)
+        .filter(|index| assignments[index].size_rank == 0)
         .map(|index| jobs[*index].memory_bytes)
         .sum()
 }

@@ -4,7 +4,7 @@ use super::progress::{CaseProgress, StudyProgress};
 use super::runners::{self, LoadedWorker, RunContext};
 use super::schedule::{Schedule, round_order};
 use super::sensor_plan::SensorPlan;
-use super::sharing::Seat;
+use super::sharing::WorkerAssignment;
 use super::{Job, record, sharing, warnings};
 use crate::protocol::SensorRequest;
 use crate::results::{Between, ResultFile, Run, Status};
@@ -43,7 +43,7 @@ struct Turn {
     index: usize,
     /// The index into the job's tasks.
     task: usize,
-    seat: Seat,
+    assignment: WorkerAssignment,
     /// False for a warm-up.
     is_measured: bool,
     opens_round: bool,
@@ -125,15 +125,15 @@ impl Session<'_> {
     /// Measures a group of jobs, interleaved, until none is unfinished. Fails only if interrupted.
     fn run_group(&mut self, group: &[usize]) -> Result<()> {
         self.workers.clear();
-        let seats = sharing::seats(self.jobs, group);
-        let group = &sharing::smallest_first(group, &seats);
+        let assignments = sharing::assign_workers(self.jobs, group);
+        let group = &sharing::smallest_first(group, &assignments);
         for number in 0usize.. {
             if !group.iter().any(|index| self.is_open(*index)) {
                 break;
             }
             let measured_number = number.checked_sub(self.schedule.warmup);
             let round = Round { number, measured_number, has_started: false };
-            self.run_round(group, &seats, round)?;
+            self.run_round(group, &assignments, round)?;
         }
         Ok(())
     }
@@ -143,7 +143,7 @@ impl Session<'_> {
     fn run_round(
         &mut self,
         group: &[usize],
-        seats: &HashMap<usize, Seat>,
+        assignments: &HashMap<usize, WorkerAssignment>,
         mut round: Round,
     ) -> Result<()> {
         let most_tasks = group.iter().map(|index| self.jobs[*index].tasks.len()).max().unwrap_or(0);
@@ -154,7 +154,7 @@ impl Session<'_> {
             let order_number = round.measured_number.map_or(0, |number| number + batch);
             for index in round_order(group, order_number) {
                 let tasks = first_task..first_task + batch_size;
-                self.run_batch(index, seats[&index], tasks, &mut round)?;
+                self.run_batch(index, assignments[&index], tasks, &mut round)?;
             }
         }
         Ok(())
@@ -164,7 +164,7 @@ impl Session<'_> {
     fn run_batch(
         &mut self,
         index: usize,
-        seat: Seat,
+        assignment: WorkerAssignment,
         tasks: Range<usize>,
         round: &mut Round,
     ) -> Result<()> {
@@ -174,7 +174,7 @@ impl Session<'_> {
             let is_wanted = self.is_wanted(index, task, round.measured_number);
             if is_wanted && self.is_open(index) {
                 let opens_round = !std::mem::replace(&mut round.has_started, true);
-                self.take_turn(Turn { index, task, seat, is_measured, opens_round })?;
+                self.take_turn(Turn { index, task, assignment, is_measured, opens_round })?;
             }
             if task + 1 == job.tasks.len() {
                 // A resumed case may have all its runs already.
@@ -188,7 +188,7 @@ impl Session<'_> {
         let has_seen_all_fresh_prompts =
             job.record.workload.kind == Kind::FreshPrompts && tasks.end >= job.tasks.len();
         if has_seen_all_fresh_prompts || self.schedule.tasks_per_worker.is_some() {
-            self.workers.remove(&seat.worker);
+            self.workers.remove(&assignment.worker);
         }
         Ok(())
     }
@@ -270,12 +270,12 @@ impl Session<'_> {
 
     /// One run, between two readings of the sensors. It is added to its case unless it was a warm-up.
     fn run_task(&mut self, turn: Turn, task: &Task) -> Result<Run> {
-        let Turn { index, seat, is_measured, .. } = turn;
+        let Turn { index, assignment, is_measured, .. } = turn;
         let job = &self.jobs[index];
         let runner = runners::of(job.record.workload.kind);
         // After a failure the worker's state is unknown, so it is put back only if the run
         // succeeds.
-        let running = self.workers.remove(&seat.worker);
+        let running = self.workers.remove(&assignment.worker);
         if running.is_none() {
             super::fits(job.memory_bytes, self.schedule.memory_limit_bytes)?;
         }
@@ -325,11 +325,11 @@ impl Session<'_> {
         let mut joules = None;
         if let Some(mut loaded) = worker {
             let memory = loaded.worker.sense()?.memory;
-            if seat.size_rank >= largest_size_rank {
+            if assignment.size_rank >= largest_size_rank {
                 record::peaks(case, memory);
             }
-            let largest_size_rank = largest_size_rank.max(seat.size_rank);
-            self.workers.insert(seat.worker, Running { loaded, largest_size_rank });
+            let largest_size_rank = largest_size_rank.max(assignment.size_rank);
+            self.workers.insert(assignment.worker, Running { loaded, largest_size_rank });
             joules = record::joules(&case.backend, &before, &after.conditions, took.as_secs_f64());
         } else {
             // The run's worker has ended by now, so its own work would count as another program's.

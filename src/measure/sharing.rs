@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 /// The worker that a job runs in, and the job's rank by size among that worker's jobs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Seat {
+pub struct WorkerAssignment {
     /// Identifies the worker, by the index of its first job.
     pub worker: usize,
     /// 0 for that worker's smallest prompt.
@@ -18,7 +18,7 @@ pub struct Seat {
 }
 
 /// Assigns each job of `group` to a worker. The keys are job indices.
-pub fn seats(jobs: &[Job], group: &[usize]) -> HashMap<usize, Seat> {
+pub fn assign_workers(jobs: &[Job], group: &[usize]) -> HashMap<usize, WorkerAssignment> {
     let size = |index: &usize| {
         let prompt = &jobs[*index].record.prompt;
         (prompt.tokens, prompt.tokens + prompt.output_tokens)
@@ -27,8 +27,8 @@ pub fn seats(jobs: &[Job], group: &[usize]) -> HashMap<usize, Seat> {
     by_size.sort_by_key(size);
     // For each kind of worker: its latest assignment, and the context positions that this job
     // fills.
-    let mut latest = HashMap::<_, (Seat, usize)>::new();
-    let mut seats = HashMap::new();
+    let mut latest = HashMap::<_, (WorkerAssignment, usize)>::new();
+    let mut assignments = HashMap::new();
     for index in by_size {
         let job = &jobs[index];
         let (tokens, positions) = size(&index);
@@ -41,27 +41,32 @@ pub fn seats(jobs: &[Job], group: &[usize]) -> HashMap<usize, Seat> {
         // jobs share a worker only if they cache the same ids.
         let cache = prompt.requested_depth.map(|_| job.tasks.first().map(|task| &task.held_ids));
         let key = (&job.launch, &job.load_request, job.record.workload.kind, alone, cache);
-        let seat = match latest.get(&key) {
-            Some((seat, filled)) if *filled <= positions => {
-                Seat { size_rank: seat.size_rank + 1, ..*seat }
+        let assignment = match latest.get(&key) {
+            Some((assignment, filled)) if *filled <= positions => {
+                WorkerAssignment { size_rank: assignment.size_rank + 1, ..*assignment }
             }
-            _ => Seat { worker: index, size_rank: 0 },
+            _ => WorkerAssignment { worker: index, size_rank: 0 },
         };
-        latest.insert(key, (seat, positions));
-        seats.insert(index, seat);
+        latest.insert(key, (assignment, positions));
+        assignments.insert(index, assignment);
     }
-    seats
+    assignments
 }
 
 /// Reorders `group` so that the jobs of each worker run smallest first. Each worker keeps the
 /// positions in the order that its jobs had.
-pub fn smallest_first(group: &[usize], seats: &HashMap<usize, Seat>) -> Vec<usize> {
-    let by_seat: HashMap<_, _> =
-        seats.iter().map(|(index, seat)| ((seat.worker, seat.size_rank), *index)).collect();
+pub fn smallest_first(
+    group: &[usize],
+    assignments: &HashMap<usize, WorkerAssignment>,
+) -> Vec<usize> {
+    let by_assignment: HashMap<_, _> = assignments
+        .iter()
+        .map(|(index, assignment)| ((assignment.worker, assignment.size_rank), *index))
+        .collect();
     let mut placed = HashMap::new();
     let next = |index: &usize| {
-        let worker = seats[index].worker;
-        by_seat[&(worker, *placed.entry(worker).and_modify(|rank| *rank += 1).or_insert(0))]
+        let worker = assignments[index].worker;
+        by_assignment[&(worker, *placed.entry(worker).and_modify(|rank| *rank += 1).or_insert(0))]
     };
     group.iter().map(next).collect()
 }
@@ -80,11 +85,11 @@ mod tests {
         };
         let jobs = [(279, 256), (300, 1), (47, 128)].map(job);
         let group = [0, 1, 2];
-        let seats = seats(&jobs, &group);
+        let assignments = assign_workers(&jobs, &group);
         assert_eq!(
-            group.map(|index| (seats[&index].worker, seats[&index].size_rank)),
+            group.map(|index| (assignments[&index].worker, assignments[&index].size_rank)),
             [(2, 1), (1, 0), (2, 0)]
         );
-        assert_eq!(smallest_first(&group, &seats), [2, 1, 0]);
+        assert_eq!(smallest_first(&group, &assignments), [2, 1, 0]);
     }
 }

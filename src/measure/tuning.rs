@@ -46,7 +46,7 @@ fn needs_tuning(job: &Job) -> bool {
 /// Tunes the kernels for one job. Returns `None` if its worker has nothing to tune. The result may
 /// come from the worker's cache unless `is_fresh` is set.
 pub fn tune(job: &Job, is_fresh: bool, wait_policy: &WaitPolicy) -> Result<Option<Tuning>> {
-    let mut worker = Worker::connect_briefly(&job.launch, wait_policy)?;
+    let mut worker = Worker::connect_without_build_details(&job.launch, wait_policy)?;
     if !worker.can(&Capability::Tune) {
         return Ok(None);
     }

@@ -2,7 +2,7 @@
 
 use super::case::{Backend, Case, SPECULATES, Weights};
 use crate::protocol::{DeviceName, Settings};
-use crate::settings::{Across, Setting};
+use crate::settings::{Setting, SettingGroup};
 use crate::workload::Workload;
 
 const BUILT_IN: &str = "built-in ";
@@ -87,10 +87,10 @@ impl Aspect {
 
     /// The aspect in which two values of `setting` differ.
     pub fn of_setting(setting: &Setting) -> Self {
-        match setting.across {
-            Across::Threads => Self::Threads,
-            Across::Kernels => Self::Kernels,
-            Across::Settings | Across::Nothing => Self::Settings,
+        match setting.group {
+            SettingGroup::Threads => Self::Threads,
+            SettingGroup::Kernels => Self::Kernels,
+            SettingGroup::Other | SettingGroup::ComparedByEffect => Self::Settings,
         }
     }
 
@@ -262,8 +262,8 @@ pub fn marked_if_emulated(backend: &str, emulated: bool) -> String {
 }
 
 /// The labels of the settings that belong to one of `groups`.
-fn labels(settings: &Settings, groups: &[Across]) -> Vec<String> {
-    let wanted = settings.values().filter(|(setting, _)| groups.contains(&setting.across));
+fn labels(settings: &Settings, groups: &[SettingGroup]) -> Vec<String> {
+    let wanted = settings.values().filter(|(setting, _)| groups.contains(&setting.group));
     wanted.filter_map(|(setting, value)| (setting.label)(&value)).collect()
 }
 
@@ -283,14 +283,14 @@ impl BackendKey<'_> {
         emulated
             .into_iter()
             .chain(self.speculates_unasked.then(|| SPECULATING.to_owned()))
-            .chain(labels(self.requested, &[Across::Settings, Across::Nothing]))
+            .chain(labels(self.requested, &[SettingGroup::Other, SettingGroup::ComparedByEffect]))
             .collect()
     }
 
     pub fn label(&self) -> String {
-        let details = [labels(self.applied, &[Across::Kernels]), self.details()].concat();
+        let details = [labels(self.applied, &[SettingGroup::Kernels]), self.details()].concat();
         let mut words = vec![self.shown_name()];
-        words.extend(labels(self.applied, &[Across::Threads]));
+        words.extend(labels(self.applied, &[SettingGroup::Threads]));
         words.extend((!details.is_empty()).then(|| format!("({})", details.join(", "))));
         words.join(" ")
     }
@@ -321,8 +321,8 @@ impl<'a> CaseKey<'a> {
     pub fn describe(&self, aspect: Aspect) -> String {
         let backend = &self.backend;
         let prompt = &self.prompt;
-        let applied = |group: Across| {
-            backend.applied.values().filter(move |(setting, _)| setting.across == group)
+        let applied = |group: SettingGroup| {
+            backend.applied.values().filter(move |(setting, _)| setting.group == group)
         };
         let parts: Vec<String> = match aspect {
             Aspect::Model => vec![self.model_name.to_owned()],
@@ -336,7 +336,7 @@ impl<'a> CaseKey<'a> {
                     .map(str::to_owned)
                     .collect()
             }
-            Aspect::Threads => applied(Across::Threads).map(|(_, count)| count).collect(),
+            Aspect::Threads => applied(SettingGroup::Threads).map(|(_, count)| count).collect(),
             Aspect::Context => backend.context.iter().map(usize::to_string).collect(),
             Aspect::Prompt => {
                 let tokens = prompt.tokens.map_or("?".to_owned(), |tokens| tokens.to_string());
@@ -347,8 +347,8 @@ impl<'a> CaseKey<'a> {
                 };
                 vec![format!("{tokens} tokens"), form]
             }
-            Aspect::Kernels => applied(Across::Kernels).map(|(_, name)| name).collect(),
-            Aspect::Settings => applied(Across::Settings)
+            Aspect::Kernels => applied(SettingGroup::Kernels).map(|(_, name)| name).collect(),
+            Aspect::Settings => applied(SettingGroup::Other)
                 .map(|(setting, value)| format!("{} {value}", setting.flag))
                 .chain(self.drafter_sha256.map(|hash| format!("drafter {hash:.12}")))
                 .chain(backend.speculates_unasked.then(|| SPECULATING.to_owned()))
@@ -393,7 +393,7 @@ mod tests {
             let differs = |aspect: &Aspect| a.key().describe(*aspect) != b.key().describe(*aspect);
             assert_eq!(
                 Aspect::ALL.iter().any(differs),
-                setting.across != Across::Nothing,
+                setting.group != SettingGroup::ComparedByEffect,
                 "{}",
                 setting.flag
             );

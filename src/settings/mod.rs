@@ -33,7 +33,7 @@ pub struct Setting {
     pub takers: &'static str,
     /// Words a value for a case's label. It gives `None` for the usual value.
     pub label: fn(&str) -> Option<String>,
-    pub across: Across,
+    pub group: SettingGroup,
     /// Whether the setting changes the generated tokens on purpose, so that a reference engine must
     /// have it too.
     pub changes_output: bool,
@@ -58,12 +58,13 @@ pub enum Values {
 /// The group that a setting belongs to. It decides what `compare --across` must be given to judge
 /// cases that differ in the setting.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Across {
+pub enum SettingGroup {
     Threads,
     Kernels,
-    Settings,
+    /// Needs `--across settings`.
+    Other,
     /// Needs no `--across`: cases are compared by the setting's effect, and not by its value.
-    Nothing,
+    ComparedByEffect,
 }
 
 /// A backend, as [`Setting::is_taken_by`] sees it.
@@ -110,7 +111,7 @@ pub static SETTINGS: &[Setting] = &[
         is_taken_by: |backend| *backend.engine == EngineKind::BuiltIn,
         takers: "the built-in engine",
         label: |name| Some(name.to_owned()),
-        across: Across::Kernels,
+        group: SettingGroup::Kernels,
         changes_output: false,
     },
     Setting {
@@ -125,7 +126,7 @@ pub static SETTINGS: &[Setting] = &[
         },
         takers: "the built-in engine on a GPU",
         label: |variants| Some(format!("tuning {variants}")),
-        across: Across::Nothing,
+        group: SettingGroup::ComparedByEffect,
         changes_output: false,
     },
     Setting {
@@ -147,7 +148,7 @@ pub static SETTINGS: &[Setting] = &[
             true => Some(format!("{cores} cores")),
             false => Some(format!("cores {cores}")),
         },
-        across: Across::Settings,
+        group: SettingGroup::Other,
         changes_output: false,
     },
     Setting {
@@ -164,7 +165,7 @@ pub static SETTINGS: &[Setting] = &[
         },
         takers: "backends that compute on the CPU, other than mlx",
         label: |count| Some(format!("×{count}")),
-        across: Across::Threads,
+        group: SettingGroup::Threads,
         changes_output: false,
     },
     Setting {
@@ -177,7 +178,7 @@ pub static SETTINGS: &[Setting] = &[
         is_taken_by: |backend| *backend.engine == EngineKind::LlamaCpp && !backend.is_custom,
         takers: "llama.cpp",
         label: |route| (route != "server").then(|| route.to_owned()),
-        across: Across::Settings,
+        group: SettingGroup::Other,
         changes_output: false,
     },
     Setting {
@@ -192,7 +193,7 @@ pub static SETTINGS: &[Setting] = &[
         },
         takers: "llama.cpp on a GPU",
         label: |layers| Some(format!("{layers} GPU layers")),
-        across: Across::Nothing,
+        group: SettingGroup::ComparedByEffect,
         changes_output: false,
     },
     Setting {
@@ -207,7 +208,7 @@ pub static SETTINGS: &[Setting] = &[
         is_taken_by: |backend| *backend.engine == EngineKind::LlamaCpp,
         takers: "llama.cpp",
         label: |name| (name != "f16").then(|| format!("{name} cache")),
-        across: Across::Settings,
+        group: SettingGroup::Other,
         changes_output: false,
     },
     Setting {
@@ -220,7 +221,7 @@ pub static SETTINGS: &[Setting] = &[
         is_taken_by: |backend| *backend.engine == EngineKind::Litert,
         takers: "litert",
         label: |name| Some(name.to_owned()),
-        across: Across::Settings,
+        group: SettingGroup::Other,
         changes_output: false,
     },
     Setting {
@@ -233,7 +234,7 @@ pub static SETTINGS: &[Setting] = &[
         is_taken_by: |backend| matches!(backend.engine, EngineKind::BuiltIn | EngineKind::Mlx),
         takers: "the built-in engine and mlx",
         label: |tokens| Some(format!("window {tokens}")),
-        across: Across::Settings,
+        group: SettingGroup::Other,
         changes_output: true,
     },
     Setting {
@@ -246,7 +247,7 @@ pub static SETTINGS: &[Setting] = &[
         is_taken_by: can_speculate,
         takers: "llama.cpp, mlx and litert, since bench's built-in engine does not speculate and a server has its own settings",
         label: |method| Some(if method == "on" { "speculating" } else { method }.to_owned()),
-        across: Across::Settings,
+        group: SettingGroup::Other,
         changes_output: false,
     },
     Setting {
@@ -259,7 +260,7 @@ pub static SETTINGS: &[Setting] = &[
         is_taken_by: can_speculate,
         takers: "llama.cpp and mlx",
         label: |tokens| Some(format!("drafting {tokens}")),
-        across: Across::Settings,
+        group: SettingGroup::Other,
         changes_output: false,
     },
     Setting {
@@ -279,7 +280,7 @@ pub static SETTINGS: &[Setting] = &[
         },
         takers: "llama.cpp, mlx, onnx, litert, executorch, openvino, a server and --worker, and with the key schedule to cpu",
         label: |pairs| Some(pairs.to_owned()),
-        across: Across::Settings,
+        group: SettingGroup::Other,
         changes_output: false,
     },
 ];

@@ -10,7 +10,7 @@ use crate::engine::blueprint::Blueprint;
 use crate::protocol::{DeviceName, EngineKind, LoadRequest, Runtime, Settings};
 use crate::results::Case;
 use crate::support::monitor::Monitor;
-use crate::worker::{Computing, Host, Launch};
+use crate::worker::{Host, Launch, WorkLocation};
 use crate::workload::Kind;
 use crate::{cache, results};
 use anyhow::{Result, ensure};
@@ -100,7 +100,7 @@ impl BackendConfig {
             is_custom,
             is_emulated: backend.is_emulated() && !is_custom && programs.via.is_none(),
             reference_launch: (!study.no_verify)
-                .then(|| remote.unwrap_or(programs.own_worker(Computing::Itself))),
+                .then(|| remote.unwrap_or(programs.own_worker(WorkLocation::OwnProcess))),
             drafter: None,
             warnings: Vec::new(),
         })
@@ -243,10 +243,10 @@ fn local_launch(programs: &Programs, load_request: &mut LoadRequest) -> Result<L
         let python = programs.python.as_deref().map_or_else(installed, python::find_interpreter)?;
         load_request.cache = Some(cache::folder()?.join(runtime.name()));
         let script = python::scripts_folder()?.join(format!("{}_worker.py", runtime.name()));
-        return Ok(Launch::local(python, script, Computing::Itself));
+        return Ok(Launch::local(python, script, WorkLocation::OwnProcess));
     }
     if load_request.engine == EngineKind::Server {
-        return Ok(programs.own_worker(Computing::Unknown));
+        return Ok(programs.own_worker(WorkLocation::Unknown));
     }
     if load_request.engine == EngineKind::LlamaCpp {
         ensure!(
@@ -254,5 +254,5 @@ fn local_launch(programs: &Programs, load_request: &mut LoadRequest) -> Result<L
             "llama.cpp runs only behind a worker process; give the study the path of bench"
         );
     }
-    Ok(programs.own_worker(Computing::Itself))
+    Ok(programs.own_worker(WorkLocation::OwnProcess))
 }

@@ -8,7 +8,7 @@ use crate::protocol::{EngineKind, Settings};
 use crate::results;
 use crate::settings::speculation::{self, Speculation};
 use crate::support::monitor::Monitor;
-use crate::worker::{AppEngine, Computing, Launch, WaitPolicy};
+use crate::worker::{AppEngine, Launch, WaitPolicy, WorkLocation};
 use crate::workload::{Workload, WorkloadOptions};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -121,11 +121,11 @@ impl Study {
 
 impl Programs {
     /// How to start this program's own worker.
-    pub fn own_worker(&self, computing: Computing) -> Launch {
+    pub fn own_worker(&self, work_location: WorkLocation) -> Launch {
         self.bench
             .as_ref()
             .filter(|_| !self.in_process)
-            .map_or(Launch::InProcess, |bench| Launch::local(bench, "worker", computing))
+            .map_or(Launch::InProcess, |bench| Launch::local(bench, "worker", work_location))
     }
 
     pub fn app_engine(&self, kind: &EngineKind) -> Option<&AppEngine> {

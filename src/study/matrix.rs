@@ -6,7 +6,7 @@ use super::{engine_options, lists, speculation};
 use crate::backend::BackendName;
 use crate::phone::Via;
 use crate::protocol::{DeviceName, EngineKind, Settings};
-use crate::settings::{Across, Candidate, SETTINGS, Setting};
+use crate::settings::{Candidate, SETTINGS, Setting, SettingGroup};
 use crate::support::lists::unique;
 use anyhow::{Result, ensure};
 
@@ -146,7 +146,7 @@ fn check_all_apply(study: &Study, backends: &[BackendName]) -> Result<Vec<String
         if is_given && !backends.iter().any(|backend| takes(study, backend, setting)) {
             let message =
                 format!("--{flag} applies only to {takers}; change --backend, or leave it out");
-            ensure!(setting.across == Across::Threads, message);
+            ensure!(setting.group == SettingGroup::Threads, message);
             warnings.push(message);
         }
         if *flag == engine_options::FLAG {

@@ -119,7 +119,10 @@ impl Worker {
 
     /// Connects, and asks the worker to leave its build's details out of `hello`. Finding them
     /// takes time that an app would not spend.
-    pub fn connect_briefly(launch: &Launch, wait_policy: &WaitPolicy) -> Result<Self> {
+    pub fn connect_without_build_details(
+        launch: &Launch,
+        wait_policy: &WaitPolicy,
+    ) -> Result<Self> {
         Self::greet(launch, wait_policy, true)
     }
 

@@ -19,14 +19,14 @@ pub enum Launch {
 pub struct WorkerCommand {
     pub program: OsString,
     pub arguments: Vec<OsString>,
-    pub computing: Computing,
+    pub work_location: WorkLocation,
 }
 
 /// Where the work of a worker's process is done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Computing {
+pub enum WorkLocation {
     /// In the worker's process or its children, so the worker has hung if they are all idle.
-    Itself,
+    OwnProcess,
     /// On another device, to which the worker's process only passes requests.
     Remote,
     /// Perhaps in a server, or in a process that the worker did not start.
@@ -38,12 +38,12 @@ impl Launch {
     pub fn local(
         program: impl Into<OsString>,
         argument: impl Into<OsString>,
-        computing: Computing,
+        work_location: WorkLocation,
     ) -> Self {
         Self::Process(WorkerCommand {
             program: program.into(),
             arguments: vec![argument.into()],
-            computing,
+            work_location,
         })
     }
 
@@ -61,7 +61,8 @@ impl Launch {
             program.chars().all(is_plain),
             "--via-program may hold only letters, digits and /._-+~; move bench to a plainer path"
         );
-        let mut command = WorkerCommand { computing: Computing::Remote, ..split_command(via)? };
+        let mut command =
+            WorkerCommand { work_location: WorkLocation::Remote, ..split_command(via)? };
         command.arguments.extend([program.into(), "worker".into()]);
         Ok(Self::Process(command))
     }
@@ -71,7 +72,7 @@ impl Launch {
     }
 
     pub fn is_remote(&self) -> bool {
-        matches!(self, Self::Process(command) if command.computing == Computing::Remote)
+        matches!(self, Self::Process(command) if command.work_location == WorkLocation::Remote)
     }
 }
 
@@ -84,5 +85,5 @@ fn split_command(command: &str) -> Result<WorkerCommand> {
         .split_first()
         .with_context(|| format!("\"{command}\" is not a command; check its quotes"))?;
     let arguments = arguments.iter().map(OsString::from).collect();
-    Ok(WorkerCommand { program: program.into(), arguments, computing: Computing::Unknown })
+    Ok(WorkerCommand { program: program.into(), arguments, work_location: WorkLocation::Unknown })
 }

@@ -36,7 +36,7 @@ pub use handler::Isolation;
 #[cfg(any(test, fuzzing))]
 pub use handler::RequestHandler;
 pub use host::Host;
-pub use launch::{Computing, Launch};
+pub use launch::{Launch, WorkLocation};
 pub use own_engine::{Engine, EngineError, EngineSetup, load_own_engine, serve_worker};
 pub use serve::serve;
 pub use task::{Filler, Task, TextFit};

@@ -1,6 +1,6 @@
 //! A worker in a child process: how it is started, sent lines, watched for hangs, and always ended.
 
-use super::Computing;
+use super::WorkLocation;
 use super::launch::WorkerCommand;
 use super::transport::{Disconnected, Transport};
 use crate::child_process::{LogTail, ProcessGroup, describe_exit};
@@ -20,7 +20,7 @@ const DISCONNECTED_STATUS: i32 = 255;
 
 pub struct Process {
     group: ProcessGroup,
-    computing: Computing,
+    work_location: WorkLocation,
     activity: Activity,
     requests: Sender<String>,
     replies: Receiver<Vec<u8>>,
@@ -59,7 +59,7 @@ impl Process {
         let follower = log.clone();
         thread::spawn(move || follower.follow(stderr));
         let activity = Activity::of(group.child.id());
-        Ok(Self { group, computing: launch.computing, activity, requests, replies, log })
+        Ok(Self { group, work_location: launch.work_location, activity, requests, replies, log })
     }
 
     /// An error that says how the worker ended, with the end of its log.
@@ -93,7 +93,7 @@ impl Transport for Process {
             }
             Err(RecvTimeoutError::Timeout) => {}
         }
-        if self.computing == Computing::Itself && self.activity.has_stalled() {
+        if self.work_location == WorkLocation::OwnProcess && self.activity.has_stalled() {
             return Err(
                 self.failure(format!("the worker hung: it used no CPU for {:?}", Activity::STALL))
             );
@@ -108,7 +108,7 @@ impl Transport for Process {
     /// Adds the counters that the worker could not read. Python has no call for its own footprint,
     /// and MLX's buffers show in no other counter.
     fn complete_memory(&mut self, mut reported: Memory) -> Memory {
-        if self.computing == Computing::Itself && reported.peak_memory_bytes.is_some() {
+        if self.work_location == WorkLocation::OwnProcess && reported.peak_memory_bytes.is_some() {
             let seen = crate::device::peak_memory(self.group.child.id());
             reported.peak_footprint_bytes =
                 reported.peak_footprint_bytes.or(seen.peak_footprint_bytes);

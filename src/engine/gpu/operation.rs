@@ -9,12 +9,12 @@ use crate::engine::blueprint::Operation as Plan;
 use anyhow::Result;
 
 pub enum Operation<G: Gpu> {
-    Projected { first: Projection<G>, middle: Middle, last: Projection<G> },
+    Projected { first: Projection<G>, inner: InnerStep, last: Projection<G> },
     Experts(Experts<G>),
 }
 
 /// The step between an operation's two projections.
-pub enum Middle {
+pub enum InnerStep {
     /// Nothing but the first projection's epilogue.
     Activation(Epilogue),
     LayerInput {
@@ -29,34 +29,36 @@ pub enum Middle {
 impl<G: Gpu> Operation<G> {
     pub fn load(plan: &blueprint::Operation, loader: &mut Loader<G>) -> Result<Self> {
         let projections = plan.projections();
-        let middle = match plan {
+        let inner = match plan {
             Plan::Experts(plan) => return Ok(Self::Experts(Experts::load(plan, loader)?)),
-            Plan::FeedForward(plan) => Middle::Activation(Epilogue::Gate(plan.activation)),
-            Plan::SquaredRelu(_) => Middle::Activation(Epilogue::SquaredRelu),
-            Plan::LayerInput(plan) => Middle::LayerInput { layer: plan.layer },
+            Plan::FeedForward(plan) => InnerStep::Activation(Epilogue::Gate(plan.activation)),
+            Plan::SquaredRelu(_) => InnerStep::Activation(Epilogue::SquaredRelu),
+            Plan::LayerInput(plan) => InnerStep::LayerInput { layer: plan.layer },
             Plan::Attention(plan) => {
                 let outputs = projections[0].iter().map(|(linear, _)| linear.weight.dims[1]);
-                Middle::Attention(AttentionLayer::load(plan, outputs.sum(), loader)?.into())
+                InnerStep::Attention(AttentionLayer::load(plan, outputs.sum(), loader)?.into())
             }
             Plan::ShortConv(plan) => {
-                Middle::ShortConv(Convolution::load(&plan.kernel, true, loader)?)
+                InnerStep::ShortConv(Convolution::load(&plan.kernel, true, loader)?)
             }
-            Plan::DeltaNet(plan) => Middle::DeltaNet(DeltaNet::load(plan, loader)?),
-            Plan::StateSpace(plan) => Middle::StateSpace(StateSpace::load(plan, loader)?),
+            Plan::DeltaNet(plan) => InnerStep::DeltaNet(DeltaNet::load(plan, loader)?),
+            Plan::StateSpace(plan) => InnerStep::StateSpace(StateSpace::load(plan, loader)?),
         };
         let first = loader.projection(&projections[0])?;
-        Ok(Self::Projected { first, middle, last: loader.projection(&projections[1])? })
+        Ok(Self::Projected { first, inner, last: loader.projection(&projections[1])? })
     }
 
     /// The buffers in which a recurrent operation keeps its state, each with its length in f32
     /// values.
     pub fn state_buffers(&self) -> Vec<(Address, usize)> {
-        let Self::Projected { middle, .. } = self else { return Vec::new() };
-        match middle {
-            Middle::ShortConv(convolution) => vec![convolution.state_buffer()],
-            Middle::DeltaNet(net) => net.state_buffers().into(),
-            Middle::StateSpace(layer) => layer.state_buffers().into(),
-            Middle::Activation(_) | Middle::LayerInput { .. } | Middle::Attention(_) => Vec::new(),
+        let Self::Projected { inner, .. } = self else { return Vec::new() };
+        match inner {
+            InnerStep::ShortConv(convolution) => vec![convolution.state_buffer()],
+            InnerStep::DeltaNet(net) => net.state_buffers().into(),
+            InnerStep::StateSpace(layer) => layer.state_buffers().into(),
+            InnerStep::Activation(_) | InnerStep::LayerInput { .. } | InnerStep::Attention(_) => {
+                Vec::new()
+            }
         }
     }
 
@@ -70,16 +72,16 @@ impl<G: Gpu> Operation<G> {
     ) -> Result<()> {
         match self {
             Self::Experts(experts) => experts.forward(input, epilogue, output, pass),
-            Self::Projected { first, middle, last } => {
-                middle.fill_hidden(first, input, pass)?;
-                let hidden = Input { values: pass.scratch.hidden, norm: middle.last_norm() };
+            Self::Projected { first, inner, last } => {
+                inner.fill_hidden(first, input, pass)?;
+                let hidden = Input { values: pass.scratch.hidden, norm: inner.last_norm() };
                 G::multiply(last, hidden, epilogue, output, pass)
             }
         }
     }
 }
 
-impl Middle {
+impl InnerStep {
     /// The norm that is left for the last projection to apply.
     fn last_norm(&self) -> Norm {
         if let Self::StateSpace(layer) = self { layer.last_norm() } else { Norm::default() }

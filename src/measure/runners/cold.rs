@@ -89,7 +89,7 @@ fn start(
     let cached_share = evict(job, host, wait_policy)?;
 
     let clock = Instant::now();
-    let mut worker = Worker::connect_briefly(&job.launch, wait_policy)?;
+    let mut worker = Worker::connect_without_build_details(&job.launch, wait_policy)?;
     let launched_ms = 1e3 * clock.elapsed().as_secs_f64();
     let loaded = worker.load(&job.load_request)?;
     // Only the waits for the worker are counted, which leaves out the harness's checks of each
