@@ -111,8 +111,8 @@ fn worker_protocol(input: &[u8]) -> bool {
             Request::Store(_)
             | Request::Tune(_)
             | Request::Evict { .. }
-            | Request::Survey(_)
-            | Request::Sense { .. }
+            | Request::ReadSensors(_)
+            | Request::ReadMemory { .. }
             | Request::Hello { .. },
         ) => true,
         Ok(
@@ -120,7 +120,7 @@ fn worker_protocol(input: &[u8]) -> bool {
             | Request::Profile(RunRequest { count, .. })
             | Request::Step { count },
         ) => count > 10_000,
-        Ok(Request::Load(_) | Request::Hold(_) | Request::Score(_)) | Err(_) => false,
+        Ok(Request::Load(_) | Request::FillCache(_) | Request::Score(_)) | Err(_) => false,
     };
     if is_costly {
         return false;

@@ -190,8 +190,8 @@ impl Backend for BuiltIn {
         in_autorelease_pool(|| self.engine.logits())
     }
 
-    fn can_wind_back(&self, fed: usize, kept: usize) -> bool {
-        self.engine.can_wind_back(fed, kept)
+    fn can_rewind(&self, fed: usize, kept: usize) -> bool {
+        self.engine.can_rewind(fed, kept)
     }
 
     fn reset_to(&mut self, ids: &[u32], masked_ids: &[u32]) -> Result<()> {

@@ -4,7 +4,7 @@ use super::{Backend, greedy};
 use crate::device;
 use crate::engine::NotFinite;
 use crate::gguf::{Gguf, Keys};
-use crate::protocol::{EngineDescription, HoldRequest, LoadRequest};
+use crate::protocol::{EngineDescription, FillCacheRequest, LoadRequest};
 use crate::settings::Values;
 use crate::support::text;
 use anyhow::{Context, Result, bail, ensure};
@@ -109,7 +109,7 @@ pub fn adopt(
         gpu_memory_bytes,
         masked_ids: Vec::new(),
         held_tokens: 0,
-        last_hold: None,
+        last_fill: None,
     };
     Ok((Box::new(backend), description))
 }
@@ -124,7 +124,7 @@ struct Foreign<M> {
     held_tokens: usize,
     /// The last request that filled the cache, and how many of its ids the engine could keep. Any
     /// tokens fed since then follow those ids.
-    last_hold: Option<(HoldRequest, usize)>,
+    last_fill: Option<(FillCacheRequest, usize)>,
 }
 
 impl<M: ForeignModel> Foreign<M> {
@@ -165,7 +165,7 @@ impl<M: ForeignModel> Backend for Foreign<M> {
     fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
         self.masked_ids = masked_ids.to_vec();
         self.held_tokens = 0;
-        self.last_hold = None;
+        self.last_fill = None;
         self.model.reset()
     }
 
@@ -215,9 +215,9 @@ impl<M: ForeignModel> Backend for Foreign<M> {
         Ok(())
     }
 
-    fn hold(&mut self, request: &HoldRequest) -> Result<usize> {
-        let HoldRequest { ids, shared, mask } = request;
-        let kept = match self.last_hold.take().filter(|(last, _)| last == request) {
+    fn fill_cache(&mut self, request: &FillCacheRequest) -> Result<usize> {
+        let FillCacheRequest { ids, shared, mask } = request;
+        let kept = match self.last_fill.take().filter(|(last, _)| last == request) {
             Some((_, kept)) => {
                 if !self.abilities.rewinds || self.rewind(kept)? < kept {
                     self.compute(&ids[..kept], mask)?;
@@ -230,7 +230,7 @@ impl<M: ForeignModel> Backend for Foreign<M> {
             }
             None => self.reset(mask).map(|()| 0)?,
         };
-        self.last_hold = Some((request.clone(), kept));
+        self.last_fill = Some((request.clone(), kept));
         Ok(kept)
     }
 
@@ -296,11 +296,11 @@ mod tests {
         let abilities = Abilities { gives_logits: true, picks: false, rewinds: reach.is_some() };
         let request = LoadRequest { context: 8, ..LoadRequest::default() };
         let (mut backend, _) = adopt(model, abilities, &request).unwrap();
-        let hold = HoldRequest { ids: vec![1, 2, 3, 4, 5], shared, mask: Vec::new() };
+        let fill = FillCacheRequest { ids: vec![1, 2, 3, 4, 5], shared, mask: Vec::new() };
         [(); 2].map(|()| {
             tally.borrow_mut().computed_tokens = 0;
-            let kept = backend.hold(&hold).unwrap();
-            assert_eq!(tally.borrow().held_ids, hold.ids[..kept]);
+            let kept = backend.fill_cache(&fill).unwrap();
+            assert_eq!(tally.borrow().held_ids, fill.ids[..kept]);
             let computed_tokens = tally.borrow().computed_tokens;
             backend.feed(&[7, 8, 9]).unwrap();
             (kept, computed_tokens)

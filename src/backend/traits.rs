@@ -1,7 +1,7 @@
 //! What a loaded engine can do.
 
 use crate::engine::profile::{Spent, Step};
-use crate::protocol::{Generated, HoldRequest, RunRequest};
+use crate::protocol::{FillCacheRequest, Generated, RunRequest};
 use anyhow::{Result, bail};
 use std::collections::BTreeMap;
 
@@ -38,7 +38,7 @@ pub trait Backend {
     }
 
     /// Whether the state after `fed` tokens can be rewound to the state after the first `kept`.
-    fn can_wind_back(&self, _fed: usize, _kept: usize) -> bool {
+    fn can_rewind(&self, _fed: usize, _kept: usize) -> bool {
         false
     }
 
@@ -51,9 +51,9 @@ pub trait Backend {
 
     /// Fills the cache with as many of the shared ids as would survive a rewind, and returns their
     /// number.
-    fn hold(&mut self, request: &HoldRequest) -> Result<usize> {
-        let HoldRequest { ids, shared, mask } = request;
-        if *shared < ids.len() && !self.can_wind_back(ids.len(), *shared) {
+    fn fill_cache(&mut self, request: &FillCacheRequest) -> Result<usize> {
+        let FillCacheRequest { ids, shared, mask } = request;
+        if *shared < ids.len() && !self.can_rewind(ids.len(), *shared) {
             return Ok(0);
         }
         // Feeding only the shared ids gives the same state as feeding all ids and rewinding.
@@ -72,7 +72,7 @@ pub trait Backend {
         bail!("this engine cannot save its state")
     }
 
-    /// Wakes an idle device between [`Self::hold`] and the clock's start. The model's state is
+    /// Wakes an idle device between [`Self::fill_cache`] and the clock's start. The model's state is
     /// unchanged.
     fn wake(&mut self) -> Result<()> {
         Ok(())
@@ -114,7 +114,7 @@ pub trait Service {
     fn generate(&mut self, request: &RunRequest) -> Result<Generated>;
 
     /// Fills the cache for a run that has ids and sets `reuse`.
-    fn hold(&mut self, _request: &HoldRequest) -> Result<()> {
+    fn fill_cache(&mut self, _request: &FillCacheRequest) -> Result<()> {
         bail!("this engine takes text, not ids")
     }
 

@@ -27,7 +27,7 @@ pub struct Sensors {
 }
 
 impl Sensors {
-    pub fn survey(&mut self, request: &SensorRequest) -> SensorSnapshot {
+    pub fn read(&mut self, request: &SensorRequest) -> SensorSnapshot {
         if request.is_first_reading {
             self.other_load(&request.own_pids);
             std::thread::sleep(SHORTEST_LOAD_SPAN);

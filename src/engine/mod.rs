@@ -297,7 +297,7 @@ impl Engine {
 
     /// Whether the state after `fed` tokens can be rewound to the state after the first `kept`,
     /// without a saved copy.
-    pub fn can_wind_back(&self, fed: usize, kept: usize) -> bool {
+    pub fn can_rewind(&self, fed: usize, kept: usize) -> bool {
         !self.is_recurrent && self.layout.is_intact(kept, fed)
     }
 

@@ -193,7 +193,7 @@ impl Gate<'_> {
         let (run, generated) = runners::of(kind).run(&mut context, task)?;
         *worker = context.worker;
         if let Some(loaded) = worker {
-            record::peaks(case, loaded.worker.sense()?.memory);
+            record::peaks(case, loaded.worker.read_memory()?.memory);
         }
         let [ttft_ms, decode_tps] =
             [Metric::Ttft, Metric::Decode].map(|metric| metric.of_run(kind, &run));

@@ -109,7 +109,8 @@ pub fn measure_pair(
     samples[0].ttft_ms = base_ms;
     samples[1].ttft_ms =
         base_ms.zip(log_ratio).map(|(base_ms, log_ratio)| base_ms * log_ratio.exp());
-    for (side, reading) in trial.exchange(|worker, _| worker.sense())?.into_iter().enumerate() {
+    for (side, reading) in trial.exchange(|worker, _| worker.read_memory())?.into_iter().enumerate()
+    {
         record::peaks(&mut cases[side], reading.memory);
     }
     Ok(samples)

@@ -324,7 +324,7 @@ impl Session<'_> {
         let RunContext { case, worker, .. } = context;
         let mut joules = None;
         if let Some(mut loaded) = worker {
-            let memory = loaded.worker.sense()?.memory;
+            let memory = loaded.worker.read_memory()?.memory;
             if assignment.size_rank >= largest_size_rank {
                 record::peaks(case, memory);
             }

@@ -24,24 +24,24 @@ fn is_hot(conditions: &Conditions) -> bool {
 }
 
 /// Warnings about the machine, before anything is measured.
-pub fn at_launch(survey: &SensorSnapshot) -> Vec<String> {
-    let load = survey.conditions.other_load.unwrap_or(0.0);
+pub fn at_launch(snapshot: &SensorSnapshot) -> Vec<String> {
+    let load = snapshot.conditions.other_load.unwrap_or(0.0);
     let all = [
         (
-            survey.power.on_battery == Some(true),
+            snapshot.power.on_battery == Some(true),
             "the device is on battery, which may slow it; plug it in, unless you want its drain from --duration".to_owned(),
         ),
         (
-            survey.power.low_power_mode == Some(true),
+            snapshot.power.low_power_mode == Some(true),
             "the device is in low-power mode; turn that off".to_owned(),
         ),
-        (survey.conditions.screen_on == Some(false), SCREEN_OFF.to_owned()),
+        (snapshot.conditions.screen_on == Some(false), SCREEN_OFF.to_owned()),
         (
-            is_hot(&survey.conditions),
+            is_hot(&snapshot.conditions),
             "the device is already hot; let it cool, or pass --cooldown auto".to_owned(),
         ),
         (
-            competing_load(&survey.conditions) > Some(BUSY_CORES),
+            competing_load(&snapshot.conditions) > Some(BUSY_CORES),
             format!("other programs keep {load:.1} cores busy; close them"),
         ),
     ];

@@ -1,7 +1,7 @@
 //! The requests, one JSON object a line, and the answers that need no model.
 
 use super::{
-    Capability, HoldRequest, LoadRequest, RunRequest, ScoreRequest, SensorRequest, Tool,
+    Capability, FillCacheRequest, LoadRequest, RunRequest, ScoreRequest, SensorRequest, Tool,
     TuneRequest,
 };
 use serde::{Deserialize, Serialize};
@@ -34,7 +34,8 @@ pub enum Request {
     Tune(TuneRequest),
     Load(LoadRequest),
     /// Fills the KV cache for the next run, off the clock.
-    Hold(HoldRequest),
+    #[serde(rename = "hold")]
+    FillCache(FillCacheRequest),
     Run(RunRequest),
     /// Continues the last run by `count` tokens.
     Step {
@@ -42,7 +43,8 @@ pub enum Request {
     },
     Score(ScoreRequest),
     /// Reads the worker's memory peak.
-    Sense {
+    #[serde(rename = "sense")]
+    ReadMemory {
         /// Whether to start a new memory peak after reading the old one.
         #[serde(default)]
         reset_peak: bool,
@@ -50,7 +52,8 @@ pub enum Request {
     /// Like `run`, but timing each operation.
     Profile(RunRequest),
     /// Reads the sensors of the worker's machine.
-    Survey(SensorRequest),
+    #[serde(rename = "survey")]
+    ReadSensors(SensorRequest),
     /// Asks for a file in the worker's cache, or sends a part of it.
     Store(StoreRequest),
     /// Drops a model's files from the page cache of the worker's machine.

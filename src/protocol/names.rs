@@ -67,8 +67,8 @@ impl DeviceName {
 open_enum! {
     /// An optional part of the protocol that a worker offers.
     pub enum Capability {
-        Sense = "sense",
-        Survey = "survey",
+        ReadMemory = "sense",
+        ReadSensors = "survey",
         Store = "store",
         Visible = "visible",
         Step = "step",

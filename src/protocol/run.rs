@@ -75,7 +75,7 @@ impl RunRequest {
 
 /// A request to fill the KV cache off the clock, for the run that follows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct HoldRequest {
+pub struct FillCacheRequest {
     /// The ids that an app's cache would hold by now.
     pub ids: Vec<u32>,
     /// How many of `ids` the run's prompt starts with. The cache must be rewound to that many

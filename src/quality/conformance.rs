@@ -21,7 +21,7 @@ const CHECKS: [(&str, Option<Capability>, Check); 10] = [
     ("a run goes on from what `hold` has put in the cache", Some(Capability::Reuse), reuses),
     ("`score` favours the token that a run picks", Some(Capability::Score), scores),
     ("a visible reply stops at an end id", Some(Capability::Visible), ends_by_itself),
-    ("`sense` gives a memory peak", Some(Capability::Sense), senses),
+    ("`sense` gives a memory peak", Some(Capability::ReadMemory), reads_memory),
 ];
 
 /// Each rule with its outcome. The outcome is `None` if the worker lacks the capability that the
@@ -147,9 +147,9 @@ fn ends_by_itself(worker: &mut Worker, task: &Task) -> Result<()> {
     Ok(())
 }
 
-fn senses(worker: &mut Worker, _: &Task) -> Result<()> {
+fn reads_memory(worker: &mut Worker, _: &Task) -> Result<()> {
     ensure!(
-        worker.sense()?.memory.peak_memory_bytes > Some(1_000_000),
+        worker.read_memory()?.memory.peak_memory_bytes > Some(1_000_000),
         "`peak_memory_bytes` is missing, or not in bytes"
     );
     Ok(())

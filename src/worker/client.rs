@@ -50,7 +50,7 @@ pub struct Worker {
     text_prompts: HashMap<String, TextPrompt>,
     written_prompts: WrittenPrompts,
     /// Whether the KV cache has been filled for the next run.
-    is_holding: bool,
+    is_cache_filled: bool,
     /// Whether the engine is a server, which may give one token more or fewer than was asked for.
     is_server: bool,
     speculation_probe: SpeculationProbe,
@@ -141,7 +141,7 @@ impl Worker {
             overhead: Duration::ZERO,
             text_prompts: HashMap::new(),
             written_prompts: WrittenPrompts::default(),
-            is_holding: false,
+            is_cache_filled: false,
             is_server: false,
             speculation_probe: SpeculationProbe::NotNeeded,
         })
@@ -205,13 +205,13 @@ impl Worker {
     /// the run fills the cache itself. Returns the number of the prompt's ids that the engine may
     /// reuse.
     pub fn fill_cache(&mut self, task: &Task) -> Result<usize> {
-        let Some(hold) = task.hold_request().filter(|_| self.can(&Capability::Reuse)) else {
+        let Some(fill) = task.fill_cache_request().filter(|_| self.can(&Capability::Reuse)) else {
             return Ok(0);
         };
-        let shared = hold.shared;
-        if !self.is_holding {
-            self.ask::<IgnoredAny>(&Request::Hold(hold))?;
-            self.is_holding = true;
+        let shared = fill.shared;
+        if !self.is_cache_filled {
+            self.ask::<IgnoredAny>(&Request::FillCache(fill))?;
+            self.is_cache_filled = true;
         }
         Ok(shared)
     }
@@ -298,7 +298,7 @@ impl Worker {
     /// ids that it may reuse.
     fn request_after_filling(&mut self, task: &Task) -> Result<(RunRequest, usize)> {
         let held_tokens = self.fill_cache(task)?;
-        self.is_holding = false;
+        self.is_cache_filled = false;
         let text = task.request.text.clone().filter(|_| self.can(&Capability::Text));
         Ok((RunRequest { text, reuse: held_tokens > 0, ..task.request.clone() }, held_tokens))
     }
@@ -392,11 +392,11 @@ impl Worker {
     }
 
     /// Reads the memory peak since the last call, and starts a new one.
-    pub fn sense(&mut self) -> Result<MemoryReading> {
-        if !self.can(&Capability::Sense) {
+    pub fn read_memory(&mut self) -> Result<MemoryReading> {
+        if !self.can(&Capability::ReadMemory) {
             return Ok(MemoryReading::default());
         }
-        let mut reading: MemoryReading = self.ask(&Request::Sense { reset_peak: true })?;
+        let mut reading: MemoryReading = self.ask(&Request::ReadMemory { reset_peak: true })?;
         reading.memory = self.connection.transport.complete_memory(reading.memory);
         Ok(reading)
     }

@@ -7,9 +7,9 @@ use crate::backend::{Backend, LoadedEngine, TuningState};
 use crate::device::Sensors;
 use crate::gguf::Gguf;
 use crate::protocol::{
-    Capability, Device, EngineDescription, Failure, Generated, Hello, HoldRequest, LoadRequest,
-    Loaded, Memory, MemoryReading, OperationTime, Profile, Request, RunRequest, ScoreRequest,
-    Scored,
+    Capability, Device, EngineDescription, Failure, FillCacheRequest, Generated, Hello,
+    LoadRequest, Loaded, Memory, MemoryReading, OperationTime, Profile, Request, RunRequest,
+    ScoreRequest, Scored,
 };
 use crate::tokenizer::Tokenizer;
 use crate::{device, protocol};
@@ -20,8 +20,8 @@ use std::sync::OnceLock;
 
 /// The capabilities that this worker has with any engine.
 const ALWAYS: [Capability; 5] = [
-    Capability::Sense,
-    Capability::Survey,
+    Capability::ReadMemory,
+    Capability::ReadSensors,
     Capability::Store,
     Capability::Evict,
     Capability::Visible,
@@ -123,13 +123,15 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
                 to_value(self.tuning.advance(&request)?)
             }
             Request::Load(load_request) => to_value(self.load(&load_request)?),
-            Request::Hold(request) => self.hold(&request).map(|()| Ok(serde_json::json!({})))?,
+            Request::FillCache(request) => {
+                self.fill_cache(&request).map(|()| Ok(serde_json::json!({})))?
+            }
             Request::Run(request) => to_value(self.run(&request)?),
             Request::Step { count } => to_value(self.step(count)?),
             Request::Score(request) => to_value(self.score(&request)?),
-            Request::Sense { reset_peak } => to_value(self.sense(reset_peak)),
+            Request::ReadMemory { reset_peak } => to_value(self.read_memory(reset_peak)),
             Request::Profile(request) => to_value(self.profile(&request)?),
-            Request::Survey(request) => to_value(self.sensors.survey(&request)),
+            Request::ReadSensors(request) => to_value(self.sensors.read(&request)),
             Request::Store(request) => to_value(super::store::receive(&request)?),
             Request::Evict { model } => to_value(super::eviction::evict(&model)),
         }?)
@@ -183,15 +185,15 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
         Ok(Loaded { load_ms, capabilities: Some(self.capabilities()), description })
     }
 
-    fn hold(&mut self, request: &HoldRequest) -> Result<()> {
-        let HoldRequest { ids, shared, .. } = request;
+    fn fill_cache(&mut self, request: &FillCacheRequest) -> Result<()> {
+        let FillCacheRequest { ids, shared, .. } = request;
         ensure!((1..=ids.len()).contains(shared), "`shared` must be from 1 to the number of ids");
         self.pending_id = None;
         self.held_ids = Vec::new();
         if let Some(LoadedEngine::Streamed(service)) = &mut self.engine {
-            return service.hold(request);
+            return service.fill_cache(request);
         }
-        let kept = self.backend()?.hold(request)?;
+        let kept = self.backend()?.fill_cache(request)?;
         self.held_ids = ids[..kept].to_vec();
         Ok(())
     }
@@ -290,7 +292,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
         })
     }
 
-    fn sense(&self, reset_peak: bool) -> MemoryReading {
+    fn read_memory(&self, reset_peak: bool) -> MemoryReading {
         let (pid, gpu_memory_bytes) = match &self.engine {
             Some(LoadedEngine::Streamed(service)) => {
                 (service.process_id().map(device::largest_in_tree), service.gpu_memory_bytes())
@@ -382,10 +384,17 @@ mod tests {
 
     #[test]
     fn held_ids_stay_off_the_clock_unless_they_would_have_to_be_wound_back() {
-        let hold = |shared| json!({"op": "hold", "ids": [5, 6], "shared": shared, "mask": [2]});
+        let fill_cache =
+            |shared| json!({"op": "hold", "ids": [5, 6], "shared": shared, "mask": [2]});
         let run = |ids| json!({"op": "run", "ids": ids, "count": 1, "mask": [2], "reuse": true});
-        let [_, _, kept, again, _, rewritten] =
-            answers([load(), hold(2), run([5, 6, 7]), run([5, 6, 7]), hold(1), run([5, 8, 7])]);
+        let [_, _, kept, again, _, rewritten] = answers([
+            load(),
+            fill_cache(2),
+            run([5, 6, 7]),
+            run([5, 6, 7]),
+            fill_cache(1),
+            run([5, 8, 7]),
+        ]);
         for (run, cached, ms) in [(kept, 2, 10.0), (again, 0, 50.0), (rewritten, 0, 50.0)] {
             assert_eq!((&run["cached_tokens"], &run["token_ms"]), (&json!(cached), &json!([ms])));
             assert_eq!((&run["prompt_tokens"], &run["ids"]), (&json!(3), &json!([103])));

@@ -32,7 +32,7 @@ impl Remote {
     /// Reconnects if the connection has dropped. Returns true if it had dropped and is back.
     fn reconnect_if_lost(&mut self) -> bool {
         let Remote { worker, launch, wait_policy, has_given_up } = self;
-        if *has_given_up || wait_policy.monitor.is_cancelled() || worker.sense().is_ok() {
+        if *has_given_up || wait_policy.monitor.is_cancelled() || worker.read_memory().is_ok() {
             return false;
         }
         wait_policy.monitor.note("The connection to the device has dropped; waiting for it");
@@ -67,8 +67,8 @@ impl Host {
         let launch = launch.clone();
         let wait_policy = wait_policy.clone();
         let mut remote = Remote { worker, launch, wait_policy, has_given_up: false };
-        let reading = match remote.worker.sense() {
-            Err(_) if remote.reconnect_if_lost() => remote.worker.sense(),
+        let reading = match remote.worker.read_memory() {
+            Err(_) if remote.reconnect_if_lost() => remote.worker.read_memory(),
             reading => reading,
         };
         let device = reading?
@@ -97,9 +97,9 @@ impl Host {
     pub fn read_sensors(&mut self, request: SensorRequest) -> Result<SensorSnapshot> {
         match &mut self.place {
             Place::Local(sensors) => {
-                Ok(sensors.survey(&SensorRequest { own_pids: Vec::new(), ..request }))
+                Ok(sensors.read(&SensorRequest { own_pids: Vec::new(), ..request }))
             }
-            Place::Remote(remote) => remote.worker.ask(&Request::Survey(request)).context(
+            Place::Remote(remote) => remote.worker.ask(&Request::ReadSensors(request)).context(
                 "cannot read the sensors of the device behind --via; check the connection",
             ),
         }

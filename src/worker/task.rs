@@ -1,6 +1,6 @@
 //! One prompt, ready to be sent.
 
-use crate::protocol::{HoldRequest, RunRequest};
+use crate::protocol::{FillCacheRequest, RunRequest};
 use crate::results;
 use crate::workload::{Example, Image, Schema};
 use regex::Regex;
@@ -88,11 +88,15 @@ impl Task {
     }
 
     /// The request that fills the cache, unless there is nothing to reuse.
-    pub fn hold_request(&self) -> Option<HoldRequest> {
+    pub fn fill_cache_request(&self) -> Option<FillCacheRequest> {
         let shared = self.shared_tokens();
         let RunRequest { mask, visible, reuse, .. } = &self.request;
         let mask = if *visible { Vec::new() } else { mask.clone() };
-        (*reuse && shared > 0).then(|| HoldRequest { ids: self.held_ids.clone(), shared, mask })
+        (*reuse && shared > 0).then(|| FillCacheRequest {
+            ids: self.held_ids.clone(),
+            shared,
+            mask,
+        })
     }
 
     /// Whether the text is sent unchanged. Other texts get a numbered opening that defeats prompt

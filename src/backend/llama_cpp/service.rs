@@ -8,7 +8,7 @@ use super::speculation::Speculating;
 use super::stream::{ids_in, read_stream, servers_times};
 use crate::backend::http::{Client, Recording};
 use crate::backend::traits::Service;
-use crate::protocol::{Generated, HoldRequest, Message, Overhead, RunRequest};
+use crate::protocol::{FillCacheRequest, Generated, Message, Overhead, RunRequest};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -149,9 +149,9 @@ impl Service for LlamaServer {
         self.complete(request).map_err(|error| self.process.explain(error))
     }
 
-    fn hold(&mut self, request: &HoldRequest) -> Result<()> {
+    fn fill_cache(&mut self, request: &FillCacheRequest) -> Result<()> {
         self.held_ids.clear();
-        let kept = self.slot.hold(&self.client, request);
+        let kept = self.slot.fill_cache(&self.client, request);
         self.held_ids = kept.map_err(|error| self.process.explain(error))?.to_vec();
         Ok(())
     }

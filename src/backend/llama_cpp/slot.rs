@@ -8,7 +8,7 @@
 use super::stream::read_stream;
 use crate::backend::http::Client;
 use crate::cache;
-use crate::protocol::HoldRequest;
+use crate::protocol::FillCacheRequest;
 use crate::support::files;
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -61,7 +61,11 @@ impl Slot {
     }
 
     /// Leaves in the slot the ids that would survive a rewind, and returns them.
-    pub fn hold<'a>(&mut self, client: &Client, request: &'a HoldRequest) -> Result<&'a [u32]> {
+    pub fn fill_cache<'a>(
+        &mut self,
+        client: &Client,
+        request: &'a FillCacheRequest,
+    ) -> Result<&'a [u32]> {
         let kept = &request.ids[..self.count_kept(client, request)?];
         if !kept.is_empty() {
             self.set(client, kept)?;
@@ -87,7 +91,7 @@ impl Slot {
 
     /// How many ids survive a rewind to the shared ids. Only the server knows how far it can
     /// rewind, so it is tried on a prompt that differs at the same token.
-    fn count_kept(&mut self, client: &Client, request: &HoldRequest) -> Result<usize> {
+    fn count_kept(&mut self, client: &Client, request: &FillCacheRequest) -> Result<usize> {
         let ids = &request.ids;
         let shared = request.shared;
         let Some(first_unshared_id) = ids.get(shared).filter(|_| !self.keeps_every_token) else {

@@ -99,7 +99,7 @@ fn start(
     let run_wait_ms = 1e3 * worker.last_wait().as_secs_f64();
 
     record::load(case, &loaded)?;
-    record::peaks(case, worker.sense()?.memory);
+    record::peaks(case, worker.read_memory()?.memory);
     let warm_ttft_ms = worker.run(&task.shortest())?.token_ms[0];
     if check.apply(&mut worker)? {
         case.verified = Some(true);

@@ -107,7 +107,7 @@ impl RunContext<'_> {
             let (worker, loaded) = self.job.start_worker(self.wait_policy)?;
             Checked { worker, loaded, is_verified: false }
         };
-        let load_memory = worker.sense()?.memory;
+        let load_memory = worker.read_memory()?.memory;
         for _ in 0..self.warmup {
             worker.run(&task.for_warming_up())?;
         }
