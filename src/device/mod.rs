@@ -58,5 +58,5 @@ pub use pinned::Pinned;
 #[cfg(not(linux_kernel))]
 pub use pinned::pin_this_thread;
 pub use processes::Activity;
-pub use reference::{ReferenceTurn, ReferenceWorkload};
+pub use reference::{ReferenceSlice, ReferenceWorkload};
 pub use sensors::{Sensors, why_no_energy};

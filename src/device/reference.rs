@@ -39,7 +39,7 @@ pub struct ReferenceWorkload {
 
 /// The timing of one slice of the workload.
 #[derive(Clone, Copy)]
-pub struct ReferenceTurn {
+pub struct ReferenceSlice {
     pub seconds: f64,
     /// Whether another program took a core during the slice.
     pub was_disturbed: bool,
@@ -60,8 +60,8 @@ impl ReferenceWorkload {
     }
 
     /// Uses each weight once, as decoding does, so memory sets its speed.
-    pub fn decode_turn(&mut self) -> ReferenceTurn {
-        self.turn(DECODE_BLOCKS, multiply::<1>)
+    pub fn decode_slice(&mut self) -> ReferenceSlice {
+        self.run_slice(DECODE_BLOCKS, multiply::<1>)
     }
 
     /// Uses each weight for many tokens, as prefill does.
@@ -69,15 +69,19 @@ impl ReferenceWorkload {
     /// An engine also stalls on dependent results, so another thread on its core slows it only half
     /// as much as it slows pure products. A chain of dependent scalar steps stands in for those
     /// stalls.
-    pub fn prefill_turn(&mut self) -> ReferenceTurn {
-        self.turn(PREFILL_BLOCKS, |block| {
+    pub fn prefill_slice(&mut self) -> ReferenceSlice {
+        self.run_slice(PREFILL_BLOCKS, |block| {
             (0..PREFILL_TILES).for_each(|_| multiply::<TILE_TOKENS>(block));
             let step = |state: u64, _| (state ^ state >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             black_box((0..SCALAR_STEPS).fold(black_box(1), step));
         })
     }
 
-    fn turn(&mut self, blocks_per_thread: usize, work_on: impl Fn(&[u8]) + Sync) -> ReferenceTurn {
+    fn run_slice(
+        &mut self,
+        blocks_per_thread: usize,
+        work_on: impl Fn(&[u8]) + Sync,
+    ) -> ReferenceSlice {
         let blocks = self.weights.as_chunks::<BLOCK_BYTES>().0;
         let next = AtomicUsize::new(self.next_block);
         let end = self.next_block + blocks_per_thread * self.threads;
@@ -98,7 +102,7 @@ impl ReferenceWorkload {
         let seconds = start.elapsed().as_secs_f64();
         self.next_block = end % blocks.len();
         let cores = thread::available_parallelism().map_or(1, usize::from).min(self.threads);
-        ReferenceTurn {
+        ReferenceSlice {
             seconds,
             was_disturbed: busy_time.as_secs_f64() < QUIET_CORE_SHARE * seconds * cores as f64,
         }

@@ -189,7 +189,7 @@ impl EarlyCheck {
             }
             Ok(Expected { task: Task { request, ..Task::default() }, steps })
         };
-        Self { expected: job.reference.as_ref().map(expect) }
+        Self { expected: job.cpu_check.as_ref().map(expect) }
     }
 
     /// Fails if `worker` plainly disagrees with the CPU. Returns false if no check was possible.

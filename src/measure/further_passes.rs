@@ -1,7 +1,7 @@
 //! What is measured after every case has had its runs: runs that alternate with the reference
 //! workload, and more runs of either kind while a verdict is undecided.
 
-use super::{Job, Schedule, reference_turns, session};
+use super::{Job, Schedule, relative_speed, session};
 use crate::judge::MOST_FURTHER_PASSES;
 use crate::results::{self, ResultFile, Status};
 use crate::support::monitor::Event;
@@ -95,7 +95,7 @@ impl FurtherPasses<'_> {
             }
             let message = format!("taking turns with the reference workload ({})", case.label());
             monitor.step(done, wanted.len(), &message);
-            match reference_turns::measure_against_reference(job, self.wait_policy) {
+            match relative_speed::measure_against_reference(job, self.wait_policy) {
                 Ok(mut reference) => {
                     let earlier = case.reference.take().into_iter();
                     reference.workers.splice(..0, earlier.flat_map(|earlier| earlier.workers));

@@ -25,7 +25,7 @@ pub struct Job {
     pub memory_bytes: u64,
     pub bytes_per_token: Option<BytesPerToken>,
     /// How to start the CPU worker whose logits this job's must resemble before it is timed.
-    pub reference: Option<(Launch, LoadRequest)>,
+    pub cpu_check: Option<(Launch, LoadRequest)>,
     /// The result of tuning the GPU's kernels for this job, if they were tuned.
     pub tuning: Option<Tuning>,
 }

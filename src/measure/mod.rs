@@ -9,7 +9,7 @@ mod model_files;
 pub mod paired_trial;
 mod progress;
 pub mod record;
-mod reference_turns;
+mod relative_speed;
 mod repetition;
 pub mod resume;
 pub mod runners;

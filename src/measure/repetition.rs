@@ -17,7 +17,7 @@ pub struct Repetition {
     pub order: Order,
     pub require_quiet: bool,
     /// Whether to add runs that alternate with the reference workload.
-    pub reference: bool,
+    pub uses_reference_workload: bool,
     pub ignore_memory: bool,
     /// Whether the defaults are those of a short study.
     pub quick: bool,

@@ -12,7 +12,7 @@ use std::time::Duration;
 const FEWEST_FRESH_RUNS: usize = 6;
 /// Where only one worker fits in memory, it runs this many fresh prompts before the next worker
 /// replaces it.
-const FRESH_PROMPTS_IN_A_TURN: usize = 5;
+const FRESH_PROMPTS_IN_A_BATCH: usize = 5;
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -44,12 +44,12 @@ impl Schedule {
         let kind = jobs.first().map(|job| job.record.workload.kind).unwrap_or_default();
         let mut order =
             if kind.duration().is_some() { Order::Sequential } else { repetition.order };
-        let mut groups = turn_groups(jobs, order, free_memory_bytes.unwrap_or(0) / 2);
+        let mut groups = interleaved_groups(jobs, order, free_memory_bytes.unwrap_or(0) / 2);
         let is_split = order == Order::Interleaved && groups.len() > 1;
         // A speed-up is judged prompt by prompt, so interleaving is worth the cost of loading each
         // model again.
         let tasks_per_worker =
-            (is_split && kind == Kind::FreshPrompts).then_some(FRESH_PROMPTS_IN_A_TURN);
+            (is_split && kind == Kind::FreshPrompts).then_some(FRESH_PROMPTS_IN_A_BATCH);
         if let Some(tasks) = tasks_per_worker {
             groups = vec![(0..jobs.len()).collect()];
             warnings.push(format!(
@@ -123,7 +123,7 @@ fn fewest_fresh_rounds(jobs: &[Job]) -> usize {
 
 /// Splits the jobs into the largest groups whose workers fit in `budget_bytes` together: all jobs,
 /// or else the jobs of each prompt, or else each job alone.
-fn turn_groups(jobs: &[Job], order: Order, budget_bytes: u64) -> Vec<Vec<usize>> {
+fn interleaved_groups(jobs: &[Job], order: Order, budget_bytes: u64) -> Vec<Vec<usize>> {
     let all: Vec<usize> = (0..jobs.len()).collect();
     let fits =
         |group: &[usize]| order == Order::Interleaved && memory_bytes(jobs, group) <= budget_bytes;
@@ -204,9 +204,9 @@ mod tests {
         };
         let jobs =
             [("cpu", "a", 1), ("cpu", "b", 2), ("metal", "a", 1), ("metal", "b", 2)].map(job);
-        assert_eq!(turn_groups(&jobs, Order::Interleaved, 40), [[0, 1, 2, 3]]);
-        assert_eq!(turn_groups(&jobs, Order::Interleaved, 39), [[0, 2], [1, 3]]);
-        assert_eq!(turn_groups(&jobs, Order::Interleaved, 19), [[0], [1], [2], [3]]);
-        assert_eq!(turn_groups(&jobs, Order::Sequential, 99), [[0], [1], [2], [3]]);
+        assert_eq!(interleaved_groups(&jobs, Order::Interleaved, 40), [[0, 1, 2, 3]]);
+        assert_eq!(interleaved_groups(&jobs, Order::Interleaved, 39), [[0, 2], [1, 3]]);
+        assert_eq!(interleaved_groups(&jobs, Order::Interleaved, 19), [[0], [1], [2], [3]]);
+        assert_eq!(interleaved_groups(&jobs, Order::Sequential, 99), [[0], [1], [2], [3]]);
     }
 }

@@ -38,7 +38,7 @@ struct Round {
 
 /// One run of one case.
 #[derive(Clone, Copy)]
-struct Turn {
+struct ScheduledRun {
     /// The index of the job.
     index: usize,
     /// The index into the job's tasks.
@@ -174,7 +174,13 @@ impl Session<'_> {
             let is_wanted = self.is_wanted(index, task, round.measured_number);
             if is_wanted && self.is_open(index) {
                 let opens_round = !std::mem::replace(&mut round.has_started, true);
-                self.take_turn(Turn { index, task, assignment, is_measured, opens_round })?;
+                self.run_and_save(ScheduledRun {
+                    index,
+                    task,
+                    assignment,
+                    is_measured,
+                    opens_round,
+                })?;
             }
             if task + 1 == job.tasks.len() {
                 // A resumed case may have all its runs already.
@@ -208,13 +214,13 @@ impl Session<'_> {
 
     /// Makes one run, records its outcome, and saves. A run whose connection dropped is tried once
     /// more. Fails only if interrupted.
-    fn take_turn(&mut self, turn: Turn) -> Result<()> {
-        let Turn { index, task, is_measured, .. } = turn;
-        let mut outcome = self.cool_and_run(turn);
+    fn run_and_save(&mut self, scheduled: ScheduledRun) -> Result<()> {
+        let ScheduledRun { index, task, is_measured, .. } = scheduled;
+        let mut outcome = self.cool_and_run(scheduled);
         if outcome.as_ref().is_err_and(|error| self.host.has_recovered_from(error)) {
             self.workers.clear();
             self.results.results[index].warn(warnings::OUTAGE.to_owned());
-            outcome = self.cool_and_run(Turn { opens_round: false, ..turn });
+            outcome = self.cool_and_run(ScheduledRun { opens_round: false, ..scheduled });
         }
         match &outcome {
             Ok(_) if is_measured && task + 1 == self.jobs[index].tasks.len() => {
@@ -239,12 +245,12 @@ impl Session<'_> {
         if outcome.is_err() { self.wait_policy.monitor.check() } else { Ok(()) }
     }
 
-    fn cool_and_run(&mut self, turn: Turn) -> Result<Run> {
-        self.cool_before(turn.index, turn.opens_round)?;
-        let task = &self.jobs[turn.index].tasks[turn.task];
-        match turn.is_measured {
-            true => self.run_task(turn, task),
-            false => self.run_task(turn, &task.for_warming_up()),
+    fn cool_and_run(&mut self, scheduled: ScheduledRun) -> Result<Run> {
+        self.cool_before(scheduled.index, scheduled.opens_round)?;
+        let task = &self.jobs[scheduled.index].tasks[scheduled.task];
+        match scheduled.is_measured {
+            true => self.run_task(scheduled, task),
+            false => self.run_task(scheduled, &task.for_warming_up()),
         }
     }
 
@@ -269,8 +275,8 @@ impl Session<'_> {
     }
 
     /// One run, between two readings of the sensors. It is added to its case unless it was a warm-up.
-    fn run_task(&mut self, turn: Turn, task: &Task) -> Result<Run> {
-        let Turn { index, assignment, is_measured, .. } = turn;
+    fn run_task(&mut self, scheduled: ScheduledRun, task: &Task) -> Result<Run> {
+        let ScheduledRun { index, assignment, is_measured, .. } = scheduled;
         let job = &self.jobs[index];
         let runner = runners::of(job.record.workload.kind);
         // After a failure the worker's state is unknown, so it is put back only if the run
@@ -295,7 +301,7 @@ impl Session<'_> {
             },
         };
         let had_worker = context.worker.is_some();
-        let turn_start = Instant::now();
+        let preparing_start = Instant::now();
         runner.prepare(&mut context, task)?;
 
         let is_gpu = job.load_request.device.is_accelerator();
@@ -317,7 +323,7 @@ impl Session<'_> {
         let closing = match self.schedule.duration {
             _ if !is_measured => sensors,
             Some(duration) => self.sensor_plan.after_sustained_run(sensors, index, duration),
-            None => SensorPlan::after_run(sensors, job, turn.task, context.case),
+            None => SensorPlan::after_run(sensors, job, scheduled.task, context.case),
         };
         let mut after = context.host.read_sensors(closing)?;
 
@@ -348,7 +354,7 @@ impl Session<'_> {
 
         let progress = &mut self.case_progress[index];
         // Loading happens only once, so it is left out of the estimate for later runs.
-        let repeated_since = if had_worker { turn_start } else { run_start };
+        let repeated_since = if had_worker { preparing_start } else { run_start };
         progress.last_round_time = Some(repeated_since.elapsed() * job.tasks.len() as u32);
         run.started_s = Some(self.earlier_s + (run_start - self.start).as_millis() as f64 / 1e3);
         if is_measured {

@@ -177,7 +177,7 @@ impl BackendConfig {
     }
 
     /// The CPU worker to check against before timing.
-    pub fn reference(&self, model: &Path, context: usize) -> Option<(Launch, LoadRequest)> {
+    pub fn cpu_check(&self, model: &Path, context: usize) -> Option<(Launch, LoadRequest)> {
         let launch = self.reference_launch.clone().filter(|_| self.is_checkable())?;
         let settings = self.load_request.settings.filtered(|setting| setting.changes_output);
         Some((

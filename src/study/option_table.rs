@@ -363,7 +363,7 @@ const OPTIONS: &[StudyOption] = &[
         group: Group::RunOnly,
         in_suite: InSuite::Allowed,
         help: "Add runs that take turns with a fixed workload, so that `compare` can tell a change of yours from one of the machine",
-        kind: Kind::Switch(|study| study.repetition.reference = true),
+        kind: Kind::Switch(|study| study.repetition.uses_reference_workload = true),
     },
     StudyOption {
         name: "in-process",

@@ -143,7 +143,7 @@ impl Plan {
                     cache_values: blueprint.cache_values_read(mean_depth),
                 },
             ),
-            reference: config.reference(&local.path, context).filter(|_| blueprint.is_some()),
+            cpu_check: config.cpu_check(&local.path, context).filter(|_| blueprint.is_some()),
             tuning: None,
         })
     }

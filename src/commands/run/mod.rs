@@ -129,7 +129,7 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
         wait_policy,
         save: &mut save,
     };
-    if study.repetition.reference {
+    if study.repetition.uses_reference_workload {
         passes.add_reference_runs(&lacking);
     }
     let comparison = files.baseline.as_ref().map(|options| {

@@ -87,7 +87,7 @@ impl StoredBaseline {
         let mut study = study.clone();
         let newest = self.newest(device, across);
         // No other kind than fixed work can take turns with it.
-        study.repetition.reference |= study.workload.kinds.is_empty()
+        study.repetition.uses_reference_workload |= study.workload.kinds.is_empty()
             && newest.iter().flat_map(|(_, cases)| cases).any(|case| case.reference.is_some());
         let has_say = study.names_no_case() || !self.results.named.is_empty();
         let Some((file, cases)) = newest.filter(|_| has_say) else {

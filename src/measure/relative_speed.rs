@@ -6,7 +6,7 @@
 
 use super::job::Job;
 use crate::device;
-use crate::device::{ReferenceTurn, ReferenceWorkload};
+use crate::device::{ReferenceSlice, ReferenceWorkload};
 use crate::protocol::{Capability, DeviceName};
 use crate::results::{Reference, RelativeSpeed};
 use crate::stats::median;
@@ -21,13 +21,13 @@ const VERSION: u32 = ReferenceWorkload::VERSION + 1;
 /// The number of new workers to measure in. A process's memory layout makes it faster or slower by
 /// chance, and more runs in the same process do not average that out.
 const WORKERS: usize = 6;
-const FEWEST_TOKENS_IN_A_TURN: usize = 2;
+const FEWEST_TOKENS_IN_A_SLICE: usize = 2;
 /// A reply is cut into at most this many slices, so a longer reply has longer slices.
-const MOST_TURNS_IN_A_REPLY: usize = 64;
+const MOST_SLICES_IN_A_REPLY: usize = 64;
 /// Speed may change along a reply, so its slices are grouped into at most this many parts, and each
 /// part has its own median.
 const MOST_PARTS_OF_A_REPLY: usize = 8;
-const FEWEST_TURNS_IN_A_PART: usize = 4;
+const FEWEST_SLICES_IN_A_PART: usize = 4;
 /// Each worker repeats its prefills, and then its whole reply, until it has had this much undisturbed time.
 const PHASE_TIME: Duration = Duration::from_millis(900);
 /// While other programs disturb a phase, it may last up to this many times `PHASE_TIME`.
@@ -69,21 +69,21 @@ fn measure_worker(job: &Job, wait_policy: &WaitPolicy) -> Result<RelativeSpeed> 
     let ttft = time_over_reference(
         wait_policy,
         1,
-        || workload.prefill_turn(),
+        || workload.prefill_slice(),
         |_| Ok(worker.run(&prefill)?.token_ms[0]),
     )?;
 
     let decoded = task.request.count - 1;
-    let turns = (decoded / FEWEST_TOKENS_IN_A_TURN).clamp(1, MOST_TURNS_IN_A_REPLY);
-    let token_ms = |turn: usize| {
-        if turn == 0 {
+    let slices = (decoded / FEWEST_TOKENS_IN_A_SLICE).clamp(1, MOST_SLICES_IN_A_REPLY);
+    let token_ms = |slice: usize| {
+        if slice == 0 {
             worker.run(&prefill)?;
         }
-        let tokens = decoded * (turn + 1) / turns - decoded * turn / turns;
+        let tokens = decoded * (slice + 1) / slices - decoded * slice / slices;
         Ok(worker.step(task, tokens)?.token_ms.last().copied().unwrap_or_default() / tokens as f64)
     };
     let token = (decoded > 0)
-        .then(|| time_over_reference(wait_policy, turns, || workload.decode_turn(), token_ms))
+        .then(|| time_over_reference(wait_policy, slices, || workload.decode_slice(), token_ms))
         .transpose()?;
 
     // Some memory pages are slower than others, and the pages freed last are reused first. With
@@ -108,34 +108,34 @@ struct Ratios {
 /// part of the reply that has no undisturbed slice.
 fn time_over_reference(
     wait_policy: &WaitPolicy,
-    turns: usize,
-    mut reference_turn: impl FnMut() -> ReferenceTurn,
-    mut model_turn_ms: impl FnMut(usize) -> Result<f64>,
+    slices: usize,
+    mut reference_slice: impl FnMut() -> ReferenceSlice,
+    mut model_slice_ms: impl FnMut(usize) -> Result<f64>,
 ) -> Result<f64> {
-    let part_count = (turns / FEWEST_TURNS_IN_A_PART).clamp(1, MOST_PARTS_OF_A_REPLY);
+    let part_count = (slices / FEWEST_SLICES_IN_A_PART).clamp(1, MOST_PARTS_OF_A_REPLY);
     let mut parts = vec![Ratios::default(); part_count];
     let start = Instant::now();
     let mut quiet_time = Duration::ZERO;
     wait_policy.monitor.pause(PAUSE)?;
-    let mut before = reference_turn();
+    let mut before = reference_slice();
     for done in 0.. {
         let has_enough =
             quiet_time >= PHASE_TIME || start.elapsed() >= MOST_PHASE_STRETCH * PHASE_TIME;
-        let turn = done % turns;
-        let turn_start = Instant::now();
-        if has_enough && turn == 0 && done >= 2 {
+        let slice = done % slices;
+        let slice_start = Instant::now();
+        if has_enough && slice == 0 && done >= 2 {
             break;
         }
-        let model_ms = model_turn_ms(turn)?;
+        let model_ms = model_slice_ms(slice)?;
         wait_policy.monitor.pause(PAUSE)?;
-        let after = reference_turn();
+        let after = reference_slice();
         let ratio = model_ms / (1e3 * (before.seconds * after.seconds).sqrt());
-        let part = &mut parts[turn * part_count / turns];
+        let part = &mut parts[slice * part_count / slices];
         if before.was_disturbed || after.was_disturbed {
             part.disturbed.push(ratio);
         } else {
             part.quiet.push(ratio);
-            quiet_time += turn_start.elapsed();
+            quiet_time += slice_start.elapsed();
         }
         before = after;
     }
@@ -150,15 +150,15 @@ mod tests {
     use crate::support::monitor::Monitor;
     use std::cell::Cell;
 
-    /// On a machine that slows steadily. `model` gives the time of a turn by its place in the reply.
-    fn ratio(turns: usize, model: fn(usize) -> f64, is_disturbed: fn(usize) -> bool) -> String {
+    /// On a machine that slows steadily. `model` gives the time of a slice by its place in the reply.
+    fn ratio(slices: usize, model: fn(usize) -> f64, is_disturbed: fn(usize) -> bool) -> String {
         let wait_policy = WaitPolicy {
             timeout: Duration::MAX,
             monitor: Monitor::new(Default::default(), |_| {}),
         };
         let done = Cell::new(0);
-        let machine_seconds = |turn: f64| 1.001f64.powf(turn);
-        let reference = || ReferenceTurn {
+        let machine_seconds = |slice: f64| 1.001f64.powf(slice);
+        let reference = || ReferenceSlice {
             seconds: machine_seconds(done.get() as f64),
             was_disturbed: is_disturbed(done.get()),
         };
@@ -167,12 +167,12 @@ mod tests {
             let other_load = if is_disturbed(number) { 4.0 } else { 0.0 };
             Ok(1e3 * machine_seconds(number as f64 + 0.5) * (model(place) + other_load))
         };
-        format!("{:.6}", time_over_reference(&wait_policy, turns, reference, model).unwrap())
+        format!("{:.6}", time_over_reference(&wait_policy, slices, reference, model).unwrap())
     }
 
     #[test]
-    fn a_slow_machine_cancels_and_disturbed_turns_count_only_if_all_are() {
-        assert_eq!(ratio(1, |_| 3.0, |turn| turn % 8 > 1), "3.000000");
+    fn a_slow_machine_cancels_and_disturbed_slices_count_only_if_all_are() {
+        assert_eq!(ratio(1, |_| 3.0, |slice| slice % 8 > 1), "3.000000");
         assert_eq!(ratio(1, |_| 3.0, |_| true), "7.000000");
     }
 
