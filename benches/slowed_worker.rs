@@ -4,13 +4,13 @@
 //! step's own time has passed. The clock sees that as it would a real regression.
 //! `slowed_worker FACTOR FIRST` slows only a reply's tokens from number FIRST on, counted from 0.
 
-use ondevice_bench::backend::{self, Backend, LoadedEngine};
+use ondevice_bench::backend::{self, LoadedEngine, SteppedEngine};
 use ondevice_bench::protocol::LoadRequest;
 use ondevice_bench::{Engine, EngineError, EngineSetup, serve_worker};
 use std::time::Instant;
 
 struct Slowed {
-    backend: Box<dyn Backend>,
+    backend: Box<dyn SteppedEngine>,
     factor: f64,
     first_slow_token: usize,
     tokens_made: usize,

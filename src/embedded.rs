@@ -1,7 +1,7 @@
 //! The built-in engine and its tokenizer, for an app to generate text with.
 
 use crate::api::Error;
-use crate::backend::{self, Backend, BackendName, LoadedEngine, TuningState, greedy};
+use crate::backend::{self, BackendName, LoadedEngine, SteppedEngine, TuningState, greedy};
 use crate::gguf::{Gguf, Value};
 use crate::protocol::{EngineKind, LoadRequest, Message, Settings, TuneRequest, TuningProgress};
 use crate::settings::MAX_TOKENS;
@@ -31,7 +31,7 @@ pub struct ModelOptions {
 ///
 /// `examples/chat.rs` is a whole program.
 pub struct Model {
-    backend: Box<dyn Backend>,
+    backend: Box<dyn SteppedEngine>,
     tokenizer: Arc<Tokenizer>,
     /// The chat template. An unusable template is reported only when a chat needs it.
     template: anyhow::Result<Option<ChatTemplate>>,

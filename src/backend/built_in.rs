@@ -1,12 +1,14 @@
 //! The built-in engine as a backend.
 
 use super::candle_device::GpuPeak;
-use super::{Backend, candle_device};
+use super::{SteppedEngine, candle_device};
 use crate::engine;
 use crate::engine::Schedule;
 use crate::engine::candle_metal::{DroppedInPool, in_autorelease_pool};
 use crate::engine::profile::{ProductRates, Profiler, Spent, Step};
-use crate::engine::{CacheLayout, Device, DeviceKind, Engine, Kernels, arch, candle_metal};
+use crate::engine::{
+    BuiltInEngine, CacheLayout, ComputeDevice, DeviceKind, Kernels, arch, candle_metal,
+};
 use crate::gguf::{Gguf, Keys};
 use crate::protocol::SCHEDULE_KEY;
 use crate::protocol::{
@@ -20,8 +22,8 @@ use std::time::Instant;
 const _: () = assert!(crate::settings::SMALLEST_WINDOW == engine::SINKS + 1);
 
 struct BuiltIn {
-    engine: DroppedInPool<Engine>,
-    device: DroppedInPool<Device>,
+    engine: DroppedInPool<BuiltInEngine>,
+    device: DroppedInPool<ComputeDevice>,
     gpu_peak: GpuPeak,
     reuses_host_memory: bool,
 }
@@ -37,10 +39,10 @@ fn schedule_named(name: Option<&str>) -> Result<Schedule> {
     })
 }
 
-pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)> {
+pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn SteppedEngine>, EngineDescription)> {
     let schedule_option = load_request.settings.engine_options.get_key_value(SCHEDULE_KEY);
     let schedule = schedule_named(schedule_option.map(|(_, name)| name.as_str()))?;
-    let device = Device { schedule, ..candle_device::open(load_request)? };
+    let device = ComputeDevice { schedule, ..candle_device::open(load_request)? };
     let mut description = candle_device::describe(&device);
     let file = Gguf::open_with(&load_request.model, Keys::WithoutTokenizer)?;
     let blueprint = arch::check(&file)?;
@@ -59,7 +61,7 @@ pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescr
             candle_metal::attention_fault(&device.candle);
         }
         let trying_time = trying.elapsed();
-        let mut engine = Engine::load(&file, &blueprint, &device, kernels, layout)?;
+        let mut engine = BuiltInEngine::load(&file, &blueprint, &device, kernels, layout)?;
         // candle repacks weights and compiles kernels at their first use, which is part of loading.
         candle_metal::wait(&device.candle)?;
         let first_use = Instant::now();
@@ -162,7 +164,7 @@ pub fn check_portable_path(device: &DeviceName) -> Result<()> {
     in_autorelease_pool(move || candle_metal::check_kernels(&device.candle))
 }
 
-impl Backend for BuiltIn {
+impl SteppedEngine for BuiltIn {
     fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
         in_autorelease_pool(|| {
             // An idle GPU lowers its clock, and macOS takes its memory away after about a second.
@@ -257,7 +259,8 @@ mod tests {
         let device = candle_device::open_kind(DeviceKind::Metal).unwrap();
         let blueprint = arch::check(&file).unwrap();
         let layout = CacheLayout::new(2, None);
-        let engine = Engine::load(&file, &blueprint, &device, Kernels::Fused, layout).unwrap();
+        let engine =
+            BuiltInEngine::load(&file, &blueprint, &device, Kernels::Fused, layout).unwrap();
         let mut backend = BuiltIn {
             engine: engine.into(),
             device: device.into(),

@@ -1,7 +1,7 @@
 //! An engine that is given as a struct of C functions. cbindgen copies the two structs here into
 //! the C header.
 
-use super::Backend;
+use super::SteppedEngine;
 use super::foreign::{self, Abilities, ForeignModel};
 use crate::protocol::{EngineDescription, LoadRequest};
 use anyhow::{Context, Result, bail, ensure};
@@ -113,7 +113,7 @@ unsafe impl Sync for CEngine {}
 pub unsafe fn load(
     engine: *const BenchEngine,
     request: &LoadRequest,
-) -> Result<(Box<dyn Backend>, EngineDescription)> {
+) -> Result<(Box<dyn SteppedEngine>, EngineDescription)> {
     // SAFETY: the caller's promise.
     unsafe { CEngine::copy_of(engine) }?.0.load(request)
 }
@@ -170,7 +170,10 @@ impl CEngine {
         Ok((Self(engine), unsafe { owned_text(engine.name) }.unwrap_or_default()))
     }
 
-    pub fn load(&self, request: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)> {
+    pub fn load(
+        &self,
+        request: &LoadRequest,
+    ) -> Result<(Box<dyn SteppedEngine>, EngineDescription)> {
         let engine = self.0;
         let c_text = |text: &str| CString::new(text).context("a path or an option holds a NUL");
         let path = c_text(request.model.to_str().context("the model's path is not UTF-8")?)?;

@@ -1,7 +1,7 @@
 //! Opens candle's devices, and reports which device was really opened.
 
 use crate::engine::candle_metal::in_autorelease_pool;
-use crate::engine::{Device, DeviceKind};
+use crate::engine::{ComputeDevice, DeviceKind};
 use crate::protocol::{DeviceName, EngineDescription, LoadRequest, Runtime};
 use anyhow::{Result, bail, ensure};
 use candle_core::Device as CandleDevice;
@@ -41,8 +41,8 @@ fn metal_is_virtual() -> bool {
 pub fn emulator_is_on_cpu() -> bool {
     #[cfg(feature = "metal-emulator")]
     {
-        use crate::engine::emulator::Host;
-        Host::chosen().is_ok_and(|host| host == Host::Cpu)
+        use crate::engine::emulator::Processor;
+        Processor::chosen().is_ok_and(|processor| processor == Processor::Cpu)
     }
     #[cfg(not(feature = "metal-emulator"))]
     false
@@ -107,29 +107,29 @@ pub unsafe fn size_candle_pools(load_request: &LoadRequest) {
 }
 
 /// The number of threads that candle's own operations use, if they run on the CPU.
-pub fn candle_threads(device: &Device) -> Option<usize> {
+pub fn candle_threads(device: &ComputeDevice) -> Option<usize> {
     (device.kind == DeviceKind::Cpu).then(candle_core::utils::get_num_threads)
 }
 
-pub fn open(load_request: &LoadRequest) -> Result<Device> {
+pub fn open(load_request: &LoadRequest) -> Result<ComputeDevice> {
     let kind = check(&load_request.device)?;
     crate::engine::ask_for_performance_cores();
-    Ok(Device { threads: thread_count(load_request), ..open_kind(kind)? })
+    Ok(ComputeDevice { threads: thread_count(load_request), ..open_kind(kind)? })
 }
 
 /// Opens a device whose `kind` has passed [`check`].
-pub fn open_kind(kind: DeviceKind) -> Result<Device> {
+pub fn open_kind(kind: DeviceKind) -> Result<ComputeDevice> {
     let candle = match kind {
         DeviceKind::Cpu => CandleDevice::Cpu,
         DeviceKind::Metal if cfg!(feature = "metal-emulator") => CandleDevice::Cpu,
         DeviceKind::Metal => in_autorelease_pool(|| CandleDevice::new_metal(0))?,
         DeviceKind::Cuda => CandleDevice::new_cuda(0)?,
     };
-    Ok(Device { kind, candle, threads: 1, schedule: Default::default() })
+    Ok(ComputeDevice { kind, candle, threads: 1, schedule: Default::default() })
 }
 
 /// Describes the device as it reports itself, and not as it was asked for.
-pub fn describe(device: &Device) -> EngineDescription {
+pub fn describe(device: &ComputeDevice) -> EngineDescription {
     #[cfg_attr(not(feature = "metal-emulator"), allow(unused_mut))]
     let mut runtime = Runtime {
         engine_version: Some(format!("candle {CANDLE_VERSION}")),
@@ -139,8 +139,8 @@ pub fn describe(device: &Device) -> EngineDescription {
     };
     #[cfg(feature = "metal-emulator")]
     if device.is_emulated() {
-        let host = crate::engine::emulator::Host::chosen().ok();
-        runtime.device_name = host.map(|host| host.device_name().to_owned());
+        let processor = crate::engine::emulator::Processor::chosen().ok();
+        runtime.device_name = processor.map(|processor| processor.device_name().to_owned());
     }
     EngineDescription { device: device.kind.name().into(), runtime, ..EngineDescription::default() }
 }

@@ -1,6 +1,6 @@
 //! Adapts another program's engine to our trait, and checks all of its answers.
 
-use super::{Backend, greedy};
+use super::{SteppedEngine, greedy};
 use crate::device;
 use crate::engine::NotFinite;
 use crate::gguf::{Gguf, Keys};
@@ -87,7 +87,7 @@ pub fn adopt(
     mut model: impl ForeignModel,
     abilities: Abilities,
     request: &LoadRequest,
-) -> Result<(Box<dyn Backend>, EngineDescription)> {
+) -> Result<(Box<dyn SteppedEngine>, EngineDescription)> {
     let probing = Instant::now();
     let json = model.describe();
     let Described { mut description, gpu_memory_bytes, vocabulary_size } =
@@ -161,7 +161,7 @@ impl<M: ForeignModel> Foreign<M> {
     }
 }
 
-impl<M: ForeignModel> Backend for Foreign<M> {
+impl<M: ForeignModel> SteppedEngine for Foreign<M> {
     fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
         self.masked_ids = masked_ids.to_vec();
         self.held_tokens = 0;

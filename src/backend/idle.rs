@@ -1,7 +1,7 @@
 //! An engine that does nothing, so that the harness's own cost can be measured.
 //! Only the worker protocol reaches it: it can never be a case in a result.
 
-use super::Backend;
+use super::SteppedEngine;
 use crate::protocol::EngineDescription;
 use anyhow::{Result, bail};
 
@@ -9,11 +9,11 @@ pub const NAME: &str = "idle";
 
 struct Idle(u32);
 
-pub fn load() -> (Box<dyn Backend>, EngineDescription) {
+pub fn load() -> (Box<dyn SteppedEngine>, EngineDescription) {
     (Box::new(Idle(0)), EngineDescription { device: "none".into(), ..EngineDescription::default() })
 }
 
-impl Backend for Idle {
+impl SteppedEngine for Idle {
     fn reset(&mut self, _masked_ids: &[u32]) -> Result<()> {
         Ok(())
     }

@@ -21,7 +21,7 @@ pub use candle_device::{emulator_is_on_cpu, size_candle_pools};
 pub use llama_cpp::{find_llama_server, installed_devices as llama_cpp_devices};
 pub use name::BackendName;
 pub use server::check_url;
-pub use traits::{Backend, LoadedEngine, Service};
+pub use traits::{LoadedEngine, SteppedEngine, StreamingEngine};
 pub use tuning::TuningState;
 
 use crate::protocol::{EngineDescription, EngineKind, LoadRequest};

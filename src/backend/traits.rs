@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 /// An engine that we drive token by token: a loaded model that takes token ids and gives the next
 /// id.
-pub trait Backend {
+pub trait SteppedEngine {
     /// Empties all state. Until the next reset, `masked_ids` are never picked.
     fn reset(&mut self, masked_ids: &[u32]) -> Result<()>;
 
@@ -110,7 +110,7 @@ pub trait Backend {
 }
 
 /// An engine that runs its own decode loop, and streams a whole reply.
-pub trait Service {
+pub trait StreamingEngine {
     fn generate(&mut self, request: &RunRequest) -> Result<Generated>;
 
     /// Fills the cache for a run that has ids and sets `reuse`.
@@ -134,6 +134,6 @@ pub trait Service {
 }
 
 pub enum LoadedEngine {
-    Stepped(Box<dyn Backend>),
-    Streamed(Box<dyn Service>),
+    Stepped(Box<dyn SteppedEngine>),
+    Streamed(Box<dyn StreamingEngine>),
 }

@@ -1,7 +1,7 @@
 //! candle-transformers' own quantized models, unchanged, for people who ship them.
 
 use super::candle_device::GpuPeak;
-use super::{Backend, candle_device};
+use super::{SteppedEngine, candle_device};
 use crate::engine::blueprint::{Blueprint, Linear, Rope};
 use crate::engine::candle_metal::{DroppedInPool, in_autorelease_pool};
 use crate::engine::profile::Step;
@@ -33,7 +33,7 @@ struct TransformersModel {
     gpu_peak: GpuPeak,
 }
 
-pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)> {
+pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn SteppedEngine>, EngineDescription)> {
     // candle-transformers' loaders trust the header, so ours checks it first.
     let checked = Gguf::open(&load_request.model)?;
     anyhow::ensure!(
@@ -173,7 +173,7 @@ impl TransformersModel {
     }
 }
 
-impl Backend for TransformersModel {
+impl SteppedEngine for TransformersModel {
     fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
         // As for the built-in engine, an idle GPU is woken before the clock starts.
         if !self.device.is_cpu() {

@@ -3,7 +3,7 @@
 use super::candle_device;
 use crate::engine::candle_metal::in_autorelease_pool;
 use crate::engine::tuning::{Effort, Failure, Trial, Tuner};
-use crate::engine::{self, Device, arch};
+use crate::engine::{self, ComputeDevice, arch};
 use crate::gguf::{Gguf, Keys};
 use crate::protocol::{TuneRequest, Tuning, TuningProgress, VariantTrial};
 use crate::support::{hash, text};
@@ -27,7 +27,7 @@ struct UnderWay {
     /// The file in which to cache the outcome. `None` on a machine that has no cache.
     cache_file: Option<PathBuf>,
     /// Kept open for the tuner, which runs on this device.
-    _device: Device,
+    _device: ComputeDevice,
 }
 
 impl TuningState {

@@ -17,7 +17,7 @@ impl DeviceKind {
     }
 }
 
-pub struct Device {
+pub struct ComputeDevice {
     pub kind: DeviceKind,
     /// Where candle's own operations run. For emulated Metal, that is the CPU.
     pub candle: candle_core::Device,
@@ -36,7 +36,7 @@ pub enum Schedule {
     Serial,
 }
 
-impl Device {
+impl ComputeDevice {
     #[cfg(test)]
     pub const CPU: Self = Self {
         kind: DeviceKind::Cpu,

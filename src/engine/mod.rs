@@ -24,7 +24,7 @@ mod weights;
 
 pub use cache::{CacheLayout, SINKS};
 pub use cpu::kernels::ask_for_performance_cores;
-pub use device::{Device, DeviceKind, Schedule, candle_runs_here};
+pub use device::{ComputeDevice, DeviceKind, Schedule, candle_runs_here};
 #[cfg(feature = "metal-emulator")]
 pub use metal::emulator;
 pub use not_finite::NotFinite;
@@ -103,7 +103,7 @@ impl Kernels {
 
 /// Times each kind of product on Metal, which takes some seconds.
 #[cfg_attr(not(metal), allow(unused_variables))]
-pub fn time_metal_products(device: &Device, is_brief: bool) -> Result<ProductRates> {
+pub fn time_metal_products(device: &ComputeDevice, is_brief: bool) -> Result<ProductRates> {
     #[cfg(metal)]
     {
         use metal::timing::{Workload, time_products};
@@ -131,7 +131,7 @@ pub fn tuning_key(file: &Gguf, blueprint: &Blueprint, device: DeviceKind) -> Res
 pub fn start_tuning(
     file: &Gguf,
     blueprint: &Blueprint,
-    device: &Device,
+    device: &ComputeDevice,
     effort: Effort,
 ) -> Result<Box<dyn Tuner>> {
     match device.kind {
@@ -168,7 +168,7 @@ fn load_fused<G: gpu::Gpu>(
 }
 
 /// A loaded model with one sequence of tokens, on any code path.
-pub struct Engine {
+pub struct BuiltInEngine {
     model: Box<dyn Model>,
     vocabulary: usize,
     layout: CacheLayout,
@@ -182,15 +182,15 @@ pub struct Engine {
     pub profiler: Profiler,
 }
 
-impl Engine {
+impl BuiltInEngine {
     pub fn load(
         file: &Gguf,
         blueprint: &Blueprint,
-        device: &Device,
+        device: &ComputeDevice,
         kernels: Kernels,
         layout: CacheLayout,
     ) -> Result<Self> {
-        let Device { kind, candle, threads, schedule } = device;
+        let ComputeDevice { kind, candle, threads, schedule } = device;
         #[cfg_attr(not(any(metal, feature = "cuda")), allow(unused_mut))]
         let mut compile_time = None;
         let model: Box<dyn Model> = match (kernels, kind) {

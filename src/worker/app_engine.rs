@@ -1,6 +1,6 @@
 //! An engine that an app which links this library has given to a study.
 
-use crate::backend::{Backend, BackendName};
+use crate::backend::{BackendName, SteppedEngine};
 use crate::protocol::{DeviceName, EngineDescription, EngineKind, LoadRequest};
 use crate::results::LLAMA_BENCH;
 use crate::support::text;
@@ -9,7 +9,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-type Loaded = (Box<dyn Backend>, EngineDescription);
+type Loaded = (Box<dyn SteppedEngine>, EngineDescription);
 type Loader = dyn Fn(&LoadRequest) -> Result<Loaded> + Send + Sync;
 
 const MAX_NAME_BYTES: usize = 40;

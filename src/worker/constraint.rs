@@ -1,6 +1,6 @@
 //! Constrains a reply to a JSON schema, by picking the likeliest token that the schema allows.
 
-use crate::backend::{Backend, greedy};
+use crate::backend::{SteppedEngine, greedy};
 use crate::protocol::RunRequest;
 use crate::support::text;
 use crate::tokenizer::Tokenizer;
@@ -84,7 +84,7 @@ impl<'a> Constraint<'a> {
 
     /// Picks the next token. The model's own pick is tried first, since it is mostly allowed, and
     /// checking one token is far cheaper than computing a whole mask.
-    pub fn pick(&mut self, backend: &mut dyn Backend) -> Result<u32> {
+    pub fn pick(&mut self, backend: &mut dyn SteppedEngine) -> Result<u32> {
         let mut id = backend.pick()?;
         if let Some((end, so_far)) = &mut self.reasoning {
             if self.end_ids.contains(&id) {
@@ -147,7 +147,7 @@ mod tests {
         end_id: usize,
     }
 
-    impl Backend for Noise {
+    impl SteppedEngine for Noise {
         fn reset(&mut self, _: &[u32]) -> Result<()> {
             Ok(())
         }

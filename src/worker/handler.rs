@@ -3,7 +3,7 @@
 use super::constraint::{Constraint, IndexedVocabulary};
 use super::timed::{Clock, milliseconds};
 use super::{loading, timed};
-use crate::backend::{Backend, LoadedEngine, TuningState};
+use crate::backend::{LoadedEngine, SteppedEngine, TuningState};
 use crate::device::Sensors;
 use crate::gguf::Gguf;
 use crate::protocol::{
@@ -74,7 +74,7 @@ pub struct RequestHandler<C, L> {
     tuning: TuningState,
 }
 
-fn stepped(engine: &mut Option<LoadedEngine>) -> Result<&mut dyn Backend> {
+fn stepped(engine: &mut Option<LoadedEngine>) -> Result<&mut dyn SteppedEngine> {
     match engine {
         Some(LoadedEngine::Stepped(backend)) => Ok(backend.as_mut()),
         Some(LoadedEngine::Streamed(_)) => bail!("this engine answers only whole runs"),
@@ -164,7 +164,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
         capabilities
     }
 
-    fn backend(&mut self) -> Result<&mut dyn Backend> {
+    fn backend(&mut self) -> Result<&mut dyn SteppedEngine> {
         stepped(&mut self.engine)
     }
 

@@ -3,7 +3,7 @@
 use super::handler::Owner;
 use super::serve::serve_with;
 use crate::backend::foreign::{self, Abilities, ForeignModel};
-use crate::backend::{Backend, LoadedEngine};
+use crate::backend::{LoadedEngine, SteppedEngine};
 use crate::protocol::{EngineDescription, LoadRequest};
 use anyhow::{Result, anyhow};
 use std::path::PathBuf;
@@ -69,7 +69,7 @@ pub fn serve_worker<E: Engine>() -> Result<(), EngineError> {
 
 pub fn load_own_engine<E: Engine>(
     request: &LoadRequest,
-) -> Result<(Box<dyn Backend>, EngineDescription)> {
+) -> Result<(Box<dyn SteppedEngine>, EngineDescription)> {
     let setup = EngineSetup {
         model: request.model.clone(),
         device: request.device.to_string(),

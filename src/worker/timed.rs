@@ -1,7 +1,7 @@
 //! The timed loop. Between its first and last reading of the clock, only the engine works.
 
 use super::constraint::Constraint;
-use crate::backend::Backend;
+use crate::backend::SteppedEngine;
 use crate::protocol::{Generated, RunRequest};
 use anyhow::{Result, ensure};
 use std::time::{Duration, Instant};
@@ -29,7 +29,7 @@ pub fn milliseconds(span: Duration) -> f64 {
 
 /// Feeds `ids` and then each picked token, until `count` have been picked.
 pub fn generate(
-    backend: &mut dyn Backend,
+    backend: &mut dyn SteppedEngine,
     clock: &impl Clock,
     ids: &[u32],
     count: usize,
@@ -58,7 +58,7 @@ pub fn generate(
 /// into text while the clock runs. `ids` are the request's ids that are not in the cache.
 /// `constrain` compiles the schema, if there is one, which is timed too.
 pub fn reply<'a>(
-    backend: &mut dyn Backend,
+    backend: &mut dyn SteppedEngine,
     clock: &impl Clock,
     ids: &[u32],
     request: &RunRequest,
@@ -125,7 +125,7 @@ pub mod tests {
         }
     }
 
-    impl Backend for FakeGpu {
+    impl SteppedEngine for FakeGpu {
         fn reset(&mut self, masked_ids: &[u32]) -> Result<()> {
             self.clock.pass_ms(700);
             self.fed = Vec::new();

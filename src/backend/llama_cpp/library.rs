@@ -2,7 +2,7 @@
 
 use super::devices::{self, ListedDevice};
 use super::{applied_settings, log, options, warnings};
-use crate::backend::Backend;
+use crate::backend::SteppedEngine;
 use crate::backend::c_engine::{self, BenchEngine};
 use crate::protocol::{DeviceName, EngineDescription, LlamaLibrary, LlamaRoute, LoadRequest};
 use anyhow::{Context, Result};
@@ -114,7 +114,7 @@ impl Libllama {
         Ok(format!("\nsystem_info: {}\n", features.to_string_lossy()))
     }
 
-    fn load(&self, request: &LoadRequest) -> Result<(Box<dyn Backend>, EngineDescription)> {
+    fn load(&self, request: &LoadRequest) -> Result<(Box<dyn SteppedEngine>, EngineDescription)> {
         // SAFETY: engine.c defines this struct from our own header, and takes a log's callback as its data.
         unsafe {
             let engine = **self.0.get::<*const BenchEngine>(b"bench_llama_cpp")?;
@@ -129,7 +129,7 @@ impl Libllama {
 pub fn load(
     library: &LlamaLibrary,
     load_request: &LoadRequest,
-) -> Result<(Box<dyn Backend>, EngineDescription)> {
+) -> Result<(Box<dyn SteppedEngine>, EngineDescription)> {
     let mut settings =
         applied_settings(&load_request.settings, load_request.device != DeviceName::Cpu)?;
     options::check_batch_sizes(&settings.engine_options, load_request.context)?;

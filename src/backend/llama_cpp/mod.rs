@@ -19,7 +19,7 @@ pub use program::{HOW_TO_INSTALL, find_llama_server, users_variables};
 #[cfg(any(test, fuzzing))]
 pub use stream::read_stream;
 
-use super::Service;
+use super::StreamingEngine;
 use super::http::Client;
 use crate::device;
 use crate::protocol::{
@@ -54,7 +54,7 @@ const SMALLEST_NOTABLE_COPY_BYTES: u64 = 10_000_000;
 const ALL_LAYERS: usize = 999;
 const CONFIG_FILE: &str = "llama-server read /etc/llama.cpp/config.ini, whose settings were timed but are not recorded; empty it, and give them with --engine-option";
 
-pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)> {
+pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn StreamingEngine>, EngineDescription)> {
     let asked = Instant::now();
     let program = match load_request.program.as_deref() {
         Some(build) if archive::is_archive(build) => archive::unpack(build)?,

@@ -7,7 +7,7 @@ use super::slot::Slot;
 use super::speculation::Speculating;
 use super::stream::{ids_in, read_stream, servers_times};
 use crate::backend::http::{Client, Recording};
-use crate::backend::traits::Service;
+use crate::backend::traits::StreamingEngine;
 use crate::protocol::{FillCacheRequest, Generated, Message, Overhead, RunRequest};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -144,7 +144,7 @@ impl LlamaServer {
     }
 }
 
-impl Service for LlamaServer {
+impl StreamingEngine for LlamaServer {
     fn generate(&mut self, request: &RunRequest) -> Result<Generated> {
         self.complete(request).map_err(|error| self.process.explain(error))
     }

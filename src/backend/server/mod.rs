@@ -6,7 +6,7 @@ mod model_name;
 mod reply;
 mod timing;
 
-use super::Service;
+use super::StreamingEngine;
 use super::http::{Client, Recording, Refusal};
 use crate::protocol::{EngineDescription, Generated, LoadRequest, RunRequest, Runtime};
 use crate::support::env::variable;
@@ -51,7 +51,7 @@ pub fn check_url(typed: &str) -> Result<String> {
     Ok(if parsed.path() == "/" { url + "/v1" } else { url })
 }
 
-pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn Service>, EngineDescription)> {
+pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn StreamingEngine>, EngineDescription)> {
     let base =
         check_url(load_request.url.as_deref().context("the server has no address; give --url")?)?;
     let own_variable = key::variable_of(load_request.server_name.as_deref());
@@ -143,7 +143,7 @@ impl OpenAiServer {
     }
 }
 
-impl Service for OpenAiServer {
+impl StreamingEngine for OpenAiServer {
     fn generate(&mut self, request: &RunRequest) -> Result<Generated> {
         let reply = self.ask(request)?;
         let left_out = self.body.left_out(request, DIALECTS[self.dialect])?;

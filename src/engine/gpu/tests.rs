@@ -3,7 +3,7 @@
 use super::*;
 use crate::catalog::Variant;
 use crate::engine::blueprint::Linear;
-use crate::engine::{CacheLayout, Engine, arch, load_fused};
+use crate::engine::{BuiltInEngine, CacheLayout, arch, load_fused};
 use crate::gguf::Gguf;
 use crate::testing::tiny_model;
 use anyhow::{Result, ensure};
@@ -154,7 +154,7 @@ fn a_decode_step_that_fails_half_way_is_neither_run_nor_replayed() {
     let shared = Rc::new(Shared::default());
     let gpu = RecordingGpu { shared: Rc::clone(&shared), ..RecordingGpu::default() };
     let model = load_fused(&file, &blueprint, layout, &mut None, |_| Ok(gpu)).unwrap();
-    let mut engine = Engine::around(model, &blueprint, layout);
+    let mut engine = BuiltInEngine::around(model, &blueprint, layout);
 
     shared.failing_kernel.set(Some("attend"));
     assert_eq!(engine.feed(&[1]).unwrap_err().to_string(), "attend failed");

@@ -138,7 +138,8 @@ fn long_divisors_serve_only_a_context_beyond_the_original() {
     let kernels = Kernels::available(DeviceKind::Cpu);
     let [short, original, long] = [40, 512, 513].map(|context| {
         let layout = CacheLayout::new(context, None);
-        let engine = Engine::load(&file, &blueprint, &Device::CPU, kernels[0], layout);
+        let engine =
+            BuiltInEngine::load(&file, &blueprint, &ComputeDevice::CPU, kernels[0], layout);
         logits_after(&mut engine.unwrap(), &prompt(40, 0))
     });
     assert!(short == original && distance(&original, &long) > 0.1);

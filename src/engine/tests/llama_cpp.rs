@@ -79,9 +79,14 @@ fn error(
     ids: &[u32],
     reference: &[Vec<(usize, f32)>],
 ) -> f32 {
-    let mut engine =
-        Engine::load(file, blueprint, &Device::CPU, kernels, CacheLayout::new(CONTEXT, None))
-            .unwrap();
+    let mut engine = BuiltInEngine::load(
+        file,
+        blueprint,
+        &ComputeDevice::CPU,
+        kernels,
+        CacheLayout::new(CONTEXT, None),
+    )
+    .unwrap();
     let step = |(length, likeliest): (usize, &Vec<(usize, f32)>)| {
         engine.feed(&ids[engine.position..length]).unwrap();
         let logits = engine.logits().unwrap();

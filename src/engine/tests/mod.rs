@@ -18,18 +18,18 @@ pub(super) fn prompt(length: usize, seed: usize) -> Vec<u32> {
         .collect()
 }
 
-fn engine(file: &Gguf, kernels: Kernels) -> Engine {
-    Engine::load(
+fn engine(file: &Gguf, kernels: Kernels) -> BuiltInEngine {
+    BuiltInEngine::load(
         file,
         &arch::check(file).unwrap(),
-        &Device::CPU,
+        &ComputeDevice::CPU,
         kernels,
         CacheLayout::new(CONTEXT, None),
     )
     .unwrap()
 }
 
-pub(super) fn logits_after(engine: &mut Engine, ids: &[u32]) -> Vec<f32> {
+pub(super) fn logits_after(engine: &mut BuiltInEngine, ids: &[u32]) -> Vec<f32> {
     engine.reset(&[]).unwrap();
     engine.feed(ids).unwrap();
     engine.logits().unwrap()
@@ -114,7 +114,8 @@ fn a_state_is_restored_without_a_prefill_unless_a_rotating_cache_has_overwritten
     let blueprint = arch::check(&file).unwrap();
     let kernels = Kernels::available(DeviceKind::Cpu)[0];
     let layout = CacheLayout::new(2000, Some(40));
-    let mut engine = Engine::load(&file, &blueprint, &Device::CPU, kernels, layout).unwrap();
+    let mut engine =
+        BuiltInEngine::load(&file, &blueprint, &ComputeDevice::CPU, kernels, layout).unwrap();
     let mut first = None;
     for (reply_tokens, prefills) in [(9, true), (500, false), (560, false), (9, true)] {
         engine.profiler = Profiler::start(&candle_core::Device::Cpu);
@@ -141,10 +142,10 @@ fn a_rotating_cache_changes_nothing_until_it_is_full_and_then_agrees_on_every_pa
             .into_iter()
             .zip([CHUNK_TOKENS, 1, 37, 200].into_iter().cycle())
         {
-            let mut engine = Engine::load(
+            let mut engine = BuiltInEngine::load(
                 &file,
                 &blueprint,
-                &Device::CPU,
+                &ComputeDevice::CPU,
                 kernels,
                 CacheLayout::new(CONTEXT, Some(40)),
             )
@@ -165,11 +166,15 @@ fn a_rotating_cache_changes_nothing_until_it_is_full_and_then_agrees_on_every_pa
 }
 
 /// The portable path, with each call checked against what candle has a Metal kernel for.
-fn as_metal(file: &Gguf) -> Engine {
+fn as_metal(file: &Gguf) -> BuiltInEngine {
     let blueprint = arch::check(file).unwrap();
     let layout = CacheLayout::new(CONTEXT, None);
     let loader = || Ok(portable::Loader::new(file, &candle_core::Device::Cpu, layout, true));
-    Engine::around(Box::new(Decoder::load(file, &blueprint, loader).unwrap()), &blueprint, layout)
+    BuiltInEngine::around(
+        Box::new(Decoder::load(file, &blueprint, loader).unwrap()),
+        &blueprint,
+        layout,
+    )
 }
 
 #[test]
@@ -194,7 +199,7 @@ fn every_operation_has_a_metal_kernel_and_launches_are_few() {
 
 #[test]
 fn no_state_outlives_a_reset() {
-    let reply = |engine: &mut Engine, ids: &[u32]| {
+    let reply = |engine: &mut BuiltInEngine, ids: &[u32]| {
         logits_after(engine, ids);
         let next = |_| {
             let id = engine.pick().unwrap();
@@ -224,7 +229,7 @@ fn each_architecture_matches_its_dequantized_weights_on_any_number_of_threads() 
             file.metadata.0.insert(key("expert_used_count"), count);
         }
         let (_plain_path, plain) = dequantized(&file);
-        let reply = |mut engine: Engine| {
+        let reply = |mut engine: BuiltInEngine| {
             logits_after(&mut engine, &prompt(5, 0));
             engine.feed(&[9]).unwrap();
             engine.logits().unwrap()
@@ -232,12 +237,13 @@ fn each_architecture_matches_its_dequantized_weights_on_any_number_of_threads() 
         // Both sides get one context, since that chooses Phi-3's rope.
         let blueprint = arch::check(&file).unwrap();
         let layout = CacheLayout::new(24, None);
-        let portable = Engine::load(&plain, &blueprint, &Device::CPU, Kernels::Portable, layout);
+        let portable =
+            BuiltInEngine::load(&plain, &blueprint, &ComputeDevice::CPU, Kernels::Portable, layout);
         let exact = reply(portable.unwrap());
         let [one, three] = [1, 3].map(|threads| {
-            let device = Device { threads, ..Device::CPU };
+            let device = ComputeDevice { threads, ..ComputeDevice::CPU };
             let kernels = Kernels::available(DeviceKind::Cpu)[0];
-            reply(Engine::load(&file, &blueprint, &device, kernels, layout).unwrap())
+            reply(BuiltInEngine::load(&file, &blueprint, &device, kernels, layout).unwrap())
         });
         assert!(one == three, "{architecture}");
         assert!(distance(&one, &exact) < 0.2, "{architecture}: {}", distance(&one, &exact));

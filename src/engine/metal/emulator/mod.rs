@@ -26,13 +26,13 @@ compile_error!("the feature `metal-emulator` is for Linux; a Mac has Metal itsel
 
 /// The processor that runs the emulated kernels.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Host {
+pub enum Processor {
     Cpu,
     #[cfg(feature = "cuda")]
     Cuda,
 }
 
-impl Host {
+impl Processor {
     /// Reads `BENCH_EMULATE_METAL_ON`.
     pub fn chosen() -> Result<Self> {
         match variable("BENCH_EMULATE_METAL_ON").as_deref() {
@@ -56,18 +56,18 @@ impl Host {
 
 /// Whether the emulator can work here.
 pub fn check() -> Result<()> {
-    match Host::chosen()? {
-        Host::Cpu => clang::find().map(drop),
+    match Processor::chosen()? {
+        Processor::Cpu => clang::find().map(drop),
         #[cfg(feature = "cuda")]
-        Host::Cuda => Ok(()),
+        Processor::Cuda => Ok(()),
     }
 }
 
 /// Opens the emulator's driver, which makes no use of candle's device.
 pub fn open_driver(_device: &candle_core::Device) -> Result<Box<dyn Driver>> {
-    Ok(match Host::chosen()? {
-        Host::Cpu => Box::new(OnCpu::new()?),
+    Ok(match Processor::chosen()? {
+        Processor::Cpu => Box::new(OnCpu::new()?),
         #[cfg(feature = "cuda")]
-        Host::Cuda => Box::new(on_cuda::OnCuda::new()?),
+        Processor::Cuda => Box::new(on_cuda::OnCuda::new()?),
     })
 }

@@ -11,7 +11,7 @@ use super::Metal;
 use super::driver::{Binding, Dispatch, Driver, Fill, Pipeline};
 use super::emulator::OnCpu;
 use crate::engine::gpu::Gpu;
-use crate::engine::{CacheLayout, Engine, arch, load_fused};
+use crate::engine::{BuiltInEngine, CacheLayout, arch, load_fused};
 use crate::gguf::{Gguf, TensorType};
 use anyhow::Result;
 use rand::Rng;
@@ -23,12 +23,12 @@ fn emulator() -> OnCpu {
     emulator
 }
 
-fn fused(file: &Gguf, layout: CacheLayout, driver: impl Driver + 'static) -> Result<Engine> {
+fn fused(file: &Gguf, layout: CacheLayout, driver: impl Driver + 'static) -> Result<BuiltInEngine> {
     let blueprint = arch::check(file)?;
     let model = load_fused(file, &blueprint, layout, &mut None, |needs| {
         Metal::open(Box::new(driver), needs)
     })?;
-    Ok(Engine::around(model, &blueprint, layout))
+    Ok(BuiltInEngine::around(model, &blueprint, layout))
 }
 
 /// An emulator that edits each library's source before it compiles it.

@@ -8,7 +8,7 @@ use crate::engine::metal::library::Library;
 use crate::engine::metal::variants::VARIANTS;
 use crate::engine::profile::Profiler;
 use crate::engine::tests::{dequantized, distance, logits_after, prompt};
-use crate::engine::{CacheLayout, Device, Engine, Kernels, NotFinite, arch};
+use crate::engine::{BuiltInEngine, CacheLayout, ComputeDevice, Kernels, NotFinite, arch};
 use crate::gguf::{Gguf, TensorType, Value};
 use crate::testing::{synthetic_model, tiny_family, tiny_model};
 use std::os::unix::fs::FileExt;
@@ -49,7 +49,8 @@ fn agrees_with_portable(file: &Gguf, kv_window: Option<usize>, chunks: &[usize],
     let layout = CacheLayout::new(chunks.iter().sum(), kv_window);
     let (_path, exact) = dequantized(file);
     let blueprint = arch::check(&exact).unwrap();
-    let portable = Engine::load(&exact, &blueprint, &Device::CPU, Kernels::Portable, layout);
+    let portable =
+        BuiltInEngine::load(&exact, &blueprint, &ComputeDevice::CPU, Kernels::Portable, layout);
     let mut engines = [fused(file, layout, emulator()).unwrap(), portable.unwrap()];
     for (number, length) in chunks.iter().enumerate() {
         let ids: Vec<_> = prompt(*length, number).iter().map(|id| id % 300).collect();
