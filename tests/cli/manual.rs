@@ -90,11 +90,11 @@ fn furnished() -> Sandbox {
         "The clock stands in a tower above the corn exchange, at the top of many steps.",
     );
     sandbox.write("chat.jsonl", &fenced("workloads.md", "jsonl")[0]);
-    sandbox.write("tickets.jsonl", fenced("answers.md", "jsonl").concat().repeat(4));
+    sandbox.write("tickets.jsonl", fenced("accuracy.md", "jsonl").concat().repeat(4));
     sandbox.write("photo.jpg", crate::images::png(40, [0; 3]));
     sandbox.write("system.txt", "Route each ticket.");
     sandbox.write("ticket.json", include_str!("../../examples/tickets/ticket.json"));
-    sandbox.write("study.toml", &fenced("studies.md", "toml")[0]);
+    sandbox.write("study.toml", &fenced("suites.md", "toml")[0]);
     sandbox.write("mine.toml", &fenced("models.md", "toml")[0]);
     sandbox.write("my_worker.py", format!("import os\nos.execv('{BENCH}', ['bench', 'worker'])"));
     std::fs::create_dir_all(sandbox.path("old/build")).unwrap();
