@@ -11,6 +11,8 @@ mod gate;
 mod history_flags;
 mod import;
 mod models;
+#[cfg(test)]
+mod options_page;
 mod profile;
 mod progress;
 mod pull;
