@@ -1,4 +1,4 @@
-# bench on the systems that .ci/run can only emulate or type-check. See docs/checks.md.
+# bench on the systems that .ci/run can only emulate or type-check. See docs/internals.md.
 name: Platforms
 
 on:

@@ -247,7 +247,7 @@ mod tests {
         search(values, None).steps.iter().map(|step| step.at).collect()
     }
 
-    /// docs/history.md quotes what this prints with `--nocapture`.
+    /// benches/gate-trials.md quotes what this prints with `--nocapture`.
     #[test]
     fn with_two_percent_noise_false_steps_are_rare_and_a_tenth_is_found() {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(1);

@@ -5,6 +5,7 @@
 
 use crate::compare::VERSION_1;
 use crate::sandbox::*;
+use itertools::Itertools;
 use std::path::Path;
 
 const LLAMA_BENCH: &str = r#"{"model_filename": "m.gguf", "n_gen": 8, "samples_ns": [1000000]}"#;
@@ -12,6 +13,7 @@ const LLAMA_BENCH: &str = r#"{"model_filename": "m.gguf", "n_gen": 8, "samples_n
 fn pages() -> Vec<(std::path::PathBuf, String)> {
     let mut paths = files_under(&Path::new(ROOT).join("docs"));
     paths.retain(|path| path.extension().unwrap() == "md");
+    paths.sort();
     paths.push(Path::new(ROOT).join("README.md"));
     paths.into_iter().map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
@@ -25,6 +27,21 @@ fn fenced(page: &str, language: &str) -> Vec<String> {
     text.split(&format!("```{language}\n"))
         .skip(1)
         .map(|block| block.split("```").next().unwrap().to_owned())
+        .collect()
+}
+
+/// The arguments of each `bench` command in the manual and the help, without repeats.
+fn documented_commands(sandbox: &Sandbox) -> Vec<String> {
+    let typed = [fenced(".md", "sh"), help_examples(sandbox)].concat().join("\n");
+    let typed = typed.replace("\\\n", "");
+    // These blocks also hold the output, so a command there starts with a prompt.
+    let shown = fenced(".md", "console").join("\n").replace("\\\n", "");
+    let lines = shown.lines().filter_map(|line| line.strip_prefix("$ ")).chain(typed.lines());
+    lines
+        .filter_map(|line| line.trim().strip_prefix("bench "))
+        .map(|line| line.split(" #").next().unwrap().split(" > ").next().unwrap())
+        .map(|arguments| arguments.split_whitespace().join(" "))
+        .unique()
         .collect()
 }
 
@@ -63,8 +80,15 @@ fn furnished() -> Sandbox {
         .filter(|part| part.trim_start_matches('"').starts_with("tiny-llama"))
         .map(|part| format!("\n[family.{part}"))
         .collect::<String>();
-    let families =
-        ["lfm2.5", "qwen3-0.6b", "qwen3-1.7b", "llama3.2-1b", "gemma3-1b", "smollm2-135m"];
+    let families = [
+        "lfm2.5",
+        "qwen3-0.6b",
+        "qwen3-1.7b",
+        "llama3.2-1b",
+        "gemma3-1b",
+        "smollm2-135m",
+        "smollm2-360m",
+    ];
     sandbox.write(
         "shrunk.toml",
         families
@@ -90,7 +114,12 @@ fn furnished() -> Sandbox {
         "The clock stands in a tower above the corn exchange, at the top of many steps.",
     );
     sandbox.write("chat.jsonl", &fenced("workloads.md", "jsonl")[0]);
-    sandbox.write("tickets.jsonl", fenced("accuracy.md", "jsonl").concat().repeat(4));
+    let examples = [fenced("choose-a-model.md", "jsonl"), fenced("accuracy.md", "jsonl")].concat();
+    sandbox.write("tickets.jsonl", examples.concat().repeat(4));
+    std::fs::create_dir_all(sandbox.path("docs/examples")).unwrap();
+    for result in ["docs/examples/cpu-cuda.json", "docs/examples/engines.json"] {
+        std::fs::copy(Path::new(ROOT).join(result), sandbox.path(result)).unwrap();
+    }
     sandbox.write("photo.jpg", crate::images::png(40, [0; 3]));
     sandbox.write("system.txt", "Route each ticket.");
     sandbox.write("ticket.json", include_str!("../../examples/tickets/ticket.json"));
@@ -112,21 +141,18 @@ fn furnished() -> Sandbox {
 fn every_documented_command_runs() {
     let sandbox = furnished();
     let (_server, url) = crate::server::mock("none");
-    let text = [fenced(".md", "sh"), help_examples(&sandbox)].concat().join("\n");
-    let typed = text
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("bench "))
-        .map(|line| line.split(" #").next().unwrap().split(" > ").next().unwrap().trim());
-    let typed: Vec<_> = typed.collect();
+    let typed = documented_commands(&sandbox);
     assert!(typed.len() > 60);
     let for_real_weights =
         regex::Regex::new(r" --(model|baseline-model|min-accuracy|max-reply-time) \S+").unwrap();
-    for line in typed {
+    for line in &typed {
         let command = line.split(' ').next().unwrap();
         let has = |words: &[&str]| words.iter().any(|word| line.contains(word));
         let mut arguments = line
             .replace("http://127.0.0.1:11434/v1", &url)
-            .replace("--duration 10m", "--duration 1s");
+            .replace("--duration 10m", "--duration 1s")
+            .replace(" --require-quiet", "")
+            .replace(" --runs 6", "");
         let is_refused = (command == "setup" && !has(&["android"]))
             || has(&["mlx", "onnx", "litert", "executorch", "openvino"])
             || (has(&["metal"]) && !cfg!(target_os = "macos"));
@@ -159,6 +185,11 @@ fn every_documented_command_runs() {
             } else {
                 " --catalog shrunk.toml --synthetic"
             };
+        }
+        // The default prompts are long, and a baseline brings its own.
+        let sets_lengths = has(&["--prompt", "--output-tokens", "--baseline ", "--quick"]);
+        if ["run", "gate"].contains(&command) && !sets_lengths {
+            arguments += " --prompt 32:8";
         }
         arguments += match command {
             "run" => " --runs 1 --warmup 0",
@@ -209,24 +240,48 @@ fn every_documented_command_runs() {
 }
 
 #[test]
+fn the_spreadsheet_in_the_guide_is_read_as_examples() {
+    let sandbox = Sandbox::new();
+    sandbox.write("unmarked.gguf", sandbox.unmarked_model());
+    sandbox.write("tickets.csv", &fenced("choose-a-model.md", "csv")[0]);
+    let run = "run -m unmarked.gguf -b cpu --examples tickets.csv --output-tokens 2 --json";
+    assert_eq!(column(&sandbox.bench(run).exits(0).json(), "/accuracy/total"), [2]);
+}
+
+/// The anchors that GitHub gives the headings of a page.
+fn anchors(page: &str) -> Vec<String> {
+    let outside_code = page.split("```").step_by(2).flat_map(str::lines);
+    let headings = outside_code.filter(|line| line.starts_with('#'));
+    let anchor = |heading: &str| {
+        let mut words = heading.trim_start_matches('#').trim().to_lowercase();
+        words.retain(|letter| letter.is_alphanumeric() || " -_".contains(letter));
+        words.replace(' ', "-")
+    };
+    headings.map(anchor).collect()
+}
+
+#[test]
 fn every_link_leads_somewhere() {
-    for (page, text) in pages() {
-        for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
-            let (path, heading) = link.split_once('#').unwrap_or((link, ""));
+    let others = ["CHANGELOG.md", "benches/README.md", "benches/gate-trials.md"].map(|name| {
+        let path = Path::new(ROOT).join(name);
+        let text = std::fs::read_to_string(&path).unwrap();
+        (path, text)
+    });
+    let mut broken = Vec::new();
+    for (page, text) in pages().into_iter().chain(others) {
+        let prose = text.split("```").step_by(2).collect::<String>();
+        let links = prose.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.starts_with("https://")) {
+            let (path, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = if path.is_empty() { page.clone() } else { page.with_file_name(path) };
-            let has_heading = || {
-                std::fs::read_to_string(&target)
-                    .unwrap()
-                    .to_lowercase()
-                    .replace([',', '.', '\''], "")
-                    .replace(' ', "-")
-                    .contains(&format!("#-{heading}\n"))
+            let has_anchor = || {
+                let headings = anchors(&std::fs::read_to_string(&target).unwrap());
+                headings.iter().any(|heading| heading == anchor)
             };
-            assert!(
-                target.exists() && (heading.is_empty() || has_heading()),
-                "{link} in {}",
-                page.display()
-            );
+            if !(target.exists() && (anchor.is_empty() || has_anchor())) {
+                broken.push(format!("{link} in {}", page.display()));
+            }
         }
     }
+    assert!(broken.is_empty(), "{broken:#?}");
 }
