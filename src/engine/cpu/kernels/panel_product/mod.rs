@@ -7,12 +7,12 @@
 #[cfg(target_arch = "aarch64")]
 mod arm;
 #[cfg(target_arch = "x86_64")]
-mod avx2;
+mod x86;
 
 #[cfg(target_arch = "aarch64")]
 pub use arm::Quads;
 #[cfg(target_arch = "x86_64")]
-pub use avx2::Quads;
+pub use x86::Quads;
 
 use super::format::Quantized;
 use super::int_product::prefetch_block;

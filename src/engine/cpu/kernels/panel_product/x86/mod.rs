@@ -1,0 +1,178 @@
+//! Panels on x86: the inputs' forms, and the loop over panels and quads.
+
+mod avx2;
+
+use super::{QUAD_TOKENS, Strips, tokens_of};
+use crate::engine::cpu::kernels::float_product::in_tiles;
+use crate::engine::cpu::kernels::format::{Block, Format, Quantized, specialized};
+use crate::engine::cpu::kernels::parallel::Tile;
+use crate::engine::cpu::kernels::simd::x86::Avx2 as S;
+use crate::engine::cpu::kernels::simd::{Isa, Kind, Simd};
+use crate::engine::cpu::kernels::{Pages, Pool};
+use anyhow::Result;
+use avx2::{Narrow, NarrowInput, Wide, WideInput};
+use bytemuck::Pod;
+use std::mem::MaybeUninit;
+
+const STRIP_ROWS: usize = 2 * S::LANES;
+/// A panel of about 20 KiB, which leaves room in a first cache of 32.
+const PANEL_STRIPS: usize = 2;
+const NARROW_BLOCKS: usize = 16;
+const WIDE_BLOCKS: usize = 8;
+
+/// The blocks of four tokens.
+type Quad<Input> = Pages<[Input; QUAD_TOKENS]>;
+
+/// The inputs of a chunk, in each form that the model's weights take. Other instruction sets have neither.
+pub struct Quads {
+    narrow: Vec<Quad<NarrowInput>>,
+    wide: Vec<Quad<WideInput>>,
+}
+
+impl Quads {
+    pub fn new(
+        isa: Isa,
+        pool: &Pool,
+        tokens: usize,
+        blocks: usize,
+        formats: &[Format],
+    ) -> Result<Self> {
+        let count = |wide: bool| {
+            let is_used = isa.kind == Kind::Avx2 && formats.iter().any(|format| matches!(format, Format::Quantized(format) if is_wide(*format) == wide));
+            if is_used { tokens.div_ceil(QUAD_TOKENS) } else { 0 }
+        };
+        Ok(Self {
+            narrow: Pages::several(pool, count(false), blocks)?,
+            wide: Pages::several(pool, count(true), blocks)?,
+        })
+    }
+
+    /// Whether a chunk of this many tokens takes this way.
+    pub fn serve(&self, format: Quantized, tokens: usize) -> bool {
+        let is_held = if is_wide(format) { !self.wide.is_empty() } else { !self.narrow.is_empty() };
+        is_held && tokens >= QUAD_TOKENS
+    }
+
+    pub fn fill<'a>(
+        &mut self,
+        pool: &Pool,
+        tokens: usize,
+        blocks_of: impl Fn(usize) -> &'a [Block] + Sync,
+    ) {
+        if tokens >= QUAD_TOKENS {
+            fill::<Narrow>(&mut self.narrow, pool, tokens, &blocks_of);
+            fill::<Wide>(&mut self.wide, pool, tokens, &blocks_of);
+        }
+    }
+
+    /// Fills `output`, a token to each of its rows.
+    pub fn multiply(&self, matrix: Strips, output: &mut Tile<f32>) {
+        assert!(self.serve(matrix.format, output.rows.len()));
+        specialized!(FORMAT: Quantized = matrix.format => {
+            #[target_feature(enable = "avx2,fma,f16c")]
+            fn with_features(quads: &Quads, matrix: Strips, output: &mut Tile<f32>) {
+                // SAFETY: the features are enabled.
+                unsafe {
+                    if const { is_wide(FORMAT) } {
+                        in_panels::<Wide, WIDE_BLOCKS>(FORMAT, matrix, &quads.wide, output)
+                    } else {
+                        in_panels::<Narrow, NARROW_BLOCKS>(FORMAT, matrix, &quads.narrow, output)
+                    }
+                }
+            }
+            // SAFETY: there are quads only for an `Isa` that proves these features.
+            unsafe { with_features(self, matrix, output) }
+        })
+    }
+}
+
+const fn is_wide(format: Quantized) -> bool {
+    format.value_bits() == 8
+}
+
+/// One block of a strip, unpacked.
+///
+/// # Safety
+/// Every method needs a CPU with AVX2, FMA and F16C.
+trait PanelBlock: Copy {
+    /// One block of a token, in the form that suits it.
+    type Input: Pod + Send;
+
+    /// `strip` must hold the block `index` in `format`.
+    unsafe fn unpack(format: Quantized, strip: *const u8, index: usize) -> Self;
+    unsafe fn prepare(block: &Block) -> Self::Input;
+    /// Each of `totals` must be a strip's width of floats that nothing else is using.
+    unsafe fn add_products<const N: usize>(
+        &self,
+        format: Quantized,
+        inputs: &[Self::Input; N],
+        totals: [*mut f32; N],
+    );
+}
+
+fn fill<'a, P: PanelBlock>(
+    quads: &mut [Quad<P::Input>],
+    pool: &Pool,
+    tokens: usize,
+    blocks_of: &(impl Fn(usize) -> &'a [Block] + Sync),
+) {
+    #[target_feature(enable = "avx2,fma,f16c")]
+    fn with_features<P: PanelBlock>(blocks: [&[Block]; QUAD_TOKENS], quad: &mut Quad<P::Input>) {
+        for (index, inputs) in quad[..blocks[0].len()].iter_mut().enumerate() {
+            for (input, blocks) in inputs.iter_mut().zip(blocks) {
+                // SAFETY: the features are enabled.
+                *input = unsafe { P::prepare(&blocks[index]) };
+            }
+        }
+    }
+    let count = quads.len().min(tokens.div_ceil(QUAD_TOKENS));
+    pool.for_each(&mut quads[..count], |number, quad| {
+        // SAFETY: there are quads only for an `Isa` that proves these features.
+        unsafe { with_features::<P>(tokens_of(number, tokens).map(blocks_of), quad) }
+    });
+}
+
+/// # Safety
+/// The CPU has AVX2, FMA and F16C, and `format` is the matrix's.
+#[inline(always)]
+unsafe fn in_panels<P: PanelBlock, const BLOCKS: usize>(
+    format: Quantized,
+    matrix: Strips,
+    quads: &[Quad<P::Input>],
+    output: &mut Tile<f32>,
+) {
+    let (tokens, strip_bytes) = (output.rows.len(), matrix.strip_bytes(STRIP_ROWS));
+    let mut panel = [[MaybeUninit::<P>::uninit(); BLOCKS]; PANEL_STRIPS];
+    for (number, strips) in matrix.bytes.chunks(PANEL_STRIPS * strip_bytes).enumerate() {
+        let panel = &mut panel[..strips.len() / strip_bytes];
+        let first_row = number * PANEL_STRIPS * STRIP_ROWS;
+        let rows = first_row..first_row + panel.len() * STRIP_ROWS;
+        (0..tokens).for_each(|token| output.row(token)[rows.clone()].fill(0.0));
+        for first in (0..matrix.blocks).step_by(BLOCKS) {
+            let count = BLOCKS.min(matrix.blocks - first);
+            for (strip, unpacked) in strips.chunks_exact(strip_bytes).zip(&mut *panel) {
+                for (index, to) in (first..).zip(&mut unpacked[..count]) {
+                    // SAFETY: the strip has `matrix.blocks` blocks, and `index` is less.
+                    to.write(unsafe { P::unpack(format, strip.as_ptr(), index) });
+                }
+            }
+            in_tiles!(tokens, up_to QUAD_TOKENS, of [4 1], |token, N| {
+                let quad = &quads[token / QUAD_TOKENS][first..first + count];
+                let next = quads.get(token / QUAD_TOKENS + 1).map_or(quad, |next| &next[first..]);
+                let mut totals = output.row_starts::<N>(std::array::from_fn(|place| token + place), rows.clone());
+                for unpacked in &*panel {
+                    for ((block, inputs), later) in unpacked.iter().zip(quad).zip(next) {
+                        let inputs = &inputs.as_chunks::<N>().0[token % QUAD_TOKENS / N];
+                        // SAFETY: the first `count` blocks were written above. Each of `totals` is
+                        // in a row of its own of the output, which is borrowed exclusively.
+                        unsafe {
+                            S::prefetch(later.as_ptr().cast(), size_of_val(later).div_ceil(64));
+                            block.assume_init_ref().add_products(format, inputs, totals);
+                        }
+                    }
+                    totals = totals.map(|start| start.wrapping_add(STRIP_ROWS));
+                }
+            });
+        }
+    }
+}
