@@ -99,7 +99,7 @@ unsafe fn multiply_quantized<S: Simd>(
 ) {
     let (strip_rows, groups) = (2 * S::LANES, columns / format.group_values());
     // Tokens are the outer loop, so that their blocks stay in the nearest cache.
-    in_tiles!(inputs.len(), up_to S::INT_TILE, of [6 4 2 1], |first, N| {
+    in_tiles!(inputs.len(), up_to S::INT_TILE, of [4 2 1], |first, N| {
         let blocks: [_; N] = std::array::from_fn(|token| inputs[first + token].blocks.as_ptr());
         for (index, strip) in strips.chunks_exact(strip_rows * groups * format.group_bytes()).enumerate() {
             // SAFETY: the chunk is `groups` groups long, and the caller vouches for the inputs.

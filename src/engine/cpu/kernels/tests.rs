@@ -213,7 +213,7 @@ proptest! {
     #![proptest_config(seeded(6))]
 
     #[test]
-    fn a_tokens_products_are_the_same_bits_alone_and_in_a_chunk(seed: u64, tokens in 2..11usize) {
+    fn a_tokens_products_are_the_same_bits_alone_and_in_a_chunk(seed: u64, tokens in prop_oneof![2..11usize, 15..36usize]) {
         const ROWS: usize = 2 * WIDEST_STRIP;
         const COLUMNS: usize = 768;
         let (random, pool) = (&mut Random::seed_from_u64(seed), Pool::new(1).unwrap());
@@ -233,7 +233,7 @@ proptest! {
     #![proptest_config(seeded(24))]
 
     #[test]
-    fn products_match_dequantized_weights(seed: u64, rows in 1..70usize, blocks in 1..4usize, tokens in 1..16usize) {
+    fn products_match_dequantized_weights(seed: u64, rows in 1..70usize, blocks in 1..4usize, tokens in 1..20usize) {
         let random = &mut Random::seed_from_u64(seed);
         for kind in TensorType::LOADABLE {
             let columns = if kind.block_values == 1 { random.random_range(1..100) } else { blocks * (random.random_range(1..8usize) * 32).next_multiple_of(kind.block_values) };

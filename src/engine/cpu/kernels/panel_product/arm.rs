@@ -103,7 +103,7 @@ impl Quads {
         });
         let count = self.half_sums.len().min(tokens.div_ceil(QUAD_TOKENS));
         pool.for_each(&mut self.half_sums[..count], |number, quad| {
-            let blocks = tokens_of(number, tokens).map(&blocks_of);
+            let blocks = tokens_of::<QUAD_TOKENS>(number, tokens).map(&blocks_of);
             for (index, to) in quad[..blocks[0].len()].iter_mut().enumerate() {
                 *to = [0, 1].map(|half| {
                     spread(blocks.map(|blocks| blocks[index].scaled_sum_of(half)), uses_smmla)

@@ -1,7 +1,7 @@
 //! Quantized weights times many tokens, where unpacking them for each few tokens would cost too much.
 //!
 //! A *panel* of weights is unpacked once, into the first cache, and serves every token. Tokens go
-//! four at a time, as a *quad*. The results are the same bits as `int_product` gives for
+//! four at a time, as a *quad*, or 16 at a time with AMX. The results are the same bits as `int_product` gives for
 //! a token alone.
 
 #[cfg(target_arch = "aarch64")]
@@ -36,10 +36,10 @@ impl Strips<'_> {
     }
 }
 
-/// The last token also fills what is left of its quad.
+/// The tokens of one group of `N`. The last token also fills what is left of its group.
 #[inline(always)]
-fn tokens_of(quad: usize, tokens: usize) -> [usize; QUAD_TOKENS] {
-    std::array::from_fn(|token| (quad * QUAD_TOKENS + token).min(tokens - 1))
+fn tokens_of<const N: usize>(group: usize, tokens: usize) -> [usize; N] {
+    std::array::from_fn(|token| (group * N + token).min(tokens - 1))
 }
 
 /// Where a strip has its block `index`: the group's header, the factors and the first plane.

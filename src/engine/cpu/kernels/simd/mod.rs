@@ -1,5 +1,7 @@
 //! The few vector operations that the products need, and the choice among instruction sets.
 
+#[cfg(target_arch = "x86_64")]
+pub mod amx;
 #[cfg(target_arch = "aarch64")]
 pub mod arm;
 #[cfg(target_arch = "x86_64")]
@@ -11,6 +13,9 @@ pub use vectors::Simd;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
+    /// AVX-512, with the matrix unit for quantized products of many tokens.
+    #[cfg(target_arch = "x86_64")]
+    Amx,
     #[cfg(target_arch = "x86_64")]
     Avx512Vnni,
     #[cfg(target_arch = "x86_64")]
@@ -46,6 +51,7 @@ impl Isa {
                 && has!("avx512vl")
                 && has!("avx512vnni");
             [
+                (avx512 && amx::is_granted(), Kind::Amx, "amx", x86::Avx512Vnni::LANES),
                 (avx512, Kind::Avx512Vnni, "avx512-vnni", x86::Avx512Vnni::LANES),
                 (avx2 && has!("avxvnni"), Kind::AvxVnni, "avx-vnni", x86::AvxVnni::LANES),
                 (avx2, Kind::Avx2, "avx2", x86::Avx2::LANES),
@@ -93,7 +99,7 @@ macro_rules! dispatch {
     (@call unchecked $call:expr) => { unsafe { $call } };
     (@listed $safety:ident $isa:expr, $function:ident($($name:ident: $type:ty),* $(,)?) $(-> $output:ty)?) => {
         $crate::engine::cpu::kernels::simd::dispatch!(@each $safety $isa, $function, ($($name: $type),*), ($($name),*), ($($output)?),
-            "x86_64" Avx512Vnni "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512vnni" x86 Avx512Vnni,
+            "x86_64" Amx | Avx512Vnni "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512vnni" x86 Avx512Vnni,
             "x86_64" AvxVnni "avx2,fma,f16c,avxvnni" x86 AvxVnni,
             "x86_64" Avx2 "avx2,fma,f16c" x86 Avx2,
             "aarch64" Dotprod | I8mm "neon,dotprod" arm WithDotprod,

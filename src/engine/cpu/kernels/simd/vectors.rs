@@ -10,8 +10,9 @@ use crate::engine::cpu::kernels::format::each;
 #[allow(unsafe_op_in_unsafe_fn, reason = "each body is other methods, under the same contract")]
 pub trait Simd {
     const LANES: usize;
-    /// Tokens in the integer tile, and rows in the float tile: what the registers hold.
+    /// The most tokens in an integer tile. Where panels serve four tokens or more, two are enough.
     const INT_TILE: usize;
+    /// The most inputs in a float tile: what the registers hold.
     const FLOAT_TILE: usize;
     /// How many neighbouring floats one load of `splat_from_run` serves.
     const FLOAT_RUN: usize = 1;
@@ -61,7 +62,7 @@ pub trait Simd {
         Self::and(bytes, Self::splat_int(each(mask) as i32))
     }
 
-    /// Each byte over 16.
+    /// Each byte divided by 16.
     #[inline(always)]
     unsafe fn high_nibbles(bytes: Self::Ints) -> Self::Ints {
         Self::masked(Self::shift(bytes, -4), 15)

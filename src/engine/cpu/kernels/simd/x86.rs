@@ -32,11 +32,12 @@ unsafe fn prefetch(at: *const u8, lines: usize) {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Avx512Vnni;
 
 impl Simd for Avx512Vnni {
     const LANES: usize = 16;
-    const INT_TILE: usize = 6;
+    const INT_TILE: usize = 2;
     const FLOAT_TILE: usize = 8;
     const UNSIGNED_BYTES: bool = true;
     type Floats = __m512;
@@ -169,13 +170,14 @@ impl Simd for Avx512Vnni {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Avx256<const VNNI: bool>;
 pub type AvxVnni = Avx256<true>;
 pub type Avx2 = Avx256<false>;
 
 impl<const VNNI: bool> Simd for Avx256<VNNI> {
     const LANES: usize = 8;
-    const INT_TILE: usize = if VNNI { 6 } else { 4 };
+    const INT_TILE: usize = 2;
     const FLOAT_TILE: usize = if VNNI { 4 } else { 6 };
     const UNSIGNED_BYTES: bool = VNNI;
     const NARROW_SUMS: bool = !VNNI;

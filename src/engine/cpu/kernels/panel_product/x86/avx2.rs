@@ -41,10 +41,11 @@ pub struct Narrow {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct NarrowInput {
-    values: [i32; STEPS],
-    scale: f32,
-    /// Of each half, and of the whole.
-    scaled_sums: [f32; 3],
+    /// Unsigned bytes, each 128 too high.
+    pub values: [i32; STEPS],
+    pub scale: f32,
+    /// The scale times the sum of the values in each half, and in the whole block.
+    pub scaled_sums: [f32; 3],
 }
 
 /// How many steps a sum of 16 bits holds. Each adds two products with inputs of up to 127.
@@ -56,6 +57,7 @@ const fn narrow_steps(format: Quantized) -> usize {
 
 #[allow(unsafe_op_in_unsafe_fn, reason = "each body is intrinsics under the trait's contract")]
 impl PanelBlock for Narrow {
+    type Vectors = S;
     type Input = NarrowInput;
 
     #[inline(always)]
@@ -164,6 +166,7 @@ pub struct WideInput {
 
 #[allow(unsafe_op_in_unsafe_fn, reason = "each body is intrinsics under the trait's contract")]
 impl PanelBlock for Wide {
+    type Vectors = S;
     type Input = WideInput;
 
     #[inline(always)]

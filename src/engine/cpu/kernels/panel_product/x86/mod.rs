@@ -1,32 +1,56 @@
-//! Panels on x86: the inputs' forms, and the loop over panels and quads.
+//! Panels on x86: the choice of kernel, the forms of its inputs, and the loop over panels and quads.
 
+mod amx;
 mod avx2;
+mod vnni;
 
 use super::{QUAD_TOKENS, Strips, tokens_of};
 use crate::engine::cpu::kernels::float_product::in_tiles;
 use crate::engine::cpu::kernels::format::{Block, Format, Quantized, specialized};
 use crate::engine::cpu::kernels::parallel::Tile;
-use crate::engine::cpu::kernels::simd::x86::Avx2 as S;
+use crate::engine::cpu::kernels::simd::x86::{Avx512Vnni, AvxVnni};
 use crate::engine::cpu::kernels::simd::{Isa, Kind, Simd};
 use crate::engine::cpu::kernels::{Pages, Pool};
 use anyhow::Result;
 use avx2::{Narrow, NarrowInput, Wide, WideInput};
 use bytemuck::Pod;
 use std::mem::MaybeUninit;
+use vnni::SignedBytes;
 
-const STRIP_ROWS: usize = 2 * S::LANES;
 /// A panel of about 20 KiB, which leaves room in a first cache of 32.
 const PANEL_STRIPS: usize = 2;
-const NARROW_BLOCKS: usize = 16;
-const WIDE_BLOCKS: usize = 8;
+/// A panel's blocks, where a strip's block unpacks to about 600 bytes, and where to twice that.
+const SMALL_BLOCKS: usize = 16;
+const LARGE_BLOCKS: usize = 8;
 
 /// The blocks of four tokens.
 type Quad<Input> = Pages<[Input; QUAD_TOKENS]>;
 
-/// The inputs of a chunk, in each form that the model's weights take. Other instruction sets have neither.
+/// The inputs of a chunk. Only the forms that this CPU needs for the model's weights are held.
 pub struct Quads {
+    kind: Kind,
+    /// For VNNI, and for AVX2's narrow weights.
     narrow: Vec<Quad<NarrowInput>>,
+    /// For AVX2's wide weights.
     wide: Vec<Quad<WideInput>>,
+    for_amx: Vec<Pages<amx::InputBlock>>,
+}
+
+#[derive(PartialEq)]
+enum InputForm {
+    Narrow,
+    Wide,
+    Amx,
+}
+
+impl InputForm {
+    fn of(kind: Kind, format: Quantized) -> Self {
+        match kind {
+            Kind::Amx => Self::Amx,
+            Kind::Avx2 if is_wide(format) => Self::Wide,
+            _ => Self::Narrow,
+        }
+    }
 }
 
 impl Quads {
@@ -37,19 +61,25 @@ impl Quads {
         blocks: usize,
         formats: &[Format],
     ) -> Result<Self> {
-        let count = |wide: bool| {
-            let is_used = isa.kind == Kind::Avx2 && formats.iter().any(|format| matches!(format, Format::Quantized(format) if is_wide(*format) == wide));
-            if is_used { tokens.div_ceil(QUAD_TOKENS) } else { 0 }
+        let count = |form: InputForm, tokens_at_once: usize| {
+            let takes_form = |format: &Format| matches!(format, Format::Quantized(format) if InputForm::of(isa.kind, *format) == form);
+            if formats.iter().any(takes_form) { tokens.div_ceil(tokens_at_once) } else { 0 }
         };
         Ok(Self {
-            narrow: Pages::several(pool, count(false), blocks)?,
-            wide: Pages::several(pool, count(true), blocks)?,
+            kind: isa.kind,
+            narrow: Pages::several(pool, count(InputForm::Narrow, QUAD_TOKENS), blocks)?,
+            wide: Pages::several(pool, count(InputForm::Wide, QUAD_TOKENS), blocks)?,
+            for_amx: Pages::several(pool, count(InputForm::Amx, amx::TILE_TOKENS), blocks)?,
         })
     }
 
-    /// Whether a chunk of this many tokens takes this way.
+    /// Whether a chunk of this many tokens is multiplied by panels.
     pub fn serve(&self, format: Quantized, tokens: usize) -> bool {
-        let is_held = if is_wide(format) { !self.wide.is_empty() } else { !self.narrow.is_empty() };
+        let is_held = match InputForm::of(self.kind, format) {
+            InputForm::Narrow => !self.narrow.is_empty(),
+            InputForm::Wide => !self.wide.is_empty(),
+            InputForm::Amx => !self.for_amx.is_empty(),
+        };
         is_held && tokens >= QUAD_TOKENS
     }
 
@@ -62,6 +92,7 @@ impl Quads {
         if tokens >= QUAD_TOKENS {
             fill::<Narrow>(&mut self.narrow, pool, tokens, &blocks_of);
             fill::<Wide>(&mut self.wide, pool, tokens, &blocks_of);
+            amx::fill(&mut self.for_amx, pool, tokens, &blocks_of);
         }
     }
 
@@ -70,18 +101,42 @@ impl Quads {
         assert!(self.serve(matrix.format, output.rows.len()));
         specialized!(FORMAT: Quantized = matrix.format => {
             #[target_feature(enable = "avx2,fma,f16c")]
-            fn with_features(quads: &Quads, matrix: Strips, output: &mut Tile<f32>) {
+            fn with_avx2(quads: &Quads, matrix: Strips, output: &mut Tile<f32>) {
                 // SAFETY: the features are enabled.
                 unsafe {
                     if const { is_wide(FORMAT) } {
-                        in_panels::<Wide, WIDE_BLOCKS>(FORMAT, matrix, &quads.wide, output)
+                        in_panels::<Wide, LARGE_BLOCKS>(FORMAT, matrix, &quads.wide, output)
                     } else {
-                        in_panels::<Narrow, NARROW_BLOCKS>(FORMAT, matrix, &quads.narrow, output)
+                        in_panels::<Narrow, SMALL_BLOCKS>(FORMAT, matrix, &quads.narrow, output)
                     }
                 }
             }
-            // SAFETY: there are quads only for an `Isa` that proves these features.
-            unsafe { with_features(self, matrix, output) }
+            #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+            fn with_avx_vnni(quads: &Quads, matrix: Strips, output: &mut Tile<f32>) {
+                // SAFETY: the features are enabled.
+                unsafe { in_panels::<SignedBytes<AvxVnni>, SMALL_BLOCKS>(FORMAT, matrix, &quads.narrow, output) }
+            }
+            #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512vnni")]
+            fn with_avx512(quads: &Quads, matrix: Strips, output: &mut Tile<f32>) {
+                // SAFETY: the features are enabled.
+                unsafe { in_panels::<SignedBytes<Avx512Vnni>, LARGE_BLOCKS>(FORMAT, matrix, &quads.narrow, output) }
+            }
+            /// # Safety
+            /// The process may use AMX.
+            #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512vnni")]
+            unsafe fn with_amx(quads: &Quads, matrix: Strips, output: &mut Tile<f32>) {
+                // SAFETY: the features are enabled, and the caller vouches for AMX.
+                unsafe { amx::multiply(FORMAT, matrix, &quads.for_amx, output) }
+            }
+            // SAFETY: `kind` came from an `Isa`, which proves these features.
+            unsafe {
+                match self.kind {
+                    Kind::Avx2 => with_avx2(self, matrix, output),
+                    Kind::AvxVnni => with_avx_vnni(self, matrix, output),
+                    Kind::Avx512Vnni => with_avx512(self, matrix, output),
+                    Kind::Amx => with_amx(self, matrix, output),
+                }
+            }
         })
     }
 }
@@ -93,13 +148,15 @@ const fn is_wide(format: Quantized) -> bool {
 /// One block of a strip, unpacked.
 ///
 /// # Safety
-/// Every method needs a CPU with AVX2, FMA and F16C.
+/// Every method needs a CPU with the instruction set of `Vectors`.
 trait PanelBlock: Copy {
+    type Vectors: Simd;
     /// One block of a token, in the form that suits it.
     type Input: Pod + Send;
 
     /// `strip` must hold the block `index` in `format`.
     unsafe fn unpack(format: Quantized, strip: *const u8, index: usize) -> Self;
+    /// Needs only AVX2.
     unsafe fn prepare(block: &Block) -> Self::Input;
     /// Each of `totals` must be a strip's width of floats that nothing else is using.
     unsafe fn add_products<const N: usize>(
@@ -127,13 +184,13 @@ fn fill<'a, P: PanelBlock>(
     }
     let count = quads.len().min(tokens.div_ceil(QUAD_TOKENS));
     pool.for_each(&mut quads[..count], |number, quad| {
-        // SAFETY: there are quads only for an `Isa` that proves these features.
+        // SAFETY: there are quads only for an `Isa`, and each on x86 has these features.
         unsafe { with_features::<P>(tokens_of(number, tokens).map(blocks_of), quad) }
     });
 }
 
 /// # Safety
-/// The CPU has AVX2, FMA and F16C, and `format` is the matrix's.
+/// The CPU has the instruction set of `P`, and `format` is the matrix's.
 #[inline(always)]
 unsafe fn in_panels<P: PanelBlock, const BLOCKS: usize>(
     format: Quantized,
@@ -141,12 +198,14 @@ unsafe fn in_panels<P: PanelBlock, const BLOCKS: usize>(
     quads: &[Quad<P::Input>],
     output: &mut Tile<f32>,
 ) {
-    let (tokens, strip_bytes) = (output.rows.len(), matrix.strip_bytes(STRIP_ROWS));
+    let tokens = output.rows.len();
+    let strip_rows = 2 * P::Vectors::LANES;
+    let strip_bytes = matrix.strip_bytes(strip_rows);
     let mut panel = [[MaybeUninit::<P>::uninit(); BLOCKS]; PANEL_STRIPS];
     for (number, strips) in matrix.bytes.chunks(PANEL_STRIPS * strip_bytes).enumerate() {
         let panel = &mut panel[..strips.len() / strip_bytes];
-        let first_row = number * PANEL_STRIPS * STRIP_ROWS;
-        let rows = first_row..first_row + panel.len() * STRIP_ROWS;
+        let first_row = number * PANEL_STRIPS * strip_rows;
+        let rows = first_row..first_row + panel.len() * strip_rows;
         (0..tokens).for_each(|token| output.row(token)[rows.clone()].fill(0.0));
         for first in (0..matrix.blocks).step_by(BLOCKS) {
             let count = BLOCKS.min(matrix.blocks - first);
@@ -166,11 +225,11 @@ unsafe fn in_panels<P: PanelBlock, const BLOCKS: usize>(
                         // SAFETY: the first `count` blocks were written above. Each of `totals` is
                         // in a row of its own of the output, which is borrowed exclusively.
                         unsafe {
-                            S::prefetch(later.as_ptr().cast(), size_of_val(later).div_ceil(64));
+                            P::Vectors::prefetch(later.as_ptr().cast(), size_of_val(later).div_ceil(64));
                             block.assume_init_ref().add_products(format, inputs, totals);
                         }
                     }
-                    totals = totals.map(|start| start.wrapping_add(STRIP_ROWS));
+                    totals = totals.map(|start| start.wrapping_add(strip_rows));
                 }
             });
         }
