@@ -1,6 +1,6 @@
 //! Reads weights straight into their packed form, so that the file's layout is never held.
 
-use super::kernels::{Format, Isa, Packed, Pages, Pool};
+use super::kernels::{Format, Isa, Packed, Pages, Pool, StepReads};
 use super::norm::Norm;
 use super::projection::Projection;
 use super::workspace::{Caches, Needs};
@@ -31,6 +31,8 @@ pub struct Loader<'a> {
     /// All packed matrices, in the order of their use.
     packed: Vec<(TensorInfo, Packed)>,
     packed_bytes: usize,
+    /// What each step of the projections reads, in the order of the weights.
+    pub steps: Vec<StepReads>,
     pub needs: Needs,
 }
 
@@ -53,6 +55,7 @@ impl<'a> Loader<'a> {
             ropes: RopeTables::new(),
             packed: Vec::new(),
             packed_bytes: 0,
+            steps: Vec::new(),
             needs,
         }
     }
@@ -106,6 +109,7 @@ impl<'a> Loader<'a> {
             projection.push(self.matrix(&linear.weight)?, bias, *step);
         }
         self.needs.product_length = self.needs.product_length.max(projection.width());
+        self.steps.extend(projection.reads(self.schedule, self.pool.threads()));
         Ok(projection)
     }
 

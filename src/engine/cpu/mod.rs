@@ -28,7 +28,7 @@ use attention::Attention;
 use delta_net::DeltaNet;
 use experts::Experts;
 use feed_forward::{FeedForward, SquaredRelu};
-use kernels::{Isa, Pages, Pool, elementwise};
+use kernels::{Isa, Pages, Pool, StepReads, elementwise};
 use layer_input::{LayerInput, LayerInputs};
 pub use loader::Loader;
 use norm::Norm;
@@ -53,16 +53,18 @@ struct Machine {
     pool: Pool,
     schedule: Schedule,
     weights: Pages<u8>,
+    steps: Vec<StepReads>,
 }
 
 impl Machine {
     fn pass<'a>(&'a self, tokens: Tokens, profiler: &'a mut Profiler) -> Pass<'a> {
-        let Self { isa, pool, schedule, weights } = self;
+        let Self { isa, pool, schedule, weights, steps } = self;
         Pass {
             isa: *isa,
             pool,
             schedule: *schedule,
             weights,
+            steps,
             position: tokens.position,
             tokens: tokens.count,
             profiler,
@@ -109,7 +111,13 @@ impl Load<CpuPath> for Loader<'_> {
                 &self.needs,
                 self.caches,
             )?,
-            machine: Machine { isa: self.isa, pool: self.pool, schedule: self.schedule, weights },
+            machine: Machine {
+                isa: self.isa,
+                pool: self.pool,
+                schedule: self.schedule,
+                weights,
+                steps: self.steps,
+            },
         })
     }
 }

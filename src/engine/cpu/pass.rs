@@ -1,6 +1,6 @@
 //! What the operations of one chunk share.
 
-use super::kernels::{Isa, Pool};
+use super::kernels::{Isa, Pool, StepReads};
 use crate::engine::Schedule;
 use crate::engine::profile::Profiler;
 
@@ -10,6 +10,8 @@ pub struct Pass<'a> {
     pub pool: &'a Pool,
     pub schedule: Schedule,
     pub weights: &'a [u8],
+    /// What each step of the model's projections reads, in the order of the weights.
+    pub steps: &'a [StepReads],
     pub position: usize,
     pub tokens: usize,
     pub profiler: &'a mut Profiler,

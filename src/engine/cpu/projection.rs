@@ -1,7 +1,7 @@
 //! Matrices that share an input, multiplied in one parallel step.
 
 use super::kernels::parallel::Tile;
-use super::kernels::{Activations, Packed, Pool, WIDEST_STRIP, elementwise};
+use super::kernels::{Activations, Packed, Pool, StepReads, WIDEST_STRIP, elementwise};
 use super::pass::Pass;
 use super::workspace::Grid;
 use crate::engine::Schedule;
@@ -63,10 +63,28 @@ impl Projection {
         part.columns.start..part.columns.start + part.matrix.rows
     }
 
+    /// The matrices of each parallel step.
+    fn steps(&self, schedule: Schedule) -> impl Iterator<Item = &[Part]> {
+        self.parts.chunks(if schedule == Schedule::Serial { 1 } else { self.parts.len() })
+    }
+
+    /// What each of its steps reads, with addresses counted from the start of the weights.
+    pub fn reads(&self, schedule: Schedule, threads: usize) -> impl Iterator<Item = StepReads> {
+        self.steps(schedule).map(move |parts| {
+            let first = parts[0].matrix;
+            let job_width = job_width(parts, threads);
+            StepReads {
+                address: first.offset,
+                job_bytes: job_width * first.format.row_bytes(first.columns),
+                jobs: columns_of(parts).len().div_ceil(job_width),
+            }
+        })
+    }
+
     pub fn apply(&self, inputs: &Activations, output: &mut Grid, pass: &mut Pass) -> Result<()> {
         let mut output = output.reshape(pass.tokens, self.width());
-        let is_serial = pass.profiler.is_on() || pass.schedule == Schedule::Serial;
-        for parts in self.parts.chunks(if is_serial { 1 } else { self.parts.len() }) {
+        let schedule = if pass.profiler.is_on() { Schedule::Serial } else { pass.schedule };
+        for parts in self.steps(schedule) {
             multiply(parts, inputs, &mut output, pass);
             pass.profiler.lap(parts[0].step, parts[0].matrix.bytes())?;
         }
@@ -74,14 +92,30 @@ impl Projection {
     }
 }
 
-fn multiply(parts: &[Part], inputs: &Activations, output: &mut Tile<f32>, pass: &Pass) {
-    let tokens = pass.tokens;
-    let columns = parts[0].columns.start..parts[parts.len() - 1].columns.end;
+fn columns_of(parts: &[Part]) -> Range<usize> {
+    parts[0].columns.start..parts[parts.len() - 1].columns.end
+}
+
+/// How many outputs one job of a step computes.
+fn job_width(parts: &[Part], threads: usize) -> usize {
     let bytes: usize = parts.iter().map(|part| part.matrix.bytes()).sum();
-    let jobs = bytes.div_ceil(JOB_BYTES).max(JOBS_PER_THREAD * pass.pool.threads());
-    let job_width = (columns.len() / jobs / WIDEST_STRIP).max(1) * WIDEST_STRIP;
-    let (isa, weights) = (pass.isa, pass.weights);
-    output.within(columns).for_each_piece(pass.pool, tokens, job_width, |mut piece| {
+    let jobs = bytes.div_ceil(JOB_BYTES).max(JOBS_PER_THREAD * threads);
+    (columns_of(parts).len() / jobs / WIDEST_STRIP).max(1) * WIDEST_STRIP
+}
+
+fn multiply(parts: &[Part], inputs: &Activations, output: &mut Tile<f32>, pass: &Pass) {
+    let &Pass { isa, pool, weights, steps, tokens, .. } = pass;
+    // Weights lie in the order of their use.
+    let last = parts[parts.len() - 1].matrix;
+    if let Ok(next) = steps.binary_search_by_key(&(last.offset + last.bytes()), |step| step.address)
+    {
+        pool.announce(StepReads {
+            address: weights.as_ptr().addr() + steps[next].address,
+            ..steps[next]
+        });
+    }
+    let job_width = job_width(parts, pool.threads());
+    output.within(columns_of(parts)).for_each_piece(pool, tokens, job_width, |mut piece| {
         for part in parts {
             let mut piece = piece.within(part.columns.clone());
             if piece.columns.is_empty() {

@@ -15,6 +15,7 @@ mod pages;
 mod panel_product;
 pub mod parallel;
 mod pool;
+mod read_ahead;
 pub mod recurrence;
 mod repack;
 mod simd;
@@ -26,6 +27,7 @@ pub use format::Format;
 pub use matrix::Packed;
 pub use pages::Pages;
 pub use pool::{Pool, ask_for_performance_cores};
+pub use read_ahead::StepReads;
 pub use simd::Isa;
 
 /// The most rows that a strip has on any instruction set. Outputs are padded to a multiple of it.

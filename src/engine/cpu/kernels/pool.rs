@@ -1,12 +1,14 @@
 //! Threads that share out the jobs of one step at a time, and stay useful on a busy device.
 //!
 //! A step ends when its jobs are done, whoever did them. A thread that is asleep, slow or has lost
-//! its core holds up only the job that it has taken. A thread with nothing to do spins briefly,
-//! then yields, and then parks.
+//! its core holds up only the job that it has taken. A thread with nothing to do fetches the weights
+//! that it will need next, spins briefly, then yields, and then parks.
 
+use super::read_ahead::{ReadAhead, StepReads};
 use anyhow::{Context, Result};
 use std::any::Any;
 use std::cell::Cell;
+use std::ops::Range;
 use std::panic::{
     AssertUnwindSafe, {self},
 };
@@ -30,6 +32,7 @@ const LEAST_TIME_BETWEEN_WAKES: Duration = Duration::from_millis(2);
 struct Step<'a> {
     job: &'a (dyn Fn(usize) + Sync),
     caller: Thread,
+    later_reads: Option<StepReads>,
 }
 
 /// Keeps a value on a cache line of its own.
@@ -72,6 +75,7 @@ pub struct Pool {
     shared: Arc<Shared>,
     helpers: Vec<JoinHandle<()>>,
     next_wake: Cell<Instant>,
+    later_reads: Cell<Option<StepReads>>,
 }
 
 impl Pool {
@@ -79,7 +83,12 @@ impl Pool {
     pub fn new(threads: usize) -> Result<Self> {
         let queues = (0..threads.max(1)).map(|_| Padded::default()).collect();
         let shared = Arc::new(Shared { queues, ..Shared::default() });
-        let mut pool = Self { shared, helpers: Vec::new(), next_wake: Cell::new(Instant::now()) };
+        let mut pool = Self {
+            shared,
+            helpers: Vec::new(),
+            next_wake: Cell::new(Instant::now()),
+            later_reads: Cell::new(None),
+        };
         for number in 1..threads {
             let shared = Arc::clone(&pool.shared);
             let helper = thread::Builder::new()
@@ -95,22 +104,31 @@ impl Pool {
         self.shared.queues.len()
     }
 
+    /// Says what a later step will read. Threads that are done with the next step start to fetch that.
+    pub fn announce(&self, later_reads: StepReads) {
+        self.later_reads.set(Some(later_reads));
+    }
+
     /// Runs each job once. A panic in one is passed on when the others are done.
     pub fn run(&self, jobs: usize, job: &(dyn Fn(usize) + Sync)) {
+        let later_reads = self.later_reads.take();
         if jobs < 2 || self.helpers.is_empty() {
             return (0..jobs).for_each(job);
         }
         assert!(jobs <= i32::MAX as usize, "a queue counts its jobs in 32 bits");
-        let (shared, step) = (&*self.shared, Step { job, caller: thread::current() });
+        let shared = &*self.shared;
+        let step = Step { job, caller: thread::current(), later_reads };
         shared.step.store(std::ptr::from_ref(&step).cast_mut().cast(), Relaxed);
         shared.unfinished_jobs.0.store(jobs, Relaxed);
-        let first_job = |queue: usize| (jobs * queue).div_ceil(self.threads()) as u64;
         for (number, queue) in shared.queues.iter().enumerate().rev() {
-            queue.0.0.store(first_job(number + 1) << 32 | first_job(number), Release);
+            let own = shared.own_jobs(number, jobs);
+            queue.0.0.store((own.end as u64) << 32 | own.start as u64, Release);
         }
 
-        shared.work(0, || self.wake_helpers());
+        let mut ahead = ReadAhead::default();
+        shared.work(0, &mut ahead, || self.wake_helpers());
         let is_done = || shared.unfinished_jobs.0.load(Acquire) == 0;
+        ahead.until(is_done);
         if !spin_then_yield(is_done) {
             while !is_done() {
                 thread::park();
@@ -146,20 +164,28 @@ impl Drop for Pool {
 impl Shared {
     fn help(&self, number: usize) {
         ask_for_performance_cores();
+        let has_job = || self.queues[number].0.has_job();
+        let mut ahead = ReadAhead::default();
         while !self.is_closing.load(SeqCst) {
-            if spin_then_yield(|| self.queues[number].0.has_job()) {
-                self.work(number, || {});
-            } else {
+            ahead.until(has_job);
+            if !spin_then_yield(has_job) {
                 self.has_parked_helper.0.store(true, SeqCst);
                 thread::park();
-                self.work(number, || {});
             }
+            self.work(number, &mut ahead, || {});
         }
     }
 
+    /// Which of a step's jobs a thread takes first.
+    fn own_jobs(&self, number: usize, jobs: usize) -> Range<usize> {
+        let first_job = |number: usize| (jobs * number).div_ceil(self.queues.len());
+        first_job(number)..first_job(number + 1)
+    }
+
     /// Takes the thread's own jobs in order, which keeps its reads sequential, and then the others'.
-    fn work(&self, number: usize, before_each_job: impl Fn()) {
-        let (mut done, mut caller) = (0, None);
+    fn work(&self, number: usize, ahead: &mut ReadAhead, before_each_job: impl Fn()) {
+        let mut done = 0;
+        let mut caller = None;
         let (earlier, own_and_later) = self.queues.split_at(number);
         for queue in own_and_later.iter().chain(earlier) {
             while let Some(index) = queue.0.take() {
@@ -167,6 +193,9 @@ impl Shared {
                 // until this job is counted as finished, below.
                 let step = unsafe { &*self.step.load(Relaxed) };
                 caller.get_or_insert_with(|| step.caller.clone());
+                if let Some(reads) = step.later_reads {
+                    *ahead = ReadAhead::of(reads, self.own_jobs(number, reads.jobs));
+                }
                 before_each_job();
                 if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| (step.job)(index))) {
                     *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
