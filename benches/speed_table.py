@@ -1,6 +1,7 @@
 """Prints the table of one instruction set: the built-in engine against llama-bench, in turns.
 
     python3 benches/speed_table.py --llama-bench PATH [--kernels avx2] [--threads 2]
+    python3 benches/speed_table.py --llama-bench PATH --backend cuda
 
 Give it a llama-bench that was built for the same instructions, with llama-quantize beside it, and
 run nothing else meanwhile. README.md in this folder has the method.
@@ -25,7 +26,8 @@ from versus_llama_cpp import (
     rates_of,
 )
 
-TOKENS_IN, TOKENS_OUT = 279, 32
+TOKENS_IN = 279
+TOKENS_OUT = {"cpu": 32, "cuda": 256}
 DEPTH = 8192
 # Filling so deep a cache takes minutes, so each fill serves several runs.
 DEEP_REPEAT = 3
@@ -72,10 +74,13 @@ def file_for(options: argparse.Namespace, model: str) -> str:
 
 
 def their_rates(comparison: Comparison) -> Rates:
-    if not comparison.suite.depth:
-        return comparison.their_rates(TOKENS_IN, TOKENS_OUT)
-    # One fill for both phases, which leaves its decode a prompt shallower than ours.
-    prefill, decode = comparison.llama_bench("-p", TOKENS_IN, "-n", TOKENS_OUT - 1, "-d", DEPTH)
+    suite = comparison.suite
+    tokens_out = TOKENS_OUT[suite.backend]
+    if suite.backend != "cpu":
+        return comparison.their_rates(TOKENS_IN, tokens_out)
+    # One load and one fill serve both phases, which leaves its decode a prompt shallower than ours.
+    work = ("-p", TOKENS_IN, "-n", tokens_out - 1, "-d", suite.depth)
+    prefill, decode = comparison.llama_bench(*work)
     return prefill, decode
 
 
@@ -84,7 +89,7 @@ def rate_cells(comparison: Comparison, pair_count: int) -> tuple[str, Rates]:
     cases: list[dict[str, Any]] = []
 
     def ours() -> Rates:
-        cases.append(comparison.our_case(TOKENS_IN, TOKENS_OUT))
+        cases.append(comparison.our_case(TOKENS_IN, TOKENS_OUT[comparison.suite.backend]))
         return rates_of(cases[-1])
 
     pairs = alternate(pair_count, ours, lambda: their_rates(comparison))
@@ -130,15 +135,17 @@ def print_table(options: argparse.Namespace) -> None:
     print(f"| {HEADING} |\n|---|{'--:|' * HEADING.count('|')}")
     ratios = []
     for model in options.models:
-        suite = Suite([], [], kernels=options.kernels)
+        suite = Suite([], [], options.backend, options.kernels)
         comparison = Comparison(options, suite, file_for(options, model))
         row, phases = rate_cells(comparison, options.pairs)
         ratios.append(phases)
-        print(f"| {model} | {row} | {load_cells(comparison)} |", flush=True)
+        times_loads = options.backend == "cpu" and not options.no_load
+        load = load_cells(comparison) if times_loads else "| |"
+        print(f"| {model} | {row} | {load} |", flush=True)
     if ratios:
         prefill, decode = (statistics.geometric_mean(each) for each in zip(*ratios, strict=True))
         print(f"| geometric mean | | | {prefill:.2f} | | | {decode:.2f} | | | | |", flush=True)
-    for model in options.deep_models:
+    for model in options.deep_models if options.backend == "cpu" else []:
         suite = Suite([], [], kernels=options.kernels, depth=DEPTH)
         comparison = Comparison(with_repeat(options, DEEP_REPEAT), suite, file_for(options, model))
         row, _ = rate_cells(comparison, options.deep_pairs)
@@ -159,11 +166,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama-bench", required=True)
     parser.add_argument("--bench", default="target/release/bench")
+    parser.add_argument("--backend", choices=TOKENS_OUT, default="cpu")
     parser.add_argument("--kernels", default="auto", help="an instruction set of `bench doctor`")
     parser.add_argument("--threads", type=count, default=2)
     parser.add_argument("--models", type=comma_list, default=MODELS, help="names or files")
     parser.add_argument("--pairs", type=count, default=7)
     parser.add_argument("--repeat", type=count, default=1, help="timed runs of a side in each turn")
+    parser.add_argument("--no-load", action="store_true", help="leaves out the load times")
     parser.add_argument("--deep-models", type=comma_list, default=DEEP_MODELS, help="may be empty")
     parser.add_argument("--deep-pairs", type=count, default=3)
     parser.add_argument("--folder", type=Path, default="target/requantized", help="keeps IQ4 files")

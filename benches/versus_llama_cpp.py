@@ -24,7 +24,6 @@ Rates = tuple[float, float]
 # Fewer cannot give an interval of 95%.
 FEWEST_PAIRS = 6
 
-ONE_B = ["lfm2.5-4bit", "llama3.2-1b-4bit", "gemma3-1b-4bit"]
 OTHER_ARCHITECTURES = [
     "smollm3-3b-4bit",
     "granite4-350m-4bit",
@@ -46,7 +45,6 @@ class Suite:
 
 SUITES = {
     "lengths": Suite(["lfm2.5-4bit", "qwen3-0.6b-4bit"], [(47, 32), (2048, 32)]),
-    "gpu": Suite([*ONE_B, "qwen3-0.6b-4bit"], [(279, 256)], backend="cuda"),
     "architectures": Suite(OTHER_ARCHITECTURES, [(128, 16)]),
     "depth": Suite(["smollm2-135m-4bit"], [(32, 32)], backend="llama.cpp:cpu", depth=256),
 }

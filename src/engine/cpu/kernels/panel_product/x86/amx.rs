@@ -105,7 +105,9 @@ pub unsafe fn multiply(
                     started: 0,
                     taken: 0,
                 };
-                (0..LEAD).for_each(|_| products.start_next(format));
+                for _ in 0..LEAD {
+                    products.start_next(format);
+                }
                 for (tile, inputs) in tiles.iter().enumerate() {
                     let inputs = &inputs[blocks.clone()];
                     let later_inputs = tiles[(tile + 1) % tiles.len()][first..].as_ptr();
