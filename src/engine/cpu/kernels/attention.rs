@@ -7,8 +7,7 @@
 use super::elementwise::{add_scaled, exp, exp_in_range, larger, reduce, to_f16};
 use super::float_product::{in_tiles, read_strip, tile, write_strip};
 use super::format::Float;
-use super::int_product::PREFETCH_BYTES;
-use super::simd::{Isa, Simd, dispatch};
+use super::simd::{Isa, PREFETCH_BYTES, Simd, dispatch};
 use super::{Pages, Pool, WIDEST_STRIP};
 use anyhow::Result;
 use half::f16;

@@ -1,7 +1,6 @@
 //! Float weights times f32 values: unquantized matrices, and both halves of attention.
 
 use super::format::Float;
-use super::int_product::PREFETCH_BYTES;
 use super::simd::Simd;
 
 /// Adds one strip times `N` inputs to `totals`.
@@ -21,7 +20,7 @@ pub unsafe fn tile<S: Simd, const N: usize>(
     // SAFETY: `column` stays below `columns`, and so does each run's last column.
     unsafe {
         for first in (0..in_runs).step_by(S::FLOAT_RUN) {
-            S::prefetch(column_at::<S>(format, strip, first).wrapping_add(PREFETCH_BYTES), 1);
+            S::prefetch_ahead(column_at::<S>(format, strip, first), 1);
             for place in 0..S::FLOAT_RUN {
                 let weights = load::<S>(format, column_at::<S>(format, strip, first + place));
                 for row in 0..N {

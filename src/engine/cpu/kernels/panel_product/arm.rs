@@ -11,7 +11,7 @@ use super::{QUAD_TOKENS, Strips, locate_block, tokens_of};
 use crate::engine::cpu::kernels::format::{
     Block, Format, Quantized, STEPS, for_each_step, specialized,
 };
-use crate::engine::cpu::kernels::int_product::{row_minimums, row_scales, unpack};
+use crate::engine::cpu::kernels::int_product::unpack;
 use crate::engine::cpu::kernels::parallel::Tile;
 use crate::engine::cpu::kernels::simd::arm::{WithDotprod as S, matrix_multiply, splat_lane};
 use crate::engine::cpu::kernels::simd::{Isa, Kind, Simd};
@@ -235,9 +235,9 @@ unsafe fn unpack_blocks<const SMMLA: bool>(
 ) {
     let offset = format.offset() as i8;
     for (index, to) in (first..).zip(unpacked) {
-        let [header, factors, planes] = locate_block::<S>(format, strip, index);
         // SAFETY: the addresses follow the layout in `format.rs`, within the block `index`.
         unsafe {
+            let (header, factors, planes) = locate_block::<S>(format, strip, index);
             let mut weights = [[S::splat_int(0); 2]; STEPS];
             for_each_step!(step => {
                 for half in 0..2 {
@@ -256,16 +256,16 @@ unsafe fn unpack_blocks<const SMMLA: bool>(
                 *to = std::mem::transmute::<[int32x4_t; 4], [[i32; 4]; 4]>(four);
             }
 
-            store_scales::<SMMLA>(&mut to.scales[0], row_scales::<S>(format, header, factors));
+            store_scales::<SMMLA>(&mut to.scales[0], header.scales_in(format, factors, 0));
             if format.factor_steps() < STEPS {
-                let of_second_half = row_scales::<S>(format, header, factors.add(STRIP_ROWS));
+                let of_second_half = header.scales_in(format, factors, 1);
                 store_scales::<SMMLA>(&mut to.scales[1], of_second_half);
                 for half in 0..if format.has_minimum() { 2 } else { 0 } {
-                    let minimums = row_minimums::<S>(format, header, factors, half);
+                    let minimums = header.minimums_in(format, factors, half);
                     store_scales::<SMMLA>(&mut half_minimums[index - first][half], minimums);
                 }
             } else if format.has_minimum() {
-                let minimums = row_minimums::<S>(format, header, factors, 0);
+                let minimums = header.minimums_in(format, factors, 0);
                 store_scales::<SMMLA>(&mut to.scales[1], minimums);
             }
         }

@@ -15,7 +15,7 @@ pub use arm::Quads;
 pub use x86::Quads;
 
 use super::format::Quantized;
-use super::int_product::prefetch_block;
+use super::int_product::{Header, prefetch_block};
 use super::simd::Simd;
 
 const QUAD_TOKENS: usize = 4;
@@ -42,13 +42,24 @@ fn tokens_of<const N: usize>(group: usize, tokens: usize) -> [usize; N] {
     std::array::from_fn(|token| (group * N + token).min(tokens - 1))
 }
 
-/// Where a strip has its block `index`: the group's header, the factors and the first plane.
+/// A strip's block `index`: its group's header, its start, and its first plane.
+///
+/// # Safety
+/// `strip` holds that block in `format`.
 #[inline(always)]
-fn locate_block<S: Simd>(format: Quantized, strip: *const u8, index: usize) -> [*const u8; 3] {
-    let (rows, blocks) = (2 * S::LANES, format.group_blocks());
-    let header = strip.wrapping_add(rows * (index / blocks) * format.group_bytes());
-    let factors =
-        header.wrapping_add(rows * (format.header_bytes() + index % blocks * format.block_bytes()));
-    prefetch_block::<S>(format, factors);
-    [header, factors, factors.wrapping_add(rows * format.factor_bytes())]
+unsafe fn locate_block<S: Simd>(
+    format: Quantized,
+    strip: *const u8,
+    index: usize,
+) -> (Header<S>, *const u8, *const u8) {
+    let rows = 2 * S::LANES;
+    let blocks = format.group_blocks();
+    // SAFETY: the caller's promise. The offsets follow the layout in `format.rs`.
+    unsafe {
+        let group = strip.add(rows * (index / blocks) * format.group_bytes());
+        let block =
+            group.add(rows * (format.header_bytes() + index % blocks * format.block_bytes()));
+        prefetch_block::<S>(format, block);
+        (Header::load(format, group), block, block.add(rows * format.factor_bytes()))
+    }
 }

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "each body is intrinsics under the contract of `Simd`")]
 
-use super::Simd;
+use super::{PREFETCH_BYTES, Simd};
 use std::arch::aarch64::*;
 use std::arch::asm;
 
@@ -55,6 +55,7 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
     const FLOAT_TILE: usize = 8;
     const FLOAT_RUN: usize = 4;
     const NARROW_SUMS: bool = !DOTPROD;
+    const UNROLLS_BLOCKS: bool = DOTPROD;
     type Floats = float32x4_t;
     type Ints = int32x4_t;
 
@@ -212,16 +213,21 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
 
     #[inline(always)]
     unsafe fn prefetch(at: *const u8, lines: usize) {
-        // An offset within the instruction saves one that would add it.
+        for line in 0..lines {
+            asm!("prfm pldl1keep, [{0}]", in(reg) at.wrapping_add(64 * line), options(readonly, nostack, preserves_flags));
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn prefetch_ahead(at: *const u8, lines: usize) {
+        // With the whole offset in the instruction, one register serves the prefetches and the loads.
         macro_rules! each_line {
-            ($from:ident, $($line:literal)*) => {$(
-                if $from + $line < lines {
-                    asm!("prfm pldl1keep, [{0}, #{1}]", in(reg) at.wrapping_add(64 * $from), const 64 * $line, options(readonly, nostack, preserves_flags));
+            ($($line:literal)*) => {$(
+                if $line < lines {
+                    asm!("prfm pldl1keep, [{0}, #{1}]", in(reg) at, const PREFETCH_BYTES + 64 * $line, options(readonly, nostack, preserves_flags));
                 }
             )*};
         }
-        for first in (0..lines).step_by(5) {
-            each_line!(first, 0 1 2 3 4);
-        }
+        each_line!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
     }
 }

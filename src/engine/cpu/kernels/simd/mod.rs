@@ -9,7 +9,7 @@ pub mod x86;
 
 mod vectors;
 
-pub use vectors::Simd;
+pub use vectors::{PREFETCH_BYTES, Simd};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {

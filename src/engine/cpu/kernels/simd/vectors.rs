@@ -2,6 +2,9 @@
 
 use crate::engine::cpu::kernels::format::each;
 
+/// Far enough ahead of the reads to hide the memory's latency.
+pub const PREFETCH_BYTES: usize = 2048;
+
 /// Vectors of `LANES` 32-bit lanes.
 ///
 /// # Safety
@@ -23,6 +26,8 @@ pub trait Simd {
     /// Where a block's halves differ only in a factor, their sums are joined exactly before they
     /// are scaled. AVX2 multiplies by that factor for free as it widens them.
     const JOINS_HALVES: bool = false;
+    /// A lone token takes four blocks at a time, where a block is so few instructions that the loop counts.
+    const UNROLLS_BLOCKS: bool = false;
     type Floats: Copy;
     type Ints: Copy;
 
@@ -99,4 +104,10 @@ pub trait Simd {
 
     /// Asks for `lines` cache lines of 64 bytes from `at`, which may be any address.
     unsafe fn prefetch(at: *const u8, lines: usize);
+
+    /// Asks for up to 17 cache lines, from [`PREFETCH_BYTES`] past `at`.
+    #[inline(always)]
+    unsafe fn prefetch_ahead(at: *const u8, lines: usize) {
+        Self::prefetch(at.wrapping_add(PREFETCH_BYTES), lines)
+    }
 }

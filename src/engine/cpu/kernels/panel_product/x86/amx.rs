@@ -8,7 +8,6 @@
 
 use super::vnni::unpack_signed;
 use crate::engine::cpu::kernels::format::{BLOCK_VALUES, Block, Quantized, STEPS, for_each_step};
-use crate::engine::cpu::kernels::int_product::{row_minimums, row_scales};
 use crate::engine::cpu::kernels::panel_product::{Strips, locate_block, tokens_of};
 use crate::engine::cpu::kernels::parallel::Tile;
 use crate::engine::cpu::kernels::simd::Simd;
@@ -183,21 +182,21 @@ unsafe fn unpack_block(
     panel: &mut Panel,
     place: usize,
 ) {
-    let [header, factors, planes] = locate_block::<S>(format, strip, index);
     // SAFETY: the caller's promise.
     unsafe {
+        let (header, factors, planes) = locate_block::<S>(format, strip, index);
         for_each_step!(step => {
             for half in 0..2 {
                 panel[half][place].values[step] = unpack_signed::<S>(format, planes.add(half * 4 * S::LANES), step);
             }
         });
         for part in 0..STEPS / format.factor_steps() {
-            let scales = row_scales::<S>(format, header, factors.add(part * STRIP_ROWS));
+            let scales = header.scales_in(format, factors, part);
             for half in 0..2 {
                 panel[half][place].scales[part] = scales[half];
                 if format.has_minimum() {
                     panel[half][place].minimums[part] =
-                        row_minimums::<S>(format, header, factors, part)[half];
+                        header.minimums_in(format, factors, part)[half];
                 }
             }
         }

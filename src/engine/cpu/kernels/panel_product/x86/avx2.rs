@@ -13,7 +13,7 @@
 
 use super::PanelBlock;
 use crate::engine::cpu::kernels::format::{Block, Quantized, STEPS, for_each_step};
-use crate::engine::cpu::kernels::int_product::{row_minimums, row_scales, unpack};
+use crate::engine::cpu::kernels::int_product::unpack;
 use crate::engine::cpu::kernels::panel_product::locate_block;
 use crate::engine::cpu::kernels::simd::Simd;
 use crate::engine::cpu::kernels::simd::x86::Avx2 as S;
@@ -62,7 +62,7 @@ impl PanelBlock for Narrow {
 
     #[inline(always)]
     unsafe fn unpack(format: Quantized, strip: *const u8, index: usize) -> Self {
-        let [header, factors, planes] = locate_block::<S>(format, strip, index);
+        let (header, factors, planes) = locate_block::<S>(format, strip, index);
         let mut block: Self = std::mem::zeroed();
         for_each_step!(step => {
             for half in 0..2 {
@@ -75,7 +75,7 @@ impl PanelBlock for Narrow {
         });
         for part in 0..STEPS / format.factor_steps() {
             if format.has_joinable_halves() {
-                block.scales[part] = S::load_f16(header);
+                block.scales[part] = header.scales;
                 for (to, factor) in
                     block.factors[part].iter_mut().zip(S::load_i8(factors.add(part * STRIP_ROWS)))
                 {
@@ -83,9 +83,9 @@ impl PanelBlock for Narrow {
                 }
                 continue;
             }
-            block.scales[part] = row_scales::<S>(format, header, factors.add(part * STRIP_ROWS));
+            block.scales[part] = header.scales_in(format, factors, part);
             if format.has_minimum() {
-                block.minimums[part] = row_minimums::<S>(format, header, factors, part);
+                block.minimums[part] = header.minimums_in(format, factors, part);
             }
         }
         block
@@ -171,7 +171,7 @@ impl PanelBlock for Wide {
 
     #[inline(always)]
     unsafe fn unpack(format: Quantized, strip: *const u8, index: usize) -> Self {
-        let [header, factors, planes] = locate_block::<S>(format, strip, index);
+        let (header, factors, planes) = locate_block::<S>(format, strip, index);
         let mut block: Self = std::mem::zeroed();
         for_each_step!(step => {
             for half in 0..2 {
@@ -180,7 +180,7 @@ impl PanelBlock for Wide {
                 block.weights[step][half] = [even, odd];
             }
         });
-        block.scales = row_scales::<S>(format, header, factors);
+        block.scales = header.scales_in(format, factors, 0);
         block
     }
 

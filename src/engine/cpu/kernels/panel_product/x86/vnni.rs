@@ -9,7 +9,7 @@
 use super::PanelBlock;
 use super::avx2::{Narrow, NarrowInput};
 use crate::engine::cpu::kernels::format::{Block, Quantized, STEPS, each, for_each_step};
-use crate::engine::cpu::kernels::int_product::{row_minimums, row_scales, unpack};
+use crate::engine::cpu::kernels::int_product::unpack;
 use crate::engine::cpu::kernels::panel_product::locate_block;
 use crate::engine::cpu::kernels::simd::Simd;
 use crate::engine::cpu::kernels::simd::x86::{Avx512Vnni, AvxVnni};
@@ -80,7 +80,7 @@ impl<S: Vnni> PanelBlock for SignedBytes<S> {
 
     #[inline(always)]
     unsafe fn unpack(format: Quantized, strip: *const u8, index: usize) -> Self {
-        let [header, factors, planes] = locate_block::<S>(format, strip, index);
+        let (header, factors, planes) = locate_block::<S>(format, strip, index);
         let mut block: Self = std::mem::zeroed();
         for_each_step!(step => {
             for half in 0..2 {
@@ -94,9 +94,9 @@ impl<S: Vnni> PanelBlock for SignedBytes<S> {
             for start in &mut block.starts[part] {
                 *start = S::negate(*start);
             }
-            block.scales[part] = row_scales::<S>(format, header, factors.add(part * 2 * S::LANES));
+            block.scales[part] = header.scales_in(format, factors, part);
             if format.has_minimum() {
-                block.minimums[part] = row_minimums::<S>(format, header, factors, part);
+                block.minimums[part] = header.minimums_in(format, factors, part);
             }
         }
         block
