@@ -23,8 +23,8 @@ use std::arch::asm;
 
 const STRIP_ROWS: usize = 2 * S::LANES;
 /// A panel of 24 KiB, which leaves room in a first cache of 32.
-const PANEL_STRIPS: usize = 4;
-const PANEL_BLOCKS: usize = 16;
+const PANEL_STRIPS: usize = 2;
+const PANEL_BLOCKS: usize = 32;
 
 /// One block of four tokens, in the order in which a tile reads it.
 #[derive(Clone, Copy, Pod, Zeroable)]
