@@ -10,11 +10,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use toml::Value;
 
-const NAMED: [(&str, &str); 4] = [
+const NAMED: [(&str, &str); 5] = [
     ("phone-models", include_str!("../../suites/phone-models.toml")),
     ("cpu-vs-gpu", include_str!("../../suites/cpu-vs-gpu.toml")),
     ("threads", include_str!("../../suites/threads.toml")),
     ("replies", include_str!("../../suites/replies.toml")),
+    ("1024-256", include_str!("../../suites/1024-256.toml")),
 ];
 
 const FORMAT: i64 = 1;

@@ -553,3 +553,10 @@ fn doctor_says_what_each_counter_covers_or_why_there_is_none() {
         assert!(line.contains("counts the") || line.contains("no counter: "), "{line}");
     }
 }
+
+#[test]
+fn a_built_in_suite_has_the_lengths_that_others_publish() {
+    let plan = Sandbox::new().bench(&format!("run --suite 1024-256 {TINY} -b cpu --dry-run"));
+    let plan = plan.exits(0).prints("1024:256").stdout;
+    assert!(!plan.contains("short"), "{plan}");
+}
