@@ -242,7 +242,7 @@ pub fn table(found: &Recommendation) -> Table {
         Column::text(if by_accuracy { "most accurate first" } else { "most capable first" }),
         Column::text("backend"),
         Column::number("right"),
-        Column::number("reply ms p90"),
+        Column::number("reply ms p90 (slow)"),
         Column::number("perplexity"),
         Column::number("parameters").optional(),
         Column::number("bits").optional(),

@@ -3,12 +3,17 @@
 use super::{Column, Table};
 use crate::judge::result_set::Entry;
 use crate::report::sentences::accuracy;
-use crate::results::{Case, Cold, Estimate, Quality, Status};
+use crate::results::{Case, Cold, Estimate, Metric, Quality, Status};
 use crate::stats::Summary;
 use crate::support::units;
 use crate::support::units::figure;
 
 pub const NOT_MEASURED: &str = "-";
+
+/// The percentile that one run in ten is worse than: p10 of a rate, and p90 of a time.
+pub fn slow_tail(metric: Metric, summary: &Summary) -> f64 {
+    if metric.more_is_better() { summary.p10 } else { summary.p90 }
+}
 
 /// What sets a case apart beyond its threads and kernels.
 pub fn settings(case: &Case) -> String {
@@ -41,15 +46,16 @@ pub fn all_figures<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> Tabl
         Column::text("settings"),
         Column::text("prompt"),
         Column::number("bits"),
-        Column::number("in:out"),
+        Column::number("tokens in"),
+        Column::number("tokens out"),
         Column::number("cached"),
         Column::number("TTFT ms p50"),
-        Column::number("TTFT ms p90"),
+        Column::number("TTFT ms p90 (slow)"),
         Column::number("first request ms"),
         Column::number("prefill tok/s"),
         Column::number("decode tok/s p50"),
-        Column::number("decode tok/s p90"),
-        Column::number("decode tok/s p10"),
+        Column::number("decode tok/s p10 (slow)"),
+        Column::number("decode tok/s p90 (fast)"),
         Column::number("peak memory"),
         Column::number("private memory"),
         Column::number("mapped memory"),
@@ -70,15 +76,16 @@ pub fn all_figures<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> Tabl
             settings(case),
             prompt.clone(),
             case.model.bits_per_weight.map(figure).unwrap_or_default(),
-            format!("{}:{}", case.prompt.tokens, case.prompt.output_tokens),
+            case.prompt.tokens.to_string(),
+            case.prompt.output_tokens.to_string(),
             cached(case),
             statistic(&case.ttft_ms, |summary| summary.p50),
             statistic(&case.ttft_ms, |summary| summary.p90),
             first_request(case),
             statistic(&case.prefill_tps, |summary| summary.p50),
             statistic(&case.decode_tps, |summary| summary.p50),
-            statistic(&case.decode_tps, |summary| summary.p90),
             statistic(&case.decode_tps, |summary| summary.p10),
+            statistic(&case.decode_tps, |summary| summary.p90),
             case.memory_bytes().map_or(NOT_MEASURED.to_owned(), units::bytes),
             case.private_memory_bytes.map(units::bytes).unwrap_or_default(),
             case.mapped_memory_bytes.map(units::bytes).unwrap_or_default(),
@@ -156,7 +163,7 @@ pub fn examples<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> [Table;
     let mut times = table(
         &[
             "reply ms p50",
-            "reply ms p90",
+            "reply ms p90 (slow)",
             "first text ms",
             "first request ms",
             "reasoning tokens",

@@ -210,14 +210,17 @@ fn main_table(set: &ResultSet, cases: &[&Case], names: &[Naming]) -> Table {
     let has_ttft = cases.iter().any(|case| case.ttft_ms.is_some())
         || cases.iter().all(|case| case.prefill_tps.is_none());
     let shows_mapped = cases.iter().any(|case| case.maps_its_weights());
-    let first_phase = if has_ttft { "TTFT ms" } else { "prefill tok/s" };
+    let first_phase = match has_ttft {
+        true => ["TTFT ms p50", "TTFT ms p90 (slow)"],
+        false => ["prefill tok/s p50", "prefill tok/s p10 (slow)"],
+    };
     let figures = [
         "cached",
-        &format!("{first_phase} p50"),
-        &format!("{first_phase} p90"),
+        first_phase[0],
+        first_phase[1],
         "first request ms",
         "decode tok/s p50",
-        "decode tok/s p90",
+        "decode tok/s p10 (slow)",
         "peak memory",
         "of it mapped",
         "GPU memory",
@@ -231,24 +234,25 @@ fn main_table(set: &ResultSet, cases: &[&Case], names: &[Naming]) -> Table {
     );
 
     for (number, case) in cases.iter().enumerate() {
-        let percentiles = |summary: &Option<Summary>, leaders: &HashSet<*const Case>| {
+        let percentiles = |metric: Metric, summary: &Option<Summary>, leaders: &HashSet<_>| {
             let tone =
                 if leaders.contains(&std::ptr::from_ref(*case)) { Tone::Good } else { Tone::Plain };
-            let show = |pick: fn(&Summary) -> f64| {
-                summary.as_ref().map(pick).map_or(NOT_MEASURED.to_owned(), figure)
-            };
-            [Cell { text: show(|summary| summary.p50), tone }, show(|summary| summary.p90).into()]
+            let [median, slow] = summary.as_ref().map_or_else(
+                || [NOT_MEASURED; 2].map(str::to_owned),
+                |summary| [summary.p50, case_tables::slow_tail(metric, summary)].map(figure),
+            );
+            [Cell { text: median, tone }, slow.into()]
         };
         let mut cells: Vec<Cell> =
             vec![if has_twins { (number + 1).to_string() } else { String::new() }.into()];
         cells.extend(names_of(case).into_iter().map(Cell::from));
         cells.push(case_tables::cached(case).into());
-        cells.extend(percentiles(
-            if has_ttft { &case.ttft_ms } else { &case.prefill_tps },
-            &quickest,
-        ));
+        cells.extend(match has_ttft {
+            true => percentiles(Metric::Ttft, &case.ttft_ms, &quickest),
+            false => percentiles(Metric::Prefill, &case.prefill_tps, &quickest),
+        });
         cells.push(case_tables::first_request(case).into());
-        cells.extend(percentiles(&case.decode_tps, &fastest));
+        cells.extend(percentiles(Metric::Decode, &case.decode_tps, &fastest));
         cells.push(case.memory_bytes().map_or(NOT_MEASURED.to_owned(), units::bytes).into());
         let mapped = case.mapped_memory_bytes.filter(|_| shows_mapped);
         cells.push(mapped.map(units::bytes).unwrap_or_default().into());
