@@ -8,7 +8,7 @@ use ondevice_bench::judge::result_set::ResultSet;
 use ondevice_bench::report;
 use ondevice_bench::report::document::Document;
 use ondevice_bench::report::terminal::history as history_text;
-use ondevice_bench::report::{advice, export, history, html, markdown};
+use ondevice_bench::report::{advice, export, history, html, markdown, renaming};
 use ondevice_bench::results;
 use ondevice_bench::results::{Limits, ResultFile};
 use ondevice_bench::support::files;
@@ -21,6 +21,7 @@ Examples:
   bench report laptop.json phone.json --out report.html
   bench report r.json --max-memory 1GB --min-tps 20
   bench report r.json --max-memory 1GB --backend llama.cpp
+  bench report r.json --title \"Our app\" --name \"qwen3-0.6b-4bit=Qwen 3\"
   bench report r.json --format csv --charts charts
   bench report results/ --history --out history.html";
 
@@ -43,6 +44,14 @@ pub struct Options {
     /// Write here, and not to standard output
     #[arg(long, short, value_name = "FILE")]
     out: Option<PathBuf>,
+
+    /// The report's heading [default: its models and devices]
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
+
+    /// Show a model or a device under another name; repeat it for several
+    #[arg(long, value_name = "OLD=NEW")]
+    name: Vec<String>,
 
     /// Also write each chart as an SVG file in this folder
     #[arg(long, value_name = "DIR")]
@@ -199,18 +208,27 @@ pub fn execute(options: &Options) -> Result<Exit> {
         !options.history || matches!(format, Format::Text | Format::Markdown | Format::Html),
         "--history is written as text, Markdown or HTML; choose one of those, or leave it out"
     );
+    if let Some(title) = &options.title {
+        ensure!(
+            matches!(format, Format::Markdown | Format::Html),
+            "only HTML and Markdown have a title; add --out report.html, or leave out --title"
+        );
+        ensure!(!title.trim().is_empty(), "--title is empty; give some text, or leave it out");
+    }
     ensure!(
         results.iter().any(|file| !(file.results.is_empty() && file.quality.is_empty())),
         "these files hold no case; give one that `bench run` wrote"
     );
     results::keep_backends(&mut results, &options.backend)?;
+    renaming::rename(&mut results, &options.name)?;
     let limits = options.limits.limits();
     let prompt = options.prompt.as_deref();
     check_choice(&results, &limits, prompt, format)?;
-    let document = match options.history {
+    let mut document = match options.history {
         true => history::document(&results)?,
         false => Document::of(&results, &limits, prompt),
     };
+    document.title = options.title.clone().unwrap_or(document.title);
     if let Some(folder) = &options.charts {
         std::fs::create_dir_all(folder).with_context(|| {
             format!("cannot make the folder {}; give --charts another", folder.display())

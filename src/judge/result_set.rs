@@ -36,7 +36,8 @@ pub struct ResultSet<'a> {
     pub entries: Vec<Entry<'a>>,
 }
 
-fn device_names(files: &[ResultFile]) -> Vec<String> {
+/// The name of each file's device, with its cores and system where two devices share a name.
+pub fn device_names(files: &[ResultFile]) -> Vec<String> {
     let short = |file: &ResultFile| file.device.name().unwrap_or("unknown device".to_owned());
     let full = |file: &ResultFile| {
         let details =

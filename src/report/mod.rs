@@ -6,6 +6,7 @@ mod escape;
 pub mod export;
 pub mod page;
 pub mod profile;
+pub mod renaming;
 mod screen;
 pub mod sentences;
 mod table;

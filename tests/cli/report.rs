@@ -560,3 +560,26 @@ fn a_built_in_suite_has_the_lengths_that_others_publish() {
     let plan = plan.exits(0).prints("1024:256").stdout;
     assert!(!plan.contains("short"), "{plan}");
 }
+
+#[test]
+fn a_title_and_new_names_reach_every_format_and_stay_text() {
+    let sandbox = with_sixty_cases();
+    let names = "--name 'model-1=<b>Mine' --name Laptop=Desk";
+    for format in ["html", "markdown", "text", "csv", "json", "github-action-benchmark"] {
+        let text =
+            sandbox.bench(&format!("report a.json {names} --format {format}")).exits(0).stdout;
+        assert!(text.contains("Mine") && text.contains("Desk"), "{format}");
+        let shown = text.split("Method and data").next().unwrap();
+        let shown = shown.split("Repeat this study").next().unwrap();
+        assert!(!shown.contains("model-1"), "{format}");
+        assert!(!(text.contains("<b>Mine") && ["html", "markdown"].contains(&format)));
+    }
+    sandbox
+        .bench(&format!("report a.json {names} --title 'A <i> b' -o r.html --charts c"))
+        .exits(0);
+    assert!(sandbox.read("r.html").contains("<h1>A &lt;i&gt; b</h1>"));
+    let chart = sandbox.read("c/decode-rate.svg");
+    assert!(chart.contains("&lt;b&gt;Mine") && chart.contains("Desk") && !chart.contains("Laptop"));
+    sandbox.bench("report a.json --name model-9=x").exits(2).says("model-4").says("Laptop");
+    sandbox.bench("report a.json --title x --format csv").exits(2).says("leave out --title");
+}

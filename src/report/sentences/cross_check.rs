@@ -56,7 +56,7 @@ fn switch(flag: &str, is_on: bool) -> Vec<String> {
 
 /// A result names a file without its ending, which its command still has.
 fn model(case: &Case, command: &[String]) -> String {
-    let name = &case.model.name;
+    let name = case.model.requested_name.as_ref().unwrap_or(&case.model.name);
     let mut typed = command.iter().flat_map(|word| word.split([',', '=']));
     let file =
         typed.find(|typed| typed.strip_suffix(".gguf").is_some_and(|stem| stem.ends_with(name)));
