@@ -53,7 +53,7 @@ pub struct Options {
     #[arg(long, value_name = "OLD=NEW")]
     name: Vec<String>,
 
-    /// Also write each chart as an SVG file in this folder
+    /// Also write each chart as a PNG and an SVG file in this folder
     #[arg(long, value_name = "DIR")]
     charts: Option<PathBuf>,
 
@@ -100,7 +100,7 @@ impl Format {
             None if is_text => Self::Markdown,
             Some(OutputKind::Html) | None => Self::Html,
             Some(OutputKind::Other) => bail!(
-                "cannot write a report as {}; give {flag} a name that ends in .html, .md, .csv or .json. For pictures, `bench report --charts DIR` writes each chart as SVG",
+                "cannot write a report as {}; give {flag} a name that ends in .html, .md, .csv or .json. For pictures, `bench report --charts DIR` writes each chart as PNG and SVG",
                 path.display()
             ),
         };
@@ -230,19 +230,7 @@ pub fn execute(options: &Options) -> Result<Exit> {
     };
     document.title = options.title.clone().unwrap_or(document.title);
     if let Some(folder) = &options.charts {
-        std::fs::create_dir_all(folder).with_context(|| {
-            format!("cannot make the folder {}; give --charts another", folder.display())
-        })?;
-        let charts: Vec<_> =
-            document.charts().map(|(name, svg)| (folder.join(name), svg)).collect();
-        for (path, _) in &charts {
-            ensure!(
-                !out.iter().any(|out| files::is_same_file(out, path)),
-                "--out names one of the charts' files; give it another name"
-            );
-            files::check_output(path, "--charts", &inputs)?;
-        }
-        charts.iter().try_for_each(|(path, svg)| write(path, svg))?;
+        write_charts(&document, folder, out.as_deref(), &inputs)?;
     }
     let from_report = |folder: &PathBuf| {
         let beside = options.out.as_ref().and_then(|out| folder.strip_prefix(out.parent()?).ok());
@@ -262,6 +250,43 @@ pub fn execute(options: &Options) -> Result<Exit> {
         }
     }
     Ok(Exit::Success)
+}
+
+/// Writes nothing if a chart would replace `out` or one of `inputs`.
+fn write_charts(
+    document: &Document,
+    folder: &Path,
+    out: Option<&Path>,
+    inputs: &[&Path],
+) -> Result<()> {
+    std::fs::create_dir_all(folder).with_context(|| {
+        format!("cannot make the folder {}; give --charts another", folder.display())
+    })?;
+    let mut pictures = Vec::new();
+    for chart in document.charts() {
+        let stem = chart.file_stem();
+        let path = |ending: &str| folder.join(format!("{stem}.{ending}"));
+        pictures.push((path("svg"), chart.standalone_svg().into_bytes()));
+        let png = chart.png().transpose();
+        let png = png.with_context(|| format!("cannot draw the chart {stem} as PNG"))?;
+        pictures.extend(png.map(|png| (path("png"), png)));
+    }
+    for (path, _) in &pictures {
+        ensure!(
+            !out.is_some_and(|out| files::is_same_file(out, path)),
+            "--out names one of the charts' files; give it another name"
+        );
+        files::check_output(path, "--charts", inputs)?;
+    }
+    pictures.iter().try_for_each(|(path, picture)| write(path, picture))?;
+    if pictures.is_empty() {
+        terminal::warn("these results have nothing to chart, so --charts wrote no file");
+    } else if !cfg!(feature = "png-charts") {
+        terminal::warn(
+            "this build of bench cannot draw PNG, so the charts are SVG only; build it with --features png-charts",
+        );
+    }
+    Ok(())
 }
 
 /// The format of `run --report`, which is asked for before the long work.
@@ -285,7 +310,7 @@ pub fn write_default(
     Ok(())
 }
 
-fn write(path: &Path, text: &str) -> Result<()> {
-    files::write_atomically(path, |out| Ok(out.write_all(text.as_bytes())?))
+fn write(path: &Path, contents: &impl AsRef<[u8]>) -> Result<()> {
+    files::write_atomically(path, |out| Ok(out.write_all(contents.as_ref())?))
         .with_context(|| format!("cannot save {}", path.display()))
 }

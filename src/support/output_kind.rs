@@ -20,10 +20,10 @@ impl OutputKind {
             "html" | "htm" => Some(Self::Html),
             "md" | "markdown" => Some(Self::Markdown),
             "csv" => Some(Self::Csv),
-            "png" | "jpg" | "jpeg" | "gif" | "webp" | "svg" | "pdf" | "doc" | "docx" | "xls"
-            | "xlsx" | "pptx" | "odt" | "ods" | "tsv" | "xml" | "yaml" | "yml" | "toml" => {
-                Some(Self::Other)
-            }
+            "png" | "jpg" | "jpeg" | "gif" | "webp" | "avif" | "bmp" | "tif" | "tiff" | "svg"
+            | "eps" | "pdf" | "doc" | "docx" | "rtf" | "tex" | "rst" | "xls" | "xlsx" | "ppt"
+            | "pptx" | "odt" | "ods" | "tsv" | "jsonl" | "parquet" | "xml" | "yaml" | "yml"
+            | "toml" | "zip" | "gz" => Some(Self::Other),
             _ => None,
         }
     }

@@ -202,7 +202,8 @@ fn an_emulated_case_says_so_in_every_view() {
         assert!(!page.stdout.contains("decodes"));
         page.prints("so it is not ranked").prints("on worker:metal (emulated)");
     }
-    let charts = files_under(&sandbox.path("charts"));
+    let mut charts = files_under(&sandbox.path("charts"));
+    charts.retain(|path| path.extension().is_some_and(|ending| ending == "svg"));
     assert!(charts.len() >= 5);
     for chart in charts {
         assert!(std::fs::read_to_string(&chart).unwrap().contains("emulated"), "{chart:?}");
@@ -582,4 +583,25 @@ fn a_title_and_new_names_reach_every_format_and_stay_text() {
     assert!(chart.contains("&lt;b&gt;Mine") && chart.contains("Desk") && !chart.contains("Laptop"));
     sandbox.bench("report a.json --name model-9=x").exits(2).says("model-4").says("Laptop");
     sandbox.bench("report a.json --title x --format csv").exits(2).says("leave out --title");
+}
+
+#[test]
+fn each_chart_is_also_a_png_or_the_build_says_that_it_cannot_draw_one() {
+    let sandbox = Sandbox::new();
+    sandbox.write("r.json", study("Laptop", 1).to_string());
+    let outcome = sandbox.bench("report r.json --charts charts").exits(0);
+    if !cfg!(feature = "png-charts") {
+        outcome.says("SVG only");
+        return;
+    }
+    let files = files_under(&sandbox.path("charts"));
+    assert!(files.iter().all(|file| file.with_extension("png").exists()));
+    let file = std::fs::read(sandbox.path("charts/decode-rate.png")).unwrap();
+    let mut reader = png::Decoder::new(std::io::Cursor::new(file)).read_info().unwrap();
+    let mut pixels = vec![0; reader.output_buffer_size().unwrap()];
+    assert_eq!(reader.next_frame(&mut pixels).unwrap().width, 1520);
+    let count = |colour: [u8; 4]| pixels.chunks(4).filter(|pixel| *pixel == colour).count();
+    let bars = count([0x00, 0x72, 0xb2, 0xff]);
+    let letters = count([0x1c, 0x21, 0x28, 0xff]);
+    assert!(bars > 10_000 && letters > 5_000, "{bars} and {letters}");
 }

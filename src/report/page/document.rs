@@ -37,10 +37,9 @@ impl Document {
         Self { title, subtitle, sections }
     }
 
-    /// Each chart's file name and SVG.
-    pub fn charts(&self) -> impl Iterator<Item = (String, String)> {
+    pub fn charts(&self) -> impl Iterator<Item = &Chart> {
         self.sections.iter().flat_map(|section| &section.blocks).filter_map(|block| match block {
-            Block::Chart(chart) => Some((chart.file_name(), chart.standalone_svg())),
+            Block::Chart(chart) => Some(chart),
             _ => None,
         })
     }

@@ -34,9 +34,9 @@ fn blocks(all: &[Block], charts: Option<&str>) -> String {
             let title = markdown_text(&chart.title);
             let body = match charts {
                 Some(folder) => format!(
-                    "![{title}](<{}/{}>)\n",
+                    "![{title}](<{}/{}.svg>)\n",
                     one_line(folder).replace(['<', '>'], ""),
-                    chart.file_name()
+                    chart.file_stem()
                 ),
                 None => chart.table().markdown(),
             };

@@ -74,7 +74,7 @@ mod tests {
         let pages = [html::page(&document), markdown::page(&document, None)];
         assert!(pages.iter().all(|page| page.contains("--keep-text")));
         let others = [export::csv(&files), advice::json(&files, &Limits::default(), None)];
-        let charts = document.charts().map(|(_, svg)| svg);
+        let charts = document.charts().map(|chart| chart.standalone_svg());
         let mut shared = pages.into_iter().chain(others.map(Result::unwrap)).chain(charts);
         assert!(shared.all(|text| !text.contains("Jane")));
     }

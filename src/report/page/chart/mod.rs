@@ -1,6 +1,8 @@
 //! Charts as SVG. Positions across are percentages, so text keeps its size on a phone.
 
 mod axis;
+#[cfg(feature = "png-charts")]
+mod picture;
 mod plot;
 mod rows;
 mod svg;
@@ -13,7 +15,7 @@ pub use timeline::{Moment, Timeline};
 use crate::report::Table;
 use crate::report::escape::html_text;
 
-pub const STYLE: &str = include_str!("chart.css");
+pub const STYLE: &str = concat!(include_str!("chart.css"), include_str!("dark.css"));
 
 pub enum Kind {
     /// Bars or boxes along one axis.
@@ -42,11 +44,11 @@ pub struct Marks {
 }
 
 impl Chart {
-    pub fn file_name(&self) -> String {
-        if self.number > 1 {
-            format!("{}-{}.svg", self.name, self.number)
-        } else {
-            format!("{}.svg", self.name)
+    /// The name of its files, without an ending.
+    pub fn file_stem(&self) -> String {
+        match self.number {
+            2.. => format!("{}-{}", self.name, self.number),
+            _ => self.name.to_owned(),
         }
     }
 
@@ -73,12 +75,28 @@ impl Chart {
     }
 
     pub fn standalone_svg(&self) -> String {
+        self.with_heading(STYLE)
+    }
+
+    /// In light colours. `None` in a build without the feature `png-charts`.
+    pub fn png(&self) -> Option<anyhow::Result<Vec<u8>>> {
+        #[cfg(feature = "png-charts")]
+        {
+            let style = picture::without_variables(include_str!("chart.css"));
+            Some(picture::png(&self.with_heading(&style)))
+        }
+        #[cfg(not(feature = "png-charts"))]
+        None
+    }
+
+    /// A whole SVG file, with the title and the caption above the chart.
+    fn with_heading(&self, style: &str) -> String {
         let (body, height) = self.draw();
         let title = html_text(&self.title);
         let mut heading = String::new();
         let mut top = 10.0;
         for (class, words, columns, line_height) in
-            [("title", &self.title, 76, 19.0), ("faint", &self.caption(), 112, 15.0)]
+            [("title", &self.title, 72, 19.0), ("faint", &self.caption(), 112, 15.0)]
         {
             for part in svg::wrapped_at(words, columns) {
                 top += line_height;
@@ -92,7 +110,7 @@ impl Chart {
         let top = top + 12.0;
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" class="chart" width="760" height="{whole}" viewBox="0 0 760 {whole}" role="img" aria-label="{title}">
-<style>{STYLE}</style>
+<style>{style}</style>
 <rect class="paper" width="100%" height="100%" rx="8"/>
 {heading}
 <svg x="20" y="{top}" width="720" height="{height}">{body}</svg>
