@@ -605,3 +605,28 @@ fn each_chart_is_also_a_png_or_the_build_says_that_it_cannot_draw_one() {
     let letters = count([0x1c, 0x21, 0x28, 0xff]);
     assert!(bars > 10_000 && letters > 5_000, "{bars} and {letters}");
 }
+
+/// The `x` of the first element of `svg` that has `words`, in percent of the width.
+fn across(svg: &str, words: &str) -> f64 {
+    let element = svg.split('<').find(|element| element.contains(words)).expect(words);
+    let start = element.split_once(" x").unwrap().1.split_once('"').unwrap().1;
+    start.split_once('%').unwrap().0.parse().unwrap()
+}
+
+#[test]
+fn limits_and_values_are_drawn_where_they_lie_on_the_axis() {
+    let sandbox = Sandbox::new();
+    sandbox.write("r.json", study("Laptop", 2).to_string());
+    sandbox
+        .bench("report r.json --min-tps 50 --max-memory 1.5GB --max-ttft 90s --charts c")
+        .exits(0);
+    let rate = sandbox.read("c/decode-rate.svg");
+    assert_eq!(across(&rate, "class=\"limit\""), across(&rate, "\">50"));
+    let per_token = (across(&rate, "\">100") - across(&rate, "\">50")) / 50.0;
+    let expected = across(&rate, "\">100") + 22.0 * per_token;
+    assert!((across(&rate, "\">122") - expected).abs() < per_token, "{rate}");
+    assert!(sandbox.read("c/memory.svg").contains(">at most 1.50 GB<"));
+    assert!(sandbox.read("c/trade-off.svg").contains("class=\"point-name\""));
+    let ttft = sandbox.read("c/ttft.svg");
+    assert!(ttft.contains("beyond") && !ttft.contains("class=\"limit\""));
+}

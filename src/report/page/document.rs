@@ -27,14 +27,21 @@ pub struct Document {
 
 impl Document {
     /// Numbers the charts that share a name.
-    pub fn new(title: String, subtitle: String, mut sections: Vec<Section>) -> Self {
+    pub fn new(title: String, subtitle: String, sections: Vec<Section>) -> Self {
+        let mut document = Self { title, subtitle, sections };
         let mut seen = std::collections::HashMap::new();
-        for block in sections.iter_mut().flat_map(|section| &mut section.blocks) {
-            if let Block::Chart(chart) = block {
-                chart.number = *seen.entry(chart.name).and_modify(|count| *count += 1).or_insert(1);
-            }
+        for chart in document.charts_mut() {
+            chart.number = *seen.entry(chart.name).and_modify(|count| *count += 1).or_insert(1);
         }
-        Self { title, subtitle, sections }
+        document
+    }
+
+    pub(super) fn charts_mut(&mut self) -> impl Iterator<Item = &mut Chart> {
+        let blocks = self.sections.iter_mut().flat_map(|section| &mut section.blocks);
+        blocks.filter_map(|block| match block {
+            Block::Chart(chart) => Some(chart),
+            _ => None,
+        })
     }
 
     pub fn charts(&self) -> impl Iterator<Item = &Chart> {

@@ -65,7 +65,7 @@ pub fn memory(total: TotalMemory) -> String {
     format!("{}{}", if is_lower_bound(total) { "≥" } else { "" }, units::bytes(total.bytes))
 }
 
-fn is_lower_bound(total: TotalMemory) -> bool {
+pub fn is_lower_bound(total: TotalMemory) -> bool {
     total.most_bytes != Some(total.bytes)
 }
 

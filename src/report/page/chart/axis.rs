@@ -2,6 +2,13 @@
 
 const MOST_STEPS: f64 = 5.0;
 
+/// A limit of the user's, which is drawn as a dashed line.
+#[derive(Clone)]
+pub struct Limit {
+    pub value: f64,
+    pub label: String,
+}
+
 pub struct Axis {
     step: f64,
     /// The steps between zero and the first tick.
@@ -10,12 +17,13 @@ pub struct Axis {
 }
 
 impl Axis {
-    /// It takes in zero, so that lengths can be compared.
+    /// An axis from zero, so that lengths can be compared.
     pub fn covering(values: impl IntoIterator<Item = f64>) -> Self {
         Self::between(0.0, values.into_iter().fold(0.0, f64::max))
     }
 
-    /// For points, whose changes matter more than their sizes. It spans a tenth of them at least, so that noise looks small.
+    /// An axis for values whose changes matter more than their sizes.
+    /// It spans at least a tenth of the largest value, so that noise looks small.
     pub fn around(values: &[f64]) -> Self {
         let top = values.iter().copied().fold(0.0, f64::max);
         let bottom = values.iter().copied().fold(top, f64::min);
@@ -42,7 +50,7 @@ impl Axis {
         if steps > 0.0 { (steps / self.steps as f64).min(1.0) } else { 0.0 }
     }
 
-    /// Each one's share and label.
+    /// Each tick's place along the axis, and its label.
     pub fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
         let decimals = (-self.step.log10() - 1e-9).ceil().max(0.0) as usize;
         (0..=self.steps).map(move |tick| {

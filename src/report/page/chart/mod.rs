@@ -1,6 +1,7 @@
 //! Charts as SVG. Positions across are percentages, so text keeps its size on a phone.
 
 mod axis;
+mod labels;
 #[cfg(feature = "png-charts")]
 mod picture;
 mod plot;
@@ -8,8 +9,9 @@ mod rows;
 mod svg;
 mod timeline;
 
+pub use axis::Limit;
 pub use plot::{Line, Plot, Point};
-pub use rows::{Group, Mark, Row, Scale};
+pub use rows::{Group, Mark, Row, Rows, Scale};
 pub use timeline::{Moment, Timeline};
 
 use crate::report::Table;
@@ -18,8 +20,7 @@ use crate::report::escape::html_text;
 pub const STYLE: &str = concat!(include_str!("chart.css"), include_str!("dark.css"));
 
 pub enum Kind {
-    /// Bars or boxes along one axis.
-    Rows(Scale, Vec<Group>),
+    Rows(Rows),
     Plot(Box<Plot>),
     Timeline(Timeline),
 }
@@ -41,6 +42,8 @@ pub struct Marks {
     pub legend: &'static str,
     /// The heading of the column that stands in for the whiskers.
     pub range: &'static str,
+    /// The heading of the column that stands in for the rings.
+    pub tail: &'static str,
 }
 
 impl Chart {
@@ -52,6 +55,30 @@ impl Chart {
         }
     }
 
+    /// Draws `limit` on the axis that has this title, if there is one.
+    pub fn add_limit(&mut self, axis_title: &str, limit: &Limit) {
+        /// A limit further out than this would squeeze the figures together.
+        const MOST_TIMES_LARGEST: f64 = 5.0;
+        let (values, slot): (Vec<f64>, _) = match &mut self.kind {
+            Kind::Rows(rows) if rows.scale.title() == axis_title => {
+                let each = rows.groups.iter().flat_map(|group| &group.rows);
+                (each.map(|row| row.mark.end()).collect(), &mut rows.limit)
+            }
+            Kind::Plot(plot) if plot.x_title == axis_title => {
+                (plot.points().map(|point| point.x).collect(), &mut plot.x_limit)
+            }
+            Kind::Plot(plot) if plot.y_title == axis_title => {
+                (plot.points().map(|point| point.y).collect(), &mut plot.y_limit)
+            }
+            _ => return,
+        };
+        if values.iter().any(|value| limit.value <= MOST_TIMES_LARGEST * value) {
+            *slot = Some(limit.clone());
+        } else {
+            self.note += &format!(" The limit of {} lies far beyond the axis.", limit.label);
+        }
+    }
+
     /// What stands between the title and the picture.
     pub fn caption(&self) -> String {
         format!("{} {}", self.marks.legend, self.note).trim().to_owned()
@@ -60,7 +87,7 @@ impl Chart {
     /// The chart's SVG elements, and their height.
     fn draw(&self) -> (String, f64) {
         match &self.kind {
-            Kind::Rows(axis, groups) => rows::draw(*axis, groups),
+            Kind::Rows(rows) => rows::draw(rows),
             Kind::Plot(plot) => plot.draw(),
             Kind::Timeline(timeline) => timeline.draw(),
         }
@@ -119,10 +146,10 @@ impl Chart {
         )
     }
 
-    /// The same figures, for where there are no pictures.
+    /// The same figures, for a report that has no pictures.
     pub fn table(&self) -> Table {
         match &self.kind {
-            Kind::Rows(axis, groups) => rows::table(*axis, groups, self.marks.range),
+            Kind::Rows(rows) => rows::table(rows, self.marks.tail, self.marks.range),
             Kind::Plot(plot) => plot.table(),
             Kind::Timeline(timeline) => timeline.table(),
         }

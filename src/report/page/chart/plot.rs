@@ -1,15 +1,21 @@
 //! Points on two axes, joined or not.
 
-use super::axis::Axis;
+use super::axis::{Axis, Limit};
+use super::labels::Labels;
 use super::svg::{COLOURS, dot, line, text, text_lines, with_hover};
 use crate::report::{Column, Table};
 use crate::support::units::figure;
 
 const LEFT: f64 = 12.0;
 const RIGHT: f64 = 95.0;
-const HEIGHT: f64 = 222.0;
+const HEIGHT: f64 = 240.0;
 const LARGEST_RADIUS: f64 = 15.0;
 const LEGEND_ROW: f64 = 18.0;
+const DOT_RADIUS: f64 = 3.5;
+/// More lines than this, or more points on them, leave no room for names among the lines.
+const MOST_LABELLED_LINES: usize = 4;
+const MOST_LABELLED_POINTS: usize = 60;
+const MOST_POINTS_WITH_VALUES: usize = 10;
 
 pub struct Point {
     pub x: f64,
@@ -30,112 +36,207 @@ pub struct Plot {
     pub lines: Vec<Line>,
     /// Points stand alone, and the diagonal is drawn.
     pub is_scatter: bool,
-    /// If there are any, each line is one disc, with an area in proportion to its size here.
+    /// The area of each line's disc, in any unit. Empty unless each line is a single point.
     pub sizes: Vec<f64>,
-    /// If there are any, each line is one point, with a whisker from the first height here to the second.
+    /// The low and high end of each line's whisker. Empty unless each line is a single point.
     pub whiskers: Vec<[f64; 2]>,
-    /// A limit across and one up, each with its label.
-    pub limits: [Option<(f64, String)>; 2],
+    pub x_limit: Option<Limit>,
+    pub y_limit: Option<Limit>,
+}
+
+/// Where values lie in the picture.
+struct Frame {
+    across: Axis,
+    up: Axis,
+    bottom: f64,
+}
+
+impl Frame {
+    fn x(share: f64) -> f64 {
+        LEFT + (RIGHT - LEFT) * share
+    }
+
+    fn y(&self, share: f64) -> f64 {
+        self.bottom - HEIGHT * share
+    }
+
+    fn place(&self, x: f64, y: f64) -> [f64; 2] {
+        [Self::x(self.across.share(x)), self.y(self.up.share(y))]
+    }
+
+    fn places(&self, line: &Line) -> Vec<[f64; 2]> {
+        line.points.iter().map(|point| self.place(point.x, point.y)).collect()
+    }
+
+    fn draw_ticks(&self) -> String {
+        let mut svg = String::new();
+        for (share, label) in self.up.ticks() {
+            let y = self.y(share);
+            svg += &line("grid", [LEFT, y], [RIGHT, y]);
+            svg += &text("faint", "end", LEFT - 1.2, y + 4.0, &label);
+        }
+        for (share, label) in self.across.ticks() {
+            let x = Self::x(share);
+            svg += &line("grid", [x, self.bottom], [x, self.bottom + 5.0]);
+            svg += &text("faint", "middle", x, self.bottom + 18.0, &label);
+        }
+        svg
+    }
 }
 
 impl Plot {
+    pub fn points(&self) -> impl Iterator<Item = &Point> {
+        self.lines.iter().flat_map(|line| &line.points)
+    }
+
+    fn is_joined(&self) -> bool {
+        !self.is_scatter && self.lines.iter().any(|line| line.points.len() > 1)
+    }
+
+    fn axis(&self, own: fn(&Point) -> f64, further: impl Iterator<Item = f64>) -> Axis {
+        let value = |point: &Point| if self.is_scatter { point.x.max(point.y) } else { own(point) };
+        Axis::covering(self.points().map(value).chain(further))
+    }
+
+    fn radius(&self, number: usize) -> f64 {
+        let largest = self.sizes.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+        match self.sizes.get(number) {
+            Some(size) => (LARGEST_RADIUS * (size / largest).sqrt()).max(2.0),
+            None if self.lines[number].points.len() > 40 => 1.8,
+            None => DOT_RADIUS,
+        }
+    }
+
+    /// The classes of a line's strokes and of its dots, which tell lines of one colour apart.
+    fn classes(&self, number: usize) -> (String, &'static str) {
+        let colour = |line: &Line| line.colour % COLOURS;
+        let earlier = self.lines[..number].iter();
+        let style = earlier.filter(|line| colour(line) == colour(&self.lines[number])).count();
+        (format!("line d{}", style % 4), if style % 2 == 0 { "mark" } else { "hollow" })
+    }
+
     pub fn draw(&self) -> (String, f64) {
-        let points = || self.lines.iter().flat_map(|line| &line.points);
-        let [x_limit, y_limit] =
-            self.limits.each_ref().map(|limit| limit.as_ref().map(|(value, _)| *value));
-        let reach = |own: fn(&Point) -> f64, further: Vec<f64>| {
-            let values = points()
-                .map(|point| if self.is_scatter { point.x.max(point.y) } else { own(point) });
-            Axis::covering(values.chain(further))
-        };
-        let across = reach(|point| point.x, Vec::from_iter(x_limit));
-        let up = reach(
-            |point| point.y,
-            self.whiskers.iter().map(|[_, high]| *high).chain(y_limit).collect(),
-        );
         let mut top = 12.0;
         let mut body = text_lines("faint", "start", 0.0, &mut top, &self.y_title);
-        let bottom = top + 18.0 + HEIGHT;
-        let x = |share: f64| LEFT + (RIGHT - LEFT) * share;
-        let y = |share: f64| bottom - HEIGHT * share;
-        let mut legend_y = bottom + 34.0;
-        body += &text_lines("faint", "middle", x(0.5), &mut legend_y, &self.x_title);
-        for (share, label) in up.ticks() {
-            body += &(line("grid", [LEFT, y(share)], [RIGHT, y(share)])
-                + &text("faint", "end", LEFT - 1.2, y(share) + 4.0, &label));
-        }
-        for (share, label) in across.ticks() {
-            body += &(line("grid", [x(share), bottom], [x(share), bottom + 5.0])
-                + &text("faint", "middle", x(share), bottom + 18.0, &label));
-        }
+        let whisker_tops = self.whiskers.iter().map(|[_, high]| *high);
+        let frame = Frame {
+            across: self.axis(|point| point.x, self.x_limit.iter().map(|limit| limit.value)),
+            up: self.axis(
+                |point| point.y,
+                self.y_limit.iter().map(|limit| limit.value).chain(whisker_tops),
+            ),
+            bottom: top + 24.0 + HEIGHT,
+        };
+        let mut legend_y = frame.bottom + 34.0;
+        body += &text_lines("faint", "middle", Frame::x(0.5), &mut legend_y, &self.x_title);
+        body += &frame.draw_ticks();
         if self.is_scatter {
-            body += &line("guide", [LEFT, bottom], [RIGHT, y(1.0)]);
+            body += &line("guide", [LEFT, frame.bottom], [RIGHT, frame.y(1.0)]);
         }
+        let mut labels = Labels::within(LEFT, top + 5.0, frame.bottom);
+        for number in 0..self.lines.len() {
+            body += &self.draw_line(number, &frame, &mut labels);
+        }
+        body += &self.draw_limits(&frame, &mut labels);
+        body += &self.draw_values(&frame, &mut labels);
+        for number in 0..self.lines.len() {
+            body += &self.draw_name(number, &frame, &mut labels, &mut legend_y);
+        }
+        (body, legend_y + 10.0)
+    }
 
-        if let Some((limit, label)) = &self.limits[0] {
-            let at = x(across.share(*limit));
-            let (anchor, gap) = if at > x(0.5) { ("end", -1.0) } else { ("start", 1.0) };
-            body += &(line("guide", [at, bottom], [at, y(1.0)])
-                + &text("faint value", anchor, at + gap, bottom - 5.0, label));
+    fn draw_line(&self, number: usize, frame: &Frame, labels: &mut Labels) -> String {
+        let own @ Line { name, colour, points } = &self.lines[number];
+        let (stroke, fill) = self.classes(number);
+        let fill = if self.sizes.is_empty() { fill.to_owned() } else { format!("{fill} disc") };
+        let radius = self.radius(number);
+        let places = frame.places(own);
+        let mut joins = String::new();
+        for ends in places.windows(2).filter(|_| self.is_joined()) {
+            joins += &line(&stroke, ends[0], ends[1]);
+            labels.avoid_line(ends[0], ends[1]);
         }
-        if let Some((limit, label)) = &self.limits[1] {
-            let at = y(up.share(*limit));
-            body += &(line("guide", [LEFT, at], [RIGHT, at])
-                + &text("faint value", "start", LEFT + 1.0, at - 4.0, label));
+        let mut svg = with_hover(*colour, name, &joins);
+        for (point, place) in points.iter().zip(places) {
+            let hover = format!(
+                "{name} {}\n{}: {}\n{}: {}",
+                point.label,
+                self.x_title,
+                figure(point.x),
+                self.y_title,
+                figure(point.y)
+            );
+            let whisker = self.whiskers.get(number).map(|ends| {
+                let [low, high] = ends.map(|end| frame.place(point.x, end));
+                line("interval", low, high)
+            });
+            labels.avoid_dot(place, radius);
+            svg += &with_hover(
+                *colour,
+                &hover,
+                &(whisker.unwrap_or_default() + &dot(&fill, place, radius)),
+            );
         }
-        legend_y += 4.0;
-        let largest = self.sizes.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
-        for (number, Line { name, colour, points }) in self.lines.iter().enumerate() {
-            // Lines of one colour differ in their dashes and dots.
-            let style = self.lines[..number]
-                .iter()
-                .filter(|earlier| earlier.colour % COLOURS == colour % COLOURS)
-                .count();
-            let stroke = format!("line d{}", style % 4);
-            let fill = if style % 2 == 0 { "mark" } else { "hollow" };
-            let places: Vec<_> = points
-                .iter()
-                .map(|point| [x(across.share(point.x)), y(up.share(point.y))])
-                .collect();
-            legend_y += LEGEND_ROW;
-            let joins = places
-                .windows(2)
-                .map(|pair| [pair[0], pair[1]])
-                .chain([[[0.0, legend_y], [7.0, legend_y]]]);
-            let joins: String = joins
-                .filter(|_| !self.is_scatter && self.sizes.is_empty() && self.whiskers.is_empty())
-                .map(|[from, to]| line(&stroke, from, to))
-                .collect();
-            let mut key = joins + &dot(fill, [3.5, legend_y], 3.5);
-            legend_y += 4.0;
-            key += &text_lines("", "start", 8.5, &mut legend_y, name);
-            legend_y -= 4.0;
-            body += &with_hover(*colour, name, &key);
-            for (point, place) in points.iter().zip(&places) {
-                let hover = format!(
-                    "{name} {}\n{}: {}\n{}: {}",
-                    point.label,
-                    self.x_title,
-                    figure(point.x),
-                    self.y_title,
-                    figure(point.y)
-                );
-                let mark = match self.sizes.get(number) {
-                    Some(size) => dot(
-                        &format!("{fill} disc"),
-                        *place,
-                        (LARGEST_RADIUS * (size / largest).sqrt()).max(2.0),
-                    ),
-                    None => dot(fill, *place, if points.len() > 40 { 1.8 } else { 3.5 }),
-                };
-                let whisker = self.whiskers.get(number).map(|ends| {
-                    let [low, high] = ends.map(|end| [place[0], y(up.share(end))]);
-                    line("interval", low, high)
-                });
-                body += &with_hover(*colour, &hover, &(whisker.unwrap_or_default() + &mark));
-            }
+        svg
+    }
+
+    fn draw_limits(&self, frame: &Frame, labels: &mut Labels) -> String {
+        let mut svg = String::new();
+        if let Some(Limit { value, label }) = &self.x_limit {
+            let [x, bottom] = frame.place(*value, 0.0);
+            svg += &line("limit", [x, bottom], [x, frame.y(1.0) - 14.0]);
+            svg.extend(labels.place("limit-name", label, [x, frame.y(1.0) - 9.0], 1.0));
         }
-        (body, legend_y + 12.0)
+        if let Some(Limit { value, label }) = &self.y_limit {
+            let [left, y] = frame.place(0.0, *value);
+            svg += &line("limit", [left, y], [RIGHT, y]);
+            svg.extend(labels.place("limit-name", label, [left, y - 8.0], 1.0));
+        }
+        svg
+    }
+
+    fn draw_values(&self, frame: &Frame, labels: &mut Labels) -> String {
+        if !self.is_joined() || self.points().count() > MOST_POINTS_WITH_VALUES {
+            return String::new();
+        }
+        let value = |point: &Point| {
+            let [x, y] = frame.place(point.x, point.y);
+            labels.place("faint value", &figure(point.y), [x, y], DOT_RADIUS)
+        };
+        self.points().filter_map(value).collect()
+    }
+
+    /// A line's name beside its last point. Where that has no room, the name goes into a legend.
+    fn draw_name(
+        &self,
+        number: usize,
+        frame: &Frame,
+        labels: &mut Labels,
+        legend_y: &mut f64,
+    ) -> String {
+        let own @ Line { name, colour, .. } = &self.lines[number];
+        let is_crowded = self.points().count() > MOST_LABELLED_POINTS
+            || (self.is_joined() && self.lines.len() > MOST_LABELLED_LINES);
+        let last = frame.places(own).pop().filter(|_| !is_crowded);
+        let mut beside_last =
+            |words: &str| labels.place("point-name", words, last?, self.radius(number));
+        if let Some(label) = beside_last(name) {
+            return label;
+        }
+        let numeral = (number + 1).to_string();
+        let numeral_label = if self.is_joined() { None } else { beside_last(&numeral) };
+        let words =
+            if numeral_label.is_some() { format!("{numeral}: {name}") } else { name.clone() };
+
+        let (stroke, fill) = self.classes(number);
+        *legend_y += LEGEND_ROW;
+        let middle = *legend_y - 4.0;
+        let mut key = String::from_iter(
+            self.is_joined().then(|| line(&stroke, [0.0, middle], [7.0, middle])),
+        );
+        key += &dot(fill, [3.5, middle], DOT_RADIUS);
+        key += &text_lines("", "start", 8.5, legend_y, &words);
+        numeral_label.unwrap_or_default() + &with_hover(*colour, name, &key)
     }
 
     pub fn table(&self) -> Table {

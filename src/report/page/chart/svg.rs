@@ -12,12 +12,26 @@ pub fn text(class: &str, anchor: &str, x: f64, y: f64, words: &str) -> String {
     )
 }
 
+/// Text that stays `right_px` from its place, however wide the chart is.
+pub fn text_beside(
+    class: &str,
+    anchor: &str,
+    [x, y]: [f64; 2],
+    right_px: f64,
+    words: &str,
+) -> String {
+    format!(
+        r#"<text class="{class}" text-anchor="{anchor}" x="{x:.2}%" dx="{right_px:.1}" y="{y:.1}">{}</text>"#,
+        html_text(words)
+    )
+}
+
 /// The height of one line of text.
 pub const LINE_HEIGHT: f64 = 15.0;
 
 /// Words in lines that fit a phone.
 pub fn wrapped(words: &str) -> Vec<String> {
-    wrapped_at(words, 36)
+    wrapped_at(words, 42)
 }
 
 pub fn wrapped_at(words: &str, columns: usize) -> Vec<String> {

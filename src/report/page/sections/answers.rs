@@ -1,6 +1,6 @@
 //! Examples: accuracy against reply time, and the examples on which setups differ.
 
-use super::figures::{Figure, explained, span};
+use super::figures::{ACCURACY, Figure, REPLY_TIME, explained, short_name, span};
 use crate::judge::recommendation::{Basis, Recommendation};
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::report::page::chart::{Line, Plot, Point};
@@ -8,14 +8,14 @@ use crate::report::page::document::Block;
 use crate::report::sentences::accuracy;
 use crate::report::table::case_tables;
 use crate::report::{Column, Table};
-use crate::results::{Answer, Grade, Limits};
+use crate::results::{Answer, Grade};
 use crate::support::lists::grouped;
 use crate::support::text::excerpt;
 use crate::support::units::{count, figure, percent};
 
 const MOST_EXAMPLES: usize = 200;
 
-pub fn accuracy_against_time(found: &Recommendation, limits: &Limits) -> Option<Block> {
+pub fn accuracy_against_time(found: &Recommendation) -> Option<Block> {
     let entries = Some(found.entries()).filter(|_| found.basis == Basis::Accuracy)?;
     let scored = || {
         entries.iter().filter_map(|entry| {
@@ -23,7 +23,7 @@ pub fn accuracy_against_time(found: &Recommendation, limits: &Limits) -> Option<
         })
     };
     let lines = scored().map(|(entry, accuracy, reply_ms)| Line {
-        name: entry.series.clone(),
+        name: short_name(entry, &entries),
         colour: entry.colour,
         points: vec![Point {
             x: reply_ms,
@@ -32,18 +32,12 @@ pub fn accuracy_against_time(found: &Recommendation, limits: &Limits) -> Option<
         }],
     });
     let plot = Plot {
-        x_title: "time to the whole reply, p90 (ms)".to_owned(),
-        y_title: "answers that are right (%)".to_owned(),
+        x_title: REPLY_TIME.to_owned(),
+        y_title: ACCURACY.to_owned(),
         lines: lines.collect(),
         whiskers: scored()
             .map(|(_, accuracy, _)| accuracy.interval.map(|end| 100.0 * end))
             .collect(),
-        limits: [
-            limits.max_reply_ms.map(|ms| (ms, format!("at most {} ms", figure(ms)))),
-            limits
-                .min_accuracy
-                .map(|share| (100.0 * share, format!("at least {}", percent(share)))),
-        ],
         ..Plot::default()
     };
     let finding = format!(
@@ -51,7 +45,7 @@ pub fn accuracy_against_time(found: &Recommendation, limits: &Limits) -> Option<
         span(scored().map(|(_, accuracy, _)| accuracy.rate), percent),
         span(scored().map(|(.., reply_ms)| reply_ms), figure)
     );
-    let note = "The best corner is the upper left. Whiskers are 95% intervals, and dashed lines are any limits.";
+    let note = "The best corner is the upper left. Whiskers are 95% intervals. The time is the slow tail: nine replies in ten are quicker.";
     Figure::new("accuracy", "Accuracy against reply time", note, entries.iter().copied())
         .showing(finding)
         .plot_of(plot)

@@ -3,9 +3,13 @@
 use crate::judge::result_set::Entry;
 use crate::judge::workloads::Curve;
 use crate::report::Table;
-use crate::report::page::chart::{Chart, Group, Kind, Line, Mark, Marks, Plot, Point, Row, Scale};
+use crate::report::page::chart::{
+    Chart, Group, Kind, Line, Mark, Marks, Plot, Point, Row, Rows, Scale,
+};
 use crate::report::page::document::Block;
 use crate::report::sentences::circumstances::biases;
+use crate::report::table::case_tables::slow_tail;
+use crate::results::Metric;
 use crate::stats::{Summary, sorted};
 use crate::support::lists::{grouped, unique};
 use crate::support::units::{count, figure};
@@ -14,34 +18,63 @@ const MOST_ROWS: usize = 120;
 const MOST_LINES: usize = 10;
 pub const MOST_CHARTS: usize = 6;
 
-/// A chart in the making. Its title is its topic, followed by what the data shows of that.
+/// A builder of a chart. The chart's title is its topic, followed by what the data shows.
 pub struct Figure {
     name: &'static str,
     topic: String,
     /// Follows each value in the title.
     unit: &'static str,
-    /// Replaces what the title would say by itself.
+    /// What the data shows, in place of the words that are worked out from the chart.
     finding: Option<String>,
     note: String,
+    prompts: Vec<String>,
     marks: Marks,
 }
 
-/// How to read a [`bar`].
-pub const PERCENTILES: Marks = Marks {
-    legend: "Rings are p90. Whiskers are 95% intervals; with fewer than six runs, they span all runs.",
-    range: "95% interval, or extremes of under six runs",
-};
+/// The titles of the axes that a limit may apply to.
+pub const DECODE: &str = "decode rate (tokens/s)";
+pub const TTFT: &str = "time to first token (ms)";
+pub const MEMORY: &str = "peak memory (MB)";
+pub const REPLY_TIME: &str = "time to the whole reply, p90 (ms)";
+pub const ACCURACY: &str = "answers that are right (%)";
+
+/// How to read a [`bar`] of this metric.
+pub fn bar_marks(metric: Metric) -> Marks {
+    let range = "95% interval, or extremes of under six runs";
+    match metric.more_is_better() {
+        true => Marks {
+            legend: "A ring is the slow tail (p10). A whisker is the 95% interval, or with under six runs their whole span.",
+            range,
+            tail: "p10 (slow)",
+        },
+        false => Marks {
+            legend: "A ring is the slow tail (p90). A whisker is the 95% interval, or with under six runs their whole span.",
+            range,
+            tail: "p90 (slow)",
+        },
+    }
+}
 
 /// The median with its interval, or with its extremes where there are too few runs for one.
-pub fn bar(summary: Option<&Summary>) -> Option<Mark> {
+pub fn bar(metric: Metric, summary: Option<&Summary>) -> Option<Mark> {
     summary.map(|summary| Mark::Percentiles {
         p50: summary.p50,
-        p90: summary.p90,
+        slow_tail: slow_tail(metric, summary),
         whisker: summary.interval_or_extremes(),
     })
 }
 
-/// The least and the most, or one figure if they look the same.
+/// The shortest name that tells `entry` from the others that a table or a chart shows.
+pub fn short_name(entry: &Entry, among: &[&Entry]) -> String {
+    let has_one_model =
+        among.iter().all(|other| other.case.model.label() == entry.case.model.label());
+    match has_one_model && among.len() > 1 && entry.names_backend() {
+        true => entry.backend.clone(),
+        false => entry.setup.clone(),
+    }
+}
+
+/// The least and the most of `values`, or one figure if both are shown alike.
 pub fn span(values: impl IntoIterator<Item = f64>, show: impl Fn(f64) -> String) -> String {
     let values = sorted(&values.into_iter().collect::<Vec<_>>());
     unique([values.first(), values.last()].into_iter().flatten().map(|value| show(*value)))
@@ -50,22 +83,25 @@ pub fn span(values: impl IntoIterator<Item = f64>, show: impl Fn(f64) -> String)
 
 /// Where, on what and how often these cases ran.
 fn circumstances<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> String {
-    const MOST_NAMED: usize = 4;
+    const MOST_NAMED: usize = 6;
     let entries: Vec<&Entry> = entries.into_iter().collect();
     let named = |noun: &str, name: fn(&Entry) -> String| match unique(
         entries.iter().map(|entry| name(entry)),
     ) {
         names if names.len() > MOST_NAMED => count(names.len(), noun),
-        names => names.join(", "),
+        names => names.join("; "),
     };
     let runs =
         span(entries.iter().map(|entry| entry.case.runs.len() as f64), |runs| runs.to_string());
+    let models = unique(entries.iter().map(|entry| entry.case.model.label()));
+    let only_model = (models.len() == 1).then(|| format!("Model: {}. ", models[0]));
     let has_visible = entries.iter().any(|entry| entry.case.workload.kind.is_visible());
     let visible = if has_visible { " A visible reply counts from its first text." } else { "" };
     let biases = biases(entries.iter().map(|entry| entry.case));
     let biases: String = biases.iter().map(|sentence| format!(" {sentence}")).collect();
     format!(
-        "Engine: {}. Device: {}. Prompt: {}. Runs of each case: {runs}.{visible}{biases}",
+        "{}Engine: {}. Device: {}. Prompt: {}. Runs of each case: {runs}.{visible}{biases}",
+        only_model.unwrap_or_default(),
         named("engine", |entry| entry.case.backend.engine_in_words()),
         named("device", |entry| entry
             .case
@@ -146,7 +182,9 @@ impl Figure {
         note: &str,
         entries: impl IntoIterator<Item = &'a Entry<'a>>,
     ) -> Self {
+        let entries: Vec<&Entry> = entries.into_iter().collect();
         Self {
+            prompts: unique(entries.iter().map(|entry| entry.prompt.clone())),
             name,
             topic: topic.into(),
             unit: "",
@@ -191,7 +229,13 @@ impl Figure {
             room -= group.rows.len();
             !group.rows.is_empty()
         });
-        Some(self.chart(finding, Kind::Rows(axis, groups), [MOST_ROWS - room, all]))
+        let labels = unique(groups.iter().flat_map(|group| &group.rows).map(|row| &row.label));
+        // The caption names a prompt that all rows share.
+        if labels.len() == 1 && self.prompts.contains(labels[0]) {
+            groups.iter_mut().flat_map(|group| &mut group.rows).for_each(|row| row.label.clear());
+        }
+        let rows = Rows { scale: axis, groups, limit: None };
+        Some(self.chart(finding, Kind::Rows(rows), [MOST_ROWS - room, all]))
     }
 
     pub fn plot(self, x_title: &str, y_title: &str, lines: Vec<Line>) -> Option<Block> {
@@ -218,7 +262,9 @@ fn extremes(groups: &[Group], unit: &str) -> Option<String> {
     let rows = &groups.first()?.rows;
     let label = &rows.iter().find(|row| row.label == "medium").or(rows.first())?.label;
     let mut bars: Vec<(f64, &str)> = match groups {
-        [only] => only.rows.iter().map(|row| (row.mark.figures().0, row.label.as_str())).collect(),
+        [only] if rows.len() > 1 => {
+            only.rows.iter().map(|row| (row.mark.figures().0, row.label.as_str())).collect()
+        }
         _ => groups
             .iter()
             .filter_map(|group| {
@@ -233,7 +279,7 @@ fn extremes(groups: &[Group], unit: &str) -> Option<String> {
     let [least, most] = [bars.first()?, bars.last()?]
         .map(|(value, name)| format!("{}{unit} for {name}", figure(*value)));
     let prompt = (groups.len() > 1 && groups.iter().any(|group| group.rows.len() > 1))
-        .then(|| format!(", with the prompt {label}"));
+        .then(|| format!(", with the prompt \"{label}\""));
     Some(
         if bars.len() == 1 { least } else { format!("from {least} to {most}") }
             + &prompt.unwrap_or_default(),
@@ -249,7 +295,7 @@ fn change_along(lines: &[Line], unit: &str) -> String {
     });
     match factors.as_str() {
         "1.00" => format!("the same from {across}{unit}"),
-        _ => format!("from {across}{unit}, it becomes {factors} times as large"),
+        _ => format!("it changes by a factor of {factors}, from {across}{unit}"),
     }
 }
 

@@ -3,6 +3,7 @@
 mod answers;
 mod evidence;
 mod figures;
+mod limits;
 mod speculation;
 mod speed;
 mod trade_offs;
@@ -59,6 +60,7 @@ fn all(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
             "Speed",
             [
                 speed::first_token(set),
+                speed::memory(set).into_iter().collect(),
                 trade_offs.collect(),
                 speed::token_gaps(set).into_iter().collect(),
             ]
@@ -159,7 +161,7 @@ fn findings(set: &ResultSet, recommendations: &[Recommendation], limits: &Limits
         }));
         let notes = advice::notes(found);
         blocks.extend((!notes.is_empty()).then(|| Block::Text(notes.join(" "))));
-        blocks.extend(answers::accuracy_against_time(found, limits));
+        blocks.extend(answers::accuracy_against_time(found));
     }
     if set.entries.iter().any(|entry| entry.case.model.weights == Weights::Synthetic) {
         blocks.push(Block::Text("A model marked synthetic has random weights in the real model's shapes and types. It shows speed and memory, and nothing of quality.".to_owned()));
@@ -192,6 +194,8 @@ impl Document {
     pub fn of(files: &[ResultFile], limits: &Limits, prompt: Option<&str>) -> Self {
         let set = ResultSet::of(files);
         let (title, subtitle) = titles(&set);
-        Self::new(title, subtitle, all(&set, limits, prompt))
+        let mut document = Self::new(title, subtitle, all(&set, limits, prompt));
+        document.charts_mut().for_each(|chart| limits::draw_on(chart, limits));
+        document
     }
 }

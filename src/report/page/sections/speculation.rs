@@ -29,7 +29,7 @@ fn chart(trial: &Trial) -> Option<Block> {
         note,
         trial.entries(),
     )
-    .with_marks(Marks { legend: "Whiskers are 95% intervals.", range: "95% interval" })
+    .with_marks(Marks { legend: "Whiskers are 95% intervals.", range: "95% interval", tail: "" })
     .showing(format!("{overall} times as fast over all prompts"))
     .rows(Scale::SpeedUp, trial.options.iter().map(group).collect())
 }

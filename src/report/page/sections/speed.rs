@@ -1,7 +1,8 @@
 //! Speed, along each dimension that a study can have.
 
 use super::figures::{
-    Figure, MOST_CHARTS, PERCENTILES, bar, by_series, curve_line, lines, sort_longest_first, span,
+    DECODE, Figure, MEMORY, MOST_CHARTS, TTFT, bar, bar_marks, by_series, curve_line, lines,
+    short_name, sort_longest_first, span,
 };
 use crate::judge::case_pair::CasePair;
 use crate::judge::recommendation::Recommendation;
@@ -11,45 +12,65 @@ use crate::report::page::chart::{Group, Line, Mark, Marks, Plot, Point, Row, Sca
 use crate::report::page::document::Block;
 use crate::report::sentences::{advice, pair_by_pair};
 use crate::results::Metric;
-use crate::support::lists::grouped;
+use crate::support::lists::{grouped, unique};
 use crate::support::units::figure;
 use std::collections::HashMap;
-
-pub const DECODE: &str = "decode rate (tokens/s)";
-pub const TTFT: &str = "time to first token (ms)";
 
 fn decode_p50(entry: &Entry) -> Option<f64> {
     Some(entry.decode_tps.as_ref()?.p50)
 }
 
 pub fn decode_rate(set: &ResultSet) -> Option<Block> {
-    let bars = by_series(set.timed(), |entry| bar(entry.decode_tps.as_ref()));
+    let bars = by_series(set.timed(), |entry| bar(Metric::Decode, entry.decode_tps.as_ref()));
     Figure::new("decode-rate", "Decode rate", "Medians.", set.timed())
-        .with_marks(PERCENTILES)
+        .with_marks(bar_marks(Metric::Decode))
         .in_unit(" tok/s")
         .rows(Scale::Quantity(DECODE), bars)
 }
 
 pub fn first_token(set: &ResultSet) -> Vec<Block> {
-    let mut ttfts = by_series(set.timed(), |entry| bar(entry.ttft_ms.as_ref()));
+    let mut ttfts = by_series(set.timed(), |entry| bar(Metric::Ttft, entry.ttft_ms.as_ref()));
     ttfts.reverse();
     let without_ttft = || set.timed().filter(|entry| entry.ttft_ms.is_none());
-    let prefills = by_series(without_ttft(), |entry| bar(entry.case.prefill_tps.as_ref()));
+    let prefills =
+        by_series(without_ttft(), |entry| bar(Metric::Prefill, entry.case.prefill_tps.as_ref()));
     let charts = [
         Figure::new("ttft", "Time to first token", "Medians.", set.timed())
-            .with_marks(PERCENTILES)
+            .with_marks(bar_marks(Metric::Ttft))
             .in_unit(" ms")
             .rows(Scale::Quantity(TTFT), ttfts),
         Figure::new("prefill-rate", "Prefill rate", "Medians.", without_ttft())
-            .with_marks(PERCENTILES)
+            .with_marks(bar_marks(Metric::Prefill))
             .in_unit(" tok/s")
             .rows(Scale::Quantity("prefill rate (tokens/s)"), prefills),
     ];
     charts.into_iter().flatten().collect()
 }
 
+pub fn memory(set: &ResultSet) -> Option<Block> {
+    let measured = || set.timed().filter(|entry| entry.case.total_memory().is_some());
+    let mut bars = by_series(measured(), |entry| {
+        Some(Mark::Bar(entry.case.total_memory()?.bytes as f64 / 1e6, None))
+    });
+    bars.reverse();
+    let mut note =
+        String::from("The most that the engine's process held, with the model's weights.");
+    if measured().any(|entry| entry.case.gpu_memory_bytes.is_some()) {
+        note += " It includes the GPU's memory.";
+    }
+    let is_partial = |entry: &&Entry| entry.case.total_memory().is_some_and(advice::is_lower_bound);
+    let partial = unique(measured().filter(is_partial).map(|entry| entry.series.as_str()));
+    if !partial.is_empty() {
+        note += &format!(" It is a lower bound for {}.", partial.join("; "));
+    }
+    Figure::new("memory", "Peak memory", &note, measured())
+        .in_unit(" MB")
+        .rows(Scale::Quantity(MEMORY), bars)
+}
+
 /// TTFT against decode rate, with memory as size.
 pub fn trade_off(found: &Recommendation) -> Option<Block> {
+    let entries = found.entries();
     let disc = |entry: &Entry| {
         let memory = entry.case.total_memory()?;
         let point = Point {
@@ -57,8 +78,12 @@ pub fn trade_off(found: &Recommendation) -> Option<Block> {
             y: Metric::Decode.typical(entry.case)?,
             label: String::new(),
         };
-        // The space does not break, so that a wrapped legend keeps the unit with its number.
-        let name = format!("{}, {}", entry.setup, advice::memory(memory).replace(' ', "\u{a0}"));
+        // The space does not break, so that a wrapped label keeps the unit with its number.
+        let name = format!(
+            "{}, {}",
+            short_name(entry, &entries),
+            advice::memory(memory).replace(' ', "\u{a0}")
+        );
         Some((Line { name, colour: entry.colour, points: vec![point] }, memory.bytes as f64))
     };
     let (lines, sizes): (Vec<Line>, Vec<f64>) =
@@ -77,7 +102,7 @@ pub fn trade_off(found: &Recommendation) -> Option<Block> {
             soonest.unwrap_or("none")
         ),
     };
-    let legend = "A disc's area is its peak memory with the GPU's, and the upper left is best.";
+    let legend = "The upper left is best. A disc's area is its peak memory.";
     let plot = Plot {
         x_title: TTFT.to_owned(),
         y_title: DECODE.to_owned(),
@@ -86,7 +111,7 @@ pub fn trade_off(found: &Recommendation) -> Option<Block> {
         ..Plot::default()
     };
     Figure::new("trade-off", "Speed and memory", "Medians.", found.entries())
-        .with_marks(Marks { legend, range: "" })
+        .with_marks(Marks { legend, ..Marks::default() })
         .showing(finding)
         .plot_of(plot)
 }
@@ -108,13 +133,17 @@ pub fn token_gaps(set: &ResultSet) -> Option<Block> {
         let gaps = entry.case.token_gap_ms.as_ref()?;
         Some(Mark::Percentiles {
             p50: gaps.p50,
-            p90: gaps.p90,
+            slow_tail: gaps.p90,
             whisker: Some([gaps.p50, gaps.p99]),
         })
     });
     bars.reverse();
     let note = "Medians. A p99 far above the median is felt as stutter.";
-    let marks = Marks { legend: "Rings are p90, and whiskers end at p99.", range: "p50 to p99" };
+    let marks = Marks {
+        legend: "A ring is the slow tail (p90), and a whisker ends at p99.",
+        range: "p50 to p99",
+        tail: "p90 (slow)",
+    };
     Figure::new("token-gaps", "Gaps between tokens", note, with_gaps().map(|(entry, _)| entry))
         .with_marks(marks)
         .showing(finding)
@@ -161,7 +190,7 @@ fn speed_up_charts(
             "Above 1 is faster. Cases that took turns are compared run by run, which can differ a little from the ratio of their medians.",
             pairs.iter().flat_map(|(first, other)| [*first, *other]),
         )
-        .with_marks(Marks { legend: "Whiskers are 95% intervals. A bar without them has too few runs to show which is faster.", range: "95% interval" })
+        .with_marks(Marks { legend: "Whiskers are 95% intervals. A bar without them has too few runs to show which is faster.", range: "95% interval", tail: "" })
         .in_unit("×")
         .rows(Scale::SpeedUp, speed_ups(pairs, &label, metric))
     };
@@ -276,7 +305,7 @@ pub fn lengths(set: &ResultSet) -> Vec<Block> {
         ).in_unit(" tokens")
         .plot(
             DEPTH,
-            "peak memory (MB)",
+            MEMORY,
             series(|entry| Some((depth(entry, 1.0), entry.case.memory_bytes()? as f64 / 1e6))),
         ),
     ];

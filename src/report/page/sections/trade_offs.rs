@@ -1,6 +1,6 @@
 //! What lies behind the speeds: bits, steadiness, operations and memory traffic.
 
-use super::figures::{Figure, MOST_CHARTS, by_series, span};
+use super::figures::{DECODE, Figure, MOST_CHARTS, by_series, span};
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::protocol::OperationTime;
 use crate::report::page::chart::{Group, Line, Mark, Marks, Point, Row, Scale};
@@ -91,7 +91,7 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
     let blocks = [
         (!qualities.is_empty()).then(|| Block::Text(TERMS.to_owned())),
         (!table.is_empty()).then(|| Block::Table(table.without_empty_columns())),
-        chart.plot("decode rate (tokens/s)", "perplexity", lines),
+        chart.plot(DECODE, "perplexity", lines),
         (!qualities.is_empty()).then(|| Block::Table(case_tables::quality(&qualities))),
     ];
     blocks.into_iter().flatten().collect()
@@ -116,6 +116,7 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
         .with_marks(Marks {
             legend: "Each dot is a run, and a box holds the middle half of them.",
             range: "slowest to fastest",
+            tail: "",
         });
     let spreads = set.timed().filter_map(|entry| {
         entry.decode_tps.as_ref().map(|rate| 100.0 * (rate.max - rate.min) / rate.p50)
@@ -125,7 +126,7 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
         span(spreads, |percent| format!("{percent:.0}%"))
     ));
     let mut blocks: Vec<_> = boxes
-        .rows(Scale::Quantity("decode rate (tokens/s)"), by_series(set.timed(), every_run))
+        .rows(Scale::Quantity(DECODE), by_series(set.timed(), every_run))
         .into_iter()
         .collect();
     for (file, entries) in
@@ -179,7 +180,7 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
         .showing(span(degrees, |degrees| format!("{degrees:.0} °C")));
         // Prompts differ in their rates, which would hide any change over time.
         blocks.extend(match grouped(&entries, |entry| &entry.series).len() == entries.len() {
-            true => rates.plot(TIME, "decode rate (tokens/s)", in_order(rate)),
+            true => rates.plot(TIME, DECODE, in_order(rate)),
             false => rates.plot(
                 TIME,
                 "decode rate (% of its case's median)",

@@ -1,13 +1,13 @@
 //! Conversations, deep context, pictures and cold starts.
 
-use super::figures::{Figure, PERCENTILES, bar, curve_line, explained, span};
-use super::speed::{DECODE, TTFT};
+use super::figures::{DECODE, Figure, TTFT, bar, bar_marks, curve_line, explained, span};
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::judge::workloads;
 use crate::report::page::chart::{Group, Row, Scale};
 use crate::report::page::document::Block;
 use crate::report::sentences::circumstances;
 use crate::report::table::case_tables;
+use crate::results::Metric;
 use crate::support::lists::unique;
 use crate::support::units::figure;
 use crate::workload::Sweep;
@@ -121,7 +121,7 @@ pub fn cold_starts(set: &ResultSet) -> Vec<Block> {
         let kind = if entry.case.has_warm_file() { "warm file" } else { "cold" };
         let rows = [(kind, &entry.ttft_ms), ("warm", &cold.warm_ttft_ms)].into_iter();
         let row = |(label, summary): (&str, &Option<_>)| {
-            Some(Row { label: label.to_owned(), mark: bar(summary.as_ref())? })
+            Some(Row { label: label.to_owned(), mark: bar(Metric::Ttft, summary.as_ref())? })
         };
         Group {
             name: format!("{}, {}", entry.series, entry.prompt),
@@ -134,7 +134,7 @@ pub fn cold_starts(set: &ResultSet) -> Vec<Block> {
     let note = "Medians. Cold is from the start of a new process, and warm is the same prompt once more in that process.";
     let chart =
         Figure::new("cold-start", "Time to first token", note, started().map(|(entry, _)| entry))
-            .with_marks(PERCENTILES)
+            .with_marks(bar_marks(Metric::Ttft))
             .showing(format!(
                 "a cold start takes {} times as long as a warm one",
                 span(costs, figure)
