@@ -30,6 +30,16 @@ BAD_LABELS = """() => [...document.querySelectorAll("svg.chart")].flatMap(chart 
       .map(other => `${words} on ${other.words}`),
   ]);
 })"""
+# The headings of any table that is wider than its room, with every fold open.
+SCROLLING_TABLES = """() => {
+  const folds = [...document.querySelectorAll("details")];
+  folds.forEach(fold => fold.open = true);
+  const found = [...document.querySelectorAll("table")]
+    .filter(table => table.parentElement.scrollWidth > table.parentElement.clientWidth + 1)
+    .map(table => table.tHead.textContent);
+  folds.forEach(fold => fold.open = false);
+  return found;
+}"""
 
 address = Path(sys.argv[1]).resolve().as_uri()
 found = {"errors": [], "requests": [], "overflows": [], "bad_labels": [], "backgrounds": []}
@@ -45,6 +55,7 @@ with sync_playwright() as playwright:
         page.goto(address)
         if page.evaluate("document.documentElement.scrollWidth") > width:
             found["overflows"].append(name)
+        found["overflows"] += [f"{name}: {words}" for words in page.evaluate(SCROLLING_TABLES)]
         found["bad_labels"] += [f"{name}: {fault}" for fault in page.evaluate(BAD_LABELS)]
         found["backgrounds"].append(page.evaluate("getComputedStyle(document.body).background"))
         found["charts"] = page.locator("svg.chart").count()

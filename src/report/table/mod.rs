@@ -1,12 +1,13 @@
 //! A table whose cells stay text, whatever they hold.
 
 pub(super) mod case_tables;
+mod html;
 mod layout;
 pub(super) mod speculation_tables;
 
 pub use layout::facts;
 
-use super::escape::{html_text, markdown_text};
+use super::escape::markdown_text;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Content {
@@ -18,6 +19,7 @@ enum Content {
     Number,
 }
 
+#[derive(Clone)]
 pub struct Column {
     heading: String,
     content: Content,
@@ -37,7 +39,7 @@ impl Column {
         Self { content: Content::Number, ..Self::text(heading) }
     }
 
-    /// Lets a terminal that is too narrow leave it out.
+    /// Lets a terminal or a page that is too narrow leave the column out.
     pub fn optional(self) -> Self {
         Self { is_optional: true, ..self }
     }
@@ -47,7 +49,7 @@ impl Column {
     }
 }
 
-/// What a terminal's colour says of a cell. The words say it too.
+/// Whether a cell is shown as good or bad news. Its words must say so too, for readers without colour.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Tone {
     #[default]
@@ -68,6 +70,7 @@ impl From<String> for Cell {
     }
 }
 
+#[derive(Clone)]
 pub struct Table {
     columns: Vec<Column>,
     rows: Vec<Vec<Cell>>,
@@ -97,7 +100,7 @@ impl Table {
         self
     }
 
-    /// Takes out those of these columns that are the same in every row, and gives each one's heading and value.
+    /// Removes each named column that is the same in every row, and returns its heading and value.
     pub fn take_shared(&mut self, headings: &[&str]) -> Vec<(String, String)> {
         let take = |heading: &&str| {
             let column = self.titles().position(|title| title == *heading)?;
@@ -127,27 +130,5 @@ impl Table {
         line(self.titles().map(markdown_text).collect())
             + &line(rules.collect())
             + &rows.collect::<String>()
-    }
-
-    pub fn html(&self) -> String {
-        let row = |tag: &str, cells: &mut dyn Iterator<Item = &str>| {
-            let cell = |(text, kind): (&str, &Column)| {
-                format!(
-                    "<{tag}{}>{}</{tag}>",
-                    if kind.is_number() { " class=n" } else { "" },
-                    html_text(text)
-                )
-            };
-            format!("<tr>{}</tr>\n", cells.zip(&self.columns).map(cell).collect::<String>())
-        };
-        let rows: String = self
-            .rows
-            .iter()
-            .map(|cells| row("td", &mut cells.iter().map(|cell| cell.text.as_str())))
-            .collect();
-        format!(
-            "<div class=scroll><table><thead>{}</thead><tbody>{rows}</tbody></table></div>\n",
-            row("th", &mut self.titles())
-        )
     }
 }

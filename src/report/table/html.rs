@@ -1,0 +1,88 @@
+//! Lays a table out as HTML that needs no scrolling.
+//!
+//! Where a page is too narrow, the style sheet first hides the optional columns, and then shows each
+//! row as a block of labelled figures. Each table tells it those two widths through the font sizes
+//! of two wrappers, since a container query can compare a width with nothing else that varies.
+
+use super::{Cell, Column, Content, Table, Tone};
+use crate::report::escape::html_text;
+use unicode_width::UnicodeWidthStr;
+
+/// A column with one of these headings moves to the caption if all rows share its value.
+const SHARED: [&str; 8] =
+    ["model", "backend", "kernels", "threads", "settings", "prompt", "reference", "text"];
+const CHARACTER_REM: f64 = 0.53;
+const GAP_REM: f64 = 0.7;
+/// Text is readable when it is wrapped at this many characters.
+const WRAPPED_NAME_WIDTH: usize = 14;
+const WRAPPED_PROSE_WIDTH: usize = 18;
+
+impl Column {
+    fn classes(&self) -> String {
+        let content = match self.content {
+            Content::Name => "name",
+            Content::Prose => "prose",
+            Content::Number => "n",
+        };
+        format!("{content}{}", if self.is_optional { " optional" } else { "" })
+    }
+}
+
+impl Table {
+    /// The least width at which the columns that `is_shown` picks are readable side by side.
+    fn least_width_rem(&self, is_shown: fn(&Column) -> bool) -> f64 {
+        let of_column = |(place, column): (usize, &Column)| {
+            let widest = self.rows.iter().map(|row| row[place].text.width()).max().unwrap_or(0);
+            let cells = match column.content {
+                Content::Name => widest.min(WRAPPED_NAME_WIDTH),
+                Content::Prose => widest.min(WRAPPED_PROSE_WIDTH),
+                Content::Number => widest,
+            };
+            let heading = column.heading.split(' ').map(str::width).max().unwrap_or(0);
+            CHARACTER_REM * cells.max(heading.min(WRAPPED_NAME_WIDTH) + 1) as f64 + GAP_REM
+        };
+        self.columns.iter().enumerate().filter(|(_, column)| is_shown(column)).map(of_column).sum()
+    }
+
+    pub fn html(&self) -> String {
+        let mut table = self.clone();
+        let shared = if self.columns.iter().any(Column::is_number) {
+            table.take_shared(&SHARED)
+        } else {
+            Vec::new()
+        };
+        let facts: Vec<_> =
+            shared.iter().map(|(heading, value)| format!("{heading}: {value}")).collect();
+        let caption = (!facts.is_empty())
+            .then(|| format!("<p class=shared>{}</p>", html_text(&facts.join(" · "))));
+        let heading = |column: &Column| {
+            format!(r#"<th class="{}">{}</th>"#, column.classes(), html_text(&column.heading))
+        };
+        let cell = |(cell, column): (&Cell, &Column)| {
+            format!(
+                r#"<td class="{}" data-heading="{}">{}</td>"#,
+                column.classes(),
+                html_text(&column.heading),
+                html_text(&cell.text)
+            )
+        };
+        let row = |cells: &Vec<Cell>| {
+            let class =
+                if cells.iter().any(|cell| cell.tone == Tone::Good) { " class=good" } else { "" };
+            format!(
+                "<tr{class}>{}</tr>\n",
+                cells.iter().zip(&table.columns).map(cell).collect::<String>()
+            )
+        };
+        format!(
+            r#"{}<div class=all-columns style="font-size:{:.2}rem"><div class=main-columns style="font-size:{:.2}rem"><table><thead><tr>{}</tr></thead>
+<tbody>{}</tbody></table></div></div>
+"#,
+            caption.unwrap_or_default(),
+            table.least_width_rem(|_| true) / 10.0,
+            table.least_width_rem(|column| !column.is_optional) / 10.0,
+            table.columns.iter().map(heading).collect::<String>(),
+            table.rows.iter().map(row).collect::<String>()
+        )
+    }
+}
