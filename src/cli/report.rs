@@ -123,7 +123,7 @@ impl Format {
         }
     }
 
-    /// `charts` is the way from the report to the folder of its charts.
+    /// `charts` is the path from the report to the folder of its charts.
     fn render(self, content: &Content, charts: Option<&str>) -> Result<String> {
         let Content { results, document, limits, prompt } = content;
         match self {

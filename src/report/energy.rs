@@ -8,7 +8,7 @@ use crate::results::Energy;
 use crate::support::lists::unique;
 use crate::support::units::figure;
 
-/// Its name in a table.
+/// The counter's name in a table.
 pub fn counter(scope: &EnergyScope) -> &str {
     match scope {
         EnergyScope::CpuPackage => "CPU package",
@@ -19,7 +19,7 @@ pub fn counter(scope: &EnergyScope) -> &str {
     }
 }
 
-/// Follows "counts".
+/// What the counter covers, in words that follow "counts".
 pub fn coverage(scope: &EnergyScope) -> &str {
     match scope {
         EnergyScope::CpuPackage => "the whole processor, for all programs, without the memory",
@@ -30,7 +30,7 @@ pub fn coverage(scope: &EnergyScope) -> &str {
     }
 }
 
-/// Those of the two tables that have rows, each with the words that must go with it.
+/// The tables of energy and of the battery's drain, if they have rows, each with its explanation.
 pub fn tables(entries: &[Entry]) -> Vec<(Table, String)> {
     let real: Vec<&Entry> = entries.iter().filter(|entry| !entry.case.is_emulated()).collect();
     [by_counter(&real), by_battery(&real)]
@@ -70,7 +70,7 @@ fn by_counter(entries: &[&Entry]) -> (Table, String) {
         .map(|scope| format!("\"{}\" counts {}.", counter(scope), coverage(scope)))
         .collect();
     sentences.extend((scopes.len() > 1).then(|| {
-        "Figures of different counters do not compare; the battery's drain over --duration does.".to_owned()
+        "Figures of different counters do not compare; the battery's drain over a sustained run does.".to_owned()
     }));
     (table.without_empty_columns(), sentences.join(" "))
 }

@@ -55,13 +55,20 @@ fn it_opens_with_the_recommendation_and_has_a_section_for_each_dimension() {
         outcome.stdout.lines().filter_map(|line| line.strip_prefix("## ")).collect();
     assert_eq!(
         headings[..5],
-        ["Findings", "Speed", "Device against device", "Longer prompts", "Backend against backend"]
+        [
+            "Summary",
+            "Speed and memory",
+            "Device against device",
+            "Longer prompts",
+            "Backend against backend"
+        ]
     );
     let findings = outcome.stdout.split("## Speed").next().unwrap();
     let (laptop, pi) = findings.split_once("On Pi").unwrap();
     assert!(
-        laptop.contains("built-in engine, choose model-2 (synthetic) on built-in cpu: it is the most capable model")
-            && pi.contains("no model meets these limits"),
+        laptop.contains(
+            "built-in engine, choose model-2† on built-in cpu: it is the most capable model"
+        ) && pi.contains("no model meets these limits"),
         "{findings}"
     );
     assert_eq!(headings.last(), Some(&"Method and data"));
@@ -145,7 +152,7 @@ fn run_can_write_the_report_and_no_report_replaces_a_result() {
         .exits(0);
     assert!(
         sandbox.read("r.html").contains("against threads")
-            && sandbox.read("r.html").contains("(synthetic)")
+            && sandbox.read("r.html").contains("† Synthetic")
     );
     sandbox.bench("report r.json --out r.json").exits(2).says("also an input");
     sandbox.bench(&format!("profile {TINY} -b cpu -p 9:4 --out p.json")).exits(0);
@@ -214,7 +221,10 @@ fn an_emulated_case_says_so_in_every_view() {
         .bench(&format!("profile {TINY} -b metal {EMULATOR} -p 9:4 --out p.json"))
         .exits(0)
         .prints("on worker:metal (emulated)");
-    sandbox.bench("report p.json").exits(0).prints("on worker:metal (emulated), 9:4");
+    sandbox
+        .bench("report p.json")
+        .exits(0)
+        .prints("on worker:metal (emulated), 9 tokens in, 4 out");
 }
 
 #[test]
@@ -253,9 +263,8 @@ fn an_emulated_case_is_never_ranked() {
     results["device"]["cpu"] = json!("Another");
     results["results"].as_array_mut().unwrap().truncate(1);
     sandbox.write("other.json", results.to_string());
-    let page =
-        sandbox.bench("report r.json other.json --min-tps 1").exits(0).prints("1 setup ran").stdout;
-    assert!(page.contains("choose tiny-llama-4bit (synthetic) on worker:cpu:"), "{page}");
+    let page = sandbox.bench("report r.json other.json --min-tps 1").exits(0).stdout;
+    assert!(page.contains("choose tiny-llama-4bit† on worker:cpu:"), "{page}");
     assert!(!page.contains("Backend against backend") && !page.contains("Device against device"));
 
     let points = sandbox.bench("report r.json --format github-action-benchmark").exits(0).stdout;
@@ -398,7 +407,7 @@ fn limits_choose_among_visible_replies() {
     assert!(
         ["ttft", "decode-rate"]
             .iter()
-            .all(|name| sandbox.read(&format!("charts/{name}.svg")).contains("16:8"))
+            .all(|name| sandbox.read(&format!("charts/{name}.svg")).contains("16 tokens in"))
     );
 }
 
@@ -484,8 +493,8 @@ fn each_engine_gets_its_own_recommendation_and_backend_picks_one() {
     sandbox.write("r.json", results.to_string());
     let report =
         |options: &str| sandbox.bench(&format!("report r.json --max-memory 1.2GB {options}"));
-    let ours = "With bench's built-in engine, choose model-1 (synthetic)";
-    let theirs = "With llama.cpp, choose model-2 (synthetic)";
+    let ours = "With bench's built-in engine, choose model-1";
+    let theirs = "With llama.cpp, choose model-2";
     for format in ["text", "markdown"] {
         let view = |options| unwrapped(report(&format!("--format {format} {options}")).exits(0));
         let shown = |view: String| {
@@ -494,7 +503,7 @@ fn each_engine_gets_its_own_recommendation_and_backend_picks_one() {
         };
         assert_eq!(shown(view("")), [true, true, true, false], "{}", view(""));
         assert_eq!(shown(view("--backend llama.cpp")), [false, true, true, false]);
-        assert_eq!(shown(view("--backend cpu")), [true, false, false, true]);
+        assert_eq!(shown(view("--backend cpu")), [true, false, false, format == "text"]);
     }
     let advice = report("--format json").exits(0).json();
     let each = advice["recommendations"][0]["by_engine"].as_array().unwrap();
@@ -629,4 +638,41 @@ fn limits_and_values_are_drawn_where_they_lie_on_the_axis() {
     assert!(sandbox.read("c/trade-off.svg").contains("class=\"point-name\""));
     let ttft = sandbox.read("c/ttft.svg");
     assert!(ttft.contains("beyond") && !ttft.contains("class=\"limit\""));
+}
+
+#[test]
+fn a_page_opens_with_three_plain_sentences_a_table_and_the_warnings() {
+    let sandbox = Sandbox::new();
+    let mut results = study("Laptop", 3);
+    for case in results["results"].as_array_mut().unwrap() {
+        case["model"]["name"] = json!(format!("m{}", case["model"]["parameters"]));
+        case["warnings"] = json!([]);
+    }
+    results["results"][1]["warnings"] = json!(["it was slow; raise --runs"]);
+    results["warnings"] = json!(["other programs were busy; close them"]);
+    sandbox.write("r.json", results.to_string());
+    for limits in ["", "--min-tps 50", "--max-ttft 30ms"] {
+        let page = sandbox.bench(&format!("report r.json {limits}")).exits(0).stdout;
+        let blocks: Vec<_> = page.split_once("## Summary\n\n").unwrap().1.split("\n\n").collect();
+        let [sentences, table, _, footnote, warnings, ..] = blocks[..] else { panic!("{page}") };
+        assert!(
+            sentences.split(". ").count() <= 3 && !sentences.contains("interval"),
+            "{sentences}"
+        );
+        assert!(
+            ["decode tok/s", "p10 (slow)", "memory", "†"].iter().all(|words| table.contains(words))
+        );
+        assert!(footnote.starts_with("† Synthetic"));
+        assert!(warnings.contains("In every case: other programs were busy.\n"), "{warnings}");
+        assert!(warnings.contains("on built-in cpu: it was slow."), "{warnings}");
+        let for_readers =
+            page.split("## Repeat").next().unwrap().split("## Method").next().unwrap();
+        assert_eq!(for_readers.to_lowercase().matches("synthetic").count(), 1);
+        assert!(
+            !for_readers.replace(" --:", "").replace(" ---", "").contains(" --"),
+            "{for_readers}"
+        );
+    }
+    sandbox.bench("report r.json --charts c").exits(0);
+    assert!(sandbox.read("c/memory.svg").contains("Synthetic"));
 }

@@ -3,8 +3,14 @@
 use super::chart::Chart;
 use crate::report::Table;
 
+pub const WARNINGS_TITLE: &str = "Read with care";
+
 pub enum Block {
     Text(String),
+    /// Small print, which explains the table above it.
+    Note(String),
+    /// What a reader must know before trusting the figures above it.
+    Warnings(Vec<String>),
     Subheading(String),
     List(Vec<String>),
     Table(Table),

@@ -2,8 +2,10 @@
 
 use super::chart::{Chart, Kind, Moment, Timeline};
 use super::document::{Block, Document, Section};
+use super::reading_copy::ReadingCopy;
 use crate::judge::history;
 use crate::judge::history::Series;
+use crate::report::sentences::audience::without_remedy;
 use crate::report::sentences::changes;
 use crate::report::sentences::changes::{full_name, percent, short_name};
 use crate::results::ResultFile;
@@ -11,6 +13,8 @@ use crate::support::units::count;
 use anyhow::Result;
 
 pub fn document(files: &[ResultFile]) -> Result<Document> {
+    let copy = ReadingCopy::of(files);
+    let files = &copy.files[..];
     let histories = history::of(files);
     changes::check_has_past(&histories)?;
     let names = changes::names(&histories);
@@ -19,12 +23,16 @@ pub fn document(files: &[ResultFile]) -> Result<Document> {
     let mut charts = Vec::new();
     for (colour, (history, name)) in named().enumerate() {
         let own = changes::findings(history);
-        findings.extend(own.iter().map(|finding| format!("{name}: {finding}")));
+        findings.extend(
+            own.iter().map(|finding| {
+                format!("{name}: {}.", without_remedy(finding.trim_end_matches('.')))
+            }),
+        );
         if changes::is_repeated(history) {
             charts.push(Block::Subheading(name.to_owned()));
             let repeated = history.series.iter().filter(|series| series.points.len() > 1);
             charts.extend(
-                repeated.map(|series| Block::Chart(chart(series, &history.device, colour))),
+                repeated.map(|series| Block::Chart(chart(series, name, &history.device, colour))),
             );
         }
     }
@@ -33,14 +41,19 @@ pub fn document(files: &[ResultFile]) -> Result<Document> {
         false => Block::List(findings),
     }];
     overview.extend((!charts.is_empty()).then(|| Block::Table(changes::table(named()))));
-    overview.extend(changes::notes(files, &histories).into_iter().map(Block::Text));
+    overview.extend(
+        changes::notes(files, &histories).into_iter().chain(copy.footnote()).map(Block::Note),
+    );
 
     let mut sections = vec![Section { title: "Drift and steps", blocks: overview }];
     sections.extend((!charts.is_empty()).then_some(Section { title: "Over time", blocks: charts }));
-    Ok(Document::new(changes::title(&histories), changes::subtitle(files), sections))
+    let mut document =
+        Document::new(changes::title(&histories), changes::subtitle(files), sections);
+    document.charts_mut().for_each(|chart| copy.explain_mark_on(chart));
+    Ok(document)
 }
 
-fn chart(series: &Series, device: &str, colour: usize) -> Chart {
+fn chart(series: &Series, case_name: &str, device: &str, colour: usize) -> Chart {
     let metric = series.metric;
     let (unit, y_title) = if metric.is_memory() {
         (1e6, format!("{} MB", metric.title()))
@@ -76,7 +89,8 @@ fn chart(series: &Series, device: &str, colour: usize) -> Chart {
         name: "history",
         number: 0,
         title: format!("{}: {}{results}{since}", metric.title(), drift.unwrap_or_default()),
-        note: format!("{meaning}, on {device}."),
+        note: format!("{meaning}. Case: {case_name}. Device: {device}."),
+        footnote: None,
         marks: Default::default(),
         kind: Kind::Timeline(Timeline { y_title, colour, moments }),
     }

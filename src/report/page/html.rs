@@ -1,7 +1,7 @@
 //! A report as one page, with no script and nothing to fetch.
 
 use super::chart;
-use super::document::{Block, Document};
+use super::document::{Block, Document, WARNINGS_TITLE};
 use crate::report::escape::html_text;
 
 const STYLE: &str = include_str!("page.css");
@@ -42,14 +42,18 @@ pub fn page(document: &Document) -> String {
 
 fn blocks(all: &[Block]) -> String {
     let tagged = |tag: &str, text: &str| format!("<{tag}>{}</{tag}>\n", html_text(text));
+    let list = |items: &[String]| {
+        format!("<ul>{}</ul>\n", items.iter().map(|item| tagged("li", item)).collect::<String>())
+    };
     let block = |block: &Block| match block {
         Block::Text(text) => tagged("p", text),
         Block::Subheading(text) => tagged("h3", text),
         Block::Code(text) => tagged("pre", text),
-        Block::List(items) => format!(
-            "<ul>{}</ul>\n",
-            items.iter().map(|item| tagged("li", item)).collect::<String>()
-        ),
+        Block::Note(text) => format!("<p class=note>{}</p>\n", html_text(text)),
+        Block::List(items) => list(items),
+        Block::Warnings(items) => {
+            format!("<aside><b>{WARNINGS_TITLE}</b>{}</aside>\n", list(items))
+        }
         Block::Table(table) => table.html(),
         Block::Chart(chart) => format!(
             "<figure><figcaption>{}{}</figcaption>{}</figure>\n",

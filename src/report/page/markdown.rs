@@ -1,10 +1,10 @@
 //! A report as Markdown.
 
-use super::document::{Block, Document};
+use super::document::{Block, Document, WARNINGS_TITLE};
 use crate::report::escape::{html_text, markdown_text};
 use crate::support::text::{one_line, printable};
 
-/// `charts` is the way from the report to the folder of its charts. Without it, each becomes a table.
+/// `charts` is the path from the report to the folder of its charts. Without it, each chart becomes a table.
 pub fn page(document: &Document, charts: Option<&str>) -> String {
     let sections = document
         .sections
@@ -19,12 +19,14 @@ pub fn page(document: &Document, charts: Option<&str>) -> String {
 }
 
 fn blocks(all: &[Block], charts: Option<&str>) -> String {
+    let list = |lead: &str, items: &[String]| -> String {
+        items.iter().map(|item| format!("{lead}- {}\n", markdown_text(item))).collect()
+    };
     let block = |block: &Block| match block {
-        Block::Text(text) => markdown_text(text) + "\n",
+        Block::Text(text) | Block::Note(text) => markdown_text(text) + "\n",
         Block::Subheading(text) => format!("### {}\n", markdown_text(text)),
-        Block::List(items) => {
-            items.iter().map(|item| format!("- {}\n", markdown_text(item))).collect()
-        }
+        Block::List(items) => list("", items),
+        Block::Warnings(items) => format!("> **{WARNINGS_TITLE}**\n>\n{}", list("> ", items)),
         Block::Table(table) => table.markdown(),
         Block::Code(text) => {
             let fence = "`".repeat(3 + text.split(|c| c != '`').map(str::len).max().unwrap_or(0));

@@ -5,4 +5,5 @@ pub mod document;
 pub mod history;
 pub mod html;
 pub mod markdown;
+mod reading_copy;
 mod sections;

@@ -1,5 +1,6 @@
 //! Accuracy in words: a score, the examples that changed, and why a model was chosen by them.
 
+use super::audience::Audience;
 use crate::judge::answers::AnswerChanges;
 use crate::judge::recommendation::{Candidate, Recommendation};
 use crate::judge::result_set::Entry;
@@ -45,7 +46,11 @@ pub fn changed_examples(changes: &AnswerChanges) -> Option<String> {
 }
 
 /// What the most accurate setup scored, and in what time.
-pub fn of_best(found: &Recommendation, name: &dyn Fn(&Entry) -> String) -> Vec<String> {
+pub fn of_best(
+    found: &Recommendation,
+    name: &dyn Fn(&Entry) -> String,
+    audience: Audience,
+) -> Vec<String> {
     let entry = found.candidates[0].entry;
     let Some((accuracy, reply_ms)) = entry.case.accuracy.as_ref().zip(entry.case.reply_ms.as_ref())
     else {
@@ -56,17 +61,18 @@ pub fn of_best(found: &Recommendation, name: &dyn Fn(&Entry) -> String) -> Vec<S
     } else {
         entry.setup.clone()
     };
+    let interval = audience.in_terminal(format!(", with a 95% interval of {}", interval(accuracy)));
     vec![format!(
-        "{name} answers {} right ({}, with a 95% interval of {}), and takes {} ms for a reply, or {} at p90.",
+        "{name} answers {} right ({}{}), and takes {} ms for a reply, or {} at p90.",
         score(accuracy),
         percent(accuracy.rate),
-        interval(accuracy),
+        interval.unwrap_or_default(),
         figure(reply_ms.p50),
         figure(reply_ms.p90)
     )]
 }
 
-/// Why the winner was chosen, to follow its name, and what would settle any doubt of that.
+/// Why the winner was chosen, to follow its name. Then, if another scored higher, how many more examples would decide.
 pub fn reason(found: &Recommendation, winner: &Candidate) -> (String, Option<String>) {
     let level = found.as_accurate();
     let among = if found.has_limits() { " of those that meet the limits" } else { "" };
@@ -105,7 +111,7 @@ pub fn reason(found: &Recommendation, winner: &Candidate) -> (String, Option<Str
     (reason, doubt)
 }
 
-/// What a chosen setup measured, where no limit says it.
+/// The accuracy and reply time of a setup that was chosen without limits.
 pub fn measured(case: &Case) -> String {
     let figures = [Metric::Accuracy, Metric::ReplyTime]
         .map(|metric| metric.typical(case).map(|value| metric.quantity(value)).unwrap_or_default());
@@ -122,7 +128,7 @@ pub fn notices<'a>(cases: impl IntoIterator<Item = &'a Case> + Clone) -> Vec<Str
         ),
         (
             any(|case| case.accuracy.as_ref().is_some_and(|accuracy| accuracy.cut_off > 0)),
-            "A reply that was cut off reached the ceiling of --output-tokens, and does not pass.",
+            "A reply that was cut off reached the limit on output tokens, and does not pass.",
         ),
         (
             any(|case| case.first_request_ms.is_some()),

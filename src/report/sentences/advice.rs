@@ -1,5 +1,6 @@
 //! The recommendation in words, as a table, and as JSON.
 
+use super::audience::Audience;
 use super::{accuracy, circumstances, cross_check, speculation};
 use crate::judge::recommendation;
 use crate::judge::recommendation::{Basis, Candidate, Recommendation};
@@ -85,7 +86,7 @@ fn missed<'a>(candidate: &'a Candidate) -> impl Iterator<Item = &'a LimitCheck> 
     candidate.checks.iter().filter(|check| !check.is_kept)
 }
 
-/// The limits that it misses, or all if it misses none.
+/// The checks of the limits that a candidate misses, or all its checks if it misses none.
 fn deciding_checks<'a>(candidate: &'a Candidate) -> impl Iterator<Item = &'a LimitCheck> {
     candidate.checks.iter().filter(|check| !check.is_kept || candidate.meets_limits())
 }
@@ -96,11 +97,12 @@ fn has_several_models(found: &Recommendation) -> bool {
     })
 }
 
-/// A paragraph for each engine. There is none where there is nothing to choose by or from.
-pub fn choices(found: &Recommendation) -> Vec<String> {
+/// The sentences of each engine's choice. There are none where there is nothing to choose by.
+pub fn choices(found: &Recommendation, audience: Audience) -> Vec<Vec<String>> {
     if !found.can_choose() {
         let remedy = "No limits were given, so no model is chosen; add --min-tps, --max-ttft or --max-memory.";
-        return has_several_models(found).then(|| remedy.to_owned()).into_iter().collect();
+        let remedy = audience.in_terminal(vec![remedy.to_owned()]);
+        return remedy.filter(|_| has_several_models(found)).into_iter().collect();
     }
     let paragraph = |own: &Recommendation| {
         let example = own.example();
@@ -108,17 +110,20 @@ pub fn choices(found: &Recommendation) -> Vec<String> {
             true => String::new(),
             false => format!(" and the prompt \"{}\"", example.prompt),
         };
-        format!(
-            "With {}{prompt}, {}",
-            example.case.backend.engine_in_words(),
-            choice(own).join(" ")
-        )
+        let mut sentences = choice(own, audience);
+        if let Some(first) = sentences.first_mut() {
+            first.insert_str(
+                0,
+                &format!("With {}{prompt}, ", example.case.backend.engine_in_words()),
+            );
+        }
+        sentences
     };
     found.for_each_engine().iter().map(paragraph).collect()
 }
 
 /// One engine's choice and the reason for it, to follow the engine's name.
-fn choice(found: &Recommendation) -> Vec<String> {
+fn choice(found: &Recommendation, audience: Audience) -> Vec<String> {
     let limits = list(&found.candidates[0].checks, limit);
     if let Some(winner) = found.winner().filter(|_| found.basis == Basis::Accuracy) {
         let (reason, doubt) = accuracy::reason(found, winner);
@@ -151,8 +156,8 @@ fn choice(found: &Recommendation) -> Vec<String> {
             format!("It measured {}.", list(&winner.checks, margin)),
         ]
         .into_iter()
-        .chain(mapped_part(winner.entry.case))
         .chain(rival)
+        .chain(mapped_part(winner.entry.case))
         .collect()
     } else if let Some(nearest) = found.nearest() {
         let all_miss =
@@ -165,7 +170,7 @@ fn choice(found: &Recommendation) -> Vec<String> {
         );
         [format!("no model {verb} these limits: {limits}."), nearest]
             .into_iter()
-            .chain(other_prompts(found))
+            .chain(other_prompts(found, audience))
             .collect()
     } else {
         Vec::new()
@@ -183,27 +188,33 @@ fn mapped_part(case: &Case) -> Option<String> {
     })
 }
 
-fn other_prompts(found: &Recommendation) -> Option<String> {
+fn other_prompts(found: &Recommendation, audience: Audience) -> Option<String> {
     let (first, rest) = found.met_with_other_prompts.split_first()?;
     let more = match rest.len() {
         0 => String::new(),
         more => format!(" (some case meets them with {})", units::count(more, "further prompt")),
     };
+    let remedy = audience.in_terminal("; `bench report --prompt` chooses for another prompt");
     Some(format!(
-        "With the prompt \"{}\", {} meets them{more}; `bench report --prompt` chooses for another prompt.",
-        first.prompt, first.setup
+        "With the prompt \"{}\", {} meets them{more}{}.",
+        first.prompt,
+        first.setup,
+        remedy.unwrap_or_default()
     ))
 }
 
 /// How to read the table.
 pub fn notes(found: &Recommendation) -> Vec<String> {
+    let frontier = (!found.can_choose() && has_several_models(found)).then(|| {
+        "A setup is on the frontier if no other is at once as capable, as fast and as small."
+            .to_owned()
+    });
+    frontier.into_iter().chain(notes_on_figures(found)).chain(basis(found)).collect()
+}
+
+/// What the candidates' figures stand for, and how far they may be off.
+pub fn notes_on_figures(found: &Recommendation) -> Vec<String> {
     let mut sentences = Vec::new();
-    if !found.can_choose() && has_several_models(found) {
-        sentences.push(
-            "A setup is on the frontier if no other is at once as capable, as fast and as small."
-                .to_owned(),
-        );
-    }
     if found.candidates.iter().flat_map(deciding_checks).any(|check| check.is_close) {
         sentences.push("Close means that the limit lies within the figure's interval, so another run may decide otherwise.".to_owned());
     }
@@ -215,8 +226,13 @@ pub fn notes(found: &Recommendation) -> Vec<String> {
                 .to_owned(),
         );
     }
+    sentences
+}
+
+/// What "most capable" means among several models.
+pub fn basis(found: &Recommendation) -> Option<String> {
     let basis = match found.basis {
-        Basis::Accuracy => return sentences,
+        Basis::Accuracy => return None,
         Basis::Perplexity => {
             "Capability is judged by measured perplexity, which is lower for a model that predicts text better."
         }
@@ -230,8 +246,35 @@ pub fn notes(found: &Recommendation) -> Vec<String> {
             "Capability is judged by the size of the file, which is only a proxy for quality."
         }
     };
-    sentences.extend(has_several_models(found).then(|| basis.to_owned()));
-    sentences
+    has_several_models(found).then(|| basis.to_owned())
+}
+
+/// The limits that a candidate misses, or whether it was chosen, or else whether it is on the frontier.
+pub fn verdict(found: &Recommendation, candidate: &Candidate) -> Cell {
+    let winners: Vec<_> =
+        found.for_each_engine().iter().filter_map(Recommendation::winner).collect();
+    let is_winner = winners.iter().any(|winner| std::ptr::eq(winner.entry, candidate.entry));
+    let close = list(candidate.checks.iter().filter(|check| check.is_close), limit_name);
+    let close = if close.is_empty() { close } else { format!(" ({close} close)") };
+    let verdict = match candidate.meets_limits() {
+        _ if !found.can_choose() => if candidate.is_on_frontier { "yes" } else { "no" }.to_owned(),
+        _ if !found.has_limits() => if is_winner { "chosen" } else { "" }.to_owned(),
+        true if is_winner => format!("met, chosen{close}"),
+        true => format!("met{close}"),
+        false => {
+            let name = |check: &LimitCheck| {
+                limit_name(check) + if check.is_close { " (close)" } else { "" }
+            };
+            let (known, unknown): (Vec<_>, Vec<_>) =
+                missed(candidate).partition(|check| is_shown_to_miss(check));
+            let parts = [
+                (!known.is_empty()).then(|| format!("misses {}", list(known, name))),
+                (!unknown.is_empty()).then(|| format!("{} unknown", list(unknown, limit_name))),
+            ];
+            parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        }
+    };
+    Cell { text: verdict, tone: if is_winner { Tone::Good } else { Tone::Plain } }
 }
 
 /// Every candidate, the most capable first, with the limits that it misses or its place on the frontier.
@@ -255,35 +298,10 @@ pub fn table(found: &Recommendation) -> Table {
             (false, false) => "frontier",
         }),
     ]);
-    let winners: Vec<_> =
-        found.for_each_engine().iter().filter_map(Recommendation::winner).collect();
     let uses_perplexity =
         matches!(found.basis, Basis::Perplexity | Basis::ParametersThenPerplexity);
     for candidate in &found.candidates {
         let case = candidate.entry.case;
-        let is_winner = winners.iter().any(|winner| std::ptr::eq(winner.entry, candidate.entry));
-        let close = list(candidate.checks.iter().filter(|check| check.is_close), limit_name);
-        let close = if close.is_empty() { close } else { format!(" ({close} close)") };
-        let verdict = match candidate.meets_limits() {
-            _ if !found.can_choose() => {
-                if candidate.is_on_frontier { "yes" } else { "no" }.to_owned()
-            }
-            _ if !found.has_limits() => if is_winner { "chosen" } else { "" }.to_owned(),
-            true if is_winner => format!("met, chosen{close}"),
-            true => format!("met{close}"),
-            false => {
-                let name = |check: &LimitCheck| {
-                    limit_name(check) + if check.is_close { " (close)" } else { "" }
-                };
-                let (known, unknown): (Vec<_>, Vec<_>) =
-                    missed(candidate).partition(|check| is_shown_to_miss(check));
-                let parts = [
-                    (!known.is_empty()).then(|| format!("misses {}", list(known, name))),
-                    (!unknown.is_empty()).then(|| format!("{} unknown", list(unknown, limit_name))),
-                ];
-                parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
-            }
-        };
         // Answers are chosen by accuracy and reply time, so there the other figures are shown only for a limit.
         let is_limited =
             |metric: Metric| candidate.checks.iter().any(|check| check.metric == metric);
@@ -309,8 +327,7 @@ pub fn table(found: &Recommendation) -> Table {
             false => [candidate.entry.setup.clone(), String::new()],
         };
         let cells = names.into_iter().chain(figures.map(Option::unwrap_or_default));
-        let tone = if is_winner { Tone::Good } else { Tone::Plain };
-        table.row(cells.map(Cell::from).chain([Cell { text: verdict, tone }]));
+        table.row(cells.map(Cell::from).chain([verdict(found, candidate)]));
     }
     table.without_empty_columns()
 }
@@ -334,7 +351,8 @@ pub fn text(files: &[ResultFile], limits: &Limits, prompt: Option<&str>, screen:
         )));
         let check = cross_check::of(found, &set, limits);
         let notes = Some(notes(found).join(" ")).filter(|notes| !notes.is_empty());
-        let paragraphs = (notes.into_iter().chain(choices(found)))
+        let choices = choices(found, Audience::Terminal).into_iter().map(|choice| choice.join(" "));
+        let paragraphs = (notes.into_iter().chain(choices))
             .chain(check.is_some().then(|| cross_check::REASON.to_owned()))
             .map(|paragraph| screen.wrap(&one_line(&paragraph)))
             .chain(check.map(|words| cross_check::as_lines(&words, screen)));

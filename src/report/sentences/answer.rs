@@ -1,5 +1,6 @@
 //! What a study found, in a sentence or two.
 
+use super::audience::Audience;
 use super::{accuracy, curves, speculation, who_is_ahead};
 use crate::judge::recommendation;
 use crate::judge::recommendation::{Basis, Recommendation};
@@ -18,21 +19,28 @@ pub fn text(results: &ResultFile, prompt: Option<&str>, screen: Screen) -> Strin
     let set = ResultSet::of(std::slice::from_ref(results));
     let all = recommendation::of(&set, &Limits::default(), prompt);
     screen.wrap(&one_line(
-        &all.iter().flat_map(|found| sentences(&set, found)).collect::<Vec<_>>().join(" "),
+        &all.iter()
+            .flat_map(|found| sentences(&set, found, Audience::Terminal))
+            .collect::<Vec<_>>()
+            .join(" "),
     ))
 }
 
-/// Of one device's cases, on the prompt that `found` is about.
-pub fn sentences(set: &ResultSet, found: &Recommendation) -> Vec<String> {
-    let of_speculation = speculation::answers(set, &found.device);
+/// What one device's cases show on the prompt that `found` is about, a sentence an item.
+pub fn sentences(set: &ResultSet, found: &Recommendation, audience: Audience) -> Vec<String> {
+    let of_speculation = speculation::answers(set, &found.device, audience);
     // Speculation is judged by the whole reply, so who leads in one phase would only contradict it.
     let has_own_answer = of_speculation.is_empty() || found.basis == Basis::Accuracy;
-    let mut all = if has_own_answer { of_cases(set, found) } else { Vec::new() };
-    all.extend(of_speculation.into_iter().chain(speculation::without_plain_case(set)));
+    let mut all = if has_own_answer { of_cases(set, found, audience) } else { Vec::new() };
+    all.extend(
+        of_speculation
+            .into_iter()
+            .chain(audience.in_terminal(speculation::without_plain_case(set)).flatten()),
+    );
     all
 }
 
-fn of_cases(set: &ResultSet, found: &Recommendation) -> Vec<String> {
+fn of_cases(set: &ResultSet, found: &Recommendation, audience: Audience) -> Vec<String> {
     let entries = found.entries();
     let has_one_model =
         entries.iter().all(|entry| entry.case.model.label() == entries[0].case.model.label());
@@ -51,10 +59,10 @@ fn of_cases(set: &ResultSet, found: &Recommendation) -> Vec<String> {
     };
     let of_workloads = curves::sentences(set, &found.device);
     let mut sentences: Vec<String> = match entries[..] {
-        _ if found.basis == Basis::Accuracy => accuracy::of_best(found, &name),
+        _ if found.basis == Basis::Accuracy => accuracy::of_best(found, &name, audience),
         [_] if !of_workloads.is_empty() => Vec::new(),
-        [only] => one_case(only),
-        _ => who_is_ahead::in_each_phase(&entries, &name),
+        [only] => one_case(only, audience),
+        _ => who_is_ahead::in_each_phase(&entries, &name, audience),
     };
     if let ([a, b], true) = (&entries[..], has_one_model && found.basis != Basis::Accuracy) {
         sentences.extend(by_prompt_length(set, [a, b]));
@@ -71,15 +79,19 @@ fn of_cases(set: &ResultSet, found: &Recommendation) -> Vec<String> {
     let given: Vec<String> = prompt.into_iter().chain(backend).collect();
     sentences.extend(of_workloads);
     if let Some(first) = sentences.first_mut().filter(|_| !given.is_empty()) {
-        let opening =
-            ["In ", "For ", "The "].into_iter().find(|word| first.starts_with(word)).unwrap_or("");
-        let rest = opening.to_lowercase() + &first[opening.len()..];
-        *first = format!("With {}, {rest}", given.join(" and "));
+        *first = after_opening(&format!("With {},", given.join(" and ")), first);
     }
     sentences
 }
 
-fn one_case(entry: &Entry) -> Vec<String> {
+/// `sentence` after a phrase. Its first word loses its capital, unless that word is a name.
+pub fn after_opening(opening: &str, sentence: &str) -> String {
+    let words = ["In ", "For ", "The ", "With "];
+    let word = words.into_iter().find(|word| sentence.starts_with(word)).unwrap_or("");
+    format!("{opening} {}{}", word.to_lowercase(), &sentence[word.len()..])
+}
+
+fn one_case(entry: &Entry, audience: Audience) -> Vec<String> {
     let case = entry.case;
     let decode = entry.decode_tps.as_ref().map(|rate| {
         if let Some(sustained) = &case.sustained {
@@ -90,6 +102,7 @@ fn one_case(entry: &Entry) -> Vec<String> {
         }
         let interval = rate
             .median_interval
+            .filter(|_| audience == Audience::Terminal)
             .map(|ends| format!(" (95% interval {})", ends.map(figure).join(" to ")));
         format!("decodes {}{}", Metric::Decode.quantity(rate.p50), interval.unwrap_or_default())
     });
@@ -105,10 +118,10 @@ fn one_case(entry: &Entry) -> Vec<String> {
         true => format!("Decoding reads {} GB/s, beyond the {} GB/s that memory gave a plain loop, so it is at the memory's limit.", figure(gbps), figure(limit_gbps)),
         false => format!("Decoding reads {} GB/s, which is {:.0}% of the memory's limit.", figure(gbps), 100.0 * share),
     });
-    figures.into_iter().chain(limit).collect()
+    figures.into_iter().chain(audience.in_terminal(limit).flatten()).collect()
 }
 
-/// From what length on the prefill's winner wins, if both setups ran several lengths.
+/// From which prompt length on one setup has the shorter TTFT, if both ran several lengths.
 fn by_prompt_length(set: &ResultSet, setups: [&Entry; 2]) -> Option<String> {
     let curve = setups[0].case.workload.apart_from(Sweep::Length);
     let of_both = set.ranked().filter(|entry| {

@@ -26,7 +26,7 @@ pub fn first_output(entry: &Entry) -> Option<String> {
     Some(format!("gives its first {output} after {}", ttft(entry)?))
 }
 
-/// Of one device's cases.
+/// What the cases of one device show.
 pub fn sentences(set: &ResultSet, device: &str) -> Vec<String> {
     let is_here = |entry: &Entry| entry.device == device && entry.case.is_rankable();
     let pairs = workloads::with_and_without_reuse(set);
@@ -40,17 +40,17 @@ pub fn sentences(set: &ResultSet, device: &str) -> Vec<String> {
     let sizes = workloads::by_image_size(set);
     let with_images = set.timed().filter(|entry| is_here(entry) && entry.case.images.is_some());
     let with_images = grouped(with_images, |entry| &entry.series);
-    let kinds: [Vec<String>; 5] = [
+    let kinds: [Vec<Vec<String>>; 5] = [
         turns.iter().filter_map(|series| last_turn(series, &pairs)).collect(),
         depths.iter().filter(|series| is_here(series[0])).filter_map(deepest).collect(),
         set.timed().filter(|entry| is_here(entry)).filter_map(cold_start).collect(),
         with_images.iter().filter_map(|(_, same)| costliest_image(same)).collect(),
         sizes.iter().filter(|series| is_here(series[0])).filter_map(largest_image).collect(),
     ];
-    kinds.into_iter().filter(|kind| kind.len() <= MOST_SETUPS).flatten().collect()
+    kinds.into_iter().filter(|kind| kind.len() <= MOST_SETUPS).flatten().flatten().collect()
 }
 
-fn last_turn(turns: &Curve, pairs: &[[&Entry; 2]]) -> Option<String> {
+fn last_turn(turns: &Curve, pairs: &[[&Entry; 2]]) -> Option<Vec<String>> {
     let [first, .., last] = turns[..] else { return None };
     let prompt = &last.case.prompt;
     let reused = match prompt.depth {
@@ -61,23 +61,23 @@ fn last_turn(turns: &Curve, pairs: &[[&Entry; 2]]) -> Option<String> {
     let afresh = afresh.and_then(|[_, afresh]| {
         let times = median(&afresh.ttft_ms)? / median(&last.ttft_ms)?;
         Some(format!(
-            " Without reuse that turn takes {}, {}× as long.",
+            "Without reuse that turn takes {}, {}× as long.",
             ttft(afresh)?,
             figure(times)
         ))
     });
-    Some(format!(
-        "{} {} in turn {}, and after {} in turn {}, {reused}.{}",
+    let growth = format!(
+        "{} {} in turn {}, and after {} in turn {}, {reused}.",
         last.setup,
         first_output(first)?,
         first.case.workload.turn()?,
         ttft(last)?,
         last.case.workload.turn()?,
-        afresh.unwrap_or_default()
-    ))
+    );
+    Some([growth].into_iter().chain(afresh).collect())
 }
 
-fn deepest(depths: &Curve) -> Option<String> {
+fn deepest(depths: &Curve) -> Option<Vec<String>> {
     let [first, .., last] = depths[..] else { return None };
     let change = |metric: Metric, name: &str| {
         let from = metric.typical(first.case)?;
@@ -87,17 +87,17 @@ fn deepest(depths: &Curve) -> Option<String> {
     let changes = [change(Metric::Decode, "the decode rate"), change(Metric::Ttft, "TTFT")];
     let changes: Vec<String> = changes.into_iter().flatten().collect();
     (!changes.is_empty()).then(|| {
-        format!(
+        vec![format!(
             "For {}, going from depth {} to {} takes {}.",
             last.setup,
             first.case.workload.depth,
             last.case.workload.depth,
             changes.join(", and ")
-        )
+        )]
     })
 }
 
-fn cold_start(entry: &Entry) -> Option<String> {
+fn cold_start(entry: &Entry) -> Option<Vec<String>> {
     let case = entry.case;
     let cold = entry.case.cold.as_ref()?;
     let parts = [
@@ -108,18 +108,21 @@ fn cold_start(entry: &Entry) -> Option<String> {
     ];
     let parts = parts.into_iter().filter_map(|(name, summary)| Some((name, median(summary)?)));
     let (longest, longest_ms) = parts.max_by(|a, b| a.1.total_cmp(&b.1))?;
-    Some(format!(
-        "{} gives its first token {} after its process starts{}, and in {} once warm. The longest part is {longest}, at {}.",
+    let whole = format!(
+        "{} gives its first token {} after its process starts{}, and in {} once warm.",
         entry.setup,
         ttft(entry)?,
         if case.has_warm_file() { " with the file still cached" } else { "" },
         Metric::Ttft.quantity(median(&cold.warm_ttft_ms)?),
-        Metric::Ttft.quantity(longest_ms)
-    ))
+    );
+    Some(vec![
+        whole,
+        format!("The longest part is {longest}, at {}.", Metric::Ttft.quantity(longest_ms)),
+    ])
 }
 
-/// Of one setup's cases with pictures, the one that starts last.
-fn costliest_image(entries: &[&Entry]) -> Option<String> {
+/// What the pictures cost in the one of a setup's cases that has the longest TTFT.
+fn costliest_image(entries: &[&Entry]) -> Option<Vec<String>> {
     let ttft_ms = |entry: &Entry| median(&entry.ttft_ms).unwrap_or(0.0);
     let entry = entries.iter().max_by(|a, b| ttft_ms(a).total_cmp(&ttft_ms(b)))?;
     let cost = entry.case.images.as_ref()?;
@@ -135,23 +138,24 @@ fn costliest_image(entries: &[&Entry]) -> Option<String> {
         ),
         None => "The engine does not say how much of that is encoding".to_owned(),
     };
-    Some(format!(
-        "{} turns {picture} into {:.0} tokens, and {}. {parts}.",
+    let whole = format!(
+        "{} turns {picture} into {:.0} tokens, and {}.",
         entry.setup,
         cost.tokens.p50,
         first_output(entry)?
-    ))
+    );
+    Some(vec![whole, parts + "."])
 }
 
-fn largest_image(sizes: &Curve) -> Option<String> {
+fn largest_image(sizes: &Curve) -> Option<Vec<String>> {
     let [first, .., last] = sizes[..] else { return None };
     let size = |entry: &Entry| Some(entry.case.workload.image.as_ref()?.size());
-    Some(format!(
+    Some(vec![format!(
         "For {}, going from {} to {} pixels takes TTFT from {} to {}.",
         last.setup,
         size(first)?,
         size(last)?,
         figure(median(&first.ttft_ms)?),
         ttft(last)?
-    ))
+    )])
 }

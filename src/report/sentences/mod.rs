@@ -3,6 +3,7 @@
 pub(super) mod accuracy;
 pub mod advice;
 pub mod answer;
+pub(super) mod audience;
 pub(super) mod changes;
 pub mod circumstances;
 pub mod cross_check;

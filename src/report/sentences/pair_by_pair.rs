@@ -1,5 +1,6 @@
 //! Which backend or setting wins, in sentences.
 
+use super::audience::Audience;
 use super::who_is_ahead;
 use crate::judge::case_pair::CasePair;
 use crate::judge::crossover::{Rates, TASKS};
@@ -16,9 +17,10 @@ use crate::workload::Sweep;
 /// A heading, and what there is to say under it.
 pub type Finding = (String, Vec<String>);
 
-pub fn findings(set: &ResultSet) -> Vec<Finding> {
+pub fn findings(set: &ResultSet, audience: Audience) -> Vec<Finding> {
     let pairs = case_pair::of(set);
-    let mut findings: Vec<Finding> = pairs.iter().map(|pair| winner_of_each_phase(*pair)).collect();
+    let mut findings: Vec<Finding> =
+        pairs.iter().map(|pair| winner_of_each_phase(*pair, audience)).collect();
     let by_length = pairs
         .into_iter()
         .filter(|pair| pair.first.case.workload.times_whole_prompt() && is_decided(*pair));
@@ -28,12 +30,12 @@ pub fn findings(set: &ResultSet) -> Vec<Finding> {
     });
     findings.extend(groups.iter().filter_map(|(_, lengths)| tasks(lengths)));
     findings.extend(start_up_costs(set));
-    findings.extend(set.files.iter().find_map(|file| metal_kernels(&file.results)));
+    findings.extend(set.files.iter().find_map(|file| metal_kernels(&file.results, audience)));
     findings
 }
 
-/// What ran on Metal, where it stands against the CPU with no other engine to go by.
-fn metal_kernels(cases: &[Case]) -> Option<Finding> {
+/// Which kernels the built-in engine ran on Metal, if it is compared with the CPU and llama.cpp is not.
+fn metal_kernels(cases: &[Case], audience: Audience) -> Option<Finding> {
     let ran = |engine: EngineKind, device: DeviceName| {
         let finished = cases.iter().filter(|case| case.status == Status::Ok && !case.is_emulated());
         let backends = finished.map(|case| &case.backend);
@@ -51,7 +53,12 @@ fn metal_kernels(cases: &[Case]) -> Option<Finding> {
         (true, true) => "its own kernels (fused) and candle's general operations (portable)",
         (false, false) => return None,
     };
-    let advice = "To see the chip with another engine's effort, run the same with --backend llama.cpp:cpu,llama.cpp:metal.";
+    let advice = match audience {
+        Audience::Terminal => {
+            "To see what another engine gets from this chip, run the same with --backend llama.cpp:cpu,llama.cpp:metal."
+        }
+        Audience::Page => "Another engine may get other speeds from this chip.",
+    };
     (!ran(EngineKind::BuiltIn, DeviceName::Cpu).is_empty()
         && ran(EngineKind::LlamaCpp, DeviceName::Metal).is_empty())
     .then(|| (format!("On Metal the built-in engine ran {what}"), vec![advice.to_owned()]))
@@ -68,9 +75,9 @@ fn is_decided(CasePair { first, other }: CasePair) -> bool {
         .all(|metric| Lead::between(first, other, metric).is_some_and(|lead| lead.is_clear()))
 }
 
-fn winner_of_each_phase(pair: CasePair) -> Finding {
+fn winner_of_each_phase(pair: CasePair, audience: Audience) -> Finding {
     let CasePair { first, other } = pair;
-    let mut lines = who_is_ahead::in_each_phase(&[first, other], &backend);
+    let mut lines = who_is_ahead::in_each_phase(&[first, other], &backend, audience);
     lines.extend(who_is_ahead::crossover(first, other, &backend));
     if !pair.took_turns() {
         lines.push(
@@ -139,10 +146,13 @@ mod tests {
             case.summarize();
             case
         };
-        findings(&ResultSet::of(&[result_file(vec![case("cpu", cpu), case("metal", gpu)])]))
-            .into_iter()
-            .map(|(heading, lines)| format!("{heading}\n{}\n", lines.join("\n")))
-            .collect()
+        findings(
+            &ResultSet::of(&[result_file(vec![case("cpu", cpu), case("metal", gpu)])]),
+            Audience::Terminal,
+        )
+        .into_iter()
+        .map(|(heading, lines)| format!("{heading}\n{}\n", lines.join("\n")))
+        .collect()
     }
 
     #[test]
@@ -176,7 +186,7 @@ mod tests {
         let heading = |kernels: &str| {
             let mut cases = ["cpu", "metal"].map(|backend| measured_case("m", backend, &[50.0]));
             cases[1].backend.settings.kernels = Some(kernels.into());
-            metal_kernels(&cases).unwrap().0
+            metal_kernels(&cases, Audience::Terminal).unwrap().0
         };
         assert!(heading("portable").contains("ran candle's general operations"));
         assert!(heading("fused").ends_with("ran its own fused kernels"));

@@ -1,5 +1,6 @@
 //! Whether to turn speculation on, and whether it changed any reply.
 
+use super::audience::Audience;
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::judge::speculation::{self, Advice, Gain, Speculated, Trial};
 use crate::results::Reply;
@@ -7,7 +8,7 @@ use crate::support::text::one_line;
 use crate::support::units::count;
 use serde_json::{Value, json};
 
-/// How much of two replies is shown on each side of where they part, in characters.
+/// How much of two replies is shown on each side of their first difference, in characters.
 const CONTEXT_CHARACTERS: usize = 20;
 
 pub fn times(ratio: f64) -> String {
@@ -19,8 +20,9 @@ pub fn interval(gain: Gain) -> Option<String> {
 }
 
 /// Such as `1.30× as fast (95% interval 1.21 to 1.40)`.
-fn in_words(gain: Gain) -> String {
-    let interval = interval(gain).map(|ends| format!(" (95% interval {ends})"));
+fn in_words(gain: Gain, audience: Audience) -> String {
+    let interval =
+        interval(gain).and_then(|ends| audience.in_terminal(format!(" (95% interval {ends})")));
     format!("{}× as fast{}", times(gain.ratio()), interval.unwrap_or_default())
 }
 
@@ -36,14 +38,16 @@ pub fn method(entry: &Entry) -> String {
     tuning.fold(method, |name, (key, value)| format!("{name} {key}={value}"))
 }
 
-/// The same with its draft length.
+/// The method of an option, with its draft length.
 pub fn name(option: &Speculated) -> String {
     let length = option.entry.case.backend.settings.draft_tokens;
     method(option.entry)
         + &length.map(|tokens| format!(" drafting {}", count(tokens, "token"))).unwrap_or_default()
 }
 
-fn advice(trial: &Trial) -> Option<String> {
+/// The first sentence lacks its start, which names the model.
+fn advice(trial: &Trial, audience: Audience) -> Option<Vec<String>> {
+    let in_words = |gain: Gain| in_words(gain, audience);
     let plain = method(trial.plain);
     let (turn_on, leave_off) = match trial.is_of_servers() {
         true => ("switch".to_owned(), format!("stay with {plain}")),
@@ -56,37 +60,47 @@ fn advice(trial: &Trial) -> Option<String> {
                 let tasks: Vec<_> = tasks
                     .map(|(task, gain)| format!("{task} ({}×)", times(gain.ratio())))
                     .collect();
-                (!tasks.is_empty()).then(|| format!(" It {verb} on {}.", tasks.join(", ")))
+                (!tasks.is_empty()).then(|| format!("It {verb} on {}.", tasks.join(", ")))
             };
-            let by_task: String = [named("gains", Gain::pays), named("loses", Gain::costs)]
-                .into_iter()
-                .flatten()
-                .collect();
-            format!(
-                "{turn_on}: with {}, a whole reply is {}.{by_task}",
+            let overall = format!(
+                "{turn_on}: with {}, a whole reply is {}.",
                 name(best),
                 in_words(best.overall)
-            )
+            );
+            [Some(overall), named("gains", Gain::pays), named("loses", Gain::costs)]
+                .into_iter()
+                .flatten()
+                .collect()
         }
         Advice::OnlyFor(tasks) => {
             let each = tasks.iter().map(|(task, option, gain)| {
                 format!("for {task}, {} is {}", name(option), in_words(*gain))
             });
-            format!("{leave_off}, except by task: {}.", each.collect::<Vec<_>>().join("; "))
+            vec![format!("{leave_off}, except by task: {}.", each.collect::<Vec<_>>().join("; "))]
         }
-        Advice::CannotTell(best) => format!(
-            "these prompts cannot tell whether to {turn_on}: {} is {}. Give more prompts.",
-            name(best),
-            in_words(best.overall)
-        ),
+        Advice::CannotTell(best) => {
+            let finding = format!(
+                "these prompts cannot tell whether to {turn_on}: {} is {}.",
+                name(best),
+                in_words(best.overall)
+            );
+            [finding]
+                .into_iter()
+                .chain(audience.in_terminal("Give more prompts.".to_owned()))
+                .collect()
+        }
         Advice::LeaveOff(best) => {
-            format!("{leave_off}: the best option, {}, is {}.", name(best), in_words(best.overall))
+            vec![format!(
+                "{leave_off}: the best option, {}, is {}.",
+                name(best),
+                in_words(best.overall)
+            )]
         }
     })
 }
 
-/// A sentence for each trial on this device. Speculation that has no plain case gets the remedy.
-pub fn answers(set: &ResultSet, device: &str) -> Vec<String> {
+/// The sentences of advice for each trial on this device.
+pub fn answers(set: &ResultSet, device: &str, audience: Audience) -> Vec<String> {
     let mut trials = speculation::trials(set);
     trials.retain(|trial| trial.plain.device == device);
     let has_works = trials.iter().any(|trial| trial.plain.work != trials[0].plain.work);
@@ -98,14 +112,12 @@ pub fn answers(set: &ResultSet, device: &str) -> Vec<String> {
             _ => format!(" on {}", case.backend.label()),
         };
         let prompt = has_works.then(|| format!(", with the prompt \"{}\"", trial.plain.prompt));
-        Some(format!(
-            "For {}{backend}{}, {}",
-            case.model.label(),
-            prompt.unwrap_or_default(),
-            advice(trial)?
-        ))
+        let mut sentences = advice(trial, audience)?;
+        let start = format!("For {}{backend}{}, ", case.model.label(), prompt.unwrap_or_default());
+        sentences.first_mut()?.insert_str(0, &start);
+        Some(sentences)
     };
-    trials.iter().filter_map(answer).collect()
+    trials.iter().filter_map(answer).flatten().collect()
 }
 
 /// The remedy, if cases speculated on request with no plain one to hold them against.
@@ -116,8 +128,8 @@ pub fn without_plain_case(set: &ResultSet) -> Option<String> {
         .then(|| "To see what speculation gains, add off to --speculate.".to_owned())
 }
 
-/// Where two texts part: after how many characters, and what each has there.
-fn parting(plain: &str, own: &str) -> (usize, [String; 2]) {
+/// How many characters two texts share at their start, and what each has around the first difference.
+fn first_difference(plain: &str, own: &str) -> (usize, [String; 2]) {
     let shared = plain.chars().zip(own.chars()).take_while(|(plain, own)| plain == own).count();
     let start = shared.saturating_sub(CONTEXT_CHARACTERS);
     let around = |text: &str| {
@@ -131,7 +143,7 @@ fn parting(plain: &str, own: &str) -> (usize, [String; 2]) {
     (shared, [plain, own].map(around))
 }
 
-/// For each option that changed a reply, where the first one parts from the plain one.
+/// For each option that changed a reply, where the first changed reply differs from the plain one.
 /// Only a terminal `may_quote_private` text.
 pub fn changed_replies(trials: &[Trial], may_quote_private: bool) -> Vec<String> {
     let describe = |option: &Speculated| {
@@ -141,7 +153,7 @@ pub fn changed_replies(trials: &[Trial], may_quote_private: bool) -> Vec<String>
             false => Some(reply.text.clone()),
         };
         let place = text(plain).zip(text(own)).map(|(plain, own)| {
-            let (shared, [plain, own]) = parting(&plain, &own);
+            let (shared, [plain, own]) = first_difference(&plain, &own);
             format!(", after {}: \"{own}\" for \"{plain}\"", count(shared, "character"))
         });
         Some(format!("{}: first in {}{}", name(option), own.task, place.unwrap_or_default()))
@@ -149,7 +161,7 @@ pub fn changed_replies(trials: &[Trial], may_quote_private: bool) -> Vec<String>
     trials.iter().flat_map(|trial| &trial.options).filter_map(describe).collect()
 }
 
-pub const WHY_REPLIES_CHANGE: &str = "Some replies are not the plain ones. Checking several tokens at once rounds differently, which can turn a near tie.";
+pub const WHY_REPLIES_CHANGE: &str = "Some replies are not the plain ones. Checking several tokens at once rounds differently, which can change the choice between two almost equally likely tokens.";
 
 /// For `report --format json`.
 pub fn json(set: &ResultSet) -> Vec<Value> {
@@ -186,7 +198,7 @@ mod tests {
     #[test]
     fn texts_part_at_a_character_and_not_at_a_byte() {
         let (shared, around) =
-            parting(&format!("{}é\nb", "模".repeat(30)), &format!("{}è", "模".repeat(30)));
+            first_difference(&format!("{}é\nb", "模".repeat(30)), &format!("{}è", "模".repeat(30)));
         assert_eq!((shared, around), (30, ["é b", "è"].map(|end| "模".repeat(20) + end)));
     }
 }

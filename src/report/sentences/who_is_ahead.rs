@@ -1,5 +1,6 @@
 //! Who is ahead, in the words that every view uses.
 
+use super::audience::Audience;
 use crate::judge::crossover::Rates;
 use crate::judge::result_set::Entry;
 use crate::judge::standing;
@@ -8,28 +9,39 @@ use crate::results::Metric;
 use crate::support::units::figure;
 
 const MOST_NAMED: usize = 3;
+const SPEED_CHANGES: &str = "the machine's own speed changes between invocations";
 
 /// A sentence on decoding and one on starting, for cases that do the same work.
-pub fn in_each_phase(entries: &[&Entry], name: &dyn Fn(&Entry) -> String) -> Vec<String> {
+pub fn in_each_phase(
+    entries: &[&Entry],
+    name: &dyn Fn(&Entry) -> String,
+    audience: Audience,
+) -> Vec<String> {
     let has_ttft = entries.iter().all(|entry| entry.ttft_ms.is_some());
     let metrics = [Metric::Decode, if has_ttft { Metric::Ttft } else { Metric::Prefill }];
-    metrics.into_iter().filter_map(|metric| winner(entries, metric, name)).collect()
+    metrics.into_iter().filter_map(|metric| winner(entries, metric, name, audience)).collect()
 }
 
 /// Such as `1.42× as fast as X (95% interval 1.38 to 1.47)`.
-fn margin(lead: &Lead, other: &str) -> String {
+fn margin(lead: &Lead, other: &str, audience: Audience) -> String {
     let sureness = match lead.by.interval.filter(|_| lead.standing == Standing::Ahead) {
         Some(ends) => format!("95% interval {}", ends.map(|end| figure(end.exp())).join(" to ")),
         None => "ahead in every run".to_owned(),
     };
-    let allowance = match lead.allowance > 1.0 {
-        true => format!("; up to {}× of that may be its server's cost", figure(lead.allowance)),
-        false => String::new(),
-    };
-    format!("{}× as fast as {other} ({sureness}{allowance})", figure(lead.by.estimate.exp()))
+    let allowance = (lead.allowance > 1.0)
+        .then(|| format!("up to {}× of that may be its server's cost", figure(lead.allowance)));
+    let remarks: Vec<String> =
+        audience.in_terminal(sureness).into_iter().chain(allowance).collect();
+    let remarks = (!remarks.is_empty()).then(|| format!(" ({})", remarks.join("; ")));
+    format!("{}× as fast as {other}{}", figure(lead.by.estimate.exp()), remarks.unwrap_or_default())
 }
 
-fn winner(entries: &[&Entry], metric: Metric, name: &dyn Fn(&Entry) -> String) -> Option<String> {
+fn winner(
+    entries: &[&Entry],
+    metric: Metric,
+    name: &dyn Fn(&Entry) -> String,
+    audience: Audience,
+) -> Option<String> {
     let ranking = standing::rank(entries, metric)?;
     let leader = name(ranking.leader);
     let value = metric.quantity(ranking.median);
@@ -47,7 +59,10 @@ fn winner(entries: &[&Entry], metric: Metric, name: &dyn Fn(&Entry) -> String) -
     };
     if ranking.not_behind.is_empty() {
         let lead = ranking.lead?;
-        return Some(format!("{leader} {wins}: {value}, {}.", margin(&lead, &name(lead.other))));
+        return Some(format!(
+            "{leader} {wins}: {value}, {}.",
+            margin(&lead, &name(lead.other), audience)
+        ));
     }
     let mut others: Vec<String> =
         ranking.not_behind.iter().take(MOST_NAMED).map(|(entry, _)| name(entry)).collect();
@@ -67,26 +82,28 @@ fn winner(entries: &[&Entry], metric: Metric, name: &dyn Fn(&Entry) -> String) -
             } else {
                 nearest.by.negated()
             };
-            let doubt = match by.interval.filter(|_| ranking.not_behind.len() == 1) {
-                _ if nearest.standing == Standing::WithinBias => format!(
+            let is_apart = nearest.better.file != nearest.other.file;
+            let reason = match (by.interval.filter(|_| ranking.not_behind.len() == 1), audience) {
+                _ if nearest.standing == Standing::WithinBias => Some(format!(
                     "it measured {}× as fast, and timing {} through its server may cost up to {}×",
                     figure(by.estimate.exp()),
                     name(nearest.other),
                     figure(metric.bias_factor(nearest.other.case))
-                ),
-                Some(ends) => format!(
+                )),
+                (_, Audience::Page) => is_apart.then(|| SPEED_CHANGES.to_owned()),
+                (Some(ends), _) => Some(format!(
                     "95% interval {} times as fast",
                     ends.map(|end| figure(end.exp())).join(" to ")
-                ),
-                None if nearest.better.file != nearest.other.file => {
-                    "the machine's own speed changes between invocations; measure them in one"
-                        .to_owned()
+                )),
+                (None, _) if is_apart => Some(format!("{SPEED_CHANGES}; measure them in one")),
+                (None, _) if ranking.leader.case.is_imported() => {
+                    Some("too few samples".to_owned())
                 }
-                None if ranking.leader.case.is_imported() => "too few samples".to_owned(),
-                None => "raise --runs".to_owned(),
+                (None, _) => Some("raise --runs".to_owned()),
             };
+            let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
             format!(
-                "In {subject}, these runs cannot tell {leader}, at {value}, from {others} ({doubt})."
+                "In {subject}, these runs cannot tell {leader}, at {value}, from {others}{reason}."
             )
         }
     })

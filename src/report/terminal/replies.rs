@@ -72,7 +72,7 @@ mod tests {
 
         let document = Document::of(&files, &Limits::default(), None);
         let pages = [html::page(&document), markdown::page(&document, None)];
-        assert!(pages.iter().all(|page| page.contains("--keep-text")));
+        assert!(pages.iter().all(|page| page.contains("were not saved")));
         let others = [export::csv(&files), advice::json(&files, &Limits::default(), None)];
         let charts = document.charts().map(|chart| chart.standalone_svg());
         let mut shared = pages.into_iter().chain(others.map(Result::unwrap)).chain(charts);

@@ -3,6 +3,7 @@
 use super::{replies, speculation, wrong_answers};
 use crate::judge::result_set::ResultSet;
 use crate::judge::standing;
+use crate::report::sentences::audience::Audience;
 use crate::report::sentences::{accuracy, circumstances, pair_by_pair};
 use crate::report::table::case_tables;
 use crate::report::table::case_tables::NOT_MEASURED;
@@ -103,7 +104,8 @@ pub fn text(results: &ResultFile, screen: Screen, is_wide: bool) -> String {
 
     let caveats =
         Some(("Where the protocol could not be kept".to_owned(), circumstances::caveats(cases)));
-    let findings = if is_wide { pair_by_pair::findings(&set) } else { Vec::new() };
+    let findings =
+        if is_wide { pair_by_pair::findings(&set, Audience::Terminal) } else { Vec::new() };
     for (heading, lines) in
         caveats.filter(|(_, lines)| !lines.is_empty()).into_iter().chain(findings)
     {

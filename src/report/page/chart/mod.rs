@@ -31,6 +31,8 @@ pub struct Chart {
     pub number: usize,
     pub title: String,
     pub note: String,
+    /// Shown only in the chart's own file, since a page has it once for all charts.
+    pub footnote: Option<String>,
     pub marks: Marks,
     pub kind: Kind,
 }
@@ -122,8 +124,10 @@ impl Chart {
         let title = html_text(&self.title);
         let mut heading = String::new();
         let mut top = 10.0;
+        let caption =
+            self.footnote.iter().fold(self.caption(), |caption, note| format!("{caption} {note}"));
         for (class, words, columns, line_height) in
-            [("title", &self.title, 72, 19.0), ("faint", &self.caption(), 112, 15.0)]
+            [("title", &self.title, 72, 19.0), ("faint", &caption, 112, 15.0)]
         {
             for part in svg::wrapped_at(words, columns) {
                 top += line_height;

@@ -2,11 +2,12 @@
 
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::report::page::document::Block;
+use crate::report::sentences::audience::without_remedy;
 use crate::report::sentences::circumstances;
 use crate::report::table::case_tables;
 use crate::report::{Column, Table, energy};
-use crate::results::{Status, Weights};
-use crate::support::lists::grouped;
+use crate::results::{ResultFile, Status};
+use crate::support::lists::{grouped, unique};
 use crate::support::text::excerpt;
 use crate::support::units;
 use crate::support::units::figure;
@@ -48,13 +49,8 @@ pub fn replies(set: &ResultSet) -> Vec<Block> {
                     givers.into_iter().map(|(name, _)| name).collect::<Vec<_>>().join("; "),
                 ]);
             }
-            if let Some(output) = same[0]
-                .case
-                .output
-                .as_ref()
-                .filter(|output| !output.text.is_empty())
-                .filter(|_| same[0].case.model.weights != Weights::Synthetic)
-            {
+            let output = same[0].case.output.as_ref().filter(|output| !output.text.is_empty());
+            if let Some(output) = output {
                 texts.extend([
                     Block::Subheading(format!("{model}, {work} ({hash})")),
                     Block::Code(excerpt(&output.text)),
@@ -63,26 +59,25 @@ pub fn replies(set: &ResultSet) -> Vec<Block> {
         }
     }
     let mut blocks = super::figures::explained(
-        "Which devices and backends gave the same reply. Rounding alone can part two replies at a near tie; `bench verify` tells that from a fault.",
+        "Which devices and backends gave the same reply. Rounding alone can make two replies differ, where two tokens are almost equally likely.",
         table,
     );
     blocks.extend(
         (!texts.is_empty()).then(|| Block::Folded("How each reply begins".to_owned(), texts)),
     );
     let has_private = set.timed().any(|entry| entry.case.prompt.is_private);
-    blocks.extend(has_private.then(|| Block::Text(circumstances::PRIVATE_REPLIES.to_owned())));
+    blocks.extend(
+        has_private.then(|| Block::Text("Replies to private prompts were not saved.".to_owned())),
+    );
     blocks
 }
 
-pub fn troubles(set: &ResultSet) -> Vec<Block> {
-    let failed = set.entries.iter().filter_map(|entry| {
-        Some(format!("{} did not finish: {}", entry.case.label(), entry.case.error.as_ref()?))
-    });
-    let lines: Vec<_> =
-        grouped(failed.chain(set.files.iter().flat_map(circumstances::warnings)), String::clone)
-            .into_iter()
-            .map(|(line, _)| line)
-            .collect();
+pub fn failures(set: &ResultSet) -> Vec<Block> {
+    let failure = |entry: &Entry| {
+        let error = without_remedy(entry.case.error.as_ref()?);
+        Some(format!("{} did not finish: {error}", entry.case.label()))
+    };
+    let lines = unique(set.entries.iter().filter_map(failure));
     if lines.is_empty() { Vec::new() } else { vec![Block::List(lines)] }
 }
 
@@ -148,7 +143,9 @@ pub fn results(set: &ResultSet) -> Vec<Block> {
     blocks
 }
 
-pub fn provenance(set: &ResultSet) -> Vec<Block> {
+/// `files` are as they were read, so that the table says which weights are synthetic.
+pub fn provenance(files: &[ResultFile]) -> Vec<Block> {
+    let set = ResultSet::of(files);
     let mut blocks = Vec::new();
     for (number, file) in set.files.iter().enumerate() {
         let tool = [
@@ -170,7 +167,7 @@ pub fn provenance(set: &ResultSet) -> Vec<Block> {
             Some(tool.into_iter().flatten().collect::<Vec<_>>().join(", ")),
         ];
         blocks.push(Block::Text(format!(
-            "File {}: {}.",
+            "Result file {}: {}.",
             number + 1,
             facts.into_iter().flatten().collect::<Vec<_>>().join("; ")
         )));
@@ -185,23 +182,26 @@ pub fn provenance(set: &ResultSet) -> Vec<Block> {
         Column::text("SHA-256"),
         Column::text("origin"),
         Column::text("engine"),
+        Column::text("built on"),
         Column::text("GPU"),
     ]);
     let identity = |entry: &&Entry| {
         (
-            entry.case.model.label(),
+            entry.case.model.name.clone(),
             entry.case.model.sha256.clone(),
+            entry.case.backend.engine_in_words(),
             entry.case.backend.runtime.engine_version.clone(),
             entry.case.backend.runtime.device_name.clone(),
         )
     };
-    for ((name, sha256, engine, gpu), entries) in grouped(&set.entries, identity) {
+    for ((name, sha256, engine, version, gpu), entries) in grouped(&set.entries, identity) {
         let model = &entries[0].case.model;
         let cells = [
             model.bytes.map(units::bytes),
             sha256.as_deref().map(short),
             model.origin.clone(),
-            engine,
+            Some(engine),
+            version,
             gpu,
         ];
         table.row(

@@ -9,10 +9,11 @@ use crate::report::page::chart::{
 use crate::report::page::document::Block;
 use crate::report::sentences::circumstances::biases;
 use crate::report::table::case_tables::slow_tail;
-use crate::results::Metric;
+use crate::results::{Metric, in_words};
 use crate::stats::{Summary, sorted};
 use crate::support::lists::{grouped, unique};
 use crate::support::units::{count, figure};
+use crate::workload::Source;
 
 const MOST_ROWS: usize = 120;
 const MOST_LINES: usize = 10;
@@ -81,37 +82,68 @@ pub fn span(values: impl IntoIterator<Item = f64>, show: impl Fn(f64) -> String)
         .join(" to ")
 }
 
-/// Where, on what and how often these cases ran.
-fn circumstances<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> String {
-    const MOST_NAMED: usize = 6;
-    let entries: Vec<&Entry> = entries.into_iter().collect();
-    let named = |noun: &str, name: fn(&Entry) -> String| match unique(
-        entries.iter().map(|entry| name(entry)),
-    ) {
-        names if names.len() > MOST_NAMED => count(names.len(), noun),
+/// A prompt's name, with its lengths unless the name gives them.
+fn prompt_in_words(same: &[&Entry]) -> String {
+    let Entry { case, prompt, .. } = same[0];
+    let workload = &case.workload;
+    if let Some(examples) = workload.examples() {
+        return format!("{prompt} ({})", count(examples, "example"));
+    }
+    if matches!(workload.prompt, Source::Length { .. } | Source::Imported { .. }) {
+        return prompt.clone();
+    }
+    let tokens =
+        span(same.iter().map(|entry| entry.case.prompt.tokens as f64), |tokens| tokens.to_string());
+    match (workload.set_size(), workload.kind.is_visible()) {
+        (Some(prompts), _) => format!(
+            "{prompt} ({}, up to {} tokens out)",
+            count(prompts, "prompt"),
+            workload.output_tokens
+        ),
+        (None, true) => {
+            format!("{prompt} ({tokens} tokens in, up to {} out)", workload.output_tokens)
+        }
+        (None, false) => format!("{prompt} ({tokens} tokens in, {} out)", workload.output_tokens),
+    }
+}
+
+/// On what engine and device, with what prompt and how often these cases ran.
+pub fn circumstances(entries: &[&Entry]) -> String {
+    let named = |noun: &str, most: usize, names: Vec<String>| match unique(names) {
+        names if names.len() > most => count(names.len(), noun),
         names => names.join("; "),
     };
-    let runs =
-        span(entries.iter().map(|entry| entry.case.runs.len() as f64), |runs| runs.to_string());
-    let models = unique(entries.iter().map(|entry| entry.case.model.label()));
-    let only_model = (models.len() == 1).then(|| format!("Model: {}. ", models[0]));
-    let has_visible = entries.iter().any(|entry| entry.case.workload.kind.is_visible());
-    let visible = if has_visible { " A visible reply counts from its first text." } else { "" };
-    let biases = biases(entries.iter().map(|entry| entry.case));
-    let biases: String = biases.iter().map(|sentence| format!(" {sentence}")).collect();
-    format!(
-        "{}Engine: {}. Device: {}. Prompt: {}. Runs of each case: {runs}.{visible}{biases}",
-        only_model.unwrap_or_default(),
-        named("engine", |entry| entry.case.backend.engine_in_words()),
-        named("device", |entry| entry
-            .case
-            .backend
-            .runtime
-            .device_name
-            .clone()
-            .unwrap_or(entry.device.clone())),
-        named("prompt", |entry| entry.prompt.clone())
-    )
+    let each =
+        |name: fn(&Entry) -> String| entries.iter().map(|entry| name(entry)).collect::<Vec<_>>();
+    let whole_span = |numbers: Vec<usize>| {
+        span(numbers.into_iter().map(|number| number as f64), |number| number.to_string())
+    };
+    let models = unique(each(|entry| entry.case.model.label()));
+    let works = grouped(entries.iter().copied(), |entry| entry.work);
+    let device = |entry: &Entry| {
+        entry.case.backend.runtime.device_name.clone().unwrap_or(entry.device.clone())
+    };
+    let facts = [
+        ("Model", if models.len() == 1 { models.concat() } else { String::new() }),
+        ("Engine", named("engine", 8, each(|entry| in_words(&entry.case.backend.short_label())))),
+        (
+            "Threads",
+            whole_span(
+                entries.iter().filter_map(|entry| entry.case.backend.settings.threads).collect(),
+            ),
+        ),
+        ("Device", named("device", 4, each(device))),
+        (
+            "Prompt",
+            named("prompt", 3, works.iter().map(|(_, same)| prompt_in_words(same)).collect()),
+        ),
+        (
+            "Runs of each case",
+            whole_span(entries.iter().map(|entry| entry.case.runs.len()).collect()),
+        ),
+    ];
+    let facts = facts.into_iter().filter(|(_, value)| !value.is_empty());
+    facts.map(|(name, value)| format!("{name}: {value}.")).collect::<Vec<_>>().join(" ")
 }
 
 /// Puts the longest bars first.
@@ -183,13 +215,18 @@ impl Figure {
         entries: impl IntoIterator<Item = &'a Entry<'a>>,
     ) -> Self {
         let entries: Vec<&Entry> = entries.into_iter().collect();
+        let has_visible = entries.iter().any(|entry| entry.case.workload.kind.is_visible());
+        let mut sentences = vec![note.to_owned(), circumstances(&entries)];
+        sentences
+            .extend(has_visible.then(|| "A visible reply counts from its first text.".to_owned()));
+        sentences.extend(biases(entries.iter().map(|entry| entry.case)));
         Self {
             prompts: unique(entries.iter().map(|entry| entry.prompt.clone())),
             name,
             topic: topic.into(),
             unit: "",
             finding: None,
-            note: format!("{note} {}", circumstances(entries)),
+            note: sentences.join(" "),
             marks: Marks::default(),
         }
     }
@@ -214,6 +251,7 @@ impl Figure {
             number: 1,
             title: format!("{}: {}", self.topic, self.finding.unwrap_or(finding)),
             note: self.note + &cut.unwrap_or_default(),
+            footnote: None,
             marks: self.marks,
             kind,
         })

@@ -3,22 +3,24 @@
 mod answers;
 mod evidence;
 mod figures;
+mod headline;
 mod limits;
 mod speculation;
 mod speed;
+mod summary;
 mod trade_offs;
 mod workloads;
 
 use crate::judge::recommendation;
-use crate::judge::recommendation::Recommendation;
 use crate::judge::result_set::ResultSet;
 use crate::report::energy;
 use crate::report::page::document::Document;
 use crate::report::page::document::{Block, Section};
-use crate::report::sentences::{advice, answer, circumstances, cross_check};
+use crate::report::page::reading_copy::{ReadingCopy, spelled_out};
+use crate::report::sentences::circumstances;
 use crate::report::table::case_tables;
-use crate::results::{Limits, ResultFile, Status, Weights};
-use crate::support::lists::{grouped, unique};
+use crate::results::{Limits, ResultFile};
+use crate::support::lists::grouped;
 use crate::support::units::count;
 use figures::explained;
 
@@ -49,16 +51,24 @@ fn titles(set: &ResultSet) -> (String, String) {
     )
 }
 
-fn all(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
+/// `set` holds the cases of `copy`, which was made from `files`.
+fn all(
+    files: &[ResultFile],
+    copy: &ReadingCopy,
+    set: &ResultSet,
+    limits: &Limits,
+    prompt: Option<&str>,
+) -> Vec<Section> {
     let recommendations = recommendation::of(set, limits, prompt);
     let trade_offs = recommendations.iter().take(figures::MOST_CHARTS).filter_map(speed::trade_off);
     let sections = [
-        ("Findings", findings(set, &recommendations, limits)),
+        ("Summary", summary::section(set, &recommendations, limits, copy.footnote())),
         ("Answers", answers::section(set)),
         ("Speculation", speculation::section(set)),
         (
-            "Speed",
+            "Speed and memory",
             [
+                speed::decode_rate(set).into_iter().collect(),
                 speed::first_token(set),
                 speed::memory(set).into_iter().collect(),
                 trade_offs.collect(),
@@ -99,8 +109,8 @@ fn all(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
         ),
         ("Run by run", trade_offs::steadiness(set)),
         ("Where the time goes", trade_offs::profiles(set)),
-        ("The limit that memory sets", trade_offs::roofline(set)),
-        ("Method and data", method_and_data(set)),
+        ("Memory bandwidth", trade_offs::roofline(set)),
+        ("Method and data", method_and_data(files, set)),
     ];
     sections
         .into_iter()
@@ -109,12 +119,12 @@ fn all(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Vec<Section> {
         .collect()
 }
 
-fn method_and_data(set: &ResultSet) -> Vec<Block> {
+fn method_and_data(files: &[ResultFile], set: &ResultSet) -> Vec<Block> {
     let parts = [
-        ("Warnings and failures", evidence::troubles(set)),
+        ("Failures", evidence::failures(set)),
         ("All results", evidence::results(set)),
         ("Replies", evidence::replies(set)),
-        ("Method and provenance", evidence::provenance(set)),
+        ("Method and provenance", evidence::provenance(files)),
     ];
     parts
         .into_iter()
@@ -123,79 +133,19 @@ fn method_and_data(set: &ResultSet) -> Vec<Block> {
         .collect()
 }
 
-fn findings(set: &ResultSet, recommendations: &[Recommendation], limits: &Limits) -> Vec<Block> {
-    /// A longer table would push the chart off the first screens.
-    const MOST_ROWS_UNFOLDED: usize = 12;
-    let mut blocks = Vec::new();
-    for found in recommendations {
-        blocks.push(Block::Subheading(format!(
-            "On {}, {} ran the prompt {}",
-            found.device,
-            count(found.candidates.len(), "setup"),
-            found.example().work_title()
-        )));
-        let gpus = unique(
-            found
-                .entries()
-                .into_iter()
-                .filter_map(|entry| entry.case.backend.runtime.device_name.clone()),
-        );
-        blocks
-            .extend((!gpus.is_empty()).then(|| Block::Text(format!("GPU: {}.", gpus.join("; ")))));
-        let advice = advice::choices(found);
-        let answer = Some(answer::sentences(set, found).join(" ")).filter(|text| !text.is_empty());
-        let mut of_advice: Vec<Block> = advice.iter().cloned().map(Block::Text).collect();
-        if let Some(words) = cross_check::of(found, set, limits) {
-            of_advice.push(Block::Text(cross_check::REASON.to_owned()));
-            of_advice.push(Block::Code(cross_check::as_line(&words)));
-        }
-        let mut paragraphs = [of_advice, answer.map(Block::Text).into_iter().collect()];
-        if !found.can_choose() {
-            paragraphs.reverse();
-        }
-        blocks.extend(paragraphs.into_iter().flatten());
-        let table = (!advice.is_empty()).then(|| Block::Table(advice::table(found)));
-        blocks.extend(table.map(|table| match found.candidates.len() > MOST_ROWS_UNFOLDED {
-            true => Block::Folded("Every setup, the most capable first".to_owned(), vec![table]),
-            false => table,
-        }));
-        let notes = advice::notes(found);
-        blocks.extend((!notes.is_empty()).then(|| Block::Text(notes.join(" "))));
-        blocks.extend(answers::accuracy_against_time(found));
-    }
-    if set.entries.iter().any(|entry| entry.case.model.weights == Weights::Synthetic) {
-        blocks.push(Block::Text("A model marked synthetic has random weights in the real model's shapes and types. It shows speed and memory, and nothing of quality.".to_owned()));
-    }
-    blocks.extend(
-        [circumstances::unlike_work(set), circumstances::unranked(set)]
-            .concat()
-            .into_iter()
-            .map(Block::Text),
-    );
-    if let unfinished @ 1.. =
-        set.entries.iter().filter(|entry| entry.case.status != Status::Ok).count()
-    {
-        blocks.push(Block::Text(format!(
-            "Left out because they failed or did not finish: {}, listed below.",
-            count(unfinished, "case")
-        )));
-    }
-    blocks.extend(
-        circumstances::caveats(set.entries.iter().map(|entry| entry.case))
-            .into_iter()
-            .map(Block::Text),
-    );
-    blocks.extend(speed::decode_rate(set));
-    blocks
-}
-
 impl Document {
     /// `prompt` is the one to base the recommendation on.
     pub fn of(files: &[ResultFile], limits: &Limits, prompt: Option<&str>) -> Self {
-        let set = ResultSet::of(files);
+        let copy = ReadingCopy::of(files);
+        let set = ResultSet::of(&copy.files);
+        let in_words = set.entries.iter().find_map(|entry| spelled_out(prompt?, entry.case));
+        let sections = all(files, &copy, &set, limits, in_words.as_deref().or(prompt));
         let (title, subtitle) = titles(&set);
-        let mut document = Self::new(title, subtitle, all(&set, limits, prompt));
-        document.charts_mut().for_each(|chart| limits::draw_on(chart, limits));
+        let mut document = Self::new(title, subtitle, sections);
+        for chart in document.charts_mut() {
+            limits::draw_on(chart, limits);
+            copy.explain_mark_on(chart);
+        }
         document
     }
 }

@@ -10,6 +10,7 @@ use crate::judge::result_set::{Entry, ResultSet};
 use crate::judge::{standing, workloads};
 use crate::report::page::chart::{Group, Line, Mark, Marks, Plot, Point, Row, Scale};
 use crate::report::page::document::Block;
+use crate::report::sentences::audience::Audience;
 use crate::report::sentences::{advice, pair_by_pair};
 use crate::results::Metric;
 use crate::support::lists::{grouped, unique};
@@ -110,7 +111,7 @@ pub fn trade_off(found: &Recommendation) -> Option<Block> {
         sizes,
         ..Plot::default()
     };
-    Figure::new("trade-off", "Speed and memory", "Medians.", found.entries())
+    Figure::new("trade-off", "Decode rate against TTFT", "Medians.", found.entries())
         .with_marks(Marks { legend, ..Marks::default() })
         .showing(finding)
         .plot_of(plot)
@@ -332,7 +333,8 @@ pub fn backends(set: &ResultSet) -> Vec<Block> {
             |entry| entry.series.clone(),
         ));
     }
-    let findings: Vec<_> = pair_by_pair::findings(set).into_iter().take(MOST_FINDINGS).collect();
+    let findings: Vec<_> =
+        pair_by_pair::findings(set, Audience::Page).into_iter().take(MOST_FINDINGS).collect();
     let is_brief = findings.len() <= 1;
     let text: Vec<_> = findings
         .into_iter()

@@ -63,7 +63,7 @@ fn same_replies(pairs: &[[&Entry; 2]]) -> Option<String> {
     known().next().map(|_| match &changed[..] {
         [] => "Each of these turns gave the same reply with reuse and without.".to_owned(),
         [first, ..] => format!(
-            "Reuse changed the reply in {} of {} turns, first for {first}. Rounding alone can do that at a near tie; `bench verify` with the same prompt tells it from a fault.",
+            "Reuse changed the reply in {} of {} turns, first for {first}. Rounding alone can do that, where two tokens are almost equally likely.",
             changed.len(),
             known().count()
         ),

@@ -1,0 +1,166 @@
+//! What a report opens with: a few sentences, each device's headline table, and the warnings.
+
+use super::{answers, figures, headline};
+use crate::judge::recommendation::Recommendation;
+use crate::judge::result_set::{Entry, ResultSet};
+use crate::report::page::document::Block;
+use crate::report::sentences::audience::{Audience, without_remedy};
+use crate::report::sentences::{advice, answer, circumstances};
+use crate::report::table::case_tables;
+use crate::results::{Limits, Quality, Status};
+use crate::support::lists::{grouped, unique};
+use crate::support::units::count;
+
+const MOST_SENTENCES: usize = 3;
+const MOST_WARNINGS: usize = 12;
+const MOST_NAMED_IN_WARNING: usize = 3;
+
+/// One engine's choice on a device, or what the device's cases show.
+struct Paragraph {
+    sentences: Vec<String>,
+    is_choice: bool,
+}
+
+fn paragraphs(set: &ResultSet, recommendations: &[Recommendation]) -> Vec<Paragraph> {
+    let has_devices = unique(set.entries.iter().map(|entry| &entry.device)).len() > 1;
+    let mut all = Vec::new();
+    for found in recommendations {
+        let choices =
+            advice::choices(found, Audience::Page).into_iter().map(|choice| (choice, true));
+        for (mut sentences, is_choice) in
+            choices.chain([(answer::sentences(set, found, Audience::Page), false)])
+        {
+            if let Some(first) = sentences.first_mut().filter(|_| has_devices) {
+                *first = answer::after_opening(&format!("On {},", found.device), first);
+            }
+            all.extend((!sentences.is_empty()).then_some(Paragraph { sentences, is_choice }));
+        }
+    }
+    all
+}
+
+/// Choices come before findings, and each paragraph's first sentence before any one's second.
+fn opening(paragraphs: &[Paragraph]) -> Option<String> {
+    let mut places: Vec<(usize, usize)> = (paragraphs.iter().enumerate())
+        .flat_map(|(number, own)| (0..own.sentences.len()).map(move |sentence| (number, sentence)))
+        .collect();
+    places.sort_by_key(|(number, sentence)| (!paragraphs[*number].is_choice, *sentence));
+    places.truncate(MOST_SENTENCES);
+    places.sort_unstable();
+    let sentences =
+        places.into_iter().map(|(number, sentence)| paragraphs[number].sentences[sentence].clone());
+    sentences.reduce(|text, next| format!("{text} {next}"))
+}
+
+/// `footnote` explains the mark of synthetic weights.
+pub fn section(
+    set: &ResultSet,
+    recommendations: &[Recommendation],
+    limits: &Limits,
+    footnote: Option<String>,
+) -> Vec<Block> {
+    let paragraphs = paragraphs(set, recommendations);
+    let mut blocks = Vec::from_iter(opening(&paragraphs).map(Block::Text));
+    let devices = unique(set.timed().map(|entry| &entry.device));
+    for device in &devices {
+        blocks.extend((devices.len() > 1).then(|| Block::Subheading((*device).clone())));
+        let found = recommendations.iter().find(|found| found.device == **device);
+        blocks.extend(of_device(set, device, found, limits));
+    }
+    let qualities: Vec<Quality> = set.files.iter().flat_map(|file| file.quality.clone()).collect();
+    if devices.is_empty() && !qualities.is_empty() {
+        blocks.push(Block::Table(case_tables::quality(&qualities)));
+    }
+    blocks.extend(footnote.map(Block::Note));
+
+    let mut warnings = warnings(set);
+    let further = warnings.split_off(warnings.len().min(MOST_WARNINGS));
+    blocks.extend((!warnings.is_empty()).then_some(Block::Warnings(warnings)));
+    if !further.is_empty() {
+        blocks
+            .push(Block::Folded(count(further.len(), "more warning"), vec![Block::List(further)]));
+    }
+    if paragraphs.iter().map(|own| own.sentences.len()).sum::<usize>() > MOST_SENTENCES {
+        let texts = paragraphs.iter().map(|own| Block::Text(own.sentences.join(" ")));
+        blocks.push(Block::Folded("The findings in full".to_owned(), texts.collect()));
+    }
+    let several = recommendations.iter().filter(|found| found.candidates.len() > 1);
+    blocks.extend(several.filter_map(|found| ranking(found, devices.len() > 1)));
+    blocks.extend(recommendations.iter().filter_map(answers::accuracy_against_time));
+    blocks
+}
+
+fn of_device<'a>(
+    set: &'a ResultSet<'a>,
+    device: &str,
+    found: Option<&Recommendation<'a>>,
+    limits: &Limits,
+) -> [Block; 2] {
+    let headline = headline::of(set, device, found, limits);
+    let mut notes = vec!["Medians.".to_owned(), figures::circumstances(&headline.shown)];
+    if headline.left_out > 0 {
+        notes.push(format!("Not shown here: {}.", count(headline.left_out, "more row")));
+    }
+    notes.extend(found.into_iter().flat_map(advice::notes_on_figures));
+    notes.extend(found.filter(|found| found.can_choose()).and_then(advice::basis));
+    [Block::Table(headline.table), Block::Note(notes.join(" "))]
+}
+
+/// The table that a choice among several models is made from.
+fn ranking(found: &Recommendation, names_device: bool) -> Option<Block> {
+    advice::basis(found)?;
+    let device = if names_device { format!(" on {}", found.device) } else { String::new() };
+    let blocks =
+        vec![Block::Table(advice::table(found)), Block::Note(advice::notes(found).join(" "))];
+    Some(Block::Folded(format!("Every setup{device}, the most capable first"), blocks))
+}
+
+/// All that bears on the figures, without the remedies.
+fn warnings(set: &ResultSet) -> Vec<String> {
+    let unfinished = set.entries.iter().filter(|entry| entry.case.status != Status::Ok).count();
+    let unfinished = (unfinished > 0).then(|| {
+        format!(
+            "Left out because they failed or did not finish: {}, listed below.",
+            count(unfinished, "case")
+        )
+    });
+    let caveats = circumstances::caveats(set.entries.iter().map(|entry| entry.case));
+    [
+        Vec::from_iter(unfinished),
+        circumstances::unranked(set),
+        circumstances::unlike_work(set),
+        recorded_warnings(set),
+        caveats,
+    ]
+    .concat()
+}
+
+/// Each warning in the files once, with the setups that it is about unless those are all.
+fn recorded_warnings(set: &ResultSet) -> Vec<String> {
+    let mut all: Vec<(&str, Option<&Entry>)> = Vec::new();
+    for file in set.files.iter().filter(|file| file.results.is_empty()) {
+        all.extend(file.warnings.iter().map(|warning| (without_remedy(warning), None)));
+    }
+    for entry in &set.entries {
+        let warnings = set.files[entry.file].warnings.iter().chain(&entry.case.warnings);
+        all.extend(warnings.map(|warning| (without_remedy(warning), Some(entry))));
+    }
+    let every_series = unique(set.entries.iter().map(|entry| &entry.series)).len();
+    let sentence = |(warning, about): (&str, Vec<(&str, Option<&Entry>)>)| {
+        let entries: Vec<&Entry> = about.into_iter().filter_map(|(_, entry)| entry).collect();
+        let mut names = match every_series {
+            _ if entries.len() >= set.entries.len() => Vec::new(),
+            1 => unique(entries.iter().map(|entry| format!("the prompt \"{}\"", entry.prompt))),
+            _ => unique(entries.iter().map(|entry| entry.series.clone())),
+        };
+        let more = names.split_off(names.len().min(MOST_NAMED_IN_WARNING)).len();
+        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        let start = if names.is_empty() {
+            "In every case".to_owned()
+        } else {
+            format!("For {}{more}", names.join(", "))
+        };
+        format!("{start}: {}.", warning.trim_end_matches('.'))
+    };
+    grouped(all, |(warning, _)| *warning).into_iter().map(sentence).collect()
+}
