@@ -6,6 +6,7 @@ mod escape;
 pub mod export;
 pub mod page;
 pub mod profile;
+mod recipe;
 pub mod renaming;
 mod screen;
 pub mod sentences;

@@ -676,3 +676,59 @@ fn a_page_opens_with_three_plain_sentences_a_table_and_the_warnings() {
     sandbox.bench("report r.json --charts c").exits(0);
     assert!(sandbox.read("c/memory.svg").contains("Synthetic"));
 }
+
+#[test]
+fn the_suite_on_a_page_measures_the_same_cases_and_holds_no_private_text() {
+    let sandbox = Sandbox::new();
+    sandbox.write("own.gguf", sandbox.unmarked_model());
+    sandbox.write("ask.txt", "Where does Jane live?");
+    sandbox.write("system.txt", "Jane is our client.");
+    let messages =
+        ["user", "assistant", "user"].map(|role| json!({"role": role, "content": "Jane"}));
+    sandbox.write("chat.jsonl", json!({"messages": messages}).to_string());
+    sandbox.write("set.jsonl", r#"{"prompt": "Who is Jane?", "answer": "a client"}"#);
+    sandbox.write(
+        "suite.toml",
+        "model = 'own.gguf'\nprompt = ['9:4', 'ask.txt']\noutput-tokens = 3\nthreads = '1-2'\nkernels = 'auto,portable'\norder = 'sequential'\ncooldown = '1ms'",
+    );
+    let own_prompt = sandbox.path("ask.txt").display().to_string();
+    for (study, needs) in [
+        (format!("{TINY} -p 9:4 --depth 0,8 --raw --context 64"), "the catalog tiny.toml"),
+        (format!("{TINY} -p 9:4 --cold"), "the catalog"),
+        (format!("{TINY} -p 9:4 --duration 50ms"), "the catalog"),
+        (format!("{TINY} -p chat.jsonl --no-reuse --output-tokens 2"), "the prompts in chat.jsonl"),
+        (
+            format!(
+                "{TINY} -p {own_prompt} --system 'Jane is our client.' --visible --output-tokens 4"
+            ),
+            "the prompts in ask.txt\n- the system message",
+        ),
+        (
+            "-m own.gguf --examples set.jsonl --output-tokens 4".to_owned(),
+            "the examples in set.jsonl",
+        ),
+        ("--suite suite.toml".to_owned(), "the model own"),
+    ] {
+        sandbox.bench(&format!("run {study} -b cpu --runs 1 --warmup 0 --out first.json")).exits(0);
+        let first = sandbox.json("first.json");
+        let model = first["results"][0]["model"]["name"].as_str().unwrap();
+        let page = sandbox
+            .bench(&format!("report first.json --name {model}=Ours"))
+            .exits(0)
+            .prints(needs)
+            .stdout;
+        assert!(!page.contains("Jane") && !page.contains(sandbox.path("").to_str().unwrap()));
+        let code: Vec<_> =
+            page.split_once("## Repeat this study").unwrap().1.split("```").collect();
+        sandbox.write("study.toml", code[1]);
+        let command = code[3].trim().strip_prefix("bench ").unwrap();
+        sandbox.bench(&format!("{command} --out again.json")).exits(0);
+        let again = sandbox.json("again.json");
+        assert_eq!(first["protocol"], again["protocol"], "{study}");
+        for part in
+            ["/model", "/workload", "/backend/name", "/backend/requested", "/backend/context"]
+        {
+            assert_eq!(column(&first, part), column(&again, part), "{study}");
+        }
+    }
+}

@@ -5,6 +5,7 @@ mod evidence;
 mod figures;
 mod headline;
 mod limits;
+mod repeating;
 mod speculation;
 mod speed;
 mod summary;
@@ -110,6 +111,7 @@ fn all(
         ("Run by run", trade_offs::steadiness(set)),
         ("Where the time goes", trade_offs::profiles(set)),
         ("Memory bandwidth", trade_offs::roofline(set)),
+        ("Repeat this study", repeating::section(files)),
         ("Method and data", method_and_data(files, set)),
     ];
     sections
