@@ -663,7 +663,7 @@ fn a_page_opens_with_three_plain_sentences_a_table_and_the_warnings() {
             ["decode tok/s", "p10 (slow)", "memory", "†"].iter().all(|words| table.contains(words))
         );
         assert!(footnote.starts_with("† Synthetic"));
-        assert!(warnings.contains("In every case: other programs were busy.\n"), "{warnings}");
+        assert!(warnings.contains("- Other programs were busy.\n"), "{warnings}");
         assert!(warnings.contains("on built-in cpu: it was slow."), "{warnings}");
         let for_readers =
             page.split("## Repeat").next().unwrap().split("## Method").next().unwrap();

@@ -56,10 +56,10 @@ fn blocks(all: &[Block]) -> String {
         }
         Block::Table(table) => table.html(),
         Block::Chart(chart) => format!(
-            "<figure><figcaption>{}{}</figcaption>{}</figure>\n",
+            "<figure>{}{}{}</figure>\n",
             tagged("b", &chart.title),
-            tagged("span", &chart.caption()),
-            chart.inline_svg()
+            chart.inline_svg(),
+            tagged("figcaption", &chart.caption())
         ),
         Block::Folded(title, inner) => {
             format!("<details>{}{}</details>\n", tagged("summary", title), blocks(inner))

@@ -3,6 +3,7 @@
 use super::chart::Chart;
 use crate::report::renaming::models_mut;
 use crate::results::{Case, ResultFile, Weights};
+use crate::support::units::count;
 use crate::workload::Source;
 
 const SYNTHETIC_MARK: char = '†';
@@ -19,8 +20,8 @@ pub fn spelled_out(name: &str, case: &Case) -> Option<String> {
     let Source::Length { tokens } = case.workload.prompt else { return None };
     let output_tokens = case.workload.output_tokens;
     let rest = name.strip_prefix(&case.workload.prompt.typed(output_tokens))?;
-    let start =
-        format!("{} in, {output_tokens} out", crate::support::units::count(tokens, "token"));
+    let most = if case.workload.kind.is_visible() { "up to " } else { "" };
+    let start = format!("{} in, {most}{output_tokens} out", count(tokens, "token"));
     (!rest.starts_with(|next: char| next.is_ascii_digit())).then(|| start + rest)
 }
 

@@ -79,7 +79,11 @@ fn list<'a>(
     checks: impl IntoIterator<Item = &'a LimitCheck>,
     words: fn(&LimitCheck) -> String,
 ) -> String {
-    checks.into_iter().map(words).collect::<Vec<_>>().join(" and ")
+    let items: Vec<String> = checks.into_iter().map(words).collect();
+    match &items[..] {
+        [start @ .., last] if start.len() > 1 => format!("{} and {last}", start.join(", ")),
+        _ => items.join(" and "),
+    }
 }
 
 fn missed<'a>(candidate: &'a Candidate) -> impl Iterator<Item = &'a LimitCheck> {

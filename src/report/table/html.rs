@@ -9,10 +9,12 @@ use crate::report::escape::html_text;
 use unicode_width::UnicodeWidthStr;
 
 /// A column with one of these headings moves to the caption if all rows share its value.
-const SHARED: [&str; 8] =
-    ["model", "backend", "kernels", "threads", "settings", "prompt", "reference", "text"];
+const SHARED: [&str; 9] =
+    ["case", "model", "backend", "kernels", "threads", "settings", "prompt", "reference", "text"];
 const CHARACTER_REM: f64 = 0.53;
 const GAP_REM: f64 = 0.7;
+/// A table that needs more than this may use the page's margin.
+const WIDE_REM: f64 = 48.0;
 /// Text is readable when it is wrapped at this many characters.
 const WRAPPED_NAME_WIDTH: usize = 14;
 const WRAPPED_PROSE_WIDTH: usize = 18;
@@ -74,12 +76,14 @@ impl Table {
                 cells.iter().zip(&table.columns).map(cell).collect::<String>()
             )
         };
+        let whole_width_rem = table.least_width_rem(|_| true);
         format!(
-            r#"{}<div class=all-columns style="font-size:{:.2}rem"><div class=main-columns style="font-size:{:.2}rem"><table><thead><tr>{}</tr></thead>
+            r#"{}<div class="all-columns{}" style="font-size:{:.2}rem"><div class=main-columns style="font-size:{:.2}rem"><table><thead><tr>{}</tr></thead>
 <tbody>{}</tbody></table></div></div>
 "#,
             caption.unwrap_or_default(),
-            table.least_width_rem(|_| true) / 10.0,
+            if whole_width_rem > WIDE_REM { " wide" } else { "" },
+            whole_width_rem / 10.0,
             table.least_width_rem(|column| !column.is_optional) / 10.0,
             table.columns.iter().map(heading).collect::<String>(),
             table.rows.iter().map(row).collect::<String>()

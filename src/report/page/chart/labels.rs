@@ -6,10 +6,11 @@ use unicode_width::UnicodeWidthChar;
 /// A chart's width on a phone and on a desk.
 const WIDTHS_PX: [f64; 2] = [340.0, 840.0];
 const LINE_HEIGHT_PX: f64 = 13.0;
-const COLUMNS: usize = 28;
+/// A label is tried on one line first, and then wrapped more narrowly.
+const COLUMNS: [usize; 2] = [28, 19];
 const MOST_LINES: usize = 2;
 /// How many lines up or down a label may move from its point.
-const MOST_STEPS: usize = 6;
+const MOST_STEPS: usize = 9;
 
 /// A rectangle that hangs on one place across, and so moves as the chart widens.
 #[derive(Clone, Copy)]
@@ -86,21 +87,48 @@ impl Labels {
             && !self.taken.iter().any(|taken| taken.overlaps(area))
     }
 
-    /// The SVG of a label as near as can be to a dot of this radius. `None` if there is no room.
-    pub fn place(
+    /// The SVG of a label that touches a dot of this radius. `None` if there is no room.
+    pub fn place(&mut self, class: &str, words: &str, at: [f64; 2], radius: f64) -> Option<String> {
+        self.place_within(1, class, words, at, radius)
+    }
+
+    /// Like [`Self::place`], but the label may stand further off, with a line to its dot.
+    pub fn place_apart(
         &mut self,
         class: &str,
         words: &str,
+        at: [f64; 2],
+        radius: f64,
+    ) -> Option<String> {
+        self.place_within(MOST_STEPS, class, words, at, radius)
+    }
+
+    fn place_within(
+        &mut self,
+        steps: usize,
+        class: &str,
+        words: &str,
+        at: [f64; 2],
+        radius: f64,
+    ) -> Option<String> {
+        let mut wrappings = COLUMNS.into_iter().map(|columns| wrapped_at(words, columns));
+        wrappings.find_map(|lines| self.place_lines(steps, class, &lines, at, radius))
+    }
+
+    fn place_lines(
+        &mut self,
+        steps: usize,
+        class: &str,
+        lines: &[String],
         [x, y]: [f64; 2],
         radius: f64,
     ) -> Option<String> {
-        let lines = wrapped_at(words, COLUMNS);
         lines.get(MOST_LINES).is_none().then_some(())?;
         let width = lines.iter().map(|line| width_px(line)).fold(0.0, f64::max);
         let half_height = LINE_HEIGHT_PX * lines.len() as f64 / 2.0;
         let gap = radius + 3.0;
         let beside = [("start", gap, 0.0), ("end", -gap, 0.0)];
-        let above_or_below = (0..MOST_STEPS).flat_map(|step| {
+        let above_or_below = (0..steps).flat_map(|step| {
             let distance = radius + 1.0 + half_height + LINE_HEIGHT_PX * step as f64;
             [-distance, distance]
                 .into_iter()
@@ -126,13 +154,13 @@ impl Labels {
         self.taken.push(area);
 
         let mut svg = String::new();
-        if down.abs() > radius + half_height + LINE_HEIGHT_PX {
+        if down.abs() > radius + half_height + LINE_HEIGHT_PX / 2.0 {
             let ends =
                 [[x, y + down.signum() * radius], [x, y + down - down.signum() * half_height]];
             self.avoid_line(ends[0], ends[1]);
             svg += &line("leader", ends[0], ends[1]);
         }
-        for (number, words) in (1..).zip(&lines) {
+        for (number, words) in (1..).zip(lines) {
             let baseline = area.top + LINE_HEIGHT_PX * f64::from(number) - 3.0;
             svg += &text_beside(class, anchor, [x, baseline], right, words);
         }
@@ -157,7 +185,7 @@ mod tests {
             let mut areas = Vec::new();
             for (x, y, words) in &points {
                 let next = labels.taken.len();
-                areas.extend(labels.place("", words, [*x, *y], 4.0).map(|_| labels.taken[next]));
+                areas.extend(labels.place_apart("", words, [*x, *y], 4.0).map(|_| labels.taken[next]));
             }
             prop_assert!(!areas.is_empty());
             for (number, area) in areas.iter().enumerate() {

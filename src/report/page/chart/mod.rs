@@ -81,7 +81,7 @@ impl Chart {
         }
     }
 
-    /// What stands between the title and the picture.
+    /// How to read the chart, and what was measured.
     pub fn caption(&self) -> String {
         format!("{} {}", self.marks.legend, self.note).trim().to_owned()
     }

@@ -138,10 +138,8 @@ impl Plot {
             body += &self.draw_line(number, &frame, &mut labels);
         }
         body += &self.draw_limits(&frame, &mut labels);
+        body += &self.draw_names(&frame, &mut labels, &mut legend_y);
         body += &self.draw_values(&frame, &mut labels);
-        for number in 0..self.lines.len() {
-            body += &self.draw_name(number, &frame, &mut labels, &mut legend_y);
-        }
         (body, legend_y + 10.0)
     }
 
@@ -206,28 +204,44 @@ impl Plot {
         self.points().filter_map(value).collect()
     }
 
-    /// A line's name beside its last point. Where that has no room, the name goes into a legend.
-    fn draw_name(
-        &self,
-        number: usize,
-        frame: &Frame,
-        labels: &mut Labels,
-        legend_y: &mut f64,
-    ) -> String {
-        let own @ Line { name, colour, .. } = &self.lines[number];
+    /// Each line's name beside its last point. A name that has no room there goes into a legend.
+    fn draw_names(&self, frame: &Frame, labels: &mut Labels, legend_y: &mut f64) -> String {
+        const CLASS: &str = "point-name";
         let is_crowded = self.points().count() > MOST_LABELLED_POINTS
             || (self.is_joined() && self.lines.len() > MOST_LABELLED_LINES);
-        let last = frame.places(own).pop().filter(|_| !is_crowded);
-        let mut beside_last =
-            |words: &str| labels.place("point-name", words, last?, self.radius(number));
-        if let Some(label) = beside_last(name) {
-            return label;
+        let last = |line: &Line| frame.places(line).pop().filter(|_| !is_crowded);
+        // The names that can touch their points go first, so that no other takes their room.
+        let touching: Vec<Option<String>> = (self.lines.iter().enumerate())
+            .map(|(number, line)| labels.place(CLASS, &line.name, last(line)?, self.radius(number)))
+            .collect();
+        let mut svg = String::new();
+        let mut numbered = 0;
+        for ((number, line), label) in self.lines.iter().enumerate().zip(touching) {
+            let radius = self.radius(number);
+            if let Some(label) =
+                label.or_else(|| labels.place_apart(CLASS, &line.name, last(line)?, radius))
+            {
+                svg += &label;
+                continue;
+            }
+            let numeral = (numbered + 1).to_string();
+            let point = last(line).filter(|_| !self.is_joined());
+            let words = match point.and_then(|point| labels.place(CLASS, &numeral, point, radius)) {
+                Some(label) => {
+                    svg += &label;
+                    numbered += 1;
+                    format!("{numeral}: {}", line.name)
+                }
+                None => line.name.clone(),
+            };
+            svg += &self.draw_key(number, &words, legend_y);
         }
-        let numeral = (number + 1).to_string();
-        let numeral_label = if self.is_joined() { None } else { beside_last(&numeral) };
-        let words =
-            if numeral_label.is_some() { format!("{numeral}: {name}") } else { name.clone() };
+        svg
+    }
 
+    /// One row of the legend, below `legend_y`, which is moved past it.
+    fn draw_key(&self, number: usize, words: &str, legend_y: &mut f64) -> String {
+        let Line { name, colour, .. } = &self.lines[number];
         let (stroke, fill) = self.classes(number);
         *legend_y += LEGEND_ROW;
         let middle = *legend_y - 4.0;
@@ -235,8 +249,8 @@ impl Plot {
             self.is_joined().then(|| line(&stroke, [0.0, middle], [7.0, middle])),
         );
         key += &dot(fill, [3.5, middle], DOT_RADIUS);
-        key += &text_lines("", "start", 8.5, legend_y, &words);
-        numeral_label.unwrap_or_default() + &with_hover(*colour, name, &key)
+        key += &text_lines("", "start", 8.5, legend_y, words);
+        with_hover(*colour, name, &key)
     }
 
     pub fn table(&self) -> Table {

@@ -182,7 +182,7 @@ pub fn provenance(files: &[ResultFile]) -> Vec<Block> {
         Column::text("SHA-256"),
         Column::text("origin"),
         Column::text("engine"),
-        Column::text("built on"),
+        Column::text("runtime"),
         Column::text("GPU"),
     ]);
     let identity = |entry: &&Entry| {

@@ -102,6 +102,7 @@ fn figure_columns(entries: &[&Entry], limits: &Limits) -> Vec<FigureColumn> {
         _ => ("decode tok/s", "TTFT ms"),
     };
     let has_answers = entries.iter().any(|entry| entry.case.accuracy.is_some());
+    let has_tails = !has_answers && entries.iter().any(|entry| entry.case.runs.len() > 1);
     let has_gpu = entries.iter().any(|entry| entry.case.gpu_memory_bytes.is_some());
     let optional = |heading: &str| Column::number(heading).optional();
     let speed = |heading: &str, limit: Option<f64>| match has_answers && limit.is_none() {
@@ -121,7 +122,7 @@ fn figure_columns(entries: &[&Entry], limits: &Limits) -> Vec<FigureColumn> {
     columns.push((speed(rate, limits.min_tps), |entry| {
         Metric::Decode.typical(entry.case).map(figure)
     }));
-    if !has_answers && !is_sustained {
+    if has_tails && !is_sustained {
         columns.push((optional("95% interval"), |entry| {
             Some(entry.decode_tps.as_ref()?.median_interval?.map(figure).join(" to "))
         }));
@@ -132,7 +133,7 @@ fn figure_columns(entries: &[&Entry], limits: &Limits) -> Vec<FigureColumn> {
     columns.push((speed(start, limits.max_ttft_ms), |entry| {
         Some(figure(entry.ttft_ms.as_ref()?.p50))
     }));
-    if !has_answers {
+    if has_tails {
         columns.push((optional("p90 (slow)"), |entry| Some(figure(entry.ttft_ms.as_ref()?.p90))));
     }
     // Other tools measure a prefill rate in place of TTFT.

@@ -66,28 +66,10 @@ fn all(
         ("Summary", summary::section(set, &recommendations, limits, copy.footnote())),
         ("Answers", answers::section(set)),
         ("Speculation", speculation::section(set)),
-        (
-            "Speed and memory",
-            [
-                speed::decode_rate(set).into_iter().collect(),
-                speed::first_token(set),
-                speed::memory(set).into_iter().collect(),
-                trade_offs.collect(),
-                speed::token_gaps(set).into_iter().collect(),
-            ]
-            .into_iter()
-            .flatten()
-            .collect(),
-        ),
         ("Conversations", workloads::conversations(set)),
         ("Deep context", workloads::depths(set)),
         ("Pictures", workloads::images(set)),
         ("Cold starts", workloads::cold_starts(set)),
-        ("Device against device", speed::devices(set)),
-        ("Longer prompts", speed::lengths(set)),
-        ("Backend against backend", speed::backends(set)),
-        ("Threads", speed::threads(set)),
-        ("What fewer bits cost", trade_offs::quantization(set)),
         (
             "What a person sees",
             explained(
@@ -102,6 +84,24 @@ fn all(
                 case_tables::sustained(&set.entries),
             ),
         ),
+        (
+            "Speed and memory",
+            [
+                speed::decode_rate(set).into_iter().collect(),
+                speed::first_token(set),
+                speed::memory(set).into_iter().collect(),
+                trade_offs.collect(),
+                speed::token_gaps(set).into_iter().collect(),
+            ]
+            .into_iter()
+            .flatten()
+            .collect(),
+        ),
+        ("Device against device", speed::devices(set)),
+        ("Longer prompts", speed::lengths(set)),
+        ("Backend against backend", speed::backends(set)),
+        ("Threads", speed::threads(set)),
+        ("What fewer bits cost", trade_offs::quantization(set)),
         (
             "Energy",
             (energy::tables(&set.entries).into_iter())

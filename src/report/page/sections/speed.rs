@@ -97,11 +97,11 @@ pub fn trade_off(found: &Recommendation) -> Option<Block> {
         [Some(fastest), Some(soonest)] if fastest == soonest => {
             format!("{fastest} is ahead in decode rate and in TTFT")
         }
-        [fastest, soonest] => format!(
-            "{} is ahead in decode rate, and {} in TTFT",
-            fastest.unwrap_or("no setup"),
-            soonest.unwrap_or("none")
-        ),
+        [Some(fastest), Some(soonest)] => {
+            format!("{fastest} is ahead in decode rate, and {soonest} in TTFT")
+        }
+        [Some(fastest), None] => format!("{fastest} is ahead in decode rate"),
+        [None, Some(soonest)] => format!("{soonest} is ahead in TTFT"),
     };
     let legend = "The upper left is best. A disc's area is its peak memory.";
     let plot = Plot {

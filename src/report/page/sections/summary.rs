@@ -145,22 +145,35 @@ fn recorded_warnings(set: &ResultSet) -> Vec<String> {
         let warnings = set.files[entry.file].warnings.iter().chain(&entry.case.warnings);
         all.extend(warnings.map(|warning| (without_remedy(warning), Some(entry))));
     }
-    let every_series = unique(set.entries.iter().map(|entry| &entry.series)).len();
+    let every: Vec<&Entry> = set.entries.iter().collect();
+    let has_one_series = every.iter().all(|entry| entry.series == every[0].series);
+    let has_one_device = every.iter().all(|entry| entry.device == every[0].device);
+    let name = |entry: &Entry| match (has_one_series, has_one_device) {
+        (true, _) => format!("\"{}\"", entry.prompt),
+        (false, true) => figures::short_name(entry, &every),
+        (false, false) => entry.series.clone(),
+    };
     let sentence = |(warning, about): (&str, Vec<(&str, Option<&Entry>)>)| {
+        let warning = warning.trim_end_matches('.');
         let entries: Vec<&Entry> = about.into_iter().filter_map(|(_, entry)| entry).collect();
-        let mut names = match every_series {
-            _ if entries.len() >= set.entries.len() => Vec::new(),
-            1 => unique(entries.iter().map(|entry| format!("the prompt \"{}\"", entry.prompt))),
-            _ => unique(entries.iter().map(|entry| entry.series.clone())),
-        };
+        if entries.is_empty() || entries.len() >= every.len() {
+            return capitalized(warning, &every) + ".";
+        }
+        let mut names = unique(entries.into_iter().map(name));
         let more = names.split_off(names.len().min(MOST_NAMED_IN_WARNING)).len();
         let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-        let start = if names.is_empty() {
-            "In every case".to_owned()
-        } else {
-            format!("For {}{more}", names.join(", "))
-        };
-        format!("{start}: {}.", warning.trim_end_matches('.'))
+        format!("For {}{more}: {warning}.", names.join("; "))
     };
     grouped(all, |(warning, _)| *warning).into_iter().map(sentence).collect()
+}
+
+/// `sentence` with a capital, unless it starts with a name, such as an engine's.
+fn capitalized(sentence: &str, entries: &[&Entry]) -> String {
+    let word = sentence.split([' ', '\'']).next().unwrap_or_default();
+    let is_name =
+        word == "bench" || entries.iter().any(|entry| entry.case.backend.engine.name() == word);
+    match word.bytes().all(|letter| letter.is_ascii_lowercase()) && !word.is_empty() && !is_name {
+        true => sentence[..1].to_uppercase() + &sentence[1..],
+        false => sentence.to_owned(),
+    }
 }
