@@ -7,7 +7,7 @@ use serde::Serialize;
 
 /// The chance of calling a change real when the sides are equally good. A gate asks only whether it is worse.
 const GATE_RISK: f64 = 0.05;
-/// The same for a ranking, in which either side may be found ahead.
+/// The risk for a ranking, in which either side may be found ahead.
 const RANKING_RISK: f64 = GATE_RISK / 2.0;
 
 /// How the answers changed from one case to another.
@@ -18,7 +18,7 @@ pub struct AnswerChanges {
     pub new_passed: usize,
     /// The lines of the examples that were right, and no longer are.
     pub broke: Vec<usize>,
-    /// Those of the examples that are now right.
+    /// The lines of the examples that were not right, and now are.
     pub mended: Vec<usize>,
 }
 
@@ -65,7 +65,7 @@ impl AnswerChanges {
         shares::chance_of_lead(self.broke.len(), self.mended.len()) <= RANKING_RISK
     }
 
-    /// How many further examples would show that, if they went as these did. `None` unless the base has more right.
+    /// How many further examples would show that the base is ahead, if they went as these did. `None` unless the base has more right.
     pub fn examples_to_show_base_ahead(&self) -> Option<usize> {
         let growth =
             shares::growth_to_show_lead(self.broke.len(), self.mended.len(), RANKING_RISK)?;

@@ -6,14 +6,15 @@ use crate::results::{Acceptance, Aspect, Case, ResultFile, Status};
 use crate::support::units;
 use anyhow::{Result, bail, ensure};
 
-/// Enough to show the spread between invocations, and few enough to follow a real change soon.
+/// How many of a folder's newest results serve as baselines: enough to show the spread between
+/// invocations, and few enough to follow a real change soon.
 const NEWEST_OF_A_FOLDER: usize = 5;
 
 #[derive(Default)]
 pub struct Baselines {
     /// Files that were named one by one. All their cases count, and none may be missing.
     pub named: Vec<ResultFile>,
-    /// The files of folders, oldest first. Each case takes what suits it, and the rest is ignored.
+    /// The files of folders, oldest first. Each case uses its counterparts among them, and ignores the rest.
     pub in_folders: Vec<ResultFile>,
 }
 
@@ -21,7 +22,7 @@ pub struct Baselines {
 #[derive(Default)]
 pub(super) struct Chosen<'a> {
     pub bases: Vec<Located<'a>>,
-    /// What was left out, or used in spite of something.
+    /// Notes on the results that were left out, or that were used despite a flaw.
     pub notes: Vec<String>,
 }
 
@@ -31,7 +32,7 @@ impl Baselines {
         is_sound(Located { file, case }) && case.acceptance != Some(Acceptance::Rejected)
     }
 
-    /// One for each case of `new`.
+    /// The baselines of each case of `new`, in order.
     pub(super) fn choose<'a>(&'a self, new: &ResultFile, across: &[Aspect]) -> Vec<Chosen<'a>> {
         let [named, in_folders] =
             [&self.named, &self.in_folders].map(|files| counterparts(files, new, across));
@@ -50,7 +51,7 @@ impl Baselines {
         each.collect()
     }
 
-    /// For each case of `planned`, which has not run yet, the latest that it will be judged against.
+    /// For each case of `planned`, which has not run yet, the latest baseline that it will be judged against.
     pub fn latest_for(&self, planned: &ResultFile, across: &[Aspect]) -> Vec<Option<&Case>> {
         let [named, in_folders] =
             [&self.named, &self.in_folders].map(|files| counterparts(files, planned, across));
@@ -160,7 +161,7 @@ fn is_sound(base: Located) -> bool {
         && !base.is_debug_build()
 }
 
-/// `earlier` has the oldest first.
+/// The newest of `earlier`, which has the oldest first, that may serve as baselines for `new`.
 fn newest_good<'a>(earlier: &[Located<'a>], new: Located, across: &[Aspect]) -> Chosen<'a> {
     let mut chosen = Chosen::default();
     let mut rejected = 0;
@@ -172,7 +173,7 @@ fn newest_good<'a>(earlier: &[Located<'a>], new: Located, across: &[Aspect]) -> 
             rejected += usize::from(chosen.bases.is_empty());
         } else {
             chosen.bases.push(*base);
-            // What came before an accepted change is of another speed.
+            // Results from before an accepted change had another speed, so they are no baselines.
             if chosen.bases.len() == NEWEST_OF_A_FOLDER
                 || base.case.acceptance == Some(Acceptance::Accepted)
             {

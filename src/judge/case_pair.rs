@@ -12,7 +12,7 @@ const RISK: f64 = 0.025;
 const Z_95: f64 = 1.96;
 /// How far one binary's speed moves between invocations on a shared machine, from `benches/stored_trials.py`.
 const INVOCATION_SD: f64 = 0.16;
-/// A shorter invocation can lie wholly within one busy spell of its machine.
+/// The fewest runs that rank cases of different invocations. Fewer can all fall in one busy spell.
 const FEWEST_RUNS_APART: usize = 6;
 
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub struct CasePair<'a> {
     pub other: &'a Entry<'a>,
 }
 
-/// Each ranked case against the first of its file that has its model and work.
+/// Pairs each ranked case with the first case of its file that has the same model and work.
 pub fn of<'a>(set: &'a ResultSet<'a>) -> Vec<CasePair<'a>> {
     let groups = grouped(set.ranked(), |entry| (entry.file, entry.case.model.label(), entry.work));
     groups

@@ -28,7 +28,7 @@ pub enum Obstacle {
 pub struct CaseVerdicts {
     /// Names the case with all its settings.
     pub label: String,
-    /// The same for a person, with the engine named.
+    /// The label for a person, with the engine named.
     #[serde(skip)]
     pub title: String,
     /// The model's name, marked if its weights are synthetic.
@@ -39,7 +39,7 @@ pub struct CaseVerdicts {
     pub prompt: String,
     pub obstacle: Option<Obstacle>,
     pub metrics: Vec<Judgement>,
-    /// Left out unless both sides answered the same examples.
+    /// The verdict on accuracy. Left out unless both sides answered the same examples.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<AnswerVerdict>,
     /// The index of the first output token that differs, or 0 if the output differs and has no ids.
@@ -126,7 +126,8 @@ impl CaseVerdicts {
     })
     }
 
-    /// Says what would settle each open metric. The error message is the first note, so its cause goes first.
+    /// Adds a note on what would decide each inconclusive metric. An error quotes only the first note,
+    /// so a note that explains a failure goes first.
     pub(super) fn advise(&mut self, more: impl Fn(usize) -> String + Copy) {
         let is_the_cause = self.obstacle == Some(Obstacle::Undecided);
         let place = if is_the_cause { 0 } else { self.notes.len() };
@@ -144,7 +145,7 @@ impl CaseVerdicts {
         }
     }
 
-    /// That on its accuracy, if there is one, and those on its metrics.
+    /// The verdict on its accuracy, if there is one, and then the verdicts on its metrics.
     pub fn verdicts(&self) -> impl Iterator<Item = Verdict> {
         let of_metrics = self.metrics.iter().map(|judgement| judgement.verdict);
         self.accuracy.iter().map(|accuracy| accuracy.verdict).chain(of_metrics)
@@ -191,7 +192,7 @@ impl CaseVerdicts {
             self.notes.insert(0, "the sides answered other examples, so their accuracy cannot be judged; measure the baseline on these".to_owned());
             return;
         }
-        // A private reply's hash takes in its prompt's ids, and so is like no other kind.
+        // A private reply's hash includes its prompt's ids, so it cannot be compared with a plain hash.
         let are_comparable = base.prompt.is_private == new.prompt.is_private
             && (!new.prompt.is_private || base.prompt.ids_sha256 == new.prompt.ids_sha256);
         let hash = |run: &Run| run.reply.as_ref().map(|reply| reply.sha256.clone());
@@ -213,7 +214,7 @@ impl CaseVerdicts {
         }
     }
 
-    /// Adds all that is no ratio: the absolute limits, the outputs, and the answers.
+    /// Adds the checks that are no ratio of two figures: the absolute limits, the outputs, and the answers.
     pub(super) fn judged(
         base: &Case,
         new: &Case,
@@ -279,7 +280,7 @@ impl CaseVerdicts {
     }
 }
 
-/// Both outputs in one form. Beside a private one, the other is hashed with its prompt, if that was kept.
+/// Both outputs in one form. If only one is private, the other is hashed with its prompt, if that was kept.
 fn comparable_outputs(base: &Case, new: &Case) -> Option<[Output; 2]> {
     let is_any_private = base.prompt.is_private || new.prompt.is_private;
     let output_of = |case: &Case| {

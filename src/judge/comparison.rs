@@ -5,7 +5,7 @@ use super::{CaseVerdicts, Criteria, Judgement, Obstacle, Verdict};
 use crate::results::{Acceptance, Case, ResultFile, Status, WRONG_OUTPUT};
 use serde::Serialize;
 
-/// The worst that a table holds, worst first.
+/// The worst finding in a table of verdicts. The variants are listed worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -50,7 +50,8 @@ impl Comparison {
         let cases = &file.results;
         let mut comparison = Self::of(cases.iter().map(check).collect(), criteria);
         if !cases.is_empty() && comparison.cases.iter().all(|case| case.passes(criteria)) {
-            (comparison.outcome, comparison.has_passed) = (Outcome::Pass, true);
+            comparison.outcome = Outcome::Pass;
+            comparison.has_passed = true;
         }
         comparison
     }
@@ -69,7 +70,7 @@ impl Comparison {
         }
     }
 
-    /// The places of the cases with an open verdict on a speed, unless the whole has failed already.
+    /// The places of the cases with an inconclusive verdict on a speed, unless the comparison has failed already.
     pub fn cases_worth_more_runs(&self) -> Vec<usize> {
         let is_open = |judgement: &Judgement| {
             judgement.verdict == Verdict::Inconclusive

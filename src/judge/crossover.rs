@@ -2,7 +2,7 @@
 
 use crate::results::{Case, Metric};
 
-/// A name, tokens in, tokens out.
+/// Typical tasks, each with its name, its tokens in and its tokens out.
 pub const TASKS: [(&str, usize, usize); 6] = [
     ("chat", 50, 250),
     ("translation", 100, 200),

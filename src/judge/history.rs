@@ -13,7 +13,7 @@ use std::collections::{HashMap, HashSet};
 
 /// The standard normal value that leaves 5% at each end.
 const Z_90: f64 = 1.645;
-/// A series that could hide a step of this logarithm, about 10%, does not show that all is well.
+/// The logarithm of the smallest step, about 10%, that a series must rule out to show that all is well.
 const STEP_TO_RULE_OUT: f64 = 0.1;
 /// A hidden step in memory of up to this size does not matter, however small the process.
 const SLIGHT_BYTES: f64 = 10e6;
@@ -27,7 +27,7 @@ pub struct CaseHistory<'a> {
     /// The case, as the newest file names it.
     pub name: String,
     pub device: String,
-    /// In order. The first may be the change by which it took another case's place.
+    /// Its changes of setup or prompt, in order. The first may be the one by which it replaced another case.
     pub changes: Vec<Change<'a>>,
     pub series: Vec<Series<'a>>,
     /// For examples: each result after the first, with how its answers differ from those before it.
@@ -50,11 +50,11 @@ pub struct Series<'a> {
     /// Whether the reference workload has taken the machine's own changes out of the values.
     pub is_relative: bool,
     pub points: Vec<Point<'a>>,
-    /// Only between results that have one setup.
+    /// The steps between results that have the same setup.
     pub steps: Vec<Step>,
     /// The place of the first point since the setup last changed. The fields below are of those points.
     pub since: usize,
-    /// From the first few results to the last few. `None` for a single result.
+    /// The change from the first few results to the last few. `None` for a single result.
     pub drift: Option<Difference>,
     /// The size of step that would surely have been found. `None` for too few results.
     pub sure_size: Option<f64>,
@@ -77,7 +77,7 @@ impl Series<'_> {
         (drift.estimate.abs() >= SMALLEST_CHANGE).then_some(drift.estimate)
     }
 
-    /// Whether its results are many and steady enough for it to mean something that none steps.
+    /// Whether its results are so many and so steady that a step would have been found.
     pub fn can_tell(&self) -> bool {
         let is_slight = |size: f64| {
             self.metric.is_memory() && size * self.points[self.since].value <= SLIGHT_BYTES
@@ -95,7 +95,8 @@ struct Record<'a> {
     case: &'a Case,
 }
 
-/// Of the cases that can be ranked, from release builds. Files follow their starting times, or else the order given.
+/// The history of each case that can be ranked and is from a release build.
+/// Files are ordered by their starting times, or else as given.
 pub fn of(files: &[ResultFile]) -> Vec<CaseHistory<'_>> {
     let mut files: Vec<&ResultFile> = files.iter().filter(|file| !file.tool.debug_build).collect();
     files.sort_by_key(|file| &file.started_at);
@@ -157,7 +158,7 @@ fn of_one_model<'a>(records: &[Record<'a>]) -> Vec<CaseHistory<'a>> {
     tracks.iter().zip(predecessors(&tracks)).filter_map(history).collect()
 }
 
-/// For each track that took another's place, the other's results until then.
+/// For each track that replaced another, that other track's results until then.
 fn predecessors<'t, 'a>(tracks: &'t [Track<'a>]) -> Vec<Option<&'t [Record<'a>]>> {
     let members = tracks
         .iter()
@@ -188,7 +189,7 @@ fn predecessors<'t, 'a>(tracks: &'t [Track<'a>]) -> Vec<Option<&'t [Record<'a>]>
             let records = &tracks[*old].records;
             let (before, after) =
                 records.split_at(records.partition_point(|old| old.place < *place));
-            // Two studies that save into one folder by turns are no change.
+            // Two studies that alternately save into one folder have not replaced each other.
             let next = after.first().zip(tracks[*new].records.get(1));
             found[*new] = next.is_none_or(|(old, new)| old.place >= new.place).then_some(before);
         }
@@ -208,7 +209,7 @@ fn setup_difference(before: &Case, after: &Case) -> Option<Vec<(Aspect, [String;
     (!differing.is_empty()).then_some(differing)
 }
 
-/// Neither side is empty.
+/// The change from `before` to `after`, neither of which may be empty.
 fn change<'a>(before: &[Record<'a>], after: &[Record<'a>]) -> Change<'a> {
     let old = before[before.len() - 1].case;
     let new = after[0].case;

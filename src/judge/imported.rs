@@ -34,7 +34,7 @@ pub fn options_for(imported: &Case) -> String {
     format!("--prompt {}{depth}", prompt.typed(*output_tokens))
 }
 
-/// Why the pair's prefill rates are not of the same tokens after all.
+/// Why the pair's prefill rates cannot be compared, if they did not time the same tokens.
 pub fn obstacle([imported, ours]: [&Case; 2]) -> Option<String> {
     let wanted = imported.prompt.depth;
     let kept = ours.prompt.depth;
@@ -45,7 +45,7 @@ pub fn obstacle([imported, ours]: [&Case; 2]) -> Option<String> {
     })
 }
 
-/// An aspect of `case` in words, as far as `other` can be held against it. One of the two is imported.
+/// An aspect of `case` in words, without the parts that `other` does not record. One of the two is imported.
 ///
 /// `None` where the case's own description will do.
 pub fn describe(aspect: Aspect, case: &Case, other: &Case) -> Option<String> {
@@ -85,7 +85,7 @@ fn settings(case: &Case) -> BTreeMap<&str, (String, bool)> {
 
 /// The values in which `case` differs from `other`.
 ///
-/// Versions and formats have different fields, so one that only a side has counts only if it was given.
+/// Versions and formats have different fields, so a field that only one side has counts only if it was given.
 fn differing_settings(case: &Case, other: &Case) -> String {
     let own = settings(case);
     let theirs = settings(other);

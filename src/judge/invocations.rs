@@ -9,7 +9,7 @@ use crate::stats::{difference, median};
 const TTFT_SD: f64 = 0.022;
 const DECODE_SD: f64 = 0.016;
 const MEASURED_INVOCATIONS: f64 = 20.0;
-/// With fewer, their own spread says too little.
+/// The fewest baselines whose own spread says enough about the noise.
 const FEWEST_BASELINES: usize = 3;
 
 /// The logarithm of an invocation's ratio to the reference workload, and its standard deviation.
@@ -18,7 +18,7 @@ pub struct Level {
     pub sd: f64,
 }
 
-/// One for each case, if all have the same version of the reference workload.
+/// The level of each case, if all have the same version of the reference workload.
 pub fn relative_levels(metric: Metric, cases: &[&Case]) -> Option<Vec<Level>> {
     let (value, between_sd): (fn(&RelativeSpeed) -> Option<f64>, _) = match metric {
         Metric::Ttft => (|worker| Some(worker.ttft), TTFT_SD),
@@ -43,7 +43,7 @@ pub fn by_reference(metric: Metric, bases: &[&Case], new: &Case, risk: f64) -> O
     let alike = bases.iter().copied().filter(|base| version(base) == version(new));
     let levels = relative_levels(metric, &alike.chain([new]).collect::<Vec<_>>())?;
     let (new, earlier) = levels.split_last().filter(|(_, earlier)| !earlier.is_empty())?;
-    // The new side's doubt counts in full, and the baselines' shrinks with their number.
+    // The new side's uncertainty counts in full, and the baselines' shrinks with their number.
     let count = earlier.len() as f64;
     let of_earlier: f64 = earlier.iter().map(|level| (level.sd / count).powi(2)).sum();
     let known = KnownSpread {

@@ -27,7 +27,7 @@ impl<'a> PairedSamples<'a> {
         }
     }
 
-    /// A metric that is decided takes no more, so its verdict stands.
+    /// Adds one pair of values, unless the metric is decided, so that its verdict stands.
     pub fn add(&mut self, metric: Metric, base: Option<f64>, new: Option<f64>) {
         if let Some((base, new)) =
             base.zip(new).filter(|(base, new)| base.min(*new) > 0.0 && !self.is_decided(metric))

@@ -40,7 +40,7 @@ impl Located<'_> {
     }
 }
 
-/// How the two do other work. An imported test has a counterpart among ours, and no equal.
+/// How the work of the two cases differs. An imported test is never equal to one of ours, but may match it.
 fn work_difference(base: &Case, new: &Case) -> Option<String> {
     imported::mixed_pair(base, new).map_or_else(|| base.work_difference(new), |_| None)
 }
@@ -113,7 +113,7 @@ pub fn as_planned(case: &Case) -> Case {
 
 /// The [`objection`] that there is sure to be once `planned` has run.
 pub fn foreseen_objection(base: Located, planned: Located, across: &[Aspect]) -> Option<String> {
-    // Only what is asked for now can be held against the baseline. Where that is nothing, or
+    // Only the settings that are asked for now can be compared with the baseline's. Where that is nothing, or
     // what the baseline asked for, the engine may well answer as it did then.
     let asked = &planned.case.backend.requested;
     let known = &base.case.backend;

@@ -65,7 +65,7 @@ impl Candidate<'_> {
         self.checks.iter().filter(|check| !check.is_kept).map(factor).fold(1.0, f64::max)
     }
 
-    /// More is faster. Answers differ in length, so theirs goes by the whole reply.
+    /// Its speed, where more is faster. Answers differ in length, so with examples the whole reply counts.
     fn speed(&self) -> Option<f64> {
         match self.entry.case.accuracy {
             Some(_) => self.reply_ms.map(f64::recip),
@@ -115,7 +115,7 @@ impl<'a> Recommendation<'a> {
         self.candidates.iter().find(|candidate| candidate.meets_limits())
     }
 
-    /// That one, and the others that meet the limits and that the examples cannot tell from it.
+    /// The most capable candidate, and the others that meet the limits and that the examples cannot tell from it.
     pub fn as_accurate(&self) -> Vec<&Candidate<'a>> {
         let Some(best) = self.most_capable() else { return Vec::new() };
         let is_level = |other: &&Candidate| {
@@ -124,7 +124,7 @@ impl<'a> Recommendation<'a> {
         self.candidates.iter().filter(|other| other.meets_limits()).filter(is_level).collect()
     }
 
-    /// By accuracy, the fastest of those. Otherwise the most capable, and with no limits none.
+    /// With examples, the fastest of [`Self::as_accurate`]. Otherwise the most capable, or none if there are no limits.
     pub fn winner(&self) -> Option<&Candidate<'a>> {
         match self.basis {
             Basis::Accuracy => self
@@ -162,7 +162,7 @@ impl<'a> Recommendation<'a> {
     }
 }
 
-/// Fails if a limit applies to no ranked case, of all or of those with `prompt`.
+/// Fails if a limit applies to no ranked case. With `prompt`, only its cases count.
 pub fn check_limits(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> Result<()> {
     let wanted = set.ranked().filter(|entry| prompt.is_none_or(|name| entry.has_prompt(name)));
     let is_release =
@@ -175,7 +175,7 @@ pub fn check_limits(set: &ResultSet, limits: &Limits, prompt: Option<&str>) -> R
     limits.check_apply(cases.iter().copied())
 }
 
-/// One for each device. It is judged on the work that most setups have done, of all or of that with `prompt`.
+/// A recommendation for each device, based on the work that most setups did. `prompt` narrows the choice of work.
 pub fn of<'a>(
     set: &'a ResultSet<'a>,
     limits: &Limits,
@@ -336,10 +336,10 @@ mod tests {
     fn study() -> ResultFile {
         let case = |(name, millions, bits, rate, megabytes): (&str, u64, f64, f64, u64)| {
             let mut case = measured_case(name, "cpu", &[0.95, 1.0, 1.05].map(|noise| noise * rate));
-            (case.model.parameters, case.model.bits_per_weight) =
-                (Some(millions * 1_000_000), Some(bits));
-            (case.model.sha256, case.peak_memory_bytes) =
-                (Some(name.to_owned()), Some(megabytes * 1_000_000));
+            case.model.parameters = Some(millions * 1_000_000);
+            case.model.bits_per_weight = Some(bits);
+            case.model.sha256 = Some(name.to_owned());
+            case.peak_memory_bytes = Some(megabytes * 1_000_000);
             case
         };
         let models = [
@@ -404,8 +404,8 @@ mod tests {
     fn the_frontier_counts_the_gpus_memory_and_does_not_trust_a_lower_bound() {
         let frontier = |gpu_memory_bytes| {
             let mut on_gpu = measured_case("m", "cuda", &[200.0; 3]);
-            (on_gpu.peak_memory_bytes, on_gpu.gpu_memory_bytes) =
-                (Some(100_000_000), gpu_memory_bytes);
+            on_gpu.peak_memory_bytes = Some(100_000_000);
+            on_gpu.gpu_memory_bytes = gpu_memory_bytes;
             let file = result_file(vec![measured_case("m", "cpu", &[50.0; 3]), on_gpu]);
             advice(file, None, None).1[2].clone()
         };

@@ -16,7 +16,7 @@ pub struct Entry<'a> {
     pub backend: String,
     /// The model, with the backend wherever the study has several or an emulated one.
     pub setup: String,
-    /// The same for a program, with the backend as `--backend` takes it.
+    /// The setup for a program to read, with the backend as `--backend` takes it.
     pub plain_setup: String,
     /// The setup, with the device wherever the study has several. One series has each prompt once.
     pub series: String,
@@ -26,7 +26,7 @@ pub struct Entry<'a> {
     pub work: usize,
     /// The prompt's name, with what tells it from other work of that name.
     pub prompt: String,
-    /// This and the rate are of the figures that stand for them in its kind of work.
+    /// `ttft_ms` and `decode_tps` summarize the figures that stand for them in the case's kind of work.
     pub ttft_ms: Option<Summary>,
     pub decode_tps: Option<Summary>,
 }
@@ -59,7 +59,7 @@ pub fn work_numbers(cases: &[&Case]) -> Vec<usize> {
     numbers_by(cases, |case| case.workload.clone())
 }
 
-/// Thinking is one way to answer examples, so there it tells setups apart, and not work.
+/// Whether the case thinks while it answers examples, which counts as another setup and not as other work.
 fn thinks_as_setup(case: &Case) -> bool {
     case.workload.kind == Kind::Examples && case.workload.thinking
 }
@@ -237,7 +237,7 @@ impl<'a> ResultSet<'a> {
         self.entries.iter().filter(|entry| entry.case.is_rankable())
     }
 
-    /// For each prompt's name that stands for unlike work, the first case of each such work.
+    /// For each prompt name that several different workloads share, the first case of each workload.
     pub fn namesakes(&self) -> Vec<Vec<&Entry<'a>>> {
         let firsts = grouped(self.timed(), |entry| entry.work).into_iter().map(|(_, same)| same[0]);
         let by_name = grouped(firsts, |entry| &entry.case.prompt.name).into_iter();

@@ -10,7 +10,7 @@ use crate::workload::Kind;
 
 /// The chance of missing the truth at each end of an interval, which makes it a 95% one.
 const RISK: f64 = 0.025;
-/// A smaller speed-up is not worth a drafter's memory, and among many methods and tasks one would show it by chance.
+/// The least speed-up that is worth a drafter's memory. Among many methods and tasks, one would show less by chance.
 const WORTHWHILE: f64 = 1.05;
 /// Speculation is advised against only if no interval reaches this speed-up.
 const TOO_LARGE_TO_MISS: f64 = 1.1;
@@ -26,7 +26,7 @@ pub struct Trial<'a> {
 pub struct Speculated<'a> {
     pub entry: &'a Entry<'a>,
     pub overall: Gain,
-    /// In the order of the prompts. It is empty unless they are of several kinds.
+    /// The gain on each kind of task, in the order of the prompts. Empty unless there are several kinds.
     pub by_category: Vec<(&'a str, Gain)>,
     /// Each plain reply with this case's, where they are not the same.
     pub changed_replies: Vec<[&'a Reply; 2]>,
@@ -50,7 +50,7 @@ pub enum Advice<'a> {
 }
 
 impl Gain {
-    /// `pairs` has the plain run first.
+    /// The gain over pairs of runs, each of which has the plain run first.
     fn of(pairs: &[(&Run, &Run)], output_tokens: usize) -> Option<Self> {
         let log_ratio = |(plain, own): &(&Run, &Run)| {
             Some((plain.conversation, speed_up(plain.reply.as_ref()?, own.reply.as_ref()?)?.ln()))

@@ -6,20 +6,20 @@ use crate::results::Metric;
 use crate::stats::difference::Difference;
 use crate::stats::{median, sorted};
 
-/// Cases whose whole interval lies within this logarithm of each other are the same for any purpose.
+/// The logarithm of a ratio too small to matter. Cases whose whole interval lies within it are the same.
 const NEGLIGIBLE: f64 = 0.03;
 /// Runs of one invocation lie far apart if the nearest two differ by this factor.
 const FAR_APART: f64 = 1.5;
-/// The same, for six runs or more, or for three if the cases took turns.
+/// The factor that is enough with six runs or more, or with three if the cases took turns.
 const FAR_APART_IN_MANY: f64 = 1.05;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing {
-    /// The interval shows it.
+    /// The interval shows that it is ahead.
     Ahead,
     /// The interval is too wide to show it, but each of its runs is well ahead of each of the other's.
     AheadInEveryRun,
-    /// It measured ahead, but the way to the other's engine may have cost that much.
+    /// It measured ahead, but timing the other engine through its server may have cost that much.
     WithinBias,
     Same,
     CannotTell,
@@ -31,7 +31,7 @@ pub struct Lead<'a> {
     pub other: &'a Entry<'a>,
     /// The logarithm of how many times as good it is.
     pub by: Difference,
-    /// The factor, from 1 up, that may come from the way to the other's engine.
+    /// The factor, from 1 up, that may come from timing the other engine through its server.
     pub allowance: f64,
     pub standing: Standing,
 }
@@ -93,7 +93,7 @@ pub fn winner<'a>(entries: &[&'a Entry<'a>], metric: Metric) -> Option<&'a Entry
     (ranking.lead.is_some() && ranking.not_behind.is_empty()).then_some(ranking.leader)
 }
 
-/// Of ranked cases that do the same work. `None` if none has the metric.
+/// The ranking of cases that do the same work. `None` if none has the metric.
 pub fn rank<'a>(entries: &[&'a Entry<'a>], metric: Metric) -> Option<Ranking<'a>> {
     let mut medians: Vec<_> = entries
         .iter()

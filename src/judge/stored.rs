@@ -84,7 +84,7 @@ fn judge(bases: &[Located], new: Located, criteria: &Criteria) -> CaseVerdicts {
     }
     let sides = Sides { bases: &bases, new: new.case, criteria };
     let judgements = metrics.into_iter().filter_map(|metric| sides.judge(metric));
-    // Against the latest alone, answers could be lost a few at a time.
+    // If only the latest baseline counted, right answers could be lost a few at a time.
     let most_accurate = bases
         .iter()
         .rev()

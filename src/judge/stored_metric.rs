@@ -8,7 +8,7 @@ use crate::results::{Aspect, Case, MEMORY_RESOLUTION, Metric};
 use crate::stats::difference::Difference;
 use crate::stats::{difference, mean_and_sd, median};
 
-/// A model feels other load more than a short probe does.
+/// How many times as much as a short probe a model may be slowed by other load.
 const PROBE_LEVERAGE: f64 = 2.0;
 /// A case's own runs may be worse than its ratio to the reference workload by this factor, without
 /// the probes showing why: they come some seconds before the turns, and a shared machine changes.
@@ -16,7 +16,7 @@ const UNEXPLAINED_FACTOR: f64 = 1.25;
 
 /// How often a verdict on stored results may get more runs, and another look.
 pub const MOST_FURTHER_PASSES: usize = 4;
-/// At this risk, those five looks together err no more often than one does at `LAST_LOOK_RISK` (Pocock, 1977).
+/// The risk of each look, at which all five together err no more often than one does at `LAST_LOOK_RISK` (Pocock, 1977).
 const RISK_OF_EACH_LOOK: f64 = 0.0169;
 
 /// A case, and the stored cases that it is judged against.
@@ -63,12 +63,13 @@ impl Sides<'_> {
         if judgement.verdict != Verdict::Regression
             && self.by_own_runs(metric).is_some_and(contradicts)
         {
-            (judgement.verdict, judgement.is_contradicted) = (Verdict::Inconclusive, true);
+            judgement.verdict = Verdict::Inconclusive;
+            judgement.is_contradicted = true;
         }
         Some(judgement)
     }
 
-    /// The interval spans those against each baseline.
+    /// The verdict from the cases' own runs. Its interval spans the intervals against each baseline.
     fn by_own_runs(&self, metric: Metric) -> Option<Judgement> {
         let each = self.bases.iter().zip(self.machine_changes()).filter_map(|(base, change)| {
             let samples = [base, self.new].map(|case| self.samples(metric, case));

@@ -11,7 +11,7 @@ const FALSE_ALARM_RISK: f64 = 0.01;
 pub(super) const LAST_LOOK_RISK: f64 = 0.05;
 /// An undecided figure that is this many times as bad as the baseline's does not pass.
 const ALARMING_FACTOR: f64 = 1.5;
-/// Nor does one whose estimate is worse by this many times its threshold.
+/// An undecided figure that is worse by this many times its threshold does not pass either.
 const ALARMING_THRESHOLDS: f64 = 2.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -39,7 +39,7 @@ impl Verdict {
 pub struct Judgement {
     pub metric: Metric,
     pub verdict: Verdict,
-    /// This and the next are the values that were judged, so `change` follows from them.
+    /// `base` and `new` are the values that were judged, so `change` follows from them.
     pub base: f64,
     pub new: f64,
     /// The baseline's and the new side's plain medians.
@@ -110,7 +110,7 @@ impl Judgement {
 
     /// What would decide an inconclusive verdict. `more` is advice on getting that many further samples.
     pub(super) fn advice(&self, more: impl Fn(usize) -> String) -> Option<String> {
-        /// Beyond this many times the samples so far, more of them are no practical advice.
+        /// The most times as many samples as so far that it is practical to advise.
         const MOST_GROWTH: f64 = 20.0;
         let title = (self.verdict == Verdict::Inconclusive).then(|| self.metric.title())?;
         if self.is_contradicted {

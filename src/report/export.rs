@@ -41,7 +41,7 @@ const COLUMNS: [(&str, &str); 30] = [
     ("output_sha256", "/output/sha256"),
     ("error", "/error"),
 ];
-/// Columns of the same kind that end the row.
+/// Like [`COLUMNS`], for the columns that end the row.
 const LAST_COLUMNS: [(&str, &str); 38] = [
     ("peak_footprint_bytes", "/peak_footprint_bytes"),
     ("depth", "/prompt/depth"),
@@ -84,7 +84,7 @@ const LAST_COLUMNS: [(&str, &str); 38] = [
 ];
 const QUALITY_COLUMNS: [&str; 3] = ["perplexity", "kl", "top1_agreement"];
 
-/// A spreadsheet would run text that starts like a formula.
+/// A value as a CSV cell. Text that starts like a formula gets a quote, or a spreadsheet would run it.
 fn cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
@@ -203,8 +203,8 @@ pub fn github_action_benchmark(files: &[ResultFile]) -> Result<String> {
 fn series_names(entries: &[&Entry]) -> Vec<String> {
     let choices = |Entry { case, device, .. }: &Entry| {
         let mut backend = case.backend.clone();
-        (backend.settings.threads, backend.settings.kernels) =
-            (None, backend.requested.kernels.clone());
+        backend.settings.threads = None;
+        backend.settings.kernels = backend.requested.kernels.clone();
         let plain =
             format!("{} on {}, {}", case.model.label(), backend.plain_label(), case.prompt.name);
         // A visible reply's figures are of another meaning, and its prompt's name does not say so.

@@ -10,7 +10,7 @@ use crate::support::units::{count, signed_percent};
 use anyhow::{Result, ensure};
 
 const SHORT_HASH_DIGITS: usize = 7;
-/// Of one case's changes of setup, only so many of the latest are spelled out.
+/// How many of one case's latest changes of setup are spelled out.
 const MOST_CHANGES: usize = 5;
 
 /// Fails unless there is something to say of how a case has changed.

@@ -54,7 +54,7 @@ fn switch(flag: &str, is_on: bool) -> Vec<String> {
     is_on.then(|| flag.to_owned()).into_iter().collect()
 }
 
-/// A result names a file without its ending, which its command still has.
+/// What `--model` takes for the case. A result names a file without its ending, which its command still has.
 fn model(case: &Case, command: &[String]) -> String {
     let name = case.model.requested_name.as_ref().unwrap_or(&case.model.name);
     let mut typed = command.iter().flat_map(|word| word.split([',', '=']));
@@ -90,12 +90,12 @@ fn workload_options(case: &Case) -> Vec<String> {
     .concat()
 }
 
-/// As a shell reads it.
+/// The command on one line, as a shell reads it.
 pub fn as_line(words: &[String]) -> String {
     words.iter().map(|word| shell_word(&one_line(word))).collect::<Vec<_>>().join(" ")
 }
 
-/// The same, broken to fit the screen. Windows' shells have no common way to go on in the next line.
+/// The command in lines that fit the screen, except on Windows, whose shells have no common way to continue a line.
 pub fn as_lines(words: &[String], screen: Screen) -> String {
     const GOES_ON: &str = " \\";
     let mut lines = vec![String::from(" ")];

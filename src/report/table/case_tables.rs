@@ -31,7 +31,7 @@ pub fn settings(case: &Case) -> String {
         .join(", ")
 }
 
-/// Visible replies, examples and profiles have tables of their own.
+/// Whether the main table shows the case. Visible replies, examples and profiles have tables of their own.
 pub fn is_in_main_table(case: &Case) -> bool {
     !case.workload.kind.is_visible() && (case.profile.is_none() || !case.runs.is_empty())
 }
@@ -152,7 +152,7 @@ pub fn first_request(case: &Case) -> String {
     case.first_request_ms.map(figure).unwrap_or_default()
 }
 
-/// Of the cases that ran examples: one table of their scores, and one of their times and memory.
+/// Two tables of the cases that ran examples: their scores, and their times and memory.
 pub fn examples<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> [Table; 2] {
     let table = |figures: &[&str], last: Option<Column>| {
         let names = ["model", "backend", "prompt"].map(Column::text);
@@ -279,7 +279,7 @@ pub fn cached(case: &Case) -> String {
     if could_reuse { case.prompt.depth.to_string() } else { String::new() }
 }
 
-/// Each figure with its standard error.
+/// The table of measured quality, in which each figure has its standard error.
 pub fn quality(all: &[Quality]) -> Table {
     let mut table = Table::new([
         Column::text("model"),

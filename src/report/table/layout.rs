@@ -9,7 +9,7 @@ use unicode_truncate::UnicodeTruncateStr;
 use unicode_width::UnicodeWidthStr;
 
 const GAP: usize = 2;
-/// Names and prose give up room down to this width before a table is split.
+/// The width down to which names and prose are narrowed before a table is split.
 const READABLE_WIDTH: usize = 18;
 const NARROWEST_WIDTH: usize = 5;
 

@@ -7,7 +7,7 @@ use crate::report::sentences::{accuracy, circumstances};
 use crate::results::{Answer, Grade};
 use crate::support::text::one_line;
 
-/// Of a case among many, fewer are shown, so that the answer stays near the tables.
+/// How many wrong answers are shown. With many cases each gets fewer, so that the conclusion stays near the tables.
 const MOST_FOR_EACH_CASE: usize = 3;
 const MOST_IN_ALL: usize = 8;
 

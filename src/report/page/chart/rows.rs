@@ -27,9 +27,9 @@ impl Scale {
 }
 
 const HEADING_HEIGHT: f64 = 23.0;
-/// A wider label goes above its bar, and not beside it.
+/// The widest label that stands beside its bar, in characters. A wider one goes above it.
 const WIDEST_LABEL: usize = 12;
-/// The rest is for the figure that follows the longest bar.
+/// Where the axis ends, in percent of the width. The rest is for the figure after the longest bar.
 const RIGHT: f64 = 87.0;
 
 pub enum Mark {

@@ -9,7 +9,7 @@ const LEFT: f64 = 12.0;
 const RIGHT: f64 = 99.0;
 const TOP: f64 = 40.0;
 const BOTTOM: f64 = 170.0;
-/// So many names of this length fit side by side on a phone.
+/// How many names fit side by side on a phone, if none is longer than `LONGEST_NAME`.
 const MOST_NAMES: usize = 3;
 const LONGEST_NAME: usize = 13;
 /// The room that a step's label takes on a phone, in percent of the width.

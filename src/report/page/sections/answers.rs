@@ -79,7 +79,7 @@ fn in_words(answer: &Answer) -> String {
         .map_or(outcome.clone(), |texts| format!("{outcome}: {}", excerpt(&texts.given)))
 }
 
-/// A row for each example that some of `entries` got right and some did not. Of a single one, those that it did not.
+/// A row for each example that some of `entries` got right and some did not. For a single entry, each that it did not.
 fn differences(entries: &[&Entry]) -> Vec<Block> {
     let first = entries[0];
     let answers = |place: usize| {

@@ -32,7 +32,7 @@ pub fn replies(set: &ResultSet) -> Vec<Block> {
     ]);
     let mut texts = Vec::new();
     for ((model, ..), entries) in grouped(with_output, |entry| {
-        // A private reply's hash is made in another way, and matches no other kind.
+        // A private reply's hash includes its prompt, so it never matches a plain hash.
         (entry.case.model.label(), entry.work, entry.case.prompt.is_private)
     }) {
         let work = entries[0].work_title();
