@@ -1,8 +1,8 @@
 //! What to ship on each device: the most capable model that meets the limits.
 
 use super::answers::AnswerChanges;
+use super::ranking::Lead;
 use super::result_set::{Entry, ResultSet};
-use super::standing::Lead;
 use crate::results::{LimitCheck, Limits, Metric, Quality, TotalMemory};
 use crate::support::lists::{grouped, unique};
 use crate::workload::Source;

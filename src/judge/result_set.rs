@@ -278,7 +278,7 @@ impl Entry<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::judge::standing::Lead;
+    use crate::judge::ranking::Lead;
     use crate::judge::{case_pair, history, recommendation};
     use crate::results::{Limits, Reply};
     use crate::testing::{measured_case, result_file, seeded};

@@ -2,10 +2,10 @@
 
 use super::audience::Audience;
 use super::{accuracy, curves, speculation, who_is_ahead};
+use crate::judge::ranking::Lead;
 use crate::judge::recommendation;
 use crate::judge::recommendation::{Basis, Recommendation};
 use crate::judge::result_set::{Entry, ResultSet};
-use crate::judge::standing::Lead;
 use crate::report::Screen;
 use crate::results::{Limits, Metric, ResultFile, in_words};
 use crate::support::lists::grouped;

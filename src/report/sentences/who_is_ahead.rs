@@ -2,9 +2,9 @@
 
 use super::audience::Audience;
 use crate::judge::crossover::Rates;
+use crate::judge::ranking;
+use crate::judge::ranking::{Lead, LeadVerdict};
 use crate::judge::result_set::Entry;
-use crate::judge::standing;
-use crate::judge::standing::{Lead, Standing};
 use crate::results::Metric;
 use crate::support::units::figure;
 
@@ -24,7 +24,7 @@ pub fn in_each_phase(
 
 /// Such as `1.42× as fast as X (95% interval 1.38 to 1.47)`.
 fn margin(lead: &Lead, other: &str, audience: Audience) -> String {
-    let sureness = match lead.by.interval.filter(|_| lead.standing == Standing::Ahead) {
+    let sureness = match lead.by.interval.filter(|_| lead.verdict == LeadVerdict::Ahead) {
         Some(ends) => format!("95% interval {}", ends.map(|end| figure(end.exp())).join(" to ")),
         None => "ahead in every run".to_owned(),
     };
@@ -42,7 +42,7 @@ fn winner(
     name: &dyn Fn(&Entry) -> String,
     audience: Audience,
 ) -> Option<String> {
-    let ranking = standing::rank(entries, metric)?;
+    let ranking = ranking::rank(entries, metric)?;
     let leader = name(ranking.leader);
     let value = metric.quantity(ranking.median);
     let kind = ranking.leader.case.workload.kind;
@@ -73,7 +73,7 @@ fn winner(
             .map(|_| format!("{} more", ranking.not_behind.len() - MOST_NAMED)),
     );
     let others = others.join(" and ");
-    Some(match ranking.not_behind.iter().all(|(_, standing)| *standing == Standing::Same) {
+    Some(match ranking.not_behind.iter().all(|(_, verdict)| *verdict == LeadVerdict::Same) {
         true => format!("{leader} and {others} have the same {subject} within 3%: {value}."),
         false => {
             let nearest = Lead::between(ranking.leader, ranking.not_behind[0].0, metric)?;
@@ -84,7 +84,7 @@ fn winner(
             };
             let is_apart = nearest.better.file != nearest.other.file;
             let reason = match (by.interval.filter(|_| ranking.not_behind.len() == 1), audience) {
-                _ if nearest.standing == Standing::WithinBias => Some(format!(
+                _ if nearest.verdict == LeadVerdict::WithinBias => Some(format!(
                     "it measured {}× as fast, and timing {} through its server may cost up to {}×",
                     figure(by.estimate.exp()),
                     name(nearest.other),

@@ -1,8 +1,8 @@
 //! A result file in a terminal: what its cases share, and then a table of what differs.
 
 use super::{replies, speculation, wrong_answers};
+use crate::judge::ranking;
 use crate::judge::result_set::ResultSet;
-use crate::judge::standing;
 use crate::report::sentences::audience::Audience;
 use crate::report::sentences::{accuracy, circumstances, pair_by_pair};
 use crate::report::table::case_tables;
@@ -200,7 +200,7 @@ fn name_cases(cases: &[&Case], shared: &mut Vec<(&'static str, String)>) -> Vec<
 /// For each prompt, the case that is ahead of all others in this metric, if one is.
 fn leaders(set: &ResultSet, metric: Metric) -> HashSet<*const Case> {
     let works = grouped(set.ranked(), |entry| entry.work);
-    let winners = works.iter().filter_map(|(_, entries)| standing::winner(entries, metric));
+    let winners = works.iter().filter_map(|(_, entries)| ranking::winner(entries, metric));
     winners.map(|winner| std::ptr::from_ref(winner.case)).collect()
 }
 

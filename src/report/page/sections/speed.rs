@@ -7,7 +7,7 @@ use super::figures::{
 use crate::judge::case_pair::CasePair;
 use crate::judge::recommendation::Recommendation;
 use crate::judge::result_set::{Entry, ResultSet};
-use crate::judge::{standing, workloads};
+use crate::judge::{ranking, workloads};
 use crate::report::page::chart::{Group, Line, Mark, Marks, Plot, Point, Row, Scale};
 use crate::report::page::document::Block;
 use crate::report::sentences::audience::Audience;
@@ -91,7 +91,7 @@ pub fn trade_off(found: &Recommendation) -> Option<Block> {
         found.entries().into_iter().filter_map(disc).unzip();
     lines.get(1)?;
     let winner =
-        |metric| standing::winner(&found.entries(), metric).map(|entry| entry.setup.as_str());
+        |metric| ranking::winner(&found.entries(), metric).map(|entry| entry.setup.as_str());
     let finding = match [Metric::Decode, Metric::Ttft].map(winner) {
         [None, None] => "no setup is clearly ahead".to_owned(),
         [Some(fastest), Some(soonest)] if fastest == soonest => {

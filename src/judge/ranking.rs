@@ -14,7 +14,7 @@ const FAR_APART: f64 = 1.5;
 const FAR_APART_IN_MANY: f64 = 1.05;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum LeadVerdict {
     /// The interval shows that it is ahead.
     Ahead,
     /// The interval is too wide to show it, but each of its runs is well ahead of each of the other's.
@@ -33,7 +33,7 @@ pub struct Lead<'a> {
     pub by: Difference,
     /// The factor, from 1 up, that may come from timing the other engine through its server.
     pub allowance: f64,
-    pub standing: Standing,
+    pub verdict: LeadVerdict,
 }
 
 impl<'a> Lead<'a> {
@@ -56,24 +56,24 @@ impl<'a> Lead<'a> {
         // A cost that both sides bear leaves their order as it is.
         let handicap = metric.bias_factor(other.case) / metric.bias_factor(better.case);
         let allowance = handicap.max(1.0);
-        let standing = if by.interval.is_some_and(|[low, _]| low > allowance.ln()) {
-            Standing::Ahead
+        let verdict = if by.interval.is_some_and(|[low, _]| low > allowance.ln()) {
+            LeadVerdict::Ahead
         } else if lie_far_apart(gap / allowance) {
-            Standing::AheadInEveryRun
+            LeadVerdict::AheadInEveryRun
         } else if allowance > 1.0 && (by.excludes_zero() || lie_far_apart(gap)) {
-            Standing::WithinBias
+            LeadVerdict::WithinBias
         } else if by.interval.is_some_and(|ends| {
             ends.iter().all(|end| end.abs().max((end - handicap.ln()).abs()) < NEGLIGIBLE)
         }) {
-            Standing::Same
+            LeadVerdict::Same
         } else {
-            Standing::CannotTell
+            LeadVerdict::CannotTell
         };
-        Some(Self { better, other, by, allowance, standing })
+        Some(Self { better, other, by, allowance, verdict })
     }
 
     pub fn is_clear(&self) -> bool {
-        matches!(self.standing, Standing::Ahead | Standing::AheadInEveryRun)
+        matches!(self.verdict, LeadVerdict::Ahead | LeadVerdict::AheadInEveryRun)
     }
 }
 
@@ -82,7 +82,7 @@ pub struct Ranking<'a> {
     pub leader: &'a Entry<'a>,
     pub median: f64,
     /// The others that it is not clearly ahead of, best first.
-    pub not_behind: Vec<(&'a Entry<'a>, Standing)>,
+    pub not_behind: Vec<(&'a Entry<'a>, LeadVerdict)>,
     /// Its lead over the best of the rest.
     pub lead: Option<Lead<'a>>,
 }
@@ -108,8 +108,8 @@ pub fn rank<'a>(entries: &[&'a Entry<'a>], metric: Metric) -> Option<Ranking<'a>
         match (lead.is_clear(), std::ptr::eq(lead.better, leader)) {
             (true, true) => _ = ranking.lead.get_or_insert(lead),
             // Neighbouring runs favour the other case, and the medians the leader.
-            (true, false) => ranking.not_behind.push((other, Standing::CannotTell)),
-            (false, _) => ranking.not_behind.push((other, lead.standing)),
+            (true, false) => ranking.not_behind.push((other, LeadVerdict::CannotTell)),
+            (false, _) => ranking.not_behind.push((other, lead.verdict)),
         }
     }
     Some(ranking)
@@ -123,30 +123,30 @@ mod tests {
     use crate::testing::{measured_case, result_file, seeded};
     use proptest::prelude::*;
 
-    /// The better one's name and its standing.
-    fn standing(a: &[f64], b: &[f64], took_turns: bool) -> (String, Standing) {
+    /// The better one's name and its verdict.
+    fn verdict(a: &[f64], b: &[f64], took_turns: bool) -> (String, LeadVerdict) {
         let mut cases = vec![measured_case("a", "cpu", a), measured_case("b", "cpu", b)];
         cases[1].turn_group = Some(usize::from(!took_turns));
         let files = [result_file(cases)];
         let set = ResultSet::of(&files);
         let lead = Lead::between(&set.entries[0], &set.entries[1], Metric::Decode).unwrap();
-        (lead.better.setup.clone(), lead.standing)
+        (lead.better.setup.clone(), lead.verdict)
     }
 
     #[test]
     fn the_same_is_not_the_same_as_cannot_tell() {
         let steady = [100.0, 100.5, 99.5, 100.2, 99.8, 100.1];
-        assert_eq!(standing(&steady, &[100.0; 6], true).1, Standing::Same);
+        assert_eq!(verdict(&steady, &[100.0; 6], true).1, LeadVerdict::Same);
         assert_eq!(
-            standing(&steady, &[80.0, 120.0, 90.0, 110.0, 100.0, 101.0], true).1,
-            Standing::CannotTell
+            verdict(&steady, &[80.0, 120.0, 90.0, 110.0, 100.0, 101.0], true).1,
+            LeadVerdict::CannotTell
         );
-        assert_eq!(standing(&[100.0], &[110.0], true).1, Standing::CannotTell);
+        assert_eq!(verdict(&[100.0], &[110.0], true).1, LeadVerdict::CannotTell);
     }
 
     #[test]
     fn an_engine_does_not_lose_by_what_the_way_to_it_may_have_cost() {
-        let standing = |sides: [(f64, f64); 2]| {
+        let verdict = |sides: [(f64, f64); 2]| {
             let cases = [("a", sides[0]), ("b", sides[1])].map(|(name, (rate, low_by))| {
                 let mut case = measured_case(name, "cpu", &[rate; 6]);
                 case.backend.bias = Some(Bias { decode_low_by: Some(low_by), ttft_high_by: None });
@@ -154,20 +154,20 @@ mod tests {
             });
             let files = [result_file(cases.into())];
             let set = ResultSet::of(&files);
-            Lead::between(&set.entries[0], &set.entries[1], Metric::Decode).unwrap().standing
+            Lead::between(&set.entries[0], &set.entries[1], Metric::Decode).unwrap().verdict
         };
-        assert_eq!(standing([(100.0, 0.0), (85.0, 0.2)]), Standing::WithinBias);
-        assert_eq!(standing([(85.0, 0.2), (100.0, 0.0)]), Standing::WithinBias);
-        assert_eq!(standing([(100.0, 0.0), (75.0, 0.2)]), Standing::Ahead);
-        assert_eq!(standing([(100.0, 0.2), (95.0, 0.0)]), Standing::Ahead);
-        assert_eq!(standing([(100.0, 0.2), (95.0, 0.19)]), Standing::Ahead);
-        assert_eq!(standing([(100.0, 0.0), (100.0, 0.2)]), Standing::CannotTell);
+        assert_eq!(verdict([(100.0, 0.0), (85.0, 0.2)]), LeadVerdict::WithinBias);
+        assert_eq!(verdict([(85.0, 0.2), (100.0, 0.0)]), LeadVerdict::WithinBias);
+        assert_eq!(verdict([(100.0, 0.0), (75.0, 0.2)]), LeadVerdict::Ahead);
+        assert_eq!(verdict([(100.0, 0.2), (95.0, 0.0)]), LeadVerdict::Ahead);
+        assert_eq!(verdict([(100.0, 0.2), (95.0, 0.19)]), LeadVerdict::Ahead);
+        assert_eq!(verdict([(100.0, 0.0), (100.0, 0.2)]), LeadVerdict::CannotTell);
     }
 
     #[test]
     fn one_run_is_never_ahead() {
-        assert_eq!(standing(&[10.0], &[100.0], true).1, Standing::CannotTell);
-        assert_eq!(standing(&[10.0], &[100.0; 9], false).1, Standing::CannotTell);
+        assert_eq!(verdict(&[10.0], &[100.0], true).1, LeadVerdict::CannotTell);
+        assert_eq!(verdict(&[10.0], &[100.0; 9], false).1, LeadVerdict::CannotTell);
     }
 
     #[test]
@@ -225,8 +225,8 @@ mod tests {
         #[test]
         fn runs_that_lie_far_apart_are_never_a_tie_in_either_order(slow in prop::collection::vec(5.0..20.0f64, 2..12), fast in prop::collection::vec(30.0..300.0f64, 2..12), took_turns: bool) {
             for (a, b, better) in [(&slow, &fast, "b"), (&fast, &slow, "a")] {
-                let (name, standing) = standing(a, b, took_turns);
-                prop_assert!(name == better && [Standing::Ahead, Standing::AheadInEveryRun].contains(&standing));
+                let (name, verdict) = verdict(a, b, took_turns);
+                prop_assert!(name == better && [LeadVerdict::Ahead, LeadVerdict::AheadInEveryRun].contains(&verdict));
             }
         }
     }
