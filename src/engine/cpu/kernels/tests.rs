@@ -213,7 +213,7 @@ proptest! {
     #![proptest_config(seeded(6))]
 
     #[test]
-    fn a_tokens_products_are_the_same_bits_alone_and_in_a_chunk(seed: u64, tokens in prop_oneof![2..11usize, 15..36usize]) {
+    fn a_tokens_products_are_the_same_bits_alone_and_in_a_chunk(seed: u64, tokens in prop_oneof![2..11usize, 15..45usize]) {
         const ROWS: usize = 2 * WIDEST_STRIP;
         const COLUMNS: usize = 768;
         let (random, pool) = (&mut Random::seed_from_u64(seed), Pool::new(1).unwrap());

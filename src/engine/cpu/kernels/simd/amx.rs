@@ -33,22 +33,18 @@ struct TileShapes {
     rows: [u8; 16],
 }
 
-/// This thread's tile registers, shaped for one kind of product: four for sums, two for inputs and
+/// This thread's tile registers, shaped for products over 32 columns: four for sums, two for inputs and
 /// two for weights. It is neither `Send` nor `Sync`.
 pub struct MatrixUnit(PhantomData<*mut ()>);
 
 impl MatrixUnit {
-    /// For products over `columns` columns: a multiple of 4, up to 64.
-    ///
     /// # Safety
     /// [`is_granted`] has said yes, and the thread has no other `MatrixUnit`.
     #[inline(always)]
-    pub unsafe fn new(columns: usize) -> Self {
+    pub unsafe fn new() -> Self {
         let mut shapes = TileShapes { palette: 1, ..TileShapes::default() };
-        let inputs = columns as u16;
-        let steps = (columns / 4) as u8;
-        shapes.bytes_per_row[..8].copy_from_slice(&[64, 64, 64, 64, inputs, inputs, 64, 64]);
-        shapes.rows[..8].copy_from_slice(&[16, 16, 16, 16, 16, 16, steps, steps]);
+        shapes.bytes_per_row[..8].copy_from_slice(&[64, 64, 64, 64, 32, 32, 64, 64]);
+        shapes.rows[..8].copy_from_slice(&[16, 16, 16, 16, 16, 16, 8, 8]);
         // SAFETY: the caller's promise. The instruction reads the 64 bytes of `shapes`.
         unsafe {
             asm!("ldtilecfg [{}]", in(reg) &shapes, options(readonly, nostack, preserves_flags))
@@ -56,19 +52,15 @@ impl MatrixUnit {
         Self(PhantomData)
     }
 
-    /// Multiplies signed bytes. Tile registers are not renamed, so products overlap in time only
-    /// if `slot` goes round from 0 to 3.
+    /// Multiplies signed bytes. `weights` has a vector for each four columns, with a lane for each row.
     ///
-    /// # Safety
-    /// `inputs` has the unit's columns for each of 16 tokens, `input_stride` bytes apart.
-    /// `weights` has a vector for each four columns, in which each row has a lane.
+    /// Tile registers are not renamed, so products overlap in time only if `slot` goes round from 0 to 3.
     #[inline(always)]
-    pub unsafe fn multiply(
+    pub fn multiply(
         &self,
         slot: usize,
-        inputs: *const i8,
-        input_stride: usize,
-        weights: *const __m512i,
+        inputs: &[[i8; 32]; 16],
+        weights: &[__m512i; 8],
         sums: &mut Sums,
     ) {
         macro_rules! in_registers {
@@ -79,17 +71,17 @@ impl MatrixUnit {
                     concat!("tileloadd ", $weights, ", [{weights} + {vector_bytes} * 1]"),
                     concat!("tdpbssd ", $sums, ", ", $inputs, ", ", $weights),
                     concat!("tilestored [{sums} + {vector_bytes} * 1], ", $sums),
-                    inputs = in(reg) inputs,
-                    input_stride = in(reg) input_stride,
-                    weights = in(reg) weights,
+                    inputs = in(reg) inputs.as_ptr(),
+                    input_stride = in(reg) size_of_val(&inputs[0]),
+                    weights = in(reg) weights.as_ptr(),
                     vector_bytes = in(reg) size_of::<__m512i>(),
                     sums = in(reg) sums.as_mut_ptr(),
                     options(nostack, preserves_flags),
                 )
             };
         }
-        // SAFETY: `self` proves that the registers have their shapes, and the caller vouches for
-        // the operands. The compiler keeps nothing of its own in tile registers.
+        // SAFETY: `self` proves that the registers have their shapes, which are those of the
+        // operands. The compiler keeps nothing of its own in tile registers.
         unsafe {
             match slot {
                 0 => in_registers!("tmm0", "tmm4", "tmm6"),

@@ -1,8 +1,8 @@
-//! Panels for AMX, whose matrix unit multiplies the bytes of 16 tokens by those of 16 rows at once.
+//! Panels for AMX, whose matrix unit multiplies one block of 16 tokens by that of 16 rows at once.
 //!
-//! Each *part* of a block that has a scale of its own is one such product. Its integer sums go
-//! through memory to AVX-512, which scales them and adds them to totals in its registers. The
-//! matrix unit works [`LEAD`] products ahead, so that neither unit waits for the other.
+//! Each block has scales of its own, so its integer sums go through memory to AVX-512, which scales
+//! them and adds them to totals in its registers. The matrix unit works [`LEAD`] blocks ahead, so
+//! that neither unit waits for the other.
 
 #![allow(clippy::needless_range_loop, reason = "the indices name registers of several arrays")]
 
@@ -15,6 +15,7 @@ use crate::engine::cpu::kernels::simd::amx::{MatrixUnit, Sums};
 use crate::engine::cpu::kernels::simd::x86::Avx512Vnni as S;
 use crate::engine::cpu::kernels::{Pages, Pool};
 use bytemuck::{Pod, Zeroable};
+use std::arch::asm;
 use std::arch::x86_64::{__m512, __m512i};
 
 pub const TILE_TOKENS: usize = 16;
@@ -22,6 +23,8 @@ const STRIP_ROWS: usize = 2 * S::LANES;
 /// A panel is this many blocks of one strip, about 20 KiB.
 const PANEL_BLOCKS: usize = 16;
 const LEAD: usize = 2;
+/// The blocks of one pass through the ring of sums, and through the unit's registers.
+pub const RING_BLOCKS: usize = 4;
 const CACHE_LINE_BYTES: usize = 64;
 
 /// One block of a tile's tokens.
@@ -30,20 +33,25 @@ const CACHE_LINE_BYTES: usize = 64;
 pub struct InputBlock {
     values: [[i8; BLOCK_VALUES]; TILE_TOKENS],
     scales: [f32; TILE_TOKENS],
-    /// The scale times the sum of the values in each half, and in the whole block.
-    scaled_sums: [[f32; TILE_TOKENS]; 3],
+    /// The scale times the sum of the values.
+    scaled_sums: [f32; TILE_TOKENS],
 }
 
-/// One block of half a strip, as signed bytes, with a scale and a minimum for each part.
+/// One block of half a strip, as signed bytes.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct WeightBlock {
     values: [__m512i; STEPS],
-    scales: [__m512; 2],
-    minimums: [__m512; 2],
+    scales: __m512,
+    minimums: __m512,
 }
 
 type Panel = [[WeightBlock; PANEL_BLOCKS]; 2];
+
+/// Where a block's halves have a scale each, they would be two products, which VNNI does sooner.
+pub const fn suits(format: Quantized) -> bool {
+    format.factor_steps() == STEPS
+}
 
 pub fn fill<'a>(
     tiles: &mut [Pages<InputBlock>],
@@ -59,18 +67,16 @@ pub fn fill<'a>(
                 let block = &blocks[index];
                 to.values[token] = block.values;
                 to.scales[token] = block.scale;
-                for (which, sums) in to.scaled_sums.iter_mut().enumerate() {
-                    sums[token] = block.scaled_sum_of(which);
-                }
+                to.scaled_sums[token] = block.scaled_sum;
             }
         }
     });
 }
 
-/// Fills `output`, a token to each of its rows.
+/// Fills `output`, a token to each of its rows. Each tile's length is a multiple of [`RING_BLOCKS`].
 ///
 /// # Safety
-/// The process may use AMX and AVX-512, and `format` is the matrix's.
+/// The process may use AMX and AVX-512. `format` is the matrix's, and [`suits`] the unit.
 #[inline(always)]
 pub unsafe fn multiply(
     format: Quantized,
@@ -79,97 +85,70 @@ pub unsafe fn multiply(
     output: &mut Tile<f32>,
 ) {
     let tokens = output.rows.len();
-    let tiles = &tiles[..tokens.div_ceil(TILE_TOKENS)];
     let strip_bytes = matrix.strip_bytes(STRIP_ROWS);
+    // A round is one tile of tokens times one half of a panel.
+    let rounds = 2 * tokens.div_ceil(TILE_TOKENS);
     // SAFETY: the caller vouches for the CPU, and zeros are valid vectors. A block's index stays
     // below `matrix.blocks`, and `row_starts` vouches for the 16 floats at each of its pointers.
     unsafe {
-        let unit = MatrixUnit::new(4 * format.factor_steps());
+        let mut pipeline = Pipeline { unit: MatrixUnit::new(), sums: &mut std::mem::zeroed() };
         let mut panel: Panel = std::mem::zeroed();
-        let mut sums: [Sums; 4] = std::mem::zeroed();
         for (number, strip) in matrix.bytes.chunks_exact(strip_bytes).enumerate() {
             for first in (0..matrix.blocks).step_by(PANEL_BLOCKS) {
-                let blocks = first..matrix.blocks.min(first + PANEL_BLOCKS);
-                for index in blocks.clone() {
-                    unpack_block(format, strip.as_ptr(), index, &mut panel, index - first);
+                let count = PANEL_BLOCKS.min(matrix.blocks - first);
+                for place in 0..count {
+                    unpack_block(format, strip.as_ptr(), first + place, &mut panel, place);
                 }
-                let mut next_panel = strip.as_ptr().add(strip_bytes * blocks.end / matrix.blocks);
-                let mut products = Products {
-                    unit: &unit,
-                    tiles,
-                    panel: &panel,
-                    blocks: blocks.clone(),
-                    sums: &mut sums,
-                    next: Place::default(),
-                    started: 0,
-                    taken: 0,
+                let next_panel = strip.as_ptr().add(strip_bytes * (first + count) / matrix.blocks);
+                let panel_lines = (strip_bytes * count / matrix.blocks).div_ceil(CACHE_LINE_BYTES);
+                let lines_per_round = panel_lines.div_ceil(rounds);
+                // What runs ahead of the last round reads the first again, and is never used.
+                let operands = |round: usize| Operands {
+                    inputs: tiles[if round < rounds { round / 2 } else { 0 }][first..]
+                        [..count.next_multiple_of(RING_BLOCKS)]
+                        .as_ptr(),
+                    weights: panel[round % 2].as_ptr(),
                 };
-                for _ in 0..LEAD {
-                    products.start_next(format);
+                for block in 0..LEAD {
+                    pipeline.start(operands(0).skip(block), block);
                 }
-                for (tile, inputs) in tiles.iter().enumerate() {
-                    let inputs = &inputs[blocks.clone()];
-                    let later_inputs = tiles[(tile + 1) % tiles.len()][first..].as_ptr();
-                    for (half, weights) in panel.iter().enumerate() {
-                        let row = number * STRIP_ROWS + half * S::LANES;
-                        let starts = output.row_starts::<TILE_TOKENS>(
-                            tokens_of(tile, tokens),
-                            row..row + S::LANES,
-                        );
-                        let mut totals = [S::splat(0.0); TILE_TOKENS];
-                        for token in 0..TILE_TOKENS {
-                            if first == 0 {
-                                // A store that misses the cache would hold up the matrix unit's.
-                                S::prefetch(starts[token].cast(), 1);
-                            } else {
-                                totals[token] = S::load(starts[token]);
-                            }
+                for round in 0..rounds {
+                    S::prefetch(
+                        next_panel.wrapping_add(round * lines_per_round * CACHE_LINE_BYTES),
+                        lines_per_round,
+                    );
+                    let row = number * STRIP_ROWS + round % 2 * S::LANES;
+                    let starts = output.row_starts::<TILE_TOKENS>(
+                        tokens_of(round / 2, tokens),
+                        row..row + S::LANES,
+                    );
+                    let mut totals = [S::splat(0.0); TILE_TOKENS];
+                    for token in 0..TILE_TOKENS {
+                        if first == 0 {
+                            // A store that misses the cache would hold up the matrix unit's stores.
+                            S::prefetch(starts[token].cast(), 1);
+                        } else {
+                            totals[token] = S::load(starts[token]);
                         }
-                        for (index, (inputs, weights)) in inputs.iter().zip(weights).enumerate() {
-                            if half == 1 {
-                                S::prefetch(later_inputs.add(index).cast(), input_lines(format));
-                            } else if tile
-                                < (STRIP_ROWS * (format.block_bytes() + 2))
-                                    .div_ceil(CACHE_LINE_BYTES)
-                            {
-                                // Each tile asks for one line of each block that is unpacked next.
-                                S::prefetch(next_panel, 1);
-                                next_panel = next_panel.wrapping_add(CACHE_LINE_BYTES);
-                            }
-                            add_scaled(
-                                format,
-                                0,
-                                products.take(format),
-                                inputs,
-                                weights,
-                                &mut totals,
-                            );
-                            if format.factor_steps() < STEPS {
-                                add_scaled(
-                                    format,
-                                    1,
-                                    products.take(format),
-                                    inputs,
-                                    weights,
-                                    &mut totals,
-                                );
-                            }
-                        }
-                        for token in 0..TILE_TOKENS {
-                            S::store(starts[token], totals[token]);
-                        }
+                    }
+                    // Each of a tile's two rounds asks for half of each block of the next tile.
+                    let later_inputs = operands(round + 2)
+                        .inputs
+                        .byte_add(round % 2 * size_of::<InputBlock>() / 2);
+                    pipeline.add_round(
+                        format,
+                        [operands(round), operands(round + 1)],
+                        count,
+                        later_inputs,
+                        &mut totals,
+                    );
+                    for token in 0..TILE_TOKENS {
+                        S::store(starts[token], totals[token]);
                     }
                 }
             }
         }
     }
-}
-
-/// How much of an [`InputBlock`] a format reads.
-#[inline(always)]
-const fn input_lines(format: Quantized) -> usize {
-    let without_sums = std::mem::offset_of!(InputBlock, scaled_sums);
-    (if format.has_minimum() { size_of::<InputBlock>() } else { without_sums }) / CACHE_LINE_BYTES
 }
 
 /// # Safety
@@ -190,14 +169,10 @@ unsafe fn unpack_block(
                 panel[half][place].values[step] = unpack_signed::<S>(format, planes.add(half * 4 * S::LANES), step);
             }
         });
-        for part in 0..STEPS / format.factor_steps() {
-            let scales = header.scales_in(format, factors, part);
-            for half in 0..2 {
-                panel[half][place].scales[part] = scales[half];
-                if format.has_minimum() {
-                    panel[half][place].minimums[part] =
-                        header.minimums_in(format, factors, part)[half];
-                }
+        for half in 0..2 {
+            panel[half][place].scales = header.scales_in(format, factors, 0)[half];
+            if format.has_minimum() {
+                panel[half][place].minimums = header.minimums_in(format, factors, 0)[half];
             }
         }
     }
@@ -208,7 +183,6 @@ unsafe fn unpack_block(
 #[inline(always)]
 unsafe fn add_scaled(
     format: Quantized,
-    part: usize,
     sums: &Sums,
     inputs: &InputBlock,
     weights: &WeightBlock,
@@ -217,70 +191,100 @@ unsafe fn add_scaled(
     for token in 0..TILE_TOKENS {
         // SAFETY: the caller's promise.
         unsafe {
-            let scale = S::mul(weights.scales[part], S::splat(inputs.scales[token]));
+            let scale = S::mul(weights.scales, S::splat(inputs.scales[token]));
             totals[token] = S::mul_add(S::to_floats(sums[token]), scale, totals[token]);
             if format.has_minimum() {
-                let scaled_sum = S::splat(inputs.scaled_sums[format.sum_index(part)][token]);
-                totals[token] = S::mul_add(weights.minimums[part], scaled_sum, totals[token]);
+                let scaled_sum = S::splat(inputs.scaled_sums[token]);
+                totals[token] = S::mul_add(weights.minimums, scaled_sum, totals[token]);
             }
+            totals[token] = computed_here(totals[token]);
         }
     }
 }
 
-/// The integer sums of one panel: by tile of tokens, then by half of the strip, then by part.
-struct Products<'a> {
-    unit: &'a MatrixUnit,
-    tiles: &'a [Pages<InputBlock>],
-    panel: &'a Panel,
-    blocks: std::ops::Range<usize>,
-    /// A ring, since the sums are written [`LEAD`] products before they are read.
-    sums: &'a mut [Sums; 4],
-    next: Place,
-    started: usize,
-    taken: usize,
+/// Keeps the compiler from putting off a total's arithmetic, which would spill the sums.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn computed_here(mut total: __m512) -> __m512 {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {0} */", inout(zmm_reg) total, options(nomem, nostack, preserves_flags)) };
+    total
 }
 
-#[derive(Default)]
-struct Place {
-    tile: usize,
-    half: usize,
-    /// Counted through all of the panel's blocks.
-    part: usize,
+/// The first of a run of blocks, on both sides of a product.
+#[derive(Clone, Copy)]
+struct Operands {
+    inputs: *const InputBlock,
+    weights: *const WeightBlock,
 }
 
-impl Products<'_> {
+impl Operands {
     #[inline(always)]
-    fn start_next(&mut self, format: Quantized) {
-        let Place { tile, half, part } = self.next;
-        let Some(inputs) = self.tiles.get(tile) else { return };
-        let parts_per_block = STEPS / format.factor_steps();
-        let block = part / parts_per_block;
-        let first_step = part % parts_per_block * format.factor_steps();
-        let inputs = &inputs[self.blocks.start + block].values.as_flattened()[4 * first_step..];
-        let weights = &self.panel[half][block].values[first_step..];
-        let slot = self.started % self.sums.len();
-        // SAFETY: the unit was made for `format.factor_steps()` steps, which both operands have left.
+    fn skip(self, blocks: usize) -> Self {
+        Self {
+            inputs: self.inputs.wrapping_add(blocks),
+            weights: self.weights.wrapping_add(blocks),
+        }
+    }
+}
+
+/// The matrix unit, and a ring of the sums that it has written last.
+struct Pipeline<'a> {
+    unit: MatrixUnit,
+    sums: &'a mut [Sums; RING_BLOCKS],
+}
+
+impl Pipeline<'_> {
+    /// # Safety
+    /// `at` points at a block on both sides.
+    #[inline(always)]
+    unsafe fn start(&mut self, at: Operands, slot: usize) {
+        // SAFETY: the caller's promise.
         unsafe {
             self.unit.multiply(
                 slot,
-                inputs.as_ptr(),
-                BLOCK_VALUES,
-                weights.as_ptr(),
+                &(*at.inputs).values,
+                &(*at.weights).values,
                 &mut self.sums[slot],
-            );
+            )
         }
-        self.started += 1;
-        self.next = if part + 1 < self.blocks.len() * parts_per_block {
-            Place { tile, half, part: part + 1 }
-        } else {
-            Place { tile: tile + half, half: 1 - half, part: 0 }
-        };
     }
 
+    /// Adds the products of `count` blocks of the current round to `totals`. Its first [`LEAD`]
+    /// have been started, and it starts those of the next round.
+    ///
+    /// A round is whole passes through the ring, so that each block's slot is a constant.
+    /// The products of the blocks past `count` are not used.
+    ///
+    /// # Safety
+    /// The CPU has AVX-512. Both rounds have `count` blocks, rounded up to [`RING_BLOCKS`].
     #[inline(always)]
-    fn take(&mut self, format: Quantized) -> &Sums {
-        self.start_next(format);
-        self.taken += 1;
-        &self.sums[(self.taken - 1) % self.sums.len()]
+    unsafe fn add_round(
+        &mut self,
+        format: Quantized,
+        [mut current, next]: [Operands; 2],
+        count: usize,
+        mut later_inputs: *const InputBlock,
+        totals: &mut [__m512; TILE_TOKENS],
+    ) {
+        let mut left = count;
+        while left > 0 {
+            let following = if left > RING_BLOCKS { current.skip(RING_BLOCKS) } else { next };
+            for_each_step!(slot {
+                let ahead = (slot + LEAD) % RING_BLOCKS;
+                // SAFETY: the caller's promise.
+                unsafe {
+                    self.start(if ahead > slot { current } else { following }.skip(ahead), ahead);
+                    S::prefetch(later_inputs.wrapping_add(slot).cast(), size_of::<InputBlock>() / 2 / CACHE_LINE_BYTES);
+                    if slot < left {
+                        let Operands { inputs, weights } = current.skip(slot);
+                        add_scaled(format, &self.sums[slot], &*inputs, &*weights, totals);
+                    }
+                }
+            } 0 1 2 3);
+            current = following;
+            later_inputs = later_inputs.wrapping_add(RING_BLOCKS);
+            left = left.saturating_sub(RING_BLOCKS);
+        }
     }
 }

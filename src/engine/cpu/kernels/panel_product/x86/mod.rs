@@ -46,7 +46,7 @@ enum InputForm {
 impl InputForm {
     fn of(kind: Kind, format: Quantized) -> Self {
         match kind {
-            Kind::Amx => Self::Amx,
+            Kind::Amx if amx::suits(format) => Self::Amx,
             Kind::Avx2 if is_wide(format) => Self::Wide,
             _ => Self::Narrow,
         }
@@ -69,7 +69,11 @@ impl Quads {
             kind: isa.kind,
             narrow: Pages::several(pool, count(InputForm::Narrow, QUAD_TOKENS), blocks)?,
             wide: Pages::several(pool, count(InputForm::Wide, QUAD_TOKENS), blocks)?,
-            for_amx: Pages::several(pool, count(InputForm::Amx, amx::TILE_TOKENS), blocks)?,
+            for_amx: Pages::several(
+                pool,
+                count(InputForm::Amx, amx::TILE_TOKENS),
+                blocks.next_multiple_of(amx::RING_BLOCKS),
+            )?,
         })
     }
 
@@ -133,8 +137,8 @@ impl Quads {
                 match self.kind {
                     Kind::Avx2 => with_avx2(self, matrix, output),
                     Kind::AvxVnni => with_avx_vnni(self, matrix, output),
-                    Kind::Avx512Vnni => with_avx512(self, matrix, output),
-                    Kind::Amx => with_amx(self, matrix, output),
+                    Kind::Amx if const { amx::suits(FORMAT) } => with_amx(self, matrix, output),
+                    Kind::Amx | Kind::Avx512Vnni => with_avx512(self, matrix, output),
                 }
             }
         })
