@@ -7,7 +7,7 @@
 use super::elementwise::{add_scaled, exp, exp_in_range, larger, reduce, to_f16};
 use super::float_product::{in_tiles, read_strip, tile, write_strip};
 use super::format::Float;
-use super::simd::{Isa, PREFETCH_BYTES, Simd, dispatch};
+use super::simd::{Isa, Simd, dispatch};
 use super::{Pages, Pool, WIDEST_STRIP};
 use anyhow::Result;
 use half::f16;
@@ -140,10 +140,11 @@ fn attend_span<S: Simd, const N: usize>(
 
     // A span that is not full breaks the stream, and each strip's own prefetch would start too late.
     if is_first_pass && used.len() < SPAN {
+        const FIRST_LINES: usize = 32;
         let value_strips = (0..size).step_by(rows).map(|offset| &values[offset * SPAN..]);
         for strip in [keys].into_iter().chain(value_strips) {
             // SAFETY: any address may be prefetched.
-            unsafe { S::prefetch(strip.as_ptr().cast(), PREFETCH_BYTES / 64) }
+            unsafe { S::prefetch(strip.as_ptr().cast(), FIRST_LINES) }
         }
     }
 

@@ -1,7 +1,7 @@
 //! Float weights times f32 values: unquantized matrices, and both halves of attention.
 
 use super::format::Float;
-use super::simd::Simd;
+use super::simd::{FLOAT_RUN, Simd};
 
 /// Adds one strip times `N` inputs to `totals`.
 ///
@@ -16,12 +16,13 @@ pub unsafe fn tile<S: Simd, const N: usize>(
     inputs: [*const f32; N],
     mut totals: [[S::Floats; 2]; N],
 ) -> [[S::Floats; 2]; N] {
-    let in_runs = columns - columns % S::FLOAT_RUN;
+    let run_lines = (FLOAT_RUN * 2 * S::LANES * format.bytes()).div_ceil(64);
+    let in_runs = columns - columns % FLOAT_RUN;
     // SAFETY: `column` stays below `columns`, and so does each run's last column.
     unsafe {
-        for first in (0..in_runs).step_by(S::FLOAT_RUN) {
-            S::prefetch_ahead(column_at::<S>(format, strip, first), 1);
-            for place in 0..S::FLOAT_RUN {
+        for first in (0..in_runs).step_by(FLOAT_RUN) {
+            S::prefetch_ahead(column_at::<S>(format, strip, first), run_lines);
+            for place in 0..FLOAT_RUN {
                 let weights = load::<S>(format, column_at::<S>(format, strip, first + place));
                 for row in 0..N {
                     let input = S::splat_from_run(inputs[row].add(first), place);

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "each body is intrinsics under the contract of `Simd`")]
 
-use super::{PREFETCH_BYTES, Simd};
+use super::Simd;
 use std::arch::aarch64::*;
 use std::arch::asm;
 
@@ -53,7 +53,6 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
     // With `dotprod`, more tokens than a few go through `panel_product`.
     const INT_TILE: usize = if DOTPROD { 2 } else { 4 };
     const FLOAT_TILE: usize = 8;
-    const FLOAT_RUN: usize = 4;
     const NARROW_SUMS: bool = !DOTPROD;
     const UNROLLS_BLOCKS: bool = DOTPROD;
     type Floats = float32x4_t;
@@ -220,11 +219,12 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
 
     #[inline(always)]
     unsafe fn prefetch_ahead(at: *const u8, lines: usize) {
+        const AHEAD_BYTES: usize = 2048;
         // With the whole offset in the instruction, one register serves the prefetches and the loads.
         macro_rules! each_line {
             ($($line:literal)*) => {$(
                 if $line < lines {
-                    asm!("prfm pldl1keep, [{0}, #{1}]", in(reg) at, const PREFETCH_BYTES + 64 * $line, options(readonly, nostack, preserves_flags));
+                    asm!("prfm pldl1keep, [{0}, #{1}]", in(reg) at, const AHEAD_BYTES + 64 * $line, options(readonly, nostack, preserves_flags));
                 }
             )*};
         }

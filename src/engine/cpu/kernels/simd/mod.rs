@@ -9,7 +9,7 @@ pub mod x86;
 
 mod vectors;
 
-pub use vectors::{PREFETCH_BYTES, Simd};
+pub use vectors::{FLOAT_RUN, Simd};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {

@@ -2,8 +2,8 @@
 
 use crate::engine::cpu::kernels::format::each;
 
-/// Far enough ahead of the reads to hide the memory's latency.
-pub const PREFETCH_BYTES: usize = 2048;
+/// How many neighbouring floats one load of [`Simd::splat_from_run`] may serve.
+pub const FLOAT_RUN: usize = 4;
 
 /// Vectors of `LANES` 32-bit lanes.
 ///
@@ -17,8 +17,6 @@ pub trait Simd {
     const INT_TILE: usize;
     /// The most inputs in a float tile: what the registers hold.
     const FLOAT_TILE: usize;
-    /// How many neighbouring floats one load of `splat_from_run` serves.
-    const FLOAT_RUN: usize = 1;
     /// `dot` takes 8-bit weights plus 128, and not signed.
     const UNSIGNED_BYTES: bool = false;
     /// `dot` sums in 16 bits, so it must be closed before that overflows.
@@ -105,9 +103,7 @@ pub trait Simd {
     /// Asks for `lines` cache lines of 64 bytes from `at`, which may be any address.
     unsafe fn prefetch(at: *const u8, lines: usize);
 
-    /// Asks for up to 17 cache lines, from [`PREFETCH_BYTES`] past `at`.
-    #[inline(always)]
-    unsafe fn prefetch_ahead(at: *const u8, lines: usize) {
-        Self::prefetch(at.wrapping_add(PREFETCH_BYTES), lines)
-    }
+    /// For a reader that goes through memory in order, and is about to read up to 17 cache `lines`
+    /// from `at`. Asks for as many lines, far enough ahead to hide the memory's latency.
+    unsafe fn prefetch_ahead(at: *const u8, lines: usize);
 }

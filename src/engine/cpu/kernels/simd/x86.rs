@@ -32,6 +32,26 @@ unsafe fn prefetch(at: *const u8, lines: usize) {
     }
 }
 
+/// Asks for the next window of pages, a little of each page in turn, while this window is read.
+///
+/// A core's own prefetcher follows each page as a stream, and only so far. A Xeon therefore reads
+/// up to half as much again from four pages at once as from one.
+#[inline(always)]
+unsafe fn prefetch_ahead(at: *const u8, lines: usize) {
+    const PAGE_BYTES: usize = 4096;
+    const PAGES: usize = 4;
+    const WINDOW_BYTES: usize = PAGES * PAGE_BYTES;
+    let offset = at.addr() % WINDOW_BYTES;
+    let in_first_page = at.wrapping_add(WINDOW_BYTES - offset + offset / PAGES);
+    for line in 0..lines.div_ceil(PAGES) {
+        for page in 0..PAGES {
+            _mm_prefetch::<_MM_HINT_T1>(
+                in_first_page.wrapping_add(page * PAGE_BYTES + 64 * line).cast(),
+            );
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Avx512Vnni;
 
@@ -167,6 +187,11 @@ impl Simd for Avx512Vnni {
     #[inline(always)]
     unsafe fn prefetch(at: *const u8, lines: usize) {
         prefetch(at, lines)
+    }
+
+    #[inline(always)]
+    unsafe fn prefetch_ahead(at: *const u8, lines: usize) {
+        prefetch_ahead(at, lines)
     }
 }
 
@@ -322,5 +347,10 @@ impl<const VNNI: bool> Simd for Avx256<VNNI> {
     #[inline(always)]
     unsafe fn prefetch(at: *const u8, lines: usize) {
         prefetch(at, lines)
+    }
+
+    #[inline(always)]
+    unsafe fn prefetch_ahead(at: *const u8, lines: usize) {
+        prefetch_ahead(at, lines)
     }
 }
