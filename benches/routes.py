@@ -2,13 +2,12 @@
 
     python3 benches/routes.py --llama-bench PATH [--device gpu] [--models NAME,...]
 
-All three programs stay loaded and take short turns, so that the machine changes little within a
+Both routes stay loaded and take short turns with it, so that the machine changes little within a
 round. Run nothing else meanwhile. A ratio is our rate over llama-bench's, with its 95% interval.
 """
 
 import argparse
 import json
-import os
 import signal
 import statistics
 import subprocess
@@ -48,27 +47,38 @@ def turn_of(options: argparse.Namespace) -> Turn:
     return Turn(32, 9, runs=1) if options.device == "cpu" else Turn(279, 128, runs=3)
 
 
+def median_rate(test_json: str) -> float:
+    rates: list[float] = json.loads(test_json)["samples_ts"]
+    return statistics.median(rates)
+
+
 @contextmanager
 def llama_bench_turns(
     options: argparse.Namespace, model: str, work: str, environment: dict[str, str]
 ) -> Iterator[Callable[[], float]]:
-    """One llama-bench with a test for each round. It is stopped in between, before a warm-up."""
-    layers = 0 if options.device == "cpu" else 99
+    """On a CPU, one llama-bench has a test for each round, and is stopped in between."""
+    command = [options.llama_bench, "-m", model, *work.split(), "-o", "jsonl"]
+    command += ["-r", str(turn_of(options).runs)]
+    if options.device != "cpu":
+        # Stopped in the middle of a call to a GPU's driver, it could block the other programs.
+        variables = [f"{name}={value}" for name, value in environment.items()]
+        once = ["env", *variables, *command, "-t", options.threads]
+        yield lambda: median_rate(output_of(*once))
+        return
     tests = ",".join([str(options.threads)] * (options.rounds + 2))
-    arguments = f"{work} -r {turn_of(options).runs} -ngl {layers} -t {tests} -o jsonl"
     with subprocess.Popen(
-        [options.llama_bench, "-m", model, *arguments.split()],
+        [*command, "-ngl", "0", "-t", tests],
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env=os.environ | environment,
+        text=True,
     ) as process:
 
         def take_turn() -> float:
             assert process.stdout
             process.send_signal(signal.SIGCONT)
-            rates: list[float] = json.loads(process.stdout.readline())["samples_ts"]
+            line = process.stdout.readline()
             process.send_signal(signal.SIGSTOP)
-            return statistics.median(rates)
+            return median_rate(line)
 
         try:
             process.send_signal(signal.SIGSTOP)
