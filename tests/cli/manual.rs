@@ -30,14 +30,28 @@ fn fenced(page: &str, language: &str) -> Vec<String> {
         .collect()
 }
 
+/// The lines that a reader would type from a page, in the page's order.
+fn typed_lines(page: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    for block in page.replace("\\\n", "").split("```").skip(1).step_by(2) {
+        match block.split_once('\n') {
+            Some(("sh", text)) => lines.extend(text.lines().map(str::to_owned)),
+            // Such a block also holds the output, so its commands start with a prompt.
+            Some(("console", text)) => {
+                let commands = text.lines().filter_map(|line| line.strip_prefix("$ "));
+                lines.extend(commands.map(str::to_owned));
+            }
+            _ => {}
+        }
+    }
+    lines
+}
+
 /// The arguments of each `bench` command in the manual and the help, without repeats.
 fn documented_commands(sandbox: &Sandbox) -> Vec<String> {
-    let typed = [fenced(".md", "sh"), help_examples(sandbox)].concat().join("\n");
-    let typed = typed.replace("\\\n", "");
-    // These blocks also hold the output, so a command there starts with a prompt.
-    let shown = fenced(".md", "console").join("\n").replace("\\\n", "");
-    let lines = shown.lines().filter_map(|line| line.strip_prefix("$ ")).chain(typed.lines());
-    lines
+    let in_manual = pages().into_iter().flat_map(|(_, text)| typed_lines(&text));
+    let text = in_manual.chain(help_examples(sandbox)).join("\n");
+    text.lines()
         .filter_map(|line| line.trim().strip_prefix("bench "))
         .map(|line| line.split(" #").next().unwrap().split(" > ").next().unwrap())
         .map(|arguments| arguments.split_whitespace().join(" "))
