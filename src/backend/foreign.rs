@@ -143,7 +143,7 @@ impl<M: ForeignModel> Foreign<M> {
             let held = self.model.rewind(kept)?;
             ensure!(
                 held <= kept,
-                "the engine holds {held} tokens after `rewind` to {kept}; where it cannot go back that far, it must forget all and say 0"
+                "the engine holds {held} tokens after `rewind` to {kept}; where it cannot go back that far, it must forget every token and report 0"
             );
             self.held_tokens = held;
         }

@@ -35,7 +35,7 @@ pub fn load(case: &mut Case, loaded: &Loaded) -> Result<()> {
                 && old.kernel_variants == new.kernel_variants
                 && (&old.engine_version, &old.device_name, old.offloaded_share)
                     == (&new.engine_version, &new.device_name, new.offloaded_share),
-            "the engine now reports other settings, or another version or device, than for this case's earlier runs; measure it afresh"
+            "the engine's settings, version or device now differ from those of this case's earlier runs; measure it afresh"
         );
     }
     backend.device = description.device.clone();

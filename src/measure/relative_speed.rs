@@ -41,11 +41,11 @@ pub fn measure_against_reference(job: &Job, wait_policy: &WaitPolicy) -> Result<
     job.record.workload.kind.check_suits(Use::ReferenceWorkload)?;
     ensure!(
         job.load_request.device == DeviceName::Cpu && !job.launch.is_remote(),
-        "the reference workload suits only this machine's CPU"
+        "the reference workload works only for a case on this machine's CPU"
     );
     ensure!(
         job.load_request.settings.cores.is_none(),
-        "the reference workload cannot follow --cores"
+        "the reference workload does not work with --cores"
     );
     ensure!(
         !cfg!(windows),

@@ -92,7 +92,7 @@ fn missing_drain(case: &Case) -> Option<String> {
             "the battery's level moved too little to tell its drain; raise --duration"
         }
         None if batteries.any(|battery| !battery.plugged_in) => {
-            "the device was plugged in for a part of the run, so it has no drain; leave it unplugged"
+            "the device was plugged in for a part of the run, so its battery drain was not measured; leave it unplugged"
         }
         _ => return None,
     };

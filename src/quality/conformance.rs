@@ -12,7 +12,7 @@ type Check = fn(&mut Worker, &Task) -> Result<()>;
 
 /// Each rule, the capability that it needs, and the function that checks it.
 const CHECKS: [(&str, Option<Capability>, Check); 10] = [
-    ("a run has the count asked for, and times that our own clock bears out", None, keeps_time),
+    ("a run has the count asked for, and times that agree with our own clock", None, keeps_time),
     ("no state outlives a run", None, starts_afresh),
     ("a masked id is never picked", None, keeps_the_mask),
     ("unknown fields are ignored", None, ignores_unknown_fields),
@@ -118,7 +118,10 @@ fn reuses(worker: &mut Worker, task: &Task) -> Result<()> {
         let held = reusing.held_ids.len();
         ensure!(held == 0 || cached == held, "it reused {cached} tokens of the {held} held");
         // Only the first token is compared, since rounding may rightly change later tokens.
-        ensure!(ids.first() == picked.first(), "its reply starts otherwise than from empty state");
+        ensure!(
+            ids.first() == picked.first(),
+            "its reply starts with another token than from an empty cache"
+        );
     }
     Ok(())
 }

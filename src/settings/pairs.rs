@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 const FORM: &str = "give KEY=VALUE, as in flash-attn=on or ubatch-size=128,512";
-const UNCLOSED: &str = "a bracket or a double quote is left open, so it is not clear which commas separate values; close it, and keep the shell away with single quotes";
+const UNCLOSED: &str = "a bracket or a double quote is left open, so it is not clear which commas separate values; close it, and put the whole option in single quotes";
 const PROSE: &str = "its commas could separate values to sweep, or belong to one text; write one text as 'KEY=\"a text, with commas\"', or repeat the option for each value";
 
 /// Reads `KEY=VALUE`, followed by further values of that key or by further pairs.

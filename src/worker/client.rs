@@ -271,7 +271,7 @@ impl Worker {
         );
         ensure!(
             request.schema.is_none() || self.can(&Capability::Schema),
-            "this engine cannot keep a reply to a schema; leave out --json-schema, or use another backend"
+            "this engine cannot constrain a reply to a schema; leave out --json-schema, or use another backend"
         );
         ensure!(
             task.images.is_empty() || self.can(&Capability::Images),

@@ -223,7 +223,7 @@ impl<C: Clock, L: FnOnce(&LoadRequest) -> Result<(LoadedEngine, EngineDescriptio
             self.tokenizer = Some(Tokenizer::of_file(&Gguf::open(&self.model)?)?);
         }
         if request.schema.is_some() && self.indexed_vocabulary.is_none() {
-            ensure!(request.visible, "only a visible reply can keep to a schema");
+            ensure!(request.visible, "only a visible reply can be constrained to a schema");
             self.indexed_vocabulary =
                 self.tokenizer.as_ref().map(IndexedVocabulary::of).transpose()?;
         }

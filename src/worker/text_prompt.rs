@@ -237,7 +237,7 @@ impl TextPrompt {
         checks::whole_reply(&request, &generated)?;
         ensure!(
             *self.answered_by.get_or_insert(generated.other_model.clone()) == generated.other_model,
-            "another model answered than in this case's earlier runs; have the server keep to one"
+            "another model answered than in this case's earlier runs; have the server load only one model"
         );
         let repeatable = self.repeatable_reply.as_ref().filter(|(_, count)| *count == like.count);
         generated.repeatable_text = repeatable.map(|(text, _)| text.clone());

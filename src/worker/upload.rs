@@ -52,7 +52,7 @@ pub fn send(
             }
             monitor.report(Event::Finished);
         }
-        stored.path.context("the device did not keep it")
+        stored.path.context("the device did not store the file")
     };
     let sent = paths.iter().zip(hashes).map(send_one).collect::<Result<Vec<_>>>()?;
     sent.into_iter().next().context("the model has no file")

@@ -293,11 +293,14 @@ fn a_schema_holds_even_random_weights_and_an_engine_that_cannot_is_refused() {
             "{reply}"
         );
     }
-    sandbox.bench(&format!("{run} {SCRIPTED}")).exits(3).says("cannot keep a reply to a schema");
+    sandbox
+        .bench(&format!("{run} {SCRIPTED}"))
+        .exits(3)
+        .says("cannot constrain a reply to a schema");
     sandbox
         .bench(&format!("{run} --worker 'python3 scripted.py schema'"))
         .exits(3)
-        .says("did not keep its reply to the schema");
+        .says("reply does not match the schema");
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn a_resumed_case_fails_if_its_engine_now_runs_otherwise() {
     interrupt(&sandbox);
     with_worker(&sandbox, json!({"kernels": "new"}), "--quick --resume")
         .exits(3)
-        .says("other settings");
+        .says("settings, version or device now differ");
     assert_eq!(column(&sandbox.json("r.json"), "/backend/kernels"), ["old"]);
 }
 

@@ -204,7 +204,7 @@ fn a_file_that_stays_in_memory_is_called_warm_and_is_never_compared_with_a_cold_
     sandbox
         .bench(&format!("run {ONCE} {study} --out warm.json"))
         .exits(0)
-        .says("the file was warm")
+        .says("count as warm")
         .prints("warm file");
 
     let mut dropped = sandbox.json("warm.json");

@@ -194,7 +194,7 @@ fn a_count_that_is_one_off_gives_the_true_rate_and_a_warning() {
         warns(&generated, "one token off");
     }
     assert_eq!(read(ended(chunks(&[1]), "length", 0), 1).unwrap().count(), 1);
-    fails(read(ended(chunks(&[1; 9]), "stop", 9), 10), "kept from stopping");
+    fails(read(ended(chunks(&[1; 9]), "stop", 9), 10), "made to go on to a fixed length");
     fails(read(ended(chunks(&[1; 8]), "length", 8), 10), "larger context");
     fails(read(ended(chunks(&[1; 12]), "length", 12), 10), "honours max_tokens");
 }

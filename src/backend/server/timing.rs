@@ -104,7 +104,7 @@ fn checked_count(reply: &Reply, request: &RunRequest, warnings: &mut Vec<String>
     // Where one token is asked for, it may be the end-of-reply token, which not all servers count.
     ensure!(
         counted == wanted || request.visible || wanted == 1,
-        "the server gave {counted} tokens where {wanted} were asked for, so it cannot be kept from stopping; lower --output-tokens, or use --visible"
+        "the server gave {counted} tokens where {wanted} were asked for, so it cannot be made to go on to a fixed length; lower --output-tokens, or use --visible"
     );
     Ok(if request.visible { counted } else { wanted })
 }

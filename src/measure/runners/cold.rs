@@ -17,7 +17,7 @@ const MOST_CACHED_SHARE: f64 = 0.01;
 /// moment longer.
 const EVICTION_TRIES: usize = 5;
 const EVICTION_PAUSE: Duration = Duration::from_millis(50);
-const WARM_FILE: &str = "the model could not be shown to leave the page cache, so the file was warm and these starts leave out reading it; keep it on a disk, in a file of your own that no other program has open";
+const WARM_FILE: &str = "the model could not be shown to leave the page cache, so these starts count as warm and may leave out reading its file; keep it on a disk, in a file of your own that no other program has open";
 
 pub struct ColdRunner;
 

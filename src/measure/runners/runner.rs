@@ -41,7 +41,7 @@ pub trait Runner {
         if let Some((schema, reply)) = task.schema.as_ref().zip(run.reply.as_ref()) {
             ensure!(
                 !reply.ended_by_itself || !generated.calls.is_empty() || schema.allows(&reply.text),
-                "the engine did not keep its reply to the schema, in {}; check that it knows each of the schema's keywords, or use another backend",
+                "the engine's reply does not match the schema, in {}; check that it knows each of the schema's keywords, or use another backend",
                 task.name
             );
         }
