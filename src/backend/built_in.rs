@@ -138,7 +138,7 @@ pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn SteppedEngine>, Engin
     };
     description.runtime.kernel_variants = variants;
     // CUDA's context and libraries take more host memory than a model does, and stay once loaded.
-    let reuses_host_memory = device.kind == DeviceKind::Cuda || !kernels.allocate_all();
+    let reuses_host_memory = device.kind == DeviceKind::Cuda || !kernels.allocates_own_memory();
     let backend = BuiltIn {
         engine: engine.into(),
         device: device.into(),

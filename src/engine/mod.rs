@@ -88,7 +88,7 @@ impl Kernels {
 
     /// Whether the model's weights, cache and scratch are in mappings or buffers of their own. With
     /// candle they are on the heap, or in a pool that serves the whole process.
-    pub fn allocate_all(self) -> bool {
+    pub fn allocates_own_memory(self) -> bool {
         self != Self::Portable
     }
 
