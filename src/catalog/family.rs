@@ -105,6 +105,12 @@ impl Family {
         format!("{}-{}", self.name, variant.suffix())
     }
 
+    /// The usual variants, and any other that the family has a file for.
+    pub fn variants(&self) -> impl Iterator<Item = Variant> {
+        let others = self.files.keys().filter(|variant| !Variant::USUAL.contains(variant));
+        Variant::USUAL.iter().chain(others).copied()
+    }
+
     pub fn layout(&self, variant: Variant) -> Result<Layout> {
         let (architecture, vocabulary) = self.architecture.as_deref().zip(self.vocabulary).with_context(|| {
             format!("the catalog gives no shapes for {}; add its architecture, vocabulary and metadata", self.name)

@@ -7,6 +7,7 @@ mod model;
 mod non_gguf;
 mod ollama;
 mod recipe;
+mod suggestion;
 pub mod synthetic;
 
 pub use convert::names_checkpoint;
@@ -79,12 +80,13 @@ impl Catalog {
         Ok(())
     }
 
-    /// Every family in each usual variant, published or not, and in any other that it has a file for.
+    pub fn families(&self) -> impl Iterator<Item = &Family> {
+        self.families.values()
+    }
+
+    /// Every family in each of its variants, published or not.
     pub fn entries(&self) -> impl Iterator<Item = (&Family, Variant)> {
-        self.families.values().flat_map(|family| {
-            let others = family.files.keys().filter(|variant| !Variant::USUAL.contains(variant));
-            Variant::USUAL.iter().chain(others).map(move |variant| (family, *variant))
-        })
+        self.families().flat_map(|family| family.variants().map(move |variant| (family, variant)))
     }
 
     fn entry(&self, typed: &str) -> Option<(&Family, Variant)> {
@@ -122,7 +124,6 @@ impl Catalog {
     /// Reads `--model`: a catalog name, an address on the hub, `ollama:NAME`, or a path.
     /// Nothing is fetched.
     pub fn resolve(&self, typed: &str, synthetic: bool) -> Result<Model> {
-        let wanted = typed.trim().to_lowercase();
         if let Some((family, variant)) = self.entry(typed) {
             return Model::of(family, variant, synthetic);
         }
@@ -135,22 +136,8 @@ impl Catalog {
             Model::of_ollama(ollama::find(name)?)
         } else if path.exists() {
             Model::new(files::name_of(path), Source::File(path.to_owned()))
-        } else if typed.contains("://") {
-            bail!(
-                "--model takes no URL; for a file on Hugging Face, write hf:owner/repo/file.gguf"
-            );
-        } else if typed.contains('/') || wanted.ends_with(".gguf") {
-            bail!(
-                "the model file {typed} does not exist; check the path, or write hf:owner/repo/file.gguf for a file on Hugging Face"
-            );
         } else {
-            let names = self.entries().map(|(family, variant)| family.model_name(variant));
-            let hint = text::nearest(&wanted, names)
-                .map_or(String::new(), |name| format!(" did you mean {name}?"));
-            bail!(
-                "unknown model \"{}\";{hint} `bench models` lists the names",
-                text::excerpt(typed)
-            );
+            bail!(suggestion::for_unknown_model(self, typed, synthetic));
         };
         ensure!(
             !synthetic,
@@ -169,12 +156,9 @@ mod tests {
     }
 
     #[test]
-    fn names_match_in_any_case_and_mistakes_get_the_nearest() {
+    fn names_match_in_any_case() {
         let catalog = Catalog::load(&[]).unwrap();
         assert_eq!(catalog.resolve("LFM2.5-4Bit", false).unwrap().name, "lfm2.5-4bit");
-        assert!(refusal("lfm25-4bit").contains("did you mean lfm2.5-4bit?"));
-        assert!(refusal("qwen3-0.6b").contains("did you mean qwen3-0.6b-"));
-        assert!(!refusal("zzz").contains("did you mean"));
     }
 
     #[test]
@@ -195,7 +179,8 @@ mod tests {
 
     #[test]
     fn an_unpublished_variant_is_synthetic_only_on_request() {
-        assert!(refusal("gemma3-1b-6bit").contains("--synthetic"));
+        let message = refusal("gemma3-1b-6bit");
+        assert!(message.contains("--synthetic") && message.contains("gemma3-1b-8bit"), "{message}");
         assert!(Catalog::load(&[]).unwrap().resolve("gemma3-1b-6bit", true).is_ok());
     }
 }

@@ -54,10 +54,22 @@ impl Model {
             }
             (None, Some(conversion)) => Source::Converted(conversion.clone()),
             (None, None) => bail!(
-                "no published file is known for {name}; pass --synthetic to time its shapes with random weights, or choose from `bench models`"
+                "no published file is known for {name}; pass --synthetic to time its shapes with random weights, or choose {}",
+                match Self::names_in(family, false).join(", ") {
+                    names if names.is_empty() => "from `bench models`".to_owned(),
+                    names => format!("one of {names}"),
+                }
             ),
         };
         Ok(Self { entry: Some((family.clone(), variant)), ..Self::new(name, source) })
+    }
+
+    /// The names of the family's models that can be downloaded, converted or, if `synthetic`, written.
+    pub(super) fn names_in(family: &Family, synthetic: bool) -> Vec<String> {
+        let has_source = |variant: &Variant| {
+            synthetic || family.convert.is_some() || family.files.contains_key(variant)
+        };
+        family.variants().filter(has_source).map(|variant| family.model_name(variant)).collect()
     }
 
     pub(super) fn of_checkpoint(checkpoint: OwnCheckpoint) -> Self {

@@ -145,7 +145,7 @@ impl NonGguf {
                 Source::Converted(from.clone(), variant)
             }
             _ => bail!(
-                "no {} form of {name} is known; `bench models` shows which there are, or give --model {}",
+                "no {0} form of {name} is known; `bench models {0}` lists the models that have one, or give --model {1}",
                 runtime.name(),
                 runtime.model_form()
             ),

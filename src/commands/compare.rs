@@ -51,13 +51,13 @@ fn newest_of_each_case(mut files: Vec<ResultFile>) -> Vec<ResultFile> {
         let device = (file.device.name(), file.device.cores);
         let identity = |case: &results::Case| {
             let backend = &case.backend;
-            let setup = (
+            let load_request = (
                 backend.name.clone(),
                 backend.requested.clone(),
                 backend.context,
                 backend.runtime.in_process,
             );
-            (device.clone(), case.model.label(), setup, case.workload.clone())
+            (device.clone(), case.model.label(), load_request, case.workload.clone())
         };
         file.results.retain(|case| !newer.contains(&identity(case)));
         newer.extend(file.results.iter().map(identity));
