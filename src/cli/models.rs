@@ -3,7 +3,8 @@
 use super::study_flags::{ForCatalog, StudyFlags};
 use super::{Exit, terminal};
 use anyhow::{Result, ensure};
-use ondevice_bench::catalog::{Catalog, Model, NonGguf, PythonRuntime};
+use itertools::Itertools;
+use ondevice_bench::catalog::{Catalog, DEFAULT_MODEL, Model, NonGguf, PythonRuntime, Variant};
 use ondevice_bench::report::{Column, Table, facts};
 use ondevice_bench::results;
 use ondevice_bench::results::Weights;
@@ -14,18 +15,23 @@ const EXAMPLES: &str = "\
 Examples:
   bench models
   bench models qwen 4bit
+  bench models --all
   bench models --synthetic
   bench models --catalog mine.toml --json";
 
-/// List the catalog's models, with their sizes and licences, and which are cached
+/// List the catalog's families, or the models that match, with sizes and licences
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {
-    /// List only those with every WORD in their name, title, licence or engines; `images` finds those that take pictures
+    /// List the models with every WORD in their name, title, licence or engines; `images` finds those that take pictures
     #[arg(value_name = "WORD")]
     words: Vec<String>,
 
-    /// Print JSON instead of a table
+    /// List every model, and not only the families
+    #[arg(long)]
+    all: bool,
+
+    /// Print JSON, with an entry for each model, instead of a table
     #[arg(long)]
     json: bool,
 
@@ -36,6 +42,10 @@ pub struct Options {
 #[derive(Serialize)]
 struct Listing {
     name: String,
+    #[serde(skip)]
+    family: String,
+    #[serde(skip)]
+    variant: Variant,
     title: Option<String>,
     licence: Option<String>,
     weights: Weights,
@@ -45,7 +55,7 @@ struct Listing {
     images: bool,
     /// The other engines that have a form of it. llama.cpp runs the same file as the built-in one.
     engines: Vec<&'static str>,
-    /// Those of them whose form the hub gives only once its licence is accepted.
+    /// The engines whose form can be downloaded only after accepting its licence.
     gated: Vec<&'static str>,
 }
 
@@ -73,6 +83,8 @@ pub fn execute(options: &Options) -> Result<Exit> {
             })
             .collect();
         listings.push(Listing {
+            family: family.name.clone(),
+            variant,
             title: family.title.clone(),
             licence: family.licence.clone(),
             weights: model.weights(),
@@ -94,18 +106,52 @@ pub fn execute(options: &Options) -> Result<Exit> {
     listings.retain(|listing| options.words.iter().all(|word| listing.has(word)));
     ensure!(
         !listings.is_empty(),
-        "no model in the catalog matches \"{}\"; `bench models` lists them all, and --model also takes a file, hf:owner/repo:TYPE or ollama:NAME",
+        "no model in the catalog matches \"{}\"; `bench models` lists the families, and --model also takes a file, hf:owner/repo:TYPE or ollama:NAME",
         options.words.join(" ")
     );
     terminal::print(if options.json {
         results::to_json(&serde_json::json!({ "models": listings }))?
+    } else if options.all || !options.words.is_empty() {
+        table_of_models(listings)
     } else {
-        table(listings)
+        table_of_families(&listings)
     })?;
     Ok(Exit::Success)
 }
 
-fn table(listings: Vec<Listing>) -> String {
+fn table_of_families(listings: &[Listing]) -> String {
+    let mut table = Table::new([
+        Column::text("family"),
+        Column::text("quantizations"),
+        Column::number("smallest"),
+        Column::prose("licence"),
+    ]);
+    for models in listings.chunk_by(|one, next| one.family == next.family) {
+        table.row([
+            models[0].family.clone(),
+            models.iter().map(|model| model.variant.suffix()).join(" "),
+            models
+                .iter()
+                .filter_map(|model| model.bytes)
+                .min()
+                .map(units::bytes)
+                .unwrap_or_default(),
+            models[0].licence.clone().unwrap_or_default(),
+        ]);
+    }
+    let cached = listings.iter().filter(|model| model.cached).map(|model| &model.name).join(", ");
+    let mut footer = format!(
+        "A model's name is FAMILY-QUANTIZATION. {DEFAULT_MODEL} is the default, and a quick one to start with.\n\
+         For each model's size and engines: `bench models FAMILY`, or --all."
+    );
+    if !cached.is_empty() {
+        footer += &format!("\nCached: {cached}");
+    }
+    let screen = terminal::screen();
+    format!("{}\n{}", table.without_empty_columns().text(screen), screen.wrap(&footer))
+}
+
+fn table_of_models(listings: Vec<Listing>) -> String {
     let mut table = Table::new([
         Column::text("name"),
         Column::text("model").optional(),

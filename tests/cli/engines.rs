@@ -434,7 +434,7 @@ fn a_form_is_chosen_for_its_device_and_marked_if_it_is_gated() {
         models.find(|model| model["name"] == name).unwrap()["gated"].clone()
     };
     assert_eq!(["gemma3-1b-4bit", "lfm2.5-4bit"].map(gated), [json!(["litert"]), json!([])]);
-    sandbox.bench("models").exits(0).prints("litert*").prints("HF_TOKEN");
+    sandbox.bench("models --all").exits(0).prints("litert*").prints("HF_TOKEN");
 }
 
 #[test]

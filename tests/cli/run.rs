@@ -232,5 +232,18 @@ fn the_catalog_is_filtered_by_words() {
     assert_eq!(names("SmolLM2-135M 8bit"), ["smollm2-135m-8bit"]);
     assert_eq!(names("smollm2-135m apache onnx"), ["smollm2-135m-4bit", "smollm2-135m-f16"]);
     assert!(!names("llama").iter().any(|name| name.starts_with("qwen")));
-    sandbox.bench("models zzz").exits(2).says("`bench models` lists them all");
+    sandbox.bench("models zzz").exits(2).says("`bench models` lists the families");
+}
+
+#[test]
+fn the_catalog_is_listed_by_family_unless_all_is_asked_for() {
+    let sandbox = Sandbox::new();
+    let families = sandbox.bench("models").exits(0).prints("gemma3-1b 4bit q4km 8bit f16 720 MB");
+    let models = sandbox.bench("models --all").exits(0).prints("gemma3-1b-8bit");
+    assert!(2 * families.stdout.lines().count() < models.stdout.lines().count());
+    assert!(families.stdout.lines().all(|line| line.chars().count() <= 80));
+    assert!(!families.stdout.contains("Cached"));
+
+    sandbox.model();
+    sandbox.bench("models --catalog tiny.toml --synthetic").prints("Cached: tiny-llama-4bit");
 }
