@@ -83,7 +83,7 @@ pub struct Options {
 pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     ensure!(
         options.files.is_empty(),
-        "gate measures two programs live; to judge stored results, run `bench compare BASE.json NEW.json`"
+        "gate measures two programs live; to judge stored results, run `bench compare BASE.json NEW.json`, and to name a model, write --model NAME"
     );
     let study =
         options.study.study_over(options.suite.suite.as_deref().map(open_suite).transpose()?)?;

@@ -31,8 +31,10 @@ mod verify;
 mod view;
 
 use anyhow::Result;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 pub use exit::Exit;
+use ondevice_bench::support::{system, text};
 use ondevice_bench::{commands, results};
 
 /// Measures small language models on the device they will run on
@@ -117,7 +119,10 @@ impl Cli {
             };
         let command =
             Self::command().term_width(terminal::screen().columns).mut_subcommands(shorten_help);
-        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+        let matches = command.try_get_matches().map_err(with_tip_for_bare_value);
+        matches
+            .and_then(|matches| Self::from_arg_matches(&matches))
+            .unwrap_or_else(|error| error.exit())
     }
 
     pub fn execute(self) -> Result<Exit> {
@@ -149,4 +154,23 @@ impl Cli {
             Command::Worker => commands::serve_worker().map(|()| Exit::Success),
         }
     }
+}
+
+/// Points from `bench run NAME` to `--model`, in each command that has that option.
+fn with_tip_for_bare_value(mut error: clap::Error) -> clap::Error {
+    let takes_model = std::env::args_os().nth(1).is_some_and(|name| {
+        let command = Cli::command();
+        let options = command.find_subcommand(name).map(clap::Command::get_arguments);
+        options.is_some_and(|mut options| options.any(|option| option.get_id() == "model"))
+    });
+    if let Some(ContextValue::String(value)) = error.get(ContextKind::InvalidArg)
+        && error.kind() == ErrorKind::UnknownArgument
+        && !value.starts_with('-')
+        && takes_model
+    {
+        let value = system::shell_word(&text::one_line(&text::excerpt(value)));
+        let tip = format!("if it is a model, write --model {value}");
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }
