@@ -10,7 +10,7 @@ use super::{images, lists, matrix, speculation};
 use crate::catalog::{Catalog, DEFAULT_MODEL};
 use crate::protocol::{Device, EngineKind, LlamaRoute};
 use crate::worker::Launch;
-use crate::workload::{Kind, PromptSpec, Prompts, Use};
+use crate::workload::{Kind, PromptSpec, Prompts, Use, check_is_not_prose};
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -52,6 +52,9 @@ impl Plan {
         device: &Device,
         default_prompts: Option<&str>,
     ) -> Result<Self> {
+        if !study.workload.has_examples() {
+            study.prompts.iter().try_for_each(|typed| check_is_not_prose(typed))?;
+        }
         let typed = |default| lists::split("--prompt", &study.prompts, default);
         let mut prompts = match default_prompts {
             None => Prompts::parse(&[], &study.workload)?,

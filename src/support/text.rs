@@ -55,7 +55,7 @@ pub fn read_stream(stream: impl Read, name: &dyn Display, limit_bytes: u64) -> R
     let (text, _, had_errors) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(
         !had_errors && !text.contains('\0'),
-        "{name} is not UTF-8 or UTF-16 text; save it as UTF-8"
+        "{name} is not UTF-8 or UTF-16 text; give a plain text file, or if it is one, save it as UTF-8"
     );
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -27,6 +27,6 @@ pub use options::WorkloadOptions;
 pub use prompt::{Content, Pool, PromptSpec, TaskText};
 #[cfg(test)]
 pub use prompts::{CHAT_TASKS, LONG, NAMED};
-pub use prompts::{ESSAY, Prompts};
+pub use prompts::{ESSAY, Prompts, check_is_not_prose};
 pub use records::MAX_FILE_BYTES as MAX_DATA_SET_BYTES;
 pub use schema::Schema;

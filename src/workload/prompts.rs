@@ -268,6 +268,26 @@ fn sample_conversations(
     Ok((sampler, unused))
 }
 
+/// Fails if a `--prompt` is a sentence. It takes the value as typed, before that is split at its commas.
+pub fn check_is_not_prose(typed: &str) -> Result<()> {
+    let is_prose = |item: &str| {
+        let has_words = item.contains(char::is_alphabetic)
+            && (item.contains(char::is_whitespace) || item.ends_with(['?', '!']));
+        has_words && !Path::new(item).exists() && !looks_like_path(item) && !has_prompt_ending(item)
+    };
+    ensure!(
+        Path::new(typed).exists() || !typed.split(',').map(str::trim).any(is_prose),
+        "--prompt takes a name or a file, and \"{}\" looks like the text itself; save the text in a file, and give --prompt its path",
+        text::one_line(&text::excerpt(typed))
+    );
+    Ok(())
+}
+
+/// Whether `typed` ends as a file of prompts usually does.
+fn has_prompt_ending(typed: &str) -> bool {
+    FileKind::of(Path::new(typed)).is_some() || typed.ends_with(".txt") || typed.ends_with(".md")
+}
+
 fn check_count(prompts: usize) -> Result<()> {
     ensure!(
         prompts <= MAX_PROMPTS,
@@ -363,7 +383,7 @@ impl PromptSpec {
             let hint = text::nearest(typed, names)
                 .map_or(String::new(), |name| format!(" did you mean {name}?"));
             bail!(
-                "the prompt \"{}\" is no known name, and no such file exists;{hint} give short, medium, long, sweep, chat, turns, mixed, P:N (such as 512:128) or a file's path",
+                "the prompt \"{}\" is no known name, and no such file exists;{hint} give short, medium, long, sweep, chat, turns, mixed, P:N (such as 512:128) or the path of a file that holds your text",
                 text::excerpt(typed)
             )
         };
