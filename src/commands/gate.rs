@@ -163,7 +163,7 @@ fn plans(study: &Study, baseline: &Baseline, host: &Host) -> Result<[Plan; 2]> {
 /// The cases that [`gate`] would measure.
 pub fn forecast(study: &Study, baseline: &Baseline, monitor: &Monitor) -> Result<Vec<PlannedCase>> {
     let [_, new] = plan(study, baseline, &start::open_host(study, monitor)?)?.plans;
-    new.forecast()
+    start::dry_run(&new, monitor)
 }
 
 pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<Comparison> {

@@ -212,3 +212,13 @@ fn files_past_their_limits_are_refused_unread() {
     sandbox.write("book.txt", "word ".repeat(399_000));
     in_little_memory(&sandbox, "run -m m.gguf -p book.txt").exits(2).says("limit").says("4096");
 }
+
+#[test]
+fn a_dry_run_warns_of_lines_that_are_taken_as_one_text() {
+    let sandbox = Sandbox::new();
+    sandbox.write("plain.jsonl", "{\"q\": \"a\"}\n{\"q\": \"b\"}\n");
+    for command in ["run", "gate --baseline-threads 1"] {
+        let arguments = format!("{command} {TINY} -b cpu -p plain.jsonl --dry-run");
+        sandbox.bench(&arguments).exits(0).says("all of it is taken as one text");
+    }
+}

@@ -47,10 +47,11 @@ fn plan(
 
 /// The cases that [`run`] would measure.
 pub fn forecast(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<Vec<PlannedCase>> {
-    if let Some(Via::Ios(phone)) = study.programs.via() {
-        return on_ios::connect_and_plan(phone, study, files, monitor)?.1.forecast();
-    }
-    plan(study, files, None, &start::open_host(study, monitor)?, monitor)?.plan.forecast()
+    let plan = match study.programs.via() {
+        Some(Via::Ios(phone)) => on_ios::connect_and_plan(phone, study, files, monitor)?.1,
+        _ => plan(study, files, None, &start::open_host(study, monitor)?, monitor)?.plan,
+    };
+    start::dry_run(&plan, monitor)
 }
 
 /// A case that fails is recorded, and the rest go on. Cancelling leaves cases incomplete, and is no error.

@@ -46,6 +46,12 @@ pub fn plan(study: &Study, host: &Host, default_prompts: Option<&str>) -> Result
     Plan::new(study, &Catalog::load(&study.catalogs)?, &host.device, default_prompts)
 }
 
+/// The plan's cases for a dry run, which gives the same warnings about the plan as a real one.
+pub fn dry_run(plan: &Plan, monitor: &Monitor) -> Result<Vec<PlannedCase>> {
+    plan.warnings.iter().for_each(|warning| monitor.warn(warning));
+    plan.forecast()
+}
+
 /// Says what is about to happen, reads the machine's state, and warns of what may spoil the figures.
 pub fn begin(study: &Study, plan: &Plan, host: &mut Host, monitor: &Monitor) -> Result<Start> {
     monitor.note(describe_forecast(&plan.forecast()?));
