@@ -39,6 +39,20 @@ fn schedule_named(name: Option<&str>) -> Result<Schedule> {
     })
 }
 
+/// Fails on a schedule that does not exist, or that the chosen kernels do not take.
+pub fn check_options(settings: &Settings) -> Result<()> {
+    let Some(name) = settings.engine_options.get(SCHEDULE_KEY) else { return Ok(()) };
+    schedule_named(Some(name))?;
+    anyhow::ensure!(settings.kernels != Some(CodePath::Portable), schedule_needs_tuned_kernels());
+    Ok(())
+}
+
+fn schedule_needs_tuned_kernels() -> String {
+    format!(
+        "only the tuned CPU kernels take a {SCHEDULE_KEY}; leave out --kernels or --engine-option"
+    )
+}
+
 pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn SteppedEngine>, EngineDescription)> {
     let schedule_option = load_request.settings.engine_options.get_key_value(SCHEDULE_KEY);
     let schedule = schedule_named(schedule_option.map(|(_, name)| name.as_str()))?;
@@ -80,7 +94,7 @@ pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn SteppedEngine>, Engin
     let wanted = Kernels::choose(named, device.kind)?;
     anyhow::ensure!(
         schedule_option.is_none() || matches!(wanted, Kernels::Cpu(_)),
-        "only the tuned CPU kernels take a {SCHEDULE_KEY}; leave out --kernels or --engine-option"
+        schedule_needs_tuned_kernels()
     );
     let (engine, kernels, variants, launches, compile_time) =
         match in_autorelease_pool(|| start(wanted)) {

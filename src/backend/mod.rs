@@ -4,6 +4,7 @@
 mod built_in;
 pub mod c_engine;
 mod candle_device;
+mod engine_options;
 pub mod foreign;
 pub mod greedy;
 mod http;
@@ -18,9 +19,10 @@ mod tuning;
 
 pub use built_in::{check_portable_path, time_metal_products};
 pub use candle_device::{emulator_is_on_cpu, size_candle_pools};
+pub use engine_options::check_engine_options;
 pub use llama_cpp::{find_llama_server, installed_devices as llama_cpp_devices};
 pub use name::BackendName;
-pub use server::check_url;
+pub use server::{check_url, key_variable_of};
 pub use traits::{LoadedEngine, SteppedEngine, StreamingEngine};
 pub use tuning::TuningState;
 

@@ -4,7 +4,7 @@ use super::definition::{Programs, Study};
 use super::llama_cpp::LlamaCpp;
 use super::memory::Forecast;
 use super::servers::{self, Server};
-use crate::backend::{BackendName, python};
+use crate::backend::{BackendName, check_engine_options, llama_cpp, python};
 use crate::catalog::PythonRuntime;
 use crate::engine::blueprint::Blueprint;
 use crate::protocol::{DeviceName, EngineKind, LoadRequest, Runtime, Settings};
@@ -117,6 +117,29 @@ impl BackendConfig {
         config.load_request.settings =
             settings.or(&Settings { llama_route, ..Settings::default() });
         config
+    }
+
+    /// Fails on an engine option that the engine would refuse. A worker of the user's judges its own.
+    pub fn check_engine_options(&self) -> Result<()> {
+        let program = match (&self.llama_cpp, &self.launch) {
+            _ if self.is_custom => return Ok(()),
+            (Some(llama_cpp), _) => llama_cpp.local_server(),
+            (None, Launch::Process(command)) if self.runs_our_script() => {
+                Some(Path::new(&command.program))
+            }
+            _ => None,
+        };
+        check_engine_options(&self.load_request, program)
+    }
+
+    /// Fails on an engine option that does not fit a context of so many positions.
+    pub fn check_fits_context(&self, context: usize) -> Result<()> {
+        match self.llama_cpp {
+            Some(_) => {
+                llama_cpp::check_batch_sizes(&self.load_request.settings.engine_options, context)
+            }
+            None => Ok(()),
+        }
     }
 
     /// This, with its engine's programs on the host.

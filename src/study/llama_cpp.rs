@@ -9,7 +9,7 @@ use crate::support::hash;
 use crate::support::monitor::Monitor;
 use crate::worker::Host;
 use anyhow::{Context, Result, bail, ensure};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const ROUTE_FLAG: &str = "llama-route";
 
@@ -20,6 +20,7 @@ pub struct LlamaCpp {
     server: Option<PathBuf>,
     /// Whether `server` is a folder or an archive here, to be sent to the device.
     is_to_be_sent: bool,
+    is_on_another_device: bool,
     install: Option<Install>,
     pub default_route: LlamaRoute,
     /// Whether the route was left open, so that the server may stand in for the library.
@@ -84,10 +85,17 @@ impl LlamaCpp {
         Ok(Self {
             server: if needs_server { server? } else { server.ok().flatten() },
             is_to_be_sent: programs.via.is_some() && programs.llama_cpp.is_some(),
+            is_on_another_device: programs.via.is_some(),
             install,
             default_route: if takes_library { LlamaRoute::Library } else { LlamaRoute::Server },
             may_fall_back: asked.is_empty(),
         })
+    }
+
+    /// Its llama-server, if that can be started on this machine with nothing unpacked first.
+    pub fn local_server(&self) -> Option<&Path> {
+        let server = self.server.as_deref();
+        server.filter(|server| !self.is_on_another_device && !archive::is_archive(server))
     }
 
     /// Gives the server's path on the host, where a build is sent unless it is there already.

@@ -1,17 +1,18 @@
 //! From a study to a checked list of cases.
 //!
-//! Planning reads the user's files and looks in the caches. It writes, downloads and starts
-//! nothing, so whatever can be refused is refused before any of that.
+//! Planning reads the user's files and looks in the caches. It may ask an engine about its
+//! options, but it keeps, downloads and loads nothing, so what can be refused is refused before that.
 
 use super::backend_config::{BackendConfig, ModelFormat};
 use super::definition::Study;
 use super::model_spec::{ModelShape, ModelSpec};
 use super::{images, lists, matrix, speculation};
 use crate::catalog::{Catalog, DEFAULT_MODEL};
-use crate::protocol::{Device, EngineKind, LlamaRoute};
+use crate::protocol::{Device, EngineKind, LlamaRoute, Settings};
 use crate::worker::Launch;
 use crate::workload::{Kind, PromptSpec, Prompts, Use, check_is_not_prose};
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -147,7 +148,25 @@ impl Plan {
             plan.contexts_before_fetching(model)?;
         }
         plan.check_speculation()?;
+        plan.check_engine_options()?;
         Ok(plan)
+    }
+
+    fn check_engine_options(&self) -> Result<()> {
+        // Asking an engine starts a program, so configs that it cannot tell apart are checked once.
+        let distinct = self.configs.iter().unique_by(|config| {
+            let settings = &config.load_request.settings;
+            (&config.load_request.engine, Settings { threads: None, ..settings.clone() })
+        });
+        for config in distinct {
+            config.check_engine_options()?;
+            for model in &self.models {
+                // The exact context may depend on the prompt's tokens, and is checked once those are known.
+                let largest_context = self.context.or(model.shape.trained_context);
+                config.check_fits_context(largest_context.unwrap_or(usize::MAX))?;
+            }
+        }
+        Ok(())
     }
 
     fn check_speculation(&self) -> Result<()> {

@@ -103,6 +103,7 @@ impl Plan {
             context = context.with_context(|| format!("cannot run {}", longest.name));
         }
         let context = context?;
+        config.check_fits_context(context)?;
         let workload = spec.map(|spec| spec.workload.clone()).unwrap_or_default();
         let is_visible = workload.kind.is_visible();
         if local.record.weights == Weights::Synthetic {

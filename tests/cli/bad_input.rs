@@ -222,3 +222,27 @@ fn a_dry_run_warns_of_lines_that_are_taken_as_one_text() {
         sandbox.bench(&arguments).exits(0).says("all of it is taken as one text");
     }
 }
+
+#[test]
+#[ignore = "needs Python 3.11; .ci/run includes it"]
+fn an_option_that_an_engine_refuses_stops_the_study_while_it_is_planned() {
+    let sandbox = Sandbox::new();
+    sandbox.write("llama.py", include_str!("../support/fake_llama_server.py"));
+    sandbox.write_program("llama-server", "exec python3 llama.py \"$@\"");
+    sandbox.write("m.litertlm", "");
+    let llama = "-b llama.cpp:cpu --llama-server ./llama-server";
+    let litert = "-m m.litertlm -b litert:cpu --python python3";
+    for (engine, option, words) in [
+        ("-b cpu", "schedule=fast", ["no schedule", "together or serial"]),
+        (llama, "backend-samplng=on", ["has no option", "did you mean backend-sampling?"]),
+        (llama, "ctx-size=64", ["cannot be given", "use --context"]),
+        (litert, "unheard-of=1", ["litert has no option", "weight-cache"]),
+        (litert, "weight-cache=2", ["cannot be \"2\"", "one of on, off"]),
+    ] {
+        for flag in ["", "--dry-run"] {
+            refused(&sandbox, &format!("{engine} --engine-option {option} {flag}"), words);
+        }
+    }
+    sandbox.bench(&format!("run {litert} --engine-option weight-cache=off --dry-run")).exits(0);
+    assert!(!sandbox.path("cache").exists());
+}

@@ -96,7 +96,7 @@ fn takes_every_workload(backend: &str, option: &str) {
     let (key, value) = option.split_once('=').unwrap();
     assert_eq!(column(&deep, "/prompt/depth"), [12]);
     assert_eq!(column(&deep, "/backend/reported/engine_options"), [json!({ key: value })]);
-    online(&format!("{work} --runs 1 --engine-option unheard-of=1")).exits(3).says(key);
+    online(&format!("{work} --runs 1 --engine-option unheard-of=1")).exits(2).says(key);
     let cold = online(&format!("{work} --runs 1 --cold")).exits(0).json();
     assert!(number(&cold["results"][0]["runs"][0]["cold"]["load_ms"]) > 0.0);
 }
@@ -378,7 +378,7 @@ fn llama_cpp_applies_its_own_options_or_says_why_not() {
     let mixed = run("--engine-option cache-type-k=q8_0").exits(0).json();
     assert_eq!(column(&mixed, "/backend/kv_type"), [Value::Null]);
     for (option, words) in [
-        ("poll=many", "cannot take poll=many"),
+        ("poll=many", "cannot take --poll many"),
         ("batch-size=99999", "would lower batch-size"),
         ("batch-size=64 --engine-option ubatch-size=128", "would lower ubatch-size"),
         ("flash-atn=on", "did you mean flash-attn?"),
@@ -387,7 +387,10 @@ fn llama_cpp_applies_its_own_options_or_says_why_not() {
         ("api-key=secret", "cannot be given"),
         ("cache-type-k=q8_0 --kv-type f16", "leave out either"),
     ] {
-        run(&format!("--engine-option {option}")).exits(3).says(words);
+        for command in ["", "--dry-run", "--dry-run --llama-route server"] {
+            let refused = run(&format!("{command} --engine-option {option}")).exits(2).says(words);
+            assert_eq!(refused.stdout, "");
+        }
     }
     let cold = run("--cold").exits(0).json();
     assert!(number(&cold["results"][0]["runs"][0]["cold"]["load_ms"]) > 0.0);

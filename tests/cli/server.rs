@@ -159,7 +159,7 @@ fn an_engine_option_goes_into_the_request_and_is_not_reported_as_applied() {
     against("wants_seed", "", "-p 40:4 --engine-option seed=8")
         .exits(3)
         .says("check --engine-option");
-    against("none", "", "-p 40:4 --engine-option max_tokens=9").exits(3).says("leave it out");
+    against("none", "", "-p 40:4 --engine-option max_tokens=9").exits(2).says("leave it out");
 }
 
 #[test]

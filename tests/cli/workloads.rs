@@ -318,10 +318,10 @@ fn the_schedule_is_swept_on_the_cpu_and_leaves_the_tokens_as_they_are() {
     );
     let replies = column(&results, "/output/ids");
     assert!(replies[0].is_array() && replies[0] == replies[1], "{replies:?}");
-    sandbox.bench(&format!("{run} schedule=fast")).exits(3).says("give together or serial");
+    sandbox.bench(&format!("{run} schedule=fast")).exits(2).says("give together or serial");
     sandbox
         .bench(&format!("{run} schedule=serial --kernels portable"))
-        .exits(3)
+        .exits(2)
         .says("only the tuned");
     sandbox
         .bench(&format!("{run} schedule=serial --engine-option a=1"))

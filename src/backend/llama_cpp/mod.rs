@@ -15,6 +15,7 @@ mod speculation;
 mod stream;
 
 pub use install::Install;
+pub use options::check_batch_sizes;
 pub use program::{HOW_TO_INSTALL, find_llama_server, users_variables};
 #[cfg(any(test, fuzzing))]
 pub use stream::read_stream;
@@ -164,6 +165,19 @@ pub fn installed_devices() -> Result<Vec<ListedDevice>> {
     let program = find_llama_server(None)?;
     program::help_of(&program)?;
     devices::list(&program)
+}
+
+/// Fails on an engine option that llama.cpp would refuse. `server` is its llama-server, if that is here.
+///
+/// The library's options have the server's names and values, so the server answers for both routes.
+pub fn check_options(settings: &Settings, server: Option<&Path>) -> Result<()> {
+    applied_settings(settings, false)?;
+    let speculates = settings.speculate.is_some();
+    let Some(server) = server else {
+        return options::check_names(&settings.engine_options, speculates);
+    };
+    let arguments = options::arguments(settings, &program::help_of(server)?)?;
+    program::check_arguments(server, &arguments)
 }
 
 fn applied_settings(asked: &Settings, has_gpu: bool) -> Result<Settings> {

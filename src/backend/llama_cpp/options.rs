@@ -85,6 +85,14 @@ impl Flag<'_> {
         })
     }
 
+    fn check_allowed(&self, key: &str, speculates: bool) -> Result<()> {
+        let tunes_speculation = speculates && SPECULATION_TUNING.contains(&key);
+        match self.refusal().filter(|_| !tunes_speculation) {
+            Some(reason) => bail!("--engine-option {key} cannot be given to llama.cpp: {reason}"),
+            None => Ok(()),
+        }
+    }
+
     fn arguments(&self, key: &str, value: &str) -> Result<Vec<String>> {
         if self.takes_value {
             return Ok(vec![format!("--{key}"), value.to_owned()]);
@@ -152,17 +160,22 @@ pub fn arguments(settings: &Settings, help: &str) -> Result<Vec<String>> {
                 known.join(", ")
             );
         };
-        let tunes_speculation =
-            settings.speculate.is_some() && SPECULATION_TUNING.contains(&key.as_str());
-        if let Some(reason) = flag.refusal().filter(|_| !tunes_speculation) {
-            bail!("--engine-option {key} cannot be given to llama.cpp: {reason}");
-        }
+        flag.check_allowed(key, settings.speculate.is_some())?;
         if let Some(other) = keys_by_flag.insert(&flag.names, key) {
             bail!("{other} and {key} are one option of llama-server; give only one of them");
         }
         arguments.extend(flag.arguments(key, value)?);
     }
     Ok(arguments)
+}
+
+/// Refuses what can be refused by an option's name alone, where there is no `--help` to read.
+pub fn check_names(options: &BTreeMap<String, String>, speculates: bool) -> Result<()> {
+    options.keys().try_for_each(|key| {
+        let name = key.strip_prefix("no-").unwrap_or(key);
+        Flag { names: vec![name], takes_value: true, is_for_engine: true }
+            .check_allowed(key, speculates)
+    })
 }
 
 /// Fails on a batch size that llama-server would silently lower, since not every release logs that.
@@ -254,6 +267,14 @@ mod tests {
             let error = arguments(&settings(pairs), HELP).unwrap_err().to_string();
             assert!(error.contains(words), "{error}");
         }
+    }
+
+    #[test]
+    fn without_the_help_a_name_alone_can_be_refused() {
+        assert!(check_names(&options("threads-batch=1 no-mmproj-offload=on new=1"), false).is_ok());
+        assert!(check_names(&options("ctx-size=64"), false).is_err());
+        let tuning = options("spec-draft-p-min=0.5");
+        assert!(check_names(&tuning, true).is_ok() && check_names(&tuning, false).is_err());
     }
 
     #[test]

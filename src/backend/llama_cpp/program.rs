@@ -1,8 +1,8 @@
 //! Finding llama-server, and running it with none of the user's own settings.
 
-use crate::support::{files, system};
+use crate::support::{files, system, text};
 use crate::{cache, device};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -66,6 +66,24 @@ pub fn help_of(program: &Path) -> Result<String> {
         "the program `llama` is not llama.cpp's; {HOW_TO_INSTALL}, or give its path with --llama-server"
     );
     Ok(help)
+}
+
+/// Fails if llama-server refuses one of these arguments. It parses them all before it prints its help and ends.
+pub fn check_arguments(program: &Path, arguments: &[String]) -> Result<()> {
+    let output = command(program)
+        .arg("--help")
+        .args(arguments)
+        .output()
+        .context("cannot start llama-server; check --llama-server")?;
+    let printed = String::from_utf8_lossy(&output.stderr);
+    match printed.lines().find_map(|line| line.strip_prefix("error while handling argument ")) {
+        Some(cause) => bail!(
+            "llama.cpp cannot take {} ({}); `llama-server --help` lists the values",
+            text::excerpt(&arguments.join(" ")),
+            text::excerpt(cause)
+        ),
+        None => Ok(()),
+    }
 }
 
 /// The names of the environment variables through which a user's own settings would reach

@@ -5,7 +5,8 @@ use crate::catalog::{Converter, NonGguf, PythonRuntime};
 use crate::child_process::{output_of, run_quietly};
 use crate::support::monitor::Monitor;
 use crate::support::{files, hash, system};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -68,12 +69,34 @@ pub fn scripts_folder() -> Result<PathBuf> {
 /// Writes our scripts to their folder, unless they are there, and gives that folder.
 pub fn write_scripts() -> Result<PathBuf> {
     let folder = scripts_folder()?;
-    cache::make_folder_once(&folder, |folder| {
-        Ok(SCRIPTS
-            .iter()
-            .try_for_each(|(name, source)| std::fs::write(folder.join(name), source))?)
-    })?;
+    cache::make_folder_once(&folder, write_scripts_in)?;
     Ok(folder)
+}
+
+fn write_scripts_in(folder: &Path) -> Result<()> {
+    Ok(SCRIPTS.iter().try_for_each(|(name, source)| std::fs::write(folder.join(name), source))?)
+}
+
+/// Fails on an option that the runtime's worker would refuse. The runtime itself is not imported.
+pub fn check_options(
+    runtime: PythonRuntime,
+    python: &Path,
+    options: &BTreeMap<String, String>,
+) -> Result<()> {
+    // Not in the cache, which a dry run leaves as it is.
+    let folder = tempfile::tempdir()?;
+    write_scripts_in(folder.path())?;
+    let output = Command::new(python)
+        .arg(folder.path().join("options.py"))
+        .args([runtime.name(), &serde_json::to_string(options)?])
+        .output();
+    // A Python that cannot run the script at all is reported when its worker starts.
+    let printed = output.map(|output| output.stdout).unwrap_or_default();
+    match String::from_utf8_lossy(&printed).lines().find_map(|line| line.strip_prefix("refused: "))
+    {
+        Some(reason) => bail!("{reason}"),
+        None => Ok(()),
+    }
 }
 
 /// Resolves the value of `--python`: an interpreter, or the folder of an environment.

@@ -1,6 +1,12 @@
-"""The `engine_options` of a `load` request."""
+"""The `engine_options` of a `load` request.
 
+Run as `options.py ENGINE JSON`, it prints why that engine's worker would refuse those options.
+"""
+
+import importlib
+import json
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -46,3 +52,15 @@ def read_options(setup: Message, engine: str, readers: dict[str, Reader]) -> dic
         except ValueError as wanted:
             raise ValueError(f'{key} cannot be "{text}"; give {wanted}') from None
     return values
+
+
+def print_refusal(engine: str, options: dict[str, str]) -> None:
+    readers = getattr(importlib.import_module(f"{engine}_worker"), "OPTIONS", {})
+    try:
+        read_options({"engine_options": options}, engine, readers)
+    except ValueError as reason:
+        print(f"refused: {reason}")
+
+
+if __name__ == "__main__":
+    print_refusal(sys.argv[1], json.loads(sys.argv[2]))

@@ -12,7 +12,9 @@ use crate::protocol::{EngineDescription, Generated, LoadRequest, RunRequest, Run
 use crate::support::env::variable;
 use anyhow::{Context, Result, anyhow, ensure};
 use body::{Body, DIALECTS};
+pub use key::variable_of as key_variable_of;
 use reply::Reply;
+use std::collections::BTreeMap;
 
 const UNCONFIRMED_OPTIONS: &str = "a server does not say which fields of a request it used, and most ignore those that they do not know; check --engine-option against its manual";
 const THINKING: &str = "the model thought before it answered, although the server was asked to turn that off, so text comes later than from other engines; turn thinking off in the server";
@@ -49,6 +51,11 @@ pub fn check_url(typed: &str) -> Result<String> {
         key::ANY_SERVER_VARIABLE
     );
     Ok(if parsed.path() == "/" { url + "/v1" } else { url })
+}
+
+/// Fails on an option that no request may carry.
+pub fn check_options(options: &BTreeMap<String, String>) -> Result<()> {
+    Body::new("", options).map(drop)
 }
 
 pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn StreamingEngine>, EngineDescription)> {
