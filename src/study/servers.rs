@@ -1,8 +1,8 @@
 //! `--url`: one server, or several that the user has named.
 
-use crate::backend::check_url;
-use crate::support::lists::unique;
+use crate::backend::{check_url, key_variable_of};
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 
 const MOST_NAME_BYTES: usize = 40;
 
@@ -18,11 +18,11 @@ pub fn parse(typed: &[String]) -> Result<Vec<Server>> {
         "--backend server needs an address; add --url, as in http://127.0.0.1:11434/v1"
     );
     let servers = typed.iter().map(|typed| parse_one(typed)).collect::<Result<Vec<_>>>()?;
-    let names = servers.iter().filter_map(|server| server.name.as_ref());
+    let mut names = servers.iter().map(|server| server.name.as_deref());
+    // Names that differ only in case or in a dash would share a key.
+    let has_own_keys = names.clone().map(key_variable_of).all_unique();
     ensure!(
-        servers.len() == 1
-            || unique(names.map(|name| name.to_lowercase().replace('-', "_"))).len()
-                == servers.len(),
+        servers.len() == 1 || (names.all(|name| name.is_some()) && has_own_keys),
         "several servers each need a name of their own; write --url plain=URL --url draft=URL"
     );
     Ok(servers)
