@@ -2,11 +2,10 @@
 
 use super::definition::{Programs, Study};
 use super::llama_cpp::LlamaCpp;
-use super::memory::Forecast;
+use super::memory::{Forecast, ModelSize};
 use super::servers::{self, Server};
 use crate::backend::{BackendName, check_engine_options, llama_cpp, python};
 use crate::catalog::PythonRuntime;
-use crate::engine::blueprint::Blueprint;
 use crate::protocol::{DeviceName, EngineKind, LoadRequest, Runtime, Settings};
 use crate::results::Case;
 use crate::support::monitor::Monitor;
@@ -238,15 +237,9 @@ impl BackendConfig {
         Case { backend, verified, warnings: self.warnings.clone(), ..Case::default() }
     }
 
-    /// The memory that its worker will take for a model of `file_bytes`.
-    pub fn memory(
-        &self,
-        file_bytes: u64,
-        blueprint: Option<&Blueprint>,
-        context: usize,
-        kind: Kind,
-    ) -> Forecast {
-        let forecast = Forecast::of(&self.load_request, file_bytes, blueprint, context, kind);
+    /// The memory that its worker will take with all of `models` loaded.
+    pub fn memory(&self, models: &[ModelSize], context: usize, kind: Kind) -> Forecast {
+        let forecast = Forecast::of(&self.load_request, models, context, kind);
         // Nothing is known of the engine behind a worker of the user's.
         Forecast { expected_bytes: forecast.expected_bytes.filter(|_| !self.is_custom), ..forecast }
     }

@@ -5,7 +5,7 @@ use crate::engine::blueprint::Blueprint;
 use crate::protocol::{CodePath, DeviceName, EngineKind, LoadRequest, NumberType};
 use crate::workload::Kind;
 
-const PROCESS_BYTES: f64 = 100e6;
+const PROCESS_BYTES: u64 = 100_000_000;
 /// What a GPU's driver or a Python runtime adds to that.
 const RUNTIME_BYTES: f64 = 300e6;
 /// For each token of the vocabulary: our tokenizer, which a worker reads for visible replies.
@@ -24,7 +24,14 @@ pub struct Forecast {
     pub needed_bytes: u64,
 }
 
-/// What decides a case's memory. Without a blueprint, all but the file's size are 0.
+/// What is known of the size of a model, a drafter or a projector.
+#[derive(Clone, Copy)]
+pub struct ModelSize<'a> {
+    pub file_bytes: u64,
+    pub blueprint: Option<&'a Blueprint>,
+}
+
+/// The numbers that decide a model's memory. Without a blueprint, all but the file's size are 0.
 struct Sizes {
     file_bytes: f64,
     cache_values: f64,
@@ -33,25 +40,24 @@ struct Sizes {
 }
 
 impl Forecast {
-    /// With that of a second model in the same worker.
-    pub fn with(self, other: Self) -> Self {
-        let sum = |own: u64, other: u64| (own + other).saturating_sub(PROCESS_BYTES as u64);
-        Self {
-            expected_bytes: self
-                .expected_bytes
-                .zip(other.expected_bytes)
-                .map(|(own, other)| sum(own, other)),
-            needed_bytes: sum(self.needed_bytes, other.needed_bytes),
-        }
-    }
-
+    /// For one worker that holds all of `models`, such as a model and its drafter.
     pub fn of(
         load_request: &LoadRequest,
-        file_bytes: u64,
-        blueprint: Option<&Blueprint>,
+        models: &[ModelSize],
         context: usize,
         kind: Kind,
     ) -> Self {
+        let each = models.iter().map(|model| Self::of_model(load_request, model, context, kind));
+        let expected_bytes: Option<u64> = each.clone().map(|model| model.expected_bytes).sum();
+        Self {
+            expected_bytes: expected_bytes.map(|bytes| PROCESS_BYTES + bytes),
+            needed_bytes: PROCESS_BYTES + each.map(|model| model.needed_bytes).sum::<u64>(),
+        }
+    }
+
+    /// What one model adds to the process.
+    fn of_model(load_request: &LoadRequest, model: &ModelSize, context: usize, kind: Kind) -> Self {
+        let ModelSize { file_bytes, blueprint } = *model;
         let slots = CacheLayout::new(context, load_request.settings.kv_window).slots;
         let sizes = Sizes {
             file_bytes: file_bytes as f64,
@@ -77,8 +83,7 @@ impl Forecast {
         };
         // The cache of a model that we cannot read may be larger than its weights.
         let expected = expected.filter(|_| blueprint.is_some());
-        let with_process = |bytes: f64| (PROCESS_BYTES + bytes) as u64;
-        Self { expected_bytes: expected.map(with_process), needed_bytes: with_process(needed) }
+        Self { expected_bytes: expected.map(|bytes| bytes as u64), needed_bytes: needed as u64 }
     }
 }
 
@@ -155,7 +160,17 @@ mod tests {
         let engine = engine.into();
         let device = device.into();
         let load_request = LoadRequest { engine, device, settings, ..LoadRequest::default() };
-        Forecast::of(&load_request, file_mb * 1_000_000, Some(&blueprint), context, kind)
+        let model = ModelSize { file_bytes: file_mb * 1_000_000, blueprint: Some(&blueprint) };
+        Forecast::of(&load_request, &[model], context, kind)
+    }
+
+    #[test]
+    fn a_second_model_does_not_count_the_process_again() {
+        let load_request = LoadRequest { engine: EngineKind::LlamaCpp, ..LoadRequest::default() };
+        let model = ModelSize { file_bytes: 50_000_000, blueprint: None };
+        let [one, two] = [&[model][..], &[model, model]]
+            .map(|models| Forecast::of(&load_request, models, 2048, Kind::Fixed).needed_bytes);
+        assert_eq!(two, 2 * one - PROCESS_BYTES);
     }
 
     /// The peaks are from Linux on x86-64, with llama.cpp 0.9.0.

@@ -63,6 +63,13 @@ pub struct PreparedModel {
     pub template: Option<ChatTemplate>,
 }
 
+impl PreparedModel {
+    /// The format must be that of one of the study's backends.
+    pub fn in_format(&self, format: ModelFormat) -> &LocalModel {
+        &self.formats[&format]
+    }
+}
+
 impl ModelShape {
     fn of(metadata: &Metadata, blueprint: Option<Blueprint>) -> Result<Self> {
         let key = format!("{}.context_length", metadata.architecture()?);

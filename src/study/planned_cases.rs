@@ -1,7 +1,7 @@
 //! A plan's cases, with what each will download and how much memory it will take.
 
 use super::backend_config::{BackendConfig, ModelFormat};
-use super::memory::Forecast;
+use super::memory::ModelSize;
 use super::model_spec::ModelSpec;
 use super::plan::Plan;
 use crate::workload::PromptSpec;
@@ -77,18 +77,18 @@ impl Plan {
         files: &mut Files,
     ) -> Result<PlannedCase> {
         let kind = prompt.map(|prompt| prompt.workload.kind).unwrap_or_default();
-        let drafter = config.drafter.map(|place| &self.drafters[place]);
+        let drafter = config.drafter.map(|index| &self.drafters[index]);
         let mut downloads = Vec::new();
-        let mut memories = Vec::new();
+        let mut model_sizes = Vec::new();
         for loaded in
             [Some(model), drafter, model.projector_for(config, prompt)].into_iter().flatten()
         {
-            let bytes = files.add(loaded, config.format(), &mut downloads)?;
+            let file_bytes = files.add(loaded, config.format(), &mut downloads)?;
             let blueprint = loaded.shape.blueprint.as_ref();
-            memories.push(bytes.map(|bytes| config.memory(bytes, blueprint, context, kind)));
+            model_sizes.push(file_bytes.map(|file_bytes| ModelSize { file_bytes, blueprint }));
         }
-        let memories: Option<Vec<Forecast>> = memories.into_iter().collect();
-        let memory = memories.and_then(|all| all.into_iter().reduce(Forecast::with));
+        let model_sizes: Option<Vec<_>> = model_sizes.into_iter().collect();
+        let memory = model_sizes.map(|sizes| config.memory(&sizes, context, kind));
         let (names, sizes): (Vec<String>, Vec<Option<u64>>) = downloads.into_iter().unzip();
         Ok(PlannedCase {
             model: match model.is_synthetic() {

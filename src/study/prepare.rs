@@ -1,22 +1,31 @@
 //! From a plan to jobs: models are fetched and sent to their device, prompts are tokenized, and a GPU's kernels are tuned.
 
 use super::backend_config::{BackendConfig, ModelFormat};
+use super::memory::ModelSize;
 use super::model_spec::PreparedModel;
 use super::plan::Plan;
 use super::speculation;
 use crate::measure::{BytesPerToken, Job, tuning};
 use crate::protocol::LoadRequest;
-use crate::results::{self, Case, Prompt, Weights};
+use crate::results::{Case, Prompt, Weights};
 use crate::settings::MAX_TOKENS;
 use crate::support::monitor::Monitor;
 use crate::worker::{Host, Task, WaitPolicy};
 use crate::workload::{PromptSpec, Use};
 use anyhow::{Context, Result, ensure};
-use std::path::PathBuf;
+use itertools::Itertools;
 use std::sync::Arc;
 
 /// A prompt as a result records it, and the tasks that run it.
 type Work = (Prompt, Vec<Task>);
+
+/// The models that one job loads.
+#[derive(Clone, Copy)]
+struct JobModels<'a> {
+    model: &'a PreparedModel,
+    drafter: Option<&'a PreparedModel>,
+    projector: Option<&'a PreparedModel>,
+}
 
 impl Plan {
     /// Jobs are ordered by model, then backend, then prompt.
@@ -54,18 +63,9 @@ impl Plan {
                     let with_ids =
                         tokenized.clone().filter(|_| config.format() != ModelFormat::Name);
                     let work = with_ids.or_else(|| Some(prompt?.as_text()));
-                    let mut job = self.job(&model, config, prompt, work.unwrap_or_default())?;
-                    if let Some(drafter) = drafter {
-                        (job.load_request.drafter, job.record.drafter) =
-                            Some(add_model(&mut job, config, drafter)?).unzip();
-                    }
-                    if let Some(projector) =
-                        spec.projector_for(config, prompt).and(projector.as_ref())
-                    {
-                        (job.load_request.projector, job.record.projector) =
-                            Some(add_model(&mut job, config, projector)?).unzip();
-                    }
-                    jobs.push(job);
+                    let projector = spec.projector_for(config, prompt).and(projector.as_ref());
+                    let models = JobModels { model: &model, drafter, projector };
+                    jobs.push(self.job(models, config, prompt, work.unwrap_or_default())?);
                 }
             }
         }
@@ -76,7 +76,7 @@ impl Plan {
 
     fn job(
         &self,
-        model: &PreparedModel,
+        JobModels { model, drafter, projector }: JobModels,
         config: &BackendConfig,
         spec: Option<&PromptSpec>,
         (mut prompt, mut tasks): Work,
@@ -90,7 +90,7 @@ impl Plan {
                     Some(text.all_texts().into_iter().chain(schema).chain(images).collect());
             }
         }
-        let local = &model.formats[&config.format()];
+        let local = model.in_format(config.format());
         let blueprint = model.shape.blueprint.as_ref();
         let longest = tasks.iter().max_by_key(|task| task.request.ids.len());
         let sized = spec.zip(longest).map(|(spec, task)| match task.request.ids.len() {
@@ -106,7 +106,9 @@ impl Plan {
         config.check_fits_context(context)?;
         let workload = spec.map(|spec| spec.workload.clone()).unwrap_or_default();
         let is_visible = workload.kind.is_visible();
-        if local.record.weights == Weights::Synthetic {
+        let in_format = |model| PreparedModel::in_format(model, config.format());
+        let loaded = [Some(model), drafter, projector].into_iter().flatten().collect_vec();
+        if loaded.iter().any(|model| in_format(model).record.weights == Weights::Synthetic) {
             workload.kind.check_suits(Use::SyntheticWeights)?;
         }
         let has_images = spec.is_some_and(PromptSpec::has_images);
@@ -125,18 +127,31 @@ impl Plan {
         }
         let mean_depth = (prompt.tokens + prompt.output_tokens / 2)
             .min(config.load_request.settings.kv_window.unwrap_or(usize::MAX));
-        let file_bytes = local.record.bytes.unwrap_or(0);
-        let kind = record.workload.kind;
-        let needed_bytes = config.memory(file_bytes, blueprint, context, kind).needed_bytes;
+        let sizes = loaded.iter().map(|model| ModelSize {
+            file_bytes: in_format(model).record.bytes.unwrap_or(0),
+            blueprint: model.shape.blueprint.as_ref(),
+        });
+        let memory = config.memory(&sizes.collect_vec(), context, record.workload.kind);
+        let [drafter, projector] = [drafter, projector].map(|model| model.map(in_format));
         let mask = tasks.first().map(|task| task.request.mask.clone()).unwrap_or_default();
         Ok(Job {
             launch: config.launch.clone(),
-            load_request: LoadRequest { mask, ..config.load_request(&local.path, context) },
-            model_files: vec![Arc::clone(&local.files)],
-            record: Case { prompt, ..record },
+            load_request: LoadRequest {
+                mask,
+                drafter: drafter.map(|drafter| drafter.path.clone()),
+                projector: projector.map(|projector| projector.path.clone()),
+                ..config.load_request(&local.path, context)
+            },
+            model_files: loaded.iter().map(|model| Arc::clone(&in_format(model).files)).collect(),
+            record: Case {
+                prompt,
+                drafter: drafter.map(|drafter| drafter.record.clone()),
+                projector: projector.map(|projector| projector.record.clone()),
+                ..record
+            },
             tasks,
             tokenizer: model.tokenizer.clone().filter(|_| config.format() != ModelFormat::Name),
-            memory_bytes: needed_bytes,
+            memory_bytes: memory.needed_bytes,
             // How much cache a picture fills is not known yet.
             bytes_per_token: local.read_bytes.zip(blueprint).filter(|_| !has_images).map(
                 |(weight_bytes, blueprint)| BytesPerToken {
@@ -148,25 +163,6 @@ impl Plan {
             tuning: None,
         })
     }
-}
-
-/// Counts a drafter or a projector in the job's memory and files, and gives its path and its record.
-fn add_model(
-    job: &mut Job,
-    config: &BackendConfig,
-    added: &PreparedModel,
-) -> Result<(PathBuf, results::Model)> {
-    let local = &added.formats[&config.format()];
-    let kind = job.record.workload.kind;
-    if local.record.weights == Weights::Synthetic {
-        kind.check_suits(Use::SyntheticWeights)?;
-    }
-    let bytes = local.record.bytes.unwrap_or(0);
-    let blueprint = added.shape.blueprint.as_ref();
-    job.memory_bytes +=
-        config.memory(bytes, blueprint, job.load_request.context, kind).needed_bytes;
-    job.model_files.push(Arc::clone(&local.files));
-    Ok((local.path.clone(), local.record.clone()))
 }
 
 /// Gives `None` if we have no tokenizer for the model, or if there are pictures, which only the engine can place.

@@ -111,7 +111,7 @@ pub fn check_tokens(
     let Some((own, theirs)) = both.filter(|_| has_draft_model(config)) else { return Ok(()) };
     let mut pairs = own.token_bytes().into_iter().zip(theirs.token_bytes());
     let [model, drafter] =
-        [model, drafter].map(|model| &model.formats[&config.format()].record.name);
+        [model, drafter].map(|model| &model.in_format(config.format()).record.name);
     ensure!(
         pairs.all(|(own, theirs)| own.zip(theirs).is_none_or(|(own, theirs)| own == theirs)),
         "{drafter} cannot draft for {model}, since it has another vocabulary; {REMEDY}"
