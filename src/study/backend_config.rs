@@ -45,8 +45,8 @@ pub struct BackendConfig {
 
 impl BackendConfig {
     /// The backend with no settings. Of `server`, there is one for each `--url`.
-    pub fn all_of(backend: &BackendName, study: &Study) -> Result<Vec<Self>> {
-        let config = Self::new(backend, study)?;
+    pub fn all_of(backend: &BackendName, study: &Study, has_images: bool) -> Result<Vec<Self>> {
+        let config = Self::new(backend, study, has_images)?;
         if backend.engine != EngineKind::Server || config.is_custom {
             return Ok(vec![config]);
         }
@@ -61,7 +61,7 @@ impl BackendConfig {
         Ok(servers.iter().map(of_server).collect())
     }
 
-    fn new(backend: &BackendName, study: &Study) -> Result<Self> {
+    fn new(backend: &BackendName, study: &Study, has_images: bool) -> Result<Self> {
         let programs = &study.programs;
         let mut load_request = LoadRequest {
             engine: backend.engine.clone(),
@@ -92,7 +92,7 @@ impl BackendConfig {
                 backend.to_string()
             },
             llama_cpp: (backend.engine == EngineKind::LlamaCpp && !is_custom)
-                .then(|| LlamaCpp::of(study))
+                .then(|| LlamaCpp::of(study, has_images))
                 .transpose()?,
             load_request,
             launch,

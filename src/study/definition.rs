@@ -71,8 +71,6 @@ pub struct Programs {
     pub llama_cpp: Option<PathBuf>,
     /// Whether llama.cpp is reached through its server unless a route is asked for.
     pub prefers_llama_server: bool,
-    /// Whether the prompts have pictures, which only its server takes.
-    pub sends_images: bool,
     pub python: Option<PathBuf>,
     /// Running servers, each as `URL` or `NAME=URL`.
     pub urls: Vec<String>,

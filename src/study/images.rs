@@ -17,15 +17,16 @@ pub fn add_projectors(
     configs: &[BackendConfig],
     catalog: &Catalog,
     study: &Study,
+    has_images: bool,
 ) -> Result<()> {
     let programs = &study.programs;
     let loads_projector =
-        programs.sends_images && configs.iter().any(|config| config.format() == ModelFormat::Gguf);
+        has_images && configs.iter().any(|config| config.format() == ModelFormat::Gguf);
     ensure!(
         loads_projector || study.projector.is_none(),
         "--projector applies only to pictures on llama.cpp; add --image and that backend, or leave it out"
     );
-    for config in configs.iter().filter(|_| programs.sends_images && programs.worker.is_none()) {
+    for config in configs.iter().filter(|_| has_images && programs.worker.is_none()) {
         ensure!(
             config.llama_cpp.is_some() || config.load_request.engine == EngineKind::Server,
             "{} takes no pictures; use --backend llama.cpp, or a server with --url",

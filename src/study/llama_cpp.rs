@@ -41,11 +41,11 @@ impl Programs {
 }
 
 /// The error says why the study cannot go through the library.
-fn find_install(study: &Study) -> Result<Install> {
+fn find_install(study: &Study, has_images: bool) -> Result<Install> {
     let programs = &study.programs;
     ensure!(programs.via.is_none(), "on another device, llama.cpp runs as its server");
     ensure!(study.speculations().next().is_none(), "only its server speculates");
-    ensure!(!programs.sends_images, "only its server takes pictures");
+    ensure!(!has_images, "only its server takes pictures");
     let options = engine_options::axes(study, &EngineKind::LlamaCpp).concat();
     let mut keys = options.iter().flat_map(|settings| settings.engine_options.keys());
     if let Some(key) = keys.find(|key| !library::OPTIONS.contains(&key.as_str())) {
@@ -57,7 +57,7 @@ fn find_install(study: &Study) -> Result<Install> {
 }
 
 impl LlamaCpp {
-    pub fn of(study: &Study) -> Result<Self> {
+    pub fn of(study: &Study, has_images: bool) -> Result<Self> {
         let programs = &study.programs;
         ensure!(
             programs.llama_cpp.is_none() || programs.llama_server.is_none(),
@@ -69,7 +69,7 @@ impl LlamaCpp {
         );
         let asked = study.sweeps.get(ROUTE_FLAG).into_iter().flatten();
         let asked: Vec<_> = asked.filter_map(|settings| settings.llama_route.clone()).collect();
-        let install = match find_install(study) {
+        let install = match find_install(study, has_images) {
             Err(cause) if asked.contains(&LlamaRoute::Library) => {
                 bail!(
                     "llama.cpp cannot be reached through its library: {cause:#}. Give --{ROUTE_FLAG} server"

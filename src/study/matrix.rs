@@ -21,7 +21,12 @@ pub struct Matrix {
 }
 
 /// `cases_per_config` is the number of models times the number of prompts.
-pub fn build(study: &Study, usable_cores: usize, cases_per_config: usize) -> Result<Matrix> {
+pub fn build(
+    study: &Study,
+    usable_cores: usize,
+    cases_per_config: usize,
+    has_images: bool,
+) -> Result<Matrix> {
     let app_engines = &study.programs.app_engines;
     let default = match (study.programs.urls.first(), study.programs.via()) {
         _ if !app_engines.is_empty() => {
@@ -46,7 +51,7 @@ pub fn build(study: &Study, usable_cores: usize, cases_per_config: usize) -> Res
     }
     let mut plain = Vec::new();
     for backend in &backends {
-        for config in BackendConfig::all_of(backend, study)? {
+        for config in BackendConfig::all_of(backend, study, has_images)? {
             plain.push((backend, config, axes(study, backend, usable_cores)?));
         }
     }

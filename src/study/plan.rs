@@ -79,15 +79,13 @@ impl Plan {
         device: &Device,
         prompts: Prompts,
     ) -> Result<Self> {
-        let mut study = study.clone();
-        study.programs.sends_images = prompts.specs.iter().any(PromptSpec::has_images);
-        let study = &study;
+        let has_images = prompts.specs.iter().any(PromptSpec::has_images);
         let names = lists::split("--model", &study.models, DEFAULT_MODEL)?;
         let names = lists::with_quants(names, &study.quants, catalog)?;
         let mut warnings = prompts.warnings.clone();
         let cases_per_config = names.len().saturating_mul(prompts.specs.len().max(1));
         let matrix::Matrix { mut configs, warnings: of_settings } =
-            matrix::build(study, device.usable_cores.unwrap_or(1), cases_per_config)?;
+            matrix::build(study, device.usable_cores.unwrap_or(1), cases_per_config, has_images)?;
         warnings.extend(of_settings);
         if configs.iter().any(|config| config.format() == ModelFormat::Name) {
             ensure!(
@@ -106,7 +104,7 @@ impl Plan {
             .map(|(typed, quant)| ModelSpec::resolve(typed, *quant, catalog, &configs, study))
             .collect::<Result<Vec<_>>>()?;
         lists::number_repeats(models.iter_mut().map(|model| &mut model.name));
-        images::add_projectors(&mut models, &configs, catalog, study)?;
+        images::add_projectors(&mut models, &configs, catalog, study, has_images)?;
 
         let option_files = study
             .catalogs
