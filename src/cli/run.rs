@@ -101,8 +101,7 @@ impl BaselineFlags {
             );
             return Ok(None);
         }
-        let paths = self.baseline.clone();
-        Ok(Some(BaselineOptions { paths, criteria, max_time: self.max_time }))
+        Ok(Some(BaselineOptions { paths: self.baseline.clone(), max_time: self.max_time }))
     }
 }
 
@@ -117,8 +116,9 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         report: options.report.clone(),
         baseline: options.baseline.options()?,
         accepts: options.baseline.accept,
-        limits: options.baseline.criteria.criteria().limits,
+        criteria: options.baseline.criteria.criteria(),
     };
+    let limits = &files.criteria.limits;
     if options.suite.dry_run {
         return forecast::list(&commands::run::forecast(&study, &files, monitor)?, options.json);
     }
@@ -138,18 +138,17 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     }
     if let Some(path) = saved? {
         terminal::note_saved(&path);
-        if shows_table && !files.limits.are_set() && comparison.is_none() && report_path.is_none() {
+        if shows_table && !limits.are_set() && comparison.is_none() && report_path.is_none() {
             view::suggest_next(&results, &path);
         }
     }
     let mut exit = exit_status(&results);
     if let Some((path, format)) = report_path.zip(report_format) {
-        super::report::write_default(&results, &files.limits, format, &path)?;
+        super::report::write_default(&results, limits, format, &path)?;
     }
-    if files.baseline.is_none()
-        && advice::can_choose(std::slice::from_ref(&results), &files.limits, None)
+    if files.baseline.is_none() && advice::can_choose(std::slice::from_ref(&results), limits, None)
     {
-        exit = conclude_on_limits(&results, &files.limits, options.json)?.unwrap_or(exit);
+        exit = conclude_on_limits(&results, limits, options.json)?.unwrap_or(exit);
     }
     if let Some(comparison) = comparison {
         let verdicts = options.baseline.format.unwrap_or_default().render(&comparison)?;

@@ -2,7 +2,7 @@
 
 use crate::judge::{Comparison, Criteria};
 use crate::measure::resume;
-use crate::results::{self, Destination, Limits, ResultFile};
+use crate::results::{self, Destination, ResultFile};
 use crate::support::files;
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
@@ -26,12 +26,11 @@ pub enum Resume {
     From(PathBuf),
 }
 
-/// What a run is judged against, and how.
+/// What a run is judged against.
 #[derive(Clone)]
 pub struct BaselineOptions {
     /// Result files, or folders of them.
     pub paths: Vec<PathBuf>,
-    pub criteria: Criteria,
     /// The longest time to go on measuring while a verdict is open.
     pub max_time: Duration,
 }
@@ -43,8 +42,8 @@ pub struct RunFiles {
     /// A file that the caller will write afterwards. It is checked now, before the long work.
     pub report: Option<PathBuf>,
     pub baseline: Option<BaselineOptions>,
-    /// Checked before measuring, to see that each applies to some case.
-    pub limits: Limits,
+    /// How the run is judged. Without a baseline only its limits count, and each must apply to some case.
+    pub criteria: Criteria,
     /// Makes the result a baseline even if it does not pass.
     pub accepts: bool,
 }

@@ -34,14 +34,11 @@ fn plan(
     host: &Host,
     monitor: &Monitor,
 ) -> Result<Planned> {
-    let (paths, across) = match &files.baseline {
-        Some(options) => (&options.paths[..], &options.criteria.across[..]),
-        None => Default::default(),
-    };
+    let paths = files.baseline.as_ref().map_or(&[][..], |options| &options.paths);
     let resumed = Vec::from_iter(earlier.as_ref().map(|(path, _)| path.as_path()));
     let baseline = StoredBaseline::read(paths, &resumed, |warning| monitor.warn(warning))?;
     let plan = |study: &Study| start::plan(study, host, Some(study.default_prompts()));
-    let (study, plan) = baseline.complete(study, &host.device, across, plan)?;
+    let (study, plan) = baseline.complete(study, &host.device, &files.criteria.across, plan)?;
     Ok(Planned { study, plan, baseline, earlier })
 }
 
@@ -69,8 +66,8 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
 
     let start = start::begin(&study, &plan, &mut host, monitor)?;
     let mut jobs = plan.prepare(&mut host, monitor)?;
-    if let Some(options) = &files.baseline {
-        baseline.pass_on_variants(&mut jobs, &host.device, &options.criteria.across);
+    if files.baseline.is_some() {
+        baseline.pass_on_variants(&mut jobs, &host.device, &files.criteria.across);
     }
     let (schedule, warnings) =
         Schedule::choose(&jobs, &study.repetition, &start.snapshot, plan.uses_accelerator());
@@ -80,10 +77,10 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
         ..start.results
     };
     results.warnings.extend(warnings);
-    if let Some(options) = &files.baseline {
-        baseline.results.check_plan(&results, &options.criteria)?;
+    if files.baseline.is_some() {
+        baseline.results.check_plan(&results, &files.criteria)?;
     }
-    files.limits.check_apply(&results.results)?;
+    files.criteria.limits.check_apply(&results.results)?;
     if let Some((path, earlier)) = earlier {
         resume::adopt(earlier, &mut jobs, &mut results)
             .with_context(|| format!("cannot resume {}", path.display()))?;
@@ -135,7 +132,7 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
     }
     let comparison = files.baseline.as_ref().map(|options| {
         let looks_again = FurtherPasses::are_possible(&jobs, options.max_time);
-        let criteria = Criteria { looks_again, ..options.criteria.clone() };
+        let criteria = Criteria { looks_again, ..files.criteria.clone() };
         let judge = |results: &ResultFile| {
             stored::compare(&baseline.results, std::slice::from_ref(results), &criteria)
         };
