@@ -21,27 +21,27 @@ pub fn compare(
         "{} holds no result file; give one that `bench run` wrote",
         last.display()
     );
-    // A folder by itself is a history, whose newest result is held against those before it.
-    let is_history = last.is_dir() && earlier.iter().all(|path| files::is_same_file(path, last));
-    if is_history {
-        found.drain(..found.len() - 1);
+    // A folder by itself is a history, whose newest result is judged against those before it.
+    if last.is_dir() && earlier.iter().all(|path| files::is_same_file(path, last)) {
+        let (newest_path, newest) = found.remove(found.len() - 1);
+        // A link such as `latest.json` is the same result, and nothing is its own baseline.
+        found.retain(|(path, _)| !files::is_same_file(path, &newest_path));
+        let mut baseline = StoredBaseline::default();
+        baseline.add_folder(found);
+        return Ok(stored::compare(&baseline.results, &[newest], criteria));
     }
     let (judged, files): (Vec<PathBuf>, Vec<ResultFile>) = found.into_iter().unzip();
-    let news = newest_of_each_case(files);
-    if earlier.is_empty() && !is_history {
+    let new_results = newest_of_each_case(files);
+    if earlier.is_empty() {
         ensure!(
             criteria.limits.are_set(),
             "one file can only be checked against limits; give a baseline before it, or a limit such as --min-tps, --max-ttft or --max-memory"
         );
-        return Ok(Comparison::of_budget(&news[0], criteria));
+        return Ok(Comparison::of_budget(&new_results[0], criteria));
     }
     let judged: Vec<&Path> = judged.iter().map(PathBuf::as_path).collect();
-    let baseline = match is_history {
-        // Its other files have been warned of already.
-        true => StoredBaseline::read(std::slice::from_ref(last), &judged, |_| {})?,
-        false => StoredBaseline::read(earlier, &judged, warn)?,
-    };
-    Ok(stored::compare(&baseline.results, &news, criteria))
+    let baseline = StoredBaseline::read(earlier, &judged, warn)?;
+    Ok(stored::compare(&baseline.results, &new_results, criteria))
 }
 
 /// `files`, which have the oldest first, without the cases that a newer one has too.

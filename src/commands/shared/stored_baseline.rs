@@ -21,20 +21,28 @@ impl StoredBaseline {
     pub fn read(paths: &[PathBuf], judged: &[&Path], warn: impl Fn(String)) -> Result<Self> {
         let mut stored = Self::default();
         for given in paths {
-            for (path, file) in results::read_file_or_folder(given, &warn)? {
-                if !given.is_dir() {
-                    stored.paths.push(path);
-                    stored.results.named.push(file);
-                } else if !judged.iter().any(|judged| files::is_same_file(judged, &path)) {
-                    let may_serve =
-                        file.results.iter().any(|case| Baselines::may_serve(&file, case));
-                    stored.paths.extend(may_serve.then_some(path));
-                    stored.results.in_folders.push(file);
-                }
+            let mut found = results::read_file_or_folder(given, &warn)?;
+            if given.is_dir() {
+                found.retain(|(path, _)| {
+                    !judged.iter().any(|judged| files::is_same_file(judged, path))
+                });
+                stored.add_folder(found);
+            } else {
+                stored.paths.push(given.clone());
+                stored.results.named.extend(found.into_iter().map(|(_, file)| file));
             }
         }
-        stored.results.in_folders.sort_by(|a, b| a.started_at.cmp(&b.started_at));
         Ok(stored)
+    }
+
+    /// Adds the results that were found in a folder, each with its path.
+    pub fn add_folder(&mut self, found: Vec<(PathBuf, ResultFile)>) {
+        for (path, file) in found {
+            let may_serve = file.results.iter().any(|case| Baselines::may_serve(&file, case));
+            self.paths.extend(may_serve.then_some(path));
+            self.results.in_folders.push(file);
+        }
+        self.results.in_folders.sort_by(|a, b| a.started_at.cmp(&b.started_at));
     }
 
     /// The file to go by, and its cases: the last that was named, or else a folder's newest good one from this device.
