@@ -2,7 +2,7 @@
 
 use ondevice_bench::phone::Via;
 use ondevice_bench::results;
-use ondevice_bench::study::split_server_name;
+use ondevice_bench::study::{Speculation, split_server_name};
 use ondevice_bench::support::files;
 use std::path::Path;
 
@@ -64,9 +64,11 @@ fn shareable(arguments: impl Iterator<Item = String>, keeps_text: bool) -> Vec<S
             };
             command.extend([word, value]);
         } else if ["--speculate", "--baseline-speculate"].contains(&word.as_str()) {
-            let with_short_drafter = |item: &str| match item.split_once(':') {
-                Some((method, drafter)) => format!("{method}:{}", short(drafter.trim())),
-                None => item.to_owned(),
+            let with_short_drafter = |item: &str| match Speculation::parse(item) {
+                Ok(parsed) => {
+                    Speculation { drafter: parsed.drafter.map(short).as_deref(), ..parsed }.text()
+                }
+                Err(_) => item.to_owned(),
             };
             let typed = words.next().unwrap_or_default();
             command.extend([
@@ -88,10 +90,10 @@ fn shareable(arguments: impl Iterator<Item = String>, keeps_text: bool) -> Vec<S
 mod tests {
     #[test]
     fn the_recorded_command_names_no_folder_host_or_user() {
-        let typed = "run -m/home/me/a.gguf,hf:o/r/b.gguf --json --url=http://mine:1 -o/home/me/r.json --resume --via me@pi --runs 3 --system -secret";
+        let typed = "run -m/home/me/a.gguf,hf:o/r/b.gguf --json --url=http://mine:1 -o/home/me/r.json --resume --via me@pi --speculate off,draft:/home/me/d.gguf --system -secret";
         assert_eq!(
             super::shareable(typed.split(' ').map(str::to_owned), false).join(" "),
-            "bench run -m a.gguf,hf:o/r/b.gguf --url URL --via COMMAND --runs 3 --system TEXT"
+            "bench run -m a.gguf,hf:o/r/b.gguf --url URL --via COMMAND --speculate off,draft:d.gguf --system TEXT"
         );
     }
 }

@@ -22,6 +22,7 @@ mod speculation;
 mod suite;
 mod tasks;
 
+pub use crate::settings::speculation::Speculation;
 pub use crate::workload::Kind;
 pub use definition::{Programs, Study};
 pub use option::{Given, Group, StudyOption};
