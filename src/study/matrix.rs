@@ -8,9 +8,8 @@ use crate::phone::Via;
 use crate::protocol::{DeviceName, EngineKind, Settings};
 use crate::settings::{Candidate, SETTINGS, Setting, SettingGroup};
 use crate::support::lists::unique;
+use crate::workload::MAX_CASES;
 use anyhow::{Result, ensure};
-
-pub const MAX_CASES: usize = 10_000;
 
 /// The values that one backend runs with: a list for each setting that it takes.
 type Axes = Vec<Vec<Settings>>;
