@@ -6,20 +6,18 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use walkdir::WalkDir;
 
 /// In each folder that `bench` made, the list of what it put there.
 const CONTENTS_FILE: &str = ".bench-contents";
 
 /// Every file and link in a folder and those below it, by its path from there. No link is followed.
 pub fn contents_of(folder: &Path) -> Vec<PathBuf> {
-    let below = |entry: fs::DirEntry| {
-        let name = PathBuf::from(entry.file_name());
-        match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            true => contents_of(&entry.path()).iter().map(|path| name.join(path)).collect(),
-            false => vec![name],
-        }
-    };
-    fs::read_dir(folder).into_iter().flatten().flatten().flat_map(below).collect()
+    let entries = WalkDir::new(folder).min_depth(1).into_iter().flatten();
+    entries
+        .filter(|entry| !entry.file_type().is_dir())
+        .filter_map(|entry| entry.path().strip_prefix(folder).map(Path::to_owned).ok())
+        .collect()
 }
 
 /// Notes what a folder that `bench` has just made holds, to tell it later from what others add.

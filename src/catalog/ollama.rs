@@ -6,9 +6,11 @@
 use crate::support::env::variable;
 use crate::support::{files, text};
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use serde::Deserialize;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use walkdir::WalkDir;
 
 const SERVICE_STORE: &str = "/usr/share/ollama/.ollama/models";
 /// Ollama 0.40 and later read the first, and then the second, which earlier releases write.
@@ -130,14 +132,9 @@ fn short_name(name: &str) -> String {
 /// The files at `HOST/NAMESPACE/MODEL/TAG`, in order. Any part may be a link, as it may for Ollama.
 fn manifests_in(folder: &Path) -> Vec<PathBuf> {
     const LEVELS: usize = 4;
-    let children = |parent: PathBuf| std::fs::read_dir(parent).into_iter().flatten().flatten();
-    let mut paths = vec![folder.to_owned()];
-    for _ in 0..LEVELS {
-        paths = paths.into_iter().flat_map(children).map(|child| child.path()).collect();
-    }
-    paths.retain(|path| path.is_file());
-    paths.sort();
-    paths
+    let walk = WalkDir::new(folder).min_depth(LEVELS).max_depth(LEVELS).follow_links(true);
+    let entries = walk.sort_by_file_name().into_iter().flatten();
+    entries.map(|entry| entry.into_path()).filter(|path| path.is_file()).collect()
 }
 
 fn entries_in(store: &Path) -> Vec<Entry> {
@@ -165,26 +162,23 @@ fn entries_in(store: &Path) -> Vec<Entry> {
 }
 
 fn not_found(stores: &[PathBuf], wanted: &str, entries: &[Entry]) -> String {
-    let mut names: Vec<_> = entries.iter().map(|entry| entry.name.as_str()).collect();
-    names.sort();
-    names.dedup();
-    let is_shut = |store: &&PathBuf| {
+    let names = entries.iter().map(|entry| &entry.name).sorted().dedup().join(", ");
+    let is_unreadable = |store: &&PathBuf| {
         std::fs::read_dir(store).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
     };
-    let shut = stores.iter().find(is_shut).map_or(String::new(), |store| {
+    let permission_hint = stores.iter().find(is_unreadable).map_or(String::new(), |store| {
         format!(". You may not read {}: join the group that owns it", store.display())
     });
     if names.is_empty() {
-        let places: Vec<_> = stores.iter().map(|store| store.display().to_string()).collect();
         return format!(
-            "Ollama has no models in {}; fetch one with `ollama pull`, or set OLLAMA_MODELS to its store{shut}",
-            places.join(" or ")
+            "Ollama has no models in {}; fetch one with `ollama pull`, or set OLLAMA_MODELS to its store{permission_hint}",
+            stores.iter().map(|store| store.display()).join(" or ")
         );
     }
     format!(
-        "Ollama's store has no \"{}\". Fetch it with `ollama pull`, or choose one of these with --model ollama:NAME: {}{shut}",
+        "Ollama's store has no \"{}\". Fetch it with `ollama pull`, or choose one of these with --model ollama:NAME: {}{permission_hint}",
         text::excerpt(wanted),
-        names.join(", ")
+        names
     )
 }
 

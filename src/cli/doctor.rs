@@ -2,6 +2,7 @@
 
 use super::{Exit, study_flags, terminal};
 use anyhow::Result;
+use itertools::Itertools;
 use ondevice_bench::commands::doctor::{Diagnosis, EnergyCounter};
 use ondevice_bench::commands::self_test::SelfTest;
 use ondevice_bench::report::{Column, Table, circumstances, energy, facts};
@@ -106,7 +107,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
         Some(table.text(screen)),
         self_test.as_ref().map(super::self_test::text),
     ];
-    let report = parts.into_iter().flatten().collect::<Vec<_>>().join("\n");
+    let report = parts.into_iter().flatten().join("\n");
     // The fence keeps the tables whole when the report is pasted into an issue.
     terminal::print(if options.self_test { format!("```text\n{report}```\n") } else { report })?;
     warnings.iter().for_each(terminal::warn);

@@ -3,6 +3,7 @@
 use super::study_flags::{ForCases, StudyFlags};
 use super::{Exit, terminal};
 use anyhow::Result;
+use itertools::Itertools;
 use ondevice_bench::report::profile;
 use ondevice_bench::results::Status;
 use ondevice_bench::support::monitor::Monitor;
@@ -33,12 +34,9 @@ pub struct Options {
 pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     let (results, saved) =
         commands::profile::profile(&options.study.study()?, options.out.as_deref(), monitor)?;
-    let tables = results.results.iter().filter_map(|case| profile::text(case, terminal::screen()));
-    terminal::print(if options.json {
-        results::to_json(&results)?
-    } else {
-        tables.collect::<Vec<_>>().join("\n")
-    })?;
+    let mut tables =
+        results.results.iter().filter_map(|case| profile::text(case, terminal::screen()));
+    terminal::print(if options.json { results::to_json(&results)? } else { tables.join("\n") })?;
     saved
         .map(|()| Exit::failed_unless(results.results.iter().all(|case| case.status == Status::Ok)))
 }

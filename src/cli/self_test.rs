@@ -1,6 +1,7 @@
 //! What `bench doctor --self-test` prints.
 
 use super::terminal::screen;
+use itertools::Itertools;
 use ondevice_bench::commands::self_test::{GpuTiming, ProductRates, Rival, SelfTest, Tuning};
 use ondevice_bench::commands::verify::Verification;
 use ondevice_bench::report::{Column, Table};
@@ -18,7 +19,7 @@ fn gpu_text(timing: &GpuTiming) -> String {
         timing.products.as_ref().map(products_text),
         timing.error.as_ref().map(|error| format!("FAILED: {}\n", text::printable(error))),
     ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
+    parts.into_iter().flatten().join("\n")
 }
 
 fn cell(value: Option<f64>) -> String {
@@ -119,7 +120,7 @@ fn products_text(rates: &ProductRates) -> String {
 
 pub fn text(test: &SelfTest) -> String {
     let timings = test.gpu_timings.iter().map(gpu_text);
-    screen().wrap(&[verdicts_text(test)].into_iter().chain(timings).collect::<Vec<_>>().join("\n"))
+    screen().wrap(&[verdicts_text(test)].into_iter().chain(timings).join("\n"))
 }
 
 /// A row for each code path, and then each failure in full.

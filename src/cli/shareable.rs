@@ -1,5 +1,6 @@
 //! The command line as a result file records it.
 
+use itertools::Itertools;
 use ondevice_bench::phone::Via;
 use ondevice_bench::results;
 use ondevice_bench::study::{Speculation, split_server_name};
@@ -71,16 +72,13 @@ fn shareable(arguments: impl Iterator<Item = String>, keeps_text: bool) -> Vec<S
                 Err(_) => item.to_owned(),
             };
             let typed = words.next().unwrap_or_default();
-            command.extend([
-                word,
-                typed.split(',').map(with_short_drafter).collect::<Vec<_>>().join(","),
-            ]);
+            command.extend([word, typed.split(',').map(with_short_drafter).join(",")]);
         } else if ["--engine-option", "--baseline-engine-option"].contains(&word.as_str()) {
             command.extend([word, results::redact(&words.next().unwrap_or_default())]);
         } else if Path::new(&word).exists() {
             command.push(short(&word));
         } else {
-            command.push(word.split(',').map(str::trim).map(short).collect::<Vec<_>>().join(","));
+            command.push(word.split(',').map(str::trim).map(short).join(","));
         }
     }
     command

@@ -10,6 +10,7 @@ use crate::settings::{Candidate, SETTINGS, Setting, SettingGroup};
 use crate::support::lists::unique;
 use crate::workload::MAX_CASES;
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 
 /// The values that one backend runs with: a list for each setting that it takes.
 type Axes = Vec<Vec<Settings>>;
@@ -29,7 +30,7 @@ pub fn build(
     let app_engines = &study.programs.app_engines;
     let default = match (study.programs.urls.first(), study.programs.via()) {
         _ if !app_engines.is_empty() => {
-            app_engines.iter().map(|engine| engine.kind.name()).collect::<Vec<_>>().join(",")
+            app_engines.iter().map(|engine| engine.kind.name()).join(",")
         }
         (Some(_), _) => DeviceName::Server.to_string(),
         (_, Some(Via::Ios(_))) => DeviceName::Metal.to_string(),

@@ -1,5 +1,6 @@
 //! Sets of logical cores, written as Linux and `taskset` write them: `0-3,8`.
 
+use itertools::Itertools;
 use std::collections::BTreeSet;
 
 pub type Cpus = BTreeSet<usize>;
@@ -23,11 +24,11 @@ pub fn parse(text: &str) -> Option<Cpus> {
 
 pub fn text(cpus: &Cpus) -> String {
     let cpus: Vec<_> = cpus.iter().collect();
-    let ranges = cpus.chunk_by(|a, b| **a + 1 == **b).map(|run| match run {
+    let mut ranges = cpus.chunk_by(|a, b| **a + 1 == **b).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     });
-    ranges.collect::<Vec<_>>().join(",")
+    ranges.join(",")
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tempfile::NamedTempFile;
+use walkdir::WalkDir;
 
 const TEMPORARY_START: &str = ".bench-";
 const TEMPORARY_END: &str = ".bench-unfinished";
@@ -121,35 +122,16 @@ pub fn fill_and_sync(
     Ok(file.sync_all()?)
 }
 
-/// An executable by its path, or by its name on PATH.
+/// An executable by its path, or by its name on PATH or else in the current folder.
 pub fn find_program(name: &Path) -> Option<PathBuf> {
-    let is_executable = |path: &PathBuf| {
-        path.metadata().is_ok_and(|status| status.is_file() && system::is_executable(&status))
-    };
-    let folders =
-        std::env::var_os("PATH").filter(|_| name.components().count() == 1).unwrap_or_default();
-    let on_path = std::env::split_paths(&folders)
-        .filter(|folder| !folder.as_os_str().is_empty())
-        .map(|folder| folder.join(name));
-    let endings =
-        |path: PathBuf| [path.with_added_extension(std::env::consts::EXE_EXTENSION), path];
-    std::path::absolute(on_path.chain([name.to_owned()]).flat_map(endings).find(is_executable)?)
-        .ok()
+    let found = which::which(name).or_else(|_| which::which(Path::new(".").join(name)));
+    std::path::absolute(found.ok()?).ok()
 }
 
 /// Every file in a folder and the folders below it, in order of path. Links to folders are not followed.
 pub fn under(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let below = |entry: fs::DirEntry| {
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            under(&entry.path())
-        } else {
-            vec![entry.path()]
-        }
-    };
-    let mut paths: Vec<_> = entries.flat_map(below).filter(|path| path.is_file()).collect();
-    paths.sort();
-    paths
+    let entries = WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter().flatten();
+    entries.map(|entry| entry.into_path()).filter(|path| path.is_file()).collect()
 }
 
 #[cfg(test)]

@@ -1,12 +1,12 @@
 //! Lists that keep their order.
 
-use std::collections::{HashMap, HashSet};
+use itertools::Itertools;
+use std::collections::HashMap;
 use std::hash::Hash;
 
 /// The first of each item, in order.
 pub fn unique<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = HashSet::new();
-    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+    items.into_iter().unique().collect()
 }
 
 /// Groups in the order of their first items.

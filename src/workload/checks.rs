@@ -5,6 +5,7 @@ use super::schema::Schema;
 use crate::protocol::{Call, Message};
 use crate::support::text;
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use itertools::Itertools;
 use serde_json::Value;
 
 const SUPPORTED: [&str; 9] = [
@@ -148,7 +149,7 @@ fn check_is_supported(name: &str) -> Result<()> {
 }
 
 pub fn calls_in_words(calls: &[Call]) -> String {
-    calls.iter().map(Call::to_string).collect::<Vec<_>>().join(" ")
+    calls.iter().map(Call::to_string).join(" ")
 }
 
 impl Test {

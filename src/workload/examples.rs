@@ -8,6 +8,7 @@ use super::records::{FileKind, MAX_FILE_BYTES, Record, Sampler};
 use super::{WorkloadOptions, spreadsheet};
 use crate::support::{files, hash, text};
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use serde_json::json;
 use std::path::Path;
 use std::sync::Arc;
@@ -66,7 +67,7 @@ impl Example {
 
     /// What all its checks want, for a person.
     pub fn wanted(&self) -> String {
-        self.checks.iter().map(|check| check.wanted.as_str()).collect::<Vec<_>>().join("; ")
+        self.checks.iter().map(|check| check.wanted.as_str()).join("; ")
     }
 
     /// The user's last message.

@@ -2,6 +2,7 @@
 
 use crate::support::text;
 use anyhow::{Context, Result, anyhow, ensure};
+use itertools::Itertools;
 use serde_json::Value;
 use std::path::Path;
 
@@ -41,9 +42,7 @@ impl Schema {
         // With no loader, a reference can read no file.
         compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
         let invalid = |error: boon::CompileError| {
-            let cause = text::excerpt(
-                &format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" "),
-            );
+            let cause = text::excerpt(&format!("{error:#}").split_whitespace().join(" "));
             anyhow!(
                 "it is no valid JSON schema ({cause}); mend it, and keep what it refers to inside it"
             )

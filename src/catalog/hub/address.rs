@@ -5,6 +5,7 @@ use super::repo::Repo;
 use super::{listing, search};
 use crate::support::monitor::Monitor;
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use std::path::PathBuf;
 
 /// What follows `hf:`, if `typed` starts so.
@@ -24,7 +25,7 @@ fn without_revision(address: &str) -> (&str, &str) {
 pub fn split_address(address: &str) -> (String, String) {
     let (address, revision) = without_revision(address);
     let mut parts = address.trim_end_matches('/').splitn(3, '/');
-    let repo = parts.by_ref().take(2).collect::<Vec<_>>().join("/");
+    let repo = parts.by_ref().take(2).join("/");
     (repo + revision, parts.collect())
 }
 

@@ -41,10 +41,6 @@ pub fn make_executable(path: &std::path::Path) -> std::io::Result<()> {
     std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
 }
 
-pub fn is_executable(status: &Metadata) -> bool {
-    status.permissions().mode() & 0o111 != 0
-}
-
 /// Those of an ordinary new file, before the umask.
 pub fn new_file_permissions() -> Option<Permissions> {
     Some(Permissions::from_mode(0o666))

@@ -58,10 +58,6 @@ pub fn make_executable(_path: &std::path::Path) -> std::io::Result<()> {
     Ok(())
 }
 
-pub fn is_executable(_status: &Metadata) -> bool {
-    true
-}
-
 /// A new file takes its folder's.
 pub fn new_file_permissions() -> Option<Permissions> {
     None
