@@ -239,11 +239,7 @@ impl Model {
                     .map(|shard| shard.fetch(monitor))
                     .collect::<Result<Vec<_>>>()?;
                 let hashes = downloads.iter().map(|download| download.sha256.clone()).collect();
-                (
-                    downloads[0].path.clone(),
-                    Some(hashes),
-                    Some(file.origin(downloads[0].revision.as_deref())),
-                )
+                (downloads[0].path.clone(), Some(hashes), Some(file.origin(&downloads[0].commit)))
             }
             Source::File(path) => (path.clone(), None, None),
             _ => (self.make(monitor)?, None, None),

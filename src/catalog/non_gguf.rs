@@ -405,8 +405,7 @@ fn gather(form: &PublishedForm, names: &[String], folder: &Path, monitor: &Monit
         let link = folder.join(files::name_of(Path::new(name)));
         fs::hard_link(&blob, &link).or_else(|_| fs::copy(&blob, &link).map(drop))?;
         let address = format!("{}/{}", file.repo.name, form.path);
-        let commit = download.revision.unwrap_or_default();
-        origin = format!("hf:{}@{commit}", address.trim_end_matches('/'));
+        origin = format!("hf:{}@{}", address.trim_end_matches('/'), download.commit);
     }
     Ok(fs::write(folder.join(ORIGIN_FILE), origin)?)
 }

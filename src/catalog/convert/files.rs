@@ -49,18 +49,17 @@ impl CheckpointFiles {
             ));
             names_in(files::folder_of(&config))
         })?;
-        let mut revision = None;
+        let mut commit = String::new();
         let files = Self::gather(&names, |name| {
             let download = HubFile::new(repo, name, None)?.fetch(monitor)?;
             if name == CONFIG {
                 check_is_not_quantized(&Config::read(&download.path)?)?;
             }
-            revision = download.revision;
+            commit = download.commit;
             Ok(download.path)
         })?;
-        let revision = revision.map_or(String::new(), |revision| format!("@{revision}"));
         let name = repo.split('@').next().unwrap_or(repo);
-        Ok(Self { origin: Some(format!("hf:{name}{revision}")), ..files })
+        Ok(Self { origin: Some(format!("hf:{name}@{commit}")), ..files })
     }
 
     /// The catalog gives the shapes itself, so these need no config.
@@ -72,7 +71,7 @@ impl CheckpointFiles {
         }
         let file = weights_file(from)?;
         let weights = file.fetch(monitor)?;
-        let origin = Some(file.origin(weights.revision.as_deref()));
+        let origin = Some(file.origin(&weights.commit));
         Ok(Self { settings, weights: vec![weights.path], origin })
     }
 

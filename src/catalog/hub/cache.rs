@@ -4,6 +4,7 @@ use super::repo::{Repo, is_plain};
 use crate::gguf::shards;
 use crate::support::{files, hash};
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use sha1::{Digest, Sha1};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
@@ -22,32 +23,24 @@ pub struct Download {
     pub path: PathBuf,
     pub sha256: String,
     /// The commit that it is from.
-    pub revision: Option<String>,
+    pub commit: String,
 }
 
 /// The folder of each commit that is cached, the newest first.
 fn snapshot_folders(repo: &Repo) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(repo.folder()?.join("snapshots")).into_iter().flatten().flatten();
-    let mut folders: Vec<_> = entries.map(|entry| entry.path()).collect();
-    folders
-        .sort_by_cached_key(|folder| folder.metadata().and_then(|status| status.modified()).ok());
-    folders.reverse();
-    Ok(folders)
+    let modified = |folder: &PathBuf| folder.metadata().and_then(|status| status.modified()).ok();
+    Ok(entries.map(|entry| entry.path()).sorted_by_cached_key(modified).rev().collect())
 }
 
 /// The names of a repository's files that are here, in any revision.
 pub fn cached_files(repo: &Repo) -> Result<Vec<String>> {
     let names = |root: PathBuf| {
         files::under(&root).into_iter().filter_map(move |path| {
-            let parts: Option<Vec<_>> =
-                path.strip_prefix(&root).ok()?.iter().map(|part| part.to_str()).collect();
-            Some(parts?.join("/"))
+            Some(path.strip_prefix(&root).ok()?.iter().map(|part| part.display()).join("/"))
         })
     };
-    let mut names: Vec<_> = snapshot_folders(repo)?.into_iter().flat_map(names).collect();
-    names.sort();
-    names.dedup();
-    Ok(names)
+    Ok(snapshot_folders(repo)?.into_iter().flat_map(names).sorted().dedup().collect())
 }
 
 /// The paths of those files, for `owner/repo[@REVISION]`.
@@ -97,9 +90,8 @@ impl HubFile {
     }
 
     /// Its address at the commit that was fetched, as `--model` takes it.
-    pub fn origin(&self, commit: Option<&str>) -> String {
-        let suffix = commit.map_or(self.repo.suffix(), |commit| format!("@{commit}"));
-        format!("hf:{}/{}{suffix}", self.repo.name, self.file)
+    pub fn origin(&self, commit: &str) -> String {
+        format!("hf:{}/{}@{commit}", self.repo.name, self.file)
     }
 
     fn snapshot_in(&self, folder: PathBuf) -> Option<Snapshot> {
@@ -141,7 +133,7 @@ impl HubFile {
             "the cached {self} does not match the hub's hash (checksum), and was left as it is; to download it again, delete {}",
             snapshot.path.canonicalize()?.display()
         );
-        Ok(snapshot.into_download(sha256))
+        Ok(Download { path: snapshot.path, sha256, commit: snapshot.commit })
     }
 }
 
@@ -149,12 +141,6 @@ impl HubFile {
 pub struct Snapshot {
     pub commit: String,
     pub path: PathBuf,
-}
-
-impl Snapshot {
-    pub fn into_download(self, sha256: String) -> Download {
-        Download { path: self.path, sha256, revision: Some(self.commit) }
-    }
 }
 
 impl fmt::Display for HubFile {

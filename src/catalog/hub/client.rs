@@ -1,8 +1,8 @@
 //! Requests to the hub: by the right proxy, through redirects, and with the token only where it belongs.
 
+use super::environment::{self, Token};
 use super::proxy;
 use super::retry::{self, Fault};
-use super::token::{self, Token};
 use crate::support::env::variable;
 use crate::support::monitor::Monitor;
 use crate::support::units;
@@ -16,7 +16,7 @@ use url::Url;
 const HUB: &str = "https://huggingface.co";
 const MOST_REDIRECTS: usize = 10;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-const DEFAULT_HURRIED_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_SHORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Client {
@@ -41,7 +41,7 @@ impl Client {
             .with_context(|| format!("HF_ENDPOINT is not a URL; write it as in {HUB}"))?;
         Ok(Self {
             endpoint,
-            token: token::find()?,
+            token: environment::token()?,
             token_was_refused: Rc::default(),
             timeout: timeout_in("HF_HUB_DOWNLOAD_TIMEOUT").unwrap_or(DEFAULT_TIMEOUT),
             tries: retry::TRIES,
@@ -49,23 +49,14 @@ impl Client {
         })
     }
 
-    /// For a question whose last answer is cached: one short try.
-    pub fn in_a_hurry(&self) -> Self {
-        let timeout = timeout_in("HF_HUB_ETAG_TIMEOUT").unwrap_or(DEFAULT_HURRIED_TIMEOUT);
+    /// For a request whose last answer is cached, and so is not worth waiting for.
+    pub fn with_one_short_try(&self) -> Self {
+        let timeout = timeout_in("HF_HUB_ETAG_TIMEOUT").unwrap_or(DEFAULT_SHORT_TIMEOUT);
         Self { timeout: timeout.min(self.timeout), tries: 1, ..self.clone() }
     }
 
-    fn endpoint(&self) -> &str {
-        self.endpoint.as_str().trim_end_matches('/')
-    }
-
-    /// The token, unless the hub has refused it.
-    fn secret(&self) -> Option<&str> {
-        self.token.as_ref().filter(|_| !self.token_was_refused.get()).map(|token| &*token.secret)
-    }
-
-    pub fn persist<T>(&self, attempt: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
-        retry::persist(self.tries, &self.monitor, attempt)
+    pub fn with_retries<T>(&self, attempt: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
+        retry::with_retries(self.tries, &self.monitor, attempt)
     }
 
     /// One try at `path` under the endpoint. `is_enough` sees each answer, and can stop at a redirect.
@@ -76,8 +67,8 @@ impl Client {
         headers: &[(&str, &str)],
         mut is_enough: impl FnMut(&Response) -> bool,
     ) -> Result<Response, Fault> {
-        let mut url =
-            Url::parse(&format!("{}/{path}", self.endpoint())).context("a bad address")?;
+        let endpoint = self.endpoint.as_str().trim_end_matches('/');
+        let mut url = Url::parse(&format!("{endpoint}/{path}")).context("a bad address")?;
         for _ in 0..=MOST_REDIRECTS {
             let answer = self.send_with_token(method, &url, headers)?;
             if is_enough(&answer) || !is_redirect(&answer) {
@@ -102,10 +93,11 @@ impl Client {
         // A mirror may hand a request on to the hub. A file store gets no token.
         let is_hub =
             url.origin() == self.endpoint.origin() || url.origin().ascii_serialization() == HUB;
-        let (Some(token), Some(secret)) = (&self.token, self.secret().filter(|_| is_hub)) else {
+        let Some(token) = self.token.as_ref().filter(|_| is_hub && !self.token_was_refused.get())
+        else {
             return self.send(method, url, headers);
         };
-        let bearer = format!("Bearer {secret}");
+        let bearer = format!("Bearer {}", token.secret);
         match self.send(method, url, &[headers, &[("Authorization", &bearer)]].concat()) {
             Err(Fault::Status { status: 401, .. }) => {}
             outcome => return outcome,

@@ -1,26 +1,20 @@
 //! Files on Hugging Face, kept in its usual cache and checked against its hashes.
+//!
+//! hf-hub gives the cache's layout and the hub's addresses. Its own download is not used: it spoils
+//! a file where a server ignores ranges, ignores `NO_PROXY`, hands the token on to the file store,
+//! and waits for ever on a silent server.
 
 mod address;
 mod cache;
-#[cfg(feature = "download")]
 mod client;
+mod download;
 mod environment;
-mod fetch;
 mod listing;
-#[cfg(feature = "download")]
 mod proxy;
-#[cfg(feature = "download")]
 mod remote;
 mod repo;
-#[cfg(feature = "download")]
 mod retry;
 mod search;
-#[cfg(feature = "download")]
-mod staging;
-#[cfg(feature = "download")]
-mod token;
-#[cfg(feature = "download")]
-mod transfer;
 
 pub use address::{HubAddress, address, split_address};
 pub use cache::{HubFile, cached_paths};

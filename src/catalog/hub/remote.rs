@@ -3,7 +3,7 @@
 use super::cache::{HubFile, WITHOUT_DOWNLOAD, only_gguf};
 use super::client::{Client, is_redirect};
 use super::repo::Repo;
-use super::retry::{Fault, spoken};
+use super::retry::{Fault, in_whole_seconds};
 use anyhow::{Context, anyhow};
 use serde::Deserialize;
 use std::io::Read;
@@ -24,7 +24,7 @@ pub fn path_of(file: &HubFile) -> String {
 }
 
 pub fn describe(client: &Client, file: &HubFile) -> Result<Remote, Fault> {
-    let remote = client.persist(|| {
+    let remote = client.with_retries(|| {
         // The hub says these as it redirects, and the store behind it has another kind of ETag.
         let mut commit = None;
         let mut hash = None;
@@ -69,7 +69,7 @@ pub fn list(client: &Client, repo: &Repo) -> Result<Vec<String>, Fault> {
         rfilename: String,
     }
 
-    client.persist(|| {
+    client.with_retries(|| {
         let path = format!("api/{}", repo.for_hf_hub().api_url());
         let answer = client.request("GET", &path, &[], |_| false)?;
         let mut body = Vec::new();
@@ -96,7 +96,7 @@ pub fn advice(client: &Client, repo: &Repo, fault: &Fault) -> String {
     };
     let later = asked_wait
         .filter(|wait| !wait.is_zero())
-        .map_or("later".to_owned(), |wait| format!("in {}", spoken(wait)));
+        .map_or("later".to_owned(), |wait| format!("in {}", in_whole_seconds(wait)));
     match (status, &client.token) {
         _ if code == "RevisionNotFound" => format!(
             "{name} has no revision {}; give a commit, branch or tag that it has",
@@ -126,7 +126,7 @@ pub fn advice(client: &Client, repo: &Repo, fault: &Fault) -> String {
 pub fn explain(client: &Client, file: &HubFile, fault: Fault) -> anyhow::Error {
     let repo = &file.repo;
     let is_missing = matches!(fault, Fault::Status { status: 404, .. });
-    let others = is_missing.then(|| list(&client.in_a_hurry(), repo).ok()).flatten();
+    let others = is_missing.then(|| list(&client.with_one_short_try(), repo).ok()).flatten();
     let cause = match others.map(only_gguf) {
         None => advice(client, repo, &fault),
         Some(names) if names.is_empty() && !file.file.to_lowercase().ends_with(".gguf") => {

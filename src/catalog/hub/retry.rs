@@ -120,7 +120,7 @@ impl fmt::Display for Fault {
 }
 
 /// Calls `attempt` until it succeeds, fails for good, or has had its tries.
-pub fn persist<T>(
+pub fn with_retries<T>(
     tries: u32,
     monitor: &Monitor,
     mut attempt: impl FnMut() -> Result<T, Fault>,
@@ -141,13 +141,14 @@ pub fn persist<T>(
         if failures >= tries || waited > MOST_WAITING {
             return Err(fault);
         }
-        let when = if wait.is_zero() { String::new() } else { format!(" in {}", spoken(wait)) };
+        let when =
+            if wait.is_zero() { String::new() } else { format!(" in {}", in_whole_seconds(wait)) };
         monitor.note(format!("Trying again{when} ({} of {tries}): {fault}", failures + 1));
         monitor.pause(wait)?;
     }
 }
 
-pub fn spoken(wait: Duration) -> String {
+pub fn in_whole_seconds(wait: Duration) -> String {
     let seconds = wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0));
     humantime::format_duration(Duration::from_secs(seconds)).to_string()
 }
@@ -185,7 +186,7 @@ mod tests {
                 count += 1;
                 if count < 20 { Err(fault()) } else { Ok(()) }
             };
-            persist(TRIES, &Monitor::default(), attempt).ok();
+            with_retries(TRIES, &Monitor::default(), attempt).ok();
             count
         };
         assert_eq!(tries_made(&|| Fault::Cut(1000)), TRIES);
