@@ -30,8 +30,9 @@ pub fn folder() -> Result<PathBuf> {
     )?)
 }
 
-/// Waits for any other `bench` that is making `path`. Dropping the file, or dying, lets go.
-/// The lock's file stays, and is how `bench cache` knows `path` for our own.
+/// Locks `path`, waiting for any other `bench` that is making it. The lock ends when the file is
+/// dropped or the process dies.
+/// The lock's file stays, and is how `bench cache` knows that `bench` made `path`.
 pub fn lock(path: &Path) -> Result<File> {
     let lock_path = path.with_added_extension("lock");
     loop {

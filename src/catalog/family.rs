@@ -68,7 +68,7 @@ pub struct PublishedForm {
     /// The path in its place, for each device that has a build of its own.
     #[serde(default)]
     pub devices: BTreeMap<String, String>,
-    /// The hub gives it only to those who have accepted its licence.
+    /// Whether downloading it needs its licence to be accepted first.
     #[serde(default)]
     pub gated: bool,
 }

@@ -170,7 +170,8 @@ impl Model {
         }
     }
 
-    /// The name holds a hash of all that decides the contents, so any change makes a new file.
+    /// Where a converted or synthetic file goes. Its name has a hash of all that decides the
+    /// contents, so any change makes a new file.
     fn made_path(&self) -> Result<PathBuf> {
         const MAX_NAME_CHARACTERS: usize = 100;
         let entry = || {

@@ -94,7 +94,7 @@ impl PythonRuntime {
 
 /// Turns a safetensors checkpoint into an engine's form.
 pub trait Converter {
-    /// All that decides what it makes.
+    /// A text that covers everything that affects its output, for the cache's key.
     fn recipe(&self) -> String;
     fn convert(&self, checkpoint: &Path, variant: &str, folder: &Path) -> Result<()>;
 }
@@ -110,7 +110,7 @@ pub struct NonGguf {
     runtime: PythonRuntime,
     source: Source,
     pub entry: Option<(Family, Variant)>,
-    /// Filled on first use, since finding them searches folders.
+    /// The input files. Filled on first use, since finding them searches folders.
     input_paths: OnceLock<Vec<PathBuf>>,
 }
 
@@ -118,7 +118,7 @@ pub struct FetchedNonGguf {
     /// What the engine is given.
     pub path: PathBuf,
     pub weight_files: Vec<PathBuf>,
-    /// The SHA-256 of each of those.
+    /// The SHA-256 of each of `weight_files`.
     pub hashes: Vec<String>,
     /// The folder with its `tokenizer.json`, if it has one.
     pub tokenizer_folder: Option<PathBuf>,

@@ -15,7 +15,7 @@ use walkdir::WalkDir;
 const SERVICE_STORE: &str = "/usr/share/ollama/.ollama/models";
 /// Ollama 0.40 and later read the first, and then the second, which earlier releases write.
 const MANIFEST_FOLDERS: [&str; 2] = ["manifests-v2", "manifests"];
-/// The default host, as each of those spells it.
+/// The default host, as each of those folders spells it.
 const DEFAULT_HOSTS: [&str; 2] = ["ollama.com", "registry.ollama.ai"];
 /// The other registries that anyone can pull from.
 const PUBLIC_HOSTS: [&str; 2] = ["hf.co", "huggingface.co"];
@@ -71,7 +71,7 @@ pub fn shareable_model_name(typed: &str) -> String {
     hidden.map_or(typed.to_owned(), |name| format!("ollama:{name}"))
 }
 
-/// `None` if the short name has no host, or a public one.
+/// The short name with `HOST` in place of a private host. `None` if it has no host, or a public one.
 fn without_private_host(name: &str) -> Option<String> {
     let (host, rest) = name.split_once('/').filter(|(_, rest)| rest.contains('/'))?;
     let is_public = PUBLIC_HOSTS.iter().any(|public| public.eq_ignore_ascii_case(host));
@@ -114,7 +114,7 @@ fn find_in(stores: &[PathBuf], typed: &str) -> Result<Found> {
     Ok(Found { name: shareable_model_name(&name), weights, store_files })
 }
 
-/// With a tag, and without the default host and namespace.
+/// The name as `ollama list` shows it: with a tag, and without the default host and namespace.
 fn short_name(name: &str) -> String {
     let name = name.split_once("://").map_or(name, |(_, rest)| rest);
     let mut parts: Vec<_> = name.split('/').collect();
@@ -204,7 +204,7 @@ impl Entry {
         })
     }
 
-    /// Of a list, Ollama downloads only the entry for the runner that it would choose.
+    /// The model's layers. If the manifest lists several runners, Ollama has downloaded only one runner's.
     fn layers(&self) -> Result<Vec<Layer>> {
         let manifest = self.read(&self.manifest)?;
         let Some(mut forms) = manifest.manifests else {

@@ -23,7 +23,7 @@ pub enum Variant {
 }
 
 impl Variant {
-    /// Those that any weights can be quantized to. The others take a model that was trained for them.
+    /// The variants that any weights can be quantized to. The others need a model that was trained for them.
     pub const USUAL: [Self; 5] = [Self::Q4_0, Self::Q4KM, Self::Q6K, Self::Q8_0, Self::F16];
 
     pub fn suffix(self) -> &'static str {

@@ -50,7 +50,7 @@ fn take(step: Step, monitor: &Monitor) -> Result<()> {
     let folder = dirs::home_dir().context("the app has no container")?.join(APP_FOLDER);
     std::fs::create_dir_all(&folder)?;
     std::env::set_current_dir(folder)?;
-    // A full phone may refuse it, and the console may still work.
+    // A full phone may have no room for the transcript, and the console may still work.
     start_transcript().ok();
     match step {
         Step::Prepare => app::prepare().map(|greeting| tell(AppMessage::Ready(greeting.into()))),
@@ -66,7 +66,8 @@ fn start_transcript() -> Result<()> {
     Ok(())
 }
 
-/// Either way of telling may fail, and neither is a reason to stop a study.
+/// Sends a message to the Mac, by the transcript and the console. Either may fail, which is no
+/// reason to stop a study.
 fn tell(message: AppMessage) {
     let line = message.to_line();
     if let Some(mut transcript) = TRANSCRIPT.get() {

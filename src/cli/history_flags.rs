@@ -25,7 +25,7 @@ impl HistoryFlags {
     }
 }
 
-/// The whole hash, followed by `-dirty` if a tracked file has changed.
+/// The commit that git has checked out, followed by `-dirty` if a tracked file has changed.
 fn checked_out_revision() -> Result<String> {
     let arguments = ["describe", "--always", "--dirty", "--abbrev=64", "--exclude=*"];
     let answer = Command::new("git").args(arguments).output().ok();

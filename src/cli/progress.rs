@@ -13,7 +13,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(10);
 const TRANSFER_BAR: &str = "{bar:16} {decimal_bytes} of {decimal_total_bytes}, {eta} left";
 const STEP_BAR: &str = "{bar:16} {wide_msg}";
 
-/// Draws only when told to, so that nothing stirs during a run.
+/// The state of the progress display. It has no timer, so that nothing is drawn during a timed run.
 #[derive(Default)]
 struct Display {
     bar: Option<ProgressBar>,
@@ -55,7 +55,7 @@ fn cancel_on_signals(cancelled: Arc<AtomicBool>) {
     }
 }
 
-/// Gives whether it was ignored before.
+/// Ignores SIGHUP, and gives whether it was ignored already.
 fn ignore_hang_up() -> bool {
     #[cfg(unix)]
     // SAFETY: ignoring a signal installs no code. The call gives the earlier disposition.

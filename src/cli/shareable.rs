@@ -7,10 +7,10 @@ use ondevice_bench::study::{Speculation, split_server_name};
 use ondevice_bench::support::files;
 use std::path::Path;
 
-/// These say where output goes or what it is called, and not what was measured.
+/// Flags that say where output goes or what it is called, and not what was measured.
 const LEFT_OUT: [&str; 8] =
     ["--out", "-o", "--report", "--resume", "--json", "--wide", "--label", "--commit"];
-/// Their values may hold a host's or a user's name.
+/// Flags whose values may name a host or a user, each with what is recorded instead.
 const PRIVATE: [(&str, &str); 2] = [("--worker", "COMMAND"), ("--via-program", "PATH")];
 
 /// This process's arguments, without what would name a folder, a host or a user.

@@ -6,7 +6,7 @@ use ondevice_bench::report::Screen;
 use ondevice_bench::support::text::printable;
 use std::io::{ErrorKind, Write};
 
-/// Below this no table is readable, so lines are left to the terminal to wrap.
+/// The narrowest layout. No table is readable below this, so lines are left to the terminal to wrap.
 const FEWEST_COLUMNS: usize = 40;
 
 fn columns(stream: &Term) -> Option<usize> {
@@ -31,7 +31,8 @@ pub fn print(text: impl AsRef<str>) -> Result<()> {
     }
 }
 
-/// It is wrapped only on a terminal. In a log each message keeps to one line, so that it can be searched for.
+/// Prints a message to stderr, wrapped only on a terminal. In a log it keeps to one line, so that
+/// it can be searched for.
 pub fn note(message: impl AsRef<str>) {
     let stream = Term::stderr();
     match columns(&stream).filter(|_| stream.is_term()) {
@@ -42,7 +43,7 @@ pub fn note(message: impl AsRef<str>) {
     }
 }
 
-/// For a path or a command, which must survive being copied.
+/// Like [`note`], but never wrapped: for a path or a command, which must survive being copied.
 pub fn note_unwrapped(message: impl AsRef<str>) {
     writeln!(std::io::stderr().lock(), "{}", printable(message.as_ref())).ok();
 }

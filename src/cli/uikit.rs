@@ -15,7 +15,7 @@ use std::sync::OnceLock;
 const BACKGROUND: &str = "the app went to the background, where iOS slows and then stops it; leave it in front with the phone unlocked, and go on with --resume";
 
 static MONITOR: OnceLock<Monitor> = OnceLock::new();
-/// Set once the scene is in front, where alone Metal may be used.
+/// Set once the scene is in front, which iOS requires before Metal is used.
 static IS_ACTIVE: OnceLock<()> = OnceLock::new();
 
 thread_local! {

@@ -162,7 +162,7 @@ impl VerdictFormat {
     }
 }
 
-/// Also says why, if something could not be judged.
+/// The exit status for these verdicts. It also prints why, if something could not be judged.
 pub fn exit_status(verdicts: &Comparison) -> Exit {
     let exit = match verdicts.outcome {
         Outcome::Regression => Exit::Regression,

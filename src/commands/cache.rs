@@ -110,7 +110,8 @@ fn parts(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     both.into_iter().filter(|part| part.exists() && !part.is_symlink())
 }
 
-/// A file with another hard link, as into the hub's cache, frees nothing.
+/// The bytes that removing `path` would free. A file with another hard link, as into the hub's
+/// cache, frees none.
 fn own_bytes(path: &Path) -> u64 {
     let of_file = |path: PathBuf| {
         let status = path.symlink_metadata().ok();
@@ -161,7 +162,7 @@ impl Item {
         unproven
     }
 
-    /// A folder goes whole or not at all, since a part of one would be taken for the whole.
+    /// Removes the item. A folder goes whole or not at all, since a part of one would be taken for the whole.
     pub fn remove(&self) -> Result<()> {
         let path = self.path.display();
         let lock_path = self.path.with_added_extension("lock");

@@ -44,7 +44,7 @@ pub fn compare(
     Ok(stored::compare(&baseline.results, &new_results, criteria))
 }
 
-/// `files`, which have the oldest first, without the cases that a newer one has too.
+/// `files`, given oldest first, without the cases that a newer file has too.
 fn newest_of_each_case(mut files: Vec<ResultFile>) -> Vec<ResultFile> {
     let mut newer = HashSet::new();
     for file in files.iter_mut().rev() {

@@ -46,11 +46,11 @@ impl EnergyCounter {
 pub struct Readiness {
     pub backend: String,
     pub ready: bool,
-    /// What it is, or what to do.
+    /// What the engine offers if it is ready, or else how to make it ready.
     pub detail: String,
 }
 
-/// Given the programs to run it with, it also runs the self-test.
+/// Examines this machine. It also runs the self-test if `self_test` gives the programs for that.
 pub fn doctor(self_test: Option<&Programs>, monitor: &Monitor) -> Result<Diagnosis> {
     let mut host = Host::local();
     let snapshot = host.read_sensors(SensorRequest {

@@ -11,7 +11,7 @@ use std::path::Path;
 
 const DEFAULT_PROMPT: &str = "279:32";
 
-/// Gives the results, and whether saving them to `out` worked.
+/// Profiles each case. Gives the results, and whether saving them to `out` worked.
 pub fn profile(
     study: &Study,
     out: Option<&Path>,

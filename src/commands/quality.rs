@@ -30,7 +30,7 @@ pub struct QualityOptions {
     pub out: Option<PathBuf>,
 }
 
-/// The study's context is the length of a chunk. Gives the results, and whether saving them worked.
+/// Scores a text in chunks as long as the study's context. Gives the results, and whether saving them worked.
 pub fn quality(
     study: &Study,
     options: &QualityOptions,
@@ -93,7 +93,7 @@ fn read_text(options: &QualityOptions, chunk_tokens: usize) -> Result<ScoredText
     })
 }
 
-/// The reference runs on the study's first backend, and a checkpoint serves as one at 16 bits.
+/// Plans the reference model on the study's first backend. A checkpoint is converted at 16 bits.
 fn plan_reference(study: &Study, model: &str, host: &Host) -> Result<Plan> {
     let mut backends = lists::split("--backend", &study.backends, DeviceName::Cpu.name())?;
     backends.truncate(1);

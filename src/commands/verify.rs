@@ -14,7 +14,7 @@ use crate::workload::Use;
 use anyhow::{Context, Result, ensure};
 use std::thread;
 
-/// Past a sliding window of 512, and far enough for faults in RoPE to show.
+/// A prompt that is longer than a sliding window of 512, and long enough for faults in RoPE to show.
 const DEFAULT_PROMPT: &str = "600:32";
 
 pub fn verify(study: &Study, monitor: &Monitor) -> Result<Vec<Verification>> {

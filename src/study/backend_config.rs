@@ -19,7 +19,7 @@ use std::path::Path;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ModelFormat {
     Gguf,
-    /// With the name of the device, for which a model may have a build of its own.
+    /// A Python runtime's format, and the device, for which a model may have a build of its own.
     NonGguf(PythonRuntime, &'static str),
     /// A server has its own weights, and takes only their name.
     Name,
@@ -28,7 +28,7 @@ pub enum ModelFormat {
 #[derive(Clone)]
 pub struct BackendConfig {
     name: String,
-    /// All but the model and the context.
+    /// The request that loads it, except for the model and the context.
     pub load_request: LoadRequest,
     pub launch: Launch,
     /// Whether the engine is the user's own: from `--worker`, or an app's.
@@ -38,7 +38,7 @@ pub struct BackendConfig {
     is_emulated: bool,
     /// Set for llama.cpp, unless the worker is the user's own.
     pub llama_cpp: Option<LlamaCpp>,
-    /// The place of its drafter among the plan's.
+    /// The index of its drafter in the plan's list.
     pub drafter: Option<usize>,
     warnings: Vec<String>,
 }
@@ -141,7 +141,7 @@ impl BackendConfig {
         }
     }
 
-    /// This, with its engine's programs on the host.
+    /// This config, after its engine's programs have been sent to the host.
     pub fn delivered(&self, host: &mut Host, monitor: &Monitor) -> Result<Self> {
         let mut config = self.clone();
         if let Some(llama_cpp) = &self.llama_cpp {
@@ -150,7 +150,8 @@ impl BackendConfig {
         Ok(config)
     }
 
-    /// This, ready to load a model for which we have a tokenizer, or have none.
+    /// This config, with its engine compiled if that is needed. llama.cpp's library needs a model
+    /// that we can tokenize.
     pub fn ready_for_model(&self, has_tokenizer: bool) -> Result<Self> {
         let mut config = self.clone();
         if let Some(llama_cpp) = &self.llama_cpp {

@@ -21,7 +21,7 @@ use std::time::Duration;
 /// Serialized, it leaves out what holds only on this machine: its programs, catalogs and suite.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Study {
-    /// These three are lists as typed, and an item may itself be a list with commas.
+    /// The models, backends and prompts are lists as typed, and an item may itself be a list with commas.
     pub models: Vec<String>,
     pub backends: Vec<String>,
     pub prompts: Vec<String>,
@@ -32,7 +32,8 @@ pub struct Study {
     /// The values to try for each setting, by its flag. Each item holds only that setting.
     pub sweeps: BTreeMap<String, Vec<Settings>>,
     pub workload: WorkloadOptions,
-    /// A baseline's workloads, to run in place of `prompts`. Those then only say where its files are.
+    /// A baseline's workloads, to run in place of `prompts`, which then only say where the
+    /// baseline's files are.
     pub repeated: Vec<Workload>,
     /// Records the user's own text, and the replies to it.
     pub keep_text: bool,
@@ -59,7 +60,7 @@ pub struct Study {
     pub device_model: Option<String>,
 }
 
-/// What is started or contacted. A suite can set none of it.
+/// The programs that a study starts and the servers that it contacts. A suite can set none of them.
 #[derive(Clone, Default)]
 pub struct Programs {
     /// The `bench` to start as a worker. Without one, its engines run in this process.

@@ -11,7 +11,7 @@ pub const FLAG: &str = "engine-option";
 
 /// The keys that are known to take only a number or a choice.
 ///
-/// No rule for values would do, since to some other key a plain `1` is the name of a file to write.
+/// Checking values alone would not be safe: another key may take a plain `1` as the name of a file to write.
 const KEYS_FOR_SUITES: &[&str] = &[
     SCHEDULE_KEY,
     // llama.cpp

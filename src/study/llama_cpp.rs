@@ -16,7 +16,8 @@ const ROUTE_FLAG: &str = "llama-route";
 /// A study's llama.cpp, as far as it is known without starting or writing anything.
 #[derive(Clone)]
 pub struct LlamaCpp {
-    /// `None` where it has no server, and behind `--via` for the one on the device's PATH.
+    /// The path of llama-server. `None` if the build has none, and behind `--via` when the device's
+    /// PATH is to be searched.
     server: Option<PathBuf>,
     /// Whether `server` is a folder or an archive here, to be sent to the device.
     is_to_be_sent: bool,
@@ -40,7 +41,7 @@ impl Programs {
     }
 }
 
-/// The error says why the study cannot go through the library.
+/// Finds the library that the study can use. The error says why there is none.
 fn find_install(study: &Study, has_images: bool) -> Result<Install> {
     let programs = &study.programs;
     ensure!(programs.via.is_none(), "on another device, llama.cpp runs as its server");

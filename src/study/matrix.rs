@@ -126,9 +126,9 @@ fn combinations(axes: &Axes) -> Vec<Settings> {
     })
 }
 
-/// An option that changes no case would leave its user believing that it had.
+/// Refuses an option that changes no case, since its user would believe that it had an effect.
 ///
-/// It is refused, except that `--threads` only earns a warning: scripts pass one count to every backend.
+/// Only `--threads` gets a warning instead, because scripts pass one count to every backend.
 fn check_all_apply(study: &Study, backends: &[BackendName]) -> Result<Vec<String>> {
     ensure!(
         study.programs.urls.is_empty()

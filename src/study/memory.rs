@@ -6,11 +6,11 @@ use crate::protocol::{CodePath, DeviceName, EngineKind, LoadRequest, NumberType}
 use crate::workload::Kind;
 
 const PROCESS_BYTES: u64 = 100_000_000;
-/// What a GPU's driver or a Python runtime adds to that.
+/// The memory that a GPU's driver or a Python runtime adds to the process.
 const RUNTIME_BYTES: f64 = 300e6;
 /// For each token of the vocabulary: our tokenizer, which a worker reads for visible replies.
 const OUR_TOKENIZER_BYTES: f64 = 900.0;
-/// The same for llama.cpp's, which it always reads.
+/// For each token of the vocabulary: llama.cpp's tokenizer, which it always reads.
 const LLAMA_CPP_TOKENIZER_BYTES: f64 = 200.0;
 /// For each token of llama.cpp's batch and each value of the model's width: its compute buffer.
 const LLAMA_CPP_WORK_BYTES: f64 = 64.0;
@@ -18,7 +18,7 @@ const LLAMA_CPP_BATCH_TOKENS: f64 = 512.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Forecast {
-    /// The peak to expect, rather too high than too low. `None` for an engine whose peaks we have not studied.
+    /// The peak to expect, erring on the high side. `None` for an engine whose peaks we have not studied.
     pub expected_bytes: Option<u64>,
     /// What must be free for it to load. It leaves out some of what the system can drop, and is a guess for other engines.
     pub needed_bytes: u64,
@@ -91,7 +91,8 @@ fn on_candle(load_request: &LoadRequest, sizes: &Sizes, kind: Kind) -> f64 {
     let Sizes { file_bytes, cache_values, width, vocabulary } = *sizes;
     // candle's CPU products keep the original weights beside their repacked copy.
     let copies = if load_request.device == DeviceName::Cpu { 2.0 } else { 1.1 };
-    // The kernels are told by their name, since a remote device has others than this one.
+    // This goes by the name that was asked for, since a remote device has different kernels from
+    // this machine.
     let is_tuned = load_request.settings.kernels != Some(CodePath::Portable);
     let tokenizer = if kind.is_visible() { OUR_TOKENIZER_BYTES * vocabulary } else { 0.0 };
     let model = match load_request.engine {
@@ -105,7 +106,7 @@ fn on_candle(load_request: &LoadRequest, sizes: &Sizes, kind: Kind) -> f64 {
 
 /// The memory with the weights held once, and what holding them twice adds.
 ///
-/// Which types a build repacks depends on it and on the CPU, so all are taken to be.
+/// Which tensor types are repacked depends on the build and the CPU, so this assumes that all are.
 fn on_llama_cpp(load_request: &LoadRequest, sizes: &Sizes) -> (f64, f64) {
     let Sizes { file_bytes, cache_values, width, vocabulary } = *sizes;
     let option =

@@ -27,9 +27,9 @@ pub struct ModelSpec {
     pub name: String,
     typed: String,
     pub(super) gguf: Option<Model>,
-    /// What reads pictures for it, in a study that has any.
+    /// The projector that encodes pictures for this model, in a study that has pictures.
     pub(super) projector: Option<Box<ModelSpec>>,
-    /// Stands in for what the file alone would tell.
+    /// In an iOS app, the record that the sending computer made, which knows more than the file does.
     sent_record: Option<results::Model>,
     non_gguf: BTreeMap<ModelFormat, (NonGguf, PythonConverter)>,
     /// Whether one of our own engines is to run it.
@@ -218,7 +218,7 @@ impl ModelSpec {
         }
     }
 
-    /// Fetches only the GGUF file, to be run elsewhere, once it is sure that it can be.
+    /// Fetches only the GGUF file, for another device to run, and checks that the engine supports it.
     pub fn fetch_gguf(&self, monitor: &Monitor) -> Result<Fetched> {
         let mut fetched =
             self.gguf.as_ref().context("the model is no GGUF file")?.fetch(monitor)?;

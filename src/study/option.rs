@@ -50,7 +50,7 @@ type Change = fn(&mut Study);
 pub enum Kind {
     Switch(Change),
     Choice(&'static str, &'static [(&'static str, Change)]),
-    /// A list of those.
+    /// A list of such choices.
     Choices(&'static str, &'static [(&'static str, Change)]),
     Value(&'static str, fn(&mut Study, &str) -> Result<(), String>),
     List(&'static str, fn(&mut Study, &str)),
@@ -108,7 +108,7 @@ impl StudyOption {
         }
     }
 
-    /// An error says what to give instead.
+    /// Applies one value of this option to `study`. An error says what to give instead.
     pub fn apply(&self, study: &mut Study, value: &OsStr) -> Result<(), String> {
         let text = || value.to_str().ok_or("give text in UTF-8");
         match self.kind {

@@ -22,7 +22,7 @@ pub struct Plan {
     pub(super) models: Vec<ModelSpec>,
     pub(super) drafters: Vec<ModelSpec>,
     pub(super) configs: Vec<BackendConfig>,
-    /// There are none in a study that only scores a text.
+    /// The prompts. A study that only scores a text has none.
     pub(super) prompts: Prompts,
     pub(super) context: Option<usize>,
     pub(super) raw: bool,
@@ -46,7 +46,7 @@ impl Plan {
         self.configs.iter_mut().for_each(|config| config.launch = launch.clone());
     }
 
-    /// `device` is where it will run. `default_prompts` stand in if the study names none.
+    /// Plans `study` for `device`. `default_prompts` are used if the study names none.
     pub fn new(
         study: &Study,
         catalog: &Catalog,
@@ -253,7 +253,8 @@ impl Plan {
                 );
             }
         }
-        // Only the engine knows what a picture comes to, so its room is a guess that refuses nothing.
+        // Only the engine knows a picture's tokens, so room is added for a guess, and the guess
+        // never refuses a prompt.
         let wanted = needed + prompt.map_or(0, |(prompt, _)| prompt.image_room_tokens());
         let Some(context) = self.context else { return Ok(wanted.max(MIN_CONTEXT).min(trained)) };
         ensure!(

@@ -40,7 +40,7 @@ impl Plan {
         let drafters = drafters.collect::<Result<Vec<_>>>()?;
         let mut jobs = Vec::new();
         for spec in &self.models {
-            // First, since a repository may turn out to have none.
+            // The projector is fetched before the model, since the repository may turn out to have none.
             let projector = spec
                 .projector
                 .as_ref()

@@ -11,12 +11,12 @@ use anyhow::{Result, ensure};
 use std::path::Path;
 
 impl Study {
-    /// Whether it leaves the choice of cases open.
+    /// Whether the study names no model, backend or prompt.
     pub fn names_no_case(&self) -> bool {
         self.models.is_empty() && self.backends.is_empty() && self.prompts.is_empty()
     }
 
-    /// This study, with what `cases` were measured with wherever it gives nothing itself.
+    /// This study, with everything that it does not set taken from how `cases` were measured.
     ///
     /// A study that names cases of its own keeps its defaults for what is to be compared `across`.
     pub fn repeating(&self, cases: &[&Case], across: &[Aspect]) -> Result<Self> {
@@ -48,7 +48,7 @@ impl Study {
         if self.prompts.is_empty() || !across.contains(&Aspect::Prompt) {
             study.repeat_workloads(&cases);
         }
-        // Each prompt has its own default, so one value for all was either asked for or is that default.
+        // The default context differs by prompt, so a context that all cases share is safe to repeat.
         if let [context] = unique(cases.iter().filter_map(|case| case.backend.context))[..]
             && !study.repeated.is_empty()
             && may_take(Aspect::Context)
@@ -65,7 +65,8 @@ impl Study {
         Ok(study)
     }
 
-    /// This study, with each setting that `other` gives in place of its own. Of engine options, only those keys.
+    /// This study, with each setting that `other` gives replacing its own. Engine options are
+    /// replaced key by key.
     pub fn with_settings_of(&self, other: &Self) -> Self {
         let mut study = self.clone();
         for (flag, values) in other.sweeps.clone() {
@@ -97,7 +98,8 @@ impl Study {
         })
     }
 
-    /// Takes the workloads that `prompts` name or lead to. A prompt that no case had makes it a study of other work.
+    /// Repeats the stored workloads that `prompts` select. If a prompt matches no stored case,
+    /// nothing is repeated.
     fn repeat_workloads(&mut self, cases: &[&Case]) {
         let typed = super::lists::split("--prompt", &self.prompts, "").unwrap_or_default();
         let names: Vec<String> =

@@ -29,7 +29,8 @@ impl Plan {
             let as_shard = format!("{hash:.16}-00001-of-{:05}.gguf", paths.len());
             let names = shards::siblings(&as_shard).context("the model has too many shards")?;
             paths.iter().zip(&names).try_for_each(|(path, name)| send(path, name))?;
-            // Two names for one file stay two models, by two ways to write its path.
+            // Two models may be the same file. Each gets its own spelling of the path, so that they
+            // stay two cases.
             let path = format!("{}{as_shard}", "./".repeat(sent.models.len()));
             sent.models.push(path.clone());
             sent.sent_models.insert(path, fetched.record);

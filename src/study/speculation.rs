@@ -19,7 +19,8 @@ fn offers(study: &Study, backend: &BackendName, speculation: Speculation) -> boo
     study.programs.worker.is_some() || speculation.method.engines.contains(&backend.engine)
 }
 
-/// What a backend runs for one combination of the study's settings: nothing of speculation that has no effect there.
+/// One combination of the study's settings, without the speculation settings that have no effect on
+/// this backend.
 pub fn applied(study: &Study, backend: &BackendName, settings: Settings) -> Settings {
     match settings.speculation().filter(|speculation| offers(study, backend, *speculation)) {
         Some(speculation) if speculation.method.has_draft_length => settings,
@@ -52,7 +53,8 @@ pub fn check_all_apply(study: &Study, backends: &[BackendName]) -> Result<()> {
     Ok(())
 }
 
-/// Finds each drafter. A config then has its place in the list, and its name in place of what was typed.
+/// Resolves each drafter. Each config gets its drafter's index in the list, and the resolved name
+/// in its settings.
 pub fn resolve_drafters(
     configs: &mut [BackendConfig],
     catalog: &Catalog,

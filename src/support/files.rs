@@ -111,7 +111,7 @@ pub fn write_atomically(
     Ok(())
 }
 
-/// Syncing also keeps the disk's write-back out of the next timed run.
+/// Writes the file and syncs it, which also keeps the disk's write-back out of the next timed run.
 pub fn fill_and_sync(
     file: &File,
     fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,

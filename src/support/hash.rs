@@ -18,7 +18,8 @@ pub fn sha256_file(path: &Path) -> Result<String> {
     digest_file(Sha256::new(), path)
 }
 
-/// One file's own hash; for several, the hash of theirs, joined in order.
+/// The hash of a model from its files' hashes: one file's own, or for several the hash of theirs
+/// joined in order.
 pub fn sha256_of_all(hashes: &[String]) -> String {
     if let [only] = hashes { only.clone() } else { sha256(hashes.concat().as_bytes()) }
 }

@@ -1,4 +1,4 @@
-//! How long work tells its caller what it is doing, and learns that it should stop.
+//! How slow work reports its progress to its caller, and learns that it should stop.
 
 use anyhow::{Result, anyhow, ensure};
 use std::sync::atomic::{AtomicBool, Ordering};

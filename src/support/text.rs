@@ -70,7 +70,7 @@ pub fn without_python_floats(json: &str) -> Cow<'_, str> {
     })
 }
 
-/// An error names its place without quoting the line, which may be megabytes long.
+/// Parses TOML. An error gives the line and column without quoting the line, which may be megabytes long.
 pub fn parse_toml<T: DeserializeOwned>(source: &str) -> Result<T> {
     toml::from_str(source).map_err(|error| {
         let Some(before) = error.span().and_then(|span| source.get(..span.start)) else {

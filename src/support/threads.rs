@@ -5,14 +5,14 @@ use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::thread;
 
-/// That of a main thread on Linux and macOS. An app's other threads may have a sixteenth of it.
+/// The stack size of a main thread on Linux and macOS. An app's other threads may have a sixteenth of it.
 const STACK_BYTES: usize = 8 << 20;
 
 pub fn with_large_stack(name: &str) -> thread::Builder {
     thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES)
 }
 
-/// Runs `work` on such a thread, and waits for it. A panic becomes an error.
+/// Runs `work` on a thread with a large stack, and waits for it. A panic becomes an error.
 pub fn run_apart<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| {
         let thread = with_large_stack("bench").spawn_scoped(scope, work);

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// Decimal units, as model hubs show them.
+/// A size in decimal units, as model hubs show it.
 pub fn bytes(count: u64) -> String {
     match count as f64 {
         size if size >= 999.5e6 => format!("{:.2} GB", size / 1e9),

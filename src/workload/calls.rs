@@ -9,7 +9,8 @@ use std::sync::LazyLock;
 const QUOTES: [&str; 3] = ["<|\"|>", "\"", "'"];
 const MAX_DEPTH: usize = 32;
 
-/// `reply` has its control tokens written out. `tools` tell a number from a text where the form does not.
+/// The tool calls in `reply`, whose control tokens are written out. `tools` give the arguments'
+/// types where the format does not.
 pub fn find(reply: &str, tools: &[Value]) -> Vec<Call> {
     let forms: [&dyn Fn() -> Vec<Call>; 3] =
         [&|| in_tags(reply, tools), &|| after_names(reply), &|| as_json(reply)];
@@ -80,7 +81,7 @@ fn as_json(reply: &str) -> Vec<Call> {
     calls
 }
 
-/// The rest of a text, from which values are read as JSON, Python or Gemma writes them.
+/// A parser for values as JSON, Python or Gemma writes them. It holds the text that is still unread.
 struct Literal<'a>(&'a str);
 
 impl Literal<'_> {
@@ -146,7 +147,7 @@ impl Literal<'_> {
         }
     }
 
-    /// Names with their values, up to `end`.
+    /// Reads pairs of a name and a value, up to `end`.
     fn fields(&mut self, end: &str, depth: usize) -> Option<Value> {
         let mut fields = Map::new();
         while !self.skip(end) {

@@ -57,7 +57,7 @@ pub struct Answered<'a> {
 pub struct Check {
     /// What a result calls it: `text`, `json`, `call`, or an assertion's type.
     pub kind: String,
-    /// What it wants, for a person.
+    /// The expected answer, as text to show.
     pub wanted: String,
     test: Test,
     is_negated: bool,
@@ -86,7 +86,7 @@ pub fn is_promptfoo_name(name: &str) -> bool {
 }
 
 impl Check {
-    /// The reply must be this message: its calls if it has any, and else its text.
+    /// A check that the reply matches this message: its tool calls if it has any, or else its text.
     pub fn expecting(message: &Message) -> Self {
         let text = message.content.trim();
         let calls: Vec<Call> =
@@ -101,7 +101,7 @@ impl Check {
         Self { kind: kind.to_owned(), wanted, test, is_negated: false }
     }
 
-    /// One item of a line's `assert`.
+    /// Reads one item of an example's `assert` list.
     pub fn asserting(json: Value, unused: &mut Unused) -> Result<Self> {
         const FORM: &str = r#"write it as {"type": "contains", "value": "refund"}"#;
         let mut fields =
@@ -197,7 +197,8 @@ impl Test {
         Ok(Self::Contains { parts, needs_all, ignores_case: name.starts_with('i') })
     }
 
-    /// `None` where it cannot be told, which fails the check and its `not-` form alike.
+    /// Whether the answer passes. `None` if a regular expression gave up, which fails the check and
+    /// its `not-` form alike.
     fn holds(&self, Answered { text, calls }: &Answered) -> Option<bool> {
         let json = || serde_json::from_str::<Value>(text).ok();
         Some(match self {
@@ -224,7 +225,7 @@ impl Test {
     }
 }
 
-/// An item in quotes may hold a comma.
+/// Splits a list at its commas. An item in quotes may hold a comma.
 fn comma_separated(list: &str) -> Vec<String> {
     let list = list.replace(", \"", ",\"");
     let rows = csv::ReaderBuilder::new()
@@ -241,7 +242,7 @@ enum ExtraFields {
     Wrong,
 }
 
-/// By value: the order of fields does not matter, and 1 is 1.0.
+/// Compares two JSON values. The order of fields does not matter, and 1 equals 1.0.
 fn agrees(wanted: &Value, given: &Value, extra: ExtraFields) -> bool {
     match (wanted, given) {
         (Value::Object(wanted), Value::Object(given)) => {
@@ -261,7 +262,7 @@ fn agrees(wanted: &Value, given: &Value, extra: ExtraFields) -> bool {
     }
 }
 
-/// In any order.
+/// Whether both lists have the same calls, in any order.
 fn are_same_calls(wanted: &[Call], given: &[Call]) -> bool {
     let count = |among: &[Call], call: &Call| {
         let is_same = |other: &&Call| {

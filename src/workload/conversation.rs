@@ -13,12 +13,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 const MAX_IMAGES: usize = 16;
-/// Where a picture that is given beside the messages stands, in LLaVA's form.
+/// LLaVA's placeholder in a message for a picture that the record lists separately.
 const IMAGE_MARK: &str = "<image>";
 const MAX_MESSAGES: usize = 200;
 const MAX_CONVERSATION_BYTES: usize = 2_000_000;
 const LISTS: [&str; 4] = ["messages", "conversations", "conversation", "turns"];
-/// What a record that has no list of messages calls its question, and the answer to that.
+/// The fields that may hold the question, and then the answer, of a record with no list of messages.
 pub const QUESTIONS: [&str; 5] = ["instruction", "question", "prompt", "query", "input"];
 pub const ANSWERS: [&str; 8] =
     ["expected", "ideal", "answer", "output", "completion", "response", "target", "label"];
@@ -26,14 +26,14 @@ pub const ANSWERS: [&str; 8] =
 pub struct Conversation {
     /// Its line, its row, or its place in a list, counted from 1.
     pub number: usize,
-    /// That number as a message names it.
+    /// The number in words for an error message, such as "line 3".
     pub place: String,
     pub messages: Vec<Message>,
-    /// In OpenAI's form.
+    /// The tools that the model may call, in OpenAI's format.
     pub tools: Vec<Value>,
     /// The kind of task that it is, where figures are given for each kind.
     pub category: Option<String>,
-    /// Those that its messages name by their hashes.
+    /// The pictures of its messages, which refer to them by hash.
     pub images: Vec<Arc<Image>>,
 }
 
@@ -55,7 +55,7 @@ pub fn are_in(kind: FileKind, source: &str) -> bool {
 }
 
 impl Conversation {
-    /// Also gives the fields that are no part of it.
+    /// Reads a record as a conversation. Also gives the record's other fields.
     pub fn read(record: Record, unused: &mut Unused) -> Result<(Self, Fields)> {
         let json = match record.json {
             list @ Value::Array(_) => json!({"messages": list}),
@@ -64,7 +64,7 @@ impl Conversation {
         };
         let mut fields =
             Fields::of(json).with_context(|| format!("it is no conversation; {FORM}"))?;
-        // A line of a batch has its request in the first, and a test of promptfoo's its input in the second.
+        // A line of an OpenAI batch nests its request in "body", and a promptfoo test its input in "vars".
         ["body", "vars"].iter().for_each(|name| fields.open(name));
         let images = take_images(&mut fields)?;
 
@@ -134,7 +134,8 @@ impl Conversation {
         Ok(())
     }
 
-    /// The messages up to and with the user's turn of this number, counted from 1, if it has that many.
+    /// The messages up to and including user turn number `turn`, counted from 1. `None` if it has
+    /// fewer turns.
     pub fn up_to_turn(&self, turn: usize) -> Option<&[Message]> {
         let mut users =
             self.messages.iter().enumerate().filter(|(_, message)| message.role == "user");
@@ -142,7 +143,8 @@ impl Conversation {
     }
 }
 
-/// Puts each picture in place of the next mark. Any that are left open the user's first message.
+/// Puts each picture at the next `<image>` mark. Pictures with no mark go at the start of the first
+/// user message.
 fn place_images(references: Vec<String>, messages: &mut [Message]) {
     let mut references = references.into_iter().peekable();
     let is_users = |message: &&mut Message| message.role == "user";

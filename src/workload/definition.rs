@@ -157,7 +157,7 @@ impl Source {
 impl Workload {
     pub const THINKING_ENDING: &str = " (thinking)";
 
-    /// The name that its prompt has in a result. Unlike workloads may share one.
+    /// The name that its prompt has in a result. Different workloads may have the same name.
     pub fn name(&self) -> String {
         let typed = self.prompt.typed(self.output_tokens);
         let prompt = match &self.prompt {
@@ -199,7 +199,7 @@ impl Workload {
         self.prompt.examples_sha256().and(self.set_size())
     }
 
-    /// Whether its replies are visible ones that no example is there to check.
+    /// Whether its replies end by themselves and have no expected answer to be checked against.
     pub fn has_unchecked_replies(&self) -> bool {
         self.kind.is_visible() && self.examples().is_none()
     }
@@ -214,7 +214,8 @@ impl Workload {
         self.set_size().and(self.prompt.examples_sha256().or(self.text_sha256.as_deref()))
     }
 
-    /// Whether what its kind would have in the cache is timed too: a turn's earlier turns, or an example's system message.
+    /// Whether the run also prefills what would usually be cached: a conversation's earlier turns,
+    /// or an example's system message.
     pub fn is_without_reuse(&self) -> bool {
         matches!(self.prompt, Source::Turn { reuse: false, .. })
             || (self.examples().is_some() && !self.caches_system)
@@ -237,7 +238,7 @@ impl Workload {
             && self.set_size().is_none()
     }
 
-    /// The first way in which `other` is other work, in words that put this one first.
+    /// The first difference between the two workloads, in words, with this one's value first.
     pub fn difference(&self, other: &Self) -> Option<String> {
         let own = self.parts();
         let theirs = other.parts();
@@ -306,7 +307,7 @@ impl Workload {
         Self { is_raw: false, text_sha256, ..self.clone() }
     }
 
-    /// Without what `sweep` varies. Workloads for which this is equal are the points of one curve.
+    /// This workload without what `sweep` varies. Workloads that are then equal are the points of one curve.
     pub fn apart_from(&self, sweep: Sweep) -> Self {
         let mut rest = self.clone();
         match (sweep, &mut rest.prompt) {
@@ -341,7 +342,8 @@ impl Workload {
         is_plain && self.depth == imported.depth && has_same_lengths
     }
 
-    /// The `--prompt` and the options that give this work again, but for a system message and a schema.
+    /// The `--prompt` and the options that repeat this work, except for a system message and a
+    /// schema, which a result does not hold.
     pub(super) fn options(&self) -> (String, WorkloadOptions) {
         let sample = self.prompt.sample();
         let kinds = [Some(self.kind), self.examples().map(|_| Kind::Examples)];

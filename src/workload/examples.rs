@@ -14,7 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub const MAX_EXAMPLES: usize = 20_000;
-/// What `--examples` takes for our own.
+/// The value of `--examples` that selects the built-in examples.
 pub const STARTER: &str = "starter";
 const STARTER_LINES: &str = include_str!("../../prompts/starter.jsonl");
 
@@ -65,7 +65,7 @@ impl Example {
         self.checks.iter().find(|check| !check.passes(answer))
     }
 
-    /// What all its checks want, for a person.
+    /// What all its checks expect, as text to show.
     pub fn wanted(&self) -> String {
         self.checks.iter().map(|check| check.wanted.as_str()).join("; ")
     }
@@ -78,7 +78,7 @@ impl Example {
 }
 
 impl ExampleSet {
-    /// Without a path, the starter examples.
+    /// Reads the file at `path`, or the starter examples if there is no path.
     pub fn read(
         path: Option<&Path>,
         options: &WorkloadOptions,

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use std::collections::BTreeSet;
 
 const MOST_NAMED: usize = 12;
-/// These only say which record it is, or how it was sent.
+/// Fields that only identify a record or say how it was sent, and so earn no warning.
 const LABELS: [&str; 9] =
     ["id", "custom_id", "question_id", "idx", "index", "method", "url", "model", "description"];
 
@@ -20,7 +20,7 @@ impl Fields {
         if let Value::Object(fields) = json { Some(Self(fields)) } else { None }
     }
 
-    /// The first of these that says anything.
+    /// Removes and gives the first of these fields that is present and not null.
     pub fn take(&mut self, names: &[&str]) -> Option<Value> {
         names.iter().find_map(|name| self.0.shift_remove(*name).filter(|value| !value.is_null()))
     }

@@ -43,7 +43,8 @@ impl ImageSource {
 
 enum Origin {
     Drawn,
-    /// It is read again for each run, so that a large set of examples does not hold all its pictures.
+    /// The file is read again for each run, so that a large set of examples does not keep all its
+    /// pictures in memory.
     File(PathBuf),
     Bytes(Vec<u8>),
 }
@@ -52,7 +53,7 @@ pub struct Image {
     origin: Origin,
     format: Format,
     pub source: ImageSource,
-    /// Of its file, or for one of our own of its size.
+    /// The hash of the file's bytes. For a picture that bench draws, the hash of its size.
     pub sha256: String,
 }
 
@@ -136,13 +137,15 @@ impl Image {
         if let Origin::File(path) = &self.origin { Some(path) } else { None }
     }
 
-    /// More tokens than it becomes in the models that we know. Some scale a small picture up, and cut it into tiles.
+    /// An upper bound on the picture's tokens in the models that we know. Some scale a small
+    /// picture up, and cut it into tiles.
     pub fn most_tokens(&self) -> usize {
         const PIXELS_FOR_A_TOKEN: usize = 28 * 28;
         (self.source.width * self.source.height / PIXELS_FOR_A_TOKEN).clamp(1200, 4096) + 100
     }
 
-    /// As a PNG or a JPEG, which every engine reads. If it `is_altered`, no cache has seen its pixels.
+    /// The picture as a data URL of a PNG or a JPEG, which every engine reads. `is_altered` changes
+    /// a few pixels, so that no cache has seen it.
     pub fn data_url(&self, is_altered: bool) -> Result<String> {
         let stored = match &self.origin {
             Origin::Drawn => None,

@@ -54,7 +54,7 @@ impl Kind {
         self == Self::Visible || self.runs_each_once()
     }
 
-    /// Whether one run of each prompt makes a case, so that the warm-up is no whole round.
+    /// Whether each prompt is run only once, so that warming up cannot be a whole round of them.
     pub fn runs_each_once(self) -> bool {
         matches!(self, Self::Examples | Self::FreshPrompts)
     }
@@ -73,7 +73,7 @@ impl Kind {
         }
     }
 
-    /// A few words for it, for a label.
+    /// A short name for a label, such as "cold start".
     pub fn label(self) -> String {
         match self {
             Self::Fixed => "fixed length".to_owned(),

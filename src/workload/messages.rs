@@ -12,7 +12,8 @@ pub const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"
 const IMAGE_FIELDS: [&str; 4] = ["images", "image", "image_url", "image_path"];
 const OTHER_MEDIA: [&str; 4] = ["audio", "audios", "video", "videos"];
 
-/// Takes the pictures that are given beside the text. Leaving a sound or a film out would time another request.
+/// Takes the pictures that are listed beside the text. Audio and video are refused, since dropping
+/// them would time a different request.
 pub fn take_images(fields: &mut Fields) -> Result<Vec<String>> {
     if let Some(name) = fields.names().find(|name| OTHER_MEDIA.contains(name)) {
         bail!("it has \"{name}\", and only text and pictures can be measured; take that out");
@@ -35,7 +36,8 @@ fn image_reference(json: &Value) -> Result<String> {
     }
 }
 
-/// Most give one message. Anthropic's form puts the results of tools inside the user's.
+/// Reads one message of a file. In Anthropic's format a user message also holds tool results, which
+/// become messages of their own.
 pub fn read_message(json: Value, unused: &mut Unused) -> Result<Vec<Message>> {
     let mut fields = Fields::of(json).with_context(|| format!("it has no \"role\"; {FORM}"))?;
     let role = fields
@@ -157,7 +159,7 @@ fn read_call(json: &Value) -> Result<ToolCall> {
     Ok(ToolCall { id: json["id"].as_str().unwrap_or_default().to_owned(), function })
 }
 
-/// In OpenAI's form, which templates expect.
+/// Reads a tool's definition into OpenAI's format, which chat templates expect.
 pub fn read_tool(json: Value) -> Result<Value> {
     if json["function"]["name"].is_string() {
         return Ok(json);
@@ -176,7 +178,8 @@ pub fn read_tool(json: Value) -> Result<Value> {
     Ok(json!({"type": "function", "function": function}))
 }
 
-/// Gives each call an id, and each result that of its call, since some templates and servers insist.
+/// Gives each tool call an id, and each tool result the id of its call, since some templates and
+/// servers need them.
 pub fn link_calls(messages: &mut [Message]) {
     let mut unanswered = Vec::<ToolCall>::new();
     let mut calls = 0;

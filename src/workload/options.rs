@@ -43,7 +43,7 @@ impl WorkloadOptions {
         };
         let for_schema = self.json_schema.as_ref().map(|_| Kind::Visible);
         let mut kinds = unique(self.kinds.iter().copied().chain(own_kind).chain(for_schema));
-        // Each of these takes in those after it.
+        // Each of these kinds includes the ones after it, so the first that was asked for wins.
         let nested = [Kind::FreshPrompts, Kind::Examples, Kind::Visible];
         let widest = nested.into_iter().find(|kind| kinds.contains(kind));
         kinds.retain(|kind| !nested.contains(kind) || Some(*kind) == widest);
@@ -66,7 +66,8 @@ impl WorkloadOptions {
         self.kinds.contains(&Kind::FreshPrompts)
     }
 
-    /// The tokens that a reply may take, where nothing else gives `usual_tokens`. Reasoning needs room.
+    /// The limit on a reply's tokens: `--output-tokens`, or else `usual_tokens`, or more if the
+    /// model may think.
     pub(super) fn output_tokens_or(&self, usual_tokens: usize) -> usize {
         const WITH_THINKING_TOKENS: usize = 2048;
         let is_visible = self.kind(None).is_ok_and(Kind::is_visible);
@@ -74,7 +75,8 @@ impl WorkloadOptions {
         self.output_tokens.unwrap_or(if may_think { WITH_THINKING_TOKENS } else { usual_tokens })
     }
 
-    /// Whether anything but the prompt's length is studied, for which one short prompt is the default.
+    /// Whether the study is about something other than the prompt's length, so that one short
+    /// prompt is the default.
     pub fn suit_one_prompt(&self) -> bool {
         let is_slow = |kind: &Kind| matches!(kind, Kind::Cold | Kind::Sustained { .. });
         self.kinds.iter().any(is_slow) || self.depths.iter().any(|depth| *depth > 0)

@@ -23,12 +23,12 @@ pub struct Pixels {
     height: usize,
     /// Row by row, with 1 to 4 bytes for each pixel: grey, grey and alpha, RGB, or RGBA.
     bytes: Vec<u8>,
-    /// What a camera wrote of it, which may say which way is up.
+    /// The camera's EXIF data, which may say which way is up.
     exif: Option<Vec<u8>>,
 }
 
 impl Pixels {
-    /// The caller has checked the size that the file declares.
+    /// Decodes a file. The caller must have checked the size that the file declares.
     pub fn decode(file: &[u8], format: Format) -> Result<Self> {
         match format {
             Format::Png => {
@@ -102,7 +102,7 @@ impl Pixels {
         }
     }
 
-    /// As a PNG if it came from one or is not plain RGB, and otherwise as a JPEG.
+    /// Encodes it as a PNG if it came from one or is not plain RGB, and otherwise as a JPEG.
     pub fn encode(&self, was: Format) -> Result<(Vec<u8>, Format)> {
         let mut file = Vec::new();
         if was != Format::Png && self.channels() == 3 {

@@ -22,7 +22,7 @@ pub enum Content {
         tasks: &'static [(&'static str, &'static str)],
     },
     Whole(Arc<str>),
-    /// The user's turn of this number, in each conversation. That of median length is first.
+    /// User turn `number` of each conversation. The conversation of median length comes first.
     Turn {
         number: usize,
         conversations: Vec<Arc<Conversation>>,
@@ -65,17 +65,17 @@ pub struct TaskText<'a> {
     pub image_parts: Vec<ImagePart>,
     /// The pictures of all its messages.
     pub images: Vec<Arc<Image>>,
-    /// The calls of tools, and their results, that follow it.
+    /// The tool calls and tool results that follow the user's message.
     pub after: &'a [Message],
     pub tools: &'a [Value],
     pub example: Option<&'a Arc<Example>>,
-    /// What ends a fitted message.
+    /// The instruction that ends a message whose prose is cut to length.
     pub closing: &'a str,
     pub conversation: Option<&'a Conversation>,
 }
 
 impl<'a> TaskText<'a> {
-    /// This, as the turn of `conversation` in which the user says `last`.
+    /// This text as the turn of `conversation` whose user message is `last`.
     fn within(mut self, conversation: &'a Conversation, last: &Message) -> Self {
         self.image_parts.extend(last.images.clone());
         let parts = self.history.iter().chain([last]).flat_map(|message| &message.images);
@@ -193,7 +193,7 @@ impl PromptSpec {
         texts.iter().map(of_task).max().unwrap_or(0)
     }
 
-    /// What warms a worker up, if none of its own prompts may.
+    /// A separate prompt for warming up, if the workload's own prompts must stay unseen.
     pub fn warm_up(&self) -> Option<Self> {
         let Workload { kind, is_raw, output_tokens, .. } = self.workload;
         let source = Source::Named { name: "warm-up".to_owned() };
@@ -226,7 +226,7 @@ impl PromptSpec {
         is_fixed.then(|| self.fewest_tokens())
     }
 
-    /// As many tokens as go in with any tokenizer.
+    /// A lower bound on the prompt's tokens, whatever the tokenizer.
     pub fn fewest_tokens(&self) -> usize {
         let own_tokens = if let Content::Fitted { tokens, .. } = self.content { tokens } else { 1 };
         self.workload.depth + own_tokens

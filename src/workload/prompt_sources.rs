@@ -154,7 +154,7 @@ impl PromptSpec {
         Ok(vec![Self { path: Some(path.to_owned()), ..spec }])
     }
 
-    /// A prompt for each user turn, which pools the sampled conversations that get that far.
+    /// One prompt for each user turn. It pools the sampled conversations that have that many turns.
     fn turns(
         path: Option<&Path>,
         kind: FileKind,
@@ -231,7 +231,7 @@ impl PromptSpec {
     }
 }
 
-/// `path` is that of the file, unless the conversations are our own.
+/// Draws a sample of conversations. `path` is their file, or `None` for the built-in ones.
 fn sample_conversations(
     path: Option<&Path>,
     kind: FileKind,

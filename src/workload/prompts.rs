@@ -12,7 +12,7 @@ use std::sync::Arc;
 /// The most cases that a study may have. Each prompt makes at least one.
 pub const MAX_CASES: usize = 10_000;
 
-/// The prompts of a study, and what there is to warn of.
+/// The prompts of a study, and the warnings from reading them.
 #[derive(Clone, Default)]
 pub struct Prompts {
     pub specs: Vec<PromptSpec>,
@@ -160,7 +160,7 @@ impl Prompts {
         Ok(specs)
     }
 
-    /// An option that changes no prompt would leave its user believing that it had.
+    /// Refuses an option that changes no prompt, since its user would believe that it had an effect.
     fn check_all_apply(&self, options: &WorkloadOptions) -> Result<()> {
         let workloads = || self.specs.iter().map(|spec| &spec.workload);
         let has_turns =

@@ -14,12 +14,12 @@ const ALL: [Marks; 3] = [
 ];
 
 impl Marks {
-    /// Those that a chat template has in its source.
+    /// The marks that a chat template has in its source.
     pub fn in_template(source: &str) -> Option<Self> {
         ALL.into_iter().find(|marks| source.contains(marks.end))
     }
 
-    /// Those of the reasoning that a prompt has begun for the model.
+    /// The marks of the reasoning that the end of `prompt` has opened, if it has.
     pub fn left_open_by(prompt: &str) -> Option<Self> {
         ALL.into_iter().find(|marks| prompt.trim_end().ends_with(marks.start))
     }
@@ -40,7 +40,7 @@ pub fn length_in(reply: &str, is_open: bool) -> usize {
     }
 }
 
-/// Without its marks.
+/// The text of the reasoning, without its marks.
 pub fn words_of(reasoning: &str) -> String {
     let marks = ALL.iter().flat_map(|marks| [marks.start, marks.end]);
     marks.fold(reasoning.to_owned(), |text, mark| text.replace(mark, "")).trim().to_owned()

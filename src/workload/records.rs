@@ -25,7 +25,7 @@ pub enum FileKind {
 pub struct Record {
     /// Its line, its row, or its place in a list, counted from 1.
     pub number: usize,
-    /// That number as a message names it.
+    /// The number in words for an error message, such as "line 3".
     pub place: String,
     pub json: Value,
 }
@@ -92,7 +92,7 @@ fn read_lines(source: impl BufRead, sink: Sink) -> Result<()> {
     Ok(())
 }
 
-/// Fails once more than a record's limit has been read since `bytes` was last set to 0.
+/// A reader that fails once it has read more than `MAX_RECORD_BYTES` since `bytes` was last set to 0.
 struct Metered<'a, R> {
     source: R,
     bytes: &'a Cell<u64>,
@@ -165,7 +165,7 @@ fn read_document(source: impl Read, sink: Sink) -> Result<()> {
     })
 }
 
-/// Keeps at most `count` of the items that it is shown, and none of the rest.
+/// Draws a sample of at most `count` items from a stream, without keeping the others in memory.
 ///
 /// They are drawn by hash and not by a generator, so that a seed means the same in every release.
 pub struct Sampler<T> {
@@ -189,12 +189,12 @@ impl<T> Sampler<T> {
         }
     }
 
-    /// `None` if all were kept.
+    /// The sample's seed, or `None` if every item was kept.
     pub fn seed(&self) -> Option<u64> {
         (self.seen > self.count).then_some(self.seed)
     }
 
-    /// In the file's order.
+    /// The sampled items, in the file's order.
     pub fn into_items(self) -> Vec<T> {
         BTreeMap::from_iter(self.kept.into_values()).into_values().collect()
     }

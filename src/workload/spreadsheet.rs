@@ -59,7 +59,8 @@ fn plain_names(headings: &StringRecord) -> Vec<String> {
     headings.iter().map(|name| name.trim().to_lowercase().replace([' ', '-'], "_")).collect()
 }
 
-/// The places of the input, the expected answer and the first checks, where their headings are known.
+/// The indexes of the columns for the input, the expected answer and the first check, where their
+/// headings are known.
 fn known_columns(names: &[String]) -> [Option<usize>; 3] {
     let find = |known: &[&[&str]]| {
         known.concat().iter().find_map(|known| names.iter().position(|name| name == known))
@@ -142,7 +143,8 @@ fn record(names: &[String], row: &StringRecord) -> Result<Value> {
     Ok(fields.into())
 }
 
-/// Rows are numbered as a spreadsheet shows them. Gives a warning if the headings had to be guessed,
+/// Gives each row to `sink`, numbered as a spreadsheet shows it. Returns a warning if the headings
+/// had to be guessed,
 /// or have rows above them.
 pub fn read(mut source: impl BufRead, sink: Sink) -> Result<Option<String>> {
     let (separator, above) = find_headings(&mut source)?;

@@ -26,11 +26,11 @@ pub const ORIGIN_KEY: &str = "bench.converted_from";
 
 pub struct Checkpoint {
     pub files: CheckpointFiles,
-    /// How the files stood when they were opened.
+    /// The files' sizes and times when they were opened, to notice a change.
     pub stamp: String,
     shards: Shards,
     form: Form,
-    /// The name that the catalog gives. Without one, it is found from the tokenizer.
+    /// The pre-tokenizer's name from the catalog. Without one, it is found from the tokenizer.
     pre_tokenizer: Option<String>,
 }
 
@@ -123,7 +123,7 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// Leaving a tensor out would give another model.
+    /// Fails if the checkpoint has a tensor that the file would lack, since that would be a different model.
     fn check_none_is_left(&self, tensors: &[TensorInfo]) -> Result<()> {
         let names = self.sources(tensors).into_iter().map(|source| source.name);
         let used: HashSet<_> = names.chain([self.form.stored_name(OUTPUT)]).collect();

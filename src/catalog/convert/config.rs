@@ -12,7 +12,7 @@ const MAX_COUNT: u64 = 1 << 24;
 pub const USE_LLAMA_CPP: &str =
     "convert it with llama.cpp's convert_hf_to_gguf.py, and give --model that file";
 
-/// Two of `layer_types`.
+/// Two values of the key `layer_types`.
 pub const FULL: &str = "full_attention";
 pub const SLIDING: &str = "sliding_attention";
 

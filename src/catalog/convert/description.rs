@@ -93,9 +93,9 @@ impl Description {
         );
     }
 
-    /// Each of GGUF's architectures holds only some kinds of rope.
+    /// Sets the RoPE keys. Fails on a kind of RoPE that GGUF cannot hold for this architecture.
     pub fn set_rope(&mut self, rope: &Rope) -> Result<()> {
-        /// A divisor that stops a pair from turning.
+        /// A divisor so large that a pair of values is not rotated.
         const STILL: f32 = 1e30;
         let architecture = self.architecture;
         let holds = |kind: &str, architectures: &[&str]| {
@@ -180,7 +180,8 @@ impl Description {
         }
     }
 
-    /// Without `layer_types`, a sliding window starts at the layer `first_sliding`.
+    /// Fails if the config turns on a sliding window, which without `layer_types` starts at the
+    /// layer `first_sliding`.
     pub fn refuse_window(&self, config: &Config, first_sliding: usize) -> Result<()> {
         let slides = config.flag("use_sliding_window")?
             && config.has("sliding_window")
@@ -190,7 +191,7 @@ impl Description {
     }
 }
 
-/// The period whose last layer, and no other, is full attention.
+/// The N for which every Nth layer, and no other, has full attention.
 pub fn period_of_full_layers(types: &[&str]) -> Option<usize> {
     let fits = |period: &usize| {
         (1..).zip(types).all(|(number, kind)| (number % period == 0) == (*kind == FULL))

@@ -3,7 +3,7 @@
 use crate::gguf::TensorInfo;
 use std::ops::Range;
 
-/// GGUF's name for a tensor, then the checkpoint's. Without an ending, it serves the weight and the bias.
+/// Pairs of GGUF's name for a tensor and the checkpoint's. A name without `.weight` or `.bias` covers both.
 pub type Names = &'static [(&'static str, &'static str)];
 
 const LLAMA_NAMES: Names = &[
@@ -28,12 +28,12 @@ pub const ROPE_DIVISORS: &str = "rope_freqs.weight";
 
 #[derive(Clone, Default)]
 pub struct Form {
-    /// The names that are not Llama's.
+    /// The tensor names that differ from Llama's.
     pub names: Names,
     /// Checkpoints rotate value `i` of a head with value `i + size / 2`. Some of GGUF's
     /// architectures rotate neighbours, and need the rows of queries and keys in that order.
     pub rotates_neighbours: bool,
-    /// The checkpoint stores each norm's weights less one.
+    /// Whether the checkpoint stores each norm's weights minus one.
     pub norms_lack_one: bool,
     /// A factor on the attention scores, for which GGUF has no key. The queries' norm takes it.
     pub query_scale: Option<f32>,
@@ -42,7 +42,7 @@ pub struct Form {
     /// A feed-forward's gate and up are the two halves of one stored matrix.
     pub joins_gate_and_up: bool,
     pub value_heads: Option<ValueHeads>,
-    /// How the names of stored tensors start that transformers does not use either.
+    /// Prefixes of the stored tensors that transformers does not use either.
     pub unused: Vec<String>,
 }
 

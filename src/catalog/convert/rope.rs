@@ -8,7 +8,7 @@ use std::f64::consts::TAU;
 pub struct Rope {
     pub base: f64,
     pub scaling: Scaling,
-    /// The share of a head's values that turn.
+    /// The share of a head's values that are rotated.
     pub share: f64,
 }
 
@@ -18,13 +18,13 @@ pub enum Scaling {
     Linear {
         factor: f64,
     },
-    /// With `cancels_growth`, the values that turn keep their magnitude.
+    /// YaRN. With `cancels_growth`, the rotated values keep their magnitude.
     Yarn {
         factor: f64,
         original_context: usize,
         cancels_growth: bool,
     },
-    /// The pairs that turn have the frequencies that they would have if all did.
+    /// The rotated pairs have the frequencies that they would have if all pairs were rotated.
     Proportional,
     /// A divisor for each pair, within the original context and beyond it.
     Long {

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 const MAX_HEADER_BYTES: u64 = 32_000_000;
-/// What stands before the text model's own names, alone or in a wrapper.
+/// The prefixes of the text model's tensors, whether it is saved alone or inside a wrapper.
 const PREFIXES: [&str; 5] =
     ["model.language_model.", "language_model.model.", "language_model.", "model.", "backbone."];
 /// Parts for pictures, sound and drafting, which a plain pass over text never uses.
@@ -27,15 +27,15 @@ const TOWERS: [&str; 7] = [
     "mtp.",
 ];
 
-/// By their names without the prefix of the whole model.
+/// The tensors, by their names without the prefix of the whole model.
 pub struct Shards(pub BTreeMap<String, StoredTensor>);
 
-/// It is read and not mapped, since mapped pages would count as this process's memory.
+/// A tensor in a file. It is read and not mapped, since mapped pages would count as this process's memory.
 pub struct StoredTensor {
     file: Arc<File>,
     offset: u64,
     dtype: Dtype,
-    /// Row length last.
+    /// The shape, with the row length last.
     pub shape: Vec<usize>,
 }
 

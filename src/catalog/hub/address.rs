@@ -14,14 +14,14 @@ pub fn address(typed: &str) -> Option<&str> {
     scheme.eq_ignore_ascii_case("hf").then_some(address)
 }
 
-/// Parts an address from its `@REVISION`, which may be empty. A file's name may hold an `@` too.
+/// Splits an address from its `@REVISION`, which may be empty. A file's name may hold an `@` too.
 fn without_revision(address: &str) -> (&str, &str) {
     let ends_in_a_file =
         [".gguf", ".litertlm", ".pte"].iter().any(|end| address.to_lowercase().ends_with(end));
     address.split_at(address.rfind('@').filter(|_| !ends_in_a_file).unwrap_or(address.len()))
 }
 
-/// Parts `owner/repo[/path][@REVISION]` into `owner/repo[@REVISION]` and the path.
+/// Splits `owner/repo[/path][@REVISION]` into `owner/repo[@REVISION]` and the path.
 pub fn split_address(address: &str) -> (String, String) {
     let (address, revision) = without_revision(address);
     let mut parts = address.trim_end_matches('/').splitn(3, '/');

@@ -43,7 +43,7 @@ pub fn cached_files(repo: &Repo) -> Result<Vec<String>> {
     Ok(snapshot_folders(repo)?.into_iter().flat_map(names).sorted().dedup().collect())
 }
 
-/// The paths of those files, for `owner/repo[@REVISION]`.
+/// The paths of the cached files of `owner/repo[@REVISION]`, in any revision.
 pub fn cached_paths(repo: &str) -> Vec<PathBuf> {
     let folders = Repo::parse(repo).and_then(|repo| snapshot_folders(&repo)).unwrap_or_default();
     folders.iter().flat_map(|folder| files::under(folder)).collect()
@@ -58,7 +58,8 @@ pub fn only_gguf(mut names: Vec<String>) -> Vec<String> {
     names
 }
 
-/// The hub gives SHA-256 for large files, and git's SHA-1 for the rest. `None` if it gave neither.
+/// Whether a file has the hub's hash, which is SHA-256 for large files and git's SHA-1 for the
+/// rest. `None` if it is neither.
 pub fn matches_hub_hash(path: &Path, sha256: &str, hub_hash: &str) -> Result<Option<bool>> {
     let hub_hash = hub_hash.to_lowercase();
     Ok(match hub_hash.len() {
@@ -82,7 +83,7 @@ impl HubFile {
         Ok(Self { repo: Repo::parse(repo)?, file: file.to_owned(), bytes })
     }
 
-    /// Itself, or all shards of the split model that it is one of.
+    /// This file, or all shards of the split model that it belongs to.
     pub fn shards(&self) -> Vec<Self> {
         let shard = |file| Self { file, bytes: None, repo: self.repo.clone() };
         shards::siblings(&self.file)
@@ -109,7 +110,7 @@ impl HubFile {
         Ok(folder.and_then(|folder| self.snapshot_in(folder)))
     }
 
-    /// That copy, or if no revision was asked for, one at any commit.
+    /// Like [`Self::snapshot`], but if no revision was asked for, a copy at any commit will do.
     pub fn nearest_snapshot(&self) -> Result<Option<Snapshot>> {
         let snapshot = self.snapshot()?;
         if snapshot.is_some() || self.repo.revision.is_some() {
@@ -122,7 +123,8 @@ impl HubFile {
         Ok(self.nearest_snapshot()?.map(|snapshot| snapshot.path))
     }
 
-    /// Other programs fill this cache too, so a damaged file is left for its owner to remove.
+    /// Hashes a cached file, and fails if it is damaged. Other programs fill this cache too, so the
+    /// file is not removed.
     pub fn checked(&self, snapshot: Snapshot) -> Result<Download> {
         let sha256 = hash::sha256_file(&snapshot.path)?;
         // A blob is named by the hub's hash. Only the first link counts: the blob may itself link

@@ -23,7 +23,7 @@ pub struct Client {
     endpoint: Url,
     pub token: Option<Token>,
     token_was_refused: Rc<Cell<bool>>,
-    /// The longest silence.
+    /// The longest wait for a connection or for more bytes.
     timeout: Duration,
     tries: u32,
     pub monitor: Monitor,
@@ -83,7 +83,8 @@ impl Client {
         Err(anyhow!("the hub redirects in a circle; check HF_ENDPOINT").into())
     }
 
-    /// The hub refuses an expired token even for a public file, which needs none.
+    /// Sends the token, and tries again without it if refused: the hub refuses an expired token
+    /// even for a public file.
     fn send_with_token(
         &self,
         method: &str,

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 pub const TRIES: u32 = 6;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
-/// For all waits of one request together. The hub's rate limits are by windows of five minutes.
+/// The limit on all waits of one request together. The hub's rate limits work in windows of five minutes.
 const MOST_WAITING: Duration = Duration::from_secs(600);
 /// A try that brought this much does not count, so a large file survives many cuts.
 const GOOD_PROGRESS_BYTES: u64 = 10_000_000;
@@ -54,7 +54,8 @@ fn is_timeout(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::WouldBlock)
 }
 
-/// From `RateLimit: "api";r=0;t=55` once nothing remains, or else from `Retry-After`.
+/// The wait that the hub asks for: from `RateLimit: "api";r=0;t=55` once nothing remains, or else
+/// from `Retry-After`.
 fn asked_wait(answer: &ureq::Response) -> Option<Duration> {
     let until_reset = |policy: &str| {
         let field = |name| {

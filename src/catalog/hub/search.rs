@@ -10,10 +10,10 @@ use crate::support::monitor::Monitor;
 use anyhow::{Result, anyhow, bail};
 use std::collections::BTreeSet;
 
-/// What llama.cpp knows as no model by itself: importance matrices, projectors and drafters. The
+/// Parts of the names of files that are not models: importance matrices, projectors and drafters. The
 /// case matters, for `MTP` in a name marks a whole model that includes its drafter.
 const SIDECARS: [&str; 6] = ["imatrix", "mmproj", "mtp-", "dflash-", "eagle3-", "dspark-"];
-/// Folders that hold only those. One named `imatrix` holds whole models that were made with one.
+/// Folders that hold only such files. A folder named `imatrix` is not one: it holds whole models.
 const SIDECAR_FOLDERS: [&str; 6] = ["mmproj", "mtp", "dflash", "eagle3", "dspark", "draft"];
 const SEPARATORS: [char; 3] = ['-', '.', '/'];
 const TYPE_STARTS: [&str; 7] = ["q", "iq", "tq", "f", "bf", "mxfp", "nvfp"];
@@ -25,7 +25,8 @@ fn is_sidecar(file: &str) -> bool {
     SIDECARS.iter().any(|mark| name.contains(mark)) || folders.split('/').any(is_theirs)
 }
 
-/// An underscore may come before a type, as in `E2B_q4_0`. After one, it goes on with the type.
+/// Whether a file's name has `tag` as a whole word. An underscore may precede a type (`E2B_q4_0`),
+/// but after a type it continues it (`Q4_0_4_4`).
 fn has_tag(file: &str, tag: &str) -> bool {
     let file = file.to_lowercase();
     let tag = tag.to_lowercase();

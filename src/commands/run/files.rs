@@ -50,7 +50,7 @@ pub struct RunFiles {
 
 pub struct RunOutcome {
     pub results: ResultFile,
-    /// The file that holds them, if any. If saving failed, they are here all the same.
+    /// The file that holds the results, if any. If saving failed, `results` is still complete.
     pub saved: Result<Option<PathBuf>>,
     /// The real place of [`RunFiles::report`].
     pub report_path: Option<PathBuf>,
@@ -58,7 +58,7 @@ pub struct RunOutcome {
     pub comparison: Option<Comparison>,
 }
 
-/// The files once it is sure that they can be read or written.
+/// The output files, after checking that they can be written.
 pub struct CheckedFiles {
     pub destination: Destination,
     pub report_path: Option<PathBuf>,

@@ -85,7 +85,8 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
         resume::adopt(earlier, &mut jobs, &mut results)
             .with_context(|| format!("cannot resume {}", path.display()))?;
     }
-    // Until there is a verdict, so that a study which is stopped before one is no baseline.
+    // Cases count as rejected until there is a verdict, so that a study that is stopped early never
+    // becomes a baseline.
     let acceptance = match (files.accepts, &files.baseline) {
         (true, _) => Some(Acceptance::Accepted),
         (false, baseline) => baseline.as_ref().map(|_| Acceptance::Rejected),

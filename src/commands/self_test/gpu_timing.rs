@@ -25,7 +25,7 @@ pub struct GpuTiming {
     pub prompt: String,
     pub tuning: Option<Tuning>,
     pub rivals: Vec<Rival>,
-    /// Why llama.cpp is none of the rivals.
+    /// Why llama.cpp could not be timed as a rival.
     pub without_llama_cpp: Option<String>,
     pub products: Option<ProductRates>,
     pub error: Option<String>,
@@ -39,7 +39,7 @@ pub struct Rival {
     pub tuned: Rates,
 }
 
-/// Medians over the pairs.
+/// The medians over the pairs of runs.
 #[derive(Serialize)]
 pub struct Rates {
     pub ttft_ms: Option<f64>,

@@ -19,7 +19,7 @@ use anyhow::Result;
 
 const SHORT_PROMPT: &str = "70:12";
 
-/// Past 1,024 keys and two chunks, where a GPU's attention changes its ways.
+/// A prompt of over 1,024 tokens and two chunks, where a GPU switches to other attention kernels.
 const LONG_PROMPT: &str = "1100:12";
 
 pub struct SelfTest {
@@ -29,7 +29,7 @@ pub struct SelfTest {
     pub skipped: Vec<String>,
 }
 
-/// Whether it takes seconds for what a GPU does in a millisecond.
+/// Whether the backend is a GPU that is emulated on the CPU, and so is about a thousand times slower.
 fn is_slow(backend: &BackendName) -> bool {
     backend.is_emulated() && backend::emulator_is_on_cpu()
 }
@@ -70,7 +70,7 @@ impl Tester<'_> {
     fn study(&self, models: Vec<String>, prompt: &str, path: &CodePath) -> Study {
         let on_path = Settings { kernels: Some(path.clone()), ..Settings::default() };
         let one_thread = Settings { threads: Some(1), ..Settings::default() };
-        // The variants are checked once, against these, and not for each tiny model.
+        // Tuned variants are checked once against the plain kernels, and not again for each tiny model.
         let tuning = (*path == CodePath::Fused).then(|| PLAIN_KERNELS.to_owned());
         let untuned = Settings { tuning, ..Settings::default() };
         let mut study = Study {
@@ -89,7 +89,7 @@ impl Tester<'_> {
         self.monitor.note(format!("checking the kernels of {}", self.backend));
         let is_gpu = self.backend.device.is_accelerator();
         let mut paths = self.backend.code_paths();
-        // The CPU's best kernels are checked against these already.
+        // On the CPU, the portable path is already the reference for the tuned kernels.
         paths.retain(|path| (is_gpu && self.has_portable_path) || *path != CodePath::Portable);
         let catalog = Catalog::tiny()?;
         let at_once = device::usable_cores();

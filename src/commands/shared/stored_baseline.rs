@@ -45,7 +45,8 @@ impl StoredBaseline {
         self.results.in_folders.sort_by(|a, b| a.started_at.cmp(&b.started_at));
     }
 
-    /// The file to go by, and its cases: the last that was named, or else a folder's newest good one from this device.
+    /// The baseline file to repeat, and its cases: the last that was named, or else a folder's
+    /// newest good one from this device.
     fn newest(&self, device: &Device, across: &[Aspect]) -> Option<(&ResultFile, Vec<&Case>)> {
         if let Some(file) = self.results.named.last() {
             return Some((file, file.results.iter().collect()));
@@ -84,7 +85,7 @@ impl StoredBaseline {
 
     /// `study` with what it leaves open taken from the baseline, and what `plan` makes of that.
     ///
-    /// A folder holds all manner of results, so it has a say only in a study that names no case.
+    /// A folder holds results of many studies, so it fills in only a study that names no case.
     pub fn complete<Plan>(
         &self,
         study: &Study,
@@ -94,7 +95,7 @@ impl StoredBaseline {
     ) -> Result<(Study, Plan)> {
         let mut study = study.clone();
         let newest = self.newest(device, across);
-        // No other kind than fixed work can take turns with it.
+        // Only work of a fixed length can take turns with the reference workload.
         study.repetition.uses_reference_workload |= study.workload.kinds.is_empty()
             && newest.iter().flat_map(|(_, cases)| cases).any(|case| case.reference.is_some());
         let has_say = study.names_no_case() || !self.results.named.is_empty();

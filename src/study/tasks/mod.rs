@@ -56,7 +56,7 @@ impl TaskText<'_> {
 }
 
 impl PromptSpec {
-    /// The room to leave for an engine that tokenizes by itself.
+    /// A generous estimate of the prompt's tokens, for an engine that tokenizes by itself.
     pub fn estimated_tokens(&self) -> usize {
         const TEMPLATE_TOKENS: usize = 128;
         const TOKENS_AROUND_A_MESSAGE: usize = 8;
@@ -205,7 +205,8 @@ impl PromptSpec {
             (true, None) if !is_switched_on => Some(CANNOT_THINK),
             _ => None,
         };
-        // Left to choose, the model might answer at once, and then no mark would ever start the schema.
+        // The reasoning is opened for the model. If it answered at once, no end mark would ever
+        // start the schema.
         if request.schema.is_some() && is_switched_on && open.is_none() {
             open = Marks::in_template(template.source());
             let start = open.context("bench does not know how this model ends its reasoning, after which the schema would apply; leave out --thinking on, or --json-schema")?.start;

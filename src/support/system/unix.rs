@@ -17,12 +17,12 @@ pub fn shell_word(text: &str) -> String {
     shlex::try_quote(text).unwrap_or_default().into_owned()
 }
 
-/// Several threads may read one file at once.
+/// Reads at an offset, so that several threads may read one file at once.
 pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     file.read_exact_at(buffer, offset)
 }
 
-/// Equal for two paths that lead to one file.
+/// A value that is equal for two paths that lead to one file.
 pub fn file_identity(path: &Path) -> Option<impl PartialEq + use<>> {
     path.metadata().ok().map(|status| (status.dev(), status.ino()))
 }
@@ -41,12 +41,12 @@ pub fn make_executable(path: &std::path::Path) -> std::io::Result<()> {
     std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
 }
 
-/// Those of an ordinary new file, before the umask.
+/// The permissions of an ordinary new file, before the umask.
 pub fn new_file_permissions() -> Option<Permissions> {
     Some(Permissions::from_mode(0o666))
 }
 
-/// `target` is a path from the link's folder.
+/// Makes a symbolic link. `target` is a path from the link's folder.
 pub fn link_file(target: &Path, link: &Path) -> io::Result<()> {
     std::os::unix::fs::symlink(target, link)
 }

@@ -58,7 +58,7 @@ pub fn make_executable(_path: &std::path::Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// A new file takes its folder's.
+/// A new file inherits its folder's permissions.
 pub fn new_file_permissions() -> Option<Permissions> {
     None
 }

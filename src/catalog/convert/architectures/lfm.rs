@@ -47,7 +47,7 @@ const LFM3_NAMES: Names = &[
     ("post_ffw_norm", "post_ffn_norm"),
 ];
 
-/// What all of them share.
+/// The keys that all LFM architectures share.
 fn with_convolutions(
     architecture: &'static str,
     mut config: Config,

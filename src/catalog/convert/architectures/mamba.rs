@@ -5,7 +5,7 @@ use crate::catalog::convert::description::Description;
 use anyhow::Result;
 use serde_json::json;
 
-/// Two of `layer_types`, each as transformers 5 and 4 spell it.
+/// Two values of the key `layer_types`, each as transformers 5 and 4 spell it.
 pub const MAMBA: [&str; 2] = ["linear_attention", "mamba"];
 pub const ATTENTION: [&str; 2] = ["full_attention", "attention"];
 

@@ -16,7 +16,7 @@ use serde_json::Value as Json;
 
 type Describe = fn(Config) -> Result<Description>;
 
-/// By the config's `model_type`.
+/// The function that describes each architecture, by the config's `model_type`.
 const ARCHITECTURES: [(&str, Describe); 19] = [
     ("gemma3", |config| gemma::gemma3(config.text_part()?)),
     ("gemma3_text", gemma::gemma3),

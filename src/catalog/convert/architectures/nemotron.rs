@@ -81,7 +81,7 @@ pub fn nemotron_h(mut config: Config) -> Result<Description> {
     Ok(model)
 }
 
-/// The older spelling has a sign for each layer.
+/// The layer types from an older config, which has one character for each layer.
 fn types_of_pattern(pattern: &str) -> Vec<&'static str> {
     let type_of = |sign| match sign {
         'M' => MAMBA[0],
