@@ -82,12 +82,12 @@ pub fn unproven_files(folder: &Path) -> Vec<PathBuf> {
 
 /// Fails, saying why `folder` must stay, unless `unproven` names none of its files.
 pub fn check_all_is_ours(folder: &Path, unproven: &[PathBuf]) -> Result<()> {
-    const MOST_NAMED: usize = 3;
+    const MAX_NAMED: usize = 3;
     if unproven.is_empty() {
         return Ok(());
     }
     let named: Vec<_> =
-        unproven.iter().take(MOST_NAMED).map(|path| path.to_string_lossy()).collect();
+        unproven.iter().take(MAX_NAMED).map(|path| path.to_string_lossy()).collect();
     let names = match unproven.len() - named.len() {
         0 => named.join(", "),
         more => format!("{} and {more} more", named.join(", ")),

@@ -8,7 +8,7 @@ use std::path::Path;
 const HUB_HOSTS: [&str; 2] = ["huggingface.co/", "hf.co/"];
 const OLLAMA_HOSTS: [&str; 2] = ["ollama.com/", "registry.ollama.ai/"];
 /// The most letters by which a name may differ from a model's and still be taken for a typo.
-const MOST_TYPO_EDITS: usize = 2;
+const MAX_TYPO_EDITS: usize = 2;
 
 /// The error message for a `--model` that is no catalog name, address or existing path.
 pub fn for_unknown_model(catalog: &Catalog, typed: &str, synthetic: bool) -> String {
@@ -82,7 +82,7 @@ fn catalog_advice(catalog: &Catalog, typed: &str, synthetic: bool) -> String {
         .filter(|name| digits(name) == digits(typed))
         .map(|name| (strsim::damerau_levenshtein(&name, typed), name))
         .min();
-    if let Some((..=MOST_TYPO_EDITS, name)) = misspelt {
+    if let Some((..=MAX_TYPO_EDITS, name)) = misspelt {
         return format!("did you mean {name}?");
     }
     let mut families = near_families(catalog, typed);

@@ -36,7 +36,7 @@ pub fn execute(&Options { step }: &Options) -> Result<Exit> {
         Event::Transfer { .. } | Event::Cancellable | Event::Finished => {}
     });
     let work = move |monitor: &Monitor| {
-        let outcome = threads::run_apart(|| take(step, monitor));
+        let outcome = threads::run_apart(|| run_step(step, monitor));
         tell(AppMessage::Ended { error: outcome.err().map(|cause| format!("{cause:#}")) });
     };
     #[cfg(target_os = "ios")]
@@ -46,7 +46,7 @@ pub fn execute(&Options { step }: &Options) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn take(step: Step, monitor: &Monitor) -> Result<()> {
+fn run_step(step: Step, monitor: &Monitor) -> Result<()> {
     let folder = dirs::home_dir().context("the app has no container")?.join(APP_FOLDER);
     std::fs::create_dir_all(&folder)?;
     std::env::set_current_dir(folder)?;

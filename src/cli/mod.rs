@@ -88,7 +88,7 @@ enum Command {
 }
 
 /// A command with more options than this shows only the common ones in `-h`.
-const MOST_IN_SHORT_HELP: usize = 16;
+const MAX_OPTIONS_IN_SHORT_HELP: usize = 16;
 const COMMON_OPTIONS: [&str; 14] = [
     "model",
     "backend",
@@ -108,15 +108,16 @@ const COMMON_OPTIONS: [&str; 14] = [
 
 impl Cli {
     pub fn from_arguments() -> Self {
-        let shorten_help =
-            |command: clap::Command| match command.get_arguments().count() > MOST_IN_SHORT_HELP {
-                true => command.mut_args(|option| {
-                    let is_common = option.is_positional()
-                        || COMMON_OPTIONS.contains(&option.get_id().as_str());
-                    option.hide_short_help(!is_common)
-                }),
-                false => command,
-            };
+        let shorten_help = |command: clap::Command| match command.get_arguments().count()
+            > MAX_OPTIONS_IN_SHORT_HELP
+        {
+            true => command.mut_args(|option| {
+                let is_common =
+                    option.is_positional() || COMMON_OPTIONS.contains(&option.get_id().as_str());
+                option.hide_short_help(!is_common)
+            }),
+            false => command,
+        };
         let command =
             Self::command().term_width(terminal::screen().columns).mut_subcommands(shorten_help);
         let matches = command.try_get_matches().map_err(with_tip_for_bare_value);

@@ -100,7 +100,9 @@ impl<S: Scope> clap::Args for StudyFlags<S> {
                 .help_heading(heading(option.group));
             let action = if option.may_repeat() { ArgAction::Append } else { ArgAction::Set };
             match option.value_name() {
-                Some(name) => flag.value_name(name).action(action).value_parser(Checked(option)),
+                Some(name) => {
+                    flag.value_name(name).action(action).value_parser(OptionValueParser(option))
+                }
                 None => flag.action(ArgAction::SetTrue),
             }
         }))
@@ -152,7 +154,7 @@ impl clap::Args for BaselineSettings {
                 .help(format!("The baseline's --{}", option.name))
                 .help_heading("The baseline's settings (otherwise the same as the new side's)")
                 .action(ArgAction::Append)
-                .value_parser(Checked(option))
+                .value_parser(OptionValueParser(option))
         }))
     }
 
@@ -177,9 +179,9 @@ impl clap::FromArgMatches for BaselineSettings {
 
 /// Lets clap refuse a bad value in its usual words, and offer the choices in help and completions.
 #[derive(Clone)]
-struct Checked(StudyOption);
+struct OptionValueParser(StudyOption);
 
-impl TypedValueParser for Checked {
+impl TypedValueParser for OptionValueParser {
     type Value = OsString;
 
     fn parse_ref(

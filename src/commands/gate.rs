@@ -62,8 +62,8 @@ impl Baseline {
         }
         let programs = &mut study.programs;
         if self.llama_server.is_some() || self.llama_cpp.is_some() {
-            (programs.llama_server, programs.llama_cpp) =
-                (self.llama_server.clone(), self.llama_cpp.clone());
+            programs.llama_server.clone_from(&self.llama_server);
+            programs.llama_cpp.clone_from(&self.llama_cpp);
         }
         programs.python = self.python.clone().or(programs.python.take());
         Ok(study)

@@ -105,7 +105,7 @@ impl Study {
         if self.workload.has_fresh_prompts() {
             return "mixed";
         }
-        let is_one_enough = self.repetition.quick || self.workload.suit_one_prompt();
+        let is_one_enough = self.repetition.quick || self.workload.need_only_one_prompt();
         if is_one_enough { "short" } else { "short,medium,long" }
     }
 

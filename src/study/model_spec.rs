@@ -107,7 +107,8 @@ impl ModelSpec {
                 ModelFormat::Gguf => {
                     let model =
                         spec.gguf.insert(catalog.resolve(typed, synthetic)?.quantized(quant));
-                    (spec.name, layout) = (model.name.clone(), model.layout().ok());
+                    spec.name.clone_from(&model.name);
+                    layout = model.layout().ok();
                 }
                 ModelFormat::NonGguf(runtime, device) => {
                     let model =

@@ -27,13 +27,13 @@ pub struct PlannedCase {
 
 /// What is known of the files that earlier cases need.
 #[derive(Default)]
-struct Files {
+struct KnownFiles {
     /// The size of each model in each format. Finding it searches the caches, so it is done once.
     bytes: HashMap<(*const ModelSpec, ModelFormat), Option<u64>>,
     downloads: HashSet<String>,
 }
 
-impl Files {
+impl KnownFiles {
     /// Gives the model's size, and what to download for it unless an earlier case does that.
     fn add(
         &mut self,
@@ -56,7 +56,7 @@ impl Plan {
     /// Each case with what it will download and need, in the order of the jobs.
     pub fn forecast(&self) -> Result<Vec<PlannedCase>> {
         let mut cases = Vec::new();
-        let mut files = Files::default();
+        let mut files = KnownFiles::default();
         for model in &self.models {
             let contexts = self.contexts_before_fetching(model)?;
             for config in &self.configs {
@@ -74,7 +74,7 @@ impl Plan {
         config: &BackendConfig,
         prompt: Option<&PromptSpec>,
         context: usize,
-        files: &mut Files,
+        files: &mut KnownFiles,
     ) -> Result<PlannedCase> {
         let kind = prompt.map(|prompt| prompt.workload.kind).unwrap_or_default();
         let drafter = config.drafter.map(|index| &self.drafters[index]);

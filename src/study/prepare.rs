@@ -82,7 +82,8 @@ impl Plan {
         (mut prompt, mut tasks): Work,
     ) -> Result<Job> {
         if let Some(spec) = spec.filter(|spec| spec.workload.has_users_text() && !self.keep_text) {
-            (prompt.is_private, prompt.ids) = (true, Vec::new());
+            prompt.is_private = true;
+            prompt.ids.clear();
             for (task, text) in tasks.iter_mut().zip(spec.texts()) {
                 let schema = spec.schema.iter().map(|schema| schema.json.to_string());
                 let images = text.images.iter().map(|image| image.sha256.clone());

@@ -4,7 +4,7 @@ use crate::backend::{check_url, key_variable_of};
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-const MOST_NAME_BYTES: usize = 40;
+const MAX_NAME_BYTES: usize = 40;
 
 pub struct Server {
     pub name: Option<String>,
@@ -38,9 +38,9 @@ fn parse_one(typed: &str) -> Result<Server> {
         return Ok(Server { name: None, url: check_url(typed)? });
     };
     ensure!(
-        (1..=MOST_NAME_BYTES).contains(&name.len())
+        (1..=MAX_NAME_BYTES).contains(&name.len())
             && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter)),
-        "a server's name takes up to {MOST_NAME_BYTES} letters, digits, dashes and underscores; write it as in --url plain=URL"
+        "a server's name takes up to {MAX_NAME_BYTES} letters, digits, dashes and underscores; write it as in --url plain=URL"
     );
     Ok(Server { name: Some(name.to_owned()), url: check_url(url)? })
 }

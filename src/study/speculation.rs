@@ -12,7 +12,7 @@ use crate::support::lists::unique;
 use anyhow::{Context, Result, ensure};
 
 /// Models of one family pad their vocabularies differently. llama.cpp allows this much.
-const MOST_PADDING_TOKENS: usize = 128;
+const MAX_PADDING_TOKENS: usize = 128;
 const REMEDY: &str = "choose a smaller model of the same family";
 
 fn offers(study: &Study, backend: &BackendName, speculation: Speculation) -> bool {
@@ -94,7 +94,7 @@ pub fn check_sizes(config: &BackendConfig, model: &ModelSpec, drafter: &ModelSpe
     if let Some((own, theirs)) = size(model).zip(size(drafter)).filter(|_| has_draft_model(config))
     {
         ensure!(
-            own.abs_diff(theirs) <= MOST_PADDING_TOKENS,
+            own.abs_diff(theirs) <= MAX_PADDING_TOKENS,
             "{} cannot draft for {}, since its vocabulary has {theirs} tokens and not {own}; {REMEDY}",
             drafter.name,
             model.name

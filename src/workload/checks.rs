@@ -204,12 +204,12 @@ impl Test {
         Some(match self {
             Self::TrimmedText(wanted) => text.trim() == wanted,
             Self::Fields(wanted) => {
-                json().is_some_and(|given| agrees(wanted, &given, ExtraFields::Allowed))
+                json().is_some_and(|given| json_matches(wanted, &given, ExtraFields::Allowed))
             }
             Self::Calls(wanted) => are_same_calls(wanted, calls),
             Self::ExactText(wanted) => text == wanted,
             Self::ExactJson(wanted) => {
-                json().is_some_and(|given| agrees(wanted, &given, ExtraFields::Wrong))
+                json().is_some_and(|given| json_matches(wanted, &given, ExtraFields::Wrong))
             }
             Self::Contains { parts, needs_all, ignores_case } => {
                 let folded =
@@ -243,17 +243,20 @@ enum ExtraFields {
 }
 
 /// Compares two JSON values. The order of fields does not matter, and 1 equals 1.0.
-fn agrees(wanted: &Value, given: &Value, extra: ExtraFields) -> bool {
+fn json_matches(wanted: &Value, given: &Value, extra: ExtraFields) -> bool {
     match (wanted, given) {
         (Value::Object(wanted), Value::Object(given)) => {
             (extra == ExtraFields::Allowed || wanted.len() == given.len())
                 && wanted.iter().all(|(name, wanted)| {
-                    given.get(name).is_some_and(|given| agrees(wanted, given, extra))
+                    given.get(name).is_some_and(|given| json_matches(wanted, given, extra))
                 })
         }
         (Value::Array(wanted), Value::Array(given)) => {
             wanted.len() == given.len()
-                && wanted.iter().zip(given).all(|(wanted, given)| agrees(wanted, given, extra))
+                && wanted
+                    .iter()
+                    .zip(given)
+                    .all(|(wanted, given)| json_matches(wanted, given, extra))
         }
         (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => {
             a.as_f64() == b.as_f64()
@@ -266,7 +269,8 @@ fn agrees(wanted: &Value, given: &Value, extra: ExtraFields) -> bool {
 fn are_same_calls(wanted: &[Call], given: &[Call]) -> bool {
     let count = |among: &[Call], call: &Call| {
         let is_same = |other: &&Call| {
-            other.name == call.name && agrees(&call.arguments, &other.arguments, ExtraFields::Wrong)
+            other.name == call.name
+                && json_matches(&call.arguments, &other.arguments, ExtraFields::Wrong)
         };
         among.iter().filter(is_same).count()
     };

@@ -17,7 +17,7 @@ const MAX_IMAGES: usize = 16;
 const IMAGE_MARK: &str = "<image>";
 const MAX_MESSAGES: usize = 200;
 const MAX_CONVERSATION_BYTES: usize = 2_000_000;
-const LISTS: [&str; 4] = ["messages", "conversations", "conversation", "turns"];
+const MESSAGE_LIST_FIELDS: [&str; 4] = ["messages", "conversations", "conversation", "turns"];
 /// The fields that may hold the question, and then the answer, of a record with no list of messages.
 pub const QUESTIONS: [&str; 5] = ["instruction", "question", "prompt", "query", "input"];
 pub const ANSWERS: [&str; 8] =
@@ -38,9 +38,10 @@ pub struct Conversation {
 }
 
 /// Whether the file is meant to hold conversations. Other JSON is a prompt like any text.
-pub fn are_in(kind: FileKind, source: &str) -> bool {
-    let is_question =
-        |json: &Value| QUESTIONS.iter().chain(&LISTS).any(|key| json.get(key).is_some());
+pub fn holds_conversations(kind: FileKind, source: &str) -> bool {
+    let is_question = |json: &Value| {
+        QUESTIONS.iter().chain(&MESSAGE_LIST_FIELDS).any(|key| json.get(key).is_some())
+    };
     let holds_questions = match kind {
         FileKind::Document => serde_json::from_str::<Vec<Value>>(source)
             .is_ok_and(|all| all.first().is_some_and(is_question)),
@@ -65,7 +66,7 @@ impl Conversation {
         let mut fields =
             Fields::of(json).with_context(|| format!("it is no conversation; {FORM}"))?;
         // A line of an OpenAI batch nests its request in "body", and a promptfoo test its input in "vars".
-        ["body", "vars"].iter().for_each(|name| fields.open(name));
+        ["body", "vars"].iter().for_each(|name| fields.flatten(name));
         let images = take_images(&mut fields)?;
 
         let system =
@@ -170,7 +171,7 @@ fn take_messages(fields: &mut Fields, unused: &mut Unused) -> Result<Vec<Value>>
             input.map_or(instruction.clone(), |input| format!("{instruction}\n\n{input}")),
         ));
     }
-    Ok(match fields.take(&[&LISTS[..], &QUESTIONS].concat()) {
+    Ok(match fields.take(&[&MESSAGE_LIST_FIELDS[..], &QUESTIONS].concat()) {
         Some(Value::Array(items)) if items.first().is_some_and(Value::is_string) => {
             // MT-Bench's form, which has no reply to put between two turns.
             if items.len() > 1 {
@@ -195,7 +196,7 @@ mod tests {
     const HELLO: &str = r#"{"role": "user", "content": "Hello"}"#;
 
     fn read(kind: FileKind, source: &str) -> (Conversation, Option<String>) {
-        assert!(are_in(kind, source), "{source}");
+        assert!(holds_conversations(kind, source), "{source}");
         let mut all = records(kind, source).unwrap();
         let mut unused = Unused::default();
         assert_eq!(all.len(), 1, "{source}");

@@ -100,7 +100,7 @@ impl ExampleSet {
         let name = path.map_or(STARTER.to_owned(), files::name_of);
         let guess = match path {
             None => FileKind::Lines.read(STARTER_LINES.as_bytes(), sink).map(|()| None),
-            Some(path) if spreadsheet::is_one(path) => {
+            Some(path) if spreadsheet::is_spreadsheet(path) => {
                 spreadsheet::read(text::stream(path, MAX_FILE_BYTES)?, sink)
             }
             Some(path) => {

@@ -4,7 +4,7 @@ use crate::support::text;
 use serde_json::{Map, Value};
 use std::collections::BTreeSet;
 
-const MOST_NAMED: usize = 12;
+const MAX_NAMED: usize = 12;
 /// Fields that only identify a record or say how it was sent, and so earn no warning.
 const LABELS: [&str; 9] =
     ["id", "custom_id", "question_id", "idx", "index", "method", "url", "model", "description"];
@@ -30,7 +30,7 @@ impl Fields {
     }
 
     /// Moves the fields of the object under `name` up among these.
-    pub fn open(&mut self, name: &str) {
+    pub fn flatten(&mut self, name: &str) {
         if self.0.get(name).is_some_and(Value::is_object)
             && let Some(Value::Object(inner)) = self.0.shift_remove(name)
         {
@@ -54,7 +54,7 @@ pub fn as_text(value: Value) -> String {
 
 impl Unused {
     pub fn add(&mut self, name: &str) {
-        if self.0.len() <= MOST_NAMED && !LABELS.contains(&name) {
+        if self.0.len() <= MAX_NAMED && !LABELS.contains(&name) {
             self.0.insert(text::excerpt(name));
         }
     }
@@ -65,8 +65,8 @@ impl Unused {
 
     pub fn warning(&self, file: &str) -> Option<String> {
         let names: Vec<_> =
-            self.0.iter().take(MOST_NAMED).map(|name| format!("\"{name}\"")).collect();
-        let more = if self.0.len() > MOST_NAMED { ", and more" } else { "" };
+            self.0.iter().take(MAX_NAMED).map(|name| format!("\"{name}\"")).collect();
+        let more = if self.0.len() > MAX_NAMED { ", and more" } else { "" };
         (!names.is_empty()).then(|| {
             format!("these parts of {file} are not used: {}{more}; put what the model should see in a message", names.join(", "))
         })

@@ -77,7 +77,7 @@ impl WorkloadOptions {
 
     /// Whether the study is about something other than the prompt's length, so that one short
     /// prompt is the default.
-    pub fn suit_one_prompt(&self) -> bool {
+    pub fn need_only_one_prompt(&self) -> bool {
         let is_slow = |kind: &Kind| matches!(kind, Kind::Cold | Kind::Sustained { .. });
         self.kinds.iter().any(is_slow) || self.depths.iter().any(|depth| *depth > 0)
     }

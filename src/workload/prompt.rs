@@ -199,7 +199,8 @@ impl PromptSpec {
         let source = Source::Named { name: "warm-up".to_owned() };
         let output_tokens = output_tokens.min(WARM_UP_OUTPUT_TOKENS);
         let mut spec = Self::new(source, Content::Whole(WARM_UP.into()), output_tokens);
-        (spec.workload.kind, spec.workload.is_raw) = (Kind::Visible, is_raw);
+        spec.workload.kind = Kind::Visible;
+        spec.workload.is_raw = is_raw;
         (kind == Kind::FreshPrompts).then_some(spec)
     }
 

@@ -134,7 +134,7 @@ impl PromptSpec {
         if let Some(kind) = FileKind::of(path).filter(|_| path.is_file()) {
             // A file that is too long for one text can only be a data set.
             let as_text = text::read(path, MAX_FILE_BYTES).ok();
-            if as_text.is_none_or(|source| conversation::are_in(kind, &source)) {
+            if as_text.is_none_or(|source| conversation::holds_conversations(kind, &source)) {
                 let source = text::stream(path, records::MAX_FILE_BYTES)?;
                 return Self::turns(Some(path), kind, source, options, warnings)
                     .with_context(|| format!("cannot use the prompt {shown}"));

@@ -34,7 +34,7 @@ pub struct Record {
 pub type Sink<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
 
 /// Gives `json` to `sink`, and names its place in any error.
-pub fn hand_over(noun: &str, number: usize, json: Result<Value>, sink: Sink) -> Result<()> {
+pub fn give_to_sink(noun: &str, number: usize, json: Result<Value>, sink: Sink) -> Result<()> {
     let place = format!("{noun} {number}");
     json.and_then(|json| sink(Record { number, place: place.clone(), json })).context(place)
 }
@@ -85,7 +85,7 @@ fn read_lines(source: impl BufRead, sink: Sink) -> Result<()> {
         for line in lines.trim_end_matches('\r').split('\r') {
             number += 1;
             if !line.trim().is_empty() {
-                hand_over("line", number, parse_line(line), sink)?;
+                give_to_sink("line", number, parse_line(line), sink)?;
             }
         }
     }
@@ -93,12 +93,12 @@ fn read_lines(source: impl BufRead, sink: Sink) -> Result<()> {
 }
 
 /// A reader that fails once it has read more than `MAX_RECORD_BYTES` since `bytes` was last set to 0.
-struct Metered<'a, R> {
+struct LimitedReader<'a, R> {
     source: R,
     bytes: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Metered<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         if self.bytes.get() > MAX_RECORD_BYTES {
             return Err(std::io::Error::other(too_large()));
@@ -108,15 +108,15 @@ impl<R: Read> Read for Metered<'_, R> {
 }
 
 /// Walks one top-level value: a record, a list of records, or a list of messages, which is one record.
-struct Items<'a>(&'a mut dyn FnMut(Value) -> bool);
+struct RecordVisitor<'a>(&'a mut dyn FnMut(Value) -> bool);
 
-impl Items<'_> {
+impl RecordVisitor<'_> {
     fn give<E: serde::de::Error>(&mut self, json: Value) -> Result<(), E> {
         if self.0(json) { Ok(()) } else { Err(E::custom("stopped")) }
     }
 }
 
-impl<'de> Visitor<'de> for Items<'_> {
+impl<'de> Visitor<'de> for RecordVisitor<'_> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -146,15 +146,17 @@ fn read_document(source: impl Read, sink: Sink) -> Result<()> {
     let mut take = |json| {
         bytes.set(0);
         number += 1;
-        refusal = hand_over("conversation", number, Ok(json), sink).err();
+        refusal = give_to_sink("conversation", number, Ok(json), sink).err();
         refusal.is_none()
     };
-    let mut parser =
-        serde_json::Deserializer::from_reader(BufReader::new(Metered { source, bytes: &bytes }));
+    let mut parser = serde_json::Deserializer::from_reader(BufReader::new(LimitedReader {
+        source,
+        bytes: &bytes,
+    }));
     // JSON Lines is often saved under the ending .json.
     let mut outcome = Ok(());
     while outcome.is_ok() && parser.end().is_err() {
-        outcome = parser.deserialize_any(Items(&mut take));
+        outcome = parser.deserialize_any(RecordVisitor(&mut take));
     }
     outcome.map_err(|error| match refusal {
         Some(refusal) => refusal,

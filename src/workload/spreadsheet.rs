@@ -1,7 +1,7 @@
 //! Examples in a CSV file, as a spreadsheet saves it.
 
 use super::conversation::{ANSWERS, QUESTIONS};
-use super::records::{Sink, hand_over};
+use super::records::{Sink, give_to_sink};
 use crate::support::text;
 use anyhow::{Context, Result, anyhow, ensure};
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
@@ -20,7 +20,7 @@ const REMEDY: &str = "name the columns input and expected in the first row";
 /// The headings are among this many rows, which leaves room for a title above them.
 const TOP_ROWS: usize = 10;
 
-pub fn is_one(path: &Path) -> bool {
+pub fn is_spreadsheet(path: &Path) -> bool {
     let ending = path.extension().unwrap_or_default();
     ["csv", "tsv", "tab", "txt"].iter().any(|known| ending.eq_ignore_ascii_case(known))
 }
@@ -157,7 +157,7 @@ pub fn read(mut source: impl BufRead, sink: Sink) -> Result<Option<String>> {
             _ if filled_cells(row.as_byte_record()) == 0 => {}
             None if number <= above => has_title = true,
             None => headings = Some(columns(&row)?),
-            Some((names, _)) => hand_over("row", number, record(names, &row), sink)?,
+            Some((names, _)) => give_to_sink("row", number, record(names, &row), sink)?,
         }
     }
     let title = format!("row {} has the headings, so what is above it is left out", above + 1);

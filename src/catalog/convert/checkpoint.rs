@@ -55,7 +55,7 @@ impl Configured {
         };
         let configured = Self { checkpoint, description, has_output };
         let tensors = configured.layout("", Variant::F16)?.tensors;
-        configured.checkpoint.check_none_is_left(&tensors)?;
+        configured.checkpoint.check_all_tensors_are_used(&tensors)?;
         configured.checkpoint.check_shapes(&tensors, "config.json")?;
         Ok(configured)
     }
@@ -124,7 +124,7 @@ impl Checkpoint {
     }
 
     /// Fails if the checkpoint has a tensor that the file would lack, since that would be a different model.
-    fn check_none_is_left(&self, tensors: &[TensorInfo]) -> Result<()> {
+    fn check_all_tensors_are_used(&self, tensors: &[TensorInfo]) -> Result<()> {
         let names = self.sources(tensors).into_iter().map(|source| source.name);
         let used: HashSet<_> = names.chain([self.form.stored_name(OUTPUT)]).collect();
         let is_left = |(name, tensor): &(&String, &StoredTensor)| {

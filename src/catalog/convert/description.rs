@@ -96,7 +96,7 @@ impl Description {
     /// Sets the RoPE keys. Fails on a kind of RoPE that GGUF cannot hold for this architecture.
     pub fn set_rope(&mut self, rope: &Rope) -> Result<()> {
         /// A divisor so large that a pair of values is not rotated.
-        const STILL: f32 = 1e30;
+        const NO_ROTATION: f32 = 1e30;
         let architecture = self.architecture;
         let holds = |kind: &str, architectures: &[&str]| {
             ensure!(
@@ -105,11 +105,11 @@ impl Description {
             );
             Ok(())
         };
-        let turning = (self.head_size as f64 * rope.share) as usize;
+        let rotated_values = (self.head_size as f64 * rope.share) as usize;
         self.set_float("rope.freq_base", rope.base);
         if rope.share < 1.0 && rope.scaling != Scaling::Proportional {
             holds("a partial_rotary_factor", &["phi3", "qwen35"])?;
-            self.set("rope.dimension_count", turning);
+            self.set("rope.dimension_count", rotated_values);
         }
         match rope.scaling {
             Scaling::None => {}
@@ -134,7 +134,7 @@ impl Description {
             }
             Scaling::Proportional => {
                 holds("rope_type = \"proportional\"", &["gemma4", "lfm3"])?;
-                let divisor = |pair| if pair < turning / 2 { 1.0 } else { STILL };
+                let divisor = |pair| if pair < rotated_values / 2 { 1.0 } else { NO_ROTATION };
                 self.form
                     .computed
                     .push((ROPE_DIVISORS, (0..self.head_size / 2).map(divisor).collect()));
@@ -142,9 +142,9 @@ impl Description {
             Scaling::Long { ref short, ref long, original_context, magnitude } => {
                 holds("rope_type = \"longrope\"", &["phi3"])?;
                 ensure!(
-                    short.len() == turning / 2 && long.len() == turning / 2,
+                    short.len() == rotated_values / 2 && long.len() == rotated_values / 2,
                     "config.json's short_factor and long_factor must each have {} values; mend it",
-                    turning / 2
+                    rotated_values / 2
                 );
                 self.set("rope.scaling.original_context_length", original_context);
                 self.set_float("rope.scaling.attn_factor", magnitude);

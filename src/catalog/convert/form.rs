@@ -34,7 +34,7 @@ pub struct Form {
     /// architectures rotate neighbours, and need the rows of queries and keys in that order.
     pub rotates_neighbours: bool,
     /// Whether the checkpoint stores each norm's weights minus one.
-    pub norms_lack_one: bool,
+    pub stores_norms_minus_one: bool,
     /// A factor on the attention scores, for which GGUF has no key. The queries' norm takes it.
     pub query_scale: Option<f32>,
     /// The tensors that no checkpoint stores, such as [`ROPE_DIVISORS`], with their values.

@@ -73,7 +73,9 @@ impl TensorConverter<'_> {
         if name.ends_with(".ssm_a") {
             values.iter_mut().for_each(|value| *value = -value.exp());
         }
-        if self.form.norms_lack_one && name.ends_with("norm.weight") && !name.contains(".ssm_norm.")
+        if self.form.stores_norms_minus_one
+            && name.ends_with("norm.weight")
+            && !name.contains(".ssm_norm.")
         {
             values.iter_mut().for_each(|value| *value += 1.0);
         }

@@ -14,7 +14,7 @@ use ureq::Response;
 use url::Url;
 
 const HUB: &str = "https://huggingface.co";
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_SHORT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -69,7 +69,7 @@ impl Client {
     ) -> Result<Response, Fault> {
         let endpoint = self.endpoint.as_str().trim_end_matches('/');
         let mut url = Url::parse(&format!("{endpoint}/{path}")).context("a bad address")?;
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             let answer = self.send_with_token(method, &url, headers)?;
             if is_enough(&answer) || !is_redirect(&answer) {
                 return Ok(answer);

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 pub const TRIES: u32 = 6;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// The limit on all waits of one request together. The hub's rate limits work in windows of five minutes.
-const MOST_WAITING: Duration = Duration::from_secs(600);
+const MAX_TOTAL_WAIT: Duration = Duration::from_secs(600);
 /// A try that brought this much does not count, so a large file survives many cuts.
 const GOOD_PROGRESS_BYTES: u64 = 10_000_000;
 
@@ -139,7 +139,7 @@ pub fn with_retries<T>(
         };
         let Some(wait) = fault.wait(failures) else { return Err(fault) };
         waited = waited.saturating_add(wait);
-        if failures >= tries || waited > MOST_WAITING {
+        if failures >= tries || waited > MAX_TOTAL_WAIT {
             return Err(fault);
         }
         let when =

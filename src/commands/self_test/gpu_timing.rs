@@ -91,9 +91,11 @@ impl Tester<'_> {
             plan.prepare(host, self.monitor)?.pop().context("the study has no case")
         };
         let plain = job_of(&study)?;
-        (timing.model, timing.prompt) = (plain.record.model.label(), prompt.to_owned());
+        timing.model = plain.record.model.label();
+        timing.prompt = prompt.to_owned();
         let runtime = plain.start_worker(wait_policy)?.1.description.runtime;
-        (timing.device_name, timing.emulated) = (runtime.device_name, runtime.emulated);
+        timing.device_name = runtime.device_name;
+        timing.emulated = runtime.emulated;
 
         let mut tuned = plain.clone();
         timing.tuning = tuning::tune(&plain, true, wait_policy)?;
@@ -129,10 +131,13 @@ impl Rival {
             })
             .collect::<Result<Vec<_>>>()?;
         let [own, tuned] = [0, 1].map(|side| {
-            let middle = |figure: fn(&TrialSample) -> Option<f64>| {
+            let median_of = |figure: fn(&TrialSample) -> Option<f64>| {
                 median(&pairs.iter().filter_map(|pair| figure(&pair[side])).collect::<Vec<_>>())
             };
-            Rates { ttft_ms: middle(|one| one.ttft_ms), decode_tps: middle(|one| one.decode_tps) }
+            Rates {
+                ttft_ms: median_of(|one| one.ttft_ms),
+                decode_tps: median_of(|one| one.decode_tps),
+            }
         });
         Ok(Self { name: name.to_owned(), own, tuned })
     }

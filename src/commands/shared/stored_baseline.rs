@@ -98,8 +98,8 @@ impl StoredBaseline {
         // Only work of a fixed length can take turns with the reference workload.
         study.repetition.uses_reference_workload |= study.workload.kinds.is_empty()
             && newest.iter().flat_map(|(_, cases)| cases).any(|case| case.reference.is_some());
-        let has_say = study.names_no_case() || !self.results.named.is_empty();
-        let Some((file, cases)) = newest.filter(|_| has_say) else {
+        let may_fill_in = study.names_no_case() || !self.results.named.is_empty();
+        let Some((file, cases)) = newest.filter(|_| may_fill_in) else {
             return plan(&study).map(|plan| (study, plan));
         };
         let planned = study

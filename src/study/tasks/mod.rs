@@ -291,9 +291,11 @@ impl PromptSpec {
             task.filler = (self.workload.depth > 0)
                 .then_some(Filler { prose: ESSAY, tokens: self.workload.depth });
             let request = &mut task.request;
-            (request.history, request.after) = (text.history, text.after.to_vec());
+            request.history = text.history;
+            request.after = text.after.to_vec();
             request.images = text.image_parts;
-            (request.tools, request.thinking) = (text.tools.to_vec(), self.workload.thinking);
+            request.tools = text.tools.to_vec();
+            request.thinking = self.workload.thinking;
             task
         };
         let prompt = Prompt {

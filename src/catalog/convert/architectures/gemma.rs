@@ -39,7 +39,7 @@ pub fn gemma3(config: Config) -> Result<Description> {
     let scale = (assumed as f64 / config.required("query_pre_attn_scalar", positive)?).sqrt();
     model.form = Form {
         names: NAMES,
-        norms_lack_one: true,
+        stores_norms_minus_one: true,
         query_scale: Some(scale as f32),
         ..Form::default()
     };

@@ -91,7 +91,7 @@ pub fn qwen35(config: Config) -> Result<Description> {
     model.set("ssm.time_step_rank", heads.values);
     model.set("ssm.inner_size", heads.values * heads.size);
     model.form.names = NAMES;
-    model.form.norms_lack_one = true;
+    model.form.stores_norms_minus_one = true;
     model.form.value_heads = Some(heads);
     Ok(model)
 }
