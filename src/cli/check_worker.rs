@@ -12,7 +12,7 @@ Examples:
   bench check-worker --worker \"python3 my_worker.py\" --model ./my.gguf
   bench check-worker --backend llama.cpp:cpu";
 
-/// Check that a worker keeps the protocol
+/// Check that a worker follows the protocol
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Options {

@@ -22,7 +22,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, mut_args = hide_unused)]
 pub struct Options {
-    /// The model to measure KL and top-1 agreement against, usually the same one at 16 bits, as a checkpoint is taken
+    /// The model to measure KL and top-1 agreement against, usually the same one at 16 bits. A checkpoint is converted to f16
     #[arg(long, value_name = "MODEL")]
     reference: Option<String>,
 

@@ -1,4 +1,4 @@
-//! Checks that the worker of each case keeps the protocol.
+//! Checks that the worker of each case follows the protocol.
 
 use super::shared::start;
 use crate::measure::Job;

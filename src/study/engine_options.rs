@@ -144,7 +144,7 @@ pub fn check_safe_in_suite(study: &Study) -> Result<()> {
             .all(|character| character.is_ascii_alphanumeric() || "_-".contains(character));
         ensure!(
             is_plain && KEYS_FOR_SUITES.contains(&split_key(typed).1),
-            "a suite may not set the engine option {typed} so, since it could name a file or a program; give it on the command line. A suite may give a number or a word to {}",
+            "a suite may not set the engine option {typed} to this value, since it could name a file or a program; give it on the command line. A suite may give a number or a word to {}",
             KEYS_FOR_SUITES.join(", ")
         );
     }

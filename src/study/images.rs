@@ -54,7 +54,7 @@ fn given(typed: &str, catalog: &Catalog) -> Result<Model> {
     if let Some(path) = projector.own_path() {
         ensure!(
             Gguf::open(path)?.metadata.architecture()? == PROJECTOR_ARCHITECTURE,
-            "{} is a model and no projector; give the file whose name starts with mmproj",
+            "{} is a model, not a projector; give the file whose name starts with mmproj",
             projector.name
         );
     }

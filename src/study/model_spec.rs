@@ -222,7 +222,7 @@ impl ModelSpec {
     /// Fetches only the GGUF file, for another device to run, and checks that the engine supports it.
     pub fn fetch_gguf(&self, monitor: &Monitor) -> Result<Fetched> {
         let mut fetched =
-            self.gguf.as_ref().context("the model is no GGUF file")?.fetch(monitor)?;
+            self.gguf.as_ref().context("the model is not a GGUF file")?.fetch(monitor)?;
         self.shape_of(&fetched.file)?;
         fetched.record.name.clone_from(&self.name);
         Ok(fetched)

@@ -39,7 +39,7 @@ impl Suite {
         let path = Path::new(name);
         ensure!(
             path.exists(),
-            "the suite \"{}\" is no known name, and no such file exists; give {} or a TOML file's path",
+            "the suite \"{}\" is not a known name, and no such file exists; give {} or a TOML file's path",
             text::excerpt(name),
             NAMED.map(|(name, _)| name).join(", ")
         );
@@ -53,7 +53,7 @@ impl Suite {
     /// Reads the same keys from a JSON object, where `null` leaves an option out.
     pub fn parse_json(source: &str) -> Result<Self> {
         let mut object: serde_json::Map<_, _> = serde_json::from_str(source)
-            .context("it is no JSON object; write it as in {\"runs\": 5}")?;
+            .context("it is not a JSON object; write it as in {\"runs\": 5}")?;
         object.retain(|_, value| !value.is_null());
         Self::of_table(serde_json::from_value(object.into())?, None)
     }
@@ -65,7 +65,7 @@ impl Suite {
             let key = key.to_lowercase().replace('_', "-");
             if key == "format" {
                 let format =
-                    value.as_integer().context("its format is no number; write format = 1")?;
+                    value.as_integer().context("its format is not a number; write format = 1")?;
                 ensure!(format <= FORMAT, "it has format {format}, which needs a newer bench");
                 continue;
             }

@@ -105,7 +105,7 @@ impl Check {
     pub fn asserting(json: Value, unused: &mut Unused) -> Result<Self> {
         const FORM: &str = r#"write it as {"type": "contains", "value": "refund"}"#;
         let mut fields =
-            Fields::of(json).with_context(|| format!("a check is no JSON object; {FORM}"))?;
+            Fields::of(json).with_context(|| format!("a check is not a JSON object; {FORM}"))?;
         let kind = fields
             .take_text(&["type"])
             .with_context(|| format!("a check has no \"type\"; {FORM}"))?;

@@ -64,7 +64,7 @@ impl Conversation {
             other => other,
         };
         let mut fields =
-            Fields::of(json).with_context(|| format!("it is no conversation; {FORM}"))?;
+            Fields::of(json).with_context(|| format!("it is not a conversation; {FORM}"))?;
         // A line of an OpenAI batch nests its request in "body", and a promptfoo test its input in "vars".
         ["body", "vars"].iter().for_each(|name| fields.flatten(name));
         let images = take_images(&mut fields)?;

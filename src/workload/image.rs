@@ -105,7 +105,7 @@ impl Image {
             (path, _) if path.is_file() => Self::of_file(path),
             (_, Ok(bytes)) if imagesize::image_type(&bytes).is_ok() => of_bytes(bytes),
             _ => bail!(
-                "its picture \"{}\" is no file; give a path that starts from this file's folder, or a data URL",
+                "its picture \"{}\" is not a file; give a path that starts from this file's folder, or a data URL",
                 text::excerpt(reference)
             ),
         }
@@ -124,7 +124,7 @@ impl Image {
             Ok(ImageType::Png) => Format::Png,
             Ok(ImageType::Jpeg) => Format::Jpeg,
             Ok(ImageType::Webp) => Format::Webp,
-            _ => bail!("it is no PNG, JPEG or WebP picture; save it as one of those"),
+            _ => bail!("it is not a PNG, JPEG or WebP picture; save it as one of those"),
         };
         let size = imagesize::blob_size(bytes).ok().filter(|size| size.width.min(size.height) > 0);
         let size = size.context("it is damaged, and gives no size; save it again")?;
@@ -254,8 +254,8 @@ mod tests {
         ]);
         for (reference, words) in [
             ("huge.png", "12288x12288 pixels are over the limit"),
-            ("text.png", "no PNG, JPEG or WebP"),
-            ("gone.png", "is no file"),
+            ("text.png", "not a PNG, JPEG or WebP"),
+            ("gone.png", "is not a file"),
             ("https://pictures.invalid/a.png", "fetches nothing"),
             ("data:image/png,raw", "not in Base64"),
         ] {

@@ -154,7 +154,7 @@ fn read_call(json: &Value) -> Result<ToolCall> {
     let function = Call::new(name, arguments.unwrap_or(&Value::Null));
     ensure!(
         function.arguments.is_object(),
-        "a tool call's arguments are no JSON object; write them as one"
+        "a tool call's arguments are not a JSON object; write them as one"
     );
     Ok(ToolCall { id: json["id"].as_str().unwrap_or_default().to_owned(), function })
 }
@@ -165,7 +165,7 @@ pub fn read_tool(json: Value) -> Result<Value> {
         return Ok(json);
     }
     let Value::Object(mut function) = json else {
-        bail!("a tool is no JSON object; write it as one")
+        bail!("a tool is not a JSON object; write it as one")
     };
     ensure!(
         function.get("name").is_some_and(Value::is_string),

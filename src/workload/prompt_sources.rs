@@ -109,7 +109,7 @@ impl PromptSpec {
             let hint = text::nearest(typed, names)
                 .map_or(String::new(), |name| format!(" did you mean {name}?"));
             bail!(
-                "the prompt \"{}\" is no known name, and no such file exists;{hint} give short, medium, long, sweep, chat, turns, mixed, P:N (such as 512:128) or the path of a file that holds your text",
+                "the prompt \"{}\" is not a known name, and no such file exists;{hint} give short, medium, long, sweep, chat, turns, mixed, P:N (such as 512:128) or the path of a file that holds your text",
                 text::excerpt(typed)
             )
         };

@@ -44,7 +44,7 @@ impl Schema {
         let invalid = |error: boon::CompileError| {
             let cause = text::excerpt(&format!("{error:#}").split_whitespace().join(" "));
             anyhow!(
-                "it is no valid JSON schema ({cause}); mend it, and keep what it refers to inside it"
+                "it is not a valid JSON schema ({cause}); mend it, and keep what it refers to inside it"
             )
         };
         compiler.add_resource(ADDRESS, json.clone()).map_err(invalid)?;
@@ -72,8 +72,8 @@ mod tests {
         assert!(schema.allows(" 7\n") && !schema.allows("7.5") && !schema.allows("seven"));
         for (source, words) in [
             (r#"{"category": "bug"}"#, "would allow any reply"),
-            (r#"{"type": "text"}"#, "no valid JSON schema"),
-            (r#"{"$ref": "file:///etc/hostname"}"#, "no valid JSON schema"),
+            (r#"{"type": "text"}"#, "not a valid JSON schema"),
+            (r#"{"$ref": "file:///etc/hostname"}"#, "not a valid JSON schema"),
         ] {
             assert!(format!("{:#}", read(source).err().unwrap()).contains(words), "{source}");
         }

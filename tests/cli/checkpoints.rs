@@ -254,7 +254,7 @@ fn a_model_that_cannot_be_converted_gets_a_cause_and_a_remedy() {
         (|it| it.config["intermediate_size"] = json!(128), ["[96, 64]", "config.json implies"]),
         (|it| it.config["tie_word_embeddings"] = json!(false), ["lacks", "lm_head.weight"]),
         (|it| it.config["num_key_value_heads"] = json!(3), ["3 key heads", "impossible"]),
-        (|it| add(it, "score.weight"), ["score.weight", "no part of the language model"]),
+        (|it| add(it, "score.weight"), ["score.weight", "not part of the language model"]),
         (|it| add(it, "model.layers.0.mlp.up_proj.lora_A.weight"), ["LoRA", "merge_and_unload"]),
         (
             |it| it.tensors.get_mut("model.norm.weight").unwrap().1[3] = f32::NAN,

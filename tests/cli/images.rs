@@ -173,7 +173,7 @@ fn what_cannot_take_a_picture_is_refused_with_the_remedy() {
     for (options, words) in [
         ("-b cpu --image 64x64".to_owned(), "built-in engine takes no pictures"),
         (format!("{LLAMA} --image 64x64"), "bench models images"),
-        (format!("{LLAMA} --image 64x64 --projector model"), "is a model and no projector"),
+        (format!("{LLAMA} --image 64x64 --projector model"), "is a model, not a projector"),
         (format!("{LLAMA} --projector mmproj.gguf"), "add --image"),
         (format!("{LLAMA} --prompt red.png"), "give it to --image"),
         (format!("{LLAMA} --image gone.jpg"), "no picture named"),

@@ -68,7 +68,7 @@ int main(void) {
   run_and_save(&cancelled, "cancelled.json");
   bench_study_free(cancelled.study);
 
-  expect_error(NULL, "no JSON object");
+  expect_error(NULL, "not a JSON object");
   expect_error("{\"rnus\": 3}", "did you mean runs");
   expect_error("{\"worker\": \"sh\"}", "may not set worker");
   expect_error("{\"model\": \"gone.gguf\"}", "gone.gguf");

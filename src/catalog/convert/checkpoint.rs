@@ -138,7 +138,7 @@ impl Checkpoint {
         );
         if let Some(name) = left.first() {
             bail!(
-                "its tensor {} is no part of the language model that config.json describes; mend that, or {USE_LLAMA_CPP}",
+                "its tensor {} is not part of the language model that config.json describes; mend that, or {USE_LLAMA_CPP}",
                 excerpt(name)
             );
         }
