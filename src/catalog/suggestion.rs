@@ -82,7 +82,7 @@ fn catalog_advice(catalog: &Catalog, typed: &str, synthetic: bool) -> String {
         .filter(|name| digits(name) == digits(typed))
         .map(|name| (strsim::damerau_levenshtein(&name, typed), name))
         .min();
-    if let Some((..=MAX_TYPO_EDITS, name)) = misspelt {
+    if let Some((..=MAX_TYPO_EDITS, name)) = misspelt.filter(|_| !ends_in_a_size(typed)) {
         return format!("did you mean {name}?");
     }
     let mut families = near_families(catalog, typed);
@@ -101,8 +101,7 @@ fn catalog_advice(catalog: &Catalog, typed: &str, synthetic: bool) -> String {
 /// The families that pass the strictest test that any family passes.
 fn near_families<'a>(catalog: &'a Catalog, typed: &str) -> Vec<&'a Family> {
     let whole = without_punctuation(typed);
-    let (before_last_word, last_word) = typed.rsplit_once(['-', ':']).unwrap_or_default();
-    let ends_in_a_size = last_word.trim_end_matches(['b', 'm']).parse::<f64>().is_ok();
+    let (before_last_word, _) = typed.rsplit_once(['-', ':']).unwrap_or_default();
     let all_series = catalog.families().map(|family| series(&family.name));
     let nearest_series = text::nearest(series(typed), all_series);
     let tests: [&dyn Fn(&str) -> bool; 5] = [
@@ -110,7 +109,8 @@ fn near_families<'a>(catalog: &'a Catalog, typed: &str) -> Vec<&'a Family> {
         &|name| series(name) == typed,
         &|name| !whole.is_empty() && without_punctuation(name).starts_with(&whole),
         &|name| {
-            !ends_in_a_size && without_punctuation(name) == without_punctuation(before_last_word)
+            !ends_in_a_size(typed)
+                && without_punctuation(name) == without_punctuation(before_last_word)
         },
         &|name| Some(series(name)) == nearest_series,
     ];
@@ -118,6 +118,12 @@ fn near_families<'a>(catalog: &'a Catalog, typed: &str) -> Vec<&'a Family> {
         catalog.families().filter(|family| test(&family.name)).collect_vec()
     };
     tests.into_iter().map(passing).find(|families| !families.is_empty()).unwrap_or_default()
+}
+
+/// Whether the last word is a count of parameters, such as `8b`, which is no misspelling of `8bit`.
+fn ends_in_a_size(name: &str) -> bool {
+    let (_, last_word) = name.rsplit_once(['-', ':']).unwrap_or_default();
+    last_word.strip_suffix(['b', 'm']).is_some_and(|number| number.parse::<f64>().is_ok())
 }
 
 /// The first word of a name, such as `qwen3` in `qwen3-0.6b-4bit`.
