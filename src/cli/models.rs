@@ -31,7 +31,7 @@ pub struct Options {
     #[arg(long)]
     all: bool,
 
-    /// Print JSON, with an entry for each model, instead of a table
+    /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
 
