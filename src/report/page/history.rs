@@ -5,7 +5,7 @@ use super::document::{Block, Document, Section};
 use super::reading_copy::ReadingCopy;
 use crate::judge::history;
 use crate::judge::history::Series;
-use crate::report::sentences::audience::without_remedy;
+use crate::report::sentences::audience::Audience;
 use crate::report::sentences::changes;
 use crate::report::sentences::changes::{full_name, percent, short_name};
 use crate::results::ResultFile;
@@ -22,12 +22,8 @@ pub fn document(files: &[ResultFile]) -> Result<Document> {
     let mut findings = Vec::new();
     let mut charts = Vec::new();
     for (colour, (history, name)) in named().enumerate() {
-        let own = changes::findings(history);
-        findings.extend(
-            own.iter().map(|finding| {
-                format!("{name}: {}.", without_remedy(finding.trim_end_matches('.')))
-            }),
-        );
+        let own = changes::findings(history, Audience::Page);
+        findings.extend(own.iter().map(|finding| format!("{name}: {finding}")));
         if changes::is_repeated(history) {
             charts.push(Block::Subheading(name.to_owned()));
             let repeated = history.series.iter().filter(|series| series.points.len() > 1);

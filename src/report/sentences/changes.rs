@@ -1,5 +1,6 @@
 //! What a history shows, in sentences and as a table.
 
+use super::audience::Audience;
 use super::{accuracy, circumstances};
 use crate::judge::answers::AnswerChanges;
 use crate::judge::history::{CaseHistory, Change, Series};
@@ -131,7 +132,7 @@ fn moved(series: &Series) -> Option<String> {
 }
 
 /// The figures in which a step could hide, and why.
-fn doubts(history: &CaseHistory) -> Vec<String> {
+fn doubts(history: &CaseHistory, audience: Audience) -> Vec<String> {
     let open = history.series.iter().filter(|series| !series.can_tell() && moved(series).is_none());
     let reason = |series: &&Series| match (
         series.sure_size,
@@ -141,10 +142,10 @@ fn doubts(history: &CaseHistory) -> Vec<String> {
             let results = count(series.points.len() - series.since, "result");
             format!("there are too few results to show the noise ({results} with this setup)")
         }
-        (Some(_), false) => {
+        (Some(_), false) if audience == Audience::Terminal => {
             "the noise could hide a step of 10%; measure with --reference-workload".to_owned()
         }
-        (Some(_), true) => "the noise could hide a step of 10%".to_owned(),
+        (Some(_), _) => "the noise could hide a step of 10%".to_owned(),
     };
     let doubt = |(reason, same): (String, Vec<&Series>)| {
         let figures: Vec<_> = same.iter().map(|series| series.metric.title()).collect();
@@ -154,7 +155,7 @@ fn doubts(history: &CaseHistory) -> Vec<String> {
 }
 
 /// What there is to say of one case. Each sentence follows the case's name.
-pub fn findings(history: &CaseHistory) -> Vec<String> {
+pub fn findings(history: &CaseHistory, audience: Audience) -> Vec<String> {
     let earlier = history.changes.len().saturating_sub(MOST_CHANGES);
     let left_out = (earlier > 0)
         .then(|| format!("the setup or prompt changed {} before these.", count(earlier, "time")));
@@ -164,7 +165,7 @@ pub fn findings(history: &CaseHistory) -> Vec<String> {
         .chain(changed_answers(history))
         .chain(history.changes[earlier..].iter().map(changed))
         .chain(history.series.iter().filter_map(moved))
-        .chain(if is_told { doubts(history) } else { Vec::new() })
+        .chain(if is_told { doubts(history, audience) } else { Vec::new() })
         .collect()
 }
 

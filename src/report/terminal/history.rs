@@ -2,6 +2,7 @@
 
 use crate::judge::history;
 use crate::report::Screen;
+use crate::report::sentences::audience::Audience;
 use crate::report::sentences::changes;
 use crate::results::ResultFile;
 use crate::support::text::one_line;
@@ -12,7 +13,8 @@ pub fn text(files: &[ResultFile], screen: Screen) -> Result<String> {
     let histories = history::of(files);
     changes::check_has_past(&histories)?;
     let wrap = |text: &str| screen.wrap(&one_line(text));
-    let findings: Vec<_> = histories.iter().map(changes::findings).collect();
+    let findings: Vec<_> =
+        histories.iter().map(|history| changes::findings(history, Audience::Terminal)).collect();
     let title = changes::title(&histories);
     let mut parts = vec![wrap(&format!("{title}: {}", changes::subtitle(files)))];
     parts.extend(findings.iter().all(Vec::is_empty).then(|| wrap(changes::ALL_IS_WELL)));
