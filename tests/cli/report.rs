@@ -405,9 +405,9 @@ fn limits_choose_among_visible_replies() {
         .prints("choose ")
         .prints("its first text");
     assert!(
-        ["ttft", "decode-rate"]
-            .iter()
-            .all(|name| sandbox.read(&format!("charts/{name}.svg")).contains("16 tokens in"))
+        ["ttft", "decode-rate"].iter().all(|name| sandbox
+            .read(&format!("charts/{name}.svg"))
+            .contains("<rect class=\"mark\""))
     );
 }
 

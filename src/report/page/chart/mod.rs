@@ -16,6 +16,8 @@ pub use timeline::{Moment, Timeline};
 
 use crate::report::Table;
 use crate::report::escape::html_text;
+use crate::report::screen::at_spaces;
+use crate::support::text::one_line;
 
 pub const STYLE: &str = concat!(include_str!("chart.css"), include_str!("dark.css"));
 
@@ -129,7 +131,7 @@ impl Chart {
         for (class, words, columns, line_height) in
             [("title", &self.title, 72, 19.0), ("faint", &caption, 112, 15.0)]
         {
-            for part in svg::wrapped_at(words, columns) {
+            for part in textwrap::wrap(&one_line(words), at_spaces(columns)) {
                 top += line_height;
                 heading += &format!(
                     r#"<text class="{class}" x="20" y="{top}">{}</text>"#,

@@ -183,12 +183,12 @@ impl Plot {
         if let Some(Limit { value, label }) = &self.x_limit {
             let [x, bottom] = frame.place(*value, 0.0);
             svg += &line("limit", [x, bottom], [x, frame.y(1.0) - 14.0]);
-            svg.extend(labels.place("limit-name", label, [x, frame.y(1.0) - 9.0], 1.0));
+            svg.extend(labels.place_apart("limit-name", label, [x, frame.y(1.0) - 9.0], 1.0));
         }
         if let Some(Limit { value, label }) = &self.y_limit {
             let [left, y] = frame.place(0.0, *value);
             svg += &line("limit", [left, y], [RIGHT, y]);
-            svg.extend(labels.place("limit-name", label, [left, y - 8.0], 1.0));
+            svg.extend(labels.place_apart("limit-name", label, [left, y - 8.0], 1.0));
         }
         svg
     }
