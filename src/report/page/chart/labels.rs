@@ -132,7 +132,7 @@ impl Labels {
             let distance = radius + 1.0 + half_height + LINE_HEIGHT_PX * step as f64;
             [-distance, distance]
                 .into_iter()
-                .flat_map(|down| [("middle", 0.0, down), ("start", -4.0, down), ("end", 4.0, down)])
+                .flat_map(|down| [("middle", 0.0, down), ("start", 2.0, down), ("end", -2.0, down)])
         });
         let area = |(anchor, right, down): (&str, f64, f64)| {
             let left = match anchor {
