@@ -21,7 +21,7 @@ Examples:
   bench report laptop.json phone.json --out report.html
   bench report r.json --max-memory 1GB --min-tps 20
   bench report r.json --max-memory 1GB --backend llama.cpp
-  bench report r.json --title \"Our app\" --name \"qwen3-0.6b-4bit=Qwen 3\"
+  bench report r.json --title \"Our app\" --name my.gguf=Tuned --out page.html
   bench report r.json --format csv --charts charts
   bench report results/ --history --out history.html";
 
