@@ -137,7 +137,8 @@ impl Catalog {
         } else if path.exists() {
             Model::new(files::name_of(path), Source::File(path.to_owned()))
         } else {
-            bail!(suggestion::for_unknown_model(self, typed, synthetic));
+            let families: Vec<_> = self.families().collect();
+            bail!(suggestion::for_unknown_model(&families, typed, synthetic));
         };
         ensure!(
             !synthetic,

@@ -1,6 +1,8 @@
 //! What to say about a `--model` that names nothing: the forms that would work.
 
-use super::{Catalog, Family, Model, ollama};
+use super::family::Family;
+use super::model::Model;
+use super::ollama;
 use crate::support::text;
 use itertools::Itertools;
 use std::path::Path;
@@ -11,7 +13,8 @@ const OLLAMA_HOSTS: [&str; 2] = ["ollama.com/", "registry.ollama.ai/"];
 const MAX_TYPO_EDITS: usize = 2;
 
 /// The error message for a `--model` that is no catalog name, address or existing path.
-pub fn for_unknown_model(catalog: &Catalog, typed: &str, synthetic: bool) -> String {
+/// `all` is every family in the catalog.
+pub fn for_unknown_model(all: &[&Family], typed: &str, synthetic: bool) -> String {
     let typed = text::excerpt(typed.trim());
     if let Some(address) = address_for_url(&typed) {
         return format!("--model takes no URL; write {address}");
@@ -30,7 +33,7 @@ pub fn for_unknown_model(catalog: &Catalog, typed: &str, synthetic: bool) -> Str
             "the model file {typed} does not exist; check the path, or write hf:owner/repo/file.gguf for a file on Hugging Face"
         );
     }
-    let from_catalog = catalog_advice(catalog, &typed.to_lowercase(), synthetic);
+    let from_catalog = catalog_advice(all, &typed.to_lowercase(), synthetic);
     if typed.contains(':') || ollama::find(&typed).is_ok() {
         return format!(
             "unknown model \"{typed}\"; for Ollama's model, write ollama:{typed}. For the catalog's, {from_catalog}"
@@ -72,12 +75,13 @@ fn hub_address_for(typed: &str) -> Option<&str> {
 }
 
 /// The catalog's model that `typed` misspells, or else the models or families that are near it.
-fn catalog_advice(catalog: &Catalog, typed: &str, synthetic: bool) -> String {
+fn catalog_advice(all: &[&Family], typed: &str, synthetic: bool) -> String {
     let names_of = |family: &Family| Model::names_in(family, synthetic);
     // A different digit is a different size or quantization, and no typo.
     let digits = |name: &str| name.chars().filter(char::is_ascii_digit).collect::<String>();
-    let misspelt = catalog
-        .families()
+    let misspelt = all
+        .iter()
+        .copied()
         .flat_map(names_of)
         .filter(|name| digits(name) == digits(typed))
         .map(|name| (strsim::damerau_levenshtein(&name, typed), name))
@@ -85,7 +89,7 @@ fn catalog_advice(catalog: &Catalog, typed: &str, synthetic: bool) -> String {
     if let Some((..=MAX_TYPO_EDITS, name)) = misspelt.filter(|_| !ends_in_a_size(typed)) {
         return format!("did you mean {name}?");
     }
-    let mut families = near_families(catalog, typed);
+    let mut families = near_families(all, typed);
     families.retain(|family| !names_of(family).is_empty());
     match &families[..] {
         [] => "`bench models` lists the names".to_owned(),
@@ -99,10 +103,10 @@ fn catalog_advice(catalog: &Catalog, typed: &str, synthetic: bool) -> String {
 }
 
 /// The families that pass the strictest test that any family passes.
-fn near_families<'a>(catalog: &'a Catalog, typed: &str) -> Vec<&'a Family> {
+fn near_families<'a>(all: &[&'a Family], typed: &str) -> Vec<&'a Family> {
     let whole = without_punctuation(typed);
     let (before_last_word, _) = typed.rsplit_once(['-', ':']).unwrap_or_default();
-    let all_series = catalog.families().map(|family| series(&family.name));
+    let all_series = all.iter().copied().map(|family| series(&family.name));
     let nearest_series = text::nearest(series(typed), all_series);
     let tests: [&dyn Fn(&str) -> bool; 5] = [
         &|name| without_punctuation(name) == whole,
@@ -115,7 +119,7 @@ fn near_families<'a>(catalog: &'a Catalog, typed: &str) -> Vec<&'a Family> {
         &|name| Some(series(name)) == nearest_series,
     ];
     let passing = |test: &dyn Fn(&str) -> bool| {
-        catalog.families().filter(|family| test(&family.name)).collect_vec()
+        all.iter().copied().filter(|family| test(&family.name)).collect_vec()
     };
     tests.into_iter().map(passing).find(|families| !families.is_empty()).unwrap_or_default()
 }
@@ -138,16 +142,21 @@ fn without_punctuation(name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::catalog::Catalog;
     use crate::testing::seeded;
     use proptest::prelude::*;
     use std::sync::LazyLock;
 
     static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog::load(&[]).unwrap());
 
+    fn message_for(typed: &str, synthetic: bool) -> String {
+        for_unknown_model(&CATALOG.families().collect_vec(), typed, synthetic)
+    }
+
     #[track_caller]
     fn check_messages(cases: &[(&str, &str)]) {
         for (typed, words) in cases {
-            let message = for_unknown_model(&CATALOG, typed, false);
+            let message = message_for(typed, false);
             assert!(message.contains(words), "{typed}: {message}");
         }
     }
@@ -173,8 +182,8 @@ mod tests {
 
     #[test]
     fn only_models_that_can_be_had_are_offered() {
-        assert!(!for_unknown_model(&CATALOG, "gemma3-1b", false).contains("6bit"));
-        assert!(for_unknown_model(&CATALOG, "gemma3-1b", true).contains("gemma3-1b-6bit"));
+        assert!(!message_for("gemma3-1b", false).contains("6bit"));
+        assert!(message_for("gemma3-1b", true).contains("gemma3-1b-6bit"));
     }
 
     #[test]
@@ -201,7 +210,7 @@ mod tests {
         #![proptest_config(seeded(200))]
         #[test]
         fn any_name_gets_a_remedy(typed in "(hf.co/|qwen3|é)?[a-c0-9é/:. -]{0,9}") {
-            prop_assert!(for_unknown_model(&CATALOG, &typed, false).contains("; "));
+            prop_assert!(message_for(&typed, false).contains("; "));
         }
     }
 }
