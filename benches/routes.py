@@ -60,7 +60,7 @@ def llama_bench_turns(
     command = [options.llama_bench, "-m", model, *work.split(), "-o", "jsonl"]
     command += ["-r", str(turn_of(options).runs)]
     if options.device != "cpu":
-        # Stopped in the middle of a call to a GPU's driver, it could block the other programs.
+        # A stopped process would keep its memory and its queues on the GPU.
         variables = [f"{name}={value}" for name, value in environment.items()]
         once = ["env", *variables, *command, "-t", options.threads]
         yield lambda: median_rate(output_of(*once))

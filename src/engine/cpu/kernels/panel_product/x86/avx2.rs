@@ -11,7 +11,7 @@
 
 #![allow(clippy::needless_range_loop, reason = "the indices name registers of several arrays")]
 
-use super::PanelBlock;
+use super::panel_block::PanelBlock;
 use crate::engine::cpu::kernels::format::{Block, Quantized, STEPS, for_each_step};
 use crate::engine::cpu::kernels::int_product::unpack;
 use crate::engine::cpu::kernels::panel_product::locate_block;

@@ -2,6 +2,7 @@
 
 mod amx;
 mod avx2;
+mod panel_block;
 mod vnni;
 
 use super::{QUAD_TOKENS, Strips, tokens_of};
@@ -13,7 +14,7 @@ use crate::engine::cpu::kernels::simd::{Isa, Kind, Simd};
 use crate::engine::cpu::kernels::{Pages, Pool};
 use anyhow::Result;
 use avx2::{Narrow, NarrowInput, Wide, WideInput};
-use bytemuck::Pod;
+use panel_block::PanelBlock;
 use std::mem::MaybeUninit;
 use vnni::SignedBytes;
 
@@ -147,28 +148,6 @@ impl Quads {
 
 const fn is_wide(format: Quantized) -> bool {
     format.value_bits() == 8
-}
-
-/// One block of a strip, unpacked.
-///
-/// # Safety
-/// Every method needs a CPU with the instruction set of `Vectors`.
-trait PanelBlock: Copy {
-    type Vectors: Simd;
-    /// One block of a token, in the form that suits it.
-    type Input: Pod + Send;
-
-    /// `strip` must hold the block `index` in `format`.
-    unsafe fn unpack(format: Quantized, strip: *const u8, index: usize) -> Self;
-    /// Needs only AVX2.
-    unsafe fn prepare(block: &Block) -> Self::Input;
-    /// Each of `totals` must be a strip's width of floats that nothing else is using.
-    unsafe fn add_products<const N: usize>(
-        &self,
-        format: Quantized,
-        inputs: &[Self::Input; N],
-        totals: [*mut f32; N],
-    );
 }
 
 fn fill<'a, P: PanelBlock>(
