@@ -49,8 +49,9 @@ pub trait SteppedEngine {
         self.pick().map(drop)
     }
 
-    /// Fills the cache with as many of the shared ids as would survive a rewind, and returns their
-    /// number.
+    /// Fills the cache with the first `shared` ids, and returns how many ids the cache holds. If
+    /// the engine could not rewind from all the ids to the shared ids, nothing is fed and the
+    /// result is 0.
     fn fill_cache(&mut self, request: &FillCacheRequest) -> Result<usize> {
         let FillCacheRequest { ids, shared, mask } = request;
         if *shared < ids.len() && !self.can_rewind(ids.len(), *shared) {

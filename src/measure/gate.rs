@@ -1,4 +1,5 @@
-//! The gate's loop: pairs of fresh workers, until each metric is decided or the time is spent.
+//! The loop of the regression gate. It measures the baseline and the new side in pairs of fresh
+//! workers, until each metric has a verdict or the time is spent.
 
 use super::paired_trial::{SIDES, TrialRules, TrialSample};
 use super::runners::{self, LoadedWorker, RunContext};
@@ -19,13 +20,16 @@ const PAIRS_FOR_EXAMPLES: usize = 12;
 /// The settings and resources that all cases of a gate share.
 pub struct Gate<'a> {
     pub criteria: &'a Criteria,
+    /// The number of cases that the gate judges, which sets the risk allowed to each judgement.
     pub cases_in_table: usize,
+    /// The number of pairs that a metric needs before it counts as decided.
     pub fewest_pairs: usize,
     /// The number of warm-up runs for each new worker.
     pub warmup: usize,
     /// How many tokens one side decodes before the other side does. 0 means the whole reply.
     pub turn_tokens: usize,
-    /// The longest time to spend on one case.
+    /// The time after which a case starts no further pair, unless some of its set of prompts have
+    /// not run yet.
     pub max_time: Duration,
     pub memory_limit_bytes: Option<u64>,
     pub cooling: Cooling,
@@ -84,7 +88,8 @@ impl Gate<'_> {
             self.wait_policy.monitor.step(case_number, self.cases_in_table, &message);
             let is_over = start.elapsed() >= self.max_time
                 || !Metric::JUDGED.into_iter().any(|metric| samples.is_open(metric));
-            // A verdict on accuracy needs every example.
+            // A set of prompts is run to its end, since a verdict on accuracy needs every example.
+            // Without a set, the size is `None`, which compares as less than any `Some`.
             if is_over && Some(cases[1].runs.len()) >= cases[1].workload.set_size() {
                 break;
             }
@@ -201,6 +206,7 @@ impl Gate<'_> {
         Ok(TrialSample { ttft_ms, decode_tps })
     }
 
+    /// Measures the pair of workers numbered `number`, and adds both sides' figures to `samples`.
     fn add_pair(
         &mut self,
         jobs: [&Job; 2],
@@ -217,6 +223,8 @@ impl Gate<'_> {
             repeats_prefill: samples.is_open(Metric::Ttft),
             decodes: samples.is_open(Metric::Decode),
         };
+        // The earlier pairs' memory peaks are set aside, so that this pair's peaks are a sample of
+        // their own.
         let earlier_peaks = cases.each_mut().map(record::take_peaks);
         let kind = jobs[1].record.workload.kind;
         let [base, new] = match runners::of(kind).can_pause() {

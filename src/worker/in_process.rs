@@ -26,7 +26,7 @@ pub struct InProcess {
     thread: Option<JoinHandle<()>>,
     is_stopped: Arc<AtomicBool>,
     memory: SampledMemory,
-    /// Set once an engine is loaded, if the samples show all of that engine's host memory.
+    /// Whether an engine is loaded and the samples show all of that engine's host memory.
     is_memory_known: Arc<AtomicBool>,
 }
 
@@ -85,6 +85,8 @@ impl InProcess {
 
 impl Transport for InProcess {
     fn send(&mut self, line: String) {
+        // The worker was idle since its last reply, so any change in the process's memory since
+        // then is not the worker's.
         self.memory.skip_to(device::own_memory());
         self.requests.as_ref().and_then(|requests| requests.send(line).ok());
     }

@@ -175,11 +175,14 @@ impl<G: Gpu> Projection<G> {
     }
 }
 
-/// The shape of an attention layer, as both GPUs' kernels take it.
+/// The shape of an attention layer, as both GPUs' kernels take it. A token's *products* are its row
+/// of [`Scratch::products`], which holds its projected queries, keys and values.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct HeadShape {
+    /// The number of query heads.
     pub queries: u32,
+    /// The number of key and value heads.
     pub keys: u32,
     pub size: u32,
     /// The distance in values from one query head to the next in a token's products. In gated
@@ -232,6 +235,7 @@ pub struct Routing {
 pub struct Scratch {
     /// The chunk's position, and then its ids.
     pub chunk: Address,
+    /// The residual stream.
     pub stream: Address,
     pub layer_inputs: Address,
     pub layer_input_length: usize,
@@ -253,9 +257,10 @@ pub struct Scratch {
 pub struct Pass<'a, G> {
     pub gpu: &'a G,
     pub scratch: &'a Scratch,
-    /// The position of the first token that is still being computed.
+    /// The position of the first token that this pass computes.
     pub position: usize,
-    /// How many of the chunk's tokens come before `position`.
+    /// How many of the chunk's tokens come before `position`. This is 0 until the remaining blocks
+    /// need only the chunk's last token.
     pub skipped: usize,
     pub tokens: usize,
     pub profiler: &'a mut Profiler,

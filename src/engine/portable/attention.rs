@@ -33,6 +33,7 @@ pub struct Attention {
     /// Keys and values, each `[key heads, slots, size]`.
     cache: [Tensor; 2],
     layout: CacheLayout,
+    /// Whether Metal's fused attention kernel is used for the chunks that need no mask.
     fuses: bool,
 }
 
@@ -111,6 +112,7 @@ impl Attention {
         ops::join(&[rotated, ops::contiguous(&heads.narrow(2, turning, size - turning)?)?], 2)
     }
 
+    /// Multiplies each token's queries by the [`Temperature`] factor of that token's position.
     fn sharpen(&self, queries: Tensor, position: usize) -> Result<Tensor> {
         let tokens = queries.dim(1)?;
         let factor = |token: usize| self.temperature.factor(position + token);
@@ -121,7 +123,8 @@ impl Attention {
         ops::multiply(&queries, &Tensor::from_vec(factors, (tokens, 1), queries.device())?)
     }
 
-    /// `[heads, tokens, size]` in and out.
+    /// Returns the attention's result, and the number of cache bytes read, which the profiler
+    /// records. The queries and the result are both `[heads, tokens, size]`.
     fn attend(&self, queries: &Tensor, pass: &mut Pass) -> Result<(Tensor, usize)> {
         let (heads, tokens, size) = queries.dims3()?;
         let positions = pass.position..pass.position + tokens;
@@ -135,7 +138,8 @@ impl Attention {
         if self.fuses && mask.is_none() {
             return Ok((ops::fused_attention(queries, &keys, &values, self.scale)?, bytes));
         }
-        // A group's queries are rows of one product, so keys and values are never repeated.
+        // The query heads that share a key head become rows of one matrix product, so that keys and
+        // values need not be copied for each query head.
         let queries =
             ops::affine(queries, self.scale, 0.0)?.reshape((self.heads.key_value, (), size))?;
         let mut scores = ops::matmul(&queries, &keys.t()?)?;

@@ -11,8 +11,9 @@ use candle_core::{DType, Tensor};
 pub struct Convolution {
     /// `[taps, width]`
     kernel: Tensor,
-    /// The last `taps - 1` signals.
+    /// The input rows of the last `taps - 1` tokens.
     pub history: Tensor,
+    /// Zeros, which stand in for the history at position 0.
     silence: Tensor,
 }
 

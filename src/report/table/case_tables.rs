@@ -31,12 +31,13 @@ pub fn settings(case: &Case) -> String {
         .join(", ")
 }
 
-/// Whether the main table shows the case. Visible replies, examples and profiles have tables of their own.
+/// Whether [`all_figures`] shows the case. Cases whose replies end by themselves, including
+/// examples, have tables of their own, and so do cases with a profile but no timed runs.
 pub fn is_in_main_table(case: &Case) -> bool {
     !case.workload.kind.is_visible() && (case.profile.is_none() || !case.runs.is_empty())
 }
 
-/// The full table, of the cases that have a fixed length.
+/// The main table, with every figure of the cases whose replies have a fixed number of tokens.
 pub fn all_figures<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> Table {
     let mut table = Table::new([
         Column::text("model"),
@@ -101,6 +102,8 @@ pub fn names(entry: &Entry) -> [String; 3] {
     [entry.case.model.label(), entry.case.backend.label(), entry.prompt.clone()]
 }
 
+/// The table of replies that end by themselves and are timed as a person sees them. Replies that
+/// have an expected answer are in [`examples`] instead.
 pub fn visible<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> Table {
     let mut table = Table::new([
         Column::text("model"),
@@ -205,6 +208,7 @@ pub fn examples<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> [Table;
     [scores, times].map(Table::without_empty_columns)
 }
 
+/// The table of decode rates from running without pause, which shows any throttling.
 pub fn sustained<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> Table {
     let mut table = Table::new([
         Column::text("model"),

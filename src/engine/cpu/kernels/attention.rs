@@ -1,8 +1,9 @@
 //! Attention over an f16 cache, a span of keys at a time, with a running softmax.
 //!
-//! Both halves are float products. Keys lie as a packed matrix with a row for each position,
-//! and values as one with a column for each position. Each span's values follow its keys, so that
-//! a lone token reads the whole cache as one stream.
+//! Scoring the keys and summing the values are both matrix products from `float_product`, which
+//! reads a matrix in *strips* of rows. The keys' matrix has a row for each position, and the
+//! values' matrix has a column for each position. Each span's values follow its keys, so that a
+//! decode step reads the whole cache as one stream.
 
 use super::elementwise::{add_scaled, exp, exp_in_range, larger, reduce, to_f16};
 use super::float_product::{in_tiles, read_strip, tile, write_strip};
@@ -13,10 +14,11 @@ use anyhow::Result;
 use half::f16;
 use std::ops::Range;
 
-/// Keys scored at once. Spans start at its multiples, wherever the work is cut.
+/// The number of keys that are scored at once. Every span starts at a multiple of this number,
+/// however the positions are divided among threads.
 pub const SPAN: usize = 128;
 
-/// One key and value head.
+/// The cached keys and values of one head.
 pub struct HeadCache {
     isa: Isa,
     size: usize,
@@ -64,7 +66,7 @@ impl HeadCache {
     }
 }
 
-/// The keys of a span, and its values in whole strips.
+/// The number of f16 elements that one span takes: its keys, and its values padded to whole strips.
 #[inline(always)]
 fn span_length(head_size: usize) -> usize {
     SPAN * (head_size + head_size.next_multiple_of(WIDEST_STRIP))
@@ -74,12 +76,14 @@ fn span_length(head_size: usize) -> usize {
 pub struct Query<'a> {
     pub head: &'a [f32],
     pub visible: Range<usize>,
-    /// Of [`partial_length`]: the weighted sum of values, the largest score, the sum of weights.
+    /// The query's partial result, which has [`partial_length`] elements: the weighted sum of
+    /// values, padded to whole strips, then the largest score, and then the sum of weights.
     pub partial: &'a mut [f32],
 }
 
 pub fn partial_length(head_size: usize) -> usize {
-    // The two numbers take a whole cache line, which keeps each sum aligned.
+    // The largest score and the sum of weights get a whole cache line, which keeps the next partial
+    // result aligned.
     head_size.next_multiple_of(WIDEST_STRIP) + 16
 }
 
@@ -194,6 +198,7 @@ fn attend_span<S: Simd, const N: usize>(
 }
 
 /// Turns a span's products into weights, and rescales the partial result to its new largest score.
+/// `state` holds the largest score so far, and then the sum of weights.
 #[inline(always)]
 fn online_softmax(
     scores: &mut [f32; SPAN],
@@ -202,9 +207,11 @@ fn online_softmax(
     sums: &mut [f32],
     state: &mut [f32],
 ) {
-    // Weights below e^-60 count as that, which keeps products clear of slow subnormal numbers.
+    // Weights below e^-60 are raised to e^-60, which keeps products clear of slow subnormal
+    // numbers.
     const FLOOR: f32 = -60.0;
-    // Selecting, and not adding a mask, keeps what an earlier run left in the cache out.
+    // A hidden position may hold an earlier run's key, whose score could be NaN or infinite. Adding
+    // a mask would not remove such a score, so the score is replaced.
     for (index, score) in scores.iter_mut().enumerate() {
         *score = if is_visible(index) { *score * scale } else { f32::MIN };
     }

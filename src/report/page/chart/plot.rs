@@ -1,4 +1,4 @@
-//! Points on two axes, joined or not.
+//! Line charts and scatter plots, drawn as SVG.
 
 use super::axis::{Axis, Limit};
 use super::labels::Labels;
@@ -6,6 +6,8 @@ use super::svg::{COLOURS, dot, line, text, text_lines, with_hover};
 use crate::report::{Column, Table};
 use crate::support::units::figure;
 
+/// The left edge of the plot. Every x is a percentage of the chart's width, and every y is in
+/// pixels.
 const LEFT: f64 = 12.0;
 const RIGHT: f64 = 95.0;
 const HEIGHT: f64 = 240.0;
@@ -34,7 +36,8 @@ pub struct Plot {
     pub x_title: String,
     pub y_title: String,
     pub lines: Vec<Line>,
-    /// Points stand alone, and the diagonal is drawn.
+    /// Whether the plot compares two measurements of one quantity. If so, the points are not
+    /// joined, both axes cover all the points' values, and the diagonal y = x is drawn.
     pub is_scatter: bool,
     /// The area of each line's disc, in any unit. Empty unless each line is a single point.
     pub sizes: Vec<f64>,
@@ -44,7 +47,7 @@ pub struct Plot {
     pub y_limit: Option<Limit>,
 }
 
-/// Where values lie in the picture.
+/// The mapping from values to places in the picture. A `share` is a fraction of an axis's length.
 struct Frame {
     across: Axis,
     up: Axis,
@@ -107,7 +110,7 @@ impl Plot {
         }
     }
 
-    /// The classes of a line's strokes and of its dots, which tell lines of one colour apart.
+    /// The CSS classes of a line's strokes and of its dots, which tell lines of one colour apart.
     fn classes(&self, number: usize) -> (String, &'static str) {
         let colour = |line: &Line| line.colour % COLOURS;
         let earlier = self.lines[..number].iter();
@@ -115,6 +118,7 @@ impl Plot {
         (format!("line d{}", style % 4), if style % 2 == 0 { "mark" } else { "hollow" })
     }
 
+    /// The plot's SVG elements, and the plot's height in pixels.
     pub fn draw(&self) -> (String, f64) {
         let mut top = 12.0;
         let mut body = text_lines("faint", "start", 0.0, &mut top, &self.y_title);
@@ -239,7 +243,7 @@ impl Plot {
         svg
     }
 
-    /// One row of the legend, below `legend_y`, which is moved past it.
+    /// Draws one row of the legend below `legend_y`, and moves `legend_y` past that row.
     fn draw_key(&self, number: usize, words: &str, legend_y: &mut f64) -> String {
         let Line { name, colour, .. } = &self.lines[number];
         let (stroke, fill) = self.classes(number);

@@ -6,11 +6,12 @@ use crate::report::sentences::cross_check;
 use crate::results::ResultFile;
 use crate::support::lists::grouped;
 
-/// Further studies are folded away.
+/// The number of studies that are shown in full. Each further study is folded under its title.
 const MOST_UNFOLDED: usize = 2;
 
 pub fn section(files: &[ResultFile]) -> Vec<Block> {
     let recipes = (1..).zip(files).filter_map(|(number, file)| Some((number, Recipe::of(file)?)));
+    // Result files with the same recipe count as one study, so that no recipe is shown twice.
     let studies = grouped(recipes, |(_, recipe): &(usize, Recipe)| recipe.clone());
     let mut blocks = Vec::new();
     for (place, (recipe, same)) in studies.iter().enumerate() {
