@@ -140,7 +140,7 @@ impl Plan {
         ensure!(
             plan.prompts.schema.is_none()
                 || plan.engines().all(|engine| *engine != EngineKind::Litert),
-            "litert gives no logits, so it cannot keep a reply to a schema; leave out --json-schema, or that backend"
+            "litert gives no logits, so it cannot make a reply follow a schema; leave out --json-schema, or that backend"
         );
         for model in &plan.models {
             plan.contexts_before_fetching(model)?;

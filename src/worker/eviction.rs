@@ -20,8 +20,8 @@ fn cached_share(paths: &[PathBuf]) -> Option<f64> {
     let mut all_bytes = 0;
     for path in paths.iter().filter(|path| path.is_file()) {
         let (cached, all) = page_cache::evict(path).ok()?;
-        cached_bytes = cached_bytes + cached;
-        all_bytes = all_bytes + all;
+        cached_bytes += cached;
+        all_bytes += all;
     }
     (all_bytes > 0).then(|| cached_bytes as f64 / all_bytes as f64)
 }

@@ -209,7 +209,7 @@ impl App {
             }
             for message in messages {
                 last_word = Instant::now();
-                taken = taken + 1;
+                taken += 1;
                 match message {
                     AppMessage::Ready(said) => greeting = Some(*said),
                     AppMessage::Note(message) => monitor.note(message),
