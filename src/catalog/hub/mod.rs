@@ -1,6 +1,6 @@
 //! Files on Hugging Face, kept in its usual cache and checked against its hashes.
 //!
-//! hf-hub gives the cache's layout and the hub's addresses. Its own download is not used: it spoils
+//! hf-hub gives the cache's layout. Its own download is not used: it spoils
 //! a file where a server ignores ranges, ignores `NO_PROXY`, hands the token on to the file store,
 //! and waits for ever on a silent server.
 

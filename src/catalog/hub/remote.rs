@@ -19,8 +19,12 @@ pub struct Remote {
 }
 
 pub fn path_of(file: &HubFile) -> String {
-    let repo = file.repo.for_hf_hub();
-    format!("{}/resolve/{}/{}", repo.url(), repo.url_revision(), file.file)
+    format!("{}/resolve/{}/{}", file.repo.name, revision_in_url(&file.repo), file.file)
+}
+
+/// hf-hub has this only with its own HTTP client, which a build that cannot download leaves out.
+fn revision_in_url(repo: &Repo) -> String {
+    repo.for_hf_hub().revision().replace('/', "%2F")
 }
 
 pub fn describe(client: &Client, file: &HubFile) -> Result<Remote, Fault> {
@@ -70,7 +74,7 @@ pub fn list(client: &Client, repo: &Repo) -> Result<Vec<String>, Fault> {
     }
 
     client.with_retries(|| {
-        let path = format!("api/{}", repo.for_hf_hub().api_url());
+        let path = format!("api/models/{}/revision/{}", repo.name, revision_in_url(repo));
         let answer = client.request("GET", &path, &[], |_| false)?;
         let mut body = Vec::new();
         let read = answer.into_reader().take(MAX_LISTING_BYTES).read_to_end(&mut body);
