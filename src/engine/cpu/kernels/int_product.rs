@@ -79,7 +79,8 @@ pub unsafe fn tile<S: Simd, const N: usize>(
         let mut unrolled = 0;
         // For a group of one block, the loop and its prefetches would be a tenth of the instructions.
         while S::UNROLLS_BLOCKS && N == 1 && format.group_blocks() == 1 && groups - unrolled >= 4 {
-            let first = strip.add(unrolled * group_bytes);
+            // Left to itself, the compiler may count from the end, with a subtraction for each load.
+            let first = std::hint::black_box(strip.add(unrolled * group_bytes));
             S::prefetch_ahead(first, (4 * group_bytes).div_ceil(64));
             for_each_step!(place {
                 let header = Header::<S>::load(format, first.add(place * group_bytes));
