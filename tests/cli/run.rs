@@ -135,7 +135,7 @@ fn a_copied_synthetic_file_keeps_its_mark_and_a_prompt_file_is_used_whole() {
 fn models_lists_sizes_licences_and_what_is_cached() {
     let sandbox = Sandbox::new();
     let listed = sandbox
-        .bench("models")
+        .bench("models --all")
         .exits(0)
         .prints("lfm2.5-4bit")
         .prints("696 MB")
