@@ -1,7 +1,7 @@
 """Measures the smaller claims of docs/performance.md.
 
     python3 benches/claims.py [synthetic] [scaling] [threads] [report] [reuse] [mask]
-    python3 benches/claims.py [bandwidth] [schedule] --threads 2,4,8
+    python3 benches/claims.py [schedule] --threads 2,4,8
     python3 benches/claims.py accuracy --llama-perplexity PATH
 
 Run nothing else meanwhile.
@@ -99,17 +99,6 @@ def threads(options: argparse.Namespace) -> None:
                 busy.kill()
 
 
-def bandwidth(options: argparse.Namespace) -> None:
-    """The GB/s that decode reads, and the memory's limit for the same threads."""
-    for model in ("lfm3-4bit", "llama3.2-1b-8bit", "gemma3-1b-4bit"):
-        work = f"-m {model} --synthetic -p 16:24 --runs 8 --warmup 1 --threads {options.threads}"
-        found = [case["roofline"] for case in cases_of(options.bench, work)]
-        shares = (
-            f"{one['gbps']:.0f} of {one['limit_gbps']:.0f} ({one['share']:.0%})" for one in found
-        )
-        print(f"| {model} | {' | '.join(shares)} |", flush=True)
-
-
 def schedule(options: argparse.Namespace) -> None:
     """Decode with the matrices that share an input in one step, over that with a step for each."""
 
@@ -195,7 +184,7 @@ def accuracy(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    functions = (synthetic, scaling, threads, bandwidth, schedule, mask, report, accuracy, reuse)
+    functions = (synthetic, scaling, threads, schedule, mask, report, accuracy, reuse)
     claims = {claim.__name__: claim for claim in functions}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=claims)
