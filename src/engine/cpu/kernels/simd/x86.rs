@@ -351,6 +351,8 @@ impl<const VNNI: bool> Simd for Avx256<VNNI> {
 
     #[inline(always)]
     unsafe fn prefetch_ahead(at: *const u8, lines: usize) {
-        prefetch_ahead(at, lines)
+        // A Zen 3, which lacks VNNI, decodes faster from one stream.
+        const AHEAD_BYTES: usize = 2048;
+        if VNNI { prefetch_ahead(at, lines) } else { prefetch(at.wrapping_add(AHEAD_BYTES), lines) }
     }
 }
