@@ -5,7 +5,7 @@ use crate::protocol::{EngineKind, LoadRequest};
 use anyhow::Result;
 use std::path::Path;
 
-/// Fails with the reason if the engine would refuse one of the `--engine-option`s in `setup`.
+/// Fails with the reason if the engine would refuse one of `load_request`'s `--engine-option`s.
 ///
 /// `program` is the engine's llama-server or Python, if that is on this machine. It is asked, since
 /// only it knows its options. What shows only with a model loaded still fails the case later.

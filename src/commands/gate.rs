@@ -246,7 +246,7 @@ pub fn gate(study: &Study, options: &GateOptions, monitor: &Monitor) -> Result<C
         results.results.push(case);
         let finished = results.results.iter().filter(|case| case.status == Status::Ok);
         results.protocol.runs = finished
-            .map(|case| case.runs.len() / case.workload.set_size().unwrap_or(1))
+            .map(|case| case.runs.len() / case.workload.prompts_in_set().unwrap_or(1))
             .min()
             .unwrap_or(0);
         destination.save(&results)?;

@@ -52,7 +52,7 @@ pub struct Recommendation<'a> {
 
 impl Candidate<'_> {
     pub fn meets_limits(&self) -> bool {
-        self.checks.iter().all(|check| check.is_kept)
+        self.checks.iter().all(|check| check.is_met)
     }
 
     /// The factor by which it misses its worst limit.
@@ -62,7 +62,7 @@ impl Candidate<'_> {
             Some(value) => value / check.limit,
             None => f64::INFINITY,
         };
-        self.checks.iter().filter(|check| !check.is_kept).map(factor).fold(1.0, f64::max)
+        self.checks.iter().filter(|check| !check.is_met).map(factor).fold(1.0, f64::max)
     }
 
     /// Its speed, where more is faster. Answers differ in length, so with examples the whole reply counts.

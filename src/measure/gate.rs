@@ -89,8 +89,8 @@ impl Gate<'_> {
             let is_over = start.elapsed() >= self.max_time
                 || !Metric::JUDGED.into_iter().any(|metric| samples.is_open(metric));
             // A set of prompts is run to its end, since a verdict on accuracy needs every example.
-            // Without a set, the size is `None`, which compares as less than any `Some`.
-            if is_over && Some(cases[1].runs.len()) >= cases[1].workload.set_size() {
+            // Without a set, the count is `None`, which compares as less than any `Some`.
+            if is_over && Some(cases[1].runs.len()) >= cases[1].workload.prompts_in_set() {
                 break;
             }
         }

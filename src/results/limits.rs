@@ -43,7 +43,7 @@ pub struct LimitCheck {
     /// missed.
     pub headroom: Option<f64>,
     #[serde(rename = "kept")]
-    pub is_kept: bool,
+    pub is_met: bool,
     /// Whether the limit lies within the value's interval.
     #[serde(rename = "close")]
     pub is_close: bool,
@@ -132,7 +132,7 @@ impl Limits {
                 value: measured.map(|measured| measured.value),
                 is_lower_bound: measured.is_some_and(|measured| measured.worst != measured.value),
                 headroom: measured.map(|measured| headroom(measured.value)),
-                is_kept: measured.is_some_and(|measured| headroom(measured.worst) >= 0.0),
+                is_met: measured.is_some_and(|measured| headroom(measured.worst) >= 0.0),
                 is_close: measured.is_some_and(|Measured { interval: [low, high], .. }| {
                     (*low..=*high).contains(&limit)
                 }),
@@ -143,7 +143,7 @@ impl Limits {
 
     /// Whether the case is shown to meet every limit.
     pub fn are_met_by(&self, case: &Case) -> bool {
-        case.is_rankable() && self.check(case).iter().all(|check| check.is_kept)
+        case.is_rankable() && self.check(case).iter().all(|check| check.is_met)
     }
 
     fn measured(&self, metric: Metric, case: &Case) -> Option<Measured> {
@@ -209,7 +209,7 @@ impl Limits {
                 false => format!("{figure} is {value}, which misses {flag} {limit}"),
             })
         };
-        self.check(case).into_iter().filter(|check| !check.is_kept).filter_map(describe).collect()
+        self.check(case).into_iter().filter(|check| !check.is_met).filter_map(describe).collect()
     }
 
     /// A sentence for each limit that `case` has no figure for.

@@ -47,19 +47,19 @@ impl Frame {
 
 /// Gives `tokens` ids, and whether the template fitted in them. A `history` comes on top of that
 /// count: the user's message is as long as it would be without. So does a template that does not
-/// fit, if `is_visible`, since a model would not answer without it.
+/// fit, if `times_visible_text`, since a model would not answer without it.
 pub fn fit_prose(
     (prose, closing): (&str, &str),
     tokens: usize,
     history: &[Message],
     tokenizer: &Tokenizer,
     template: Option<&ChatTemplate>,
-    is_visible: bool,
+    times_visible_text: bool,
 ) -> Result<(Vec<u32>, bool)> {
     if let Some(template) = template {
         let bare = Frame::new(template, &[], closing, tokenizer)?;
         let prose_tokens = tokens.checked_sub(bare.tokens).filter(|room| *room > 0);
-        if prose_tokens.is_some() || !history.is_empty() || is_visible {
+        if prose_tokens.is_some() || !history.is_empty() || times_visible_text {
             let frame = Frame::new(template, history, closing, tokenizer)?;
             let before_tail = frame.tokens - frame.tail_ids.len() + prose_tokens.unwrap_or(tokens);
             let ids = filled(&frame.head, prose, before_tail, tokenizer)?;

@@ -94,7 +94,7 @@ fn on_candle(load_request: &LoadRequest, sizes: &Sizes, kind: Kind) -> f64 {
     // This goes by the name that was asked for, since a remote device has different kernels from
     // this machine.
     let is_tuned = load_request.settings.kernels != Some(CodePath::Portable);
-    let tokenizer = if kind.is_visible() { OUR_TOKENIZER_BYTES * vocabulary } else { 0.0 };
+    let tokenizer = if kind.times_visible_text() { OUR_TOKENIZER_BYTES * vocabulary } else { 0.0 };
     let model = match load_request.engine {
         _ if load_request.device == DeviceName::Cuda => RUNTIME_BYTES + file_bytes,
         EngineKind::BuiltIn if is_tuned => 1.02 * file_bytes + 2.0 * cache_values,

@@ -106,7 +106,7 @@ impl Plan {
         let context = context?;
         config.check_fits_context(context)?;
         let workload = spec.map(|spec| spec.workload.clone()).unwrap_or_default();
-        let is_visible = workload.kind.is_visible();
+        let times_visible_text = workload.kind.times_visible_text();
         let in_format = |model| PreparedModel::in_format(model, config.format());
         let loaded = [Some(model), drafter, projector].into_iter().flatten().collect_vec();
         if loaded.iter().any(|model| in_format(model).record.weights == Weights::Synthetic) {
@@ -123,7 +123,7 @@ impl Plan {
         if local.record.weights == Weights::Synthetic && has_own_text {
             record.warn("synthetic weights have a stand-in vocabulary, so this prompt has more tokens than it would with the real model; use --prompt P:N".to_owned());
         }
-        if local.record.weights == Weights::Synthetic && is_visible {
+        if local.record.weights == Weights::Synthetic && times_visible_text {
             record.warn("synthetic weights reply with noise, which seldom ends by itself; use the real model for what a person sees".to_owned());
         }
         let mean_depth = (prompt.tokens + prompt.output_tokens / 2)

@@ -397,7 +397,7 @@ impl Worker {
             return Ok(MemoryReading::default());
         }
         let mut reading: MemoryReading = self.ask(&Request::ReadMemory { reset_peak: true })?;
-        reading.memory = self.connection.transport.complete_memory(reading.memory);
+        reading.memory = self.connection.transport.add_harness_counters(reading.memory);
         Ok(reading)
     }
 

@@ -106,7 +106,7 @@ impl Transport for InProcess {
         Ok(None)
     }
 
-    fn complete_memory(&mut self, reported: Memory) -> Memory {
+    fn add_harness_counters(&mut self, reported: Memory) -> Memory {
         if !self.is_memory_known.load(Ordering::Relaxed) {
             return reported;
         }

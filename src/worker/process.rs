@@ -107,7 +107,7 @@ impl Transport for Process {
 
     /// Adds the counters that the worker could not read. Python has no call for its own footprint,
     /// and MLX's buffers show in no other counter.
-    fn complete_memory(&mut self, mut reported: Memory) -> Memory {
+    fn add_harness_counters(&mut self, mut reported: Memory) -> Memory {
         if self.work_location == WorkLocation::OwnProcess && reported.peak_memory_bytes.is_some() {
             let seen = crate::device::peak_memory(self.group.child.id());
             reported.peak_footprint_bytes =

@@ -30,7 +30,7 @@ pub trait Transport {
     }
 
     /// Adds to the memory that the worker has reported any counters that only the harness can read.
-    fn complete_memory(&mut self, reported: Memory) -> Memory;
+    fn add_harness_counters(&mut self, reported: Memory) -> Memory;
 
     /// Tells the worker that no more requests will come, and returns whether it then ends within
     /// `wait`.

@@ -196,22 +196,22 @@ impl Workload {
 
     /// How many examples it has, if its prompts are examples.
     pub fn examples(&self) -> Option<usize> {
-        self.prompt.examples_sha256().and(self.set_size())
+        self.prompt.examples_sha256().and(self.prompts_in_set())
     }
 
     /// Whether its replies end by themselves and have no expected answer to be checked against.
     pub fn has_unchecked_replies(&self) -> bool {
-        self.kind.is_visible() && self.examples().is_none()
+        self.kind.times_visible_text() && self.examples().is_none()
     }
 
     /// How many prompts it has, if they are a set whose runs are compared prompt by prompt.
-    pub fn set_size(&self) -> Option<usize> {
+    pub fn prompts_in_set(&self) -> Option<usize> {
         self.prompt.sample().filter(|_| self.turn().is_none()).map(|sample| sample.conversations)
     }
 
     /// The hash of that set.
     pub fn set_sha256(&self) -> Option<&str> {
-        self.set_size().and(self.prompt.examples_sha256().or(self.text_sha256.as_deref()))
+        self.prompts_in_set().and(self.prompt.examples_sha256().or(self.text_sha256.as_deref()))
     }
 
     /// Whether the run also prefills what would usually be cached: a conversation's earlier turns,
@@ -235,7 +235,7 @@ impl Workload {
             && self.image.is_none()
             && !self.caches_system
             && self.kind != Kind::Cold
-            && self.set_size().is_none()
+            && self.prompts_in_set().is_none()
     }
 
     /// The first difference between the two workloads, in words, with this one's value first.

@@ -50,7 +50,7 @@ impl Kind {
     }
 
     /// Whether its replies end by themselves, and are timed as a person sees them.
-    pub fn is_visible(self) -> bool {
+    pub fn times_visible_text(self) -> bool {
         self == Self::Visible || self.runs_each_once()
     }
 

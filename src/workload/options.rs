@@ -70,8 +70,8 @@ impl WorkloadOptions {
     /// model may think.
     pub(super) fn output_tokens_or(&self, usual_tokens: usize) -> usize {
         const WITH_THINKING_TOKENS: usize = 2048;
-        let is_visible = self.kind(None).is_ok_and(Kind::is_visible);
-        let may_think = is_visible && self.thinking.contains(&true);
+        let times_visible_text = self.kind(None).is_ok_and(Kind::times_visible_text);
+        let may_think = times_visible_text && self.thinking.contains(&true);
         self.output_tokens.unwrap_or(if may_think { WITH_THINKING_TOKENS } else { usual_tokens })
     }
 

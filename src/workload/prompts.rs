@@ -164,7 +164,7 @@ impl Prompts {
     fn check_all_apply(&self, options: &WorkloadOptions) -> Result<()> {
         let workloads = || self.specs.iter().map(|spec| &spec.workload);
         let has_turns =
-            workloads().any(|workload| workload.turn().or(workload.set_size()).is_some());
+            workloads().any(|workload| workload.turn().or(workload.prompts_in_set()).is_some());
         for (flag, is_given) in [
             ("no-reuse", options.no_reuse),
             ("conversations", options.conversations.is_some()),

@@ -11,7 +11,7 @@ pub fn ids_in(event: &Value) -> Vec<u32> {
     serde_json::from_value(event["tokens"].clone()).unwrap_or_default()
 }
 
-pub fn read_stream(recording: &Recording, is_visible: bool) -> Result<Generated> {
+pub fn read_stream(recording: &Recording, times_visible_text: bool) -> Result<Generated> {
     let mut generated = Generated::default();
     let mut counts = Vec::new();
     for event in http::json_events(recording, str::to_owned) {
@@ -27,7 +27,8 @@ pub fn read_stream(recording: &Recording, is_visible: bool) -> Result<Generated>
                 .prompt_tokens
                 .zip(computed)
                 .map(|(all, computed)| all.saturating_sub(computed));
-            generated.ended_ms = (is_visible && event["stop_type"] != "limit").then_some(ms);
+            generated.ended_ms =
+                (times_visible_text && event["stop_type"] != "limit").then_some(ms);
             // Nothing is sent for tokens that end the reply inside a character.
             if generated.token_ms.is_empty() && generated.count() > 0 {
                 generated.token_ms.push(ms);

@@ -28,8 +28,8 @@ impl AttentionLayer {
         Ok(Self {
             plan: plan.clone(),
             shape: HeadShape {
-                queries: heads.query as u32,
-                keys: heads.key_value as u32,
+                query_heads: heads.query as u32,
+                key_value_heads: heads.key_value as u32,
                 size: heads.size as u32,
                 query_stride: plan.query_stride() as u32,
                 head_gates: plan.head_gates.as_ref().map_or(0, |_| token_stride - heads.query)

@@ -180,10 +180,8 @@ impl<G: Gpu> Projection<G> {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct HeadShape {
-    /// The number of query heads.
-    pub queries: u32,
-    /// The number of key and value heads.
-    pub keys: u32,
+    pub query_heads: u32,
+    pub key_value_heads: u32,
     pub size: u32,
     /// The distance in values from one query head to the next in a token's products. In gated
     /// attention, each head is followed by its gate.

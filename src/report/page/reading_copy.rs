@@ -20,7 +20,7 @@ pub fn spelled_out(name: &str, case: &Case) -> Option<String> {
     let Source::Length { tokens } = case.workload.prompt else { return None };
     let output_tokens = case.workload.output_tokens;
     let rest = name.strip_prefix(&case.workload.prompt.typed(output_tokens))?;
-    let most = if case.workload.kind.is_visible() { "up to " } else { "" };
+    let most = if case.workload.kind.times_visible_text() { "up to " } else { "" };
     let start = format!("{} in, {most}{output_tokens} out", count(tokens, "token"));
     (!rest.starts_with(|next: char| next.is_ascii_digit())).then(|| start + rest)
 }

@@ -42,19 +42,19 @@ fn margin(check: &LimitCheck) -> String {
     let close = if check.is_close { ", close" } else { "" };
     if check.metric == Metric::Accuracy {
         let points = 100.0 * (value - check.limit).abs();
-        let side = if check.is_kept { "to spare" } else { "short" };
+        let side = if check.is_met { "to spare" } else { "short" };
         let points = (10.0 * points).round() / 10.0;
         return format!("{} ({points} points {side}{close})", check.metric.quantity(value));
     }
     let value = check.metric.quantity(value)
         + if check.metric == Metric::ReplyTime { " a reply at p90" } else { "" };
     if check.is_lower_bound && headroom >= 0.0 {
-        let rest = if check.is_kept { "is known to fit" } else { "could not be counted" };
+        let rest = if check.is_met { "is known to fit" } else { "could not be counted" };
         return format!("at least {value} (the rest {rest})");
     }
     let bound = if check.is_lower_bound { "at least " } else { "" };
     let side = match check.metric {
-        _ if check.is_kept => "to spare",
+        _ if check.is_met => "to spare",
         Metric::PeakMemory | Metric::GpuMemory => "too large",
         _ => "too slow",
     };
@@ -87,12 +87,12 @@ fn list<'a>(
 }
 
 fn missed<'a>(candidate: &'a Candidate) -> impl Iterator<Item = &'a LimitCheck> {
-    candidate.checks.iter().filter(|check| !check.is_kept)
+    candidate.checks.iter().filter(|check| !check.is_met)
 }
 
 /// The checks of the limits that a candidate misses, or all its checks if it misses none.
 fn deciding_checks<'a>(candidate: &'a Candidate) -> impl Iterator<Item = &'a LimitCheck> {
-    candidate.checks.iter().filter(|check| !check.is_kept || candidate.meets_limits())
+    candidate.checks.iter().filter(|check| !check.is_met || candidate.meets_limits())
 }
 
 fn has_several_models(found: &Recommendation) -> bool {

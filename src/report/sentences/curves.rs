@@ -22,7 +22,7 @@ fn ttft(entry: &Entry) -> Option<String> {
 
 /// Such as `gives its first token after 80 ms`.
 pub fn first_output(entry: &Entry) -> Option<String> {
-    let output = if entry.case.workload.kind.is_visible() { "text" } else { "token" };
+    let output = if entry.case.workload.kind.times_visible_text() { "text" } else { "token" };
     Some(format!("gives its first {output} after {}", ttft(entry)?))
 }
 

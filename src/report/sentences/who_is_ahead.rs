@@ -50,7 +50,7 @@ fn winner(
         Metric::Decode if kind.duration().is_some() => {
             ("decodes fastest once settled", "settled decode rate")
         }
-        Metric::Ttft if kind.is_visible() => {
+        Metric::Ttft if kind.times_visible_text() => {
             ("has the shortest time to first text", "time to first text")
         }
         Metric::Decode => ("decodes fastest", "decode rate"),

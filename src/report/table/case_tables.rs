@@ -34,7 +34,7 @@ pub fn settings(case: &Case) -> String {
 /// Whether [`all_figures`] shows the case. Cases whose replies end by themselves, including
 /// examples, have tables of their own, and so do cases with a profile but no timed runs.
 pub fn is_in_main_table(case: &Case) -> bool {
-    !case.workload.kind.is_visible() && (case.profile.is_none() || !case.runs.is_empty())
+    !case.workload.kind.times_visible_text() && (case.profile.is_none() || !case.runs.is_empty())
 }
 
 /// The main table, with every figure of the cases whose replies have a fixed number of tokens.

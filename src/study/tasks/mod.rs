@@ -104,7 +104,7 @@ impl PromptSpec {
     fn task(&self, text: &TaskText) -> Task {
         let request = RunRequest {
             count: self.workload.output_tokens,
-            visible: self.workload.kind.is_visible(),
+            visible: self.workload.kind.times_visible_text(),
             reuse: self.workload.depth > 0
                 || self.reuses_turns(text)
                 || self.workload.caches_system,
@@ -128,7 +128,7 @@ impl PromptSpec {
         let pool = if let Content::Turn { pool, .. } = &self.content { pool.clone() } else { None };
         let workload = &self.workload;
         let has_messages =
-            workload.turn().is_some() || workload.has_system || workload.set_size().is_some();
+            workload.turn().is_some() || workload.has_system || workload.prompts_in_set().is_some();
         Prompt {
             name: self.name.clone(),
             in_sweep: matches!(workload.prompt, Source::Sweep { .. })
@@ -171,7 +171,7 @@ impl PromptSpec {
                 &text.history,
                 tokenizer,
                 template,
-                self.workload.kind.is_visible(),
+                self.workload.kind.times_visible_text(),
             )?,
             (_, Some(template)) => {
                 (tokenizer.encode_start(&template.render_whole(&text.messages())?)?, true)

@@ -6,8 +6,8 @@
 #define SINKS 4
 
 struct HeadShape {
-    uint queries;
-    uint keys;
+    uint query_heads;
+    uint key_value_heads;
     uint size;
     // From one query head to the next in a token's products. A gate follows its head.
     uint query_stride;
@@ -67,7 +67,7 @@ inline float head_factor(constant Layer &layer, const device float *head, bool i
 
 // Counts key heads, and then value heads.
 inline uint key_offset(constant Layer &layer, uint head) {
-    return layer.shape.queries * layer.shape.query_stride + head * HEAD_SIZE;
+    return layer.shape.query_heads * layer.shape.query_stride + head * HEAD_SIZE;
 }
 
 inline ulong cache_offset(constant Layer &layer, uint key_head, uint slot) {
@@ -122,7 +122,8 @@ kernel void attend_decode(const device float *products [[buffer(0)]],
                           uint3 group [[threadgroup_position_in_grid]],
                           ushort lane [[thread_index_in_simdgroup]]) {
     constant Layer &layer = args.layer;
-    const uint head = group.x, split = group.y, sharers = layer.shape.queries / layer.shape.keys, key_head = head / sharers;
+    const uint head = group.x, split = group.y;
+    const uint sharers = layer.shape.query_heads / layer.shape.key_value_heads, key_head = head / sharers;
     const ushort team = lane / TEAM, member = lane % TEAM;
     keys += cache_offset(layer, key_head, 0) + 4 * member;
     values += cache_offset(layer, key_head, 0) + 4 * member;
@@ -140,7 +141,7 @@ kernel void attend_decode(const device float *products [[buffer(0)]],
     // One head stores them, and none reads them from the cache.
     if (layer.has_keys && split == 0) {
         const device float *own_key = products + key_offset(layer, key_head);
-        const device float *own_value = products + key_offset(layer, layer.shape.keys + key_head);
+        const device float *own_value = products + key_offset(layer, layer.shape.key_value_heads + key_head);
         const float key_factor = head_factor(layer, own_key, layer.has_key_norm, lane);
         const float value_factor = head_factor(layer, own_value, layer.norms_values, lane);
         float score = 0.0f;
@@ -238,7 +239,7 @@ kernel void store_keys_values(const device float *products [[buffer(0)]],
     const uint key_head = group.x, token = group.y;
     products += token * layer.shape.token_stride;
     const device float *key = products + key_offset(layer, key_head);
-    const device float *value = products + key_offset(layer, layer.shape.keys + key_head);
+    const device float *value = products + key_offset(layer, layer.shape.key_value_heads + key_head);
     const float key_factor = head_factor(layer, key, layer.has_key_norm, lane);
     const float value_factor = head_factor(layer, value, layer.norms_values, lane);
     const ulong start = cache_offset(layer, key_head, layer.slot + token);
@@ -302,7 +303,7 @@ kernel void attend_prefill(const device float *products [[buffer(0)]],
     threadgroup float *shrinks = weights + TILE_QUERIES * TILE_KEYS;
 
     constant HeadShape &shape = layer.shape;
-    const uint head = group.y, first_token = group.x * TILE_QUERIES, key_head = head / (shape.queries / shape.keys);
+    const uint head = group.y, first_token = group.x * TILE_QUERIES, key_head = head / (shape.query_heads / shape.key_value_heads);
     keys += cache_offset(layer, key_head, 0);
     values += cache_offset(layer, key_head, 0) + simd_index * 8 * SUM_MATRICES;
 
@@ -386,7 +387,7 @@ kernel void attend_prefill(const device float *products [[buffer(0)]],
         const uint row = 2 * simd_index + own, token = first_token + row;
         const float inverse = 1.0f / simd_sum(total[own]);
         for (uint index = lane; index < HEAD_SIZE && token < layer.tokens; index += LANES) {
-            output[(token * shape.queries + head) * HEAD_SIZE + index] =
+            output[(token * shape.query_heads + head) * HEAD_SIZE + index] =
                 inverse * results[row * HEAD_SIZE + index] * gate_of(shape, products + token * shape.token_stride, head, index);
         }
     }

@@ -38,7 +38,7 @@ pub struct Plot {
     pub lines: Vec<Line>,
     /// Whether the plot compares two measurements of one quantity. If so, the points are not
     /// joined, both axes cover all the points' values, and the diagonal y = x is drawn.
-    pub is_scatter: bool,
+    pub is_parity_plot: bool,
     /// The area of each line's disc, in any unit. Empty unless each line is a single point.
     pub sizes: Vec<f64>,
     /// The low and high end of each line's whisker. Empty unless each line is a single point.
@@ -93,11 +93,12 @@ impl Plot {
     }
 
     fn is_joined(&self) -> bool {
-        !self.is_scatter && self.lines.iter().any(|line| line.points.len() > 1)
+        !self.is_parity_plot && self.lines.iter().any(|line| line.points.len() > 1)
     }
 
     fn axis(&self, own: fn(&Point) -> f64, further: impl Iterator<Item = f64>) -> Axis {
-        let value = |point: &Point| if self.is_scatter { point.x.max(point.y) } else { own(point) };
+        let value =
+            |point: &Point| if self.is_parity_plot { point.x.max(point.y) } else { own(point) };
         Axis::covering(self.points().map(value).chain(further))
     }
 
@@ -134,7 +135,7 @@ impl Plot {
         let mut legend_y = frame.bottom + 34.0;
         body += &text_lines("faint", "middle", Frame::x(0.5), &mut legend_y, &self.x_title);
         body += &frame.draw_ticks();
-        if self.is_scatter {
+        if self.is_parity_plot {
             body += &line("guide", [LEFT, frame.bottom], [RIGHT, frame.y(1.0)]);
         }
         let mut labels = Labels::within(LEFT, top + 5.0, frame.bottom);

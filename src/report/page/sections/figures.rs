@@ -94,7 +94,7 @@ fn prompt_in_words(same: &[&Entry]) -> String {
     }
     let tokens =
         span(same.iter().map(|entry| entry.case.prompt.tokens as f64), |tokens| tokens.to_string());
-    match (workload.set_size(), workload.kind.is_visible()) {
+    match (workload.prompts_in_set(), workload.kind.times_visible_text()) {
         (Some(prompts), _) => format!(
             "{prompt} ({}, up to {} tokens out)",
             count(prompts, "prompt"),
@@ -215,7 +215,7 @@ impl Figure {
         entries: impl IntoIterator<Item = &'a Entry<'a>>,
     ) -> Self {
         let entries: Vec<&Entry> = entries.into_iter().collect();
-        let has_visible = entries.iter().any(|entry| entry.case.workload.kind.is_visible());
+        let has_visible = entries.iter().any(|entry| entry.case.workload.kind.times_visible_text());
         let mut sentences = vec![note.to_owned(), circumstances(&entries)];
         sentences
             .extend(has_visible.then(|| "A visible reply counts from its first text.".to_owned()));

@@ -96,7 +96,7 @@ fn figure_columns(entries: &[&Entry], limits: &Limits) -> Vec<FigureColumn> {
         |is_so: fn(Kind) -> bool| entries.iter().all(|entry| is_so(entry.case.workload.kind));
     let is_sustained = all_are(|kind| kind.duration().is_some());
     let (rate, start) = match () {
-        _ if all_are(Kind::is_visible) => ("visible tok/s", "first text ms"),
+        _ if all_are(Kind::times_visible_text) => ("visible tok/s", "first text ms"),
         _ if all_are(|kind| kind == Kind::Cold) => ("decode tok/s", "cold TTFT ms"),
         _ if is_sustained => ("settled tok/s", "TTFT ms"),
         _ => ("decode tok/s", "TTFT ms"),

@@ -247,7 +247,7 @@ pub fn devices(set: &ResultSet) -> Vec<Block> {
             x_title: format!("{base_name} (tokens/s)"),
             y_title: format!("{name} (tokens/s)"),
             lines,
-            is_scatter: true,
+            is_parity_plot: true,
             ..Plot::default()
         };
         let ratios =
