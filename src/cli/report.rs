@@ -289,25 +289,27 @@ fn write_charts(
     Ok(())
 }
 
-/// The format of `run --report`, which is asked for before the long work.
-pub fn default_format(path: &Path) -> Result<Format> {
-    Format::of_file(path, "--report", None)
+/// The file that `run --report` names.
+pub struct RunReport<'a> {
+    path: &'a Path,
+    format: Format,
 }
 
-/// For `run --report`.
-pub fn write_default(
-    results: &ResultFile,
-    limits: &Limits,
-    format: Format,
-    path: &Path,
-) -> Result<()> {
-    let results = std::slice::from_ref(results);
-    let limits = limits.clone();
-    let content =
-        Content { results, document: Document::of(results, &limits, None), limits, prompt: None };
-    write(path, &format.render(&content, None)?)?;
-    terminal::note_saved(path);
-    Ok(())
+impl<'a> RunReport<'a> {
+    /// Fails if the name is of no report, so it is called before the long work.
+    pub fn named(path: &'a Path) -> Result<Self> {
+        Ok(Self { path, format: Format::of_file(path, "--report", None)? })
+    }
+
+    pub fn write(&self, results: &ResultFile, limits: &Limits) -> Result<()> {
+        let results = std::slice::from_ref(results);
+        let document = Document::of(results, limits, None);
+        let content = Content { results, document, limits: limits.clone(), prompt: None };
+        let path = files::check_output(self.path, "--report", &[])?;
+        write(&path, &self.format.render(&content, None)?)?;
+        terminal::note_saved(&path);
+        Ok(())
+    }
 }
 
 fn write(path: &Path, contents: &impl AsRef<[u8]>) -> Result<()> {

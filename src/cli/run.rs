@@ -1,6 +1,7 @@
 //! `bench run`
 
 use super::history_flags::HistoryFlags;
+use super::report::RunReport;
 use super::study_flags::{ForRun, StudyFlags, SuiteFlags};
 use super::verdict_flags::{CriteriaFlags, VerdictFormat};
 use super::{Exit, forecast, terminal, verdict_flags, view};
@@ -109,7 +110,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     let study =
         options.study.study_over(options.suite.suite.as_deref().map(Suite::open).transpose()?)?;
     let study = options.history.add_to(study)?;
-    let report_format = options.report.as_deref().map(super::report::default_format).transpose()?;
+    let report = options.report.as_deref().map(RunReport::named).transpose()?;
     let files = RunFiles {
         save: options.out.clone().map_or(Save::DefaultPlace, Save::To),
         resume: options.resume.clone().map(|file| file.map_or(Resume::Latest, Resume::From)),
@@ -125,8 +126,7 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     if options.keep_binary {
         commands::kept_binary::keep(&super::study_flags::this_program()?)?;
     }
-    let RunOutcome { results, saved, report_path, comparison } =
-        commands::run::run(&study, &files, monitor)?;
+    let RunOutcome { results, saved, comparison } = commands::run::run(&study, &files, monitor)?;
     let shows_table = !options.json && options.baseline.format.is_none();
     if shows_table {
         view::show(&results, options.wide, None, |warning| monitor.warn(warning))?;
@@ -138,13 +138,13 @@ pub fn execute(options: &Options, monitor: &Monitor) -> Result<Exit> {
     }
     if let Some(path) = saved? {
         terminal::note_saved(&path);
-        if shows_table && !limits.are_set() && comparison.is_none() && report_path.is_none() {
+        if shows_table && !limits.are_set() && comparison.is_none() && report.is_none() {
             view::suggest_next(&results, &path);
         }
     }
     let mut exit = exit_status(&results);
-    if let Some((path, format)) = report_path.zip(report_format) {
-        super::report::write_default(&results, limits, format, &path)?;
+    if let Some(report) = report.filter(|_| results.has_any_outcome()) {
+        report.write(&results, limits)?;
     }
     if files.baseline.is_none() && advice::can_choose(std::slice::from_ref(&results), limits, None)
     {

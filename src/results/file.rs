@@ -95,6 +95,11 @@ pub fn schema() -> schemars::Schema {
 }
 
 impl ResultFile {
+    /// Whether any case has made a run, or has ended. After an early interrupt, none has.
+    pub fn has_any_outcome(&self) -> bool {
+        self.results.iter().any(|case| case.status != Status::Incomplete || !case.runs.is_empty())
+    }
+
     /// The command that made the file, quoted for a shell. Earlier releases recorded a system
     /// message without being asked to; such a message is left out.
     pub fn command_line(&self) -> String {

@@ -52,20 +52,14 @@ pub struct RunOutcome {
     pub results: ResultFile,
     /// The file that holds the results, if any. If saving failed, `results` is still complete.
     pub saved: Result<Option<PathBuf>>,
-    /// The real place of [`RunFiles::report`].
-    pub report_path: Option<PathBuf>,
     /// The verdicts against [`RunFiles::baseline`].
     pub comparison: Option<Comparison>,
 }
 
-/// The output files, after checking that they can be written.
-pub struct CheckedFiles {
-    pub destination: Destination,
-    pub report_path: Option<PathBuf>,
-}
-
+/// Checks that the output files can be written, and gives the place for the results.
+///
 /// No output may replace one of `inputs`. `resumed` is the file that the study goes on with.
-pub fn check(files: &RunFiles, resumed: Option<&Path>, inputs: &[&Path]) -> Result<CheckedFiles> {
+pub fn check(files: &RunFiles, resumed: Option<&Path>, inputs: &[&Path]) -> Result<Destination> {
     let mut inputs = inputs.to_vec();
     let destination = match &files.save {
         Save::Nowhere => Destination::Nowhere,
@@ -80,13 +74,10 @@ pub fn check(files: &RunFiles, resumed: Option<&Path>, inputs: &[&Path]) -> Resu
         "--report and --out name the same file; give each its own"
     );
     inputs.extend(resumed);
-    let report_path = files
-        .report
-        .as_ref()
-        .map(|path| files::check_output(path, "--report", &inputs))
-        .transpose()?;
-
-    Ok(CheckedFiles { destination, report_path })
+    if let Some(report) = &files.report {
+        files::check_output(report, "--report", &inputs)?;
+    }
+    Ok(destination)
 }
 
 /// The file to resume, with its path. An output file that does not exist yet is a fresh start.

@@ -9,12 +9,11 @@ use crate::device::KeepAwake;
 use crate::judge::{Criteria, stored};
 use crate::measure::{self, FurtherPasses, Schedule, resume};
 use crate::phone::Via;
-use crate::results::{Acceptance, Checkpoints, ResultFile, Status};
+use crate::results::{Acceptance, Checkpoints, ResultFile};
 use crate::study::{Plan, PlannedCase, Study};
 use crate::support::monitor::{Event, Monitor};
 use crate::worker::Host;
 use anyhow::{Context, Result};
-use files::CheckedFiles;
 pub use files::{BaselineOptions, Resume, RunFiles, RunOutcome, Save};
 use std::path::{Path, PathBuf};
 
@@ -62,7 +61,7 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
     let mut inputs = plan.input_paths();
     inputs.extend(baseline.paths.iter().map(PathBuf::as_path));
     let resumed = earlier.as_ref().map(|(path, _)| path.as_path());
-    let CheckedFiles { destination, report_path } = files::check(files, resumed, &inputs)?;
+    let destination = files::check(files, resumed, &inputs)?;
 
     let start = start::begin(&study, &plan, &mut host, monitor)?;
     let mut jobs = plan.prepare(&mut host, monitor)?;
@@ -113,9 +112,8 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
     let save_case = &mut |results: &mut ResultFile, index| save(results, Some(index));
     measure::measure(&jobs, &schedule, &mut host, &mut results, wait_policy, save_case);
     // An interrupt before the first run has nothing to put in place of an earlier file.
-    if results.results.iter().all(|case| case.status == Status::Incomplete && case.runs.is_empty())
-    {
-        return Ok(RunOutcome { results, saved: Ok(None), report_path: None, comparison: None });
+    if !results.has_any_outcome() {
+        return Ok(RunOutcome { results, saved: Ok(None), comparison: None });
     }
 
     let lacking: Vec<_> =
@@ -146,5 +144,5 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
     });
     let saved =
         checkpoints.save_whole(&mut results).map(|()| checkpoints.path().map(Path::to_owned));
-    Ok(RunOutcome { results, saved, report_path, comparison })
+    Ok(RunOutcome { results, saved, comparison })
 }

@@ -1,6 +1,6 @@
 //! `bench run --via ios`, on the Mac.
 
-use super::files::{self, CheckedFiles, RunFiles, RunOutcome};
+use super::files::{self, RunFiles, RunOutcome};
 use crate::catalog::Catalog;
 use crate::phone::ios::App;
 use crate::results::{Acceptance, Destination, ResultFile};
@@ -35,8 +35,7 @@ pub fn run(
     let (mut app, plan) = connect_and_plan(phone, study, files, monitor)?;
     let earlier = files::read_earlier(files)?;
     let resumed = earlier.as_ref().map(|(path, _)| path.as_path());
-    let CheckedFiles { destination, report_path } =
-        files::check(files, resumed, &plan.input_paths())?;
+    let destination = files::check(files, resumed, &plan.input_paths())?;
     let mut sent = plan.pack(study, |path, name| app.send_once(path, name, monitor), monitor)?;
     sent.study.device_model = app.device.model.clone();
     sent.earlier = earlier.map(|(_, results)| results);
@@ -63,7 +62,7 @@ pub fn run(
     if files.accepts {
         results.results.iter_mut().for_each(|case| case.acceptance = Some(Acceptance::Accepted));
     }
-    Ok(RunOutcome { saved: save(&results, destination), results, report_path, comparison: None })
+    Ok(RunOutcome { saved: save(&results, destination), results, comparison: None })
 }
 
 fn save(results: &ResultFile, mut destination: Destination) -> Result<Option<std::path::PathBuf>> {
