@@ -1,6 +1,7 @@
 //! Which files in a folder of the cache `bench` put there.
 
 use crate::support::files;
+use crate::support::lists::abridged;
 use anyhow::{Result, bail};
 use std::collections::HashSet;
 use std::fs;
@@ -86,12 +87,7 @@ pub fn check_all_is_ours(folder: &Path, unproven: &[PathBuf]) -> Result<()> {
     if unproven.is_empty() {
         return Ok(());
     }
-    let named: Vec<_> =
-        unproven.iter().take(MAX_NAMED).map(|path| path.to_string_lossy()).collect();
-    let names = match unproven.len() - named.len() {
-        0 => named.join(", "),
-        more => format!("{} and {more} more", named.join(", ")),
-    };
+    let names = abridged(unproven.iter().map(|path| path.display()), MAX_NAMED, ", ");
     let place = folder.display();
     if List::of(folder).is_some() {
         bail!(

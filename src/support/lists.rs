@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::hash::Hash;
 
 /// The first of each item, in order.
@@ -26,6 +27,20 @@ pub fn grouped<T, K: Clone + Eq + Hash>(
     groups
 }
 
+/// Such as `a, b and 3 more`: the first `most` names with `separator` between them, and a count of the rest.
+pub fn abridged<T: Display>(
+    names: impl IntoIterator<Item = T>,
+    most: usize,
+    separator: &str,
+) -> String {
+    let mut names = names.into_iter();
+    let named = names.by_ref().take(most).join(separator);
+    match names.count() {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
 /// The items of lists with commas, each once. A path that exists is never split.
 pub fn split_at_commas(lists: &[String]) -> Vec<String> {
     let items = lists.iter().flat_map(|list| match std::path::Path::new(list).exists() {
@@ -33,4 +48,15 @@ pub fn split_at_commas(lists: &[String]) -> Vec<String> {
         false => list.split(',').map(str::trim).filter(|item| !item.is_empty()).collect(),
     });
     unique(items.map(str::to_owned))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_names_that_are_left_out_are_counted() {
+        assert_eq!(abridged(1..=2, 2, ", "), "1, 2");
+        assert_eq!(abridged(1..=5, 2, "; "), "1; 2 and 3 more");
+    }
 }

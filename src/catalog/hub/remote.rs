@@ -24,7 +24,7 @@ pub fn path_of(file: &HubFile) -> String {
 
 /// hf-hub has this only with its own HTTP client, which a build that cannot download leaves out.
 fn revision_in_url(repo: &Repo) -> String {
-    repo.for_hf_hub().revision().replace('/', "%2F")
+    repo.revision_or_main().replace('/', "%2F")
 }
 
 pub fn describe(client: &Client, file: &HubFile) -> Result<Remote, Fault> {

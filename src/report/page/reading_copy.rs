@@ -54,8 +54,7 @@ impl ReadingCopy {
 
     /// A chart's own file may be seen without the page, so it needs the footnote too.
     pub fn explain_mark_on(&self, chart: &mut Chart) {
-        let has_mark =
-            chart.caption().contains(SYNTHETIC_MARK) || chart.inline_svg().contains(SYNTHETIC_MARK);
+        let has_mark = chart.names().iter().any(|name| name.contains(SYNTHETIC_MARK));
         chart.footnote = self.footnote().filter(|_| has_mark);
     }
 }

@@ -5,6 +5,7 @@ use crate::judge::answers::AnswerChanges;
 use crate::judge::recommendation::{Candidate, Recommendation};
 use crate::judge::result_set::Entry;
 use crate::results::{Accuracy, Case, Metric};
+use crate::support::lists::abridged;
 use crate::support::units::{count, figure, percent};
 use crate::workload::Source;
 
@@ -23,14 +24,8 @@ pub fn interval(accuracy: &Accuracy) -> String {
 
 /// Such as `lines 3, 7 and 12 more`.
 pub fn lines(numbers: &[usize]) -> String {
-    let named: Vec<_> = numbers.iter().take(MOST_LINES).map(usize::to_string).collect();
-    let more = numbers.get(MOST_LINES).map(|_| format!(" and {} more", numbers.len() - MOST_LINES));
-    format!(
-        "{} {}{}",
-        if numbers.len() == 1 { "line" } else { "lines" },
-        named.join(", "),
-        more.unwrap_or_default()
-    )
+    let noun = if numbers.len() == 1 { "line" } else { "lines" };
+    format!("{noun} {}", abridged(numbers, MOST_LINES, ", "))
 }
 
 /// Such as `2 examples broke (lines 3, 7), and 1 was mended (line 9)`. `None` if none changed.

@@ -3,7 +3,7 @@
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::protocol::Device;
 use crate::results::{Bias, Case, Order, ResultFile};
-use crate::support::lists::{grouped, unique};
+use crate::support::lists::{abridged, grouped, unique};
 use crate::support::units;
 use crate::workload::{Kind, Pool};
 
@@ -150,15 +150,13 @@ pub fn warnings(results: &ResultFile) -> Vec<String> {
         .results
         .iter()
         .flat_map(|case| case.warnings.iter().map(move |warning| (warning, case)));
-    let line = |(warning, cases): (&String, Vec<(&String, &Case)>)| match &cases[..] {
-        _ if cases.len() == results.results.len() => warning.clone(),
-        [(_, first), _, _, ..] => {
-            format!("{} and {} more: {warning}", first.label(), cases.len() - 1)
+    let line = |(warning, cases): (&String, Vec<(&String, &Case)>)| {
+        if cases.len() == results.results.len() {
+            return warning.clone();
         }
-        _ => format!(
-            "{}: {warning}",
-            cases.iter().map(|(_, case)| case.label()).collect::<Vec<_>>().join("; ")
-        ),
+        // A case's label is long, so two are the most that are named.
+        let most = if cases.len() == 2 { 2 } else { 1 };
+        format!("{}: {warning}", abridged(cases.iter().map(|(_, case)| case.label()), most, "; "))
     };
     results
         .warnings

@@ -6,6 +6,7 @@ use crate::judge::ranking;
 use crate::judge::ranking::{Lead, LeadVerdict};
 use crate::judge::result_set::Entry;
 use crate::results::Metric;
+use crate::support::lists::abridged;
 use crate::support::units::figure;
 
 const MOST_NAMED: usize = 3;
@@ -64,15 +65,8 @@ fn winner(
             margin(&lead, &name(lead.other), audience)
         ));
     }
-    let mut others: Vec<String> =
-        ranking.not_behind.iter().take(MOST_NAMED).map(|(entry, _)| name(entry)).collect();
-    others.extend(
-        ranking
-            .not_behind
-            .get(MOST_NAMED)
-            .map(|_| format!("{} more", ranking.not_behind.len() - MOST_NAMED)),
-    );
-    let others = others.join(" and ");
+    let others = ranking.not_behind.iter().map(|(entry, _)| name(entry));
+    let others = abridged(others, MOST_NAMED, " and ");
     Some(match ranking.not_behind.iter().all(|(_, verdict)| *verdict == LeadVerdict::Same) {
         true => format!("{leader} and {others} have the same {subject} within 3%: {value}."),
         false => {

@@ -124,7 +124,7 @@ pub fn visible<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> Table {
         let case = entry.case;
         let visible = case.visible.clone().unwrap_or_default();
         let p50 = |summary: &Option<Summary>| {
-            summary.as_ref().map_or("-".to_owned(), |summary| figure(summary.p50))
+            summary.as_ref().map_or(NOT_MEASURED.to_owned(), |summary| figure(summary.p50))
         };
         let ended = case
             .runs

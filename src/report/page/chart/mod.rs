@@ -88,6 +88,17 @@ impl Chart {
         format!("{} {}", self.marks.legend, self.note).trim().to_owned()
     }
 
+    /// Each text that may name a model: the title, the note, and the names of bars and lines.
+    pub fn names(&self) -> Vec<&String> {
+        let mut names = vec![&self.title, &self.note];
+        match &self.kind {
+            Kind::Rows(rows) => names.extend(rows.groups.iter().map(|group| &group.name)),
+            Kind::Plot(plot) => names.extend(plot.lines.iter().map(|line| &line.name)),
+            Kind::Timeline(_) => {}
+        }
+        names
+    }
+
     /// The chart's SVG elements, and their height.
     fn draw(&self) -> (String, f64) {
         match &self.kind {

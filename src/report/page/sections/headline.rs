@@ -48,10 +48,12 @@ pub fn of<'a>(
         let candidate = choice?.candidates.iter().find(|own| std::ptr::eq(own.entry, entry))?;
         Some(advice::verdict(choice?, candidate))
     };
-    let is_chosen = |entry: &Entry| verdict(entry).is_some_and(|cell| cell.tone == Tone::Good);
-    let has_room = |(place, entry): &(usize, &&Entry)| *place < MOST_ROWS || is_chosen(entry);
-    let shown: Vec<&Entry> =
-        entries.iter().enumerate().filter(has_room).map(|(_, entry)| *entry).collect();
+    let has_room = |(place, (_, verdict)): &(usize, (&Entry, Cell))| {
+        *place < MOST_ROWS || verdict.tone == Tone::Good
+    };
+    let rows = entries.iter().map(|entry| (*entry, verdict(entry).unwrap_or_default()));
+    let (shown, verdicts): (Vec<&Entry>, Vec<Cell>) =
+        rows.enumerate().filter(has_room).map(|(_, row)| row).unzip();
 
     let trials = speculation::trials(set);
     let is_in = |trial: &Trial, entry: &Entry| trial.entries().any(|own| std::ptr::eq(own, entry));
@@ -68,7 +70,7 @@ pub fn of<'a>(
     let mut table = Table::new(
         columns.chain(figures.iter().map(|(column, _)| column.clone())).chain([verdict_column]),
     );
-    for entry in &shown {
+    for (entry, verdict) in shown.iter().zip(verdicts) {
         let option = trial.and_then(|trial| {
             trial.options.iter().find(|option| std::ptr::eq(option.entry, *entry))
         });
@@ -82,7 +84,7 @@ pub fn of<'a>(
         let texts =
             [Some(name), speed_up].into_iter().chain(figures.iter().map(|(_, text)| text(entry)));
         let cells = texts.map(|text| Cell::from(text.unwrap_or_default()));
-        table.row(cells.chain([verdict(entry).unwrap_or_default()]));
+        table.row(cells.chain([verdict]));
     }
     Headline { table: table.without_empty_columns(), left_out: entries.len() - shown.len(), shown }
 }

@@ -8,7 +8,7 @@ use crate::report::sentences::audience::{Audience, without_remedy};
 use crate::report::sentences::{advice, answer, circumstances};
 use crate::report::table::case_tables;
 use crate::results::{Limits, Quality, Status};
-use crate::support::lists::{grouped, unique};
+use crate::support::lists::{abridged, grouped, unique};
 use crate::support::units::count;
 
 const MOST_SENTENCES: usize = 3;
@@ -159,10 +159,8 @@ fn recorded_warnings(set: &ResultSet) -> Vec<String> {
         if entries.is_empty() || entries.len() >= every.len() {
             return capitalized(warning, &every) + ".";
         }
-        let mut names = unique(entries.into_iter().map(name));
-        let more = names.split_off(names.len().min(MOST_NAMED_IN_WARNING)).len();
-        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-        format!("For {}{more}: {warning}.", names.join("; "))
+        let names = abridged(unique(entries.into_iter().map(name)), MOST_NAMED_IN_WARNING, "; ");
+        format!("For {names}: {warning}.")
     };
     grouped(all, |(warning, _)| *warning).into_iter().map(sentence).collect()
 }
