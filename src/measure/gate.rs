@@ -10,6 +10,7 @@ use crate::results::{Case, Metric, Status};
 use crate::stats::median;
 use crate::support::units;
 use crate::worker::{Host, Task, WaitPolicy};
+use crate::workload::Kind;
 use anyhow::{Context, Result, anyhow};
 use std::time::{Duration, Instant};
 
@@ -37,6 +38,26 @@ pub struct Gate<'a> {
     pub wait_policy: &'a WaitPolicy,
 }
 
+/// How the two sides of a pair share the machine.
+enum Pairing {
+    /// Both are loaded, and each decodes a few tokens at a time.
+    TokensInTurn,
+    /// Both are loaded, and each runs a prompt before either runs the next.
+    PromptsInTurn,
+    /// One side's worker has ended before the other's starts.
+    SideAfterSide,
+}
+
+impl Pairing {
+    fn of(kind: Kind) -> Self {
+        match runners::of(kind).can_pause() {
+            true => Self::TokensInTurn,
+            false if kind.runs_each_once() => Self::PromptsInTurn,
+            false => Self::SideAfterSide,
+        }
+    }
+}
+
 impl Gate<'_> {
     /// Measures and judges one case. In `jobs` and in `cases`, the baseline comes first.
     pub fn judge(
@@ -45,8 +66,16 @@ impl Gate<'_> {
         cases: &mut [Case; 2],
         case_number: usize,
     ) -> Result<CaseVerdicts> {
-        super::fits(jobs[0].memory_bytes + jobs[1].memory_bytes, self.memory_limit_bytes)
-            .context("a gate loads both sides at once")?;
+        let [base_bytes, new_bytes] = jobs.map(|job| job.memory_bytes);
+        match Pairing::of(jobs[1].record.workload.kind) {
+            Pairing::SideAfterSide => {
+                super::fits(base_bytes.max(new_bytes), self.memory_limit_bytes)?
+            }
+            Pairing::TokensInTurn | Pairing::PromptsInTurn => {
+                super::fits(base_bytes + new_bytes, self.memory_limit_bytes)
+                    .context("a gate loads both sides at once")?
+            }
+        }
         let mut samples = PairedSamples::new(self.criteria, self.cases_in_table, self.fewest_pairs);
         let start = Instant::now();
         for number in 0.. {
@@ -226,11 +255,12 @@ impl Gate<'_> {
         // The earlier pairs' memory peaks are set aside, so that this pair's peaks are a sample of
         // their own.
         let earlier_peaks = cases.each_mut().map(record::take_peaks);
-        let kind = jobs[1].record.workload.kind;
-        let [base, new] = match runners::of(kind).can_pause() {
-            false if kind.runs_each_once() => self.run_examples(jobs, cases, number)?,
-            false => self.run_each_side(jobs, cases, number)?,
-            true => paired_trial::measure_pair(jobs, cases, number, rules, self.wait_policy)?,
+        let [base, new] = match Pairing::of(jobs[1].record.workload.kind) {
+            Pairing::PromptsInTurn => self.run_examples(jobs, cases, number)?,
+            Pairing::SideAfterSide => self.run_each_side(jobs, cases, number)?,
+            Pairing::TokensInTurn => {
+                paired_trial::measure_pair(jobs, cases, number, rules, self.wait_policy)?
+            }
         };
         samples.add(Metric::Ttft, base.ttft_ms, new.ttft_ms);
         samples.add(Metric::Decode, base.decode_tps, new.decode_tps);
