@@ -12,7 +12,9 @@ use ondevice_bench::report::{advice, export, history, html, markdown, renaming};
 use ondevice_bench::results;
 use ondevice_bench::results::{Limits, ResultFile};
 use ondevice_bench::support::files;
+use ondevice_bench::support::lists::unique;
 use ondevice_bench::support::output_kind::OutputKind;
+use ondevice_bench::support::text::excerpt;
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
@@ -263,13 +265,17 @@ fn write_charts(
         format!("cannot make the folder {}; give --charts another", folder.display())
     })?;
     let mut pictures = Vec::new();
+    let mut missing_characters = String::new();
     for chart in document.charts() {
         let stem = chart.file_stem();
         let path = |ending: &str| folder.join(format!("{stem}.{ending}"));
         pictures.push((path("svg"), chart.standalone_svg().into_bytes()));
         let png = chart.png().transpose();
         let png = png.with_context(|| format!("cannot draw the chart {stem} as PNG"))?;
-        pictures.extend(png.map(|png| (path("png"), png)));
+        if let Some(png) = png {
+            missing_characters += &png.missing_characters;
+            pictures.push((path("png"), png.file));
+        }
     }
     for (path, _) in &pictures {
         ensure!(
@@ -285,6 +291,11 @@ fn write_charts(
         terminal::warn(
             "this build of bench cannot draw PNG, so the charts are SVG only; build it with --features png-charts",
         );
+    } else if !missing_characters.is_empty() {
+        let characters = excerpt(&String::from_iter(unique(missing_characters.chars())));
+        terminal::warn(&format!(
+            "the PNG charts show boxes in place of \"{characters}\", which no font on this machine has; install a font that has them (such as Noto), use the SVG charts, or give other names with --name"
+        ));
     }
     Ok(())
 }

@@ -613,6 +613,14 @@ fn each_chart_is_also_a_png_or_the_build_says_that_it_cannot_draw_one() {
     let bars = count([0x00, 0x72, 0xb2, 0xff]);
     let letters = count([0x1c, 0x21, 0x28, 0xff]);
     assert!(bars > 10_000 && letters > 5_000, "{bars} and {letters}");
+
+    assert!(!outcome.stderr.contains("boxes"), "{}", outcome.stderr);
+    // Unicode has assigned no character to U+0378, so no font has it.
+    sandbox
+        .bench("report r.json --name Laptop=é\u{378} --charts charts")
+        .exits(0)
+        .says("boxes in place of \"\u{378}\"")
+        .says("install a font");
 }
 
 /// The `x` of the first element of `svg` that has `words`, in percent of the width.

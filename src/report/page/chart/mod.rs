@@ -39,6 +39,12 @@ pub struct Chart {
     pub kind: Kind,
 }
 
+pub struct Png {
+    pub file: Vec<u8>,
+    /// The characters that are drawn as boxes, since no font on this machine has them.
+    pub missing_characters: String,
+}
+
 /// How to read a chart's marks.
 #[derive(Clone, Copy, Default)]
 pub struct Marks {
@@ -121,7 +127,7 @@ impl Chart {
     }
 
     /// In light colours. `None` in a build without the feature `png-charts`.
-    pub fn png(&self) -> Option<anyhow::Result<Vec<u8>>> {
+    pub fn png(&self) -> Option<anyhow::Result<Png>> {
         #[cfg(feature = "png-charts")]
         {
             let style = picture::without_variables(include_str!("chart.css"));

@@ -1,9 +1,10 @@
 //! Draws a chart as a PNG picture, with a font of its own, so that it needs none on the machine.
 
+use super::Png;
 use anyhow::{Context, Result};
 use regex::{Captures, Regex};
 use resvg::tiny_skia::{Color, Pixmap, Transform};
-use resvg::usvg::{FontdbResolver, Options, Resolvers, Tree, fontdb};
+use resvg::usvg::{FontdbResolver, Group, Node, Options, Resolvers, Tree, fontdb};
 use std::sync::{Arc, LazyLock};
 
 const FONT_FAMILY: &str = "DejaVu Sans";
@@ -40,27 +41,46 @@ pub fn without_variables(style: &str) -> String {
     definition.replace_all(&usage.replace_all(style, value), "").into_owned()
 }
 
-pub fn png(svg: &str) -> Result<Vec<u8>> {
-    let pixels = draw(svg, FONTS.clone())?;
+pub fn png(svg: &str) -> Result<Png> {
+    let tree = lay_out(svg, FONTS.clone())?;
+    let pixels = draw(&tree)?;
     let mut file = Vec::new();
     let mut encoder = png::Encoder::new(&mut file, pixels.width(), pixels.height());
     encoder.set_color(png::ColorType::Rgba);
     let mut writer = encoder.write_header()?;
     writer.write_image_data(pixels.data())?;
     writer.finish()?;
-    Ok(file)
+    Ok(Png { file, missing_characters: missing_characters(tree.root()) })
 }
 
-fn draw(svg: &str, fonts: Arc<fontdb::Database>) -> Result<Pixmap> {
+fn lay_out(svg: &str, fonts: Arc<fontdb::Database>) -> Result<Tree> {
     let font = FontdbResolver::new(move || fonts);
     let resolvers = Resolvers { font: &font, ..Resolvers::default() };
-    let tree = Tree::from_str(svg, &Options::default(), &resolvers)?;
+    Ok(Tree::from_str(svg, &Options::default(), &resolvers)?)
+}
+
+fn missing_characters(group: &Group) -> String {
+    /// In every font, this glyph is the box that stands for a character it lacks.
+    const MISSING_GLYPH: u32 = 0;
+    let of_node = |node: &Node| match node {
+        Node::Group(inner) => missing_characters(inner),
+        Node::Text(text) => (text.layouted().iter())
+            .flat_map(|span| &span.positioned_glyphs)
+            .filter(|glyph| glyph.id.0 == MISSING_GLYPH)
+            .map(|glyph| glyph.text.as_str())
+            .collect(),
+        Node::Path(_) | Node::Image(_) => String::new(),
+    };
+    group.children().iter().map(of_node).collect()
+}
+
+fn draw(tree: &Tree) -> Result<Pixmap> {
     let size = tree.size();
     let scale = SCALE.min(MOST_PIXELS_HIGH / size.height());
     let [width, height] = [size.width(), size.height()].map(|side| (side * scale).ceil() as u32);
     let mut pixels = Pixmap::new(width, height).context("it has no size")?;
     pixels.fill(Color::WHITE);
-    resvg::render(&tree, Transform::from_scale(scale, scale), &mut pixels.as_mut());
+    resvg::render(tree, Transform::from_scale(scale, scale), &mut pixels.as_mut());
     Ok(pixels)
 }
 
@@ -76,7 +96,7 @@ mod tests {
         let svg = format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="60" height="30"><style>{style}</style><text y="20">Hi†</text></svg>"#
         );
-        let pixels = draw(&svg, Arc::new(own_fonts())).unwrap();
+        let pixels = draw(&lay_out(&svg, Arc::new(own_fonts())).unwrap()).unwrap();
         let red = pixels.pixels().iter().filter(|pixel| pixel.red() == 255 && pixel.green() == 0);
         assert!(red.count() > 100);
     }
