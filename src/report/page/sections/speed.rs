@@ -54,19 +54,26 @@ pub fn memory(set: &ResultSet) -> Option<Block> {
         Some(Mark::Bar(entry.case.total_memory()?.bytes as f64 / 1e6, None))
     });
     bars.reverse();
-    let mut note =
-        String::from("The most that the engine's process held, with the model's weights.");
-    if measured().any(|entry| entry.case.gpu_memory_bytes.is_some()) {
+    Figure::new("memory", "Peak memory", &memory_note(measured()), measured())
+        .in_unit(" MB")
+        .rows(Scale::Quantity(MEMORY), bars)
+}
+
+/// What the peak memory of these cases counts.
+fn memory_note<'a>(entries: impl Iterator<Item = &'a Entry<'a>>) -> String {
+    let entries: Vec<&Entry> = entries.collect();
+    let mut note = String::from(
+        "Peak memory is the most that the engine's process held, with the model's weights.",
+    );
+    if entries.iter().any(|entry| entry.case.gpu_memory_bytes.is_some()) {
         note += " It includes the GPU's memory.";
     }
     let is_partial = |entry: &&Entry| entry.case.total_memory().is_some_and(advice::is_lower_bound);
-    let partial = unique(measured().filter(is_partial).map(|entry| entry.series.as_str()));
+    let partial = unique(entries.into_iter().filter(is_partial).map(|entry| entry.series.as_str()));
     if !partial.is_empty() {
         note += &format!(" It is a lower bound for {}.", partial.join("; "));
     }
-    Figure::new("memory", "Peak memory", &note, measured())
-        .in_unit(" MB")
-        .rows(Scale::Quantity(MEMORY), bars)
+    note
 }
 
 /// TTFT against decode rate, with memory as size.
@@ -285,29 +292,39 @@ pub fn lengths(set: &ResultSet) -> Vec<Block> {
         entry.case.prompt.tokens as f64 + share_of_reply * entry.case.prompt.output_tokens as f64
     }
     let charts = [
-        Figure::new("ttft-by-length", "Time to first token against prompt length", "Medians.", whole()).in_unit(" tokens")
-            .plot(
-                "prompt (tokens)",
-                TTFT,
-                series(|entry| Some((depth(entry, 0.0), entry.ttft_ms.as_ref()?.p50))),
-            ),
+        Figure::new(
+            "ttft-by-length",
+            "Time to first token against prompt length",
+            "Medians.",
+            whole(),
+        )
+        .in_unit(" tokens")
+        .plot(
+            "prompt (tokens)",
+            TTFT,
+            series(|entry| Some((depth(entry, 0.0), entry.ttft_ms.as_ref()?.p50))),
+        ),
         Figure::new(
             "decode-by-depth",
             "Decode rate against context depth",
             "Medians, at the middle of the reply.",
             whole(),
-        ).in_unit(" tokens")
+        )
+        .in_unit(" tokens")
         .plot(DEPTH, DECODE, series(|entry| Some((depth(entry, 0.5), decode_p50(entry)?)))),
         Figure::new(
             "memory-by-depth",
             "Peak memory against context depth",
-            "At the end of the reply. Resident memory, or on macOS the footprint if that is larger.",
+            &format!("The depth is that at the end of the reply. {}", memory_note(whole())),
             whole(),
-        ).in_unit(" tokens")
+        )
+        .in_unit(" tokens")
         .plot(
             DEPTH,
             MEMORY,
-            series(|entry| Some((depth(entry, 1.0), entry.case.memory_bytes()? as f64 / 1e6))),
+            series(|entry| {
+                Some((depth(entry, 1.0), entry.case.total_memory()?.bytes as f64 / 1e6))
+            }),
         ),
     ];
     charts.into_iter().flatten().collect()
