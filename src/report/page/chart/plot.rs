@@ -171,6 +171,7 @@ impl Plot {
             );
             let whisker = self.whiskers.get(number).map(|ends| {
                 let [low, high] = ends.map(|end| frame.place(point.x, end));
+                labels.avoid_line(low, high);
                 line("interval", low, high)
             });
             labels.avoid_dot(place, radius);
@@ -184,16 +185,22 @@ impl Plot {
     }
 
     fn draw_limits(&self, frame: &Frame, labels: &mut Labels) -> String {
+        // Each limit with the ends of its line. Its name starts at the first.
+        let upright = self.x_limit.as_ref().map(|limit| {
+            let [x, bottom] = frame.place(limit.value, 0.0);
+            (limit, [x, frame.y(1.0) - 9.0], [x, bottom])
+        });
+        let level = self.y_limit.as_ref().map(|limit| {
+            let [left, y] = frame.place(0.0, limit.value);
+            (limit, [left, y], [RIGHT, y])
+        });
         let mut svg = String::new();
-        if let Some(Limit { value, label }) = &self.x_limit {
-            let [x, bottom] = frame.place(*value, 0.0);
-            svg += &line("limit", [x, bottom], [x, frame.y(1.0) - 14.0]);
-            svg.extend(labels.place_apart("limit-name", label, [x, frame.y(1.0) - 9.0], 1.0));
+        for (_, from, to) in upright.into_iter().chain(level) {
+            svg += &line("limit", from, to);
+            labels.avoid_line(from, to);
         }
-        if let Some(Limit { value, label }) = &self.y_limit {
-            let [left, y] = frame.place(0.0, *value);
-            svg += &line("limit", [left, y], [RIGHT, y]);
-            svg.extend(labels.place_apart("limit-name", label, [left, y - 8.0], 1.0));
+        for (limit, from, _) in upright.into_iter().chain(level) {
+            svg.extend(labels.place_apart("limit-name", &limit.label, from, 1.5));
         }
         svg
     }

@@ -27,7 +27,7 @@ impl Scale {
 }
 
 const HEADING_HEIGHT: f64 = 23.0;
-/// The widest label that stands beside its bar, in characters. A wider one goes above it.
+/// The widest label that stands beside its bar, in characters. If one is wider, all go above their bars.
 const WIDEST_LABEL: usize = 12;
 /// Where the axis ends, in percent of the width. The rest is for the figure after the longest bar.
 const RIGHT: f64 = 87.0;
@@ -148,9 +148,9 @@ pub fn draw(Rows { scale, groups, limit }: &Rows) -> (String, f64) {
     let rows = || groups.iter().flat_map(|group| &group.rows);
     let guides = par.into_iter().chain(limit.as_ref().map(|limit| limit.value));
     let axis = Axis::covering(rows().map(|row| row.mark.end()).chain(guides));
-    let fits_beside = |label: &str| one_line(label).width() <= WIDEST_LABEL;
-    let widest = rows().filter(|row| fits_beside(&row.label)).map(|row| row.label.width()).max();
-    let left = 1.5 + 2.1 * widest.filter(|width| *width > 0).map_or(0, |width| width + 1) as f64;
+    let widest = rows().map(|row| one_line(&row.label).width()).max().unwrap_or(0);
+    let are_beside = widest <= WIDEST_LABEL;
+    let left = 1.5 + if are_beside && widest > 0 { 2.1 * (widest + 1) as f64 } else { 0.0 };
     let x = |share: f64| left + (RIGHT - left) * share;
     let mut body = String::new();
     let top = if limit.is_some() { LINE_HEIGHT } else { 0.0 };
@@ -160,9 +160,9 @@ pub fn draw(Rows { scale, groups, limit }: &Rows) -> (String, f64) {
         body += &text_lines("name", "start", 0.0, &mut y, &group.name);
         y += 4.0;
         for Row { label, mark } in &group.rows {
-            let beside = if fits_beside(label) { label.as_str() } else { "" };
-            if !fits_beside(label) {
-                y += LINE_HEIGHT - 3.0;
+            let beside = if are_beside { label.as_str() } else { "" };
+            if !are_beside {
+                y += LINE_HEIGHT - 1.0;
                 body += &text_lines("faint value", "start", left, &mut y, label);
                 y += 3.0;
             }

@@ -16,6 +16,7 @@ use crate::support::units::{count, figure};
 use crate::workload::Source;
 
 const MOST_ROWS: usize = 120;
+const MOST_NAMED_PROMPTS: usize = 3;
 const MOST_LINES: usize = 10;
 pub const MOST_CHARTS: usize = 6;
 
@@ -75,6 +76,14 @@ pub fn short_name(entry: &Entry, among: &[&Entry]) -> String {
     }
 }
 
+/// Like [`short_name`], with the device if the others have several.
+pub fn series_name(entry: &Entry, among: &[&Entry]) -> String {
+    match among.iter().all(|other| other.device == entry.device) {
+        true => short_name(entry, among),
+        false => entry.series.clone(),
+    }
+}
+
 /// The least and the most of `values`, or one figure if both are shown alike.
 pub fn span(values: impl IntoIterator<Item = f64>, show: impl Fn(f64) -> String) -> String {
     let values = sorted(&values.into_iter().collect::<Vec<_>>());
@@ -123,6 +132,18 @@ pub fn circumstances(entries: &[&Entry]) -> String {
     let device = |entry: &Entry| {
         entry.case.backend.runtime.device_name.clone().unwrap_or(entry.device.clone())
     };
+    let turns: Option<Vec<usize>> =
+        entries.iter().map(|entry| entry.case.workload.turn()).collect();
+    let prompts = match turns {
+        Some(turns) if works.len() > MOST_NAMED_PROMPTS => {
+            format!("turns {} of a conversation", whole_span(turns))
+        }
+        _ => match unique(works.iter().map(|(_, same)| prompt_in_words(same))) {
+            names if names.len() > MOST_NAMED_PROMPTS => format!("{} different ones", names.len()),
+            names => names.join("; "),
+        },
+    };
+    let run_counts = entries.iter().map(|entry| entry.case.runs.len()).filter(|runs| *runs > 0);
     let facts = [
         ("Model", if models.len() == 1 { models.concat() } else { String::new() }),
         ("Engine", named("engine", 8, each(|entry| in_words(&entry.case.backend.short_label())))),
@@ -133,14 +154,8 @@ pub fn circumstances(entries: &[&Entry]) -> String {
             ),
         ),
         ("Device", named("device", 4, each(device))),
-        (
-            "Prompt",
-            named("prompt", 3, works.iter().map(|(_, same)| prompt_in_words(same)).collect()),
-        ),
-        (
-            "Runs of each case",
-            whole_span(entries.iter().map(|entry| entry.case.runs.len()).collect()),
-        ),
+        ("Prompt", prompts),
+        ("Runs of each case", whole_span(run_counts.collect())),
     ];
     let facts = facts.into_iter().filter(|(_, value)| !value.is_empty());
     facts.map(|(name, value)| format!("{name}: {value}.")).collect::<Vec<_>>().join(" ")
@@ -159,10 +174,11 @@ pub fn by_series<'a>(
     entries: impl Iterator<Item = &'a Entry<'a>>,
     mark: impl Fn(&Entry) -> Option<Mark>,
 ) -> Vec<Group> {
-    let marked = entries
+    let entries: Vec<&Entry> = entries.collect();
+    let marked = (entries.iter().copied())
         .filter_map(|entry| Some((entry, Row { label: entry.prompt.clone(), mark: mark(entry)? })));
-    let group = |(name, rows): (String, Vec<(&Entry, Row)>)| Group {
-        name,
+    let group = |(_, rows): (String, Vec<(&Entry, Row)>)| Group {
+        name: series_name(rows[0].0, &entries),
         colour: rows[0].0.colour,
         rows: rows.into_iter().map(|(_, row)| row).collect(),
     };
@@ -318,10 +334,12 @@ fn extremes(groups: &[Group], unit: &str) -> Option<String> {
         .map(|(value, name)| format!("{}{unit} for {name}", figure(*value)));
     let prompt = (groups.len() > 1 && groups.iter().any(|group| group.rows.len() > 1))
         .then(|| format!(", with the prompt \"{label}\""));
-    Some(
-        if bars.len() == 1 { least } else { format!("from {least} to {most}") }
-            + &prompt.unwrap_or_default(),
-    )
+    let range = match &unique(bars.iter().map(|(value, _)| figure(*value)))[..] {
+        _ if bars.len() == 1 => least,
+        [shared] => format!("{shared}{unit} for each"),
+        _ => format!("from {least} to {most}"),
+    };
+    Some(range + &prompt.unwrap_or_default())
 }
 
 /// How much the lines change from their first point to their last. `unit` is that of the axis across.

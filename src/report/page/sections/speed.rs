@@ -2,7 +2,7 @@
 
 use super::figures::{
     DECODE, Figure, MEMORY, MOST_CHARTS, TTFT, bar, bar_marks, by_series, curve_line, lines,
-    short_name, sort_longest_first, span,
+    series_name, short_name, sort_longest_first, span,
 };
 use crate::judge::case_pair::CasePair;
 use crate::judge::recommendation::Recommendation;
@@ -98,7 +98,7 @@ pub fn trade_off(found: &Recommendation) -> Option<Block> {
         found.entries().into_iter().filter_map(disc).unzip();
     lines.get(1)?;
     let winner =
-        |metric| ranking::winner(&found.entries(), metric).map(|entry| entry.setup.as_str());
+        |metric| ranking::winner(&found.entries(), metric).map(|entry| short_name(entry, &entries));
     let finding = match [Metric::Decode, Metric::Ttft].map(winner) {
         [None, None] => "no setup is clearly ahead".to_owned(),
         [Some(fastest), Some(soonest)] if fastest == soonest => {
@@ -135,7 +135,7 @@ pub fn token_gaps(set: &ResultSet) -> Option<Block> {
         "one in a hundred takes {} ms or more, {}× the usual, for {}",
         figure(gaps.p99),
         figure(gaps.p99 / gaps.p50),
-        worst.series
+        series_name(worst, &set.timed().collect::<Vec<_>>())
     );
     let mut bars = by_series(set.timed(), |entry| {
         let gaps = entry.case.token_gap_ms.as_ref()?;
@@ -343,11 +343,13 @@ pub fn backends(set: &ResultSet) -> Vec<Block> {
     for (base, pairs) in
         grouped(pairs, |(first, _)| first.case.backend.label()).into_iter().take(MOST_CHARTS)
     {
+        let entries: Vec<&Entry> =
+            pairs.iter().flat_map(|(first, other)| [*first, *other]).collect();
         blocks.extend(speed_up_charts(
             "backends",
             &format!("each backend against {base}"),
             &pairs,
-            |entry| entry.series.clone(),
+            |entry| series_name(entry, &entries),
         ));
     }
     let findings: Vec<_> =

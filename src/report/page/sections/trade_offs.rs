@@ -1,6 +1,6 @@
 //! What lies behind the speeds: bits, steadiness, operations and memory traffic.
 
-use super::figures::{DECODE, Figure, MOST_CHARTS, by_series, span};
+use super::figures::{DECODE, Figure, MOST_CHARTS, by_series, series_name, span};
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::protocol::OperationTime;
 use crate::report::page::chart::{Group, Line, Mark, Marks, Point, Row, Scale};
@@ -39,7 +39,9 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
         grouped(set.ranked().filter(|entry| entry.case.model.parameters.is_some()), family)
     {
         let works = grouped(entries, |entry| entry.work).into_iter().rev();
-        let Some((_, mut variants)) = works.max_by_key(|(_, variants)| variants.len()) else {
+        let Some((_, mut variants)) =
+            works.max_by_key(|(_, variants)| (variants.len(), variants[0].prompt == "medium"))
+        else {
             continue;
         };
         variants.sort_by_key(|entry| entry.case.model.bytes);
@@ -135,8 +137,8 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
             .take(MOST_CHARTS)
     {
         let in_order = |value: fn(&Entry, &Run) -> Option<f64>| {
-            let line = |(name, entries): (String, Vec<&&Entry>)| {
-                let runs = entries
+            let line = |(_, own): (String, Vec<&&Entry>)| {
+                let runs = own
                     .iter()
                     .flat_map(|entry| entry.case.runs.iter().map(move |run| (run, &**entry)));
                 let mut points: Vec<_> = runs
@@ -149,7 +151,7 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
                     })
                     .collect();
                 points.sort_by(|a, b| a.x.total_cmp(&b.x));
-                Line { name, colour: entries[0].colour, points }
+                Line { name: series_name(own[0], &entries), colour: own[0].colour, points }
             };
             grouped(&entries, |entry| entry.series.clone()).into_iter().map(line).collect()
         };
@@ -160,10 +162,15 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
             entries.iter().flat_map(|entry| entry.case.runs.iter().map(move |run| (run, &**entry)))
         };
         let shares = runs().filter_map(|(run, entry)| percent_of_median(entry, run));
+        let has_one_prompt_each = grouped(&entries, |entry| &entry.series).len() == entries.len();
         let rates = Figure::new(
             "run-order",
             title("Each run in order"),
-            "All of a setup's prompts are on its line.",
+            if has_one_prompt_each {
+                "Each dot is a run."
+            } else {
+                "All of a setup's prompts are on its line."
+            },
             entries.iter().copied(),
         )
         .showing(format!(
@@ -179,7 +186,7 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
         )
         .showing(span(degrees, |degrees| format!("{degrees:.0} °C")));
         // Prompts differ in their rates, which would hide any change over time.
-        blocks.extend(match grouped(&entries, |entry| &entry.series).len() == entries.len() {
+        blocks.extend(match has_one_prompt_each {
             true => rates.plot(TIME, DECODE, in_order(rate)),
             false => rates.plot(
                 TIME,
