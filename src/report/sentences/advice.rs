@@ -292,7 +292,7 @@ pub fn table(found: &Recommendation) -> Table {
         Column::number("reply ms p90 (slow)"),
         Column::number("perplexity"),
         Column::number("parameters").optional(),
-        Column::number("bits").optional(),
+        Column::number("bits per weight").optional(),
         Column::number("TTFT ms"),
         Column::number("decode tok/s"),
         Column::number(if has_gpu { "memory with GPU" } else { "peak memory" }),

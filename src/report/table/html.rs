@@ -18,19 +18,32 @@ const WIDE_REM: f64 = 48.0;
 /// Text is readable when it is wrapped at this many characters.
 const WRAPPED_NAME_WIDTH: usize = 14;
 const WRAPPED_PROSE_WIDTH: usize = 18;
+/// Where a row is shown as a block, a figure of more characters takes two places.
+const NARROW_FIGURE_WIDTH: usize = 10;
 
-impl Column {
-    fn classes(&self) -> String {
-        let content = match self.content {
+impl Table {
+    /// The CSS classes of the column at `place`.
+    fn classes(&self, place: usize) -> String {
+        let column = &self.columns[place];
+        let content = match column.content {
             Content::Name => "name",
             Content::Prose => "prose",
             Content::Number => "n",
         };
-        format!("{content}{}", if self.is_optional { " optional" } else { "" })
+        let texts = self.rows.iter().map(|row| &row[place].text).chain([&column.heading]);
+        let has_long_word =
+            texts.flat_map(|text| text.split(' ')).any(|word| word.width() > WRAPPED_NAME_WIDTH);
+        let is_wide_figure = column.is_number()
+            && self.rows.iter().any(|row| row[place].text.width() > NARROW_FIGURE_WIDTH);
+        let classes = [
+            Some(content),
+            column.is_optional.then_some("optional"),
+            (has_long_word && !column.is_number()).then_some("long-words"),
+            is_wide_figure.then_some("wide-figure"),
+        ];
+        classes.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
-}
 
-impl Table {
     /// The least width at which the columns that `is_shown` picks are readable side by side.
     fn least_width_rem(&self, is_shown: fn(&Column) -> bool) -> f64 {
         let of_column = |(place, column): (usize, &Column)| {
@@ -57,13 +70,15 @@ impl Table {
             shared.iter().map(|(heading, value)| format!("{heading}: {value}")).collect();
         let caption = (!facts.is_empty())
             .then(|| format!("<p class=shared>{}</p>", html_text(&facts.join(" · "))));
-        let heading = |column: &Column| {
-            format!(r#"<th class="{}">{}</th>"#, column.classes(), html_text(&column.heading))
+        let columns: Vec<(&Column, String)> = (table.columns.iter().enumerate())
+            .map(|(place, column)| (column, table.classes(place)))
+            .collect();
+        let heading = |(column, classes): &(&Column, String)| {
+            format!(r#"<th class="{classes}">{}</th>"#, html_text(&column.heading))
         };
-        let cell = |(cell, column): (&Cell, &Column)| {
+        let cell = |(cell, (column, classes)): (&Cell, &(&Column, String))| {
             format!(
-                r#"<td class="{}" data-heading="{}">{}</td>"#,
-                column.classes(),
+                r#"<td class="{classes}" data-heading="{}">{}</td>"#,
                 html_text(&column.heading),
                 html_text(&cell.text)
             )
@@ -73,7 +88,7 @@ impl Table {
                 if cells.iter().any(|cell| cell.tone == Tone::Good) { " class=good" } else { "" };
             format!(
                 "<tr{class}>{}</tr>\n",
-                cells.iter().zip(&table.columns).map(cell).collect::<String>()
+                cells.iter().zip(&columns).map(cell).collect::<String>()
             )
         };
         let whole_width_rem = table.least_width_rem(|_| true);
@@ -85,7 +100,7 @@ impl Table {
             if whole_width_rem > WIDE_REM { " wide" } else { "" },
             whole_width_rem / 10.0,
             table.least_width_rem(|column| !column.is_optional) / 10.0,
-            table.columns.iter().map(heading).collect::<String>(),
+            columns.iter().map(heading).collect::<String>(),
             table.rows.iter().map(row).collect::<String>()
         )
     }

@@ -80,7 +80,9 @@ pub fn of<'a>(
             None if has_one_series => entry.prompt.clone(),
             None => format!("{}, {}", entry.setup, entry.prompt),
         };
-        let speed_up = option.map(|option| times(option.overall.ratio()) + "×");
+        // The case without speculation is what the others are measured against.
+        let ratio = trial.map(|_| option.map_or(1.0, |option| option.overall.ratio()));
+        let speed_up = ratio.map(|ratio| times(ratio) + "×");
         let texts =
             [Some(name), speed_up].into_iter().chain(figures.iter().map(|(_, text)| text(entry)));
         let cells = texts.map(|text| Cell::from(text.unwrap_or_default()));

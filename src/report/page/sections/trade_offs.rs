@@ -28,7 +28,7 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
         Column::text("model"),
         Column::text("backend"),
         Column::text("prompt"),
-        Column::number("bits/weight"),
+        Column::number("bits per weight"),
         Column::number("size"),
         Column::number("decode tok/s"),
         Column::number("perplexity"),
