@@ -42,7 +42,7 @@ pub fn at_launch(snapshot: &SensorSnapshot) -> Vec<String> {
         ),
         (
             competing_load(&snapshot.conditions) > Some(BUSY_CORES),
-            format!("other programs keep {load:.1} cores busy; close them"),
+            format!("other programs kept {load:.1} cores busy at the start; close them"),
         ),
     ];
     all.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()

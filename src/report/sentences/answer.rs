@@ -95,9 +95,12 @@ fn one_case(entry: &Entry, audience: Audience) -> Vec<String> {
     let case = entry.case;
     let decode = entry.decode_tps.as_ref().map(|rate| {
         if let Some(sustained) = &case.sustained {
+            let fall = (sustained.throttled_at_s)
+                .map(|_| format!(" (down from a peak of {})", figure(sustained.peak_tps)));
             return format!(
-                "decodes {} once settled",
-                Metric::Decode.quantity(sustained.settled_tps)
+                "decodes {} once settled{}",
+                Metric::Decode.quantity(sustained.settled_tps),
+                fall.unwrap_or_default()
             );
         }
         let interval = rate

@@ -80,7 +80,9 @@ pub fn stand_in_figures(kind: Kind) -> Option<String> {
             "For a visible reply, TTFT is the time to its first text, and the rate is that of its visible tokens."
         }
         Kind::Cold => "For a cold start, TTFT counts from the start of the process.",
-        Kind::Sustained { .. } => "A sustained run is chosen by the rate at which it settled.",
+        Kind::Sustained { .. } => {
+            "For a sustained run, the decode rate is the one at which it settled."
+        }
     };
     Some(sentence.to_owned())
 }

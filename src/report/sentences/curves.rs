@@ -82,13 +82,13 @@ fn deepest(depths: &Curve) -> Option<Vec<String>> {
     let change = |metric: Metric, name: &str| {
         let from = metric.typical(first.case)?;
         let to = metric.typical(last.case)?;
-        Some(format!("{name} from {} to {}", figure(from), metric.quantity(to)))
+        Some(format!("its {name} goes from {} to {}", figure(from), metric.quantity(to)))
     };
-    let changes = [change(Metric::Decode, "the decode rate"), change(Metric::Ttft, "TTFT")];
+    let changes = [change(Metric::Decode, "decode rate"), change(Metric::Ttft, "TTFT")];
     let changes: Vec<String> = changes.into_iter().flatten().collect();
     (!changes.is_empty()).then(|| {
         vec![format!(
-            "For {}, going from depth {} to {} takes {}.",
+            "{} was measured after {} to {} tokens of context: {}.",
             last.setup,
             first.case.workload.depth,
             last.case.workload.depth,

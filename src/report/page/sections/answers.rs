@@ -53,6 +53,9 @@ pub fn accuracy_against_time(found: &Recommendation) -> Option<Block> {
 
 pub fn section(set: &ResultSet) -> Vec<Block> {
     let [scores, times] = case_tables::examples(&set.entries);
+    if scores.is_empty() {
+        return Vec::new();
+    }
     let answered = set.timed().filter(|entry| entry.case.accuracy.is_some());
     let by_work = grouped(answered, |entry| entry.work);
     let notices = accuracy::notices(set.entries.iter().map(|entry| entry.case));

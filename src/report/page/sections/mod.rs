@@ -14,6 +14,7 @@ mod workloads;
 
 use crate::judge::recommendation;
 use crate::judge::result_set::ResultSet;
+use crate::protocol::DeviceName;
 use crate::report::energy;
 use crate::report::page::document::Document;
 use crate::report::page::document::{Block, Section};
@@ -21,7 +22,7 @@ use crate::report::page::reading_copy::{ReadingCopy, spelled_out};
 use crate::report::sentences::circumstances;
 use crate::report::table::case_tables;
 use crate::results::{Limits, ResultFile};
-use crate::support::lists::grouped;
+use crate::support::lists::{grouped, unique};
 use crate::support::units::count;
 use figures::explained;
 
@@ -37,19 +38,29 @@ fn titles(set: &ResultSet) -> (String, String) {
         if let [(only, _)] = &models[..] { only.clone() } else { count(models.len(), "model") };
     let title = match &devices[..] {
         [] => what,
-        [(only, _)] => format!("{what} on {only}"),
+        [(only, _)] => format!("{what} on {}", with_gpus(only, set)),
         _ => format!("{what} on {}", count(devices.len(), "device")),
     };
-    let runs = set.entries.iter().map(|entry| entry.case.runs.len()).sum();
-    (
-        title,
-        format!(
-            "{} and {}, measured with bench{}. TTFT is the time to the first token, and the decode rate is how fast the rest come.",
+    let when = circumstances::when(set.files);
+    let subtitle = match set.entries.iter().map(|entry| entry.case.runs.len()).sum() {
+        0 => format!("Measured with bench{when}."),
+        runs => format!(
+            "{} and {}, measured with bench{when}. TTFT is the time to the first token, and the decode rate is how fast the rest come.",
             count(set.entries.len(), "case"),
             count(runs, "run"),
-            circumstances::when(set.files)
         ),
-    )
+    };
+    (title, subtitle)
+}
+
+/// A device's name, followed by each real GPU that was measured and that the name leaves out.
+fn with_gpus(device: &str, set: &ResultSet) -> String {
+    let backends = set.ranked().map(|entry| &entry.case.backend);
+    let gpus = backends
+        .filter(|backend| backend.device != DeviceName::Cpu)
+        .filter_map(|backend| backend.runtime.device_name.as_deref())
+        .filter(|gpu| !device.contains(gpu));
+    unique([device].into_iter().chain(gpus)).join(" and ")
 }
 
 /// `set` holds the cases of `copy`, which was made from `files`.
@@ -73,14 +84,14 @@ fn all(
         (
             "What a person sees",
             explained(
-                "Replies that end by themselves, with their text made inside the clock. Medians.",
+                "These replies were free to end by themselves, and turning their tokens into text was timed too. The figures are medians.",
                 case_tables::visible(&set.entries),
             ),
         ),
         (
             "Does the speed last?",
             explained(
-                "Decode rates from running without pause.",
+                "Each case ran without a pause. The settled rate is the median of the last quarter, and throttling began when the rate fell more than 10% below its peak and stayed there.",
                 case_tables::sustained(&set.entries),
             ),
         ),

@@ -23,7 +23,7 @@ fn decode_p50(entry: &Entry) -> Option<f64> {
 
 pub fn decode_rate(set: &ResultSet) -> Option<Block> {
     let bars = by_series(set.timed(), |entry| bar(Metric::Decode, entry.decode_tps.as_ref()));
-    Figure::new("decode-rate", "Decode rate", "Medians.", set.timed())
+    Figure::new("decode-rate", "Decode rate", "The figures are medians.", set.timed())
         .with_marks(bar_marks(Metric::Decode))
         .in_unit(" tok/s")
         .rows(Scale::Quantity(DECODE), bars)
@@ -36,11 +36,11 @@ pub fn first_token(set: &ResultSet) -> Vec<Block> {
     let prefills =
         by_series(without_ttft(), |entry| bar(Metric::Prefill, entry.case.prefill_tps.as_ref()));
     let charts = [
-        Figure::new("ttft", "Time to first token", "Medians.", set.timed())
+        Figure::new("ttft", "Time to first token", "The figures are medians.", set.timed())
             .with_marks(bar_marks(Metric::Ttft))
             .in_unit(" ms")
             .rows(Scale::Quantity(TTFT), ttfts),
-        Figure::new("prefill-rate", "Prefill rate", "Medians.", without_ttft())
+        Figure::new("prefill-rate", "Prefill rate", "The figures are medians.", without_ttft())
             .with_marks(bar_marks(Metric::Prefill))
             .in_unit(" tok/s")
             .rows(Scale::Quantity("prefill rate (tokens/s)"), prefills),
@@ -118,10 +118,15 @@ pub fn trade_off(found: &Recommendation) -> Option<Block> {
         sizes,
         ..Plot::default()
     };
-    Figure::new("trade-off", "Decode rate against TTFT", "Medians.", found.entries())
-        .with_marks(Marks { legend, ..Marks::default() })
-        .showing(finding)
-        .plot_of(plot)
+    Figure::new(
+        "trade-off",
+        "Decode rate against TTFT",
+        "The figures are medians.",
+        found.entries(),
+    )
+    .with_marks(Marks { legend, ..Marks::default() })
+    .showing(finding)
+    .plot_of(plot)
 }
 
 /// Stutter, which the decode rate averages away.
@@ -146,7 +151,7 @@ pub fn token_gaps(set: &ResultSet) -> Option<Block> {
         })
     });
     bars.reverse();
-    let note = "Medians. A p99 far above the median is felt as stutter.";
+    let note = "The figures are medians. A p99 far above the median is felt as stutter.";
     let marks = Marks {
         legend: "A ring is the slow tail (p90), and a whisker ends at p99.",
         range: "p50 to p99",
@@ -295,7 +300,7 @@ pub fn lengths(set: &ResultSet) -> Vec<Block> {
         Figure::new(
             "ttft-by-length",
             "Time to first token against prompt length",
-            "Medians.",
+            "The figures are medians.",
             whole(),
         )
         .in_unit(" tokens")
@@ -307,7 +312,7 @@ pub fn lengths(set: &ResultSet) -> Vec<Block> {
         Figure::new(
             "decode-by-depth",
             "Decode rate against context depth",
-            "Medians, at the middle of the reply.",
+            "The figures are medians, and the depth is that at the middle of the reply.",
             whole(),
         )
         .in_unit(" tokens")
@@ -380,9 +385,14 @@ pub fn threads(set: &ResultSet) -> Vec<Block> {
         let point = |entry: &Entry| {
             Some((entry.case.backend.settings.threads? as f64, metric.typical(entry.case)?))
         };
-        Figure::new("threads", format!("{title} against threads"), "Medians.", set.ranked())
-            .in_unit(" threads")
-            .plot("threads", axis, lines(set.ranked(), name, point))
+        Figure::new(
+            "threads",
+            format!("{title} against threads"),
+            "The figures are medians.",
+            set.ranked(),
+        )
+        .in_unit(" threads")
+        .plot("threads", axis, lines(set.ranked(), name, point))
     };
     [
         ("Decode rate", DECODE, Metric::Decode),

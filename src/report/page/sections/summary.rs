@@ -1,11 +1,11 @@
 //! What a report opens with: a few sentences, each device's headline table, and the warnings.
 
-use super::{answers, figures, headline};
+use super::{answers, figures, headline, trade_offs};
 use crate::judge::recommendation::Recommendation;
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::report::page::document::Block;
 use crate::report::sentences::audience::{Audience, without_remedy};
-use crate::report::sentences::{advice, answer, circumstances};
+use crate::report::sentences::{accuracy, advice, answer, circumstances};
 use crate::report::table::case_tables;
 use crate::results::{Limits, Quality, Status};
 use crate::support::lists::{abridged, grouped, unique};
@@ -70,6 +70,12 @@ pub fn section(
     let qualities: Vec<Quality> = set.files.iter().flat_map(|file| file.quality.clone()).collect();
     if devices.is_empty() && !qualities.is_empty() {
         blocks.push(Block::Table(case_tables::quality(&qualities)));
+        blocks.push(Block::Note(trade_offs::QUALITY_TERMS.to_owned()));
+    }
+    // With examples, the section on answers has these.
+    if set.entries.iter().all(|entry| entry.case.workload.examples().is_none()) {
+        let notices = accuracy::notices(set.entries.iter().map(|entry| entry.case));
+        blocks.extend(notices.into_iter().map(Block::Note));
     }
     blocks.extend(footnote.map(Block::Note));
 
@@ -97,7 +103,12 @@ fn of_device<'a>(
     limits: &Limits,
 ) -> [Block; 2] {
     let headline = headline::of(set, device, found, limits);
-    let mut notes = vec!["Medians.".to_owned(), figures::circumstances(&headline.shown)];
+    let mut notes =
+        vec!["The figures are medians.".to_owned(), figures::circumstances(&headline.shown)];
+    let threads = headline.shown.iter().find_map(|entry| entry.case.backend.settings.threads);
+    notes.extend(threads.map(|threads| {
+        format!("After an engine's name, ×{threads} stands for {}.", count(threads, "thread"))
+    }));
     if headline.left_out > 0 {
         notes.push(format!("Not shown here: {}.", count(headline.left_out, "more row")));
     }

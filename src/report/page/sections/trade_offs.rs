@@ -12,7 +12,13 @@ use crate::support::lists::grouped;
 use crate::support::units;
 use crate::support::units::figure;
 
+pub const QUALITY_TERMS: &str = "Perplexity is how unsure a model is of a text's next token. KL is how far its predictions lie from the reference model's, and is 0 where they are the same. Lower is better for both.";
+
 pub fn quantization(set: &ResultSet) -> Vec<Block> {
+    // With no speeds to set against it, quality is all in the summary.
+    if set.timed().next().is_none() {
+        return Vec::new();
+    }
     let qualities: Vec<Quality> = set.files.iter().flat_map(|file| file.quality.clone()).collect();
     let quality_of = |entry: &Entry| qualities.iter().find(|quality| quality.describes(entry.case));
     // The variants of one model have the same number of weights.
@@ -89,9 +95,8 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
         span(points().map(|point| point.y), figure),
         span(points().map(|point| point.x), figure)
     ));
-    const TERMS: &str = "Perplexity is how unsure a model is of a text's next token. KL is how far its predictions lie from the reference model's, and is 0 where they are the same. Lower is better for both.";
     let blocks = [
-        (!qualities.is_empty()).then(|| Block::Text(TERMS.to_owned())),
+        (!qualities.is_empty()).then(|| Block::Text(QUALITY_TERMS.to_owned())),
         (!table.is_empty()).then(|| Block::Table(table.without_empty_columns())),
         chart.plot(DECODE, "perplexity", lines),
         (!qualities.is_empty()).then(|| Block::Table(case_tables::quality(&qualities))),
@@ -114,12 +119,17 @@ pub fn steadiness(set: &ResultSet) -> Vec<Block> {
             .filter(|rates| rates.len() > 1)
             .map(Mark::Box)
     };
-    let boxes = Figure::new("every-run", "Decode rate of every run", "Medians.", set.timed())
-        .with_marks(Marks {
-            legend: "Each dot is a run, and a box holds the middle half of them.",
-            range: "slowest to fastest",
-            tail: "",
-        });
+    let boxes = Figure::new(
+        "every-run",
+        "Decode rate of every run",
+        "The figures are medians.",
+        set.timed(),
+    )
+    .with_marks(Marks {
+        legend: "Each dot is a run, and a box holds the middle half of them.",
+        range: "slowest to fastest",
+        tail: "",
+    });
     let spreads = set.timed().filter_map(|entry| {
         entry.decode_tps.as_ref().map(|rate| 100.0 * (rate.max - rate.min) / rate.p50)
     });

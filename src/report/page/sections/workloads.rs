@@ -39,7 +39,7 @@ pub fn conversations(set: &ResultSet) -> Vec<Block> {
         true => span(all.iter().flatten().filter_map(|entry| ttft_p50(entry)), figure) + " ms",
         false => format!("without reuse, later turns take {} times as long", span(gains, figure)),
     };
-    let note = "Medians. With reuse, what a turn shares with the state after the last reply is in the cache before the clock starts.";
+    let note = "The figures are medians. With reuse, the earlier turns are in the cache before the clock starts.";
     let chart = Figure::new(
         "ttft-by-turn",
         "Time to first token by turn",
@@ -78,7 +78,7 @@ pub fn depths(set: &ResultSet) -> Vec<Block> {
                 Some((entry.case.workload.depth as f64, value(entry)?))
             })
         });
-        let note = "Medians. The same prompt follows this many tokens, which were in the cache before the clock started.";
+        let note = "The figures are medians. The same prompt follows this many tokens, which were in the cache before the clock started.";
         Figure::new(name, format!("{topic} against depth"), note, all.iter().flatten().copied())
             .in_unit(" tokens")
             .plot("depth (tokens)", axis, lines.collect())
@@ -99,7 +99,7 @@ pub fn images(set: &ResultSet) -> Vec<Block> {
             Some((entry.case.workload.image.as_ref()?.longer_side() as f64, ttft_p50(entry)?))
         })
     });
-    let note = "Medians. A model that scales every picture to one size takes as long for each.";
+    let note = "The figures are medians. A model that scales every picture to one size takes as long for each.";
     let chart = Figure::new(
         "ttft-by-image-size",
         "Time to first token against the picture's size",
@@ -131,7 +131,7 @@ pub fn cold_starts(set: &ResultSet) -> Vec<Block> {
     });
     let costs = started()
         .filter_map(|(entry, cold)| Some(ttft_p50(entry)? / cold.warm_ttft_ms.as_ref()?.p50));
-    let note = "Medians. Cold is from the start of a new process, and warm is the same prompt once more in that process.";
+    let note = "The figures are medians. Cold is from the start of a new process, and warm is the same prompt once more in that process.";
     let chart =
         Figure::new("cold-start", "Time to first token", note, started().map(|(entry, _)| entry))
             .with_marks(bar_marks(Metric::Ttft))
