@@ -45,7 +45,7 @@ pub struct StudyFlags<S> {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct SuiteFlags {
-    /// A TOML file of `run`'s options, or phone-models, cpu-vs-gpu, threads or replies
+    /// A TOML file of `run`'s options, or phone-models, cpu-vs-gpu, threads, replies or 1024-256
     #[arg(long, value_name = "NAME|FILE")]
     pub suite: Option<String>,
 
