@@ -2,6 +2,7 @@
 
 use super::self_test::SelfTest;
 use crate::backend::BackendName;
+use crate::backend::llama_cpp::HOW_TO_INSTALL;
 use crate::backend::python::Environment;
 use crate::catalog::PythonRuntime;
 use crate::device::{memory_limit_gbps, usable_cores, why_no_energy};
@@ -77,11 +78,16 @@ pub fn doctor(self_test: Option<&Programs>, monitor: &Monitor) -> Result<Diagnos
     })
 }
 
+/// Keeps the advice on installing llama.cpp whole, since its address is public.
+fn redacted(detail: &str) -> String {
+    detail.split(HOW_TO_INSTALL).map(results::redact).collect::<Vec<_>>().join(HOW_TO_INSTALL)
+}
+
 fn engines() -> Vec<Readiness> {
     let readiness = |backend: &str, outcome: Result<String>| Readiness {
         backend: backend.to_owned(),
         ready: outcome.is_ok(),
-        detail: results::redact(&outcome.unwrap_or_else(|error| error.to_string())),
+        detail: redacted(&outcome.unwrap_or_else(|error| error.to_string())),
     };
     let built_in = EngineKind::BuiltIn.devices().iter().map(|device| {
         let backend = BackendName::built_in(device.clone());
@@ -124,4 +130,15 @@ fn engines() -> Vec<Readiness> {
         .chain(python)
         .chain([readiness("server", Ok("needs only --url".to_owned()))])
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_address_of_llama_cpp_survives_redaction() {
+        let detail = |address| format!("{address} is down; {HOW_TO_INSTALL}, or wait");
+        assert_eq!(redacted(&detail("http://mine.example.com")), detail("URL"));
+    }
 }
