@@ -52,6 +52,8 @@ const OTHERS: [&str; 8] = [
 pub struct Answered<'a> {
     pub text: &'a str,
     pub calls: &'a [Call],
+    /// Whether a schema made the reply JSON, in which a text has quotes around it.
+    pub has_schema: bool,
 }
 
 pub struct Check {
@@ -129,6 +131,12 @@ impl Check {
         Ok(Self { kind, wanted, test, is_negated })
     }
 
+    /// Whether it expects a text that `schema` allows neither as it is nor as a JSON string.
+    pub fn contradicts(&self, schema: &Schema) -> bool {
+        let Test::TrimmedText(wanted) = &self.test else { return false };
+        !schema.allows(wanted) && !schema.allows(&Value::from(wanted.as_str()).to_string())
+    }
+
     pub fn passes(&self, answer: &Answered) -> bool {
         self.test.holds(answer).is_some_and(|holds| holds != self.is_negated)
     }
@@ -199,10 +207,13 @@ impl Test {
 
     /// Whether the answer passes. `None` if a regular expression gave up, which fails the check and
     /// its `not-` form alike.
-    fn holds(&self, Answered { text, calls }: &Answered) -> Option<bool> {
+    fn holds(&self, Answered { text, calls, has_schema }: &Answered) -> Option<bool> {
         let json = || serde_json::from_str::<Value>(text).ok();
         Some(match self {
-            Self::TrimmedText(wanted) => text.trim() == wanted,
+            Self::TrimmedText(wanted) => {
+                let unquoted = json().filter(|_| *has_schema);
+                text.trim() == wanted || unquoted.is_some_and(|given| given == wanted.as_str())
+            }
             Self::Fields(wanted) => {
                 json().is_some_and(|given| json_matches(wanted, &given, ExtraFields::Allowed))
             }
@@ -287,7 +298,7 @@ mod tests {
     use serde_json::json;
 
     fn passes(check: &Check, text: &str) -> bool {
-        check.passes(&Answered { text, calls: &[] })
+        check.passes(&Answered { text, calls: &[], has_schema: false })
     }
 
     fn asserting(kind: &str, value: &Value) -> Result<Check> {
@@ -325,7 +336,8 @@ mod tests {
         let tool_calls =
             [&a, &b].map(|call| ToolCall { id: String::new(), function: call.clone() }).into();
         let check = Check::expecting(&Message { tool_calls, ..Message::default() });
-        let passes = |calls: &[Call]| check.passes(&Answered { text: "", calls });
+        let passes =
+            |calls: &[Call]| check.passes(&Answered { text: "", calls, has_schema: false });
         assert!(passes(&[b.clone(), Call::new("f", &json!(r#"{"y": "z", "x": 1.0}"#))]));
         assert!(!passes(&[a.clone(), a.clone()]) && !passes(std::slice::from_ref(&a)));
         assert!(

@@ -5,9 +5,9 @@ use super::conversation::Conversation;
 use super::fields::Unused;
 use super::messages::as_list;
 use super::records::{FileKind, MAX_FILE_BYTES, Record, Sampler};
-use super::{WorkloadOptions, spreadsheet};
+use super::{Schema, WorkloadOptions, spreadsheet};
 use crate::support::{files, hash, text};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use serde_json::json;
 use std::path::Path;
@@ -58,6 +58,18 @@ impl Example {
             "its expected answer does not follow a message of the user or a tool; give it one answer, at its end"
         );
         Ok(Self { conversation, checks })
+    }
+
+    /// Fails if its expected answer is a text that no reply under `schema` can be.
+    pub fn check_suits(&self, schema: &Schema) -> Result<()> {
+        match self.checks.iter().find(|check| check.contradicts(schema)) {
+            None => Ok(()),
+            Some(check) => bail!(
+                "{} of the examples expects \"{}\", which the schema does not allow, so no reply could be right; change that answer or the schema",
+                self.conversation.place,
+                text::excerpt(&check.wanted)
+            ),
+        }
     }
 
     /// The first check that the answer fails.

@@ -1,5 +1,6 @@
 //! `--prompt` and the options that shape it, as a list of prompts that each make a case.
 
+use super::prompt::Content;
 use super::prompt_sources::MAX_FILE_BYTES;
 use super::records::FileKind;
 use super::{Image, Kind, PromptSpec, Schema, Source, Use, Workload, WorkloadOptions};
@@ -114,6 +115,9 @@ impl Prompts {
         for mut spec in with_each_image(plain, &images.collect::<Result<Vec<_>>>()?) {
             spec.system.clone_from(&self.system);
             spec.schema.clone_from(&self.schema);
+            if let (Content::Examples(examples), Some(schema)) = (&spec.content, &self.schema) {
+                examples.iter().try_for_each(|example| example.check_suits(schema))?;
+            }
             let kind = options.kind(match spec.workload.prompt {
                 Source::Chat { .. } => Some(Kind::Visible),
                 Source::Mixed { .. } => Some(Kind::FreshPrompts),

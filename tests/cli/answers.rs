@@ -304,6 +304,25 @@ fn a_schema_holds_even_random_weights_and_an_engine_that_cannot_is_refused() {
 }
 
 #[test]
+fn under_a_schema_a_label_in_quotes_is_right_and_one_that_it_forbids_is_refused() {
+    let sandbox = with_models(&[]);
+    let (_server, port) = Background::listening(|port| {
+        let mut command = program(&format!("python3 scripted.py server {port}"));
+        command.current_dir(sandbox.path(""));
+        command
+    });
+    sandbox.write("rooms.json", r#"{"type": "string", "enum": ["hall", "attic"]}"#);
+    let example = |expected| json!({"question": "say:\"hall\":end", "expected": expected});
+    write_lines(&sandbox, "set.jsonl", ["hall", "attic"].map(example));
+    let run = format!("run --url 127.0.0.1:{port} -m m --examples set.jsonl");
+    sandbox.bench(&run).exits(0).prints("0 of 2");
+    let with_schema = format!("{run} --json-schema rooms.json");
+    sandbox.bench(&with_schema).exits(0).prints("1 of 2");
+    write_lines(&sandbox, "set.jsonl", ["hall", "cellar"].map(example));
+    sandbox.bench(&with_schema).exits(2).says("line 2 of the examples expects \"cellar\"");
+}
+
+#[test]
 fn a_server_gets_each_example_as_it_is_written_with_its_tools_schema_and_thinking() {
     let sandbox = with_models(&[]);
     let (_server, port) = Background::listening(|port| {

@@ -15,7 +15,9 @@ pub struct ExamplesRunner;
 impl Runner for ExamplesRunner {
     fn figures(&self, job: &Job, task: &Task, generated: &Generated) -> Run {
         let parts = ReplyParts::of(job, task, generated);
-        let answer = task.example.as_ref().map(|example| check(example, &parts, generated));
+        let has_schema = job.record.workload.schema_sha256.is_some();
+        let answer =
+            task.example.as_ref().map(|example| check(example, &parts, generated, has_schema));
         Run {
             answer,
             category: task.category.clone(),
@@ -24,13 +26,13 @@ impl Runner for ExamplesRunner {
     }
 }
 
-fn check(example: &Example, parts: &ReplyParts, generated: &Generated) -> Answer {
+fn check(example: &Example, parts: &ReplyParts, generated: &Generated, has_schema: bool) -> Answer {
     let text = parts.pieces.concat();
     let calls = match &generated.calls[..] {
         [] => calls::find(&parts.with_markers, &example.conversation.tools),
         given => given.to_vec(),
     };
-    let failed = example.failed_check(&Answered { text: &text, calls: &calls });
+    let failed = example.failed_check(&Answered { text: &text, calls: &calls, has_schema });
     let grade = match failed {
         _ if generated.ended_ms.is_none() => Grade::CutOff,
         Some(_) => Grade::Wrong,
