@@ -55,7 +55,10 @@ impl Axis {
         let decimals = (-self.step.log10() - 1e-9).ceil().max(0.0) as usize;
         (0..=self.steps).map(move |tick| {
             let value = (self.skipped_steps + tick) as f64 * self.step;
-            let label = if self.step >= 1000.0 && value > 0.0 {
+            // Zero stands at the chart's edge, where a longer label would be cut off.
+            let label = if value == 0.0 {
+                "0".to_owned()
+            } else if self.step >= 1000.0 {
                 format!("{:.0}k", value / 1e3)
             } else {
                 format!("{value:.decimals$}")

@@ -103,8 +103,10 @@ fn of_device<'a>(
     limits: &Limits,
 ) -> [Block; 2] {
     let headline = headline::of(set, device, found, limits);
-    let mut notes =
-        vec!["The figures are medians.".to_owned(), figures::circumstances(&headline.shown)];
+    let mut notes = vec![
+        "Times and rates are medians, unless a heading names a percentile.".to_owned(),
+        figures::circumstances(&headline.shown),
+    ];
     let threads = headline.shown.iter().find_map(|entry| entry.case.backend.settings.threads);
     notes.extend(threads.map(|threads| {
         format!("After an engine's name, ×{threads} stands for {}.", count(threads, "thread"))
