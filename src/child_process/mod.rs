@@ -102,7 +102,7 @@ impl LogTail {
         // would no longer recognize.
         let cut =
             tail.iter().position(u8::is_ascii_whitespace).filter(|_| tail.len() == LOG_TAIL_BYTES);
-        match String::from_utf8_lossy(&tail[cut.unwrap_or(0)..]).trim() {
+        match String::from_utf8_lossy(&tail[cut.unwrap_or(0)..]).replace("\r\n", "\n").trim() {
             "" => cause,
             log => format!("{cause}. Its log ends:\n{log}"),
         }
@@ -161,4 +161,16 @@ pub fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
         .output()
         .ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quoted_log_has_plain_line_ends() {
+        let tail = LogTail::default();
+        tail.follow(&b"one\r\ntwo\r\n"[..]);
+        assert_eq!(tail.after("it ended".to_owned()), "it ended. Its log ends:\none\ntwo");
+    }
 }
