@@ -4,6 +4,8 @@ use super::imported;
 use crate::protocol::Runtime;
 use crate::results::{Aspect, Case, ResultFile};
 use crate::settings::Setting;
+use regex::Regex;
+use std::sync::LazyLock;
 
 /// A case, with the file that says where it ran.
 #[derive(Clone, Copy)]
@@ -49,12 +51,13 @@ fn describe_difference(aspect: Aspect, base: Located, new: Located) -> String {
     if let Some(words) = work_difference(base.case, new.case).filter(|_| aspect == Aspect::Prompt) {
         return words;
     }
-    format!(
-        "{} differs (\"{}\" against \"{}\")",
-        aspect.name(),
-        base.describe(aspect, new),
-        new.describe(aspect, base)
-    )
+    static HASH: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\b([0-9a-f]{12})[0-9a-f]{52}\b").expect("a fixed pattern"));
+    let [old_value, new_value] = [base.describe(aspect, new), new.describe(aspect, base)]
+        .map(|value| HASH.replace_all(&value, "$1").into_owned());
+    let name = aspect.name();
+    let verb = if name.ends_with('s') { "differ" } else { "differs" };
+    format!("{name} {verb} (\"{old_value}\" against \"{new_value}\")")
 }
 
 fn all_differences(base: Located, new: Located) -> impl Iterator<Item = Aspect> {

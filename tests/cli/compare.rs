@@ -54,6 +54,14 @@ fn each_metric_has_its_direction_and_its_own_threshold() {
 }
 
 #[test]
+fn other_weights_are_named_by_a_short_hash() {
+    let edit = |new: &mut Value| {
+        new["results"][0]["model"]["sha256"] = json!(format!("{:0<64}", "abababababab"))
+    };
+    compare(edit, "").exits(2).prints("weights differ (").prints("abababababab\")");
+}
+
+#[test]
 fn a_difference_that_matters_is_named_and_not_judged() {
     for (pointer, value, field) in [
         ("/results/0/backend/context", json!(4096), "context"),
@@ -65,7 +73,7 @@ fn a_difference_that_matters_is_named_and_not_judged() {
         let edit = |new: &mut Value| *new.pointer_mut(pointer).unwrap() = value.clone();
         compare(edit, "")
             .exits(2)
-            .prints(&format!("{field} differs"))
+            .prints(&format!("{field} differ"))
             .prints("not comparable: ")
             .says(&format!("--across {field}"));
         compare(edit, &format!("--across {field}")).exits(0);
