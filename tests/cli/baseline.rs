@@ -102,6 +102,11 @@ fn a_regression_fails_again_until_it_is_accepted() {
 
     run(&sandbox, "gap_ms=0.1", "--baseline kept --quick --accept --out kept/e.json").exits(0);
     assert_eq!(column(&sandbox.json("kept/e.json"), "/acceptance"), ["accepted"]);
+
+    for (folder, is_elsewhere) in [("kept", true), ("./results", false)] {
+        let outcome = run(&sandbox, "gap_ms=0.1", &format!("--baseline {folder} --quick --accept"));
+        assert_eq!(outcome.stderr.contains("the accepted result goes"), is_elsewhere);
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use crate::judge::{Comparison, Criteria};
 use crate::measure::resume;
+use crate::results::DEFAULT_FOLDER;
 use crate::results::{self, Destination, ResultFile};
 use crate::support::files;
 use anyhow::{Result, ensure};
@@ -91,4 +92,17 @@ pub fn read_earlier(files: &RunFiles) -> Result<Option<(PathBuf, ResultFile)>> {
         return Ok(None);
     }
     Ok(Some((path.clone(), results::read(&path)?)))
+}
+
+/// Warns if an accepted result goes by default to a place where its baseline will not be looked for.
+pub fn acceptance_warning(files: &RunFiles, destination: &Destination) -> Option<String> {
+    let baseline = files.baseline.as_ref().filter(|_| files.accepts)?;
+    let default_folder = Path::new(DEFAULT_FOLDER);
+    let reads_default_folder =
+        baseline.paths.iter().any(|path| files::is_same_file(path, default_folder));
+    (matches!(destination, Destination::New) && !reads_default_folder).then(|| {
+        format!(
+            "the accepted result goes to `{DEFAULT_FOLDER}`, which --baseline does not name, so the next run will not see it; move it to your baselines afterwards, or give --out a file in their folder"
+        )
+    })
 }

@@ -62,6 +62,9 @@ pub fn run(study: &Study, files: &RunFiles, monitor: &Monitor) -> Result<RunOutc
     inputs.extend(baseline.paths.iter().map(PathBuf::as_path));
     let resumed = earlier.as_ref().map(|(path, _)| path.as_path());
     let destination = files::check(files, resumed, &inputs)?;
+    if let Some(warning) = files::acceptance_warning(files, &destination) {
+        monitor.warn(warning);
+    }
 
     let start = start::begin(&study, &plan, &mut host, monitor)?;
     let mut jobs = plan.prepare(&mut host, monitor)?;
