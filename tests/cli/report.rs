@@ -740,3 +740,36 @@ fn the_suite_on_a_page_measures_the_same_cases_and_holds_no_private_text() {
         }
     }
 }
+
+#[test]
+fn a_gpu_is_in_the_title_and_in_every_chart_of_memory() {
+    let sandbox = Sandbox::new();
+    let mut results = study("Laptop", 1);
+    for case in &mut results["results"].as_array_mut().unwrap()[3..] {
+        case["backend"]["name"] = json!("cuda");
+        case["backend"]["device_name"] = json!("Big GPU");
+        case["gpu_memory_bytes"] = json!(777_000_000);
+    }
+    sandbox.write("r.json", results.to_string());
+    let page = sandbox.bench("report r.json --charts c").exits(0).stdout;
+    assert!(page.lines().next().unwrap().ends_with(" on Laptop and Big GPU"), "{page}");
+    for chart in ["c/memory.svg", "c/memory-by-depth.svg"] {
+        assert!(sandbox.read(chart).contains(": 2777</title>"), "{chart}");
+    }
+    // With one model, a bar is named by its backend alone.
+    assert!(sandbox.read("c/memory.svg").contains(">built-in cuda</text>"));
+}
+
+#[test]
+fn a_page_has_no_section_or_count_for_what_was_not_measured() {
+    let sandbox = Sandbox::new();
+    let page = sandbox.bench(&format!("report {ROOT}/docs/examples/smollm2-quality.json")).exits(0);
+    let page = page.prints("Perplexity is how unsure").stdout;
+    assert!(!page.contains("0 cases") && page.matches("same top token").count() == 1, "{page}");
+
+    let mut results = study("Laptop", 1);
+    results["results"][0]["first_request_ms"] = json!(50.0);
+    sandbox.write("r.json", results.to_string());
+    let page = sandbox.bench("report r.json").exits(0).prints("was in the cache").stdout;
+    assert!(!page.contains("## Answers"), "{page}");
+}

@@ -97,7 +97,9 @@ fn a_sustained_run_lasts_its_time_and_finds_the_fall() {
     let arguments = format!(
         "run {TINY} -b cpu --worker 'python3 fake.py slow_after=8' -p 9:5 --duration 2s --runs 30 --json"
     );
-    let results = Sandbox::new().bench(&arguments).exits(0).json();
+    let sandbox = Sandbox::new();
+    let results = sandbox.bench(&arguments).exits(0).json();
+    sandbox.bench("report results").exits(0).prints("once settled (down from a peak of 2000)");
     let sustained = &results["results"][0]["sustained"];
     assert!(
         number(&sustained["duration_s"]) >= 2.0 && sustained["throttled_at_s"].is_number(),
