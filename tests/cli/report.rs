@@ -128,7 +128,9 @@ fn a_file_is_of_the_kind_that_its_name_says_or_is_refused() {
     let run = format!("run {TINY} -b cpu -p 9:4 --quick");
     sandbox.bench(&format!("{run} --out r.json --report advice.json")).exits(0);
     assert!(sandbox.read("advice.json").starts_with('{'));
-    for (name, start) in [("a.JSON", "{"), ("a.htm", "<!"), ("a.md", "# "), ("page", "<!")] {
+    for (name, start) in
+        [("a.JSON", "{"), ("a.htm", "<!"), ("a.md", "# "), ("a.csv", "model,"), ("page", "<!")]
+    {
         sandbox.bench(&format!("report r.json --out {name}")).exits(0);
         assert!(sandbox.read(name).starts_with(start), "{name}");
     }
@@ -588,6 +590,7 @@ fn a_title_and_new_names_reach_every_format_and_stay_text() {
         .bench(&format!("report a.json {names} --title 'A <i> b' -o r.html --charts c"))
         .exits(0);
     assert!(sandbox.read("r.html").contains("<h1>A &lt;i&gt; b</h1>"));
+    assert!(!sandbox.read("r.html").contains("<i>"));
     let chart = sandbox.read("c/decode-rate.svg");
     assert!(chart.contains("&lt;b&gt;Mine") && chart.contains("Desk") && !chart.contains("Laptop"));
     sandbox.bench("report a.json --name model-9=x").exits(2).says("model-4").says("Laptop");
@@ -610,6 +613,7 @@ fn each_chart_is_also_a_png_or_the_build_says_that_it_cannot_draw_one() {
     let mut pixels = vec![0; reader.output_buffer_size().unwrap()];
     assert_eq!(reader.next_frame(&mut pixels).unwrap().width, 1520);
     let count = |colour: [u8; 4]| pixels.chunks(4).filter(|pixel| *pixel == colour).count();
+    assert!(pixels.chunks(4).all(|pixel| pixel[3] == 0xff), "a corner is transparent");
     let bars = count([0x00, 0x72, 0xb2, 0xff]);
     let letters = count([0x1c, 0x21, 0x28, 0xff]);
     assert!(bars > 10_000 && letters > 5_000, "{bars} and {letters}");
@@ -642,7 +646,12 @@ fn limits_and_values_are_drawn_where_they_lie_on_the_axis() {
     let per_token = (across(&rate, "\">100") - across(&rate, "\">50")) / 50.0;
     let expected = across(&rate, "\">100") + 22.0 * per_token;
     assert!((across(&rate, "\">122") - expected).abs() < per_token, "{rate}");
-    assert!(sandbox.read("c/memory.svg").contains(">at most 1.50 GB<"));
+    let memory = sandbox.read("c/memory.svg");
+    assert!(memory.contains(">at most 1.50 GB<"));
+    assert_eq!(across(&memory, "class=\"limit\""), across(&memory, "\">1500"));
+    for plot in ["c/trade-off.svg", "c/decode-by-depth.svg"] {
+        assert!(sandbox.read(plot).contains(">at least 50.0 tok/s<"), "{plot}");
+    }
     assert!(sandbox.read("c/trade-off.svg").contains("class=\"point-name\""));
     let ttft = sandbox.read("c/ttft.svg");
     assert!(ttft.contains("beyond") && !ttft.contains("class=\"limit\""));
@@ -682,7 +691,12 @@ fn a_page_opens_with_three_plain_sentences_a_table_and_the_warnings() {
         );
     }
     sandbox.bench("report r.json --charts c").exits(0);
-    assert!(sandbox.read("c/memory.svg").contains("Synthetic"));
+    let charts = files_under(&sandbox.path("c"));
+    for chart in charts.iter().filter(|file| file.extension().is_some_and(|ending| ending == "svg"))
+    {
+        let svg = std::fs::read_to_string(chart).unwrap();
+        assert!(svg.contains("Synthetic"), "{}", chart.display());
+    }
 }
 
 #[test]
@@ -747,6 +761,7 @@ fn a_gpu_is_in_the_title_and_in_every_chart_of_memory() {
     let mut results = study("Laptop", 1);
     for case in &mut results["results"].as_array_mut().unwrap()[3..] {
         case["backend"]["name"] = json!("cuda");
+        case["backend"]["device"] = json!("cuda");
         case["backend"]["device_name"] = json!("Big GPU");
         case["gpu_memory_bytes"] = json!(777_000_000);
     }
@@ -758,6 +773,8 @@ fn a_gpu_is_in_the_title_and_in_every_chart_of_memory() {
     }
     // With one model, a bar is named by its backend alone.
     assert!(sandbox.read("c/memory.svg").contains(">built-in cuda</text>"));
+    let renamed = sandbox.bench("report r.json --name 'Big GPU=Card'").exits(0).stdout;
+    assert!(renamed.contains("Laptop and Card") && !renamed.contains("Big GPU"), "{renamed}");
 }
 
 #[test]
@@ -772,4 +789,45 @@ fn a_page_has_no_section_or_count_for_what_was_not_measured() {
     sandbox.write("r.json", results.to_string());
     let page = sandbox.bench("report r.json").exits(0).prints("was in the cache").stdout;
     assert!(!page.contains("## Answers"), "{page}");
+}
+
+/// The cells of the first table of a report in Markdown, with the headings as the first row.
+fn headline(page: &str) -> Vec<Vec<&str>> {
+    let lines = page.lines().skip_while(|line| !line.starts_with('|'));
+    let rows = lines.take_while(|line| line.starts_with('|')).filter(|line| !line.contains("---"));
+    rows.map(|row| row.trim_matches(['|', ' ']).split(" | ").collect()).collect()
+}
+
+#[test]
+fn the_headline_has_the_fastest_first_with_its_slow_tail_and_never_drops_the_choice() {
+    let sandbox = Sandbox::new();
+    let mut results = study("Laptop", 8);
+    results["results"].as_array_mut().unwrap().drain(..6);
+    sandbox.write("r.json", results.to_string());
+    let page = sandbox.bench("report r.json").exits(0).prints("2 more rows").stdout;
+    let rows = headline(&page);
+    let column = |heading: &str| -> Vec<f64> {
+        let place = rows[0].iter().position(|own| *own == heading).expect(heading);
+        rows[1..].iter().map(|row| row[place].parse().unwrap()).collect()
+    };
+    let rates = column("decode tok/s");
+    assert!(rates.is_sorted_by(|a, b| a >= b), "{rates:?}");
+    assert!(column("p10 (slow)")[0] < rates[0] && column("p90 (slow)")[0] > column("TTFT ms")[0]);
+
+    // Only the least capable model fits, and it comes last.
+    let page = sandbox.bench("report r.json --max-memory 260MB").exits(0).stdout;
+    let last = headline(&page).pop().unwrap();
+    assert!(last[0].starts_with("model-7") && last.contains(&"met, chosen"), "{last:?}");
+}
+
+#[test]
+fn a_narrow_headline_keeps_the_name_the_speed_and_the_memory() {
+    let sandbox = Sandbox::new();
+    sandbox.write("r.json", study("Laptop", 2).to_string());
+    let page = sandbox.bench("report r.json --format html").exits(0).stdout;
+    let headings = page.split_once("</thead>").unwrap().0.split("<th class=").skip(1);
+    let kept: Vec<&str> = (headings.filter(|heading| !heading.contains("optional")))
+        .map(|heading| heading.split(['>', '<']).nth(1).unwrap())
+        .collect();
+    assert_eq!(kept, ["setup", "decode tok/s", "TTFT ms", "peak memory"]);
 }

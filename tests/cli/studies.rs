@@ -86,9 +86,9 @@ fn a_model_that_will_not_fit_is_recorded_and_never_loaded() {
         [json!(null)]
     );
     let gate = format!("gate --baseline-model vast-8bit {case}");
-    sandbox.bench(&gate).exits(3).says("both sides at once").says("about 2.2");
+    sandbox.bench(&gate).exits(3).says("both sides at once").says("needs about 2199");
     for one_side_at_a_time in ["--cold", "--visible"] {
-        sandbox.bench(&format!("{gate} {one_side_at_a_time}")).exits(3).says("about 1.1");
+        sandbox.bench(&format!("{gate} {one_side_at_a_time}")).exits(3).says("needs about 1099");
     }
 }
 
