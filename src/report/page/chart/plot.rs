@@ -171,7 +171,6 @@ impl Plot {
             );
             let whisker = self.whiskers.get(number).map(|ends| {
                 let [low, high] = ends.map(|end| frame.place(point.x, end));
-                labels.avoid_line(low, high);
                 line("interval", low, high)
             });
             labels.avoid_dot(place, radius);
@@ -197,6 +196,9 @@ impl Plot {
         let mut svg = String::new();
         for (_, from, to) in upright.into_iter().chain(level) {
             svg += &line("limit", from, to);
+        }
+        // A level line would strike a label out, while an upright one only passes behind it.
+        if let Some((_, from, to)) = level {
             labels.avoid_line(from, to);
         }
         for (limit, from, _) in upright.into_iter().chain(level) {
