@@ -214,7 +214,7 @@ pub fn sustained<'a>(entries: impl IntoIterator<Item = &'a Entry<'a>>) -> Table 
         Column::text("model"),
         Column::text("backend"),
         Column::text("prompt"),
-        Column::number("duration s"),
+        Column::number("duration (s)"),
         Column::number("peak tok/s"),
         Column::number("settled tok/s"),
         Column::text("throttling began"),

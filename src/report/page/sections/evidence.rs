@@ -95,7 +95,7 @@ pub fn results(set: &ResultSet) -> Vec<Block> {
         Column::text("setup"),
         Column::text("prompt"),
         Column::number("run"),
-        Column::number("started at s"),
+        Column::number("started at (s)"),
         Column::number("TTFT ms"),
         Column::number("decode tok/s"),
         Column::number("first text ms"),
