@@ -5,12 +5,14 @@ mod labels;
 #[cfg(feature = "png-charts")]
 mod picture;
 mod plot;
+mod png_file;
 mod rows;
 mod svg;
 mod timeline;
 
 pub use axis::Limit;
 pub use plot::{Line, Plot, Point};
+pub use png_file::Png;
 pub use rows::{Group, Mark, Row, Rows, Scale};
 pub use timeline::{Moment, Timeline};
 
@@ -37,12 +39,6 @@ pub struct Chart {
     pub footnote: Option<String>,
     pub marks: Marks,
     pub kind: Kind,
-}
-
-pub struct Png {
-    pub file: Vec<u8>,
-    /// The characters that are drawn as boxes, since no font on this machine has them.
-    pub missing_characters: String,
 }
 
 /// How to read a chart's marks.

@@ -1,6 +1,6 @@
 //! Draws a chart as a PNG picture, with a font of its own, so that it needs none on the machine.
 
-use super::Png;
+use super::png_file::Png;
 use anyhow::{Context, Result};
 use regex::{Captures, Regex};
 use resvg::tiny_skia::{Color, Pixmap, Transform};
