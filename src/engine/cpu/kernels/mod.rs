@@ -30,5 +30,6 @@ pub use pool::{Pool, ask_for_performance_cores};
 pub use read_ahead::StepReads;
 pub use simd::Isa;
 
+const CACHE_LINE_BYTES: usize = 64;
 /// The most rows that a strip has on any instruction set. Outputs are padded to a multiple of it.
 pub const WIDEST_STRIP: usize = 32;

@@ -1,6 +1,6 @@
 //! Large zeroed buffers, on huge pages where the system has them.
 
-use super::Pool;
+use super::{CACHE_LINE_BYTES, Pool};
 use anyhow::{Context, Result};
 use bytemuck::Pod;
 use memmap2::MmapMut;
@@ -8,7 +8,6 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
-const CACHE_LINE_BYTES: usize = 64;
 
 /// The sole owner of a stretch of a mapping, which may hold other such stretches.
 pub struct Pages<T> {

@@ -3,7 +3,8 @@
 //! Between two products of one token, a single thread norms or activates a row, and attention has
 //! too few jobs for all. The memory would rest meanwhile, though it is what limits decoding.
 
-const CACHE_LINE_BYTES: usize = 64;
+use super::CACHE_LINE_BYTES;
+
 /// Half of the smallest second cache that is common.
 const MOST_BYTES: usize = 256 << 10;
 /// Few enough that a thread starts on a new step without delay.

@@ -7,6 +7,7 @@
 #![allow(clippy::needless_range_loop, reason = "the indices name registers of several arrays")]
 
 use super::vnni::unpack_signed;
+use crate::engine::cpu::kernels::CACHE_LINE_BYTES;
 use crate::engine::cpu::kernels::format::{BLOCK_VALUES, Block, Quantized, STEPS, for_each_step};
 use crate::engine::cpu::kernels::panel_product::{Strips, locate_block, tokens_of};
 use crate::engine::cpu::kernels::parallel::Tile;
@@ -25,7 +26,6 @@ const PANEL_BLOCKS: usize = 16;
 const LEAD: usize = 2;
 /// The blocks of one pass through the ring of sums, and through the unit's registers.
 pub const RING_BLOCKS: usize = 4;
-const CACHE_LINE_BYTES: usize = 64;
 
 /// One block of a tile's tokens.
 #[derive(Clone, Copy, Pod, Zeroable)]

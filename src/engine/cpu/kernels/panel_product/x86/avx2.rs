@@ -10,8 +10,9 @@
 //! additions, for which a core has more pipes.
 
 #![allow(clippy::needless_range_loop, reason = "the indices name registers of several arrays")]
+#![allow(unsafe_op_in_unsafe_fn, reason = "each body is intrinsics under its trait's contract")]
 
-use super::panel_block::PanelBlock;
+use super::panel_block::{PanelBlock, PanelInput};
 use crate::engine::cpu::kernels::format::{Block, Quantized, STEPS, for_each_step};
 use crate::engine::cpu::kernels::int_product::unpack;
 use crate::engine::cpu::kernels::panel_product::locate_block;
@@ -55,7 +56,18 @@ const fn narrow_steps(format: Quantized) -> usize {
     if largest * STEPS <= 128 { format.factor_steps() } else { STEPS / 2 }
 }
 
-#[allow(unsafe_op_in_unsafe_fn, reason = "each body is intrinsics under the trait's contract")]
+impl PanelInput for NarrowInput {
+    #[inline(always)]
+    unsafe fn of(block: &Block) -> Self {
+        let values = S::xor(S::load_ints(block.values.as_ptr().cast()), _mm256_set1_epi8(i8::MIN));
+        Self {
+            values: std::mem::transmute::<__m256i, [i32; STEPS]>(values),
+            scale: block.scale,
+            scaled_sums: [0, 1, 2].map(|index| block.scaled_sum_of(index)),
+        }
+    }
+}
+
 impl PanelBlock for Narrow {
     type Vectors = S;
     type Input = NarrowInput;
@@ -89,16 +101,6 @@ impl PanelBlock for Narrow {
             }
         }
         block
-    }
-
-    #[inline(always)]
-    unsafe fn prepare(block: &Block) -> NarrowInput {
-        let values = S::xor(S::load_ints(block.values.as_ptr().cast()), _mm256_set1_epi8(i8::MIN));
-        NarrowInput {
-            values: std::mem::transmute::<__m256i, [i32; STEPS]>(values),
-            scale: block.scale,
-            scaled_sums: [0, 1, 2].map(|index| block.scaled_sum_of(index)),
-        }
     }
 
     #[inline(always)]
@@ -164,7 +166,19 @@ pub struct WideInput {
     scale: f32,
 }
 
-#[allow(unsafe_op_in_unsafe_fn, reason = "each body is intrinsics under the trait's contract")]
+impl PanelInput for WideInput {
+    #[inline(always)]
+    unsafe fn of(block: &Block) -> Self {
+        let [even, odd] = widen(S::load_ints(block.values.as_ptr().cast()));
+        let products = std::mem::transmute::<__m256i, [i32; STEPS]>(_mm256_madd_epi16(even, odd));
+        Self {
+            values: std::mem::transmute::<Ints, [[i32; STEPS]; 2]>([even, odd]),
+            excess: products.iter().sum(),
+            scale: block.scale,
+        }
+    }
+}
+
 impl PanelBlock for Wide {
     type Vectors = S;
     type Input = WideInput;
@@ -182,17 +196,6 @@ impl PanelBlock for Wide {
         });
         block.scales = header.scales_in(format, factors, 0);
         block
-    }
-
-    #[inline(always)]
-    unsafe fn prepare(block: &Block) -> WideInput {
-        let [even, odd] = widen(S::load_ints(block.values.as_ptr().cast()));
-        let products = std::mem::transmute::<__m256i, [i32; STEPS]>(_mm256_madd_epi16(even, odd));
-        WideInput {
-            values: std::mem::transmute::<Ints, [[i32; STEPS]; 2]>([even, odd]),
-            excess: products.iter().sum(),
-            scale: block.scale,
-        }
     }
 
     #[inline(always)]

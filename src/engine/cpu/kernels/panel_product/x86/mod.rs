@@ -14,7 +14,7 @@ use crate::engine::cpu::kernels::simd::{Isa, Kind, Simd};
 use crate::engine::cpu::kernels::{Pages, Pool};
 use anyhow::Result;
 use avx2::{Narrow, NarrowInput, Wide, WideInput};
-use panel_block::PanelBlock;
+use panel_block::{PanelBlock, PanelInput};
 use std::mem::MaybeUninit;
 use vnni::SignedBytes;
 
@@ -95,8 +95,8 @@ impl Quads {
         blocks_of: impl Fn(usize) -> &'a [Block] + Sync,
     ) {
         if tokens >= QUAD_TOKENS {
-            fill::<Narrow>(&mut self.narrow, pool, tokens, &blocks_of);
-            fill::<Wide>(&mut self.wide, pool, tokens, &blocks_of);
+            fill(&mut self.narrow, pool, tokens, &blocks_of);
+            fill(&mut self.wide, pool, tokens, &blocks_of);
             amx::fill(&mut self.for_amx, pool, tokens, &blocks_of);
         }
     }
@@ -150,25 +150,25 @@ const fn is_wide(format: Quantized) -> bool {
     format.value_bits() == 8
 }
 
-fn fill<'a, P: PanelBlock>(
-    quads: &mut [Quad<P::Input>],
+fn fill<'a, Input: PanelInput>(
+    quads: &mut [Quad<Input>],
     pool: &Pool,
     tokens: usize,
     blocks_of: &(impl Fn(usize) -> &'a [Block] + Sync),
 ) {
     #[target_feature(enable = "avx2,fma,f16c")]
-    fn with_features<P: PanelBlock>(blocks: [&[Block]; QUAD_TOKENS], quad: &mut Quad<P::Input>) {
+    fn with_features<Input: PanelInput>(blocks: [&[Block]; QUAD_TOKENS], quad: &mut Quad<Input>) {
         for (index, inputs) in quad[..blocks[0].len()].iter_mut().enumerate() {
             for (input, blocks) in inputs.iter_mut().zip(blocks) {
                 // SAFETY: the features are enabled.
-                *input = unsafe { P::prepare(&blocks[index]) };
+                *input = unsafe { Input::of(&blocks[index]) };
             }
         }
     }
     let count = quads.len().min(tokens.div_ceil(QUAD_TOKENS));
     pool.for_each(&mut quads[..count], |number, quad| {
         // SAFETY: there are quads only for an `Isa`, and each on x86 has these features.
-        unsafe { with_features::<P>(tokens_of(number, tokens).map(blocks_of), quad) }
+        unsafe { with_features(tokens_of(number, tokens).map(blocks_of), quad) }
     });
 }
 

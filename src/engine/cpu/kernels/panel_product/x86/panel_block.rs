@@ -10,13 +10,10 @@ use bytemuck::Pod;
 /// Every method needs a CPU with the instruction set of `Vectors`.
 pub trait PanelBlock: Copy {
     type Vectors: Simd;
-    /// One block of a token, in the form that suits it.
-    type Input: Pod + Send;
+    type Input: PanelInput;
 
     /// `strip` must hold the block `index` in `format`.
     unsafe fn unpack(format: Quantized, strip: *const u8, index: usize) -> Self;
-    /// Needs only AVX2.
-    unsafe fn prepare(block: &Block) -> Self::Input;
     /// Each of `totals` must be a strip's width of floats that nothing else is using.
     unsafe fn add_products<const N: usize>(
         &self,
@@ -24,4 +21,11 @@ pub trait PanelBlock: Copy {
         inputs: &[Self::Input; N],
         totals: [*mut f32; N],
     );
+}
+
+/// One block of a token, in the form that suits a kernel.
+pub trait PanelInput: Pod + Send {
+    /// # Safety
+    /// The CPU has AVX2.
+    unsafe fn of(block: &Block) -> Self;
 }

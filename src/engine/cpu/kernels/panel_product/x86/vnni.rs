@@ -6,9 +6,9 @@
 #![allow(clippy::needless_range_loop, reason = "the indices name registers of several arrays")]
 #![allow(unsafe_op_in_unsafe_fn, reason = "each body is intrinsics under its trait's contract")]
 
-use super::avx2::{Narrow, NarrowInput};
+use super::avx2::NarrowInput;
 use super::panel_block::PanelBlock;
-use crate::engine::cpu::kernels::format::{Block, Quantized, STEPS, each, for_each_step};
+use crate::engine::cpu::kernels::format::{Quantized, STEPS, each, for_each_step};
 use crate::engine::cpu::kernels::int_product::unpack;
 use crate::engine::cpu::kernels::panel_product::locate_block;
 use crate::engine::cpu::kernels::simd::Simd;
@@ -100,11 +100,6 @@ impl<S: Vnni> PanelBlock for SignedBytes<S> {
             }
         }
         block
-    }
-
-    #[inline(always)]
-    unsafe fn prepare(block: &Block) -> NarrowInput {
-        Narrow::prepare(block)
     }
 
     #[inline(always)]
