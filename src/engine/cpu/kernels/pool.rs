@@ -8,15 +8,16 @@ use super::read_ahead::{ReadAhead, StepReads};
 use anyhow::{Context, Result};
 use std::any::Any;
 use std::cell::Cell;
+use std::iter;
 use std::ops::Range;
 use std::panic::{
     AssertUnwindSafe, {self},
 };
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{
-    JoinHandle, Thread, {self},
+    JoinHandle, {self},
 };
 use std::time::{Duration, Instant};
 
@@ -31,7 +32,6 @@ const LEAST_TIME_BETWEEN_WAKES: Duration = Duration::from_millis(2);
 /// A step's work. It lies on the caller's stack.
 struct Step<'a> {
     job: &'a (dyn Fn(usize) + Sync),
-    caller: Thread,
     later_reads: Option<StepReads>,
 }
 
@@ -53,6 +53,13 @@ impl Queue {
         Self::job_in(self.0.load(Relaxed)).is_some()
     }
 
+    /// Takes the last job, so that the owner's reads stay in order and what it has fetched stays of use.
+    fn steal(&self) -> Option<usize> {
+        let without_last = |state| Self::job_in(state).map(|_| state - (1 << 32));
+        let state = self.0.fetch_update(Acquire, Relaxed, without_last).ok()?;
+        Some((state >> 32) as usize - 1)
+    }
+
     fn take(&self) -> Option<usize> {
         // Looking first spares an empty queue's cache line from a write.
         self.has_job().then(|| Self::job_in(self.0.fetch_add(1, Acquire)))?
@@ -63,11 +70,15 @@ impl Queue {
 struct Shared {
     /// One for each thread, the caller's first.
     queues: Vec<Padded<Queue>>,
-    step: AtomicPtr<Step<'static>>,
+    step: Padded<AtomicPtr<Step<'static>>>,
     unfinished_jobs: Padded<AtomicUsize>,
     has_parked_helper: Padded<AtomicBool>,
     is_closing: AtomicBool,
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
+    /// Whether the caller has stopped watching `unfinished_jobs`, and waits for `step_done`.
+    is_caller_asleep: AtomicBool,
+    step_done: Condvar,
+    /// A job's panic. The caller also sleeps under this lock.
+    panic: Padded<Mutex<Option<Box<dyn Any + Send>>>>,
 }
 
 /// The threads of one engine. It is not `Sync`, so a job cannot start a step of its own.
@@ -117,8 +128,8 @@ impl Pool {
         }
         assert!(jobs <= i32::MAX as usize, "a queue counts its jobs in 32 bits");
         let shared = &*self.shared;
-        let step = Step { job, caller: thread::current(), later_reads };
-        shared.step.store(std::ptr::from_ref(&step).cast_mut().cast(), Relaxed);
+        let step = Step { job, later_reads };
+        shared.step.0.store(std::ptr::from_ref(&step).cast_mut().cast(), Relaxed);
         shared.unfinished_jobs.0.store(jobs, Relaxed);
         for (number, queue) in shared.queues.iter().enumerate().rev() {
             let own = shared.own_jobs(number, jobs);
@@ -127,14 +138,18 @@ impl Pool {
 
         let mut ahead = ReadAhead::default();
         shared.work(0, &mut ahead, || self.wake_helpers());
-        let is_done = || shared.unfinished_jobs.0.load(Acquire) == 0;
+        let is_done = || shared.unfinished_jobs.0.load(SeqCst) == 0;
         ahead.until(is_done);
-        if !spin_then_yield(is_done) {
-            while !is_done() {
-                thread::park();
-            }
+        let has_ended = spin_then_yield(is_done);
+        let mut panic = shared.lock_panic();
+        if !has_ended {
+            shared.is_caller_asleep.store(true, SeqCst);
+            let woken = shared.step_done.wait_while(panic, |_| !is_done());
+            panic = woken.unwrap_or_else(PoisonError::into_inner);
+            shared.is_caller_asleep.store(false, Relaxed);
         }
-        if let Some(payload) = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        if let Some(payload) = panic.take() {
+            drop(panic);
             panic::resume_unwind(payload);
         }
     }
@@ -182,32 +197,34 @@ impl Shared {
         first_job(number)..first_job(number + 1)
     }
 
+    fn lock_panic(&self) -> MutexGuard<'_, Option<Box<dyn Any + Send>>> {
+        self.panic.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Takes the thread's own jobs in order, which keeps its reads sequential, and then the others'.
     fn work(&self, number: usize, ahead: &mut ReadAhead, before_each_job: impl Fn()) {
+        let own = iter::from_fn(|| self.queues[number].0.take());
+        let others = self.queues[number + 1..].iter().chain(&self.queues[..number]);
+        let stolen = others.flat_map(|queue| iter::from_fn(|| queue.0.steal()));
         let mut done = 0;
-        let mut caller = None;
-        let (earlier, own_and_later) = self.queues.split_at(number);
-        for queue in own_and_later.iter().chain(earlier) {
-            while let Some(index) = queue.0.take() {
-                // SAFETY: a step is stored before its jobs are queued, and `run` does not return
-                // until this job is counted as finished, below.
-                let step = unsafe { &*self.step.load(Relaxed) };
-                caller.get_or_insert_with(|| step.caller.clone());
-                if let Some(reads) = step.later_reads {
-                    *ahead = ReadAhead::of(reads, self.own_jobs(number, reads.jobs));
-                }
-                before_each_job();
-                if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| (step.job)(index))) {
-                    *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
-                }
-                done += 1;
+        for index in own.chain(stolen) {
+            // SAFETY: a step is stored before its jobs are queued, and `run` does not return
+            // until this job is counted as finished, below.
+            let step = unsafe { &*self.step.0.load(Relaxed) };
+            if let (0, Some(reads)) = (done, step.later_reads) {
+                *ahead = ReadAhead::of(reads, self.own_jobs(number, reads.jobs));
             }
+            before_each_job();
+            if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| (step.job)(index))) {
+                *self.lock_panic() = Some(payload);
+            }
+            done += 1;
         }
-        if let Some(caller) = caller
-            && self.unfinished_jobs.0.fetch_sub(done, Release) == done
-            && number > 0
-        {
-            caller.unpark();
+        let ends_step = done > 0 && self.unfinished_jobs.0.fetch_sub(done, SeqCst) == done;
+        if ends_step && self.is_caller_asleep.load(SeqCst) {
+            // The caller holds the lock from its last look at the count until it waits.
+            drop(self.lock_panic());
+            self.step_done.notify_one();
         }
     }
 }
@@ -310,6 +327,29 @@ mod tests {
             _ => _ = others_done.fetch_add(1, SeqCst),
         });
         assert_eq!(others_done.into_inner(), 11);
+    }
+
+    #[test]
+    fn a_caller_that_has_gone_to_sleep_is_woken_by_the_last_job() {
+        let (pool, both) = (Pool::new(2).unwrap(), Barrier::new(2));
+        while !pool.shared.has_parked_helper.0.load(SeqCst) {
+            thread::yield_now();
+        }
+        let (caller, shared) = (thread::current().id(), &*pool.shared);
+        pool.run(2, &|_| {
+            both.wait();
+            while thread::current().id() != caller && !shared.is_caller_asleep.load(SeqCst) {
+                thread::yield_now();
+            }
+        });
+        assert!(!shared.is_caller_asleep.load(SeqCst));
+    }
+
+    #[test]
+    fn an_owner_takes_jobs_from_the_front_and_a_thief_from_the_back() {
+        let queue = Queue(AtomicU64::new(7 << 32 | 4));
+        let taken = [queue.steal(), queue.take(), queue.steal(), queue.take(), queue.steal()];
+        assert_eq!(taken, [Some(6), Some(4), Some(5), None, None]);
     }
 
     #[test]
