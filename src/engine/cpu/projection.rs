@@ -13,6 +13,9 @@ use std::ops::Range;
 const JOB_BYTES: usize = 192 << 10;
 /// At least this many jobs a thread, so that a slow core holds up little.
 const JOBS_PER_THREAD: usize = 6;
+/// The same two where a single token reads several streams, which gain from being long.
+const STREAMED_JOB_BYTES: usize = 1 << 20;
+const STREAMED_JOBS_PER_THREAD: usize = 2;
 
 struct Part {
     matrix: Packed,
@@ -68,14 +71,16 @@ impl Projection {
         self.parts.chunks(if schedule == Schedule::Serial { 1 } else { self.parts.len() })
     }
 
-    /// What each of its steps reads, with addresses counted from the start of the weights.
+    /// What each of its steps reads for a single token, with addresses counted from the start of the weights.
     pub fn reads(&self, schedule: Schedule, threads: usize) -> impl Iterator<Item = StepReads> {
         self.steps(schedule).map(move |parts| {
             let first = parts[0].matrix;
-            let job_width = job_width(parts, threads);
+            let job_width = job_width(parts, threads, 1);
+            let strips = job_width / first.isa.strip_rows();
             StepReads {
                 address: first.offset,
-                job_bytes: job_width * first.format.row_bytes(first.columns),
+                job_bytes: strips * first.strip_bytes(),
+                stream_bytes: strips.div_ceil(first.isa.streams()) * first.strip_bytes(),
                 jobs: columns_of(parts).len().div_ceil(job_width),
             }
         })
@@ -97,10 +102,18 @@ fn columns_of(parts: &[Part]) -> Range<usize> {
 }
 
 /// How many outputs one job of a step computes.
-fn job_width(parts: &[Part], threads: usize) -> usize {
+fn job_width(parts: &[Part], threads: usize, tokens: usize) -> usize {
+    let isa = parts[0].matrix.isa;
+    let outputs = columns_of(parts).len();
     let bytes: usize = parts.iter().map(|part| part.matrix.bytes()).sum();
-    let jobs = bytes.div_ceil(JOB_BYTES).max(JOBS_PER_THREAD * threads);
-    (columns_of(parts).len() / jobs / WIDEST_STRIP).max(1) * WIDEST_STRIP
+    if tokens > 1 || isa.streams() == 1 {
+        let jobs = bytes.div_ceil(JOB_BYTES).max(JOBS_PER_THREAD * threads);
+        return (outputs / jobs / WIDEST_STRIP).max(1) * WIDEST_STRIP;
+    }
+    let wanted = bytes.div_ceil(STREAMED_JOB_BYTES * threads).max(STREAMED_JOBS_PER_THREAD);
+    let with_all_streams = outputs / (threads * isa.streams() * isa.strip_rows());
+    let jobs = threads * wanted.min(with_all_streams).max(1);
+    outputs.div_ceil(jobs).next_multiple_of(WIDEST_STRIP)
 }
 
 fn multiply(parts: &[Part], inputs: &Activations, output: &mut Tile<f32>, pass: &Pass) {
@@ -114,7 +127,7 @@ fn multiply(parts: &[Part], inputs: &Activations, output: &mut Tile<f32>, pass: 
             ..steps[next]
         });
     }
-    let job_width = job_width(parts, pool.threads());
+    let job_width = job_width(parts, pool.threads(), tokens);
     output.within(columns_of(parts)).for_each_piece(pool, tokens, job_width, |mut piece| {
         for part in parts {
             let mut piece = piece.within(part.columns.clone());

@@ -3,12 +3,13 @@
 //! Scoring the keys and summing the values are both matrix products from `float_product`, which
 //! reads a matrix in *strips* of rows. The keys' matrix has a row for each position, and the
 //! values' matrix has a column for each position. Each span's values follow its keys, so that a
-//! decode step reads the whole cache as one stream.
+//! decode step reads the cache's columns in order. In memory they are dealt out among streams.
 
 use super::elementwise::{add_scaled, exp, exp_in_range, larger, reduce, to_f16};
-use super::float_product::{in_tiles, read_strip, tile, write_strip};
+use super::float_product::{add_piece, column_at, in_tiles, read_strip, tile, write_strip};
 use super::format::Float;
 use super::simd::{Isa, Simd, dispatch};
+use super::streams::DealtColumns;
 use super::{Pages, Pool, WIDEST_STRIP};
 use anyhow::Result;
 use half::f16;
@@ -22,6 +23,9 @@ pub const SPAN: usize = 128;
 pub struct HeadCache {
     isa: Isa,
     size: usize,
+    /// How many it has room for, in whole spans.
+    positions: usize,
+    columns: DealtColumns,
     pages: Pages<f16>,
 }
 
@@ -33,30 +37,56 @@ impl HeadCache {
         size: usize,
         context: usize,
     ) -> Result<Vec<Self>> {
-        let pages = Pages::several(pool, heads, context.div_ceil(SPAN) * span_length(size))?;
-        Ok(pages.into_iter().map(|pages| Self { isa, size, pages }).collect())
+        let rows = isa.strip_rows();
+        let positions = context.next_multiple_of(SPAN);
+        let count = positions / SPAN * span_columns(size, rows);
+        let (columns, room) = DealtColumns::new(count, isa.streams());
+        let pages = Pages::several(pool, heads, room * rows)?;
+        Ok(pages.into_iter().map(|pages| Self { isa, size, positions, columns, pages }).collect())
     }
 
     pub fn store(&mut self, position: usize, key: &[f32], value: &[f32]) {
-        let rows = self.isa.strip_rows();
-        let length = span_length(self.size);
-        let (span, position) =
-            (&mut self.pages[position / SPAN * length..][..length], position % SPAN);
-        let (keys, values) = span.split_at_mut(SPAN * self.size);
-        let key_strip = &mut keys[position / rows * rows * self.size..][..rows * self.size];
-        for (key, columns) in
-            key.chunks(WIDEST_STRIP).zip(key_strip.chunks_mut(WIDEST_STRIP * rows))
-        {
-            let halves = &mut [f16::ZERO; WIDEST_STRIP][..key.len()];
-            to_f16(self.isa, key, halves);
-            halves
-                .iter()
-                .zip(columns.chunks_exact_mut(rows))
-                .for_each(|(half, column)| column[position % rows] = *half);
+        assert!(position < self.positions);
+        let cache = self;
+        dispatch!(cache.isa, store(cache: &mut HeadCache, position: usize, key: &[f32], value: &[f32]))
+    }
+
+    /// The first column of the strip that holds a position's key.
+    #[inline(always)]
+    fn key_column(&self, rows: usize, position: usize) -> usize {
+        position / SPAN * span_columns(self.size, rows) + position % SPAN / rows * self.size
+    }
+
+    /// The column that holds a position's value, from its element `offset` on.
+    #[inline(always)]
+    fn value_column(&self, rows: usize, position: usize, offset: usize) -> usize {
+        let first = position / SPAN * span_columns(self.size, rows) + SPAN / rows * self.size;
+        first + offset / rows * SPAN + position % SPAN
+    }
+
+    /// Adds `count` columns from `first` on, times `N` inputs, to `totals`.
+    ///
+    /// # Safety
+    /// The cache has those columns, and each input as many values.
+    #[inline(always)]
+    unsafe fn multiply<S: Simd, const N: usize>(
+        &self,
+        first: usize,
+        count: usize,
+        inputs: [*const f32; N],
+        mut totals: [[S::Floats; 2]; N],
+    ) -> [[S::Floats; 2]; N] {
+        let start_of = |place| column_at::<S>(Float::F16, self.pages.as_ptr().cast(), place);
+        // SAFETY: the caller's promise, and each part is unbroken.
+        unsafe {
+            if S::STREAMS == 1 {
+                return tile::<S, N>(Float::F16, start_of(first), count, inputs, totals);
+            }
+            for (place, part) in self.columns.parts(S::STREAMS, first..first + count) {
+                add_piece::<S, N>(Float::F16, start_of(place), part, inputs, &mut totals);
+            }
         }
-        for (value, strip) in value.chunks(rows).zip(values.chunks_exact_mut(SPAN * rows)) {
-            to_f16(self.isa, value, &mut strip[position * rows..][..value.len()]);
-        }
+        totals
     }
 
     /// Fills each query's partial result from the positions that it may see.
@@ -66,10 +96,33 @@ impl HeadCache {
     }
 }
 
-/// The number of f16 elements that one span takes: its keys, and its values padded to whole strips.
+/// The columns of `rows` elements that one span takes: its keys, and its values padded to whole strips.
 #[inline(always)]
-fn span_length(head_size: usize) -> usize {
-    SPAN * (head_size + head_size.next_multiple_of(WIDEST_STRIP))
+fn span_columns(head_size: usize, rows: usize) -> usize {
+    SPAN / rows * (head_size + head_size.next_multiple_of(WIDEST_STRIP))
+}
+
+#[inline(always)]
+fn store<S: Simd>(cache: &mut HeadCache, position: usize, key: &[f32], value: &[f32]) {
+    let rows = 2 * S::LANES;
+    let parts = |first: usize, count: usize| cache.columns.parts(S::STREAMS, first..first + count);
+    let firsts = (cache.key_column(rows, position)..).step_by(WIDEST_STRIP);
+    for (first, key) in firsts.zip(key.chunks(WIDEST_STRIP)) {
+        let halves = &mut [f16::ZERO; WIDEST_STRIP][..key.len()];
+        to_f16(cache.isa, key, halves);
+        for (place, part) in parts(first, key.len()) {
+            let columns = cache.pages[place * rows..].chunks_exact_mut(rows);
+            halves[part]
+                .iter()
+                .zip(columns)
+                .for_each(|(half, column)| column[position % rows] = *half);
+        }
+    }
+    for (offset, value) in (0..).step_by(rows).zip(value.chunks(rows)) {
+        for (place, _) in parts(cache.value_column(rows, position, offset), 1) {
+            to_f16(cache.isa, value, &mut cache.pages[place * rows..][..value.len()]);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -140,25 +193,25 @@ fn attend_span<S: Simd, const N: usize>(
     if used.is_empty() {
         return;
     }
-    let (keys, values) = cache.pages[start / SPAN * span_length(size)..].split_at(SPAN * size);
+    assert!(start < cache.positions);
 
-    // A span that is not full breaks the stream, and each strip's own prefetch would start too late.
-    if is_first_pass && used.len() < SPAN {
+    // A span that is not full breaks a lone stream, and each strip's own prefetch would start too late.
+    if S::STREAMS == 1 && is_first_pass && used.len() < SPAN {
         const FIRST_LINES: usize = 32;
-        let value_strips = (0..size).step_by(rows).map(|offset| &values[offset * SPAN..]);
-        for strip in [keys].into_iter().chain(value_strips) {
+        let of_values =
+            (0..size).step_by(rows).map(|offset| cache.value_column(rows, start, offset));
+        for column in [cache.key_column(rows, start)].into_iter().chain(of_values) {
             // SAFETY: any address may be prefetched.
-            unsafe { S::prefetch(strip.as_ptr().cast(), FIRST_LINES) }
+            unsafe { S::prefetch(cache.pages[column * rows..].as_ptr().cast(), FIRST_LINES) }
         }
     }
 
     let heads: [_; N] = std::array::from_fn(|query| queries[query].head[..size].as_ptr());
     for offset in (used.start / rows * rows..used.end).step_by(rows) {
-        let strip = &keys[offset * size..][..rows * size];
+        let strip = cache.key_column(rows, start + offset);
         // SAFETY: the strip has `size` columns, and each head as many values.
-        let products = unsafe {
-            tile::<S, N>(Float::F16, strip.as_ptr().cast(), size, heads, [[S::splat(0.0); 2]; N])
-        };
+        let products =
+            unsafe { cache.multiply::<S, N>(strip, size, heads, [[S::splat(0.0); 2]; N]) };
         for (scores, products) in scores.iter_mut().zip(products) {
             // SAFETY: `S` reaches code only through `dispatch`.
             unsafe { write_strip::<S>(&mut scores[offset..], products) };
@@ -180,7 +233,7 @@ fn attend_span<S: Simd, const N: usize>(
 
     let weights: [_; N] = std::array::from_fn(|query| scores[query][used.clone()].as_ptr());
     for offset in (0..size).step_by(rows) {
-        let strip = &values[offset * SPAN + used.start * rows..][..used.len() * rows];
+        let strip = cache.value_column(rows, start + used.start, offset);
         // SAFETY: `S` reaches code only through `dispatch`.
         let mut sums = [unsafe { read_strip::<S>(&queries[0].partial[offset..]) }; N];
         for (sums, query) in sums.iter_mut().zip(queries.iter()) {
@@ -188,8 +241,7 @@ fn attend_span<S: Simd, const N: usize>(
             *sums = unsafe { read_strip::<S>(&query.partial[offset..]) };
         }
         // SAFETY: the strip has a column for each used position, and each query as many weights.
-        let sums =
-            unsafe { tile::<S, N>(Float::F16, strip.as_ptr().cast(), used.len(), weights, sums) };
+        let sums = unsafe { cache.multiply::<S, N>(strip, used.len(), weights, sums) };
         for (query, sums) in queries.iter_mut().zip(sums) {
             // SAFETY: `S` reaches code only through `dispatch`.
             unsafe { write_strip::<S>(&mut query.partial[offset..], sums) };

@@ -2,6 +2,8 @@
 
 use super::format::Float;
 use super::simd::{FLOAT_RUN, Simd};
+use super::streams::{PIECE_COLUMNS, prefetch_in_stream};
+use std::ops::Range;
 
 /// Adds one strip times `N` inputs to `totals`.
 ///
@@ -30,22 +32,55 @@ pub unsafe fn tile<S: Simd, const N: usize>(
                 }
             }
         }
-        for column in in_runs..columns {
-            let weights = load::<S>(format, column_at::<S>(format, strip, column));
-            for row in 0..N {
-                add_product::<S>(
-                    &mut totals[row],
-                    weights,
-                    S::splat(inputs[row].add(column).read()),
-                );
-            }
-        }
+        let rest = column_at::<S>(format, strip, in_runs);
+        add_columns::<S, N>(format, rest, in_runs, columns - in_runs, inputs, &mut totals);
     }
     totals
 }
 
+/// As [`tile`], for a reader of several streams: adds the few `columns` that start at `piece`.
+///
+/// # Safety
+/// `piece` holds that many columns in `format`, and each input has a value for each of `columns`.
 #[inline(always)]
-fn column_at<S: Simd>(format: Float, strip: *const u8, column: usize) -> *const u8 {
+pub unsafe fn add_piece<S: Simd, const N: usize>(
+    format: Float,
+    piece: *const u8,
+    columns: Range<usize>,
+    inputs: [*const f32; N],
+    totals: &mut [[S::Floats; 2]; N],
+) {
+    prefetch_in_stream::<S>(piece, PIECE_COLUMNS * 2 * S::LANES * format.bytes());
+    // Knowing the length, the compiler would unroll the loop and spill the totals of many inputs.
+    let count = std::hint::black_box(columns.len());
+    // SAFETY: the caller's promise.
+    unsafe { add_columns::<S, N>(format, piece, columns.start, count, inputs, totals) }
+}
+
+/// # Safety
+/// `at` holds `count` columns in `format`, and each input as many values from `first` on.
+#[inline(always)]
+unsafe fn add_columns<S: Simd, const N: usize>(
+    format: Float,
+    at: *const u8,
+    first: usize,
+    count: usize,
+    inputs: [*const f32; N],
+    totals: &mut [[S::Floats; 2]; N],
+) {
+    for column in 0..count {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let weights = load::<S>(format, column_at::<S>(format, at, column));
+            for (totals, input) in totals.iter_mut().zip(inputs) {
+                add_product::<S>(totals, weights, S::splat(input.add(first + column).read()));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub fn column_at<S: Simd>(format: Float, strip: *const u8, column: usize) -> *const u8 {
     strip.wrapping_add(2 * S::LANES * format.bytes() * column)
 }
 

@@ -1,15 +1,44 @@
 //! Quantized weights times activations rounded to 8 bits.
 
+use super::CACHE_LINE_BYTES;
 use super::format::{Block, Quantized, each, first_of_three_planes, for_each_step};
 use super::simd::Simd;
+use super::streams::prefetch_in_stream;
 use crate::gguf::iq4::LEVELS;
 
-/// Asks for as many bytes as a block and its share of a header have, some way ahead of `block`.
+/// The bytes of a strip's block, with its share of a header.
+#[inline(always)]
+fn bytes_to_prefetch<S: Simd>(format: Quantized) -> usize {
+    2 * S::LANES * (format.block_bytes() + 2)
+}
+
+/// Asks for a block's worth of bytes, some way ahead of `block`.
 #[inline(always)]
 pub fn prefetch_block<S: Simd>(format: Quantized, block: *const u8) {
-    let lines = (2 * S::LANES * (format.block_bytes() + 2)).div_ceil(64);
+    let lines = bytes_to_prefetch::<S>(format).div_ceil(CACHE_LINE_BYTES);
     // SAFETY: any address may be prefetched, and `S` reaches code only through `dispatch`.
     unsafe { S::prefetch_ahead(block, lines) }
+}
+
+/// The header of the group that holds a strip's block `index`, and that block's start.
+///
+/// # Safety
+/// `strip` holds that block in `format`.
+#[inline(always)]
+pub unsafe fn locate<S: Simd>(
+    format: Quantized,
+    strip: *const u8,
+    index: usize,
+) -> (Header<S>, *const u8) {
+    let rows = 2 * S::LANES;
+    let blocks = format.group_blocks();
+    // SAFETY: the caller's promise. The offsets follow the layout in `format.rs`.
+    unsafe {
+        let group = strip.add(rows * (index / blocks) * format.group_bytes());
+        let block =
+            group.add(rows * (format.header_bytes() + index % blocks * format.block_bytes()));
+        (Header::load(format, group), block)
+    }
 }
 
 /// One step's weights for the rows of one vector, a byte each.
@@ -107,6 +136,26 @@ pub unsafe fn tile<S: Simd, const N: usize>(
             }
         }
         totals
+    }
+}
+
+/// Adds a strip's block `index` times one token, for a reader of several streams.
+///
+/// # Safety
+/// `strip` holds that block in `format`, and so does the input.
+#[inline(always)]
+pub unsafe fn add_piece<S: Simd>(
+    format: Quantized,
+    strip: *const u8,
+    index: usize,
+    input: *const Block,
+    totals: &mut [[S::Floats; 2]; 1],
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (header, block) = locate::<S>(format, strip, index);
+        prefetch_in_stream::<S>(block, bytes_to_prefetch::<S>(format));
+        add_block(format, &header, block, [input], index, totals);
     }
 }
 

@@ -8,6 +8,7 @@ use super::format::{BLOCK_VALUES, Float, Format, Quantized, specialized};
 use super::panel_product::Strips;
 use super::parallel::Tile;
 use super::simd::{Isa, Simd, dispatch};
+use super::streams::{PIECE_COLUMNS, multiply_side_by_side};
 use super::{Activations, WIDEST_STRIP, int_product};
 
 /// Where and how a matrix lies in a larger buffer. Rows beyond `rows` are zeros.
@@ -98,6 +99,20 @@ unsafe fn multiply_quantized<S: Simd>(
     output: &mut Tile<f32>,
 ) {
     let (strip_rows, groups) = (2 * S::LANES, columns / format.group_values());
+    if let (2.., [input]) = (S::STREAMS, inputs) {
+        let blocks = input.blocks.as_ptr();
+        return multiply_side_by_side::<S>(
+            strips,
+            strip_rows * groups * format.group_bytes(),
+            columns / BLOCK_VALUES,
+            output.row(0),
+            #[inline(always)]
+            |strip, index, totals| {
+                // SAFETY: a strip has that many blocks, and the caller vouches for the input.
+                unsafe { int_product::add_piece::<S>(format, strip, index, blocks, totals) }
+            },
+        );
+    }
     // Tokens are the outer loop, so that their blocks stay in the nearest cache.
     in_tiles!(inputs.len(), up_to S::INT_TILE, of [4 2 1], |first, N| {
         let blocks: [_; N] = std::array::from_fn(|token| inputs[first + token].blocks.as_ptr());
@@ -123,6 +138,23 @@ unsafe fn multiply_float<S: Simd>(
     output: &mut Tile<f32>,
 ) {
     let strip_rows = 2 * S::LANES;
+    if let (2.., [input]) = (S::STREAMS, inputs) {
+        let floats = input.floats.as_ptr();
+        return specialized!(FORMAT: Float = format => multiply_side_by_side::<S>(
+            strips,
+            strip_rows * columns * format.bytes(),
+            columns.div_ceil(PIECE_COLUMNS),
+            output.row(0),
+            #[inline(always)]
+            |strip, index, totals| {
+                let first = index * PIECE_COLUMNS;
+                let piece = float_product::column_at::<S>(FORMAT, strip, first);
+                let own = first..columns.min(first + PIECE_COLUMNS);
+                // SAFETY: `own` lies within a strip's columns, and the caller vouches for the input.
+                unsafe { float_product::add_piece::<S, 1>(FORMAT, piece, own, [floats], totals) }
+            },
+        ));
+    }
     in_tiles!(inputs.len(), up_to S::FLOAT_TILE, of [8 4 1], |first, N| {
         let floats: [_; N] = std::array::from_fn(|token| inputs[first + token].floats.as_ptr());
         for (index, strip) in strips.chunks_exact(strip_rows * columns * format.bytes()).enumerate() {

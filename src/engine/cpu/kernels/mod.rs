@@ -19,6 +19,7 @@ mod read_ahead;
 pub mod recurrence;
 mod repack;
 mod simd;
+mod streams;
 #[cfg(test)]
 mod tests;
 

@@ -96,7 +96,8 @@ fn multiply(pool: &Pool, packed: &Packed, buffer: &[u8], inputs: &[&[f32]]) -> V
     Tile::of(&mut output, tokens, width).for_each_piece(
         pool,
         tokens,
-        2 * WIDEST_STRIP,
+        // Enough strips that some streams have two, and one has fewer than the rest.
+        9 * WIDEST_STRIP,
         |mut piece| packed.multiply(buffer, piece.columns.start, &activations, &mut piece),
     );
     output
@@ -238,6 +239,14 @@ proptest! {
         for kind in TensorType::LOADABLE {
             let columns = if kind.block_values == 1 { random.random_range(1..100) } else { blocks * (random.random_range(1..8usize) * 32).next_multiple_of(kind.block_values) };
             check_product(random, kind, rows, columns, tokens);
+        }
+    }
+
+    #[test]
+    fn a_single_token_gets_every_row_however_the_strips_fall_among_streams(seed: u64, rows in 70..600usize) {
+        let random = &mut Random::seed_from_u64(seed);
+        for (kind, columns) in [(TensorType::Q4_0, 96), (TensorType::Q6_K, 512), (TensorType::F16, 21)] {
+            check_product(random, kind, rows, columns, 1);
         }
     }
 

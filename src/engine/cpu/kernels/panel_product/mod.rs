@@ -15,7 +15,7 @@ pub use arm::Quads;
 pub use x86::Quads;
 
 use super::format::Quantized;
-use super::int_product::{Header, prefetch_block};
+use super::int_product::{Header, locate, prefetch_block};
 use super::simd::Simd;
 
 const QUAD_TOKENS: usize = 4;
@@ -52,14 +52,10 @@ unsafe fn locate_block<S: Simd>(
     strip: *const u8,
     index: usize,
 ) -> (Header<S>, *const u8, *const u8) {
-    let rows = 2 * S::LANES;
-    let blocks = format.group_blocks();
     // SAFETY: the caller's promise. The offsets follow the layout in `format.rs`.
     unsafe {
-        let group = strip.add(rows * (index / blocks) * format.group_bytes());
-        let block =
-            group.add(rows * (format.header_bytes() + index % blocks * format.block_bytes()));
+        let (header, block) = locate::<S>(format, strip, index);
         prefetch_block::<S>(format, block);
-        (Header::load(format, group), block, block.add(rows * format.factor_bytes()))
+        (header, block, block.add(2 * S::LANES * format.factor_bytes()))
     }
 }

@@ -87,6 +87,14 @@ impl Isa {
     pub fn strip_rows(self) -> usize {
         2 * self.lanes
     }
+
+    /// [`Simd::STREAMS`] of this instruction set.
+    pub fn streams(self) -> usize {
+        fn of<S: Simd>() -> usize {
+            S::STREAMS
+        }
+        dispatch!(self, of() -> usize)
+    }
 }
 
 /// Calls `function::<S>(arguments)`, compiled once for each instruction set.

@@ -26,6 +26,8 @@ pub trait Simd {
     const JOINS_HALVES: bool = false;
     /// A lone token takes four blocks at a time, where a block is so few instructions that the loop counts.
     const UNROLLS_BLOCKS: bool = false;
+    /// How many places in memory a thread reads side by side, as `streams.rs` describes.
+    const STREAMS: usize = 1;
     type Floats: Copy;
     type Ints: Copy;
 
@@ -103,7 +105,7 @@ pub trait Simd {
     /// Asks for `lines` cache lines of 64 bytes from `at`, which may be any address.
     unsafe fn prefetch(at: *const u8, lines: usize);
 
-    /// For a reader that goes through memory in order, and is about to read up to 17 cache `lines`
+    /// For a reader that goes through memory as one stream, and is about to read up to 17 cache `lines`
     /// from `at`. Asks for as many lines, far enough ahead to hide the memory's latency.
     unsafe fn prefetch_ahead(at: *const u8, lines: usize);
 }

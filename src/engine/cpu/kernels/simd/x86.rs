@@ -60,6 +60,7 @@ impl Simd for Avx512Vnni {
     const INT_TILE: usize = 2;
     const FLOAT_TILE: usize = 8;
     const UNSIGNED_BYTES: bool = true;
+    const STREAMS: usize = 8;
     type Floats = __m512;
     type Ints = __m512i;
 
@@ -207,6 +208,7 @@ impl<const VNNI: bool> Simd for Avx256<VNNI> {
     const UNSIGNED_BYTES: bool = VNNI;
     const NARROW_SUMS: bool = !VNNI;
     const JOINS_HALVES: bool = !VNNI;
+    const STREAMS: usize = 4;
     type Floats = __m256;
     type Ints = __m256i;
 
@@ -351,7 +353,7 @@ impl<const VNNI: bool> Simd for Avx256<VNNI> {
 
     #[inline(always)]
     unsafe fn prefetch_ahead(at: *const u8, lines: usize) {
-        // A Zen 3, which lacks VNNI, decodes faster from one stream.
+        // A Zen 3, which lacks VNNI, is slowed by a prefetch of several pages.
         const AHEAD_BYTES: usize = 2048;
         if VNNI { prefetch_ahead(at, lines) } else { prefetch(at.wrapping_add(AHEAD_BYTES), lines) }
     }
