@@ -224,6 +224,7 @@ impl Path for CpuPath {
         let is_sound = self.workspace.stream.row(0).iter().all(|value| value.is_finite());
         let best = elementwise::masked_argmax(
             self.machine.isa,
+            &self.machine.pool,
             &self.logits.row(0)[..self.vocabulary],
             &self.masked_ids,
         );

@@ -2,6 +2,7 @@
 
 #![allow(clippy::extra_unused_type_parameters, reason = "`dispatch` names the instruction set")]
 
+use super::Pool;
 use super::simd::{Isa, Simd, dispatch};
 use crate::engine::blueprint::{Activation, Pairing};
 use half::f16;
@@ -199,27 +200,43 @@ pub fn rotate(isa: Isa, pairing: Pairing, head: &mut [f32], cos: &[f32], sin: &[
 }
 
 /// The first of the largest values whose index is not masked. `None` if any value is not finite.
-pub fn masked_argmax(isa: Isa, values: &[f32], masked: &[u32]) -> Option<u32> {
-    #[inline(always)]
-    fn on<S: Simd>(values: &[f32], masked: &[u32]) -> Option<u32> {
-        const STRETCH: usize = 1024;
-        let (mut best, mut best_index) = (f32::NEG_INFINITY, None);
-        for (number, stretch) in values.chunks(STRETCH).enumerate() {
-            if stretch.iter().fold(0, |largest, value| value.abs().to_bits().max(largest))
-                >= f32::INFINITY.to_bits()
-            {
-                return None;
-            }
-            // Few stretches hold a new best, so few are looked at value by value.
-            if reduce(stretch, best, larger, larger) > best {
-                for (index, value) in ((number * STRETCH) as u32..).zip(stretch) {
-                    if *value > best && !masked.contains(&index) {
-                        (best, best_index) = (*value, Some(index));
-                    }
+pub fn masked_argmax(isa: Isa, pool: &Pool, values: &[f32], masked: &[u32]) -> Option<u32> {
+    // The pool's threads have just written the values, so each finds its part in its own cache.
+    const PARTS: usize = 16;
+    let length = values.len().div_ceil(PARTS).max(1);
+    let mut bests = [None; PARTS];
+    pool.for_each(&mut bests[..values.len().div_ceil(length)], |number, best| {
+        let (first, values) = (number * length, &values[number * length..]);
+        let values = &values[..length.min(values.len())];
+        *best = dispatch!(isa, best_in(values: &[f32], first: usize, masked: &[u32]) -> Option<(f32, u32)>);
+    });
+    let mut found = bests[..values.len().div_ceil(length)].iter();
+    let (value, index) = found.try_fold((f32::NEG_INFINITY, 0), |best, other| {
+        other.map(|other| if other.0 > best.0 { other } else { best })
+    })?;
+    value.is_finite().then_some(index)
+}
+
+/// The largest value that is not masked, or else minus infinity, and its first index, counting from
+/// `first`. `None` if any value is not finite.
+#[inline(always)]
+fn best_in<S: Simd>(values: &[f32], first: usize, masked: &[u32]) -> Option<(f32, u32)> {
+    const STRETCH: usize = 1024;
+    let (mut best, mut best_index) = (f32::NEG_INFINITY, 0);
+    for (number, stretch) in values.chunks(STRETCH).enumerate() {
+        if stretch.iter().fold(0, |largest, value| value.abs().to_bits().max(largest))
+            >= f32::INFINITY.to_bits()
+        {
+            return None;
+        }
+        // Few stretches hold a new best, so few are looked at value by value.
+        if reduce(stretch, best, larger, larger) > best {
+            for (index, value) in ((first + number * STRETCH) as u32..).zip(stretch) {
+                if *value > best && !masked.contains(&index) {
+                    (best, best_index) = (*value, index);
                 }
             }
         }
-        best_index
     }
-    dispatch!(isa, on(values: &[f32], masked: &[u32]) -> Option<u32>)
+    Some((best, best_index))
 }

@@ -307,14 +307,15 @@ proptest! {
 
     #[test]
     fn argmax_takes_the_first_unmasked_best_and_refuses_what_is_not_finite(mut values in prop::collection::vec((-300..300i16).prop_map(f32::from), 3..3000), at: prop::sample::Index) {
+        let pool = Pool::new(2).unwrap();
         let mut ranked: Vec<u32> = (0..values.len() as u32).collect();
         ranked.sort_by(|a, b| values[*b as usize].total_cmp(&values[*a as usize]));
         for isa in Isa::available() {
-            (0..3).for_each(|masked| assert_eq!(elementwise::masked_argmax(isa, &values, &ranked[..masked]), Some(ranked[masked])));
+            (0..3).for_each(|masked| assert_eq!(elementwise::masked_argmax(isa, &pool, &values, &ranked[..masked]), Some(ranked[masked])));
         }
         for bad in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
             *at.get_mut(&mut values) = bad;
-            prop_assert!(Isa::available().into_iter().all(|isa| elementwise::masked_argmax(isa, &values, &[]).is_none()));
+            prop_assert!(Isa::available().into_iter().all(|isa| elementwise::masked_argmax(isa, &pool, &values, &[]).is_none()));
         }
     }
 
