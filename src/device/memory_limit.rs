@@ -9,6 +9,7 @@ use memmap2::MmapMut;
 use std::collections::BTreeSet;
 use std::hint::black_box;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -18,7 +19,7 @@ const HUGE_PAGE_BYTES: usize = 2 << 20;
 const LEAST_BUFFER_BYTES: u64 = 512 << 20;
 /// The size assumed for the last-level cache where the system does not report it.
 const USUAL_CACHE_BYTES: u64 = 32 << 20;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 2;
 /// A reading takes a few tenths of a second, so it is reused for this long.
 const FRESH_FOR: Duration = Duration::from_secs(10);
 
@@ -80,8 +81,15 @@ pub fn memory_limit_gbps(threads: usize, cores: Option<&str>) -> Option<f64> {
         // Each page is written once, since pages that were never written all share one page of
         // zeros.
         map.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
-        let loops: [fn(&[u64]); 3] =
-            [read_in_streams::<1>, read_in_streams::<2>, read_in_streams::<4>];
+        // The best number of streams differs by processor, and so does whether a prefetch helps.
+        let loops: [fn(&[u64]); 6] = [
+            read_in_streams::<1, true>,
+            read_in_streams::<4, true>,
+            read_in_streams::<8, true>,
+            read_in_streams::<4, false>,
+            read_in_streams::<6, false>,
+            read_in_streams::<8, false>,
+        ];
         let passes = loops.into_iter().cycle().take(ROUNDS * loops.len());
         passes.map(|read| pass_gbps(bytemuck::cast_slice(&map), threads, read)).reduce(f64::max)
     };
@@ -91,12 +99,23 @@ pub fn memory_limit_gbps(threads: usize, cores: Option<&str>) -> Option<f64> {
 
 /// The bandwidth of one pass. Each thread takes the next piece when it is free, so that slow cores
 /// do not hold up fast cores.
+///
+/// The clock runs from the taking of one piece until none is left. It thus leaves out the start
+/// and the end of the threads, when only some of them read.
 fn pass_gbps(buffer: &[u64], threads: usize, read: fn(&[u64])) -> f64 {
     let pieces: Vec<_> = buffer.chunks(HUGE_PAGE_BYTES / 8).collect();
+    let first_timed = pieces.len() / 4;
     let next = AtomicUsize::new(0);
-    let start = Instant::now();
+    let (start, end) = (OnceLock::new(), OnceLock::new());
     let work = || {
-        while let Some(piece) = pieces.get(next.fetch_add(1, Relaxed)) {
+        loop {
+            // Read on the safe side of the taking, in case the thread loses its core in between.
+            let before = Instant::now();
+            let index = next.fetch_add(1, Relaxed);
+            if index == first_timed {
+                start.get_or_init(|| before);
+            }
+            let Some(piece) = pieces.get(index) else { break end.get_or_init(Instant::now) };
             read(piece);
         }
     };
@@ -107,20 +126,22 @@ fn pass_gbps(buffer: &[u64], threads: usize, read: fn(&[u64])) -> f64 {
         }
         work();
     });
-    size_of_val(buffer) as f64 / start.elapsed().as_nanos() as f64
+    let timed_bytes = (pieces.len() - first_timed) * HUGE_PAGE_BYTES;
+    timed_bytes as f64 / (*end.wait() - *start.wait()).as_nanos() as f64
 }
 
-/// Reads one word of each cache line, which loads the whole line. The best number of streams
-/// differs by processor.
-fn read_in_streams<const STREAMS: usize>(piece: &[u64]) {
+/// Reads one word of each cache line, which loads the whole line.
+fn read_in_streams<const STREAMS: usize, const PREFETCHES: bool>(piece: &[u64]) {
     const AHEAD_WORDS: usize = 256;
-    let length = piece.len() / STREAMS;
+    let length = piece.len() / STREAMS / LINE_WORDS * LINE_WORDS;
     let streams: [&[u64]; STREAMS] =
         std::array::from_fn(|stream| &piece[stream * length..][..length]);
     let mut sum = 0;
     for index in (0..length).step_by(LINE_WORDS) {
         for stream in streams {
-            prefetch(stream.as_ptr().wrapping_add(index + AHEAD_WORDS));
+            if PREFETCHES {
+                prefetch(stream.as_ptr().wrapping_add(index + AHEAD_WORDS));
+            }
             sum ^= stream[index];
         }
     }
@@ -161,6 +182,13 @@ mod tests {
         let root = file_tree(files);
         assert_eq!(last_cache_bytes(root.path()), 128 << 20);
         assert_eq!(last_cache_bytes(&root.path().join("absent")), USUAL_CACHE_BYTES);
+    }
+
+    #[test]
+    fn a_pass_counts_only_the_pieces_that_it_times() {
+        let buffer = vec![0; 8 * HUGE_PAGE_BYTES / 8];
+        let gbps = pass_gbps(&buffer, 1, |_| thread::sleep(Duration::from_millis(10)));
+        assert!(gbps > 0.0 && gbps <= HUGE_PAGE_BYTES as f64 / 1e7, "{gbps}");
     }
 
     #[test]
