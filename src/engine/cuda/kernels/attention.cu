@@ -113,6 +113,9 @@ template <int COUNT> struct alignas((COUNT & -COUNT) >= 8 ? 16 : 2 * (COUNT & -C
     half_bits bits[COUNT];
 };
 
+// The host launches at most this many blocks for a head.
+constexpr int MOST_SPLITS = 32;
+
 // Blocks are (head, split), of 8 warps that each keep a running softmax over their own keys.
 // The last block of a head to finish joins them all.
 template <int SIZE>
@@ -131,20 +134,26 @@ INLINE void attend_decode(const Heads &heads, const Rotation &rotation, const Pa
     const auto slot_at = [&](int index) {
         return index < sinks ? visible.first_sink + index : slot_of(heads, visible.first + index - sinks);
     };
-    UNROLL for (int at = 0; at < BATCH; at++) {
-        const size_t start = (cache + slot_at(min(first_index + at, count - 1))) * SIZE;
-        prefetch(keys + start, 2 * SIZE), prefetch(values + start, 2 * SIZE);
-    }
-
+    // The token's own key and value are not in the cache yet, unless another layer has put them there.
+    // Those of earlier tokens are, so they need not wait for the previous kernel.
+    Share key[BATCH], value[BATCH];
+    const auto load_batch = [&](int start) {
+        UNROLL for (int at = 0; at < BATCH; at++) {
+            const size_t row = (cache + slot_at(min(start + at, count - 1))) * 32;
+            key[at] = ((const Share *)keys + row)[LANE], value[at] = ((const Share *)values + row)[LANE];
+        }
+    };
+    if (rotation.has_keys) load_batch(first_index);
     if (WARP < 2) {
         const float *norm = WARP ? rotation.key_norm : rotation.query_norm;
         if (norm) prefetch(norm, SIZE * sizeof(float));
         prefetch((WARP ? rotation.sines : rotation.cosines) + (size_t)position * rotation.pairs, rotation.pairs * sizeof(float));
     }
     await_previous_kernel();
+    if (!rotation.has_keys) load_batch(first_index);
 
     // Each block finishes the token's own query, key and value for itself, which saves a launch.
-    // One writes the last two to the cache, and none reads them from there.
+    // One writes the last two to the cache, and none uses them from there.
     __shared__ Share own[3][32];
     if (WARP < 1 + 2 * rotation.has_keys) {
         const int which = WARP ? heads.queries + (WARP - 1) * heads.keys + head / group : head;
@@ -157,13 +166,9 @@ INLINE void attend_decode(const Heads &heads, const Rotation &rotation, const Pa
     const Share query = own[0][LANE];
     float largest = LOWEST, total = 0.0f, sums[SHARE] = {};
     for (int start = first_index; start < count; start += splits * 8 * BATCH) {
-        Share key[BATCH], value[BATCH];
+        if (start != first_index) load_batch(start);
         UNROLL for (int at = 0; at < BATCH; at++) {
-            const int index = min(start + at, count - 1);
-            const size_t row = (cache + slot_at(index)) * 32;
-            const bool is_own = rotation.has_keys && index == count - 1;
-            key[at] = (is_own ? own[1] : (const Share *)keys + row)[LANE];
-            value[at] = (is_own ? own[2] : (const Share *)values + row)[LANE];
+            if (rotation.has_keys && start + at >= count - 1) key[at] = own[1][LANE], value[at] = own[2][LANE];
         }
         float scores[BATCH], next_largest = largest;
         UNROLL for (int at = 0; at < BATCH; at++) {
@@ -195,25 +200,28 @@ INLINE void attend_decode(const Heads &heads, const Rotation &rotation, const Pa
         UNROLL for (int warp = 0; warp < 8; warp++) sum += of_warp[warp][index] * __expf(of_warp[warp][SIZE + 1] - largest);
         of_head[blockIdx.y * PARTIAL + index] = index == SIZE + 1 ? largest : sum;
     }
-    __threadfence();
     __syncthreads();
-    // The count wraps to zero with the last block, ready for the next launch.
-    if (threadIdx.x == 0) is_last = atomicInc(finished + head, splits - 1) == splits - 1;
+    if (threadIdx.x == 0) {
+        // This publishes the block's partial result, and acquires the others'. The count wraps to zero
+        // with the last block, ready for the next launch.
+        u32 before;
+        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(finished + head), "r"(splits - 1) : "memory");
+        is_last = before == splits - 1;
+    }
     __syncthreads();
     if (!is_last) return;
-    __threadfence();
 
-    // There are at most 32 splits, so each lane weighs one.
-    const float own_largest = LANE < splits ? __ldcg(of_head + LANE * PARTIAL + SIZE + 1) : LOWEST;
-    const float own_total = LANE < splits ? __ldcg(of_head + LANE * PARTIAL + SIZE) : 0.0f;
-    float weight = __expf(own_largest - warp_max(own_largest));
-    weight /= warp_sum(weight * own_total);
+    // Each lane weighs one split. All loads come first, so that they wait for memory together.
     for (int index = threadIdx.x; index < SIZE; index += blockDim.x) {
-        float sum = 0.0f;
-        _Pragma("unroll 8") for (int split = 0; split < splits; split++) {
-            sum += __shfl_sync(WHOLE_WARP, weight, split) * __ldcg(of_head + split * PARTIAL + index);
-        }
-        mixed[head * SIZE + index] = sum * gate_of(heads, products, 0, head, index);
+        const auto part_of = [&](int split, int at, float otherwise) {
+            return split < splits ? __ldcg(of_head + split * PARTIAL + at) : otherwise;
+        };
+        const float own_largest = part_of(LANE, SIZE + 1, LOWEST), own_total = part_of(LANE, SIZE, 0.0f);
+        float parts[MOST_SPLITS], sum = 0.0f;
+        UNROLL for (int split = 0; split < MOST_SPLITS; split++) parts[split] = part_of(split, index, 0.0f);
+        const float gate = gate_of(heads, products, 0, head, index), weight = __expf(own_largest - warp_max(own_largest));
+        UNROLL for (int split = 0; split < MOST_SPLITS; split++) sum += __shfl_sync(WHOLE_WARP, weight, split) * parts[split];
+        mixed[head * SIZE + index] = sum * gate / warp_sum(weight * own_total);
     }
 }
 

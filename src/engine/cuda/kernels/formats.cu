@@ -23,13 +23,28 @@ struct Stack {
     int columns;
 };
 
-INLINE Matrix matrix_of(const Stack &stack, int row) {
-    Matrix matrix = stack.matrices[0];
-    UNROLL for (int index = 1; index < 4; index++) {
-        if (row >= stack.matrices[index].first_row) matrix = stack.matrices[index];
-    }
-    return matrix;
+INLINE const Matrix &matrix_of(const Stack &stack, int row) {
+    int index = 0;
+    UNROLL for (int later = 1; later < 4; later++) index += row >= stack.matrices[later].first_row;
+    return stack.matrices[index];
 }
+
+// One row of a matrix.
+struct Row {
+    const uint4 *body;
+    const half_bits *scale_plane;
+    int format;
+};
+
+// `row` counts from the top of the stack.
+INLINE Row row_of(const Matrix &matrix, int row) {
+    const size_t index = row - matrix.first_row;
+    return {(const uint4 *)((const char *)matrix.body + index * matrix.body_bytes),
+            (const half_bits *)((const char *)matrix.scale_plane + index * matrix.scale_plane_bytes), matrix.format};
+}
+
+// Whether the two halves of a group have scales of their own.
+INLINE constexpr bool scales_each_half(int format) { return format == Q2_K || format == Q3_K || format == Q6_K; }
 
 // 32 weights, a byte each. In each half, a weight is scale * byte - offset.
 struct Group {
@@ -57,15 +72,15 @@ INLINE u32 levels_of(u32 codes) {
 // The product moves each of the four lowest bits into a byte of its own.
 INLINE u32 spread_bits(u32 bits) { return (bits & 15) * 0x00204081 & 0x01010101; }
 
-template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index) {
+template <int FORMAT> INLINE Group load_group(const Row &row, u32 index) {
     constexpr u32 NIBBLES = 0x0f0f0f0f, PAIRS = 0x03030303;
     Group group;
     float scale = 0.0f, offset = 0.0f;
     if constexpr (FORMAT == Q8_0) {
-        load_words(matrix.body + 2 * index, group.bytes);
-        scale = widen(__ldg(matrix.scale_plane + index)), offset = 0.0f;
+        load_words(row.body + 2 * index, group.bytes);
+        scale = widen(__ldg(row.scale_plane + index)), offset = 0.0f;
     } else if constexpr (FORMAT == IQ4_NL || FORMAT == IQ4_XS) {
-        const uint4 packed = __ldg(matrix.body + index);
+        const uint4 packed = __ldg(row.body + index);
         const u32 words[4] = {packed.x, packed.y, packed.z, packed.w};
         UNROLL for (int word = 0; word < 4; word++) {
             const u32 early = levels_of(words[word]), late = levels_of(words[word] >> 16);
@@ -73,28 +88,28 @@ template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index
         }
         if constexpr (FORMAT == IQ4_XS) {
             const int place = index & 7;
-            const uint2 header = __ldg((const uint2 *)matrix.scale_plane + index / 8);
+            const uint2 header = __ldg((const uint2 *)row.scale_plane + index / 8);
             scale = widen(header.x) * ((int)((header.x >> 16 + 2 * place & 3) << 4 | (header.y >> 4 * place & 15)) - 32);
         } else {
-            scale = widen(__ldg(matrix.scale_plane + index));
+            scale = widen(__ldg(row.scale_plane + index));
         }
     } else if constexpr (FORMAT == Q1_0) {
-        const u32 codes = __ldg((const u32 *)matrix.body + index);
+        const u32 codes = __ldg((const u32 *)row.body + index);
         UNROLL for (int word = 0; word < 8; word++) group.bytes[word] = spread_bits(codes >> 4 * word);
-        offset = widen(__ldg(matrix.scale_plane + index / 4)), scale = 2.0f * offset;
+        offset = widen(__ldg(row.scale_plane + index / 4)), scale = 2.0f * offset;
     } else if constexpr (FORMAT == Q2_0) {
-        const uint2 codes = __ldg((const uint2 *)matrix.body + index);
+        const uint2 codes = __ldg((const uint2 *)row.body + index);
         UNROLL for (int word = 0; word < 8; word++) {
             const u32 four = (word < 4 ? codes.x : codes.y) >> 8 * (word & 3) & 255;
             group.bytes[word] = (four | four << 6 | four << 12 | four << 18) & PAIRS;
         }
-        scale = offset = widen(__ldg(matrix.scale_plane + index / 2));
+        scale = offset = widen(__ldg(row.scale_plane + index / 2));
     } else if constexpr (FORMAT == Q2_K) {
         const int place = index & 7;
-        const uint4 *block = matrix.body + index / 8 * 5;
+        const uint4 *block = row.body + index / 8 * 5;
         load_words(block + 1 + (place & 4) / 2, group.bytes);
         UNROLL for (int word = 0; word < 8; word++) group.bytes[word] = group.bytes[word] >> 2 * (place & 3) & PAIRS;
-        const u32 units = __ldg((const u32 *)matrix.scale_plane + index / 8), factors = __ldg((const half_bits *)block + place);
+        const u32 units = __ldg((const u32 *)row.scale_plane + index / 8), factors = __ldg((const half_bits *)block + place);
         UNROLL for (int half = 0; half < 2; half++) {
             group.scale[half] = widen(units) * (factors >> 8 * half & 15);
             group.offset[half] = widen(units >> 16) * (factors >> 8 * half + 4 & 15);
@@ -102,7 +117,7 @@ template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index
         return group;
     } else if constexpr (FORMAT == Q3_K) {
         const int place = index & 7;
-        const uint4 *block = matrix.body + index / 8 * 6;
+        const uint4 *block = row.body + index / 8 * 6;
         u32 thirds[8];
         load_words(block, thirds);
         load_words(block + 2 + (place & 4) / 2, group.bytes);
@@ -110,7 +125,7 @@ template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index
             group.bytes[word] = (group.bytes[word] >> 2 * (place & 3) & PAIRS) | (thirds[word] >> place & 0x01010101) << 2;
         }
         // The plane has the factors' low four bits, their top two, and the scale.
-        const half_bits *plane = matrix.scale_plane + index / 8 * 7;
+        const half_bits *plane = row.scale_plane + index / 8 * 7;
         const u32 factors = (__ldg(plane + (place & 3)) >> (place & 4) & 0x0f0f) | (__ldg(plane + 4 + (place & 1)) >> (place & 6) & 0x0303) << 4;
         UNROLL for (int half = 0; half < 2; half++) {
             group.scale[half] = widen(__ldg(plane + 6)) * ((int)(factors >> 8 * half & 63) - 32);
@@ -119,8 +134,8 @@ template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index
         return group;
     } else if constexpr (FORMAT < Q8_0) {
         constexpr bool has_minimum = FORMAT == Q4_1 || FORMAT == Q5_1, has_fifth = FORMAT >= Q5_0;
-        const uint4 packed = __ldg(matrix.body + index);
-        const half_bits *scale_plane = matrix.scale_plane + index * (1 + has_minimum + 2 * has_fifth);
+        const uint4 packed = __ldg(row.body + index);
+        const half_bits *scale_plane = row.scale_plane + index * (1 + has_minimum + 2 * has_fifth);
         const u32 words[4] = {packed.x, packed.y, packed.z, packed.w};
         UNROLL for (int word = 0; word < 8; word++) {
             group.bytes[word] = words[word & 3] >> (word & 4) & NIBBLES;
@@ -132,7 +147,7 @@ template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index
         offset = has_minimum ? -widen(__ldg(scale_plane + 1)) : scale * (has_fifth ? 16.0f : 8.0f);
     } else if constexpr (FORMAT == Q6_K) {
         const int place = index & 7;
-        const uint4 *block = matrix.body + index / 8 * 13;
+        const uint4 *block = row.body + index / 8 * 13;
         u32 high[8];
         load_words(block + (place & 4) + 2 * (place & 1), group.bytes);
         load_words(block + 8 + (place & 4) / 2, high);
@@ -141,13 +156,13 @@ template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index
                 | (high[word] >> 2 * (place & 3) & PAIRS) << 4;
         }
         const char2 steps = __ldg((const char2 *)(block + 12) + place);
-        const float unit = widen(__ldg(matrix.scale_plane + index / 8));
+        const float unit = widen(__ldg(row.scale_plane + index / 8));
         group.scale[0] = unit * steps.x, group.scale[1] = unit * steps.y;
         group.offset[0] = 32.0f * group.scale[0], group.offset[1] = 32.0f * group.scale[1];
         return group;
     } else {
         const int place = index & 7;
-        const uint4 *block = matrix.body + index / 8 * (FORMAT == Q5_K ? 11 : 9);
+        const uint4 *block = row.body + index / 8 * (FORMAT == Q5_K ? 11 : 9);
         const uint4 header = __ldg(block);
         u32 fifths[8] = {};
         if constexpr (FORMAT == Q5_K) load_words(block + 1, fifths);
@@ -167,21 +182,21 @@ template <int FORMAT> INLINE Group load_group(const Matrix &matrix, size_t index
     return group;
 }
 
-// The `index`th run of eight weights.
-template <int FORMAT> INLINE void load_eight(const Matrix &matrix, size_t index, float (&values)[8]) {
+// The `index`th run of eight weights in a row.
+template <int FORMAT> INLINE void load_eight(const Row &row, u32 index, float (&values)[8]) {
     if constexpr (FORMAT == F32) {
         u32 words[8];
-        load_words(matrix.body + 2 * index, words);
+        load_words(row.body + 2 * index, words);
         UNROLL for (int at = 0; at < 8; at++) values[at] = __uint_as_float(words[at]);
     } else if constexpr (FORMAT == F16 || FORMAT == BF16) {
-        const uint4 packed = __ldg(matrix.body + index);
+        const uint4 packed = __ldg(row.body + index);
         const u32 words[4] = {packed.x, packed.y, packed.z, packed.w};
         UNROLL for (int at = 0; at < 8; at++) {
             const u32 bits = words[at / 2] >> 16 * (at & 1);
             values[at] = FORMAT == F16 ? widen(bits) : __uint_as_float(bits << 16);
         }
     } else {
-        const Group group = load_group<FORMAT>(matrix, index / 4);
+        const Group group = load_group<FORMAT>(row, index / 4);
         // Selecting, and not indexing, keeps the group in registers.
         const bool is_late = index & 2, is_odd = index & 1;
         const float scale = is_late ? group.scale[1] : group.scale[0];

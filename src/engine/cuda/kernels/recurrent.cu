@@ -28,6 +28,24 @@ KERNEL convolve(const Pass *pass, const float *products, const float *kernel, co
         const float *row = products + (size_t)token * stride + channel;
         return is_gated ? row[0] * row[2 * width] : row[0];
     };
+    constexpr int FEW_TAPS = 4;
+    if (tokens == 1 && taps <= FEW_TAPS) {
+        // In the loops below each load would wait for the one before, and a decode step for them all.
+        float signals[FEW_TAPS], weights[FEW_TAPS];
+        UNROLL for (int tap = 0; tap < FEW_TAPS; tap++) {
+            signals[tap] = tap < kept && !is_fresh ? history[tap * width + channel] : 0.0f;
+            weights[tap] = tap < taps ? kernel[tap * width + channel] : 0.0f;
+        }
+        const float own = signal(0), gate = is_gated ? products[width + channel] : 0.0f;
+        float sum = args.has_biases ? biases[channel] : 0.0f;
+        UNROLL for (int tap = 0; tap < FEW_TAPS; tap++) {
+            const float value = tap == kept ? own : signals[tap];
+            sum += weights[tap] * value;
+            if (tap > 0 && tap < taps) history[(tap - 1) * width + channel] = value;
+        }
+        output[channel] = is_gated ? sum * gate : silu(sum);
+        return;
+    }
     const int end = min(tokens, kept + (int)blockIdx.y);
     for (int token = blockIdx.y ? kept + blockIdx.y - 1 : 0; token < end; token++) {
         float sum = args.has_biases ? biases[channel] : 0.0f;

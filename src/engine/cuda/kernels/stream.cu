@@ -3,11 +3,11 @@
 // A block for each token. It also clears the last pass's pick.
 KERNEL embed(Stack table, const Pass *pass, float scale, float *stream, u64 *pick) {
     const int runs = table.columns / 8;
-    const size_t first = (size_t)pass->ids[blockIdx.x] * runs;
+    const Row row = row_of(table.matrices[0], pass->ids[blockIdx.x]);
     await_previous_kernel();
     for (int run = threadIdx.x; run < runs; run += blockDim.x) {
         float values[8];
-        WITH_FORMAT(table.matrices[0].format, load_eight<FORMAT>(table.matrices[0], first + run, values))
+        WITH_FORMAT(row.format, load_eight<FORMAT>(row, run, values))
         UNROLL for (int at = 0; at < 8; at++) stream[((size_t)blockIdx.x * runs + run) * 8 + at] = scale * values[at];
     }
     if (blockIdx.x == 0 && threadIdx.x == 0) *pick = 0;
