@@ -251,8 +251,9 @@ impl Multiplication<'_> {
         // Small teams waste the fewest instructions, so they are only as large as filling the card takes.
         let pairs = (matrices.stack.rows as usize).div_ceil(2);
         let resident = (method.blocks * self.driver.multiprocessors / copies).max(1);
-        let filling = [32usize, 16].into_iter().find(|lanes| pairs * lanes <= 256 * resident);
-        let lanes = method.lanes.or(filling).unwrap_or(8);
+        let filling = [32usize, 16, 8].into_iter().find(|lanes| pairs * lanes <= 256 * resident);
+        // Where each team takes many pairs, large teams keep the prefetched rows within the second cache.
+        let lanes = method.lanes.or(filling).unwrap_or(32);
         let blocks = (pairs * lanes).div_ceil(256);
         let grid = Grid::of([blocks.div_ceil(blocks.div_ceil(resident)), copies], 256);
         (lanes, grid.with_shared_bytes(matrices.shared_bytes()))
