@@ -113,7 +113,14 @@ impl<G: Gpu> Path for GpuPath<G> {
         self.skipped = 0;
         self.gpu.write(self.scratch.chunk, &[&[chunk.position as u32], chunk.ids].concat())?;
         if let Some(table) = &self.layer_table {
-            self.gpu.write(self.scratch.layer_inputs, &table.rows(chunk.ids)?)?;
+            // All of a prompt's rows at once would take fresh memory, whose page faults outlast the GPU's work.
+            const ROWS_AT_ONCE: usize = 8;
+            let mut to = self.scratch.layer_inputs;
+            for ids in chunk.ids.chunks(ROWS_AT_ONCE) {
+                let rows = table.rows(ids)?;
+                self.gpu.write(to, &rows)?;
+                to = to.after::<f32>(rows.len());
+            }
         }
         let is_decode_step = chunk.ids.len() == 1 && chunk.wants_logits && !profiler.is_on();
         if self.gpu.begin_chunk(is_decode_step)? {
