@@ -2,7 +2,7 @@
 # Builds FOLDER/build/bin/llama-server with this CPU's instructions, from the source that .ci/tools names.
 #   .github/build-llama-server.sh FOLDER
 set -euo pipefail
-version=$(sed -n 's/^once llama-source llama_cpp_source //p' "$(dirname "$0")/../.ci/tools")
+version=$(sed -n 's/^ *once llama-source llama_cpp_source //p' "$(dirname "$0")/../.ci/tools")
 mkdir -p "$1"
 cd "$1"
 
