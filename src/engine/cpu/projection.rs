@@ -76,11 +76,9 @@ impl Projection {
         self.steps(schedule).map(move |parts| {
             let first = parts[0].matrix;
             let job_width = job_width(parts, threads, 1);
-            let strips = job_width / first.isa.strip_rows();
             StepReads {
                 address: first.offset,
-                job_bytes: strips * first.strip_bytes(),
-                stream_bytes: strips.div_ceil(first.isa.streams()) * first.strip_bytes(),
+                job_bytes: job_width * first.format.row_bytes(first.columns),
                 jobs: columns_of(parts).len().div_ceil(job_width),
             }
         })

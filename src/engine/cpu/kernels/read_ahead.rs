@@ -4,53 +4,37 @@
 //! too few jobs for all. The memory would rest meanwhile, though it is what limits decoding.
 
 use super::CACHE_LINE_BYTES;
-use std::ops::Range;
 
 /// Half of the smallest second cache that is common.
 const MOST_BYTES: usize = 256 << 10;
 /// Few enough that a thread starts on a new step without delay.
 const LINES_AT_ONCE: usize = 8;
 
-/// What a step will read: `jobs` stretches of `job_bytes`, one after another. A job reads its stretch
-/// as streams of `stream_bytes`, side by side.
+/// What a step will read: `jobs` stretches of `job_bytes`, one after another.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct StepReads {
     pub address: usize,
     pub job_bytes: usize,
-    pub stream_bytes: usize,
     pub jobs: usize,
 }
 
 /// The addresses that one thread has yet to fetch. None is ever read as a value.
 #[derive(Debug, Default, PartialEq)]
-pub struct ReadAhead {
-    in_first_stream: Range<usize>,
-    streams: usize,
-    stream_bytes: usize,
-}
+pub struct ReadAhead(std::ops::Range<usize>);
 
 impl ReadAhead {
     /// The start of what `own_jobs` of a step will read.
-    pub fn of(reads: StepReads, own_jobs: Range<usize>) -> Self {
-        let StepReads { address, job_bytes, stream_bytes, .. } = reads;
-        let start = address + own_jobs.start * job_bytes;
-        let streams = job_bytes.div_ceil(stream_bytes);
-        // A lone stream goes on into the next job.
-        let jobs = if streams == 1 { own_jobs.len() } else { own_jobs.len().min(1) };
-        let bytes = (MOST_BYTES / streams).min(jobs * stream_bytes);
-        Self { in_first_stream: start..start + bytes, streams, stream_bytes }
+    pub fn of(reads: StepReads, own_jobs: std::ops::Range<usize>) -> Self {
+        let start = reads.address + own_jobs.start * reads.job_bytes;
+        Self(start..start + MOST_BYTES.min(own_jobs.len() * reads.job_bytes))
     }
 
     /// Goes on until all is fetched or `is_ready` comes true.
     pub fn until(&mut self, is_ready: impl Fn() -> bool) {
-        while !self.in_first_stream.is_empty() && !is_ready() {
-            for _ in 0..LINES_AT_ONCE.div_ceil(self.streams) {
-                for stream in 0..self.streams {
-                    prefetch_to_second_cache(
-                        self.in_first_stream.start + stream * self.stream_bytes,
-                    );
-                }
-                self.in_first_stream.start += CACHE_LINE_BYTES;
+        while !self.0.is_empty() && !is_ready() {
+            for _ in 0..LINES_AT_ONCE {
+                prefetch_to_second_cache(self.0.start);
+                self.0.start += CACHE_LINE_BYTES;
             }
         }
     }
@@ -78,28 +62,14 @@ mod tests {
 
     #[test]
     fn a_thread_fetches_the_start_of_its_own_jobs_and_goes_on_where_it_stopped() {
-        let job_bytes = 100 << 10;
-        let reads = StepReads { address: 4096, job_bytes, stream_bytes: job_bytes, jobs: 12 };
-        let start = 4096 + 6 * job_bytes;
-        assert_eq!(ReadAhead::of(reads, 6..7).in_first_stream, start..start + job_bytes);
+        let reads = StepReads { address: 4096, job_bytes: 100 << 10, jobs: 12 };
+        let start = 4096 + (600 << 10);
+        assert_eq!(ReadAhead::of(reads, 6..7), ReadAhead(start..start + (100 << 10)));
         let mut ahead = ReadAhead::of(reads, 6..12);
         let polls = Cell::new(0);
         ahead.until(|| polls.replace(polls.get() + 1) == 2);
-        assert_eq!(ahead.in_first_stream, start + 1024..start + MOST_BYTES);
+        assert_eq!(ahead, ReadAhead(start + 1024..start + MOST_BYTES));
         ahead.until(|| false);
-        assert!(ahead.in_first_stream.is_empty());
-    }
-
-    #[test]
-    fn the_streams_of_a_job_share_what_is_fetched() {
-        let with = |stream_bytes, own_jobs| {
-            let reads =
-                StepReads { address: 0, job_bytes: 4 * stream_bytes, stream_bytes, jobs: 4 };
-            let ahead = ReadAhead::of(reads, own_jobs);
-            (ahead.streams, ahead.in_first_stream)
-        };
-        assert_eq!(with(1 << 20, 0..2), (4, 0..MOST_BYTES / 4));
-        assert_eq!(with(1024, 2..4), (4, 8192..9216));
-        assert_eq!(with(1024, 4..4), (4, 16384..16384));
+        assert!(ahead.0.is_empty());
     }
 }

@@ -1,7 +1,7 @@
 //! Reading memory as several streams at once.
 //!
-//! An x86 core's prefetcher runs only so far ahead of each stream that it sees, so a thread reads a
-//! quarter more from four or eight streams than from one. A single token is bound by that rate.
+//! An x86 core's prefetcher runs only so far ahead of each stream that it sees, so a thread reads up
+//! to a third more from four streams than from one. A single token is bound by that rate.
 //! Its product therefore reads several strips side by side, and a cache is dealt out among streams.
 
 use super::CACHE_LINE_BYTES;
@@ -9,14 +9,14 @@ use super::simd::Simd;
 use std::ops::Range;
 
 /// No instruction set has more [`Simd::STREAMS`].
-const MOST_STREAMS: usize = 8;
+const MOST_STREAMS: usize = 4;
 /// How many columns of floats are read from one stream before the next has its turn.
 pub const PIECE_COLUMNS: usize = 8;
 
 /// For a reader of several streams that is about to read `bytes` from `at`.
 #[inline(always)]
 pub fn prefetch_in_stream<S: Simd>(at: *const u8, bytes: usize) {
-    const LEAD_BYTES: usize = 768;
+    const LEAD_BYTES: usize = 1024;
     // SAFETY: any address may be prefetched, and `S` reaches code only through `dispatch`.
     unsafe { S::prefetch(at.wrapping_add(LEAD_BYTES), bytes.div_ceil(CACHE_LINE_BYTES)) }
 }

@@ -96,7 +96,7 @@ fn multiply(pool: &Pool, packed: &Packed, buffer: &[u8], inputs: &[&[f32]]) -> V
     Tile::of(&mut output, tokens, width).for_each_piece(
         pool,
         tokens,
-        // Enough strips that some streams have two, and one has fewer than the rest.
+        // Enough strips that the streams have several each, and not all as many.
         9 * WIDEST_STRIP,
         |mut piece| packed.multiply(buffer, piece.columns.start, &activations, &mut piece),
     );

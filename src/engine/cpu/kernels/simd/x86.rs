@@ -60,7 +60,7 @@ impl Simd for Avx512Vnni {
     const INT_TILE: usize = 2;
     const FLOAT_TILE: usize = 8;
     const UNSIGNED_BYTES: bool = true;
-    const STREAMS: usize = 8;
+    const STREAMS: usize = 4;
     type Floats = __m512;
     type Ints = __m512i;
 
@@ -208,7 +208,8 @@ impl<const VNNI: bool> Simd for Avx256<VNNI> {
     const UNSIGNED_BYTES: bool = VNNI;
     const NARROW_SUMS: bool = !VNNI;
     const JOINS_HALVES: bool = !VNNI;
-    const STREAMS: usize = 4;
+    // The cores that have VNNI but not AVX-512 are Intel's, where `prefetch_ahead` does as well.
+    const STREAMS: usize = if VNNI { 1 } else { 4 };
     type Floats = __m256;
     type Ints = __m256i;
 
