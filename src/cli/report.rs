@@ -293,7 +293,7 @@ fn write_charts(
         );
     } else if !missing_characters.is_empty() {
         let characters = excerpt(&String::from_iter(unique(missing_characters.chars())));
-        terminal::warn(&format!(
+        terminal::warn(format!(
             "the PNG charts show boxes in place of \"{characters}\", which no font on this machine has; install a font that has them (such as Noto), use the SVG charts, or give other names with --name"
         ));
     }
