@@ -204,14 +204,13 @@ pub fn masked_argmax(isa: Isa, pool: &Pool, values: &[f32], masked: &[u32]) -> O
     // The pool's threads have just written the values, so each finds its part in its own cache.
     const PARTS: usize = 16;
     let length = values.len().div_ceil(PARTS).max(1);
-    let mut bests = [None; PARTS];
-    pool.for_each(&mut bests[..values.len().div_ceil(length)], |number, best| {
+    let bests = &mut [None; PARTS][..values.len().div_ceil(length)];
+    pool.for_each(bests, |number, best| {
         let (first, values) = (number * length, &values[number * length..]);
         let values = &values[..length.min(values.len())];
         *best = dispatch!(isa, best_in(values: &[f32], first: usize, masked: &[u32]) -> Option<(f32, u32)>);
     });
-    let mut found = bests[..values.len().div_ceil(length)].iter();
-    let (value, index) = found.try_fold((f32::NEG_INFINITY, 0), |best, other| {
+    let (value, index) = bests.iter().try_fold((f32::NEG_INFINITY, 0), |best, other| {
         other.map(|other| if other.0 > best.0 { other } else { best })
     })?;
     value.is_finite().then_some(index)
