@@ -107,7 +107,7 @@ fn the_study_ends_with_the_model_to_ship_or_with_why_none_fits() {
         .bench("report r.json --format text --min-accuracy 95%")
         .exits(0)
         .prints("choose good.gguf:")
-        .prints("(5 points to spare, close)");
+        .prints("(5 points to spare, too close to be sure)");
     sandbox
         .bench(&format!("{run} --max-reply-time 0.1ms -o /dev/null"))
         .exits(1)

@@ -39,7 +39,7 @@ fn margin(check: &LimitCheck) -> String {
     let Some((value, headroom)) = check.value.zip(check.headroom) else {
         return format!("no figure for {}", check.metric.title());
     };
-    let close = if check.is_close { ", close" } else { "" };
+    let close = if check.is_close { ", too close to be sure" } else { "" };
     if check.metric == Metric::Accuracy {
         let points = 100.0 * (value - check.limit).abs();
         let side = if check.is_met { "to spare" } else { "short" };
