@@ -292,6 +292,25 @@ fn an_emulated_quality_says_so_and_joins_no_real_case() {
 }
 
 #[test]
+fn the_chart_of_quality_names_only_the_prompt_that_it_plots() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.gguf", sandbox.unmarked_model());
+    let scored = sandbox.bench("quality -m m.gguf --context 16 --chunks 1 --json").exits(0).json();
+    let mut file = study("Pi", 2);
+    for (index, case) in file["results"].as_array_mut().unwrap().iter_mut().enumerate() {
+        case["model"]["parameters"] = json!(1_000_000);
+        case["model"]["bytes"] = json!(1_000_000 * (1 + index / 6));
+        case["model"]["sha256"] = scored["quality"][0]["model"]["sha256"].clone();
+    }
+    file["quality"] = scored["quality"].clone();
+    sandbox.write("r.json", file.to_string());
+    let page = sandbox.bench("report r.json --format html").exits(0).stdout;
+    let (_, caption) = page.split_once("the best corner is the lower right").unwrap();
+    let (caption, _) = caption.split_once('<').unwrap();
+    assert!(caption.contains("Prompt: medium") && !caption.contains("short"), "{caption}");
+}
+
+#[test]
 fn memory_is_the_footprint_unless_mapped_weights_make_the_resident_size_larger() {
     let sandbox = Sandbox::new();
     for (backend, counters, shown) in [

@@ -41,6 +41,7 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
         Column::number("KL"),
     ]);
     let mut lines = Vec::new();
+    let mut plotted = Vec::new();
     for (_, entries) in
         grouped(set.ranked().filter(|entry| entry.case.model.parameters.is_some()), family)
     {
@@ -74,6 +75,7 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
                 y: quality.perplexity.mean,
                 label: case.model.bytes.map(units::bytes).unwrap_or_default(),
             });
+            plotted.extend(point.is_some().then_some(*entry));
             lines.push(Line {
                 name: entry.series.clone(),
                 colour: entry.colour,
@@ -85,9 +87,7 @@ pub fn quantization(set: &ResultSet) -> Vec<Block> {
         "quantization",
         "Quality against speed",
         "Lower perplexity is better, so the best corner is the lower right.",
-        set.ranked().filter(|entry| {
-            lines.iter().any(|line: &Line| line.name == entry.series && !line.points.is_empty())
-        }),
+        plotted,
     );
     let points = || lines.iter().flat_map(|line| &line.points);
     let chart = chart.showing(format!(
