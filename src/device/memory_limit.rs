@@ -132,7 +132,7 @@ fn pass_gbps(buffer: &[u64], threads: usize, read: fn(&[u64])) -> f64 {
 
 /// Reads one word of each cache line, which loads the whole line.
 fn read_in_streams<const STREAMS: usize, const PREFETCHES: bool>(piece: &[u64]) {
-    const AHEAD_WORDS: usize = 256;
+    let ahead_words = if STREAMS == 1 { 1024 } else { 256 };
     let length = piece.len() / STREAMS / LINE_WORDS * LINE_WORDS;
     let streams: [&[u64]; STREAMS] =
         std::array::from_fn(|stream| &piece[stream * length..][..length]);
@@ -140,7 +140,7 @@ fn read_in_streams<const STREAMS: usize, const PREFETCHES: bool>(piece: &[u64]) 
     for index in (0..length).step_by(LINE_WORDS) {
         for stream in streams {
             if PREFETCHES {
-                prefetch(stream.as_ptr().wrapping_add(index + AHEAD_WORDS));
+                prefetch(stream.as_ptr().wrapping_add(index + ahead_words));
             }
             sum ^= stream[index];
         }

@@ -79,11 +79,18 @@ impl HeadCache {
         let start_of = |place| column_at::<S>(Float::F16, self.pages.as_ptr().cast(), place);
         // SAFETY: the caller's promise, and each part is unbroken.
         unsafe {
-            if S::STREAMS == 1 {
+            if !S::READS_IN_PIECES {
                 return tile::<S, N>(Float::F16, start_of(first), count, inputs, totals);
             }
-            for (place, part) in self.columns.parts(S::STREAMS, first..first + count) {
-                add_piece::<S, N>(Float::F16, start_of(place), part, inputs, &mut totals);
+            for (place, part) in self.columns.parts(first..first + count) {
+                add_piece::<S, N>(
+                    self.columns.streams(),
+                    Float::F16,
+                    start_of(place),
+                    part,
+                    inputs,
+                    &mut totals,
+                );
             }
         }
         totals
@@ -105,7 +112,7 @@ fn span_columns(head_size: usize, rows: usize) -> usize {
 #[inline(always)]
 fn store<S: Simd>(cache: &mut HeadCache, position: usize, key: &[f32], value: &[f32]) {
     let rows = 2 * S::LANES;
-    let parts = |first: usize, count: usize| cache.columns.parts(S::STREAMS, first..first + count);
+    let parts = |first: usize, count: usize| cache.columns.parts(first..first + count);
     let firsts = (cache.key_column(rows, position)..).step_by(WIDEST_STRIP);
     for (first, key) in firsts.zip(key.chunks(WIDEST_STRIP)) {
         let halves = &mut [f16::ZERO; WIDEST_STRIP][..key.len()];
@@ -196,7 +203,7 @@ fn attend_span<S: Simd, const N: usize>(
     assert!(start < cache.positions);
 
     // A span that is not full breaks a lone stream, and each strip's own prefetch would start too late.
-    if S::STREAMS == 1 && is_first_pass && used.len() < SPAN {
+    if cache.columns.streams() == 1 && is_first_pass && used.len() < SPAN {
         const FIRST_LINES: usize = 32;
         let of_values =
             (0..size).step_by(rows).map(|offset| cache.value_column(rows, start, offset));

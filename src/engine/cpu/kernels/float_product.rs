@@ -38,19 +38,20 @@ pub unsafe fn tile<S: Simd, const N: usize>(
     totals
 }
 
-/// As [`tile`], for a reader of several streams: adds the few `columns` that start at `piece`.
+/// As [`tile`], for a reader of that many `streams`: adds the few `columns` that start at `piece`.
 ///
 /// # Safety
 /// `piece` holds that many columns in `format`, and each input has a value for each of `columns`.
 #[inline(always)]
 pub unsafe fn add_piece<S: Simd, const N: usize>(
+    streams: usize,
     format: Float,
     piece: *const u8,
     columns: Range<usize>,
     inputs: [*const f32; N],
     totals: &mut [[S::Floats; 2]; N],
 ) {
-    prefetch_in_stream::<S>(piece, PIECE_COLUMNS * 2 * S::LANES * format.bytes());
+    prefetch_in_stream::<S>(streams, piece, PIECE_COLUMNS * 2 * S::LANES * format.bytes());
     // Knowing the length, the compiler would unroll the loop and spill the totals of many inputs.
     let count = std::hint::black_box(columns.len());
     // SAFETY: the caller's promise.

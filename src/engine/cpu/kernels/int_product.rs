@@ -139,12 +139,13 @@ pub unsafe fn tile<S: Simd, const N: usize>(
     }
 }
 
-/// Adds a strip's block `index` times one token, for a reader of several streams.
+/// Adds a strip's block `index` times one token, for a reader of that many `streams`.
 ///
 /// # Safety
 /// `strip` holds that block in `format`, and so does the input.
 #[inline(always)]
 pub unsafe fn add_piece<S: Simd>(
+    streams: usize,
     format: Quantized,
     strip: *const u8,
     index: usize,
@@ -154,7 +155,7 @@ pub unsafe fn add_piece<S: Simd>(
     // SAFETY: the caller's promise.
     unsafe {
         let (header, block) = locate::<S>(format, strip, index);
-        prefetch_in_stream::<S>(block, bytes_to_prefetch::<S>(format));
+        prefetch_in_stream::<S>(streams, block, bytes_to_prefetch::<S>(format));
         add_block(format, &header, block, [input], index, totals);
     }
 }

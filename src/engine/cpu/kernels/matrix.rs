@@ -54,6 +54,7 @@ impl Packed {
     ) {
         let inputs = &activations.tokens[..output.rows.len()];
         let (strip_rows, columns) = (self.isa.strip_rows(), self.columns);
+        let streams = self.isa.streams();
         assert!(
             first_row.is_multiple_of(strip_rows) && output.columns.len().is_multiple_of(strip_rows)
         );
@@ -73,16 +74,16 @@ impl Packed {
                 /// # Safety
                 /// As for [`multiply_quantized`].
                 #[inline(always)]
-                unsafe fn on<S: Simd>(strips: &[u8], columns: usize, inputs: &[TokenInput], output: &mut Tile<f32>) {
+                unsafe fn on<S: Simd>(streams: usize, strips: &[u8], columns: usize, inputs: &[TokenInput], output: &mut Tile<f32>) {
                     // SAFETY: the caller's promise.
-                    unsafe { multiply_quantized::<S>(FORMAT, strips, columns, inputs, output) }
+                    unsafe { multiply_quantized::<S>(FORMAT, streams, strips, columns, inputs, output) }
                 }
                 // SAFETY: `strips` are whole strips of this format, and each input has `columns` values.
-                dispatch!(self.isa, unsafe on(strips: &[u8], columns: usize, inputs: &[TokenInput], output: &mut Tile<f32>))
+                dispatch!(self.isa, unsafe on(streams: usize, strips: &[u8], columns: usize, inputs: &[TokenInput], output: &mut Tile<f32>))
             }),
             Format::Float(format) => {
                 // SAFETY: `strips` are whole strips of this format, and each input has `columns` values.
-                dispatch!(self.isa, unsafe multiply_float(format: Float, strips: &[u8], columns: usize, inputs: &[TokenInput], output: &mut Tile<f32>))
+                dispatch!(self.isa, unsafe multiply_float(format: Float, streams: usize, strips: &[u8], columns: usize, inputs: &[TokenInput], output: &mut Tile<f32>))
             }
         }
     }
@@ -93,15 +94,17 @@ impl Packed {
 #[inline(always)]
 unsafe fn multiply_quantized<S: Simd>(
     format: Quantized,
+    streams: usize,
     strips: &[u8],
     columns: usize,
     inputs: &[TokenInput],
     output: &mut Tile<f32>,
 ) {
     let (strip_rows, groups) = (2 * S::LANES, columns / format.group_values());
-    if let (2.., [input]) = (S::STREAMS, inputs) {
+    if let (true, [input]) = (S::READS_IN_PIECES, inputs) {
         let blocks = input.blocks.as_ptr();
         return multiply_side_by_side::<S>(
+            streams,
             strips,
             strip_rows * groups * format.group_bytes(),
             columns / BLOCK_VALUES,
@@ -109,7 +112,9 @@ unsafe fn multiply_quantized<S: Simd>(
             #[inline(always)]
             |strip, index, totals| {
                 // SAFETY: a strip has that many blocks, and the caller vouches for the input.
-                unsafe { int_product::add_piece::<S>(format, strip, index, blocks, totals) }
+                unsafe {
+                    int_product::add_piece::<S>(streams, format, strip, index, blocks, totals)
+                }
             },
         );
     }
@@ -132,15 +137,17 @@ unsafe fn multiply_quantized<S: Simd>(
 #[inline(always)]
 unsafe fn multiply_float<S: Simd>(
     format: Float,
+    streams: usize,
     strips: &[u8],
     columns: usize,
     inputs: &[TokenInput],
     output: &mut Tile<f32>,
 ) {
     let strip_rows = 2 * S::LANES;
-    if let (2.., [input]) = (S::STREAMS, inputs) {
+    if let (true, [input]) = (S::READS_IN_PIECES, inputs) {
         let floats = input.floats.as_ptr();
         return specialized!(FORMAT: Float = format => multiply_side_by_side::<S>(
+            streams,
             strips,
             strip_rows * columns * format.bytes(),
             columns.div_ceil(PIECE_COLUMNS),
@@ -151,7 +158,7 @@ unsafe fn multiply_float<S: Simd>(
                 let piece = float_product::column_at::<S>(FORMAT, strip, first);
                 let own = first..columns.min(first + PIECE_COLUMNS);
                 // SAFETY: `own` lies within a strip's columns, and the caller vouches for the input.
-                unsafe { float_product::add_piece::<S, 1>(FORMAT, piece, own, [floats], totals) }
+                unsafe { float_product::add_piece::<S, 1>(streams, FORMAT, piece, own, [floats], totals) }
             },
         ));
     }

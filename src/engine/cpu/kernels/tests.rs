@@ -120,7 +120,7 @@ fn check_product(
     let inputs: Vec<Vec<f32>> = (0..tokens).map(input).collect();
 
     let pool = Pool::new(2).unwrap();
-    for isa in Isa::available() {
+    for isa in Isa::with_any_streams() {
         let (packed, buffer) = pack(isa, kind, columns, &source);
         let output = multiply(
             &pool,
@@ -256,7 +256,7 @@ proptest! {
         let [keys, values, heads] = [positions, positions, count].map(|rows| (0..rows).map(|_| floats(random, size, 2.0)).collect::<Vec<_>>());
         let ranges: Vec<_> = (0..count).map(|_| random.random_range(0..positions)).collect::<Vec<_>>().into_iter().map(|start| start..random.random_range(start..positions) + 1).collect();
         let cut = random.random_range(0..=positions);
-        for isa in Isa::available() {
+        for isa in Isa::with_any_streams() {
             let mut cache = HeadCache::for_heads(&Pool::new(1).unwrap(), 1, isa, size, positions + 9).unwrap().remove(0);
             (0..positions).for_each(|position| cache.store(position, &keys[position], &values[position]));
             // What an earlier run left behind.

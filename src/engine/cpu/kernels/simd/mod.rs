@@ -11,6 +11,9 @@ mod vectors;
 
 pub use vectors::{FLOAT_RUN, Simd};
 
+/// The most that [`Isa::streams`] gives.
+pub const MOST_STREAMS: usize = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
     /// AVX-512, with the matrix unit for quantized products of many tokens.
@@ -36,6 +39,8 @@ pub struct Isa {
     pub(super) kind: Kind,
     name: &'static str,
     lanes: usize,
+    /// How many suit this CPU, where the kernels can read several.
+    streams: usize,
 }
 
 impl Isa {
@@ -74,10 +79,25 @@ impl Isa {
         };
         #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let candidates: [(bool, Kind, &str, usize); 0] = [];
+        #[cfg(target_arch = "x86_64")]
+        let streams = if x86::is_fastest_with_one_stream() { 1 } else { MOST_STREAMS };
+        #[cfg(not(target_arch = "x86_64"))]
+        let streams = 1;
         candidates
             .into_iter()
-            .filter_map(|(found, kind, name, lanes)| found.then_some(Self { kind, name, lanes }))
+            .filter_map(|(found, kind, name, lanes)| {
+                found.then_some(Self { kind, name, lanes, streams })
+            })
             .collect()
+    }
+
+    /// Each available one, also with the number of streams that other CPUs would give it.
+    #[cfg(test)]
+    pub fn with_any_streams() -> Vec<Self> {
+        let both = |isa| [1, MOST_STREAMS].map(|streams| Self { streams, ..isa });
+        let mut all: Vec<_> = Self::available().into_iter().flat_map(both).collect();
+        all.dedup_by_key(|isa| (isa.kind, isa.streams()));
+        all
     }
 
     pub fn name(self) -> &'static str {
@@ -88,12 +108,12 @@ impl Isa {
         2 * self.lanes
     }
 
-    /// [`Simd::STREAMS`] of this instruction set.
+    /// How many places in memory a thread reads side by side.
     pub fn streams(self) -> usize {
-        fn of<S: Simd>() -> usize {
-            S::STREAMS
+        fn reads_in_pieces<S: Simd>() -> bool {
+            S::READS_IN_PIECES
         }
-        dispatch!(self, of() -> usize)
+        if dispatch!(self, reads_in_pieces() -> bool) { self.streams } else { 1 }
     }
 }
 

@@ -26,8 +26,8 @@ pub trait Simd {
     const JOINS_HALVES: bool = false;
     /// A lone token takes four blocks at a time, where a block is so few instructions that the loop counts.
     const UNROLLS_BLOCKS: bool = false;
-    /// How many places in memory a thread reads side by side, as `streams.rs` describes.
-    const STREAMS: usize = 1;
+    /// A single token and the cache are read as `streams.rs` describes, and not with `prefetch_ahead`.
+    const READS_IN_PIECES: bool = false;
     type Floats: Copy;
     type Ints: Copy;
 

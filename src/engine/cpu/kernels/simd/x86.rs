@@ -52,6 +52,16 @@ unsafe fn prefetch_ahead(at: *const u8, lines: usize) {
     }
 }
 
+/// Whether this is a Zen 5 or a later AMD core. A Zen 5 reads up to 70% more from one stream than
+/// from four.
+pub fn is_fastest_with_one_stream() -> bool {
+    const ZEN_5_FAMILY: u32 = 0x1a;
+    let (vendor, version) = (__cpuid(0), __cpuid(1).eax);
+    let vendor = [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes);
+    let family = ((version >> 8) & 0xf) + ((version >> 20) & 0xff);
+    vendor.as_flattened() == b"AuthenticAMD" && family >= ZEN_5_FAMILY
+}
+
 #[derive(Clone, Copy)]
 pub struct Avx512Vnni;
 
@@ -60,7 +70,7 @@ impl Simd for Avx512Vnni {
     const INT_TILE: usize = 2;
     const FLOAT_TILE: usize = 8;
     const UNSIGNED_BYTES: bool = true;
-    const STREAMS: usize = 4;
+    const READS_IN_PIECES: bool = true;
     type Floats = __m512;
     type Ints = __m512i;
 
@@ -209,7 +219,7 @@ impl<const VNNI: bool> Simd for Avx256<VNNI> {
     const NARROW_SUMS: bool = !VNNI;
     const JOINS_HALVES: bool = !VNNI;
     // The cores that have VNNI but not AVX-512 are Intel's, where `prefetch_ahead` does as well.
-    const STREAMS: usize = if VNNI { 1 } else { 4 };
+    const READS_IN_PIECES: bool = !VNNI;
     type Floats = __m256;
     type Ints = __m256i;
 
