@@ -10,6 +10,7 @@ run nothing else meanwhile. README.md in this folder has the method.
 import argparse
 import json
 import statistics
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -112,9 +113,16 @@ def load_cells(comparison: Comparison) -> str:
     once = Comparison(with_repeat(options, 1), comparison.suite, comparison.path)
 
     def ours() -> None:
-        lines = "".join(json.dumps(request) + "\n" for request in requests)
-        if "token_ms" not in output_of(options.bench, "worker", stdin=lines):
-            raise SystemExit("the worker gave no token")
+        pipe = subprocess.PIPE
+        with subprocess.Popen([options.bench, "worker"], stdin=pipe, stdout=pipe) as worker:
+            assert worker.stdin and worker.stdout
+            # A worker exits soon after its stdin closes, so that stays open until the last reply.
+            for request in requests:
+                worker.stdin.write(json.dumps(request).encode() + b"\n")
+                worker.stdin.flush()
+                reply = worker.stdout.readline().decode()
+        if "token_ms" not in reply:
+            raise SystemExit(f"the worker gave no token: {reply}")
 
     def theirs() -> None:
         once.llama_bench("-p", 0, "-n", 1, "--no-warmup")
