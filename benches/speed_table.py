@@ -8,7 +8,6 @@ run nothing else meanwhile. README.md in this folder has the method.
 """
 
 import argparse
-import json
 import statistics
 import subprocess
 import time
@@ -26,6 +25,7 @@ from versus_llama_cpp import (
     output_of,
     rates_of,
 )
+from versus_runtimes import ask
 
 TOKENS_IN = 279
 TOKENS_OUT = {"cpu": 32, "cuda": 256}
@@ -106,7 +106,7 @@ def load_cells(comparison: Comparison) -> str:
     setup = {"model": comparison.path, "engine": "builtin", "device": "cpu", "context": 2048}
     if options.kernels != "auto":
         setup["kernels"] = options.kernels
-    requests = [
+    requests: list[dict[str, object]] = [
         {"op": "load", "threads": options.threads, **setup},
         {"op": "run", "ids": [5], "count": 1},
     ]
@@ -114,13 +114,11 @@ def load_cells(comparison: Comparison) -> str:
 
     def ours() -> None:
         pipe = subprocess.PIPE
-        with subprocess.Popen([options.bench, "worker"], stdin=pipe, stdout=pipe) as worker:
-            assert worker.stdin and worker.stdout
-            # A worker exits soon after its stdin closes, so that stays open until the last reply.
+        command = [options.bench, "worker"]
+        # A worker exits soon after its stdin closes, so that stays open until the last reply.
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as worker:
             for request in requests:
-                worker.stdin.write(json.dumps(request).encode() + b"\n")
-                worker.stdin.flush()
-                reply = worker.stdout.readline().decode()
+                reply = ask(worker, **request)
         if "token_ms" not in reply:
             raise SystemExit(f"the worker gave no token: {reply}")
 

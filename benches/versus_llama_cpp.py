@@ -50,9 +50,9 @@ SUITES = {
 }
 
 
-def output_of(*command: object, stdin: str = "") -> str:
+def output_of(*command: object) -> str:
     words = [str(word) for word in command]
-    done = subprocess.run(words, input=stdin, capture_output=True, text=True)
+    done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode != 0:
         raise SystemExit(f"{' '.join(words)} failed:\n{done.stderr[-2000:]}")
     return done.stdout
