@@ -13,9 +13,9 @@ import statistics
 import subprocess
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from versus_llama_cpp import alternate, file_of
+from versus_runtimes import ask
 
 TOKENS = 8
 # A step that takes this many times the usual is looked into.
@@ -39,18 +39,10 @@ class Worker:
         pipe = subprocess.PIPE
         self.process = subprocess.Popen([bench, "worker"], stdin=pipe, stdout=pipe, text=True)
         setup = {"model": model, "engine": "builtin", "device": "cpu", "context": 2048}
-        self.ask({"op": "load", "threads": threads, **setup})
-
-    def ask(self, request: dict[str, object]) -> Any:
-        assert self.process.stdin and self.process.stdout
-        print(json.dumps(request), file=self.process.stdin, flush=True)
-        answer = json.loads(self.process.stdout.readline() or '{"error": "it ended"}')
-        if "error" in answer:
-            raise SystemExit(f"the worker failed: {answer['error']}")
-        return answer
+        ask(self.process, op="load", threads=threads, **setup)
 
     def step_ms(self) -> float:
-        times = self.ask({"op": "run", "ids": [5], "count": TOKENS})["token_ms"]
+        times = ask(self.process, op="run", ids=[5], count=TOKENS)["token_ms"]
         return float(statistics.median(b - a for a, b in zip(times, times[1:], strict=False)))
 
     def threads(self) -> list[tuple[int, float]]:

@@ -139,9 +139,9 @@ def openvino_loop(model_path: str, options: argparse.Namespace) -> Loop:
 def ask(worker: "subprocess.Popen[str]", **request: object) -> Any:
     assert worker.stdin and worker.stdout
     print(json.dumps(request), file=worker.stdin, flush=True)
-    answer = json.loads(worker.stdout.readline())
+    answer = json.loads(worker.stdout.readline() or '{"error": "it ended"}')
     if "error" in answer:
-        raise SystemExit(answer["error"])
+        raise SystemExit(f"the worker failed: {answer['error']}")
     return answer
 
 
