@@ -182,6 +182,15 @@ mod tests {
     }
 
     #[test]
+    fn an_interval_that_is_too_wide_comes_with_its_remedy() {
+        let cpu = measured_case("m", "cpu", &[50.0, 30.0].repeat(5));
+        let metal = measured_case("m", "metal", &[30.0, 55.0].repeat(5));
+        let files = [result_file(vec![cpu, metal])];
+        let text = format!("{:?}", findings(&ResultSet::of(&files), Audience::Terminal));
+        assert!(text.contains("times as fast; raise --runs to narrow it"), "{text}");
+    }
+
+    #[test]
     fn what_is_said_of_metal_follows_the_kernels_that_ran() {
         let heading = |kernels: &str| {
             let mut cases = ["cpu", "metal"].map(|backend| measured_case("m", backend, &[50.0]));

@@ -86,7 +86,7 @@ fn winner(
                 )),
                 (_, Audience::Page) => is_apart.then(|| SPEED_CHANGES.to_owned()),
                 (Some(ends), _) => Some(format!(
-                    "95% interval {} times as fast",
+                    "95% interval {} times as fast; raise --runs to narrow it",
                     ends.map(|end| figure(end.exp())).join(" to ")
                 )),
                 (None, _) if is_apart => Some(format!("{SPEED_CHANGES}; measure them in one")),
