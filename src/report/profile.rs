@@ -11,6 +11,18 @@ pub fn text(case: &Case, screen: Screen) -> Option<String> {
     Some(screen.wrap(&one_line(&case.label())) + "\n" + &table(case.profile.as_ref()?).text(screen))
 }
 
+/// Such as `output takes 31% of prefill, and up takes 20% of decode`.
+pub fn largest_shares(profile: &Profile) -> String {
+    let largest = |(name, phase): (&str, &Vec<OperationTime>)| {
+        let total_ms: f64 = phase.iter().map(|operation| operation.ms).sum();
+        let longest = phase.iter().max_by(|a, b| a.ms.total_cmp(&b.ms))?;
+        let share = 100.0 * longest.ms / total_ms;
+        (total_ms > 0.0).then(|| format!("{} takes {share:.0}% of {name}", longest.name))
+    };
+    let phases = [("prefill", &profile.prefill), ("decode", &profile.decode)];
+    phases.into_iter().filter_map(largest).collect::<Vec<_>>().join(", and ")
+}
+
 pub fn table(profile: &Profile) -> Table {
     let mut table = Table::new([
         Column::text("operation"),

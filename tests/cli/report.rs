@@ -162,6 +162,24 @@ fn run_can_write_the_report_and_no_report_replaces_a_result() {
 }
 
 #[test]
+fn a_page_of_a_profile_opens_with_the_longest_operation_of_each_phase() {
+    let sandbox = Sandbox::new();
+    sandbox.bench(&format!("profile {TINY} -b cpu -p 9:4 --out p.json")).exits(0);
+    let mut results = sandbox.json("p.json");
+    let phase =
+        |up: f64, down: f64| json!([{"name": "up", "ms": up}, {"name": "down", "ms": down}]);
+    results["results"][0]["profile"] =
+        json!({"prefill": phase(3.0, 1.0), "decode": phase(2.0, 3.0)});
+    sandbox.write("p.json", results.to_string());
+    let page = sandbox.bench("report p.json").exits(0).stdout;
+    let (summary, _) = page.split_once("Where the time goes").unwrap();
+    assert!(
+        summary.contains("up takes 75% of prefill, and down takes 60% of decode."),
+        "{summary}"
+    );
+}
+
+#[test]
 #[ignore = "needs Chromium and Playwright; .ci/run provides them"]
 fn chromium_shows_the_page_with_no_error_request_overflow_or_overlap() {
     let sandbox = with_sixty_cases();

@@ -4,6 +4,7 @@ use super::{answers, figures, headline, trade_offs};
 use crate::judge::recommendation::Recommendation;
 use crate::judge::result_set::{Entry, ResultSet};
 use crate::report::page::document::Block;
+use crate::report::profile;
 use crate::report::sentences::audience::{Audience, without_remedy};
 use crate::report::sentences::{accuracy, advice, answer, circumstances};
 use crate::report::table::case_tables;
@@ -52,6 +53,17 @@ fn opening(paragraphs: &[Paragraph]) -> Option<String> {
     sentences.reduce(|text, next| format!("{text} {next}"))
 }
 
+/// The opening of a page that has profiles and no findings.
+fn opening_of_profiles(set: &ResultSet) -> Option<String> {
+    let sentence = |entry: &Entry| {
+        let shares = profile::largest_shares(entry.case.profile.as_ref()?);
+        (!shares.is_empty())
+            .then(|| format!("For {} with {}, {shares}.", entry.series, entry.prompt))
+    };
+    let sentences = set.entries.iter().filter_map(sentence).take(MOST_SENTENCES);
+    sentences.reduce(|text, next| format!("{text} {next}"))
+}
+
 /// `footnote` explains the mark of synthetic weights.
 pub fn section(
     set: &ResultSet,
@@ -60,7 +72,8 @@ pub fn section(
     footnote: Option<String>,
 ) -> Vec<Block> {
     let paragraphs = paragraphs(set, recommendations);
-    let mut blocks = Vec::from_iter(opening(&paragraphs).map(Block::Text));
+    let opening = opening(&paragraphs).or_else(|| opening_of_profiles(set));
+    let mut blocks = Vec::from_iter(opening.map(Block::Text));
     let devices = unique(set.timed().map(|entry| &entry.device));
     for device in &devices {
         blocks.extend((devices.len() > 1).then(|| Block::Subheading((*device).clone())));

@@ -232,17 +232,13 @@ pub fn profiles(set: &ResultSet) -> Vec<Block> {
             Group { name: name.to_owned(), colour: entry.colour, rows }
         };
         let phases = [("prefill", &profile.prefill), ("decode", &profile.decode)].map(group);
-        let largest = |phase: &Group| {
-            let row = phase.rows.first()?;
-            Some(format!("{} takes {:.0}% of {}", row.label, row.mark.figures().0, phase.name))
-        };
         let chart = Figure::new(
             "profile",
             format!("{}, {}", entry.series, entry.prompt),
             "From a separate, untimed run.",
             [entry],
         )
-        .showing(phases.iter().filter_map(largest).collect::<Vec<_>>().join(", and "));
+        .showing(profile::largest_shares(profile));
         blocks.extend(chart.rows(Scale::Quantity("share of the time (%)"), phases.into()));
         blocks.push(Block::Folded(
             "Times and GB/s".to_owned(),
