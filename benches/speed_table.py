@@ -95,9 +95,16 @@ def rate_cells(comparison: Comparison, pair_count: int) -> tuple[str, Rates]:
 
     pairs = alternate(pair_count, ours, lambda: their_rates(comparison))
     prefill, decode = (cells([(a[phase], b[phase]) for a, b in pairs]) for phase in (0, 1))
-    shares = [share for case in cases if (share := (case.get("roofline") or {}).get("share"))]
-    share = f"{statistics.median(shares):.0%}" if shares else "none"
-    return f"{prefill[0]} | {decode[0]} | {share}", (prefill[1], decode[1])
+    return f"{prefill[0]} | {decode[0]} | {share_cell(cases)}", (prefill[1], decode[1])
+
+
+def share_cell(cases: list[dict[str, Any]]) -> str:
+    """The median GB/s over the best reading of the limit, as `bench run` takes it over its runs."""
+    rooflines = [case["roofline"] for case in cases if (case.get("roofline") or {}).get("share")]
+    if not rooflines:
+        return "none"
+    gbps = statistics.median(roofline["gbps"] for roofline in rooflines)
+    return f"{gbps / max(roofline['limit_gbps'] for roofline in rooflines):.0%}"
 
 
 def load_cells(comparison: Comparison) -> str:
