@@ -133,6 +133,8 @@ def load_cells(comparison: Comparison) -> str:
         once.llama_bench("-p", 0, "-n", 1, "--no-warmup")
 
     def timed_ms(work: Callable[[], None]) -> float:
+        # Some virtual machines return idle memory to their host, and take seconds to get it back.
+        work()
         start = time.monotonic()
         work()
         return 1e3 * (time.monotonic() - start)
