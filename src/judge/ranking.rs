@@ -4,7 +4,7 @@ use super::case_pair::{CasePair, typical_samples};
 use super::result_set::Entry;
 use crate::results::Metric;
 use crate::stats::difference::Difference;
-use crate::stats::{median, sorted};
+use crate::stats::sorted;
 
 /// The logarithm of a ratio too small to matter. Cases whose whole interval lies within it are the same.
 const NEGLIGIBLE: f64 = 0.03;
@@ -95,10 +95,8 @@ pub fn winner<'a>(entries: &[&'a Entry<'a>], metric: Metric) -> Option<&'a Entry
 
 /// The ranking of cases that do the same work. `None` if none has the metric.
 pub fn rank<'a>(entries: &[&'a Entry<'a>], metric: Metric) -> Option<Ranking<'a>> {
-    let mut medians: Vec<_> = entries
-        .iter()
-        .filter_map(|entry| Some((median(&typical_samples(metric, entry.case))?, *entry)))
-        .collect();
+    let mut medians: Vec<_> =
+        entries.iter().filter_map(|entry| Some((metric.typical(entry.case)?, *entry))).collect();
     medians.sort_by(|a, b| metric.worsening(a.0).total_cmp(&metric.worsening(b.0)));
     let (&(median, leader), others) = medians.split_first()?;
     let mut ranking = Ranking { leader, median, not_behind: Vec::new(), lead: None };
@@ -121,6 +119,7 @@ mod tests {
     use crate::judge::result_set::ResultSet;
     use crate::results::{Bias, Case, Sustained};
     use crate::testing::{measured_case, result_file, seeded};
+    use crate::workload::Pool;
     use proptest::prelude::*;
 
     /// The better one's name and its verdict.
@@ -179,6 +178,17 @@ mod tests {
             Lead::between(&set.entries[0], &set.entries[1], Metric::Decode).unwrap().is_clear()
         };
         assert!(!is_clear(1.65, 3) && !is_clear(4.0, 5) && !is_clear(1.3, 30) && is_clear(2.0, 6));
+    }
+
+    #[test]
+    fn pooled_conversations_are_ranked_by_the_median_that_tables_show() {
+        // The rounds' medians are 20 and 50, and the median of all six runs is 45.
+        let mut case = measured_case("m", "cpu", &[10.0, 20.0, 90.0, 40.0, 50.0, 60.0]);
+        case.prompt.pool = Some(Pool { conversations: vec![1, 2, 3], available: 3, seed: None });
+        let files = [result_file(vec![case])];
+        let set = ResultSet::of(&files);
+        let median = rank(&[&set.entries[0]], Metric::Decode).unwrap().median;
+        assert!((median - 45.0).abs() < 1e-9, "{median}");
     }
 
     #[test]
