@@ -695,6 +695,23 @@ fn limits_and_values_are_drawn_where_they_lie_on_the_axis() {
 }
 
 #[test]
+fn the_note_under_a_headline_gives_the_largest_bias_among_its_rows() {
+    let sandbox = Sandbox::new();
+    let mut results = study("Laptop", 1);
+    results["results"].as_array_mut().unwrap().truncate(3);
+    for largest in 0..3 {
+        for (place, case) in results["results"].as_array_mut().unwrap().iter_mut().enumerate() {
+            let share = if place == largest { 0.25 } else { 0.125 };
+            case["backend"]["bias"] = json!({"ttft_high_by": share});
+        }
+        sandbox.write("r.json", results.to_string());
+        let page = sandbox.bench("report r.json").exits(0).stdout;
+        let (headline, _) = page.split_once("Read with care").unwrap();
+        assert!(headline.contains("its TTFT may be up to 25% high"), "{headline}");
+    }
+}
+
+#[test]
 fn a_page_opens_with_three_plain_sentences_a_table_and_the_warnings() {
     let sandbox = Sandbox::new();
     let mut results = study("Laptop", 3);

@@ -4,7 +4,7 @@ use super::audience::Audience;
 use super::{accuracy, circumstances, cross_check, speculation};
 use crate::judge::recommendation;
 use crate::judge::recommendation::{Basis, Candidate, Recommendation};
-use crate::judge::result_set::ResultSet;
+use crate::judge::result_set::{Entry, ResultSet};
 use crate::report::{Cell, Column, Screen, Table, Tone};
 use crate::results::{Case, LimitCheck, Limits, Metric, ResultFile, TotalMemory, to_json};
 use crate::support::text::one_line;
@@ -213,16 +213,17 @@ pub fn notes(found: &Recommendation) -> Vec<String> {
         "A setup is on the frontier if no other is at once as capable, as fast and as small."
             .to_owned()
     });
-    frontier.into_iter().chain(notes_on_figures(found)).chain(basis(found)).collect()
+    let on_figures = notes_on_figures(found, &found.entries());
+    frontier.into_iter().chain(on_figures).chain(basis(found)).collect()
 }
 
-/// What the candidates' figures stand for, and how far they may be off.
-pub fn notes_on_figures(found: &Recommendation) -> Vec<String> {
+/// What the candidates' figures stand for, and how far those that are `shown` may be off.
+pub fn notes_on_figures(found: &Recommendation, shown: &[&Entry]) -> Vec<String> {
     let mut sentences = Vec::new();
     if found.candidates.iter().flat_map(deciding_checks).any(|check| check.is_close) {
         sentences.push("Close means that the limit lies within the figure's interval, so another run may decide otherwise.".to_owned());
     }
-    sentences.extend(circumstances::biases(found.entries().iter().map(|entry| entry.case)));
+    sentences.extend(circumstances::biases(shown.iter().map(|entry| entry.case)));
     sentences.extend(circumstances::stand_in_figures(found.example().case.workload.kind));
     if found.candidates.iter().filter_map(|candidate| candidate.memory).any(is_lower_bound) {
         sentences.push(

@@ -127,7 +127,9 @@ fn of_device<'a>(
     if headline.left_out > 0 {
         notes.push(format!("Not shown here: {}.", count(headline.left_out, "more row")));
     }
-    notes.extend(found.into_iter().flat_map(advice::notes_on_figures));
+    notes.extend(
+        found.into_iter().flat_map(|found| advice::notes_on_figures(found, &headline.shown)),
+    );
     notes.extend(found.filter(|found| found.can_choose()).and_then(advice::basis));
     [Block::Table(headline.table), Block::Note(notes.join(" "))]
 }
