@@ -701,8 +701,12 @@ fn the_note_under_a_headline_gives_the_largest_bias_among_its_rows() {
     results["results"].as_array_mut().unwrap().truncate(3);
     for largest in 0..3 {
         for (place, case) in results["results"].as_array_mut().unwrap().iter_mut().enumerate() {
-            let share = if place == largest { 0.25 } else { 0.125 };
-            case["backend"]["bias"] = json!({"ttft_high_by": share});
+            // 19.5% of the measured time is 24.2% of the true one, which is rounded up.
+            let share = if place == largest { 0.195 } else { 0.1 };
+            for run in case["runs"].as_array_mut().unwrap() {
+                let first_token_ms = share * number(&run["ttft_ms"]);
+                run["overhead"] = json!({"first_token_ms": first_token_ms, "token_ms": 0.0});
+            }
         }
         sandbox.write("r.json", results.to_string());
         let page = sandbox.bench("report r.json").exits(0).stdout;
