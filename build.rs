@@ -1,5 +1,6 @@
-//! Records the source revision, so that a result names the code that made it. It sets `cfg(metal)`
-//! for the builds that have Metal, real or emulated, and `cfg(linux_kernel)` for Linux and Android.
+//! Records the source revision and the opt-level, so that a result names the code that made it. It
+//! sets `cfg(metal)` for the builds that have Metal, real or emulated, and `cfg(linux_kernel)` for
+//! Linux and Android.
 
 use std::process::Command;
 
@@ -69,6 +70,8 @@ fn main() {
     if std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|toolchain| toolchain == "msvc") {
         println!("cargo::rustc-link-arg-bins=/STACK:8388608");
     }
+    let opt_level = std::env::var("OPT_LEVEL").expect("Cargo sets it for build scripts");
+    println!("cargo::rustc-env=BENCH_OPT_LEVEL={opt_level}");
     if let Some(revision) = packaged_revision().or_else(checkout_revision) {
         println!("cargo::rustc-env=BENCH_REVISION={revision}");
     }

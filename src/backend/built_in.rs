@@ -53,6 +53,15 @@ fn schedule_needs_tuned_kernels() -> String {
     )
 }
 
+/// Warns if a Cargo profile optimized the CPU kernels less than a release does. A debug build has
+/// a warning of its own.
+fn opt_level_warning(kernels: Kernels) -> Option<String> {
+    let level = env!("BENCH_OPT_LEVEL");
+    (matches!(kernels, Kernels::Cpu(_)) && level != "3" && !cfg!(debug_assertions)).then(|| {
+        format!("the built-in engine was compiled at opt-level {level}, so its rates may be too low; build it at opt-level 3, as --release does by default")
+    })
+}
+
 pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn SteppedEngine>, EngineDescription)> {
     let schedule_option = load_request.settings.engine_options.get_key_value(SCHEDULE_KEY);
     let schedule = schedule_named(schedule_option.map(|(_, name)| name.as_str()))?;
@@ -131,6 +140,7 @@ pub fn load(load_request: &LoadRequest) -> Result<(Box<dyn SteppedEngine>, Engin
             "candle's fused attention does not compile on this system ({fault}), so the portable path decodes without it, and may be slower"
         ));
     }
+    description.warnings.extend(opt_level_warning(kernels));
     let (activation_type, kv_type) = kernels.number_types();
     description.runtime.launches_per_token = launches.filter(|_| device.kind != DeviceKind::Cpu);
     description.load_parts.compile_ms = compile_time.map(|time| 1e3 * time.as_secs_f64());

@@ -199,9 +199,11 @@ fn profile_shows_each_operation_of_both_phases() {
 }
 
 #[test]
-fn a_debug_build_and_no_other_warns() {
+fn a_build_warns_only_if_it_is_less_optimized_than_a_release() {
     let outcome = Sandbox::new().bench(&format!("run {TINY} -b cpu -p 2:2 --quick")).exits(0);
     assert_eq!(outcome.stderr.contains("debug build"), cfg!(debug_assertions));
+    let is_release_at_another_level = env!("BENCH_OPT_LEVEL") != "3" && !cfg!(debug_assertions);
+    assert_eq!(outcome.stderr.contains("compiled at opt-level"), is_release_at_another_level);
 }
 
 #[test]
