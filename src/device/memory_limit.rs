@@ -38,6 +38,10 @@ impl MemoryLimits {
         let is_alike = |known: &MemoryReaders| {
             known.threads == readers.threads && known.cores == readers.cores
         };
+        // Bandwidth changes within seconds on a shared machine, so a reading that a run has beaten
+        // is out of date.
+        let is_beaten = |gbps: Option<f64>| gbps.is_some() && readers.reached_gbps > gbps;
+        self.0.retain(|(known, _, gbps)| !(is_alike(known) && is_beaten(*gbps)));
         if let Some((.., gbps)) = self.0.iter().find(|(known, ..)| is_alike(known)) {
             return *gbps;
         }
@@ -191,12 +195,24 @@ mod tests {
         assert!(gbps > 0.0 && gbps <= HUGE_PAGE_BYTES as f64 / 1e7, "{gbps}");
     }
 
+    fn readers(weight_bytes: u64, reached_gbps: Option<f64>) -> MemoryReaders {
+        MemoryReaders { threads: 1, cores: None, weight_bytes, reached_gbps }
+    }
+
+    #[test]
+    fn a_reading_that_a_run_has_beaten_is_taken_again() {
+        let low = (readers(u64::MAX, None), Instant::now(), Some(0.002));
+        let mut limits = MemoryLimits(vec![low]);
+        assert_eq!(limits.for_model(&readers(u64::MAX, Some(0.001))), Some(0.002));
+        let gbps = limits.for_model(&readers(u64::MAX, Some(0.003)));
+        assert!(gbps > Some(0.003), "{gbps:?}");
+        assert_eq!(limits.for_model(&readers(u64::MAX, Some(0.001))), gbps);
+    }
+
     #[test]
     fn only_a_model_beyond_the_last_cache_has_a_limit_and_a_reading_serves_again() {
         let mut limits = MemoryLimits::default();
-        let mut limit_for = |weight_bytes| {
-            limits.for_model(&MemoryReaders { threads: 1, cores: None, weight_bytes })
-        };
+        let mut limit_for = |weight_bytes| limits.for_model(&readers(weight_bytes, None));
         assert_eq!(limit_for(1000), None);
         let gbps = limit_for(u64::MAX).unwrap();
         assert!(gbps > 0.0 && limit_for(u64::MAX - 1) == Some(gbps), "{gbps}");

@@ -1,6 +1,6 @@
 //! Writes what a worker reports into its case.
 
-use super::Job;
+use super::{BytesPerToken, Job};
 use crate::protocol::{
     Conditions, DeviceName, EnergyScope, Generated, Loaded, Memory, MemoryReaders,
 };
@@ -230,23 +230,29 @@ pub fn run(case: &mut Case, job: &Job, task: &Task, mut run: Run, generated: Gen
 
 /// The threads and weights for which to measure memory bandwidth, for the roofline of a case on the
 /// CPU. `None` for other devices.
-pub fn memory_readers(case: &Case, job: &Job) -> Option<MemoryReaders> {
+pub fn memory_readers(case: &Case, job: &Job, run: &Run) -> Option<MemoryReaders> {
     let Backend { device, settings, .. } = &case.backend;
     let reads = job.bytes_per_token.filter(|_| *device == DeviceName::Cpu)?;
     let threads = settings.threads?;
     let cores = settings.cores.clone();
-    Some(MemoryReaders { threads, cores, weight_bytes: reads.weight_bytes })
+    let reached_gbps = run.decode_tps.map(|tps| bytes_per_token(case, reads) as f64 * tps / 1e9);
+    Some(MemoryReaders { threads, cores, weight_bytes: reads.weight_bytes, reached_gbps })
+}
+
+/// The bytes of weights and of KV cache that the case reads for a token.
+fn bytes_per_token(case: &Case, reads: BytesPerToken) -> u64 {
+    // An engine that reports no type for its KV cache uses f32. A type that we do not know most
+    // likely has 16 bits.
+    let bits =
+        case.backend.settings.kv_type.as_ref().map_or(32.0, |kind| kind.bits().unwrap_or(16.0));
+    reads.weight_bytes + (reads.cache_values as f64 * bits / 8.0) as u64
 }
 
 /// The memory bandwidth that the case's decoding used, beside the most that was available.
 pub fn roofline(case: &Case, job: &Job) -> Option<Roofline> {
     let reads = job.bytes_per_token.filter(|_| !case.is_emulated())?;
     let runtime = &case.backend.runtime;
-    // An engine that reports no type for its KV cache uses f32. A type that we do not know most
-    // likely has 16 bits.
-    let bits =
-        case.backend.settings.kv_type.as_ref().map_or(32.0, |kind| kind.bits().unwrap_or(16.0));
-    let bytes_per_token = reads.weight_bytes + (reads.cache_values as f64 * bits / 8.0) as u64;
+    let bytes_per_token = bytes_per_token(case, reads);
     let gbps = bytes_per_token as f64 * case.decode_tps.as_ref()?.p50 / 1e9;
     let limit_gbps = match case.backend.device {
         DeviceName::Cpu => case.samples(|run| run.memory_limit_gbps).into_iter().reduce(f64::max),
@@ -336,13 +342,13 @@ mod tests {
         let mut case = measured_case("m", "cpu", &[50.0]);
         case.backend.settings.kv_type = Some(NumberType::F16);
         case.runs[0].memory_limit_gbps = Some(40.0);
-        let bytes_per_token = Some(crate::measure::BytesPerToken {
-            weight_bytes: 380_000_000,
-            cache_values: 10_000_000,
-        });
+        let bytes_per_token =
+            Some(BytesPerToken { weight_bytes: 380_000_000, cache_values: 10_000_000 });
         let job = Job { bytes_per_token, ..Job::default() };
         let found = roofline(&case, &job).unwrap();
         assert!(found.bytes_per_token == 400_000_000 && (found.share.unwrap() - 0.5).abs() < 1e-9);
+        (case.backend.device, case.backend.settings.threads) = (DeviceName::Cpu, Some(2));
+        assert_eq!(memory_readers(&case, &job, &case.runs[0]).unwrap().reached_gbps, Some(20.0));
         case.backend.runtime.emulated = true;
         assert!(roofline(&case, &job).is_none());
     }

@@ -2,7 +2,7 @@
 
 use super::{Job, record};
 use crate::protocol::SensorRequest;
-use crate::results::Case;
+use crate::results::{Case, Run};
 use std::time::{Duration, Instant};
 
 /// How often a sustained run reads the battery and Android's thermal state, which pauses the load.
@@ -45,12 +45,13 @@ impl SensorPlan {
         job: &Job,
         task_index: usize,
         case: &Case,
+        run: &Run,
     ) -> SensorRequest {
         let is_example = job.record.workload.kind.runs_each_once();
         if is_example && !task_index.is_multiple_of(EXAMPLES_FOR_EACH_PROBE) {
             return usual;
         }
-        let memory_readers = record::memory_readers(case, job);
+        let memory_readers = record::memory_readers(case, job, run);
         SensorRequest { probes: true, memory_readers, screen: true, ..usual }
     }
 }

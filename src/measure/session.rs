@@ -323,7 +323,7 @@ impl Session<'_> {
         let closing = match self.schedule.duration {
             _ if !is_measured => sensors,
             Some(duration) => self.sensor_plan.after_sustained_run(sensors, index, duration),
-            None => SensorPlan::after_run(sensors, job, scheduled.task, context.case),
+            None => SensorPlan::after_run(sensors, job, scheduled.task, context.case, &run),
         };
         let mut after = context.host.read_sensors(closing)?;
 

@@ -142,6 +142,8 @@ pub struct MemoryReaders {
     pub threads: usize,
     pub cores: Option<String>,
     pub weight_bytes: u64,
+    /// The GB/s at which the run that has just ended decoded.
+    pub reached_gbps: Option<f64>,
 }
 
 /// The answer to a [`SensorRequest`].
